@@ -1,0 +1,202 @@
+//! The commands and their flags.
+
+use std::path::PathBuf;
+
+use bytesize::ByteSize;
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+const EXAMPLES: &str = "\
+Examples:
+  shuffle init demo && shuffle run demo.toml
+  mpirun -n 8 shuffle run partition.toml --set graph=G/metadata.json --set parts=16 --set out=OUT
+  shuffle run dispatch.toml --set graph=G/metadata.json --set assignment=A --set out=OUT --dry-run
+  shuffle resume";
+
+const RUN_EXAMPLES: &str = "\
+Examples:
+  shuffle run demo.toml --set parts=8 --memory 256MiB
+  mpirun -n 8 shuffle run dispatch.toml --set graph=G/metadata.json --set assignment=A --set out=OUT
+  shuffle run partition.toml --set graph=G/metadata.json --until assignment --json";
+
+/// Runs plans of stages over data too large for one machine, above all to partition graphs for
+/// distributed GNN training.
+#[derive(Parser)]
+#[command(name = "shuffle", version, after_help = EXAMPLES)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// The least important messages to show
+    #[arg(
+        long,
+        global = true,
+        value_enum,
+        ignore_case = true,
+        default_value = "info",
+        help_heading = "Logging"
+    )]
+    pub log_level: LogLevel,
+    /// The form of messages; `json` is one object a line, with the rank
+    #[arg(long, global = true, value_enum, default_value = "text", help_heading = "Logging")]
+    pub log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum LogLevel {
+    Debug,
+    Info,
+    #[value(alias = "warn")]
+    Warning,
+    #[value(alias = "critical")]
+    Error,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a plan, picking up where an earlier run left off
+    #[command(after_help = RUN_EXAMPLES)]
+    Run(RunArgs),
+    /// Go on with the last run, under its recorded plan and settings
+    Resume(ResumeArgs),
+    /// Check a plan, without reading its inputs
+    Validate(PlanArgs),
+    /// Show which stages are done, and why the others are not
+    Status(StatusArgs),
+    /// Print a plan's DAG for Graphviz or Mermaid
+    Graph(GraphArgs),
+    /// Delete checkpoints and unpublished files; outputs stay
+    Clean(CleanArgs),
+    /// Print the JSON Schema of plans
+    Schema {
+        /// Print the stage reference instead
+        #[arg(long)]
+        markdown: bool,
+    },
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+pub struct PlanArgs {
+    /// A TOML or JSON plan
+    pub plan: PathBuf,
+    /// Override one of the plan's parameters
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    pub settings: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct RunArgs {
+    #[command(flatten)]
+    pub plan: PlanArgs,
+    /// Where checkpoints go; all ranks must share it [default: .shuffle/<plan name>]
+    #[arg(long, value_name = "DIR")]
+    pub work_dir: Option<PathBuf>,
+    #[command(flatten)]
+    pub job: JobArgs,
+    #[command(flatten)]
+    pub scope: ScopeArgs,
+}
+
+#[derive(Args)]
+pub struct ResumeArgs {
+    #[command(flatten)]
+    pub run: RunChoice,
+    #[command(flatten)]
+    pub job: JobArgs,
+    #[command(flatten)]
+    pub scope: ScopeArgs,
+}
+
+#[derive(Args)]
+pub struct JobArgs {
+    /// The memory of one rank, such as 256MiB or 2GB [default: half of the host's, shared among its ranks]
+    #[arg(long, value_name = "SIZE")]
+    pub memory: Option<ByteSize>,
+    /// Threads to run as ranks where there is no launcher [default: one a core]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub ranks: Option<u32>,
+    /// Skip syncs: the results survive kills, but not power cuts
+    #[arg(long)]
+    pub no_sync: bool,
+    /// End the job when an MPI rank has not answered for this long; a slow rank still answers
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..))]
+    pub rank_timeout: Option<u64>,
+    /// Say what would run and why, and estimate memory and disk; change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Print a summary as one JSON object
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args, Default)]
+pub struct ScopeArgs {
+    /// Run this stage, and those that depend on it, even if they are done
+    #[arg(long, value_name = "STAGE")]
+    pub force: Vec<String>,
+    /// Run only this stage and what it needs
+    #[arg(long, value_name = "STAGE")]
+    pub until: Option<String>,
+}
+
+/// Which run is meant. With neither, it is the latest below `.shuffle`.
+#[derive(Args)]
+pub struct RunChoice {
+    /// The plan that was run [default: that of the latest run from this folder]
+    pub plan: Option<PathBuf>,
+    /// Its work directory [default: .shuffle/<plan name>]
+    #[arg(long, value_name = "DIR")]
+    pub work_dir: Option<PathBuf>,
+}
+
+/// A run, or a plan that has not run.
+#[derive(Args)]
+pub struct Subject {
+    #[command(flatten)]
+    pub run: RunChoice,
+    /// Use the plan with these settings, not with the recorded ones
+    #[arg(long = "set", value_name = "KEY=VALUE", requires = "plan")]
+    pub settings: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct StatusArgs {
+    #[command(flatten)]
+    pub subject: Subject,
+    /// Print one JSON object
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct GraphArgs {
+    #[command(flatten)]
+    pub subject: Subject,
+    /// The language to print
+    #[arg(long, value_enum, default_value = "dot")]
+    pub format: DiagramFormat,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum DiagramFormat {
+    Dot,
+    Mermaid,
+}
+
+#[derive(Args)]
+pub struct CleanArgs {
+    #[command(flatten)]
+    pub run: RunChoice,
+    /// List what would go, with sizes; delete nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Delete the whole work directory, so that the next run starts from nothing
+    #[arg(long)]
+    pub all: bool,
+}

@@ -1,0 +1,87 @@
+//! The commands that need no ranks: `validate`, `status`, `graph` and `clean`.
+
+use bytesize::ByteSize;
+
+use super::args::{CleanArgs, GraphArgs, PlanArgs, ScopeArgs, StatusArgs};
+use super::{diagram, log, print, print_json, run, tables};
+use crate::error::Result;
+use crate::executor::{self, Plan, RunRecord, Status, Summary};
+use crate::plan::Source;
+use crate::store::{Lock, WorkDir};
+
+pub fn validate(args: &PlanArgs) -> Result<()> {
+    let plan = executor::check(Source::read(&args.plan, &args.settings)?)?;
+    print(format_args!("{} is valid: {} stages", args.plan.display(), plan.stages.len()))
+}
+
+/// The stages as they stand now. One that failed in the last run shows as that until it is done.
+pub fn current_state(work: &WorkDir, plan: &Plan, last: Option<&Summary>) -> Result<Summary> {
+    let ranks = last.map_or_else(run::default_ranks, |summary| summary.ranks);
+    let mut summary =
+        executor::preview(plan, &run::options(work.clone(), None, &ScopeArgs::default()), ranks)?;
+    for failed in
+        last.iter().flat_map(|last| &last.stages).filter(|stage| stage.status == Status::Failed)
+    {
+        let stages = summary
+            .stages
+            .iter_mut()
+            .filter(|stage| stage.name == failed.name && stage.status == Status::Pending);
+        stages.for_each(|stage| {
+            (stage.status, stage.reason) = (Status::Failed, failed.reason.clone())
+        });
+    }
+    Ok(summary)
+}
+
+/// How the last run ended, in words.
+pub fn outcome(work: &WorkDir, record: Option<&RunRecord>) -> String {
+    match (Lock::holder(work.path()), record.map(|record| &record.summary)) {
+        (Some(holder), _) => format!("a run is going on ({holder})"),
+        (_, None) => "no run is recorded".to_owned(),
+        (_, Some(None)) => "the last run was killed".to_owned(),
+        (_, Some(Some(Summary { error: Some(error), .. }))) => {
+            format!("the last run ended early: {error}")
+        }
+        (_, Some(Some(summary))) => format!("the last run finished in {:.2} s", summary.seconds),
+    }
+}
+
+pub fn status(args: &StatusArgs) -> Result<()> {
+    let (work, plan, record) = args.subject.resolve("show")?;
+    let summary =
+        current_state(&work, &plan, record.as_ref().and_then(|record| record.summary.as_ref()))?;
+    if args.json {
+        return print_json(&summary);
+    }
+    let (folder, bytes) = (work.path().display(), ByteSize(crate::disk::size(work.path())));
+    print(log::printable(&format!(
+        "{}\n{folder} holds {bytes}; {}",
+        tables::status(&summary),
+        outcome(&work, record.as_ref())
+    )))
+}
+
+pub fn graph(args: &GraphArgs) -> Result<()> {
+    print(diagram::render(&args.subject.resolve("draw")?.1, args.format))
+}
+
+pub fn clean(args: &CleanArgs) -> Result<()> {
+    let work = args.run.work()?;
+    if !work.stages().exists() && !work.run_record().exists() {
+        return print(format_args!("there is nothing to clean in {}", work.path().display()));
+    }
+    // Cleaning is the way out of a work directory that cannot be read, so it must not need to.
+    let plan = RunRecord::load(&work)
+        .ok()
+        .flatten()
+        .and_then(|record| executor::check(record.source).ok());
+    let removed = executor::clean(&work, plan.as_ref(), args.all, args.dry_run)?;
+    if !removed.is_empty() {
+        let rows = removed
+            .iter()
+            .map(|(path, bytes)| vec![ByteSize(*bytes).to_string(), path.display().to_string()]);
+        print(tables::render(&["size", "path"], 0..1, rows))?;
+    }
+    let total = ByteSize(removed.iter().map(|(_, bytes)| bytes).sum());
+    print(format_args!("{} {total}", if args.dry_run { "would free" } else { "freed" }))
+}

@@ -1,0 +1,79 @@
+//! Finding the work directory and the plan that a command is about.
+
+use std::path::{Path, PathBuf};
+
+use super::args::{RunChoice, Subject};
+use crate::disk::{self, Stamp};
+use crate::error::{InFile, Result, error};
+use crate::executor::{self, Plan, RunRecord};
+use crate::plan::{Source, absolute};
+use crate::store::WorkDir;
+
+const WORK_ROOT: &str = ".shuffle";
+
+pub fn work_dir(given: Option<&Path>, plan: &Path) -> Result<WorkDir> {
+    let default = || Path::new(WORK_ROOT).join(plan.file_stem().unwrap_or_default());
+    from_here(&given.map_or_else(default, Path::to_owned)).map(WorkDir)
+}
+
+pub fn from_here(path: &Path) -> Result<PathBuf> {
+    Ok(absolute(&std::env::current_dir().reading(Path::new("the working directory"))?, path))
+}
+
+impl RunChoice {
+    pub fn work(&self) -> Result<WorkDir> {
+        if self.plan.is_some() || self.work_dir.is_some() {
+            return work_dir(
+                self.work_dir.as_deref(),
+                self.plan.as_deref().unwrap_or(Path::new("")),
+            );
+        }
+        let root = from_here(Path::new(WORK_ROOT))?;
+        let recorded = |work: WorkDir| Some((Stamp::of(&work.run_record()).ok()?.modified, work));
+        let runs: Vec<_> =
+            disk::entries(&root).into_iter().map(WorkDir).filter_map(recorded).collect();
+        let latest =
+            runs.iter().max_by_key(|(modified, _)| *modified).map(|(_, work)| work.clone());
+        if let (2.., Some(latest)) = (runs.len(), &latest) {
+            tracing::info!(
+                "taking {}, the latest of {} runs here",
+                latest.path().display(),
+                runs.len()
+            );
+        }
+        Ok(latest.unwrap_or(WorkDir(root)))
+    }
+
+    /// `purpose` completes "there is nothing to ...".
+    pub fn recorded(&self, purpose: &str) -> Result<(WorkDir, RunRecord)> {
+        let work = self.work()?;
+        let nothing = || {
+            error!(
+                Plan,
+                "there is nothing to {purpose}: no run is recorded in {}",
+                work.path().display()
+            )
+        };
+        let record = RunRecord::load(&work)?.ok_or_else(nothing)?;
+        Ok((work, record))
+    }
+}
+
+impl Subject {
+    /// A plan that is named is read as it is now, under the recorded settings unless others are given.
+    pub fn resolve(&self, purpose: &str) -> Result<(WorkDir, Plan, Option<RunRecord>)> {
+        let Some(path) = &self.run.plan else {
+            let (work, record) = self.run.recorded(purpose)?;
+            return Ok((work, executor::check(record.source.clone())?, Some(record)));
+        };
+        let (work, mut source) = (self.run.work()?, Source::read(path, &self.settings)?);
+        let record = RunRecord::load(&work)?;
+        if let Some(record) = record
+            .as_ref()
+            .filter(|record| self.settings.is_empty() && record.source.path == source.path)
+        {
+            source = Source { text: source.text, ..record.source.clone() };
+        }
+        Ok((work, executor::check(source)?, record))
+    }
+}

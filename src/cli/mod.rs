@@ -1,0 +1,71 @@
+//! The command line: arguments, messages and exit codes.
+
+mod args;
+mod diagram;
+mod inspect;
+mod locate;
+mod log;
+mod run;
+mod tables;
+
+use std::fmt::Display;
+use std::io::Write;
+use std::panic::catch_unwind;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+
+use crate::error::{Error, Result};
+use crate::plan::reference;
+use crate::stages::operators;
+use args::{Cli, Command};
+
+/// Runs the `shuffle` command with the process's arguments.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    log::start(cli.log_level, cli.log_format);
+    crate::budget::tune_allocator();
+    match catch_unwind(|| execute(cli.command))
+        .unwrap_or_else(|panic| Err(Error::from_panic(&*panic)))
+    {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            log::report(&error);
+            error.exit_code().into()
+        }
+    }
+}
+
+fn execute(command: Command) -> Result<()> {
+    match command {
+        Command::Run(args) => run::run(&args),
+        Command::Resume(args) => run::resume(&args),
+        Command::Validate(args) => inspect::validate(&args),
+        Command::Status(args) => inspect::status(&args),
+        Command::Graph(args) => inspect::graph(&args),
+        Command::Clean(args) => inspect::clean(&args),
+        Command::Schema { markdown: true } => print(reference::markdown(operators()).trim_end()),
+        Command::Schema { markdown: false } => {
+            print(format_args!("{:#}", reference::json_schema(operators())))
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "shuffle", &mut script);
+            print(String::from_utf8_lossy(&script))
+        }
+    }
+}
+
+/// Prints a command's result. A reader that has gone, as `head` does, is no error.
+fn print(text: impl Display) -> Result<()> {
+    match std::io::stdout().write_all(format!("{text}\n").as_bytes()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+            Err(Error::from(error).within("cannot write to stdout"))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn print_json(value: &impl serde::Serialize) -> Result<()> {
+    print(serde_json::to_string(value).map_err(Error::other)?)
+}

@@ -1,0 +1,114 @@
+//! `run` and `resume`.
+
+use std::time::Duration;
+
+use super::args::{JobArgs, ResumeArgs, RunArgs, ScopeArgs};
+use super::{locate, log, print, print_json, tables};
+use crate::comm::{Job, launcher};
+use crate::disk::Durability;
+use crate::error::{Error, Result};
+use crate::executor::{self, Options, Plan, Status};
+use crate::plan::Source;
+use crate::store::WorkDir;
+
+pub fn run(args: &RunArgs) -> Result<()> {
+    let prepare = || {
+        let source = Source::read(&args.plan.plan, &args.plan.settings)?;
+        Ok((source, locate::work_dir(args.work_dir.as_deref(), &args.plan.plan)?))
+    };
+    launch(prepare(), &args.job, &args.scope, "everything is up to date")
+}
+
+pub fn resume(args: &ResumeArgs) -> Result<()> {
+    let prepared = args.run.recorded("resume").map(|(work, record)| (record.source, work));
+    launch(prepared, &args.job, &args.scope, "there is nothing to resume: everything is up to date")
+}
+
+pub fn options(work: WorkDir, job: Option<&JobArgs>, scope: &ScopeArgs) -> Options {
+    Options {
+        work,
+        memory: job.and_then(|job| job.memory).map(|size| size.as_u64()),
+        force: scope.force.clone(),
+        until: scope.until.clone(),
+        durability: if job.is_some_and(|job| job.no_sync) {
+            Durability::Unsynced
+        } else {
+            Durability::Synced
+        },
+    }
+}
+
+pub fn default_ranks() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// Runs a plan on all ranks. `idle` is said if nothing had to run.
+///
+/// A plan that could not be read is reported from inside the job, so that it is said once.
+pub fn launch(
+    prepared: Result<(Source, WorkDir)>,
+    args: &JobArgs,
+    scope: &ScopeArgs,
+    idle: &str,
+) -> Result<()> {
+    let checked = prepared.and_then(|(source, work)| {
+        let plan = executor::check(source)?;
+        scope
+            .force
+            .iter()
+            .chain(&scope.until)
+            .try_for_each(|name| plan.position(name).map(drop))?;
+        Ok((plan, options(work, Some(args), scope)))
+    });
+    let threads = args.ranks.map_or_else(default_ranks, |ranks| ranks as usize);
+    if args.dry_run {
+        let (plan, options) = checked.inspect_err(|error| refuse_as_json(args, error))?;
+        return dry_run(&plan, &options, threads, args.json);
+    }
+    executor::catch_signals()?;
+    Job { threads, timeout: args.rank_timeout.map(Duration::from_secs), report: log::report }.run(
+        |comm| {
+            let _span = tracing::error_span!("rank", rank = comm.rank()).entered();
+            let (plan, options) = checked.as_ref().map_err(Error::clone).inspect_err(|error| {
+                comm.is_root().then(|| refuse_as_json(args, error));
+            })?;
+            if comm.is_root()
+                && launcher().is_some()
+                && args.ranks.is_some_and(|ranks| ranks as usize != comm.size())
+            {
+                tracing::warn!(
+                    "--ranks has no effect under a launcher, which started {}",
+                    comm.size()
+                );
+            }
+            let summary = executor::run(comm, plan, options);
+            if comm.is_root() {
+                match summary.stages.iter().any(|stage| stage.status == Status::Ran) {
+                    _ if summary.failure.is_some() => {}
+                    true => log::block(&tables::closing(&summary)),
+                    false => tracing::info!("{idle}"),
+                }
+                args.json.then(|| print_json(&summary)).transpose()?;
+            }
+            summary.failure.map_or(Ok(()), Err)
+        },
+    )
+}
+
+fn refuse_as_json(args: &JobArgs, error: &Error) {
+    if args.json {
+        let _ = print_json(
+            &serde_json::json!({"stages": [], "exit_code": error.exit_code(), "error": error.to_string()}),
+        );
+    }
+}
+
+fn dry_run(plan: &Plan, options: &Options, ranks: usize, json: bool) -> Result<()> {
+    let summary = executor::preview(plan, options, ranks)?;
+    if json {
+        print_json(&summary)?;
+    } else if summary.estimate.is_some() {
+        print(log::printable(&tables::forecast(&summary)))?;
+    }
+    summary.failure.map_or(Ok(()), Err)
+}

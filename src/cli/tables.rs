@@ -1,0 +1,90 @@
+//! Summaries as tables for people.
+
+use bytesize::ByteSize;
+
+use crate::executor::{Forecast, StageSummary, Status, Summary};
+
+/// Aligns the cells of `rows` under `header`. Columns at the positions in `right` are numbers.
+pub fn render(
+    header: &[&str],
+    right: std::ops::Range<usize>,
+    rows: impl Iterator<Item = Vec<String>>,
+) -> String {
+    let rows: Vec<Vec<String>> =
+        std::iter::once(header.iter().map(|&cell| cell.to_owned()).collect()).chain(rows).collect();
+    let widths: Vec<_> = (0..header.len())
+        .map(|at| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0))
+        .collect();
+    let line = |row: &Vec<String>| {
+        let padded = |(at, (cell, &width)): (usize, (&String, &usize))| {
+            let padding = " ".repeat(width - cell.chars().count());
+            if right.contains(&at) { padding + cell } else { format!("{cell}{padding}") }
+        };
+        row.iter()
+            .zip(&widths)
+            .enumerate()
+            .map(padded)
+            .collect::<Vec<_>>()
+            .join("  ")
+            .trim_end()
+            .to_owned()
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+pub fn size(bytes: u64) -> String {
+    if bytes == 0 { "-".to_owned() } else { ByteSize(bytes).to_string() }
+}
+
+pub fn closing(summary: &Summary) -> String {
+    let row = |stage: &StageSummary| {
+        let seconds = if stage.status == Status::Ran {
+            format!("{:.2}", stage.seconds)
+        } else {
+            "-".to_owned()
+        };
+        let sizes = [stage.bytes_read, stage.bytes_written, stage.peak_memory].map(size);
+        [stage.name.clone(), stage.status.word().to_owned(), seconds]
+            .into_iter()
+            .chain(sizes)
+            .collect()
+    };
+    let table = render(
+        &["stage", "status", "seconds", "read", "written", "peak memory"],
+        2..6,
+        summary.stages.iter().map(row),
+    );
+    format!("{table}\nfinished in {:.2} s", summary.seconds)
+}
+
+pub fn forecast(summary: &Summary) -> String {
+    let row = |stage: &StageSummary| {
+        let Forecast { memory, scratch_bytes, output_bytes } = stage.estimate.unwrap_or_default();
+        let sizes = [memory, scratch_bytes, output_bytes].map(size);
+        [stage.name.clone(), stage.status.word().to_owned()]
+            .into_iter()
+            .chain(sizes)
+            .chain([stage.reason.clone()])
+            .collect()
+    };
+    let table = render(
+        &["stage", "status", "memory", "scratch", "output", "reason"],
+        2..5,
+        summary.stages.iter().map(row),
+    );
+    let Some(total) = summary.estimate.filter(|total| total.memory > 0) else { return table };
+    let [memory, scratch, output] =
+        [total.memory, total.scratch_bytes, total.output_bytes].map(ByteSize);
+    format!(
+        "{table}\nwith --ranks {}: at least {memory} a rank, about {scratch} of scratch space at its peak, and {output} of output",
+        summary.ranks
+    )
+}
+
+pub fn status(summary: &Summary) -> String {
+    let row = |stage: &StageSummary| {
+        let state = if stage.status == Status::Reused { "done" } else { stage.status.word() };
+        vec![stage.name.clone(), stage.op.clone(), state.to_owned(), stage.reason.clone()]
+    };
+    render(&["stage", "op", "status", "reason"], 0..0, summary.stages.iter().map(row))
+}

@@ -1,0 +1,88 @@
+//! The little that the collectives need from MPI or from threads.
+
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
+
+use arrow_buffer::Buffer;
+
+use crate::error::{Error, Result};
+
+/// Messages with one sender, receiver and tag arrive in the order in which they were sent.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Tag(pub u16);
+
+impl Tag {
+    /// MPI guarantees tags up to 32,767. Those from here on are the watchdog's.
+    pub const CALLS: u16 = 32_000;
+
+    pub fn of_call(call: u64) -> Self {
+        Self((call % u64::from(Self::CALLS)) as u16)
+    }
+}
+
+pub trait Transport: Send + Sync {
+    /// Starts a send and returns at once.
+    fn send(&self, to: usize, tag: Tag, bytes: Buffer);
+
+    /// How many of this rank's sends with this tag have not finished.
+    fn in_flight(&self, tag: Tag) -> usize;
+
+    /// The next message, if it has come.
+    fn receive(&self, from: usize, tag: Tag) -> Option<Buffer>;
+
+    /// Like `receive`, into memory of the caller's. The error is the length of a message that does
+    /// not fit exactly.
+    fn receive_into(&self, from: usize, tag: Tag, into: &mut [u8]) -> Option<Result<(), usize>>;
+}
+
+/// The first failure of a job, as far as this process knows.
+#[derive(Default)]
+pub struct Health(OnceLock<Error>);
+
+impl Health {
+    /// Records a failure, and returns the one that came first.
+    pub fn fail(&self, error: Error) -> Error {
+        self.0.get_or_init(|| error).clone()
+    }
+
+    pub fn check(&self) -> Result<()> {
+        self.0.get().map_or(Ok(()), |error| Err(error.clone()))
+    }
+}
+
+/// Paces a polling loop: eager at first, then so slow that a waiting rank costs no core.
+pub struct Backoff(Instant);
+
+impl Backoff {
+    const EAGER: Duration = Duration::from_millis(2);
+    const LONGEST_NAP: Duration = Duration::from_millis(2);
+
+    pub fn start() -> Self {
+        Self(Instant::now())
+    }
+
+    /// A nap that adds little to the time already waited.
+    pub fn nap(&self) -> Duration {
+        (self.0.elapsed() / 16).min(Self::LONGEST_NAP)
+    }
+
+    pub fn pause(&self) {
+        if self.0.elapsed() < Self::EAGER {
+            std::thread::yield_now();
+        } else {
+            std::thread::sleep(self.nap());
+        }
+    }
+}
+
+/// Polls until there is a result, or the job has failed.
+pub fn wait_until<T>(health: &Health, mut poll: impl FnMut() -> Option<T>) -> Result<T> {
+    let backoff = Backoff::start();
+    loop {
+        health.check()?;
+        if let Some(result) = poll() {
+            return Ok(result);
+        }
+        backoff.pause();
+    }
+}

@@ -1,0 +1,98 @@
+//! Putting a table together from the segments that the ranks wrote.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use super::Worker;
+use crate::budget::MIB;
+use crate::disk::Buffering;
+use crate::error::Result;
+use crate::hooks::HOOKS;
+use crate::store::{Folder, Segment, SegmentWriter};
+use crate::table::{Batch, Column, Table, starts};
+
+/// Each segment has a place, and the table has them in the order of their places.
+pub struct Collector<'a> {
+    worker: &'a Worker<'a>,
+    folder: Folder,
+    open: Option<(usize, SegmentWriter)>,
+    finished: Vec<(usize, Segment)>,
+}
+
+impl<'a> Collector<'a> {
+    pub fn new(worker: &'a Worker, folder: &Folder) -> Self {
+        Self { worker, folder: folder.clone(), open: None, finished: Vec::new() }
+    }
+
+    /// Appends to the segment at `place`, which must be this rank's alone.
+    pub fn push(&mut self, place: usize, batch: &Batch) -> Result<()> {
+        if self.open.as_ref().is_some_and(|(open, _)| *open != place) {
+            self.close()?;
+        }
+        let buffering = Buffering::shared(2 * self.worker.budget.batch() as u64, batch.0.len());
+        self.open.get_or_insert_with(|| (place, self.folder.writer(buffering))).1.push(batch)
+    }
+
+    pub fn add(&mut self, place: usize, segment: Segment) {
+        self.finished.push((place, segment));
+    }
+
+    /// Takes back what was pushed at `place`.
+    pub fn discard(&mut self, place: usize) -> Result<()> {
+        self.close()?;
+        self.finished
+            .extract_if(.., |(at, _)| *at == place)
+            .try_for_each(|(_, segment)| segment.discard())
+    }
+
+    fn close(&mut self) -> Result<()> {
+        if let Some((place, writer)) = self.open.take() {
+            self.add(place, writer.finish()?);
+        }
+        Ok(())
+    }
+
+    pub fn finish(self, schema: Vec<Column>) -> Result<Table> {
+        Ok(self.gather(schema)?.0)
+    }
+
+    /// A table whose partitions are the places.
+    pub fn finish_cut(self, schema: Vec<Column>, places: usize) -> Result<Table> {
+        let (table, sizes) = self.gather(schema)?;
+        let mut rows = vec![0; places];
+        sizes.into_iter().for_each(|(place, count)| rows[place] += count);
+        Ok(Table { cuts: Some(starts(rows)), ..table })
+    }
+
+    fn gather(mut self, schema: Vec<Column>) -> Result<(Table, Vec<(usize, u64)>)> {
+        self.close()?;
+        let mut segments = self.worker.comm.all_concat(self.finished)?;
+        segments.sort_by_key(|(place, _)| *place);
+        let sizes = segments.iter().map(|(place, segment)| (*place, segment.rows)).collect();
+        let mut table = Table::new(0, schema);
+        segments.into_iter().for_each(|(_, segment)| segment.append_to(&mut table));
+        Ok((table, sizes))
+    }
+}
+
+/// How large the pieces should be into which `total` bytes of files are cut.
+pub fn piece_bytes(total: u64, ranks: usize) -> u64 {
+    HOOKS.piece.unwrap_or((total / (8 * ranks as u64)).clamp(4 * MIB, 256 * MIB))
+}
+
+/// The pieces that fall to this rank, ascending, when all get about the same bytes. Starts a phase
+/// of progress that counts those bytes.
+pub fn share_pieces(worker: &Worker, phase: &str, bytes: Vec<u64>) -> Vec<usize> {
+    let mut pieces: Vec<usize> = (0..bytes.len()).collect();
+    pieces.sort_by_key(|&piece| Reverse(bytes[piece]));
+    let mut loads: BinaryHeap<_> = (0..worker.comm.size()).map(|rank| Reverse((0, rank))).collect();
+    pieces.retain(|&piece| {
+        let mut lightest = loads.peek_mut().expect("there is a rank");
+        let Reverse((load, rank)) = &mut *lightest;
+        *load += bytes[piece].max(1);
+        *rank == worker.comm.rank()
+    });
+    pieces.sort_unstable();
+    worker.begin(phase, pieces.iter().map(|&piece| bytes[piece]).sum(), "bytes");
+    pieces
+}

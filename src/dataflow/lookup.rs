@@ -1,0 +1,235 @@
+//! The lookup service: rows of a table by row number, from any rank.
+//!
+//! A table that fits the budget is copied to every rank. A larger one is sharded over the ranks,
+//! and each `get` becomes an exchange, so all ranks must call it equally often.
+
+use std::ops::Range;
+
+use arrow_buffer::{Buffer, MutableBuffer};
+use bytesize::ByteSize;
+
+use super::{Worker, wire};
+use crate::budget::Reservation;
+use crate::error::Result;
+use crate::hooks::HOOKS;
+use crate::store::read_batch;
+use crate::table::tensor::Element;
+use crate::table::{Batch, Table, ids, steps};
+
+/// Shards take stripes of this many rows in turn, so that nearby ids do not all ask one rank.
+const STRIPE_BITS: u32 = 12;
+
+/// Which rank holds a row, and where.
+#[derive(Clone, Copy)]
+struct Placement {
+    rows: u64,
+    /// 1 where every rank holds all rows.
+    shards: u64,
+    own: u64,
+    stripe_bits: u32,
+}
+
+impl Placement {
+    /// Copies if this takes no more than `allowed` bytes on every rank.
+    fn choose(
+        worker: &Worker,
+        rows: u64,
+        row_bytes: u64,
+        allowed: u64,
+        what: &str,
+    ) -> Result<(Self, Reservation)> {
+        let (comm, whole) = (worker.comm, rows.saturating_mul(row_bytes));
+        let sharded = comm.any(whole > allowed || HOOKS.sharded)?;
+        let (shards, own) = if sharded { (comm.size() as u64, comm.rank() as u64) } else { (1, 0) };
+        let stripe_bits = (rows / shards / 64).max(1).ilog2().min(STRIPE_BITS);
+        let placement = Self { rows, shards, own, stripe_bits };
+        if comm.is_root() && shards > 1 {
+            tracing::info!(
+                "{}: {what} ({}) is sharded over {shards} ranks",
+                worker.stage,
+                ByteSize(whole)
+            );
+        }
+        Ok((placement, worker.budget.reserve(shard_bytes(rows, row_bytes, shards as usize), what)?))
+    }
+
+    /// The rows that this rank holds, in the order in which it holds them.
+    fn held(self, most_rows: u64) -> impl Iterator<Item = Range<u64>> {
+        let stripe = if self.shards == 1 { most_rows } else { 1 << self.stripe_bits };
+        let stripes =
+            steps(0..self.rows, stripe).skip(self.own as usize).step_by(self.shards as usize);
+        stripes.flat_map(move |stripe| steps(stripe, most_rows))
+    }
+
+    /// A row's shard, and its position there.
+    #[inline]
+    fn locate(self, row: u64) -> (u64, u64) {
+        let (stripe, within) = (row >> self.stripe_bits, row & ((1 << self.stripe_bits) - 1));
+        (stripe % self.shards, (stripe / self.shards) << self.stripe_bits | within)
+    }
+
+    /// Gets rows from whichever ranks hold them. `answer` gives this rank's rows by position.
+    fn ask(
+        self,
+        worker: &Worker,
+        rows: &[u64],
+        row_bytes: u64,
+        answer: impl Fn(&[u64]) -> Result<Batch>,
+    ) -> Result<Batch> {
+        let (comm, like) = (worker.comm, answer(&[])?);
+        let (requests, tickets) = self.requests(rows);
+        // However the requests crowd on one rank, a round brings it no more than its inbox holds.
+        let step = (worker.budget.inbox() / comm.size() / (row_bytes as usize + 8)).max(1);
+        let longest =
+            comm.all_reduce(requests.iter().map(Vec::len).max().unwrap_or(0), usize::max)?;
+        let mut answers = vec![vec![like.clone()]; comm.size()];
+        for start in (0..longest).step_by(step) {
+            let request = |all: &Vec<u64>| {
+                vec![Buffer::from_slice_ref(
+                    &all[start.min(all.len())..all.len().min(start + step)],
+                )]
+            };
+            let asked = comm.exchange(requests.iter().map(request).collect())?;
+            let reply = |parcel: &Vec<Buffer>| {
+                wire::pack(&answer(&bytemuck::pod_collect_to_vec(&parcel[0]))?, &[])
+            };
+            let replies = comm.exchange(asked.iter().map(reply).collect::<Result<_>>()?)?;
+            for (answers, parcel) in answers.iter_mut().zip(replies) {
+                answers.push(wire::unpack(parcel, &like)?.0);
+            }
+        }
+        let firsts = crate::table::starts(requests.iter().map(|request| request.len() as u64));
+        let order: Vec<u64> =
+            tickets.iter().map(|&(shard, at)| firsts[shard as usize] + u64::from(at)).collect();
+        Batch::concat(&answers.concat())?.take(&order)
+    }
+
+    /// The positions to ask each shard for, and for each row its shard and place in that list.
+    /// A row that was asked for just before, as a hub is, is not asked for again.
+    fn requests(self, rows: &[u64]) -> (Vec<Vec<u64>>, Vec<(u32, u32)>) {
+        const REMEMBERED: usize = 1 << 12;
+        let mut requests = vec![Vec::new(); self.shards as usize];
+        let mut recent = vec![(u64::MAX, (0, 0)); REMEMBERED];
+        let ticket = |&row: &u64| {
+            let slot = &mut recent[row as usize % REMEMBERED];
+            if slot.0 != row {
+                let (shard, position) = self.locate(row);
+                let request: &mut Vec<u64> = &mut requests[shard as usize];
+                *slot = (row, (shard as u32, request.len() as u32));
+                request.push(position);
+            }
+            slot.1
+        };
+        let tickets = rows.iter().map(ticket).collect();
+        (requests, tickets)
+    }
+}
+
+/// The most that one of `ranks` shards takes.
+fn shard_bytes(rows: u64, row_bytes: u64, ranks: usize) -> u64 {
+    let even = rows.div_ceil(ranks as u64);
+    rows.min(even + (even / 64).clamp(1, 1 << STRIPE_BITS)).saturating_mul(row_bytes)
+}
+
+/// The service over whole rows.
+pub struct Lookup {
+    placement: Placement,
+    held: Batch,
+    row_bytes: u64,
+    _memory: Reservation,
+}
+
+impl Lookup {
+    /// None if not even a shard fits the budget.
+    pub fn load(worker: &Worker, table: &Table) -> Result<Option<Self>> {
+        // Rows are held twice while they are joined.
+        let (row_bytes, free) = (table.row_bytes(), worker.budget.free());
+        if worker.comm.any(shard_bytes(table.rows, 2 * row_bytes, worker.comm.size()) > free)? {
+            return Ok(None);
+        }
+        let (placement, _memory) =
+            Placement::choose(worker, table.rows, 2 * row_bytes, free, "the table")?;
+        let stretches = std::iter::once(0..0).chain(placement.held(table.rows));
+        let batches: Vec<_> =
+            stretches.map(|rows| read_batch(table, rows)).collect::<Result<_>>()?;
+        Ok(Some(Self { placement, held: Batch::concat(&batches)?, row_bytes, _memory }))
+    }
+
+    pub fn get(&self, worker: &Worker, rows: &[u64]) -> Result<Batch> {
+        match self.placement.shards {
+            1 => self.held.take(rows),
+            _ => self
+                .placement
+                .ask(worker, rows, self.row_bytes, |positions| self.held.take(positions)),
+        }
+    }
+}
+
+/// The service over one number a row, packed as narrowly as their bound allows.
+pub struct IdLookup {
+    placement: Placement,
+    bound: u64,
+    element: Element,
+    held: MutableBuffer,
+    _memory: Reservation,
+}
+
+/// Runs `$body` with `$integer` as the type of `$element`.
+macro_rules! with_integer {
+    ($element:expr, $integer:ident => $body:expr) => {
+        with_integer!($element, $integer => $body; Uint8 u8, Uint16 u16, Uint32 u32)
+    };
+    ($element:expr, $integer:ident => $body:expr; $($variant:ident $narrow:ty),+) => {
+        match $element {
+            $(Element::$variant => { type $integer = $narrow; $body })+
+            _ => { type $integer = u64; $body }
+        }
+    };
+}
+
+#[allow(clippy::useless_conversion, clippy::unnecessary_cast, reason = "one of the widths is u64")]
+impl IdLookup {
+    /// The least memory that it takes on one of `ranks` ranks.
+    pub fn least_bytes(rows: u64, bound: u64, ranks: usize) -> u64 {
+        shard_bytes(rows, ids::element_below(bound).bytes() as u64, ranks)
+    }
+
+    /// `source` gives the values, all below `bound`, of any rows. `spare` bytes of the budget are
+    /// left for what the caller has yet to reserve.
+    pub fn load(
+        worker: &Worker,
+        what: &str,
+        (rows, bound): (u64, u64),
+        spare: u64,
+        mut source: impl FnMut(Range<u64>) -> Result<Vec<u64>>,
+    ) -> Result<Self> {
+        let (element, free) = (ids::element_below(bound), worker.budget.free());
+        let allowed = (free - free / 8).saturating_sub(spare);
+        let (placement, memory) =
+            Placement::choose(worker, rows, element.bytes() as u64, allowed, what)?;
+        let mut held = MutableBuffer::with_capacity(memory.bytes() as usize);
+        for rows in placement.held(worker.batch_rows(16)) {
+            worker.comm.check()?;
+            let values = source(rows)?.into_iter();
+            with_integer!(element, T => held.extend(values.map(|value| value as T)));
+        }
+        Ok(Self { placement, bound, element, held, _memory: memory })
+    }
+
+    pub fn get(&self, worker: &Worker, rows: &[u64]) -> Result<Vec<u64>> {
+        if self.placement.shards == 1 {
+            return Ok(self.at(rows));
+        }
+        let answer =
+            |positions: &[u64]| Ok(Batch(vec![ids::narrow(self.at(positions), self.bound)]));
+        Ok(ids::widen(&self.placement.ask(worker, rows, self.element.bytes() as u64, answer)?.0[0]))
+    }
+
+    /// The loads do not depend on each other, so the processor overlaps their cache misses.
+    fn at(&self, positions: &[u64]) -> Vec<u64> {
+        with_integer!(self.element, T => {
+            let values: &[T] = self.held.typed_data();
+            positions.iter().map(|&position| u64::from(values[position as usize])).collect()
+        })
+    }
+}

@@ -1,0 +1,214 @@
+//! Sort keys in a form that compares quickly, and the stable sort of one batch.
+
+use std::cmp::Ordering;
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::Float64Type;
+use arrow_array::{Array, ArrayRef};
+use arrow_row::{RowConverter, Rows, SortField};
+use arrow_schema::{DataType, SortOptions};
+
+use crate::error::Result;
+use crate::table::{Batch, Storage, Table, ids};
+
+/// The columns that decide the order of rows. Nulls come last, and NaN above all numbers.
+#[derive(Clone)]
+pub struct Order {
+    pub columns: Vec<usize>,
+    descending: bool,
+    /// One column of numbers without nulls, so that a key is one word.
+    plain: bool,
+}
+
+pub enum Keys {
+    Words(Vec<u64>),
+    Rows(Rows),
+}
+
+impl Order {
+    /// Ascending by the first column, which holds ids.
+    pub fn by_id() -> Self {
+        Self { columns: vec![0], descending: false, plain: true }
+    }
+
+    /// Ascending by the first `count` columns, of any type.
+    pub fn by_first(count: usize) -> Self {
+        Self { columns: (0..count).collect(), descending: false, plain: false }
+    }
+
+    pub fn of(table: &Table, names: &[String], descending: bool) -> Result<Self> {
+        let columns: Vec<_> =
+            names.iter().map(|name| table.position(name)).collect::<Result<_>>()?;
+        let first = &table.columns[columns[0]];
+        let no_nulls = first.shards.iter().all(|shard| !matches!(shard.storage, Storage::Ipc(_)));
+        let numbers = first.data_type.is_integer() || first.data_type.is_floating();
+        Ok(Self { plain: columns.len() == 1 && numbers && no_nulls, columns, descending })
+    }
+
+    /// Just the key columns of a batch, and their order.
+    pub fn project(&self, batch: &Batch) -> (Batch, Self) {
+        let keys = Batch(self.columns.iter().map(|&at| batch.0[at].clone()).collect());
+        (keys, Self { columns: (0..self.columns.len()).collect(), ..*self })
+    }
+
+    /// The memory that sorting takes beside the batch itself.
+    pub fn overhead(&self, batch: &Batch) -> usize {
+        const WORDS_AND_POSITIONS: usize = 28;
+        let encoded =
+            if self.plain { 0 } else { 2 * self.project(batch).0.bytes() + 16 * batch.rows() };
+        WORDS_AND_POSITIONS * batch.rows() + encoded
+    }
+
+    pub fn keys(&self, batch: &Batch) -> Result<Keys> {
+        let columns = self.columns.iter().map(|&at| comparable(&batch.0[at]));
+        let columns: Vec<_> = columns.collect::<Result<_>>()?;
+        if self.plain {
+            let mut words = words(&columns[0]);
+            if self.descending {
+                words.iter_mut().for_each(|word| *word = !*word);
+            }
+            return Ok(Keys::Words(words));
+        }
+        let options = SortOptions { descending: self.descending, nulls_first: false };
+        let fields = columns
+            .iter()
+            .map(|array| SortField::new_with_options(array.data_type().clone(), options));
+        Ok(Keys::Rows(RowConverter::new(fields.collect())?.convert_columns(&columns)?))
+    }
+}
+
+/// Floats with one zero and one NaN, so that equal values are equal keys.
+fn comparable(array: &ArrayRef) -> Result<ArrayRef> {
+    if !array.data_type().is_floating() {
+        return Ok(array.clone());
+    }
+    let floats = arrow_cast::cast(array, &DataType::Float64)?;
+    let canonical = |value: f64| if value.is_nan() { f64::NAN.abs() } else { value + 0.0 };
+    Ok(Arc::new(floats.as_primitive::<Float64Type>().unary::<_, Float64Type>(canonical)))
+}
+
+/// Words that order as the numbers do.
+fn words(array: &ArrayRef) -> Vec<u64> {
+    const SIGN: u64 = 1 << 63;
+    if let Some(floats) = array.as_primitive_opt::<Float64Type>() {
+        let word = |bits: u64| if bits & SIGN == 0 { bits | SIGN } else { !bits };
+        return floats.values().iter().map(|value| word(value.to_bits())).collect();
+    }
+    let mut words = ids::widen(array);
+    if array.data_type().is_signed_integer() {
+        words.iter_mut().for_each(|word| *word ^= SIGN);
+    }
+    words
+}
+
+impl Keys {
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Words(words) => words.len(),
+            Self::Rows(rows) => rows.num_rows(),
+        }
+    }
+
+    /// Compares with a key of another batch in the same order.
+    #[inline]
+    pub fn compare(&self, row: usize, other: &Self, other_row: usize) -> Ordering {
+        match (self, other) {
+            (Self::Words(ours), Self::Words(theirs)) => ours[row].cmp(&theirs[other_row]),
+            (Self::Rows(ours), Self::Rows(theirs)) => {
+                ours.row(row).data().cmp(theirs.row(other_row).data())
+            }
+            _ => unreachable!("one order gives one kind of keys"),
+        }
+    }
+
+    /// How many of these ascending keys come before a key of `other`, or also equal it.
+    pub fn count_before(&self, other: &Self, other_row: usize, or_equal: bool) -> usize {
+        let (mut low, mut high) = (0, self.len());
+        while low < high {
+            let middle = low.midpoint(high);
+            match self.compare(middle, other, other_row) {
+                Ordering::Less => low = middle + 1,
+                Ordering::Equal if or_equal => low = middle + 1,
+                _ => high = middle,
+            }
+        }
+        low
+    }
+
+    /// For each key, how many of the ascending `splitters` do not come after it.
+    pub fn buckets(&self, splitters: &Self) -> Vec<u64> {
+        match (self, splitters) {
+            (Self::Words(words), Self::Words(splitters)) => words
+                .iter()
+                .map(|word| splitters.partition_point(|splitter| splitter <= word) as u64)
+                .collect(),
+            _ => {
+                (0..self.len()).map(|row| splitters.count_before(self, row, true) as u64).collect()
+            }
+        }
+    }
+
+    /// The rows in key order; equal keys keep theirs.
+    pub fn sorted(&self) -> Vec<u32> {
+        let (mut packed, exact) = match self {
+            Self::Words(words) => radix_sort(words),
+            Self::Rows(rows) => (radix_sort(&leading_words(rows)).0, false),
+        };
+        if !exact {
+            for ties in packed.chunk_by_mut(|a, b| a >> 32 == b >> 32).filter(|ties| ties.len() > 1)
+            {
+                ties.sort_unstable_by(|a, b| {
+                    self.compare(*a as u32 as usize, self, *b as u32 as usize).then(a.cmp(b))
+                });
+            }
+        }
+        packed.iter().map(|&word| word as u32).collect()
+    }
+}
+
+/// The first eight bytes of each row after those that all rows share.
+fn leading_words(rows: &Rows) -> Vec<u64> {
+    let first = rows.iter().next().map_or(&[][..], |row| row.data());
+    let shared = rows.iter().fold(first.len(), |shared, row| {
+        first[..shared].iter().zip(row.data()).take_while(|(a, b)| a == b).count()
+    });
+    let word = |row: arrow_row::Row| {
+        let (rest, mut word) = (&row.data()[shared..], [0; 8]);
+        word[..rest.len().min(8)].copy_from_slice(&rest[..rest.len().min(8)]);
+        u64::from_be_bytes(word)
+    };
+    rows.iter().map(word).collect()
+}
+
+/// Sorts by the top 32 bits in which the words differ. Each result has those above its row number.
+/// Also says whether they were all the bits that differ.
+fn radix_sort(words: &[u64]) -> (Vec<u64>, bool) {
+    const MOST_DIGIT_BITS: u32 = 11;
+    let (least, most) =
+        words.iter().fold((u64::MAX, 0), |(least, most), &word| (word.min(least), word.max(most)));
+    let differing = u64::BITS - most.saturating_sub(least).leading_zeros();
+    let (bits, dropped) = (differing.min(32), differing.saturating_sub(32));
+    let mut packed: Vec<u64> =
+        words.iter().zip(0..).map(|(word, row)| (word - least) >> dropped << 32 | row).collect();
+    if packed.len() < 1 << MOST_DIGIT_BITS {
+        packed.sort_unstable();
+        return (packed, dropped == 0);
+    }
+    let passes = bits.div_ceil(MOST_DIGIT_BITS);
+    let (digit_bits, mut spare) = (bits.div_ceil(passes.max(1)), vec![0; packed.len()]);
+    for pass in 0..passes {
+        let digit = |word: u64| {
+            (word >> (32 + pass * digit_bits)) as usize & ((1 << digit_bits) - 1) & 0x7ff
+        };
+        let mut cursors = [0u32; 1 << MOST_DIGIT_BITS];
+        packed.iter().for_each(|&word| cursors[digit(word)] += 1);
+        cursors.iter_mut().fold(0, |start, cursor| start + std::mem::replace(cursor, start));
+        for &word in &packed {
+            spare[cursors[digit(word)] as usize] = word;
+            cursors[digit(word)] += 1;
+        }
+        std::mem::swap(&mut packed, &mut spare);
+    }
+    (packed, dropped == 0)
+}

@@ -1,0 +1,40 @@
+//! Progress as plain log lines, which read the same on a terminal, under mpirun and in a batch log.
+
+use std::time::{Duration, Instant};
+
+const FIRST_REPORT: Duration = Duration::from_secs(2);
+const LONGEST_SILENCE: Duration = Duration::from_secs(60);
+
+pub struct Progress {
+    label: String,
+    unit: &'static str,
+    total: u64,
+    done: u64,
+    start: Instant,
+    next_report: Duration,
+}
+
+impl Progress {
+    pub fn new(label: String, total: u64, unit: &'static str) -> Self {
+        Self { label, unit, total, done: 0, start: Instant::now(), next_report: FIRST_REPORT }
+    }
+
+    pub fn advance(&mut self, amount: u64) {
+        self.done += amount;
+        let elapsed = self.start.elapsed();
+        if elapsed < self.next_report || self.done == 0 || self.done >= self.total {
+            return;
+        }
+        // Reports thin out, so that hours of work do not fill a log.
+        self.next_report = elapsed + (elapsed / 4).clamp(FIRST_REPORT, LONGEST_SILENCE);
+        let rate = self.done as f64 / elapsed.as_secs_f64();
+        let (percent, left) = (
+            100 * u128::from(self.done) / u128::from(self.total),
+            (self.total - self.done) as f64 / rate,
+        );
+        let left =
+            if left < 120.0 { format!("{left:.0} s") } else { format!("{:.0} min", left / 60.0) };
+        let rate = if rate < 1e5 { format!("{rate:.1}") } else { format!("{:.1}M", rate / 1e6) };
+        tracing::info!("{}: {percent}%, {rate} {}/s, {left} left", self.label, self.unit);
+    }
+}

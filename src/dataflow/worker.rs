@@ -1,0 +1,103 @@
+//! One rank at work on one stage, and the ways to divide rows among the ranks.
+
+use std::cell::RefCell;
+use std::ops::Range;
+
+use super::Collector;
+use super::progress::Progress;
+use crate::budget::Budget;
+use crate::comm::Comm;
+use crate::error::Result;
+use crate::store::Folder;
+use crate::table::{Batch, Column, Table, length, share, steps};
+
+pub struct Worker<'a> {
+    pub comm: &'a Comm,
+    /// Of the same size on every rank, so that all cut rows into the same blocks.
+    pub budget: Budget,
+    /// For files that go when the stage ends.
+    pub scratch: Folder,
+    pub stage: &'a str,
+    progress: RefCell<Option<Progress>>,
+}
+
+impl<'a> Worker<'a> {
+    pub fn new(comm: &'a Comm, budget: Budget, scratch: Folder, stage: &'a str) -> Self {
+        Self { comm, budget, scratch, stage, progress: RefCell::default() }
+    }
+
+    /// Starts a phase whose progress rank 0 reports, counting what it passes to `advance`.
+    pub fn begin(&self, phase: &str, total: u64, unit: &'static str) {
+        let progress = || Progress::new(format!("{}: {phase}", self.stage), total, unit);
+        self.progress.replace(self.comm.is_root().then(progress));
+    }
+
+    /// Counts work done, and fails if the job has.
+    pub fn advance(&self, amount: u64) -> Result<()> {
+        self.progress.borrow_mut().iter_mut().for_each(|progress| progress.advance(amount));
+        self.comm.check()
+    }
+
+    /// Rows in a batch, for loops that handle this many bytes a row.
+    pub fn batch_rows(&self, row_bytes: usize) -> u64 {
+        (self.budget.batch() / row_bytes.max(1)).max(1) as u64
+    }
+
+    /// Cuts rows into batches for a loop over ids.
+    pub fn id_blocks(&self, rows: Range<u64>) -> impl Iterator<Item = Range<u64>> + use<> {
+        steps(rows, self.batch_rows(32))
+    }
+
+    /// Cuts rows of a table into batches. Narrow rows come with positions and keys that outweigh them.
+    pub fn blocks(&self, table: &Table, rows: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+        let most = self.batch_rows(32);
+        table.blocks(rows, self.budget.batch()).flat_map(move |block| steps(block, most))
+    }
+
+    /// This rank's share of `rows` rows, cut into one stretch a rank.
+    pub fn share(&self, rows: u64) -> Range<u64> {
+        share(rows, self.comm.rank(), self.comm.size())
+    }
+
+    /// Deals blocks out to the ranks in turn, and yields this rank's one of each round; an empty
+    /// one if they have run out. Every rank goes through the same number of rounds, at least one.
+    pub fn turns(
+        &self,
+        blocks: impl Iterator<Item = Range<u64>>,
+    ) -> impl Iterator<Item = Range<u64>> {
+        let (mut blocks, mut first) = (blocks.peekable(), true);
+        std::iter::from_fn(move || {
+            (std::mem::take(&mut first) || blocks.peek().is_some()).then(|| {
+                let round: Vec<_> = blocks.by_ref().take(self.comm.size()).collect();
+                // A failure shows at the exchange that every round has.
+                let _ = self.advance(round.iter().map(length).sum());
+                round.get(self.comm.rank()).cloned().unwrap_or_default()
+            })
+        })
+    }
+
+    /// Makes a table whose rows `batch` computes, each rank for its share of those of `like`.
+    /// All ranks call `batch` equally often, so it may use the lookup service.
+    pub fn compute(
+        &self,
+        folder: &Folder,
+        like: &Table,
+        schema: Vec<Column>,
+        mut batch: impl FnMut(Range<u64>) -> Result<Batch>,
+    ) -> Result<Table> {
+        let (mut collector, own) = (Collector::new(self, folder), self.share(like.rows));
+        self.begin("computing", length(&own), "rows");
+        for rows in self.in_step(self.blocks(like, own))? {
+            self.advance(length(&rows))?;
+            collector.push(self.comm.rank(), &batch(rows)?)?;
+        }
+        collector.finish(schema)
+    }
+
+    /// This rank's blocks, then empty ones until every rank has had as many.
+    pub fn in_step(&self, blocks: impl Iterator<Item = Range<u64>>) -> Result<Vec<Range<u64>>> {
+        let mut blocks: Vec<_> = blocks.collect();
+        blocks.resize(self.comm.all_reduce(blocks.len(), usize::max)?, 0..0);
+        Ok(blocks)
+    }
+}

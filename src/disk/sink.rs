@@ -1,0 +1,145 @@
+//! A buffered, checksummed cursor that writes one stretch of a file from front to back.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::{Durability, File};
+use crate::error::Result;
+
+/// Write-back starts behind the cursor in steps of this many bytes.
+const WRITE_BACK_STEP: u64 = 4 << 20;
+
+/// Larger buffers save no more system calls worth the cache that they take.
+const LARGEST_BUFFER: u64 = 256 << 10;
+
+/// With more sinks than this at a time, each opens its file anew for every write, so that no number
+/// of partitions exhausts the process's descriptors.
+const MOST_OPEN: usize = 32;
+
+#[derive(Clone, Copy)]
+pub struct Buffering {
+    bytes: usize,
+    keep_open: bool,
+}
+
+impl Buffering {
+    /// For one of a few sinks.
+    pub const AMPLE: Self = Self { bytes: LARGEST_BUFFER as usize, keep_open: true };
+
+    /// The memory that this many sinks can put to use.
+    pub fn wanted_by(sinks: usize) -> u64 {
+        sinks as u64 * LARGEST_BUFFER
+    }
+
+    /// For one of `sinks` sinks that have `bytes` between them.
+    pub fn shared(bytes: u64, sinks: usize) -> Self {
+        let share = (bytes / sinks.max(1) as u64).clamp(1, LARGEST_BUFFER);
+        Self { bytes: 1 << share.ilog2(), keep_open: sinks <= MOST_OPEN }
+    }
+
+    pub fn bytes(self) -> usize {
+        self.bytes
+    }
+}
+
+pub struct Sink {
+    path: PathBuf,
+    file: Option<File>,
+    buffering: Buffering,
+    buffer: Vec<u8>,
+    /// Where the buffer's first byte belongs.
+    offset: u64,
+    /// How far write-back has been started, if a sync will follow.
+    written_back: Option<u64>,
+    crc: crc32fast::Hasher,
+}
+
+impl Sink {
+    /// A cursor at `offset` of an existing file.
+    pub fn at(path: &Path, offset: u64, buffering: Buffering, durability: Durability) -> Self {
+        Self {
+            path: path.to_owned(),
+            file: None,
+            buffering,
+            buffer: Vec::new(),
+            offset,
+            written_back: (durability == Durability::Synced).then_some(offset),
+            crc: crc32fast::Hasher::new(),
+        }
+    }
+
+    pub fn create(path: &Path, buffering: Buffering, durability: Durability) -> Result<Self> {
+        File::create(path)?;
+        Ok(Self::at(path, 0, buffering, durability))
+    }
+
+    /// Continues the checksum of the bytes before the cursor.
+    pub fn continuing(self, crc: u32) -> Self {
+        Self { crc: crc32fast::Hasher::new_with_initial(crc), ..self }
+    }
+
+    pub fn position(&self) -> u64 {
+        self.offset + self.buffer.len() as u64
+    }
+
+    /// Writes end at multiples of the buffer size, which lets the page cache use large pages.
+    pub fn put(&mut self, mut bytes: &[u8]) -> Result<()> {
+        let size = self.buffering.bytes;
+        while !bytes.is_empty() {
+            let room = size - (self.position() % size as u64) as usize;
+            let taken = if self.buffer.is_empty() && bytes.len() >= room {
+                let whole = room + (bytes.len() - room) / size * size;
+                self.write_out(&bytes[..whole])?;
+                whole
+            } else {
+                let taken = room.min(bytes.len());
+                self.buffer.reserve_exact(size - self.buffer.len());
+                self.buffer.extend_from_slice(&bytes[..taken]);
+                if taken == room {
+                    self.drain()?;
+                }
+                taken
+            };
+            bytes = &bytes[taken..];
+        }
+        Ok(())
+    }
+
+    /// Hands what is buffered to the system, and returns the CRC-32 of all bytes so far.
+    pub fn drain(&mut self) -> Result<u32> {
+        if !self.buffer.is_empty() {
+            let mut buffer = std::mem::take(&mut self.buffer);
+            self.write_out(&buffer)?;
+            buffer.clear();
+            self.buffer = buffer;
+        }
+        Ok(self.crc.clone().finalize())
+    }
+
+    fn write_out(&mut self, bytes: &[u8]) -> Result<()> {
+        let file = self.file.take().map_or_else(|| File::reopen(&self.path), Ok)?;
+        self.crc.update(bytes);
+        file.write_at(self.offset, bytes)?;
+        self.offset += bytes.len() as u64;
+        let step = if self.buffering.keep_open { WRITE_BACK_STEP } else { LARGEST_BUFFER };
+        let settled = self.offset / step * step;
+        if let Some(from) = self.written_back.filter(|from| *from < settled) {
+            file.start_range_write_back(from, settled - from);
+            self.written_back = Some(settled);
+        }
+        self.file = self.buffering.keep_open.then_some(file);
+        Ok(())
+    }
+}
+
+impl io::Write for Sink {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.put(bytes).map_err(io::Error::other)?;
+        Ok(bytes.len())
+    }
+
+    /// Encoders flush after every message. Only `drain` empties the buffer.
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,254 @@
+//! Which stages must run, and why.
+//!
+//! Keys flow forwards from the source files. Need flows backwards from the outputs: a finished
+//! stage runs again only if something of its that is needed is gone or damaged.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Options, Plan};
+use crate::comm::Comm;
+use crate::disk::Stamp;
+use crate::error::{Error, InFile, Result, bail};
+use crate::plan::{Link, Stage, Target};
+use crate::stages::{Inputs, Op};
+use crate::store::manifest::{Ingredient, Manifest, Recipe};
+use crate::store::{WorkDir, is_intact, publish};
+use crate::table::Dataset;
+
+#[derive(Serialize, Deserialize)]
+pub struct Step {
+    /// None if the stage's source files, or those of one before it, cannot be listed.
+    pub recipe: Option<Recipe>,
+    pub key: String,
+    /// Why its own source files cannot be listed.
+    pub problem: Option<Error>,
+    /// Only if it is of this recipe.
+    pub manifest: Option<Manifest>,
+    pub state: State,
+    pub reason: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum State {
+    Done,
+    Pending,
+    /// Beyond `--until`, and not done.
+    Postponed,
+}
+
+pub struct Agenda {
+    pub steps: Vec<Step>,
+    /// For each stage's each output, the stages that read it.
+    readers: Vec<Vec<Vec<usize>>>,
+    /// Whether a stage's outputs are results in their own right, and never freed.
+    kept: Vec<bool>,
+    /// Whether `--force` names the stage or one before it.
+    pub forced: Vec<bool>,
+}
+
+impl Agenda {
+    /// `fresh` says which stages this run has made already. They are trusted.
+    pub fn survey(comm: &Comm, plan: &Plan, options: &Options, fresh: &[bool]) -> Result<Self> {
+        let is_fresh = |at: usize| fresh.get(at) == Some(&true);
+        let named: Vec<_> =
+            options.force.iter().map(|name| plan.position(name)).collect::<Result<_>>()?;
+        let until = options.until.as_deref().map(|name| plan.position(name)).transpose()?;
+        let mut readers: Vec<_> = plan
+            .stages
+            .iter()
+            .map(|stage| vec![Vec::new(); stage.interface.outputs.len()])
+            .collect();
+        let mut forced = Vec::new();
+        for (at, stage) in plan.stages.iter().enumerate() {
+            stage.links().for_each(|link| readers[link.stage][link.output].push(at));
+            forced.push(named.contains(&at) || stage.links().any(|link| forced[link.stage]));
+        }
+        let kept = |(at, stage): (usize, &Stage<Op>)| {
+            let publishes =
+                matches!(stage.built.target, Some(Target::File(_) | Target::Published { .. }));
+            stage.keep || publishes || until == Some(at) || readers[at].iter().all(Vec::is_empty)
+        };
+        let kept = plan.stages.iter().enumerate().map(kept).collect();
+        let mut agenda =
+            Self { steps: comm.on_root(|| compare(plan, &options.work))?, readers, kept, forced };
+        for (at, step) in agenda
+            .steps
+            .iter_mut()
+            .enumerate()
+            .filter(|(at, _)| agenda.forced[*at] && !is_fresh(*at))
+        {
+            step.manifest = None;
+            step.reason =
+                if named.contains(&at) { "forced" } else { "follows a forced stage" }.to_owned();
+        }
+
+        let mut in_scope: Vec<_> =
+            (0..plan.stages.len()).map(|at| until.is_none_or(|last| last == at)).collect();
+        let mut awaited = vec![false; plan.stages.len()];
+        for (at, stage) in plan.stages.iter().enumerate().rev() {
+            let needed = |output: usize| {
+                agenda.kept[at]
+                    || agenda.readers[at][output]
+                        .iter()
+                        .any(|&reader| agenda.steps[reader].state == State::Pending)
+            };
+            let (step, outputs) = (&agenda.steps[at], 0..stage.interface.outputs.len());
+            let (state, reason) = match &step.manifest {
+                None if !in_scope[at] => (State::Postponed, Some("comes after --until".to_owned())),
+                None if awaited[at] || outputs.clone().any(needed) => (State::Pending, None),
+                None => (State::Done, Some("nothing needs it".to_owned())),
+                Some(manifest) => {
+                    let mut loss = None;
+                    for output in
+                        outputs.filter(|&output| needed(output) && in_scope[at] && !is_fresh(at))
+                    {
+                        let folder =
+                            options.work.output(&stage.name, stage.interface.outputs[output].name);
+                        loss = loss.or(find_loss(comm, &manifest.outputs[output], &folder)?);
+                    }
+                    (if loss.is_some() { State::Pending } else { State::Done }, loss)
+                }
+            };
+            stage.predecessors().for_each(|before| in_scope[before] |= in_scope[at]);
+            stage.after.iter().for_each(|&before| awaited[before] |= state == State::Pending);
+            let step = &mut agenda.steps[at];
+            step.state = state;
+            step.reason = reason.unwrap_or(std::mem::take(&mut step.reason));
+        }
+        Ok(agenda)
+    }
+
+    /// Whether no stage will read an output again.
+    pub fn is_spent(&self, link: Link, is_done: impl Fn(usize) -> bool) -> bool {
+        !self.kept[link.stage]
+            && self.readers[link.stage][link.output].iter().all(|&reader| is_done(reader))
+    }
+
+    /// The outputs that may be spent once a stage is done: those that it reads, and its own.
+    pub fn touched_by(plan: &Plan, at: usize) -> impl Iterator<Item = Link> {
+        let stage = &plan.stages[at];
+        stage
+            .links()
+            .chain((0..stage.interface.outputs.len()).map(move |output| Link { stage: at, output }))
+    }
+
+    pub fn output(&self, link: Link) -> Option<&Dataset> {
+        self.steps[link.stage].manifest.as_ref().map(|manifest| &manifest.outputs[link.output])
+    }
+}
+
+/// A stage's inputs, if `output` knows them all.
+pub fn inputs_of<'a>(
+    stage: &Stage<Op>,
+    ranks: usize,
+    output: impl Fn(Link) -> Option<&'a Dataset>,
+) -> Option<Inputs<'a>> {
+    let ports = stage.interface.inputs.iter().zip(&stage.inputs);
+    let ports = ports.map(|(port, links)| {
+        Some((port.name, links.iter().map(|&link| output(link)).collect::<Option<_>>()?))
+    });
+    Some(Inputs { ports: ports.collect::<Option<_>>()?, ranks })
+}
+
+/// Compares every stage's recipe with that in its manifest.
+fn compare(plan: &Plan, work: &WorkDir) -> Result<Vec<Step>> {
+    let mut steps: Vec<Step> = Vec::new();
+    for stage in &plan.stages {
+        let (recipe, problem) = recipe(plan, stage, &steps)
+            .map_or_else(|error| (None, Some(error)), |recipe| (recipe, None));
+        let (manifest, reason) = match (&recipe, Manifest::load(work, &stage.name)?) {
+            (None, _) => (
+                None,
+                problem.as_ref().map_or("an input is not known yet".to_owned(), Error::to_string),
+            ),
+            (_, None) if work.manifest(&stage.name).exists() => {
+                (None, "its manifest is damaged".to_owned())
+            }
+            (_, None) if work.stage(&stage.name).exists() => (None, "did not finish".to_owned()),
+            (_, None) => (None, "has not run".to_owned()),
+            (Some(recipe), Some(old)) => recipe
+                .changes_since(&old.recipe)
+                .map_or((Some(old), "up to date".to_owned()), |why| (None, why)),
+        };
+        let key = recipe.as_ref().map(Recipe::key).unwrap_or_default();
+        steps.push(Step { recipe, key, problem, manifest, state: State::Pending, reason });
+    }
+    check_overwrites(plan, &steps)?;
+    Ok(steps)
+}
+
+fn recipe(plan: &Plan, stage: &Stage<Op>, earlier: &[Step]) -> Result<Option<Recipe>> {
+    let stamped =
+        |path: std::path::PathBuf| Stamp::of(&path).reading(&path).map(|stamp| (path, stamp));
+    let sources: BTreeMap<_, _> =
+        stage.built.op.sources()?.into_iter().map(stamped).collect::<Result<_>>()?;
+    if let Some(path) = sources.keys().find(|path| path.to_str().is_none()) {
+        bail!(Input, "{}: the name is not UTF-8", path.display());
+    }
+    if stage.links().any(|link| earlier[link.stage].recipe.is_none()) {
+        return Ok(None);
+    }
+    let ingredient = |link: &Link| {
+        let from = &plan.stages[link.stage];
+        Ingredient {
+            stage: from.name.clone(),
+            output: from.interface.outputs[link.output].name.to_owned(),
+            key: earlier[link.stage].key.clone(),
+        }
+    };
+    let ports =
+        stage.interface.inputs.iter().zip(&stage.inputs).filter(|(_, links)| !links.is_empty());
+    let inputs = ports
+        .map(|(port, links)| (port.name.to_owned(), links.iter().map(ingredient).collect()))
+        .collect();
+    let (op, op_version) = (stage.interface.name.to_owned(), stage.interface.version);
+    Ok(Some(Recipe { op, op_version, params: stage.built.params.clone(), inputs, sources }))
+}
+
+/// Refuses a plan that would write over one of its own inputs.
+fn check_overwrites(plan: &Plan, steps: &[Step]) -> Result<()> {
+    let real = |path: &std::path::Path| path.canonicalize().ok();
+    let targets = plan
+        .stages
+        .iter()
+        .filter_map(|stage| Some((real(&stage.built.target.as_ref()?.path())?, &stage.name)));
+    let writers: HashMap<_, _> = targets.collect();
+    for (stage, step) in plan
+        .stages
+        .iter()
+        .zip(steps)
+        .filter(|(stage, _)| stage.after.is_empty() && !writers.is_empty())
+    {
+        for source in step.recipe.iter().flat_map(|recipe| recipe.sources.keys()) {
+            if let Some(writer) = real(source).and_then(|source| writers.get(&source)) {
+                bail!(
+                    Plan,
+                    "stage `{writer}` would write over {}, which stage `{}` reads",
+                    source.display(),
+                    stage.name
+                );
+            }
+        }
+    }
+    Ok(())
+}
+
+/// What is missing from an output, if anything is. The ranks share the checksums.
+fn find_loss(comm: &Comm, output: &Dataset, folder: &std::path::Path) -> Result<Option<String>> {
+    let lost_file = output.files.as_ref().filter(|_| comm.is_root()).and_then(publish::first_lost);
+    let mut loss = lost_file.map(|path| format!("{} is missing or was changed", path.display()));
+    for shard in output.shards().skip(comm.rank()).step_by(comm.size()) {
+        comm.check()?;
+        if loss.is_none() && !is_intact(shard) {
+            let damaged = format!("checkpoint {} is missing or damaged", shard.path.display());
+            loss = Some(if folder.exists() {
+                damaged
+            } else {
+                "its checkpoint was freed, and is needed again".to_owned()
+            });
+        }
+    }
+    comm.all_reduce(loss, Option::or)
+}

@@ -1,0 +1,70 @@
+//! What must run and why, the walk over the plan, and the commit of each stage.
+
+mod agenda;
+mod clean;
+mod forecast;
+mod memory;
+mod monitor;
+mod stage;
+mod summary;
+mod walk;
+
+use serde::{Deserialize, Serialize};
+
+use crate::comm::{Comm, run_on_threads};
+use crate::disk::Durability;
+use crate::error::Result;
+use crate::plan::{self, Source};
+use crate::stages::{self, Op};
+use crate::store::{WorkDir, record};
+use agenda::Agenda;
+pub use clean::clean;
+pub use monitor::catch_signals;
+pub use summary::{Forecast, StageSummary, Status, Summary};
+pub use walk::run;
+
+pub type Plan = plan::Plan<Op>;
+
+pub fn check(source: Source) -> Result<Plan> {
+    Plan::check(source, stages::operators())
+}
+
+pub struct Options {
+    pub work: WorkDir,
+    /// Of one rank. By default it follows from the host's memory.
+    pub memory: Option<u64>,
+    pub force: Vec<String>,
+    pub until: Option<String>,
+    pub durability: Durability,
+}
+
+/// What a work directory remembers of its last run.
+#[derive(Serialize, Deserialize)]
+pub struct RunRecord {
+    pub source: Source,
+    /// None while it runs, and if it was killed.
+    pub summary: Option<Summary>,
+}
+
+impl RunRecord {
+    pub fn load(work: &WorkDir) -> Result<Option<Self>> {
+        record::load(&work.run_record())
+    }
+}
+
+/// What a run on `ranks` ranks would do and need. Changes nothing. A run that would be refused at
+/// its start gives a summary with that error.
+pub fn preview(plan: &Plan, options: &Options, ranks: usize) -> Result<Summary> {
+    let look = |comm: &Comm| {
+        let agenda = Agenda::survey(comm, plan, options, &[])?;
+        let mut summary = Summary::new(plan, &agenda, ranks);
+        let forecast = forecast::make(plan, &agenda, ranks, &mut summary);
+        if let Err(error) = forecast
+            .and_then(|()| options.memory.map_or(Ok(()), |limit| summary.check_memory(limit)))
+        {
+            summary.fail(&error);
+        }
+        Ok(summary)
+    };
+    Ok(run_on_threads(1, look)?.remove(0))
+}

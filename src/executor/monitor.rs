@@ -1,0 +1,80 @@
+//! A thread beside each rank that samples its memory and turns signals into an orderly end.
+
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
+
+use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1, SIGXFSZ};
+use signal_hook::flag;
+
+use super::memory;
+use crate::comm::Health;
+use crate::error::{Result, error};
+use crate::stages::STOP_REQUESTED;
+
+const TICK: Duration = Duration::from_millis(25);
+
+/// How long a rank that is deep in a system call or a library gets to notice a signal.
+const GRACE: Duration = Duration::from_secs(3);
+
+static SIGNAL: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
+
+pub fn catch_signals() -> Result<()> {
+    for signal in [SIGINT, SIGTERM] {
+        flag::register_usize(signal, SIGNAL.clone(), signal as usize)?;
+    }
+    flag::register(SIGUSR1, STOP_REQUESTED.clone())?;
+    // A write past `ulimit -f` then fails like any other, with the file's name.
+    flag::register(SIGXFSZ, Arc::default())?;
+    Ok(())
+}
+
+/// Fails once the process has been told to end.
+pub fn check_signals() -> Result<()> {
+    let advice = "run the same command again to go on";
+    match SIGNAL.load(Relaxed) as i32 {
+        0 => Ok(()),
+        SIGINT => Err(error!(Interrupted, "interrupted; {advice}")),
+        _ => Err(error!(Terminated, "terminated; {advice}")),
+    }
+}
+
+#[derive(Default)]
+pub struct Monitor {
+    sampled_peak: AtomicU64,
+    earlier_record: AtomicU64,
+}
+
+impl Monitor {
+    pub fn watch<T>(health: &Health, work: impl FnOnce(&Self) -> T) -> T {
+        let (monitor, (running, finished)) = (&Self::default(), channel::<()>());
+        std::thread::scope(|scope| {
+            scope.spawn(move || {
+                let mut deadline = None;
+                while finished.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
+                    monitor.sampled_peak.fetch_max(memory::resident(), Relaxed);
+                    let Err(error) = check_signals().map_err(|error| health.fail(error)) else {
+                        continue;
+                    };
+                    if Instant::now() > *deadline.get_or_insert_with(|| Instant::now() + GRACE) {
+                        tracing::error!("{error}");
+                        std::process::exit(error.exit_code().into());
+                    }
+                }
+            });
+            let _running = running;
+            work(monitor)
+        })
+    }
+
+    /// The process's peak resident size since the last call. It is exact where that was a record.
+    pub fn take_peak(&self) -> u64 {
+        let (sampled, record) = (self.sampled_peak.swap(0, Relaxed), memory::most_ever_resident());
+        if record > self.earlier_record.swap(record, Relaxed) {
+            record
+        } else {
+            sampled.max(memory::resident())
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! Running one stage, and committing it.
+
+use std::cell::RefCell;
+use std::time::{Instant, SystemTime};
+
+use super::monitor::Monitor;
+use super::summary::check_memory;
+use crate::budget::Budget;
+use crate::comm::Comm;
+use crate::dataflow::Worker;
+use crate::disk::{self, Durability};
+use crate::error::Result;
+use crate::plan::Stage;
+use crate::stages::{Context, Inputs, Op};
+use crate::store::manifest::{Manifest, Notes, Recipe, Usage};
+use crate::store::{Folder, WorkDir, publish};
+use crate::table::Dataset;
+
+pub struct Runner<'a> {
+    pub comm: &'a Comm,
+    pub work: &'a WorkDir,
+    pub memory: u64,
+    pub durability: Durability,
+    pub monitor: &'a Monitor,
+}
+
+/// Removes what a stage has left behind, except what a run under `key` can go on from.
+pub fn discard(work: &WorkDir, stage: &Stage<Op>, key: Option<&str>) -> Result<()> {
+    disk::remove(&work.manifest(&stage.name))?;
+    let journal = key.map(|key| work.journal(&stage.name, key));
+    let mut leftovers = disk::entries(&work.stage(&stage.name));
+    leftovers.retain(|path| Some(path) != journal.as_ref());
+    if let Some(folder) = stage.built.target.as_ref().and_then(|target| target.folder()) {
+        let current = key.map(|key| publish::staging(folder, &stage.name, key));
+        let stagings = publish::stagings(folder).into_iter();
+        leftovers.extend(
+            stagings
+                .filter(|(name, path)| *name == stage.name && Some(path) != current.as_ref())
+                .map(|(_, path)| path),
+        );
+    }
+    leftovers.iter().try_for_each(|path| disk::remove(path))
+}
+
+impl Runner<'_> {
+    /// The barriers of a stage are the broadcast that starts it and the gather that ends it. No
+    /// rank goes on before the manifest is in place.
+    pub fn run(&self, stage: &Stage<Op>, recipe: &Recipe, inputs: &Inputs) -> Result<Manifest> {
+        let (comm, key) = (self.comm, recipe.key());
+        let started = comm.on_root(|| {
+            check_memory(self.memory, stage.built.op.describe(inputs)?.memory, comm.size())?;
+            discard(self.work, stage, Some(&key))?;
+            disk::create_folder(&self.work.stage(&stage.name), self.durability_of(stage))?;
+            Ok(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64())
+        })?;
+
+        let start = Instant::now();
+        let _ = (comm.take_timings(), disk::take_traffic(), self.monitor.take_peak());
+        let (outputs, notes) = match stage.interface.collective {
+            true => self.work_on(comm, stage, &key, inputs)?,
+            false => comm.on_root(|| self.work_on(&comm.alone(), stage, &key, inputs))?,
+        };
+        let (timings, (bytes_read, bytes_written)) = (comm.take_timings(), disk::take_traffic());
+        let (seconds, waiting) =
+            (start.elapsed().as_secs_f64(), (timings.send + timings.wait).as_secs_f64());
+        let usage = Usage {
+            started,
+            seconds,
+            waiting,
+            bytes_read,
+            bytes_written,
+            peak_memory: self.monitor.take_peak(),
+        };
+        tracing::debug!(
+            stage = stage.name,
+            seconds,
+            waiting,
+            bytes_read,
+            bytes_written,
+            peak_memory = usage.peak_memory,
+            "{}: finished",
+            stage.name
+        );
+
+        let manifest = Manifest {
+            recipe: recipe.clone(),
+            outputs,
+            notes,
+            usage: comm.gather(0, usage)?.unwrap_or_default(),
+        };
+        comm.on_root(|| {
+            disk::remove(&self.work.scratch(&stage.name))?;
+            manifest.save(self.work, &stage.name, self.durability_of(stage))
+        })?;
+        Ok(manifest)
+    }
+
+    /// A manifest is synced where the files that it speaks of are.
+    fn durability_of(&self, stage: &Stage<Op>) -> Durability {
+        if stage.built.target.is_some() { self.durability } else { Durability::Unsynced }
+    }
+
+    fn work_on(
+        &self,
+        comm: &Comm,
+        stage: &Stage<Op>,
+        key: &str,
+        inputs: &Inputs,
+    ) -> Result<(Vec<Dataset>, Notes)> {
+        let (name, folder) =
+            (&stage.name, |path: std::path::PathBuf| Folder::new(&path, comm.rank()));
+        let context = Context {
+            worker: Worker::new(
+                comm,
+                Budget::new(self.memory),
+                folder(self.work.scratch(name)),
+                name,
+            ),
+            outputs: stage
+                .interface
+                .outputs
+                .iter()
+                .map(|port| folder(self.work.output(name, port.name)))
+                .collect(),
+            key,
+            journal: self.work.journal(name, key),
+            durability: self.durability,
+            notes: RefCell::default(),
+        };
+        let mut outputs = stage.built.op.run(&context, inputs)?;
+        outputs.iter_mut().for_each(|output| output.estimated = false);
+        Ok((outputs, context.notes.take()))
+    }
+}

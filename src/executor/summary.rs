@@ -1,0 +1,177 @@
+//! What a run did, or would do. This is the object that `--json` prints.
+
+use bytesize::ByteSize;
+use serde::{Deserialize, Serialize};
+
+use super::Plan;
+use super::agenda::{Agenda, State};
+use crate::budget::{self, MIB};
+use crate::error::{Error, Result, bail};
+use crate::store::manifest::Manifest;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Summary {
+    pub stages: Vec<StageSummary>,
+    pub ranks: usize,
+    pub seconds: f64,
+    /// For all stages that were pending at the start.
+    pub estimate: Option<Forecast>,
+    pub exit_code: u8,
+    pub error: Option<String>,
+    #[serde(skip)]
+    pub failure: Option<Error>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct StageSummary {
+    pub name: String,
+    pub op: String,
+    pub status: Status,
+    pub reason: String,
+    pub seconds: f64,
+    pub bytes_read: u64,
+    pub bytes_written: u64,
+    /// Of the process that needed the most.
+    pub peak_memory: u64,
+    pub estimate: Option<Forecast>,
+    pub warnings: Vec<String>,
+    pub facts: serde_json::Map<String, serde_json::Value>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Ran,
+    Reused,
+    Pending,
+    Failed,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Forecast {
+    /// The least `--memory`.
+    pub memory: u64,
+    /// In the work directory, at most.
+    pub scratch_bytes: u64,
+    pub output_bytes: u64,
+}
+
+impl Status {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Ran => "ran",
+            Self::Reused => "reused",
+            Self::Pending => "pending",
+            Self::Failed => "failed",
+        }
+    }
+}
+
+impl Summary {
+    /// Before anything is known.
+    pub fn blank(plan: &Plan, ranks: usize) -> Self {
+        let stages = plan.stages.iter().map(|stage| StageSummary {
+            name: stage.name.clone(),
+            op: stage.interface.name.to_owned(),
+            status: Status::Pending,
+            reason: "the run did not start".to_owned(),
+            seconds: 0.0,
+            bytes_read: 0,
+            bytes_written: 0,
+            peak_memory: 0,
+            estimate: None,
+            warnings: Vec::new(),
+            facts: serde_json::Map::new(),
+        });
+        Self {
+            stages: stages.collect(),
+            ranks,
+            seconds: 0.0,
+            estimate: None,
+            exit_code: 0,
+            error: None,
+            failure: None,
+        }
+    }
+
+    pub(super) fn new(plan: &Plan, agenda: &Agenda, ranks: usize) -> Self {
+        let mut summary = Self::blank(plan, ranks);
+        summary.update(agenda);
+        summary
+    }
+
+    /// Takes over the state of the stages that have not run in this run.
+    pub(super) fn update(&mut self, agenda: &Agenda) {
+        for (stage, step) in self
+            .stages
+            .iter_mut()
+            .zip(&agenda.steps)
+            .filter(|(stage, _)| stage.status != Status::Ran)
+        {
+            stage.status = if step.state == State::Done { Status::Reused } else { Status::Pending };
+            stage.reason.clone_from(&step.reason);
+            let notes = step
+                .manifest
+                .as_ref()
+                .filter(|_| step.state == State::Done)
+                .map(|manifest| manifest.notes.clone());
+            (stage.warnings, stage.facts) =
+                notes.map(|notes| (notes.warnings, notes.facts)).unwrap_or_default();
+        }
+    }
+
+    /// Marks a stage as the one that failed, and puts its name before the error.
+    pub(super) fn blame(&mut self, at: usize, error: Error) -> Error {
+        self.stages[at].status = Status::Failed;
+        error.within(format_args!("stage `{}`", self.stages[at].name))
+    }
+
+    pub(super) fn fail(&mut self, error: &Error) {
+        for stage in self.stages.iter_mut().filter(|stage| stage.status == Status::Failed) {
+            let message = error.to_string();
+            stage.reason = message
+                .strip_prefix(&format!("stage `{}`: ", stage.name))
+                .unwrap_or(&message)
+                .to_owned();
+            if error.is_interruption() {
+                stage.status = Status::Pending;
+            }
+        }
+        (self.exit_code, self.error, self.failure) =
+            (error.exit_code(), Some(error.to_string()), Some(error.clone()));
+    }
+
+    pub(super) fn check_memory(&self, limit: u64) -> Result<()> {
+        let needs =
+            self.stages.iter().filter_map(|stage| Some((stage.estimate?.memory, &stage.name)));
+        let (least, stage) = needs.max().unwrap_or((budget::LEAST, &self.stages[0].name));
+        check_memory(limit, least, self.ranks)
+            .map_err(|error| error.within(format_args!("stage `{stage}`")))
+    }
+}
+
+pub(super) fn check_memory(limit: u64, least: u64, ranks: usize) -> Result<()> {
+    if limit < least {
+        let (limit, ranks) = (
+            ByteSize(limit),
+            if ranks == 1 { "1 rank".to_owned() } else { format!("{ranks} ranks") },
+        );
+        bail!(
+            Memory,
+            "{limit} a rank is too little; on {ranks} the least that will do is --memory {}MiB",
+            least.div_ceil(MIB)
+        );
+    }
+    Ok(())
+}
+
+impl StageSummary {
+    pub(super) fn ran(&mut self, manifest: &Manifest, seconds: f64) {
+        (self.status, self.seconds) = (Status::Ran, seconds);
+        self.bytes_read = manifest.usage.iter().map(|usage| usage.bytes_read).sum();
+        self.bytes_written = manifest.usage.iter().map(|usage| usage.bytes_written).sum();
+        self.peak_memory = manifest.usage.iter().map(|usage| usage.peak_memory).max().unwrap_or(0);
+        (self.warnings, self.facts) =
+            (manifest.notes.warnings.clone(), manifest.notes.facts.clone());
+    }
+}

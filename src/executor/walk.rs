@@ -1,0 +1,274 @@
+//! The walk over the plan, which every rank makes in the same order.
+
+use std::collections::BTreeSet;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+use std::time::Instant;
+
+use bytesize::ByteSize;
+
+use super::agenda::{Agenda, State, inputs_of};
+use super::monitor::{Monitor, check_signals};
+use super::stage::{Runner, discard};
+use super::summary::{Status, Summary};
+use super::{Options, Plan, RunRecord, forecast, memory};
+use crate::comm::Comm;
+use crate::disk::{self, Durability};
+use crate::error::{Error, Result, ensure, error};
+use crate::plan::Link;
+use crate::stages::Context;
+use crate::store::{Lock, publish, record};
+
+/// Runs what is pending. Rank 0's summary is the complete one, and holds the failure if any.
+pub fn run(comm: &Comm, plan: &Plan, options: &Options) -> Summary {
+    let start = Instant::now();
+    let mut walk = Walk {
+        comm,
+        plan,
+        options,
+        summary: Summary::blank(plan, comm.size()),
+        locks: Vec::new(),
+        recorded: false,
+    };
+    let result = Monitor::watch(comm.health(), |monitor| {
+        let result = catch_unwind(AssertUnwindSafe(|| walk.walk(monitor)));
+        let result = result.unwrap_or_else(|panic| {
+            Err(Error::from_panic(&*panic).within(format_args!("rank {}", comm.rank())))
+        });
+        result.map_err(|error| comm.health().fail(error))
+    });
+    walk.summary.seconds = start.elapsed().as_secs_f64();
+    if let Err(error) = &result {
+        walk.summary.fail(error);
+    }
+    if walk.recorded && comm.is_root() {
+        // After a failure the disk may refuse this too. The first error is the one to tell.
+        if let (Err(error), Ok(())) = (walk.record(Some(walk.summary.clone())), result) {
+            walk.summary.fail(&error);
+        }
+    }
+    walk.summary
+}
+
+struct Walk<'a> {
+    comm: &'a Comm,
+    plan: &'a Plan,
+    options: &'a Options,
+    summary: Summary,
+    locks: Vec<Lock>,
+    recorded: bool,
+}
+
+impl Walk<'_> {
+    fn walk(&mut self, monitor: &Monitor) -> Result<()> {
+        let (comm, plan, options) = (self.comm, self.plan, self.options);
+        self.check_agreement()?;
+        let memory = memory::agree(comm, options.memory)?;
+        self.locks.push(Lock::acquire(
+            comm,
+            options.work.path(),
+            "the work directory",
+            options.durability,
+        )?);
+        let mut fresh = vec![false; plan.stages.len()];
+        let mut agenda = self.survey(&fresh, memory)?;
+        self.prepare(&agenda, memory)?;
+
+        let runner =
+            Runner { comm, work: &options.work, memory, durability: options.durability, monitor };
+        let (mut at, mut looked_again, mut ran_since_survey) = (0, BTreeSet::new(), false);
+        while let Some(stage) = plan.stages.get(at) {
+            // A stage that comes after others may read files that they have just written.
+            let reads_files =
+                agenda.steps[at].recipe.as_ref().is_none_or(|recipe| !recipe.sources.is_empty());
+            if !stage.after.is_empty() && reads_files && ran_since_survey && looked_again.insert(at)
+            {
+                (agenda, at, ran_since_survey) = (self.survey(&fresh, memory)?, 0, false);
+                continue;
+            }
+            if agenda.steps[at].state == State::Pending {
+                check_signals()?;
+                Context::stop_if_requested(comm)?;
+                self.run_stage(&runner, &mut agenda, at)?;
+                (fresh[at], ran_since_survey) = (true, true);
+                self.free(&agenda, Agenda::touched_by(plan, at))?;
+            }
+            at += 1;
+        }
+        self.tidy(&agenda)
+    }
+
+    fn check_agreement(&self) -> Result<()> {
+        let options = self.options;
+        let ours = (
+            self.plan.fingerprint(),
+            options.force.clone(),
+            options.until.clone(),
+            options.durability == Durability::Synced,
+        );
+        let same = self.comm.on_root(|| Ok(ours.clone()))? == ours;
+        ensure!(
+            same,
+            Environment,
+            "rank {} has another plan, other settings or another release than rank 0",
+            self.comm.rank()
+        );
+        Ok(())
+    }
+
+    /// Decides what must run, and refuses now what would fail later.
+    fn survey(&mut self, fresh: &[bool], memory: u64) -> Result<Agenda> {
+        let agenda = Agenda::survey(self.comm, self.plan, self.options, fresh)?;
+        self.summary.update(&agenda);
+        self.comm.on_root(|| {
+            forecast::make(self.plan, &agenda, self.comm.size(), &mut self.summary)?;
+            self.summary.check_memory(memory)
+        })?;
+        Ok(agenda)
+    }
+
+    fn output_folders(&self, agenda: &Agenda, state: State) -> BTreeSet<std::path::PathBuf> {
+        let stages =
+            self.plan.stages.iter().zip(&agenda.steps).filter(|(_, step)| step.state == state);
+        stages.filter_map(|(stage, _)| stage.built.target.as_ref()?.folder().cloned()).collect()
+    }
+
+    fn prepare(&mut self, agenda: &Agenda, memory: u64) -> Result<()> {
+        let (comm, work) = (self.comm, &self.options.work);
+        let mut folders = self.output_folders(agenda, State::Pending);
+        folders.extend(
+            self.output_folders(agenda, State::Done)
+                .into_iter()
+                .filter(|folder| !publish::stagings(folder).is_empty()),
+        );
+        for folder in comm.on_root(|| Ok(folders))? {
+            self.locks.push(publish::lock(comm, &folder, self.options.durability)?);
+        }
+        self.recorded = true;
+        comm.on_root(|| {
+            self.record(None)?;
+            let pending = agenda.steps.iter().filter(|step| step.state == State::Pending).count();
+            if let (1.., Some(estimate)) = (pending, self.summary.estimate) {
+                let (name, total, ranks) =
+                    (self.plan.source.name(), agenda.steps.len(), comm.size());
+                tracing::info!(
+                    "{name}: {pending} of {total} stages to run; ranks: {ranks}, with {} each",
+                    ByteSize(memory)
+                );
+                warn_of_space(work.path(), estimate.scratch_bytes);
+                let folders = Vec::from_iter(self.output_folders(agenda, State::Pending));
+                folders
+                    .iter()
+                    .filter(|_| folders.len() == 1)
+                    .for_each(|folder| warn_of_space(folder, estimate.output_bytes));
+            }
+            for stage in &self.summary.stages {
+                stage
+                    .warnings
+                    .iter()
+                    .for_each(|warning| tracing::warn!("{}: {warning}", stage.name));
+            }
+            disk::create_folder(&work.stages(), self.options.durability)?;
+            let mut forced =
+                self.plan.stages.iter().zip(&agenda.forced).filter(|(_, forced)| **forced).rev();
+            forced.try_for_each(|(stage, _)| discard(work, stage, None))
+        })
+    }
+
+    fn record(&self, summary: Option<Summary>) -> Result<()> {
+        let record = RunRecord { source: self.plan.source.clone(), summary };
+        record::save(&self.options.work.run_record(), &record, self.options.durability)
+    }
+
+    fn run_stage(&mut self, runner: &Runner, agenda: &mut Agenda, at: usize) -> Result<()> {
+        let (stage, step, start) = (&self.plan.stages[at], &agenda.steps[at], Instant::now());
+        if self.comm.is_root() {
+            tracing::info!(stage = stage.name, "{}: running ({})", stage.name, step.reason);
+        }
+        self.summary.stages[at].status = Status::Failed;
+        let inputs = inputs_of(stage, self.comm.size(), |link| agenda.output(link));
+        let manifest = match step.recipe.as_ref().zip(inputs) {
+            Some((recipe, inputs)) => runner.run(stage, recipe, &inputs),
+            None => {
+                Err(step.problem.clone().unwrap_or_else(|| error!(Bug, "its inputs are not done")))
+            }
+        };
+        let manifest = manifest.map_err(|error| self.summary.blame(at, error))?;
+        if self.comm.is_root() {
+            manifest
+                .notes
+                .warnings
+                .iter()
+                .for_each(|warning| tracing::warn!("{}: {warning}", stage.name));
+        }
+        self.summary.stages[at].ran(&manifest, start.elapsed().as_secs_f64());
+        (agenda.steps[at].manifest, agenda.steps[at].state) = (Some(manifest), State::Done);
+        Ok(())
+    }
+
+    /// Deletes the checkpoints among `outputs` that nothing will read again. The ranks share the work.
+    fn free(&self, agenda: &Agenda, outputs: impl Iterator<Item = Link>) -> Result<()> {
+        let mut folders = BTreeSet::new();
+        for link in outputs.filter(|&link| {
+            agenda.is_spent(link, |reader| agenda.steps[reader].state == State::Done)
+        }) {
+            let stage = &self.plan.stages[link.stage];
+            let folder =
+                self.options.work.output(&stage.name, stage.interface.outputs[link.output].name);
+            let shards = agenda
+                .output(link)
+                .into_iter()
+                .flat_map(|output| output.shards())
+                .filter(|shard| shard.path.starts_with(&folder));
+            if folders.insert(folder.clone()) {
+                shards
+                    .skip(self.comm.rank())
+                    .step_by(self.comm.size())
+                    .try_for_each(|shard| disk::remove(&shard.path))?;
+            }
+        }
+        self.comm.barrier()?;
+        self.comm.on_root(|| folders.iter().try_for_each(|folder| disk::remove(folder)))
+    }
+
+    /// Removes what runs that were cut short have left.
+    fn tidy(&self, agenda: &Agenda) -> Result<()> {
+        let outputs = self.plan.stages.iter().enumerate().flat_map(|(stage, found)| {
+            (0..found.interface.outputs.len()).map(move |output| Link { stage, output })
+        });
+        let left = |link: &Link| {
+            let stage = &self.plan.stages[link.stage];
+            self.options
+                .work
+                .output(&stage.name, stage.interface.outputs[link.output].name)
+                .exists()
+        };
+        let left: Vec<(usize, usize)> = self
+            .comm
+            .on_root(|| Ok(outputs.filter(left).map(|link| (link.stage, link.output)).collect()))?;
+        self.free(agenda, left.into_iter().map(|(stage, output)| Link { stage, output }))?;
+        if self.comm.is_root() && self.options.until.is_none() {
+            let stagings = self
+                .output_folders(agenda, State::Done)
+                .into_iter()
+                .flat_map(|folder| publish::stagings(&folder));
+            stagings
+                .filter(|(stage, _)| self.plan.position(stage).is_ok())
+                .try_for_each(|(_, path)| disk::remove(&path))?;
+        }
+        Ok(())
+    }
+}
+
+fn warn_of_space(folder: &Path, needed: u64) {
+    let free = rustix::fs::statvfs(folder)
+        .map_or(u64::MAX, |found| found.f_bavail.saturating_mul(found.f_frsize));
+    if free < needed {
+        tracing::warn!(
+            "{} has {} free, and the run may need {} there",
+            folder.display(),
+            ByteSize(free),
+            ByteSize(needed)
+        );
+    }
+}

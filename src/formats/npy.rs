@@ -1,0 +1,108 @@
+//! The header of NumPy's `.npy` files. Their rows are a [`RawArray`].
+
+use std::path::Path;
+
+use ndarray_npy::npy::header::{Header, Layout};
+use py_literal::Value;
+
+use super::{LARGEST_ROW, MOST_DIMENSIONS};
+use crate::disk;
+use crate::error::{InFile, Result};
+use crate::table::tensor::{Element, TensorType};
+use crate::table::{RawArray, Shard, Storage};
+
+/// Far above what an array of plain numbers needs.
+const LONGEST_HEADER: u64 = 4096;
+
+/// The magic string, the version and, in version 1, the length of the rest.
+const PREFIX: usize = 10;
+
+/// The type of a file's rows, and where they lie. Reads the header alone.
+pub fn inspect(path: &Path) -> Result<(TensorType, Shard)> {
+    let (file, bytes) = disk::open(path)?;
+    let start = disk::read_at(&file, 0, bytes.min(LONGEST_HEADER) as usize).reading(path)?;
+    let (tensor, rows, array) = parse(&start, bytes).reading(path)?;
+    let storage = Storage::Raw(array);
+    Ok((tensor, Shard { path: path.to_owned(), rows: 0..rows, bytes, storage, checksum: None }))
+}
+
+fn parse(start: &[u8], file_bytes: u64) -> Result<(TensorType, u64, RawArray), String> {
+    let (header, offset) = parse_header(start)?;
+    let Value::String(descriptor) = &header.type_descriptor else {
+        return Err("its dtype has named fields; save plain numbers".to_owned());
+    };
+    let code = descriptor.trim_start_matches(['<', '>', '|', '=']);
+    let element = Element::from_code(code).ok_or_else(|| {
+        format!("dtype {descriptor:?} is not a bool, an integer or a float of up to 64 bits")
+    })?;
+    let Some((&rows, shape)) = header.shape.split_first() else {
+        return Err("it holds a single value, not rows".to_owned());
+    };
+    let tensor = checked_tensor(element, shape)?;
+    let (claimed, held) = (rows as u128 * tensor.row_bytes() as u128, file_bytes - offset);
+    if claimed != u128::from(held) {
+        let shape = &header.shape;
+        return Err(format!(
+            "the header promises {claimed} bytes for shape {shape:?}, but {held} follow it"
+        ));
+    }
+    let (big_endian, column_major) =
+        (descriptor.starts_with('>'), header.layout == Layout::Fortran);
+    let column_major = column_major && tensor.width() > 1;
+    Ok((tensor, rows as u64, RawArray { offset, element, big_endian, column_major }))
+}
+
+/// The crate allocates whatever length a header claims, and takes exponential time on nested
+/// brackets, so both are checked first.
+fn parse_header(start: &[u8]) -> Result<(Header, u64), String> {
+    let length = match *start {
+        [0x93, b'N', b'U', b'M', b'P', b'Y', 1, _, a, b, ..] => {
+            PREFIX + usize::from(u16::from_le_bytes([a, b]))
+        }
+        [0x93, b'N', b'U', b'M', b'P', b'Y', _, _, a, b, c, d, ..] => {
+            PREFIX + 2 + u32::from_le_bytes([a, b, c, d]) as usize
+        }
+        _ => return Err("not a NumPy .npy file".to_owned()),
+    };
+    let Some(mut header) = start.get(..length) else {
+        return Err(format!(
+            "the header of {length} bytes is cut short, or longer than {LONGEST_HEADER}"
+        ));
+    };
+    if header[PREFIX..].iter().filter(|byte| b"([{".contains(byte)).count() > 4 {
+        return Err("its dtype has named fields, or its header is damaged".to_owned());
+    }
+    let parsed =
+        Header::from_reader(&mut header).map_err(|_| "the header is damaged".to_owned())?;
+    Ok((parsed, length as u64))
+}
+
+/// The type of rows of this shape, if they are within the limits.
+pub fn checked_tensor(element: Element, shape: &[usize]) -> Result<TensorType, String> {
+    let bytes =
+        shape.iter().fold(element.bytes(), |bytes, length| bytes.saturating_mul(*length.max(&1)));
+    if shape.len() > MOST_DIMENSIONS || bytes > LARGEST_ROW {
+        let mib = LARGEST_ROW >> 20;
+        return Err(format!(
+            "rows of shape {shape:?} are above the limit of {mib} MiB and {MOST_DIMENSIONS} dimensions"
+        ));
+    }
+    Ok(TensorType { element, shape: shape.to_vec() })
+}
+
+/// A header whose length does not depend on the first dimension, so that it can be written last.
+pub fn header(element: Element, shape: &[u64]) -> Vec<u8> {
+    let encode = |rows: usize| {
+        let order = if element.bytes() == 1 { '|' } else { '<' };
+        let header = Header {
+            type_descriptor: Value::String(format!("{order}{}", element.code())),
+            layout: Layout::Standard,
+            shape: std::iter::once(rows).chain(shape[1..].iter().map(|&n| n as usize)).collect(),
+        };
+        header.to_bytes().expect("a plain header can be encoded")
+    };
+    let (mut bytes, longest) = (encode(shape[0] as usize), encode(usize::MAX));
+    bytes.splice(bytes.len() - 1..bytes.len() - 1, vec![b' '; longest.len() - bytes.len()]);
+    bytes[..PREFIX].copy_from_slice(&longest[..PREFIX]);
+    bytes
+}

@@ -1,0 +1,67 @@
+//! Feature columns, matched with the assignment of the nodes or edges that they belong to.
+
+use std::collections::HashSet;
+
+use super::{PART, id_column};
+use crate::error::{Result, ensure, error, suggest};
+use crate::table::tensor::TensorType;
+use crate::table::{Column, Dataset};
+
+pub struct Feature<'a> {
+    /// Its node or edge type.
+    pub owner: &'a str,
+    pub column: &'a Column,
+    pub tensor: TensorType,
+    /// The partition of each of its rows.
+    pub owners: &'a Column,
+}
+
+impl<'a> Feature<'a> {
+    /// The features in `datasets`, in type order. Row counts that are `estimated` are not compared.
+    pub fn list(
+        datasets: &[&'a Dataset],
+        owners: &'a Dataset,
+        estimated: bool,
+    ) -> Result<Vec<Self>> {
+        let (mut features, mut keys) = (Vec::new(), HashSet::new());
+        for (name, table) in datasets.iter().flat_map(|dataset| &dataset.tables) {
+            let lone =
+                owners.tables.first().filter(|_| name.is_empty() && owners.tables.len() == 1);
+            let unknown = || {
+                error!(
+                    Plan,
+                    "there are features of `{name}`, which is not a type of its input `owners`; {}",
+                    suggest(name, owners.tables.keys())
+                )
+            };
+            let (owner, assigned) =
+                lone.or(owners.tables.get_key_value(name)).ok_or_else(unknown)?;
+            for column in &table.columns {
+                let (what, rows) =
+                    (format!("feature `{}` of `{owner}`", column.name), column.rows());
+                let tensor = column.tensor().ok_or_else(|| {
+                    error!(
+                        Plan,
+                        "{what} is {}, but a feature holds numbers, as many in each row",
+                        column.data_type
+                    )
+                })?;
+                ensure!(
+                    estimated || rows == assigned.rows,
+                    Input,
+                    "{what} has {rows} rows, but the type has {} members",
+                    assigned.rows
+                );
+                ensure!(keys.insert((owner, &column.name)), Plan, "{what} is given twice");
+                features.push(Self { owner, column, tensor, owners: id_column(assigned, PART)? });
+            }
+        }
+        features.sort_by_key(|feature| owners.tables.get_index_of(feature.owner));
+        Ok(features)
+    }
+
+    /// Its name in DGL's files.
+    pub fn key(&self) -> String {
+        format!("{}/{}", self.owner, self.column.name)
+    }
+}

@@ -1,0 +1,99 @@
+//! A set of node ids that can tell each member's rank: a bitmap over all nodes, or a sorted list
+//! where that is smaller.
+
+use crate::budget::{Budget, Reservation};
+use crate::error::Result;
+
+pub struct HaloSet {
+    members: Members,
+    _memory: Reservation,
+}
+
+enum Members {
+    /// Side by side, so that a rank costs one cache miss.
+    Bitmap(Vec<Word>),
+    Sorted(Vec<u64>),
+}
+
+#[derive(Clone, Copy, Default)]
+struct Word {
+    bits: u64,
+    members_before: u64,
+}
+
+fn bitmap_bytes(nodes: u64) -> u64 {
+    nodes.div_ceil(64) * size_of::<Word>() as u64
+}
+
+impl HaloSet {
+    /// The memory for a set to which at most `insertions` ids below `nodes` are added.
+    pub fn bytes(nodes: u64, insertions: u64) -> u64 {
+        bitmap_bytes(nodes).min(insertions.saturating_mul(8))
+    }
+
+    /// The set of all the ids in `batches`, which are no more than `insertions`.
+    pub fn collect(
+        budget: &Budget,
+        nodes: u64,
+        insertions: u64,
+        batches: impl Iterator<Item = Result<Vec<u64>>>,
+    ) -> Result<Self> {
+        let memory = budget.reserve(Self::bytes(nodes, insertions), "a partition's halo")?;
+        let members = if memory.bytes() < bitmap_bytes(nodes) {
+            let mut ids = Vec::with_capacity(insertions as usize);
+            for batch in batches {
+                ids.extend(batch?);
+            }
+            ids.sort_unstable();
+            ids.dedup();
+            Members::Sorted(ids)
+        } else {
+            let mut words = vec![Word::default(); nodes.div_ceil(64) as usize];
+            for batch in batches {
+                batch?.into_iter().for_each(|id| words[(id / 64) as usize].bits |= 1 << (id % 64));
+            }
+            words.iter_mut().fold(0, |before, word| {
+                word.members_before = before;
+                before + u64::from(word.bits.count_ones())
+            });
+            Members::Bitmap(words)
+        };
+        Ok(Self { members, _memory: memory })
+    }
+
+    /// The members, ascending.
+    pub fn iter(&self) -> Box<dyn Iterator<Item = u64> + '_> {
+        match &self.members {
+            Members::Sorted(ids) => Box::new(ids.iter().copied()),
+            Members::Bitmap(words) => Box::new(words.iter().zip(0u64..).flat_map(|(word, at)| {
+                let remaining = std::iter::successors(Some(word.bits), |bits| {
+                    Some(bits & bits.wrapping_sub(1))
+                });
+                remaining
+                    .take_while(|bits| *bits != 0)
+                    .map(move |bits| 64 * at + u64::from(bits.trailing_zeros()))
+            })),
+        }
+    }
+
+    /// Turns global ids into local ones: the `owned` nodes first, then the members.
+    pub fn localise(&self, ids: &mut [u64], owned: &std::ops::Range<u64>) {
+        let (first, count) = (owned.start, owned.end - owned.start);
+        let local = |id: u64, rank: u64| {
+            let within = id.wrapping_sub(first);
+            std::hint::select_unpredictable(within < count, within, count + rank)
+        };
+        match &self.members {
+            Members::Sorted(members) => {
+                ids.iter_mut().for_each(|id| {
+                    *id = local(*id, members.partition_point(|member| member < id) as u64)
+                });
+            }
+            Members::Bitmap(words) => ids.iter_mut().for_each(|id| {
+                let word = words[(*id / 64) as usize];
+                let below = word.bits & ((1 << (*id % 64)) - 1);
+                *id = local(*id, word.members_before + u64::from(below.count_ones()));
+            }),
+        }
+    }
+}

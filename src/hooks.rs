@@ -1,0 +1,45 @@
+//! Switches with which the tests steer the real binary, read once from `SHUFFLE_TEST`.
+//!
+//! They reach, on small data, the paths that otherwise only huge data or broken hardware reaches.
+//! They are not part of the interface.
+
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
+use serde::Deserialize;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Hooks {
+    /// Bytes in a batch.
+    pub batch: Option<usize>,
+    /// Bytes in a piece: of a text file that is split, and of features between two commits.
+    pub piece: Option<u64>,
+    /// Store every id in 64 bits.
+    pub wide_ids: bool,
+    /// Shard every lookup table.
+    pub sharded: bool,
+    /// The disk operation, counted from 1, at which something goes wrong.
+    pub fault: Option<(u64, Fault)>,
+    /// A folder that receives a log of disk operations and the files that they destroyed.
+    pub trace: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fault {
+    /// This operation fails.
+    Error,
+    /// This operation fails, and so does each later one that needs space.
+    Full,
+    Panic,
+    /// The process gets this signal, halfway through if the operation is a write.
+    Signal(i32),
+    /// The operation takes this many seconds.
+    Slow(u64),
+}
+
+pub static HOOKS: LazyLock<Hooks> = LazyLock::new(|| match std::env::var("SHUFFLE_TEST") {
+    Ok(json) => serde_json::from_str(&json).expect("SHUFFLE_TEST holds the hooks as JSON"),
+    Err(_) => Hooks::default(),
+});

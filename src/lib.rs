@@ -1,0 +1,36 @@
+//! The library behind the `shuffle` command. It offers the command's [tree collectives](comm) to
+//! your own programs, over MPI under a launcher and over threads without one.
+//!
+//! Every rank sums its own array, and the total is reduced to a root:
+//!
+//! ```
+//! let total = shuffle::comm::run(4, |comm| {
+//!     let first = 100 * comm.rank() as u64;
+//!     let own: Vec<u64> = (first..first + 100).collect();
+//!     comm.reduce(0, own.iter().sum::<u64>(), |a, b| a + b)
+//! })?;
+//! assert_eq!(total, Some((0..400).sum()));
+//! # Ok::<(), shuffle::Error>(())
+//! ```
+
+#![warn(missing_docs, clippy::undocumented_unsafe_blocks)]
+
+mod budget;
+mod cli;
+pub mod comm;
+mod dataflow;
+mod disk;
+mod error;
+mod executor;
+mod formats;
+mod graph;
+mod hooks;
+mod plan;
+mod random;
+mod stages;
+mod store;
+mod table;
+
+#[doc(hidden)]
+pub use cli::main;
+pub use error::{Error, Result};

@@ -1,0 +1,5 @@
+//! The `shuffle` command.
+
+fn main() -> std::process::ExitCode {
+    shuffle::main()
+}

@@ -1,0 +1,58 @@
+//! Making a stage's paths absolute. Its schema says which values are paths.
+
+use std::path::{Component, Path, PathBuf};
+
+use serde_json::Value;
+
+use super::params::Params;
+use crate::formats::document::Fault;
+
+/// `base` holds no symbolic links, so a leading `..` can simply take a folder off it.
+pub fn absolute(base: &Path, path: &Path) -> PathBuf {
+    let mut components = path.components().filter(|part| *part != Component::CurDir).peekable();
+    let mut joined = base.to_owned();
+    while components.next_if_eq(&Component::ParentDir).is_some() {
+        joined.pop();
+    }
+    joined.extend(components);
+    joined
+}
+
+/// `spelling` is the same value before its references were replaced.
+pub fn resolve(
+    value: &mut Value,
+    spelling: &Value,
+    schema: &Value,
+    params: &Params,
+) -> Result<(), Fault> {
+    let alternatives = ["anyOf", "oneOf"].iter().filter_map(|key| schema[key].as_array()).flatten();
+    alternatives
+        .into_iter()
+        .try_for_each(|alternative| resolve(value, spelling, alternative, params))?;
+    match value {
+        Value::String(path) if schema["format"] == "path" => {
+            if path.is_empty() {
+                return Err(Fault::new(&[], "the path is empty"));
+            }
+            *path =
+                absolute(params.base_of(spelling), Path::new(path)).to_string_lossy().into_owned();
+        }
+        Value::Array(items) if schema["items"].is_object() => {
+            for (at, item) in items.iter_mut().enumerate() {
+                let resolved =
+                    resolve(item, spelling.get(at).unwrap_or(spelling), &schema["items"], params);
+                resolved.map_err(|fault| fault.under(&[&at.to_string()]))?;
+            }
+        }
+        Value::Object(entries) => {
+            for (key, item) in entries {
+                let schema =
+                    schema["properties"].get(key).unwrap_or(&schema["additionalProperties"]);
+                let resolved = resolve(item, spelling.get(key).unwrap_or(spelling), schema, params);
+                resolved.map_err(|fault| fault.under(&[key]))?;
+            }
+        }
+        _ => {}
+    }
+    Ok(())
+}

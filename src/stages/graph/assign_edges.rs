@@ -1,0 +1,65 @@
+use crate::dataflow::IdLookup;
+use crate::graph::{EdgeType, Edges, PART, read_below};
+use crate::stages::prelude::*;
+use crate::table::ids;
+
+/// Assigns every edge to the partition of its destination, so that its features can follow it.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct AssignEdges {}
+
+pub static INTERFACE: Interface = Interface::new(
+    "assign_edges",
+    &[
+        Port::one("edges", "The graph."),
+        Port::one("owners", "The nodes' assignment."),
+        Port::optional("features", "If given, edge types that have no table here are left out."),
+    ],
+    &[Port::one("owners", "By edge type: `part`.")],
+);
+
+fn wanted<'e>(edges: &'e Edges, inputs: &Inputs) -> Vec<&'e EdgeType<'e>> {
+    let has_features = |name| {
+        inputs.optional("features").is_none_or(|features| features.tables.contains_key(name))
+    };
+    edges.types.iter().filter(|edge_type| has_features(edge_type.name)).collect()
+}
+
+impl Operator for AssignEdges {
+    fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
+        let (edges, assignment) = (Edges::of(inputs.one("edges"))?, inputs.assignment("owners")?);
+        edges.over_all_nodes(inputs.one("owners"), PART)?;
+        let (parts, wanted) = (assignment.parts as u64, wanted(&edges, inputs));
+        let tables = wanted
+            .iter()
+            .map(|edges| (edges.name.to_owned(), Table::planned_ids(edges.rows, &[(PART, parts)])));
+        let nodes = if wanted.is_empty() { 0 } else { edges.node_count() };
+        let owners = Dataset { assignment: Some(assignment.clone()), ..Dataset::of(tables) };
+        Ok(Estimate::of([owners]).holding(IdLookup::least_bytes(nodes, parts, inputs.ranks)))
+    }
+
+    fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
+        let (worker, edges) = (&context.worker, Edges::of(inputs.one("edges"))?);
+        let (mut output, wanted) =
+            (self.describe(inputs)?.outputs.remove(0), wanted(&edges, inputs));
+        if wanted.is_empty() {
+            return Ok(vec![output]);
+        }
+        let (column, parts) = (
+            edges.over_all_nodes(inputs.one("owners"), PART)?,
+            inputs.assignment("owners")?.parts as u64,
+        );
+        let owners =
+            IdLookup::load(worker, "the node table", (edges.node_count(), parts), 0, |rows| {
+                read_below(&column, rows, parts)
+            })?;
+        for (edge_type, table) in wanted.into_iter().zip(output.tables.values_mut()) {
+            *table = worker.compute(&context.outputs[0], table, table.schema(), |rows| {
+                Ok(Batch(vec![ids::narrow(
+                    owners.get(worker, &edge_type.ends[1].read(rows)?)?,
+                    parts,
+                )]))
+            })?;
+        }
+        Ok(vec![output])
+    }
+}

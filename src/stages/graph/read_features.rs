@@ -1,0 +1,202 @@
+use crate::dataflow::{Collector, piece_bytes, share_pieces};
+use crate::disk;
+use crate::error::suggest;
+use crate::formats::chunked::{ChunkedGraph, Feature, Kind};
+use crate::formats::numeric::{Format, NumericFile};
+use crate::stages::params::Fill;
+use crate::stages::prelude::*;
+use crate::table::tensor::{Element, TensorType};
+
+/// Reads the node or edge features of a graph in DGL's chunked format. NumPy files stay where they
+/// lie; Parquet and CSV files are checked and converted.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct ReadFeatures {
+    /// The graph's `metadata.json`.
+    graph: UserPath,
+    /// Whose features.
+    of: Kind,
+    /// Just the features with these names. All, if left out.
+    only: Option<Names>,
+    /// What a null in an integer feature becomes. With `"nan"`, the feature becomes float64.
+    #[serde(default)]
+    fill_nulls: Fill,
+}
+
+pub static INTERFACE: Interface = Interface::new(
+    "read_features",
+    &[],
+    &[Port::one("features", "By type: one column a feature.")],
+);
+
+/// A feature's files, and the type of row on which they agree.
+#[derive(Serialize, Deserialize)]
+struct Inspected {
+    files: Vec<NumericFile>,
+    tensor: TensorType,
+}
+
+impl Inspected {
+    fn of(feature: &Feature, ranks: usize) -> Result<Self> {
+        let group = &feature.group;
+        let piece = piece_bytes(group.paths().map(|path| disk::size(&path)).sum(), ranks);
+        let files =
+            group.paths().map(|path| NumericFile::inspect_feature(&path, group.format, piece));
+        let files: Vec<_> = files.collect::<Result<_>>()?;
+        if files.iter().all(NumericFile::rows_are_exact) {
+            group.check_rows(&files.iter().map(|file| file.rows).collect::<Vec<_>>())?;
+        }
+        let any_rows = files.iter().any(|file| file.rows > 0);
+        let mut typed = files.iter().filter(|file| file.rows > 0 || !any_rows).filter_map(|file| {
+            let tensor = file.tensor.clone()?;
+            let flat = feature.flat && tensor.shape == [1];
+            Some((
+                file.path.display(),
+                if flat { TensorType::scalar(tensor.element) } else { tensor },
+            ))
+        });
+        let Some((first, tensor)) = typed.next() else {
+            ensure!(!any_rows, Input, "{}: every row is null, so it has no type", group.what);
+            return Ok(Self { files, tensor: TensorType::scalar(Element::Float32) });
+        };
+        if let Some((path, other)) = typed.find(|(_, other)| any_rows && *other != tensor) {
+            bail!(
+                Input,
+                "{path}: its rows of {} are {other}, but those in {first} are {tensor}",
+                group.what
+            );
+        }
+        Ok(Self { files, tensor })
+    }
+
+    fn in_place(&self, name: &str) -> Column {
+        let mut column = Column::new(name, self.tensor.data_type());
+        column.append(self.files.iter().filter_map(|file| file.in_place().cloned()));
+        column
+    }
+}
+
+impl ReadFeatures {
+    fn features(&self) -> Result<Vec<Feature>> {
+        let mut features = ChunkedGraph::load(&self.graph)?.features(self.of).to_vec();
+        let Some(Names(only)) = &self.only else { return Ok(features) };
+        let names = features.iter().map(|feature| &feature.name);
+        if let Some(name) = only.iter().find(|name| !names.clone().any(|found| found == *name)) {
+            bail!(
+                Input,
+                "{}: no {} feature `{name}`; {}",
+                self.graph.display(),
+                self.of.singular(),
+                suggest(name, names)
+            );
+        }
+        features.retain(|feature| only.contains(&feature.name));
+        Ok(features)
+    }
+
+    fn each_feature(&self, column: impl Fn(&Feature) -> Result<Column>) -> Result<Dataset> {
+        let mut dataset = Dataset::default();
+        for feature in self.features()? {
+            let column = column(&feature)?;
+            dataset.estimated |= feature.group.rows.is_none();
+            let table = dataset
+                .tables
+                .entry(feature.owner)
+                .or_insert_with(|| Table::new(column.rows(), Vec::new()));
+            table.columns.push(column);
+        }
+        Ok(dataset)
+    }
+
+    fn convert(
+        &self,
+        context: &Context,
+        feature: &Feature,
+        Inspected { files, tensor }: Inspected,
+    ) -> Result<Column> {
+        let (worker, comm, what) = (&context.worker, context.worker.comm, &feature.group.what);
+        let pieces = files
+            .iter()
+            .enumerate()
+            .flat_map(|(at, file)| file.pieces.iter().map(move |piece| (at, piece)));
+        let pieces: Vec<_> = pieces.collect();
+        let floats = tensor.with_element(Element::Float64);
+        let mut collector = Collector::new(worker, &context.outputs[0]);
+        let (mut rows, mut nulls, mut widened) = (vec![0; files.len()], 0, false);
+        for place in
+            share_pieces(worker, what, pieces.iter().map(|(_, piece)| piece.bytes).collect())
+        {
+            let (at, piece) = pieces[place];
+            // A piece that turns out to need floats starts over. The others are cast when read.
+            for tensor in [&tensor, &floats] {
+                let (mut piece_rows, mut piece_nulls) = (0, 0);
+                let complete = files[at].read_feature(
+                    piece,
+                    tensor,
+                    self.fill_nulls.0,
+                    worker.budget.batch(),
+                    |array, nulls| {
+                        (piece_rows, piece_nulls) =
+                            (piece_rows + array.len() as u64, piece_nulls + nulls as u64);
+                        collector.push(place, &Batch(vec![array])).and_then(|()| comm.check())
+                    },
+                )?;
+                if complete {
+                    (rows[at], nulls) = (rows[at] + piece_rows, nulls + piece_nulls);
+                    break;
+                }
+                widened = true;
+                collector.discard(place)?;
+            }
+            worker.advance(piece.bytes)?;
+        }
+        feature.group.check_rows(&comm.sum_each(rows)?)?;
+        let tensor = if comm.any(widened)? { floats } else { tensor };
+        if let nulls @ 1.. = comm.sum(nulls)? {
+            context.warn(self.fill_nulls.warning(what, nulls, tensor.element));
+        }
+        Ok(collector
+            .finish(vec![Column::new(&feature.name, tensor.data_type())])?
+            .columns
+            .remove(0))
+    }
+}
+
+impl Operator for ReadFeatures {
+    fn sources(&self) -> Result<Vec<PathBuf>> {
+        Ok(self
+            .features()?
+            .iter()
+            .flat_map(|feature| feature.group.paths())
+            .chain([self.graph.to_path_buf()])
+            .collect())
+    }
+
+    fn describe(&self, _: &Inputs) -> Result<Estimate> {
+        Ok(Estimate::of([self.each_feature(|feature| {
+            let found = Inspected::of(feature, 1)?;
+            if feature.group.format == Format::Numpy {
+                return Ok(found.in_place(&feature.name));
+            }
+            let rows = feature
+                .group
+                .rows
+                .unwrap_or_else(|| found.files.iter().map(|file| file.rows).sum());
+            let bytes = rows.saturating_mul(found.tensor.row_bytes() as u64);
+            let mut column = Column::planned(&feature.name, found.tensor.data_type(), rows, bytes);
+            // So that a later stage that refuses the type can name a file.
+            column.shards[0].path = found.files[0].path.clone();
+            Ok(column)
+        })?]))
+    }
+
+    fn run(&self, context: &Context, _: &Inputs) -> Result<Vec<Dataset>> {
+        let comm = context.worker.comm;
+        Ok(vec![self.each_feature(|feature| {
+            let found = comm.on_root(|| Inspected::of(feature, comm.size()))?;
+            match feature.group.format {
+                Format::Numpy => Ok(found.in_place(&feature.name)),
+                _ => self.convert(context, feature, found),
+            }
+        })?])
+    }
+}

@@ -1,0 +1,81 @@
+use crate::dataflow::{Keyed, Worker, route_to_table};
+use crate::graph::{NEW_ID, Numbering, ORIGINAL_ID, PART, count_parts, id_column, read_below};
+use crate::stages::prelude::*;
+use crate::store::Folder;
+use crate::table::ids;
+
+/// Gives every node its new id: by partition, then by type, then in input order.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Renumber {}
+
+pub static INTERFACE: Interface = Interface::new(
+    "renumber",
+    &[Port::one("owners", "The nodes' assignment.")],
+    &[
+        Port::one("ids", "By node type, in input order: the new `id`."),
+        Port::one("nodes", "By node type, cut into partitions: the input id, `orig`."),
+    ],
+);
+
+/// The input ids of one type's nodes, by partition.
+fn members(worker: &Worker, folder: &Folder, owners: &Column, parts: usize) -> Result<Table> {
+    worker.begin("moving nodes", owners.rows(), "nodes");
+    let rounds = worker.turns(worker.id_blocks(0..owners.rows())).map(|rows| {
+        Ok(Keyed {
+            parts: read_below(owners, rows.clone(), parts as u64)?,
+            batch: Batch(vec![ids::narrow(rows, owners.rows())]),
+        })
+    });
+    route_to_table(worker, folder, Some(Column::ids(&[ORIGINAL_ID])), parts, rounds)
+}
+
+/// A counting sort without the moving: a prefix scan of the ranks' counts says where each starts.
+fn new_ids(
+    worker: &Worker,
+    folder: &Folder,
+    owners: &Table,
+    numbering: &Numbering,
+    type_id: usize,
+) -> Result<Table> {
+    let column = owners.column(PART)?;
+    let add = |a: Vec<u64>, b: Vec<u64>| a.iter().zip(b).map(|(a, b)| a + b).collect::<Vec<_>>();
+    let before = worker.comm.scan(count_parts(worker, column, numbering.parts)?, add)?;
+    let firsts = (0..numbering.parts).map(|part| numbering.range(part, type_id).start).collect();
+    let mut next = before.into_iter().fold(firsts, add);
+    worker.compute(folder, owners, Column::ids(&[NEW_ID]), |rows| {
+        let claim = |part: u64| {
+            next[part as usize] += 1;
+            next[part as usize] - 1
+        };
+        Ok(Batch(vec![ids::narrow(
+            read_below(column, rows, numbering.parts as u64)?.into_iter().map(claim),
+            numbering.total(),
+        )]))
+    })
+}
+
+impl Operator for Renumber {
+    fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
+        let (owners, parts) = (inputs.one("owners"), inputs.assignment("owners")?.parts);
+        let ids = owners.map(|_, table| {
+            id_column(table, PART)
+                .map(|_| Table::planned_ids(table.rows, &[(NEW_ID, owners.rows())]))
+        })?;
+        let nodes = owners.map(|_, table| {
+            Ok(Table::planned_ids(table.rows, &[(ORIGINAL_ID, table.rows)]).cut_evenly(parts))
+        })?;
+        Ok(Estimate::of([ids, nodes]))
+    }
+
+    fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
+        let (worker, owners, parts) =
+            (&context.worker, inputs.one("owners"), inputs.assignment("owners")?.parts);
+        let nodes = owners
+            .map(|_, table| members(worker, &context.outputs[1], table.column(PART)?, parts))?;
+        let numbering = Numbering::of(&nodes, parts)?;
+        let ids = owners.map(|type_id, table| {
+            new_ids(worker, &context.outputs[0], table, &numbering, type_id)
+        })?;
+        Ok(vec![ids, nodes])
+    }
+}

@@ -1,0 +1,70 @@
+use crate::dataflow::{IdLookup, Keyed, route_to_table};
+use crate::graph::{DESTINATION, Edges, NEW_ID, Numbering, ORIGINAL_ID, SOURCE, read_below};
+use crate::stages::prelude::*;
+use crate::table::ids;
+
+/// Looks up the new ids of every edge's ends, and moves it to its destination's partition.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct RouteEdges {}
+
+pub static INTERFACE: Interface = Interface::new(
+    "route_edges",
+    &[
+        Port::one("edges", "The graph."),
+        Port::one("ids", "From `renumber`."),
+        Port::one("nodes", "From `renumber`."),
+    ],
+    &[Port::one(
+        "edges",
+        "By edge type, cut into partitions: the new ids `src` and `dst`, and the edge's input id, `orig`.",
+    )],
+);
+
+impl Operator for RouteEdges {
+    fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
+        let (edges, assignment) = (Edges::of(inputs.one("edges"))?, inputs.assignment("nodes")?);
+        edges.over_all_nodes(inputs.one("ids"), NEW_ID)?;
+        let (numbering, nodes) =
+            (Numbering::of(inputs.one("nodes"), assignment.parts)?, edges.node_count());
+        let same_nodes = numbering.types.iter().eq(edges.graph.nodes.keys())
+            && (numbering.total() == nodes || inputs.estimated());
+        ensure!(same_nodes, Plan, "its inputs `nodes` and `edges` are of different graphs");
+        let planned = |rows| {
+            Table::planned_ids(rows, &[(SOURCE, nodes), (DESTINATION, nodes), (ORIGINAL_ID, rows)])
+        };
+        let placed = inputs
+            .one("edges")
+            .map(|_, table| Ok(planned(table.rows).cut_evenly(assignment.parts)))?;
+        let estimate = Estimate::of([Dataset { assignment: Some(assignment.clone()), ..placed }]);
+        Ok(estimate.holding(IdLookup::least_bytes(nodes, nodes, inputs.ranks)))
+    }
+
+    fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
+        let (worker, edges, parts) =
+            (&context.worker, Edges::of(inputs.one("edges"))?, inputs.assignment("nodes")?.parts);
+        let (nodes, column) =
+            (edges.node_count(), edges.over_all_nodes(inputs.one("ids"), NEW_ID)?);
+        let new_ids = IdLookup::load(worker, "the node table", (nodes, nodes), 0, |rows| {
+            read_below(&column, rows, nodes)
+        })?;
+        let finder = Numbering::of(inputs.one("nodes"), parts)?.part_finder();
+        worker.begin("moving edges", edges.edge_count(), "edges");
+        let placed = self.describe(inputs)?.outputs[0].map(|type_id, planned| {
+            let edge_type = &edges.types[type_id];
+            let rounds = worker.turns(worker.id_blocks(0..edge_type.rows)).map(|rows| {
+                let sources = new_ids.get(worker, &edge_type.ends[0].read(rows.clone())?)?;
+                let sources = ids::narrow(sources, nodes);
+                let destinations = new_ids.get(worker, &edge_type.ends[1].read(rows.clone())?)?;
+                let parts = destinations.iter().map(|&id| finder.part_of(id)).collect();
+                let batch = Batch(vec![
+                    sources,
+                    ids::narrow(destinations, nodes),
+                    ids::narrow(rows, edge_type.rows),
+                ]);
+                Ok(Keyed { batch, parts })
+            });
+            route_to_table(worker, &context.outputs[0], Some(planned.schema()), parts, rounds)
+        })?;
+        Ok(vec![placed])
+    }
+}

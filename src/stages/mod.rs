@@ -1,0 +1,54 @@
+//! The operators. To add one, write its file and list it in [`operators`].
+
+mod graph;
+mod operator;
+mod output;
+mod params;
+
+use std::sync::LazyLock;
+
+use crate::plan::Signature;
+pub use operator::{Context, Estimate, Inputs, Op, STOP_REQUESTED};
+
+/// What nearly every operator's file needs.
+mod prelude {
+    pub use std::path::PathBuf;
+
+    pub use schemars::JsonSchema;
+    pub use serde::{Deserialize, Serialize};
+
+    pub use super::operator::{Context, Estimate, Inputs, Operator};
+    pub use super::params::{Names, UserPath};
+    pub use crate::error::Result;
+    pub(crate) use crate::error::{bail, ensure, error};
+    pub use crate::formats::document::Fault;
+    pub use crate::plan::{Interface, Port, Target};
+    pub use crate::table::{Batch, Column, Dataset, Table};
+}
+
+macro_rules! signatures {
+    ($($group:ident::$file:ident::$name:ident,)+) => {
+        vec![$(operator::signature::<$group::$file::$name>(&$group::$file::INTERFACE)),+]
+    };
+}
+
+pub fn operators() -> &'static [Signature<Op>] {
+    static ALL: LazyLock<Vec<Signature<Op>>> = LazyLock::new(|| {
+        signatures![
+            graph::read_edges::ReadEdges,
+            graph::read_features::ReadFeatures,
+            graph::read_assignment::ReadAssignment,
+            graph::generate::Generate,
+            graph::assign::Assign,
+            graph::assign_edges::AssignEdges,
+            graph::renumber::Renumber,
+            graph::route_edges::RouteEdges,
+            graph::find_halo::FindHalo,
+            output::write_graph::WriteGraph,
+            output::write_features::WriteFeatures,
+            output::write_ids::WriteIds,
+            output::publish::Publish,
+        ]
+    });
+    &ALL
+}

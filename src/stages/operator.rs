@@ -1,0 +1,159 @@
+//! What an operator is, and what it is given.
+
+use std::cell::RefCell;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
+
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::budget::{self, Budget};
+use crate::comm::Comm;
+use crate::dataflow::Worker;
+use crate::disk::Durability;
+use crate::error::{Result, ensure, error};
+use crate::formats::document::{Fault, typed};
+use crate::plan::{Built, Interface, Signature, Target};
+use crate::store::Folder;
+use crate::store::manifest::Notes;
+use crate::table::{Assignment, Dataset};
+
+/// An operator is its parameters. The struct and its doc comments are the only source for parsing,
+/// the JSON Schema and the stage reference.
+pub trait Operator: Send + Sync {
+    /// Refuses parameters that their types let through.
+    fn check(&self) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    fn target(&self) -> Option<Target> {
+        None
+    }
+
+    /// Every file that it reads.
+    fn sources(&self) -> Result<Vec<PathBuf>> {
+        Ok(Vec::new())
+    }
+
+    /// Says what `run` will make, from headers alone, and refuses whatever these show to be wrong.
+    /// It is called on estimates before the run, and on the real inputs before `run`.
+    fn describe(&self, inputs: &Inputs) -> Result<Estimate>;
+
+    /// Makes one dataset for each output, the same on every rank.
+    fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>>;
+}
+
+pub type Op = Box<dyn Operator>;
+
+pub fn signature<T: Operator + Serialize + DeserializeOwned + JsonSchema + 'static>(
+    interface: &'static Interface,
+) -> Signature<Op> {
+    let build = |value: &Value| {
+        let op: T = typed(value)?;
+        op.check()?;
+        let params = serde_json::to_value(&op)
+            .and_then(serde_json::from_value)
+            .map_err(|cause| Fault::new(&[], cause))?;
+        Ok(Built { params, target: op.target(), op: Box::new(op) as Op })
+    };
+    let settings =
+        SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true);
+    Signature {
+        interface,
+        schema: settings.into_generator().into_root_schema_for::<T>().to_value(),
+        build,
+    }
+}
+
+pub struct Inputs<'a> {
+    pub ports: Vec<(&'static str, Vec<&'a Dataset>)>,
+    /// How many ranks will run the stage.
+    pub ranks: usize,
+}
+
+impl<'a> Inputs<'a> {
+    pub fn many(&self, port: &str) -> &[&'a Dataset] {
+        &self.ports.iter().find(|(name, _)| *name == port).expect("the interface has the port").1
+    }
+
+    pub fn one(&self, port: &str) -> &'a Dataset {
+        self.many(port)[0]
+    }
+
+    pub fn optional(&self, port: &str) -> Option<&'a Dataset> {
+        self.many(port).first().copied()
+    }
+
+    /// The partitions that an input is about.
+    pub fn assignment(&self, port: &str) -> Result<&'a Assignment> {
+        let assignment = self.one(port).assignment.as_ref();
+        assignment.ok_or_else(|| {
+            error!(Plan, "its input `{port}` does not come from an assignment to partitions")
+        })
+    }
+
+    pub fn estimated(&self) -> bool {
+        self.ports.iter().flat_map(|(_, datasets)| datasets).any(|dataset| dataset.estimated)
+    }
+}
+
+pub struct Estimate {
+    pub outputs: Vec<Dataset>,
+    /// The least budget of a rank.
+    pub memory: u64,
+    /// Scratch space beyond the outputs, while the stage runs.
+    pub spill: u64,
+}
+
+impl Estimate {
+    pub fn of(outputs: impl IntoIterator<Item = Dataset>) -> Self {
+        Self { outputs: outputs.into_iter().collect(), memory: budget::LEAST, spill: 0 }
+    }
+
+    /// For a stage that must hold this many bytes at once.
+    pub fn holding(self, bytes: u64) -> Self {
+        Self { memory: Budget::needed_for(bytes), ..self }
+    }
+
+    pub fn spilling(self, spill: u64) -> Self {
+        Self { spill, ..self }
+    }
+}
+
+/// Set by SIGUSR1.
+pub static STOP_REQUESTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+
+/// One rank's run of one stage.
+pub struct Context<'a> {
+    pub worker: Worker<'a>,
+    /// Where the shards of each output go.
+    pub outputs: Vec<Folder>,
+    /// The stage's key.
+    pub key: &'a str,
+    /// A folder that outlasts crashes, for as long as the key stays the same.
+    pub journal: PathBuf,
+    pub durability: Durability,
+    /// Rank 0's are kept.
+    pub notes: RefCell<Notes>,
+}
+
+impl Context<'_> {
+    pub fn warn(&self, warning: String) {
+        self.notes.borrow_mut().warnings.push(warning);
+    }
+
+    pub fn record(&self, fact: &str, value: impl Into<Value>) {
+        self.notes.borrow_mut().facts.insert(fact.to_owned(), value.into());
+    }
+
+    /// Ends the run here if a stop was requested. All ranks call it, just after a commit.
+    pub fn stop_if_requested(comm: &Comm) -> Result<()> {
+        let requested = comm.any(STOP_REQUESTED.load(Ordering::Relaxed))?;
+        ensure!(!requested, Stopped, "stopped on request; run the same command again to go on");
+        Ok(())
+    }
+}

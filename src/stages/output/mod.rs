@@ -1,0 +1,22 @@
+//! Operators that write files for users.
+
+mod journal;
+pub mod publish;
+mod staging;
+pub mod write_features;
+pub mod write_graph;
+pub mod write_ids;
+
+/// Names a few of the partitions that a warning is about.
+fn some_partitions(parts: impl Iterator<Item = usize>) -> Option<String> {
+    const NAMED: usize = 8;
+    let parts: Vec<_> = parts.map(|part| part.to_string()).collect();
+    match parts.len() {
+        0 => None,
+        1 => Some(format!("partition {}", parts[0])),
+        2..=NAMED => Some(format!("partitions {}", parts.join(", "))),
+        count => {
+            Some(format!("partitions {} and {} more", parts[..NAMED].join(", "), count - NAMED))
+        }
+    }
+}

@@ -1,0 +1,219 @@
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::some_partitions;
+use super::staging::{Staging, Written, planned_layouts};
+use crate::disk::{Buffering, Sink};
+use crate::formats::partition::{Array, Extras, Layout, Structure, check_graph_names};
+use crate::graph::{HaloSet, Numbering, Partition, Values};
+use crate::stages::params::yes;
+use crate::stages::prelude::*;
+use crate::table::length;
+use crate::table::tensor::Element;
+
+/// Writes each partition's structure: `graph.dgl`, GraphBolt's `fused_csc_sampling_graph.pt`, or
+/// NumPy files.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct WriteGraph {
+    /// The output folder.
+    out: UserPath,
+    /// Any of `coo`, `csc` and `csr`, with commas; or `graphbolt`; or `numpy`.
+    #[serde(default)]
+    #[schemars(with = "String")]
+    format: Structure,
+    /// GraphBolt: store the edges' global ids.
+    #[serde(default = "yes")]
+    store_eids: bool,
+    /// GraphBolt: store which nodes the partition owns.
+    #[serde(default)]
+    store_inner_node: bool,
+    /// GraphBolt: store which edges the partition owns.
+    #[serde(default)]
+    store_inner_edge: bool,
+}
+
+pub static INTERFACE: Interface = Interface::new(
+    "write_graph",
+    &[
+        Port::one("edges", "From `route_edges`."),
+        Port::one("nodes", "From `renumber`."),
+        Port::one("halo", "From `find_halo`."),
+    ],
+    &[Port::one("files", "For `publish`.")],
+);
+
+/// The whole graph, in partitions.
+struct Partitions<'a> {
+    name: &'a str,
+    nodes: Numbering,
+    edges: Numbering,
+    placed: &'a Dataset,
+    halo: &'a Table,
+}
+
+impl<'a> Partitions<'a> {
+    fn of(inputs: &Inputs<'a>) -> Result<Self> {
+        let (placed, parts) = (inputs.one("edges"), inputs.assignment("edges")?.parts);
+        let graph = placed
+            .graph
+            .as_ref()
+            .ok_or_else(|| error!(Plan, "its input `edges` is not a graph's edges"))?;
+        let halo = inputs.one("halo").choose(None)?;
+        ensure!(halo.parts() == parts, Plan, "its input `halo` is not cut into {parts} partitions");
+        Ok(Self {
+            name: &graph.name,
+            nodes: Numbering::of(inputs.one("nodes"), parts)?,
+            edges: Numbering::of(placed, parts)?,
+            placed,
+            halo,
+        })
+    }
+
+    fn get(&self, part: usize) -> Partition<'_> {
+        Partition {
+            part,
+            nodes: &self.nodes,
+            edges: &self.edges,
+            placed: self.placed,
+            halo: self.halo,
+        }
+    }
+}
+
+impl WriteGraph {
+    fn extras(&self) -> Extras {
+        Extras {
+            edge_ids: self.store_eids,
+            inner_nodes: self.store_inner_node,
+            inner_edges: self.store_inner_edge,
+        }
+    }
+
+    fn layout(&self, partition: &Partition, checksums: &BTreeMap<Array, u32>) -> Layout<Array> {
+        self.format.layout(&partition.shape(), self.extras(), checksums)
+    }
+
+    fn write(
+        &self,
+        context: &Context,
+        staging: &Staging,
+        partition: &Partition,
+    ) -> Result<Written> {
+        let layout = self.layout(partition, &BTreeMap::new());
+        staging.create(&layout)?;
+        let wanted: Vec<Array> = layout.slots.keys().copied().collect();
+        let buffering = Buffering::shared(4 * context.worker.budget.batch() as u64, wanted.len());
+        let mut sinks: BTreeMap<_, _> = wanted
+            .iter()
+            .map(|array| (*array, staging.sink(&layout, array, 0, buffering)))
+            .collect();
+        partition.stream(&context.worker, &wanted, &mut |array, values| {
+            put(
+                sinks.get_mut(&array).expect("only wanted arrays are streamed"),
+                layout.slots[&array].element,
+                values,
+            )
+        })?;
+        let mut checksums = BTreeMap::new();
+        for (array, mut sink) in sinks {
+            let slot = layout.slots[&array];
+            ensure!(
+                sink.position() == slot.offset + slot.bytes,
+                Bug,
+                "{array:?} of partition {} has the wrong length",
+                partition.part
+            );
+            checksums.insert(array, sink.drain()?);
+        }
+        staging.complete(&self.layout(partition, &checksums))?;
+        Ok(Written::partition(partition.part, &layout))
+    }
+
+    fn index(&self, graph: &Partitions, method: &str) -> Value {
+        let ids =
+            |numbering: &Numbering| numbering.types.iter().cloned().zip(0u32..).collect::<Value>();
+        json!({
+            "graph_name": graph.name,
+            "num_nodes": graph.nodes.total(),
+            "num_edges": graph.edges.total(),
+            "part_method": method,
+            "num_parts": graph.nodes.parts,
+            "halo_hops": 1,
+            "ntypes": ids(&graph.nodes),
+            "etypes": ids(&graph.edges),
+            "node_map": graph.nodes.map(),
+            "edge_map": graph.edges.map(),
+            "shuffle": {"format": self.format, "extras": (self.format == Structure::GraphBolt).then(|| self.extras())},
+        })
+    }
+}
+
+fn put(sink: &mut Sink, element: Element, values: Values) -> Result<()> {
+    fn narrowed<T: bytemuck::Pod>(
+        sink: &mut Sink,
+        values: &[u64],
+        narrow: impl Fn(u64) -> T,
+    ) -> Result<()> {
+        sink.put(bytemuck::cast_slice(
+            &values.iter().map(|&value| narrow(value)).collect::<Vec<_>>(),
+        ))
+    }
+    match (values, element.bytes()) {
+        (Values::Same(value, count), bytes) => {
+            sink.put(&value.to_le_bytes()[..bytes].repeat(count))
+        }
+        (Values::Each(values), 1) => narrowed(sink, values, |value| value as u8),
+        (Values::Each(values), 2) => narrowed(sink, values, |value| value as u16),
+        (Values::Each(values), 4) => narrowed(sink, values, |value| value as u32),
+        (Values::Each(values), _) => sink.put(bytemuck::cast_slice(values)),
+    }
+}
+
+impl Operator for WriteGraph {
+    fn target(&self) -> Option<Target> {
+        Some(Target::Staged { folder: self.out.to_path_buf(), pattern: "part*/graph.*".to_owned() })
+    }
+
+    fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
+        let graph = Partitions::of(inputs)?;
+        if self.format != Structure::Numpy {
+            check_graph_names(graph.name, &graph.nodes.types, &graph.edges.types)?;
+        }
+        let layouts =
+            (0..graph.nodes.parts).map(|part| self.layout(&graph.get(part), &BTreeMap::new()));
+        let (nodes, edges) = (graph.nodes.total(), graph.edges.total());
+        let sorts = !matches!(
+            self.format,
+            Structure::Numpy | Structure::Dgl { csr: false, csc: false, .. }
+        );
+        let sorted_at_once =
+            edges / graph.nodes.parts as u64 * inputs.ranks.min(graph.nodes.parts) as u64;
+        let estimate = Estimate::of([planned_layouts(&self.out, layouts)])
+            .holding(HaloSet::bytes(nodes, edges) + crate::budget::MIB);
+        Ok(estimate.spilling(if sorts { 12 * sorted_at_once } else { 0 }))
+    }
+
+    fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
+        let (graph, staging) = (Partitions::of(inputs)?, Staging::open(context, &self.out)?);
+        let (parts, edges_of) = (graph.nodes.parts, |part| length(&graph.edges.part(part)));
+        let edgeless = some_partitions((0..parts).filter(|&part| edges_of(part) == 0));
+        if let (Some(edgeless), Structure::Dgl { .. }) = (edgeless, self.format) {
+            context.warn(format!("there are no edges in {edgeless}, so DGL's server will not start there; use fewer partitions, or the format `graphbolt`"));
+        }
+        let own = context.worker.comm.dealt(parts);
+        let arrays: Vec<_> =
+            self.layout(&graph.get(0), &BTreeMap::new()).slots.into_keys().collect();
+        context.worker.begin(
+            "writing",
+            Partition::passes(&arrays) * own.clone().map(edges_of).sum::<u64>(),
+            "edges",
+        );
+        let written = own
+            .map(|part| self.write(context, &staging, &graph.get(part)))
+            .collect::<Result<_>>()?;
+        Ok(vec![Dataset::of_files(
+            staging.finish(written, self.index(&graph, &inputs.assignment("edges")?.method))?,
+        )])
+    }
+}

@@ -1,0 +1,139 @@
+//! The proof that a stage is done: what went into it, and where its results lie.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{WorkDir, record};
+use crate::disk::{Durability, Stamp};
+use crate::error::Result;
+use crate::table::Dataset;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Manifest {
+    pub recipe: Recipe,
+    pub outputs: Vec<Dataset>,
+    /// What the stage has to say of its result.
+    pub notes: Notes,
+    /// By rank.
+    pub usage: Vec<Usage>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Notes {
+    pub warnings: Vec<String>,
+    /// Figures for the summary and the report.
+    pub facts: serde_json::Map<String, Value>,
+}
+
+/// What one rank spent on a stage.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Usage {
+    /// Seconds since 1970, by rank 0's clock.
+    pub started: f64,
+    /// From the start until this rank had done its share.
+    pub seconds: f64,
+    /// The part of that time spent waiting for other ranks.
+    pub waiting: f64,
+    pub bytes_read: u64,
+    pub bytes_written: u64,
+    pub peak_memory: u64,
+}
+
+/// Everything that a stage's outputs depend on. The key that decides whether it runs again and the
+/// reason that is shown both come from here, so they cannot disagree.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Recipe {
+    pub op: String,
+    pub op_version: u32,
+    pub params: BTreeMap<String, Value>,
+    /// By port: each input's stage, output and key.
+    pub inputs: BTreeMap<String, Vec<Ingredient>>,
+    pub sources: BTreeMap<PathBuf, Stamp>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Ingredient {
+    pub stage: String,
+    pub output: String,
+    pub key: String,
+}
+
+impl Recipe {
+    pub fn key(&self) -> String {
+        let text = serde_json::to_vec(self).expect("paths in a plan are UTF-8");
+        format!("{:032x}", xxhash_rust::xxh3::xxh3_128(&text))
+    }
+
+    /// What has changed since `old`, in words; none if nothing has.
+    pub fn changes_since(&self, old: &Self) -> Option<String> {
+        const LISTED: usize = 3;
+        if (&self.op, self.op_version) != (&old.op, old.op_version) {
+            return Some(format!(
+                "op: {} v{} -> {} v{}",
+                old.op, old.op_version, self.op, self.op_version
+            ));
+        }
+        let show = |value: Option<&Value>| match value {
+            None | Some(Value::Null) => "unset".to_owned(),
+            Some(Value::String(text)) => text.clone(),
+            Some(other) if other.to_string().len() > 200 => "(a long list)".to_owned(),
+            Some(other) => other.to_string(),
+        };
+        let params = differences(&old.params, &self.params)
+            .map(|(key, a, b)| format!("{key}: {} -> {}", show(a), show(b)));
+        let sources = differences(&old.sources, &self.sources).map(|(path, before, now)| {
+            let what = before.map_or("is new", |_| now.map_or("is no longer read", |_| "changed"));
+            format!("{} {what}", path.file_name().unwrap_or_default().display())
+        });
+        let inputs = differences(&old.inputs, &self.inputs).map(|(port, before, now)| {
+            let changed = now
+                .into_iter()
+                .flatten()
+                .find(|input| !before.is_some_and(|before| before.contains(input)));
+            format!("input `{}` changed", changed.map_or(port, |input| &input.stage))
+        });
+        let mut changes: Vec<_> = params.collect();
+        if changes.is_empty() {
+            changes.extend(sources);
+        }
+        changes.extend(inputs);
+        if changes.len() > LISTED {
+            let more = changes.drain(LISTED..).count();
+            changes.push(format!("and {more} more"));
+        }
+        (!changes.is_empty()).then(|| changes.join(", "))
+    }
+}
+
+fn differences<'a, K: Ord, V: PartialEq>(
+    old: &'a BTreeMap<K, V>,
+    new: &'a BTreeMap<K, V>,
+) -> impl Iterator<Item = (&'a K, Option<&'a V>, Option<&'a V>)> {
+    let keys = new.keys().chain(old.keys().filter(|key| !new.contains_key(key)));
+    keys.map(|key| (key, old.get(key), new.get(key))).filter(|(_, before, now)| before != now)
+}
+
+impl Manifest {
+    pub fn load(work: &WorkDir, stage: &str) -> Result<Option<Self>> {
+        let mut manifest: Option<Self> = record::load(&work.manifest(stage))?;
+        let outputs = manifest.iter_mut().flat_map(|manifest| &mut manifest.outputs);
+        outputs
+            .flat_map(Dataset::shards_mut)
+            .for_each(|shard| shard.path = work.stage(stage).join(&shard.path));
+        Ok(manifest)
+    }
+
+    /// Checkpoints are stored by relative path, so that a work directory can be moved.
+    pub fn save(&self, work: &WorkDir, stage: &str, durability: Durability) -> Result<()> {
+        let (mut stored, folder) = (self.clone(), work.stage(stage));
+        for shard in stored.outputs.iter_mut().flat_map(Dataset::shards_mut) {
+            if let Ok(relative) = shard.path.strip_prefix(&folder) {
+                shard.path = relative.to_owned();
+            }
+        }
+        record::save(&work.manifest(stage), &stored, durability)
+    }
+}

@@ -1,0 +1,14 @@
+//! What is kept on disk: checkpoints, manifests, journals, the lock, and published outputs.
+
+mod checkpoint;
+mod lock;
+pub mod manifest;
+pub mod publish;
+mod read;
+pub mod record;
+mod workdir;
+
+pub use checkpoint::{Folder, Segment, SegmentWriter, is_intact};
+pub use lock::Lock;
+pub use read::{read, read_batch, read_ids};
+pub use workdir::WorkDir;

@@ -1,0 +1,61 @@
+//! Small JSON files that carry a format version and a checksum: manifests, journals and ledgers.
+
+use std::path::Path;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::disk::{self, Durability};
+use crate::error::{InFile, Result, ensure};
+
+/// The version of everything that is stored in a work directory or beside an output.
+pub const FORMAT_VERSION: u64 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Envelope<'a> {
+    version: u64,
+    /// The CRC-32 of the body's text.
+    checksum: u32,
+    #[serde(borrow)]
+    body: &'a RawValue,
+}
+
+/// The record as one line.
+pub fn encode(path: &Path, record: &impl Serialize) -> Result<Vec<u8>> {
+    let body = serde_json::value::to_raw_value(record).writing(path)?;
+    let envelope = Envelope {
+        version: FORMAT_VERSION,
+        checksum: crc32fast::hash(body.get().as_bytes()),
+        body: &body,
+    };
+    Ok((serde_json::to_string(&envelope).writing(path)? + "\n").into_bytes())
+}
+
+/// A damaged record is no record. One from a newer release is an error.
+pub fn decode<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<Option<T>> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: u64,
+    }
+    let Ok(Versioned { version }) = serde_json::from_slice(bytes) else { return Ok(None) };
+    ensure!(
+        version == FORMAT_VERSION,
+        Environment,
+        "{} has format version {version}, and this release reads version {FORMAT_VERSION}; \
+         use the release that wrote it, or another folder",
+        path.display()
+    );
+    let envelope = serde_json::from_slice::<Envelope>(bytes).ok();
+    let sound =
+        envelope.filter(|found| crc32fast::hash(found.body.get().as_bytes()) == found.checksum);
+    Ok(sound.and_then(|envelope| serde_json::from_str(envelope.body.get()).ok()))
+}
+
+pub fn save(path: &Path, record: &impl Serialize, durability: Durability) -> Result<()> {
+    disk::replace(path, &encode(path, record)?, durability)
+}
+
+pub fn load<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    std::fs::read(path).map_or(Ok(None), |bytes| decode(path, &bytes))
+}

@@ -1,0 +1,101 @@
+//! Some rows of a table, in memory.
+
+use arrow_array::{Array, ArrayRef, UInt64Array};
+use arrow_buffer::{ArrowNativeType, Buffer};
+
+use super::tensor::{TensorType, raw_bytes};
+use crate::error::Result;
+
+/// A row number, of whichever width its list has.
+pub trait Position: Copy {
+    fn index(self) -> usize;
+}
+
+macro_rules! positions {
+    ($($integer:ty),+) => {$(
+        impl Position for $integer {
+            fn index(self) -> usize {
+                self as usize
+            }
+        }
+    )+};
+}
+positions!(u32, u64, usize);
+
+/// One Arrow array for each column; there is at least one. Names stay with the table.
+#[derive(Clone, Debug)]
+pub struct Batch(pub Vec<ArrayRef>);
+
+impl Batch {
+    pub fn rows(&self) -> usize {
+        self.0[0].len()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.0.iter().map(|array| array_bytes(array)).sum()
+    }
+
+    pub fn slice(&self, start: usize, rows: usize) -> Self {
+        Self(self.0.iter().map(|array| array.slice(start, rows)).collect())
+    }
+
+    pub fn take<I: Position>(&self, rows: &[I]) -> Result<Self> {
+        Ok(Self(self.0.iter().map(|array| take(array, rows)).collect::<Result<_>>()?))
+    }
+
+    pub fn with(mut self, array: ArrayRef) -> Self {
+        self.0.push(array);
+        self
+    }
+
+    /// Joins one or more batches.
+    pub fn concat(batches: &[Batch]) -> Result<Self> {
+        let join = |at: usize| concat(&batches.iter().map(|b| b.0[at].clone()).collect::<Vec<_>>());
+        Ok(Self((0..batches[0].0.len()).map(join).collect::<Result<_>>()?))
+    }
+}
+
+/// The bytes of the array's own rows, not of the buffers that it may be a slice of.
+pub fn array_bytes(array: &dyn Array) -> usize {
+    match TensorType::of(array.data_type()) {
+        Some(tensor) => array.len() * tensor.row_bytes(),
+        None => array.to_data().get_slice_memory_size().unwrap_or(array.get_array_memory_size()),
+    }
+}
+
+pub fn concat(arrays: &[ArrayRef]) -> Result<ArrayRef> {
+    match arrays {
+        [only] => Ok(only.clone()),
+        _ => {
+            Ok(arrow_select::concat::concat(&arrays.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
+        }
+    }
+}
+
+/// The given rows, in the given order.
+pub fn take<I: Position>(array: &dyn Array, rows: &[I]) -> Result<ArrayRef> {
+    fn scalars<T: ArrowNativeType, I: Position>(bytes: &Buffer, rows: &[I]) -> Buffer {
+        let values: &[T] = bytes.typed_data();
+        Buffer::from_vec(rows.iter().map(|row| values[row.index()]).collect())
+    }
+    // Arrow would gather a tensor's rows element by element.
+    let Some((tensor, bytes)) = TensorType::of(array.data_type()).zip(raw_bytes(array)) else {
+        let rows = UInt64Array::from_iter_values(rows.iter().map(|row| row.index() as u64));
+        return Ok(arrow_select::take::take(array, &rows, None)?);
+    };
+    let size = tensor.row_bytes();
+    let taken = match (tensor.width(), size) {
+        (1, 1) => scalars::<u8, I>(&bytes, rows),
+        (1, 2) => scalars::<u16, I>(&bytes, rows),
+        (1, 4) => scalars::<u32, I>(&bytes, rows),
+        (1, 8) => scalars::<u64, I>(&bytes, rows),
+        _ => {
+            let mut taken = Vec::with_capacity(rows.len() * size);
+            for row in rows {
+                taken.extend_from_slice(&bytes[row.index() * size..][..size]);
+            }
+            Buffer::from_vec(taken)
+        }
+    };
+    Ok(tensor.array(rows.len(), taken))
+}

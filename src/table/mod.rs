@@ -1,0 +1,391 @@
+//! The data model: what a stage hands to the next.
+//!
+//! These types only describe where rows lie. They are small, every rank has them, and a manifest
+//! stores them. Rows themselves travel as [`Batch`]es.
+
+mod batch;
+pub mod ids;
+pub mod tensor;
+
+use std::ops::Range;
+use std::path::PathBuf;
+
+use arrow_schema::DataType;
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use crate::disk::Stamp;
+use crate::error::{Result, bail, error, suggest};
+pub use batch::{Batch, array_bytes, concat, take};
+use tensor::{Element, TensorType};
+
+/// One output of a stage.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Dataset {
+    /// By node or edge type, in type order. A lone table has the empty name.
+    pub tables: IndexMap<String, Table>,
+    /// Set where the tables are a graph's edges.
+    pub graph: Option<Graph>,
+    /// Set where the tables say which partition owns each node or edge.
+    pub assignment: Option<Assignment>,
+    /// Set where the stage wrote files for users.
+    pub files: Option<Files>,
+    /// Whether row counts and types are guesses, made before the data was read.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub estimated: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Graph {
+    pub name: String,
+    /// The count of each node type, in type order.
+    pub nodes: IndexMap<String, u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Assignment {
+    pub parts: usize,
+    pub method: String,
+}
+
+/// Files that belong in an output folder.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Files {
+    pub folder: PathBuf,
+    /// Where they wait until they are published.
+    pub staging: Option<PathBuf>,
+    /// By path below the folder.
+    pub stamps: IndexMap<String, Stamp>,
+    /// What they add to the folder's `metadata.json`.
+    pub index: serde_json::Value,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Table {
+    pub rows: u64,
+    pub columns: Vec<Column>,
+    /// For a table that is cut into partitions: the row at which each starts, then the row count.
+    pub cuts: Option<Vec<u64>>,
+}
+
+/// The columns of one table may be sharded at different rows.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Column {
+    pub name: String,
+    /// What readers get. A shard may store the same values in a narrower type.
+    pub data_type: DataType,
+    pub shards: Vec<Shard>,
+}
+
+/// Consecutive rows of one column in one file.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Shard {
+    pub path: PathBuf,
+    pub rows: Range<u64>,
+    pub bytes: u64,
+    pub storage: Storage,
+    /// The CRC-32 of a checkpoint. Files that are read where they lie have none.
+    pub checksum: Option<u32>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Storage {
+    Raw(RawArray),
+    /// An Arrow IPC file with these record batches.
+    Ipc(Vec<IpcBlock>),
+    /// Not written yet: part of an estimate.
+    Planned,
+}
+
+/// Plain elements inside a file, as NumPy and DGL store them.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct RawArray {
+    pub offset: u64,
+    pub element: Element,
+    pub big_endian: bool,
+    pub column_major: bool,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct IpcBlock {
+    /// The row of the shard at which the next block starts.
+    pub end_row: u64,
+    pub offset: u64,
+    pub bytes: u64,
+}
+
+impl RawArray {
+    pub fn plain(offset: u64, element: Element) -> Self {
+        Self { offset, element, big_endian: false, column_major: false }
+    }
+}
+
+impl Dataset {
+    pub fn of(tables: impl IntoIterator<Item = (String, Table)>) -> Self {
+        Self { tables: tables.into_iter().collect(), ..Self::default() }
+    }
+
+    pub fn lone(table: Table) -> Self {
+        Self::of([(String::new(), table)])
+    }
+
+    pub fn of_files(files: Files) -> Self {
+        Self { files: Some(files), ..Self::default() }
+    }
+
+    pub fn table(&self, name: &str) -> Result<&Table> {
+        let missing = || error!(Input, "no table `{name}`; {}", suggest(name, self.tables.keys()));
+        self.tables.get(name).ok_or_else(missing)
+    }
+
+    /// The table called `name`, or without a name the only one.
+    pub fn choose(&self, name: Option<&str>) -> Result<&Table> {
+        match name {
+            Some(name) => self.table(name),
+            None if self.tables.len() == 1 => Ok(&self.tables[0]),
+            None => bail!(
+                Plan,
+                "the input holds {} tables, so `table` must name one; {}",
+                self.tables.len(),
+                suggest("", self.tables.keys())
+            ),
+        }
+    }
+
+    /// The same names and attributes over other tables. `make` also gets each table's position.
+    pub fn map(&self, mut make: impl FnMut(usize, &Table) -> Result<Table>) -> Result<Self> {
+        let tables = self
+            .tables
+            .iter()
+            .enumerate()
+            .map(|(at, (name, table))| Ok((name.clone(), make(at, table)?)));
+        let (graph, assignment) = (self.graph.clone(), self.assignment.clone());
+        Ok(Self {
+            tables: tables.collect::<Result<_>>()?,
+            graph,
+            assignment,
+            files: None,
+            estimated: self.estimated,
+        })
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.tables.values().map(|table| table.rows).sum()
+    }
+
+    pub fn shards(&self) -> impl Iterator<Item = &Shard> {
+        self.tables.values().flat_map(Table::shards)
+    }
+
+    pub fn shards_mut(&mut self) -> impl Iterator<Item = &mut Shard> {
+        let columns = self.tables.values_mut().flat_map(|table| &mut table.columns);
+        columns.flat_map(|column| &mut column.shards)
+    }
+
+    pub fn file_bytes(&self) -> u64 {
+        self.files
+            .iter()
+            .flat_map(|files| files.stamps.values())
+            .map(|stamp| stamp.bytes)
+            .fold(0, u64::saturating_add)
+    }
+
+    /// The space that it takes, or will take, in the work directory.
+    pub fn checkpoint_bytes(&self) -> u64 {
+        let own = |s: &&Shard| s.checksum.is_some() || matches!(s.storage, Storage::Planned);
+        self.shards().filter(own).map(|shard| shard.bytes).fold(0, u64::saturating_add)
+    }
+}
+
+impl Table {
+    pub fn new(rows: u64, columns: Vec<Column>) -> Self {
+        Self { rows, columns, cuts: None }
+    }
+
+    /// An estimate for a table of id columns, each given with the bound on its ids.
+    pub fn planned_ids(rows: u64, columns: &[(&str, u64)]) -> Self {
+        let column = |(name, bound): &(&str, u64)| {
+            let bytes = rows.saturating_mul(ids::element_below(*bound).bytes() as u64);
+            Column::planned(name, DataType::Int64, rows, bytes)
+        };
+        Self::new(rows, columns.iter().map(column).collect())
+    }
+
+    /// An estimate for the same rows, written again.
+    pub fn planned_copy(&self) -> Self {
+        let copy = |c: &Column| Column::planned(&c.name, c.data_type.clone(), self.rows, c.bytes());
+        Self { columns: self.columns.iter().map(copy).collect(), ..self.clone() }
+    }
+
+    /// An estimate for the same rows in equal partitions.
+    pub fn cut_evenly(self, parts: usize) -> Self {
+        let starts = (0..parts).map(|part| share(self.rows, part, parts).start);
+        Self { cuts: Some(starts.chain([self.rows]).collect()), ..self }
+    }
+
+    pub fn position(&self, name: &str) -> Result<usize> {
+        let names = self.columns.iter().map(|column| &column.name);
+        let missing = || error!(Plan, "no column `{name}`; {}", suggest(name, names.clone()));
+        names.clone().position(|found| found == name).ok_or_else(missing)
+    }
+
+    pub fn column(&self, name: &str) -> Result<&Column> {
+        Ok(&self.columns[self.position(name)?])
+    }
+
+    pub fn select(&self, names: &[impl AsRef<str>]) -> Result<Self> {
+        let columns = names.iter().map(|name| self.column(name.as_ref()).cloned());
+        Ok(Self {
+            rows: self.rows,
+            columns: columns.collect::<Result<_>>()?,
+            cuts: self.cuts.clone(),
+        })
+    }
+
+    /// The columns without their rows.
+    pub fn schema(&self) -> Vec<Column> {
+        self.columns.iter().map(|c| Column::new(&c.name, c.data_type.clone())).collect()
+    }
+
+    /// Puts the rows of a table with the same columns after this one's.
+    pub fn append(&mut self, other: &Table) {
+        for (column, more) in self.columns.iter_mut().zip(&other.columns) {
+            column.append(more.shards.iter().cloned());
+        }
+        self.rows += other.rows;
+    }
+
+    pub fn parts(&self) -> usize {
+        self.cuts.as_ref().map_or(1, |cuts| cuts.len() - 1)
+    }
+
+    /// The rows of a partition. An uncut table is its own only partition.
+    pub fn part(&self, part: usize) -> Range<u64> {
+        self.cuts.as_ref().map_or(0..self.rows, |cuts| cuts[part]..cuts[part + 1])
+    }
+
+    pub fn part_rows(&self, part: usize) -> u64 {
+        length(&self.part(part))
+    }
+
+    pub fn shards(&self) -> impl Iterator<Item = &Shard> {
+        self.columns.iter().flat_map(|column| &column.shards)
+    }
+
+    /// Its size in memory.
+    pub fn bytes(&self) -> u64 {
+        self.columns.iter().map(Column::bytes).fold(0, u64::saturating_add)
+    }
+
+    /// The size of an average row in memory.
+    pub fn row_bytes(&self) -> u64 {
+        self.bytes().div_ceil(self.rows.max(1)).max(1)
+    }
+
+    /// Cuts `rows` into stretches of about `bytes` each.
+    pub fn blocks(&self, rows: Range<u64>, bytes: usize) -> impl Iterator<Item = Range<u64>> {
+        let typical = (bytes as u64 / self.row_bytes()).max(1);
+        let varying: Vec<_> = self.columns.iter().filter(|c| c.tensor().is_none()).collect();
+        let mut start = rows.start;
+        std::iter::from_fn(move || {
+            let ends = varying.iter().map(|column| column.end_within(start, bytes as u64));
+            let end = ends.fold(rows.end.min(start + typical), u64::min);
+            (start < end).then(|| std::mem::replace(&mut start, end)..end)
+        })
+    }
+}
+
+impl Column {
+    pub fn new(name: &str, data_type: DataType) -> Self {
+        Self { name: name.to_owned(), data_type, shards: Vec::new() }
+    }
+
+    /// Columns of ids. They show as 64-bit integers however narrow they are stored.
+    pub fn ids(names: &[&str]) -> Vec<Self> {
+        names.iter().map(|name| Self::new(name, DataType::Int64)).collect()
+    }
+
+    pub fn planned(name: &str, data_type: DataType, rows: u64, bytes: u64) -> Self {
+        let (path, storage) = (PathBuf::new(), Storage::Planned);
+        let shards = vec![Shard { path, rows: 0..rows, bytes, storage, checksum: None }];
+        Self { shards, ..Self::new(name, data_type) }
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.shards.last().map_or(0, |shard| shard.rows.end)
+    }
+
+    pub fn tensor(&self) -> Option<TensorType> {
+        TensorType::of(&self.data_type)
+    }
+
+    /// Its size in memory.
+    pub fn bytes(&self) -> u64 {
+        match self.tensor() {
+            Some(tensor) => self.rows().saturating_mul(tensor.row_bytes() as u64),
+            None => self.shards.iter().map(|shard| shard.bytes).sum(),
+        }
+    }
+
+    pub fn append(&mut self, shards: impl IntoIterator<Item = Shard>) {
+        for shard in shards.into_iter().filter(|shard| !shard.rows.is_empty()) {
+            let start = self.rows();
+            self.shards.push(Shard { rows: start..start + length(&shard.rows), ..shard });
+        }
+    }
+
+    /// Names the user's file that the column starts with, if there is one.
+    pub fn blame(&self, error: crate::Error) -> crate::Error {
+        match self.shards.first().filter(|shard| shard.checksum.is_none() && shard.path.is_file()) {
+            Some(shard) => error.within(shard.path.display()),
+            None => error,
+        }
+    }
+
+    /// The shards from the one that holds `row` on.
+    pub fn shards_from(&self, row: u64) -> &[Shard] {
+        &self.shards[self.shards.partition_point(|shard| shard.rows.end <= row)..]
+    }
+
+    /// How far from `start` about `bytes` reach, where rows differ in size.
+    fn end_within(&self, start: u64, bytes: u64) -> u64 {
+        let mut taken = 0;
+        for shard in self.shards_from(start) {
+            let Storage::Ipc(blocks) = &shard.storage else { continue };
+            let first = blocks.partition_point(|block| shard.rows.start + block.end_row <= start);
+            for block in &blocks[first..] {
+                taken += block.bytes;
+                if taken >= bytes {
+                    return shard.rows.start + block.end_row;
+                }
+            }
+        }
+        u64::MAX
+    }
+}
+
+pub fn length(range: &Range<u64>) -> u64 {
+    range.end - range.start
+}
+
+/// Share `index` of `count` nearly equal, consecutive shares of `0..total`.
+pub fn share(total: u64, index: usize, count: usize) -> Range<u64> {
+    let bound = |index: usize| (u128::from(total) * index as u128 / count as u128) as u64;
+    bound(index)..bound(index + 1)
+}
+
+/// Cuts `range` into stretches of `step`.
+pub fn steps(range: Range<u64>, step: u64) -> impl Iterator<Item = Range<u64>> {
+    let (end, step) = (range.end, step.max(1));
+    range.step_by(step as usize).map(move |start| start..end.min(start.saturating_add(step)))
+}
+
+/// Zero, then the running totals of `counts`.
+pub fn starts(counts: impl IntoIterator<Item = u64>) -> Vec<u64> {
+    let totals = counts.into_iter().scan(0, |total, count| {
+        *total += count;
+        Some(*total)
+    });
+    std::iter::once(0).chain(totals).collect()
+}
