@@ -5,7 +5,9 @@
 
 use std::ops::Range;
 
-use arrow_buffer::{Buffer, MutableBuffer};
+use arrow_buffer::Buffer;
+use memmap2::MmapMut;
+use bytemuck::{cast_slice, cast_slice_mut};
 use bytesize::ByteSize;
 
 use super::{Worker, wire};
@@ -170,7 +172,7 @@ pub struct IdLookup {
     placement: Placement,
     bound: u64,
     element: Element,
-    held: MutableBuffer,
+    held: MmapMut,
     _memory: Reservation,
 }
 
@@ -207,11 +209,15 @@ impl IdLookup {
         let allowed = (free - free / 8).saturating_sub(spare);
         let (placement, memory) =
             Placement::choose(worker, rows, element.bytes() as u64, allowed, what)?;
-        let mut held = MutableBuffer::with_capacity(memory.bytes() as usize);
+        let (mut held, mut filled) = (memory.for_random_access()?, 0);
         for rows in placement.held(worker.batch_rows(16)) {
             worker.comm.check()?;
-            let values = source(rows)?.into_iter();
-            with_integer!(element, T => held.extend(values.map(|value| value as T)));
+            let values = source(rows)?;
+            with_integer!(element, T => {
+                let slots = &mut cast_slice_mut::<u8, T>(&mut held)[filled..];
+                slots.iter_mut().zip(&values).for_each(|(slot, value)| *slot = *value as T);
+            });
+            filled += values.len();
         }
         Ok(Self { placement, bound, element, held, _memory: memory })
     }
@@ -228,7 +234,7 @@ impl IdLookup {
     /// The loads do not depend on each other, so the processor overlaps their cache misses.
     fn at(&self, positions: &[u64]) -> Vec<u64> {
         with_integer!(self.element, T => {
-            let values: &[T] = self.held.typed_data();
+            let values: &[T] = cast_slice(&self.held);
             positions.iter().map(|&position| u64::from(values[position as usize])).collect()
         })
     }

@@ -1,4 +1,4 @@
-//! A buffered, checksummed cursor that writes one stretch of a file from front to back.
+//! A buffered cursor that writes one stretch of a file from front to back.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -51,7 +51,7 @@ pub struct Sink {
     offset: u64,
     /// How far write-back has been started, if a sync will follow.
     written_back: Option<u64>,
-    crc: crc32fast::Hasher,
+    crc: Option<crc32fast::Hasher>,
 }
 
 impl Sink {
@@ -64,7 +64,7 @@ impl Sink {
             buffer: Vec::new(),
             offset,
             written_back: (durability == Durability::Synced).then_some(offset),
-            crc: crc32fast::Hasher::new(),
+            crc: None,
         }
     }
 
@@ -73,9 +73,9 @@ impl Sink {
         Ok(Self::at(path, 0, buffering, durability))
     }
 
-    /// Continues the checksum of the bytes before the cursor.
-    pub fn continuing(self, crc: u32) -> Self {
-        Self { crc: crc32fast::Hasher::new_with_initial(crc), ..self }
+    /// Keeps a checksum, going on from that of earlier bytes. That of no bytes is 0.
+    pub fn checksummed(self, crc: u32) -> Self {
+        Self { crc: Some(crc32fast::Hasher::new_with_initial(crc)), ..self }
     }
 
     pub fn position(&self) -> u64 {
@@ -105,7 +105,7 @@ impl Sink {
         Ok(())
     }
 
-    /// Hands what is buffered to the system, and returns the CRC-32 of all bytes so far.
+    /// Hands what is buffered to the system, and returns the CRC-32 so far if one is kept.
     pub fn drain(&mut self) -> Result<u32> {
         if !self.buffer.is_empty() {
             let mut buffer = std::mem::take(&mut self.buffer);
@@ -113,12 +113,12 @@ impl Sink {
             buffer.clear();
             self.buffer = buffer;
         }
-        Ok(self.crc.clone().finalize())
+        Ok(self.crc.clone().map_or(0, crc32fast::Hasher::finalize))
     }
 
     fn write_out(&mut self, bytes: &[u8]) -> Result<()> {
         let file = self.file.take().map_or_else(|| File::reopen(&self.path), Ok)?;
-        self.crc.update(bytes);
+        self.crc.iter_mut().for_each(|crc| crc.update(bytes));
         file.write_at(self.offset, bytes)?;
         self.offset += bytes.len() as u64;
         let step = if self.buffering.keep_open { WRITE_BACK_STEP } else { LARGEST_BUFFER };

@@ -1,6 +1,8 @@
 //! A set of node ids that can tell each member's rank: a bitmap over all nodes, or a sorted list
 //! where that is smaller.
 
+use std::ops::Range;
+
 use crate::budget::{Budget, Reservation};
 use crate::error::Result;
 
@@ -77,23 +79,28 @@ impl HaloSet {
     }
 
     /// Turns global ids into local ones: the `owned` nodes first, then the members.
-    pub fn localise(&self, ids: &mut [u64], owned: &std::ops::Range<u64>) {
-        let (first, count) = (owned.start, owned.end - owned.start);
-        let local = |id: u64, rank: u64| {
-            let within = id.wrapping_sub(first);
-            std::hint::select_unpredictable(within < count, within, count + rank)
-        };
+    pub fn localise(&self, ids: &mut [u64], owned: &Range<u64>) {
         match &self.members {
+            Members::Bitmap(words) => localise_by_bitmap(words, ids, owned),
             Members::Sorted(members) => {
-                ids.iter_mut().for_each(|id| {
-                    *id = local(*id, members.partition_point(|member| member < id) as u64)
-                });
+                let rank = |id: u64| members.partition_point(|member| *member < id) as u64;
+                ids.iter_mut().for_each(|id| *id = local_id(*id, rank(*id), owned));
             }
-            Members::Bitmap(words) => ids.iter_mut().for_each(|id| {
-                let word = words[(*id / 64) as usize];
-                let below = word.bits & ((1 << (*id % 64)) - 1);
-                *id = local(*id, word.members_before + u64::from(below.count_ones()));
-            }),
         }
+    }
+}
+
+#[inline(always)]
+fn local_id(id: u64, rank: u64, owned: &Range<u64>) -> u64 {
+    let (within, count) = (id.wrapping_sub(owned.start), owned.end - owned.start);
+    std::hint::select_unpredictable(within < count, within, count + rank)
+}
+
+#[multiversion::multiversion(targets("x86_64+avx2+bmi1+bmi2+popcnt"))]
+fn localise_by_bitmap(words: &[Word], ids: &mut [u64], owned: &Range<u64>) {
+    for id in ids {
+        let word = words[(*id / 64) as usize];
+        let below = word.bits & ((1 << (*id % 64)) - 1);
+        *id = local_id(*id, word.members_before + u64::from(below.count_ones()), owned);
     }
 }

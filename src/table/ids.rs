@@ -28,6 +28,7 @@ pub fn element_below(bound: u64) -> Element {
 
 /// Packs ids below `bound` into their narrowest type.
 pub fn narrow(ids: impl IntoIterator<Item = u64>, bound: u64) -> ArrayRef {
+    #[multiversion::multiversion(targets("x86_64+avx2+bmi1+bmi2+popcnt"))]
     fn pack<T: ArrowPrimitiveType>(ids: impl Iterator<Item = u64>) -> ArrayRef {
         let values: Vec<_> = ids.map(|id| T::Native::usize_as(id as usize)).collect();
         Arc::new(PrimitiveArray::<T>::new(values.into(), None))
@@ -41,6 +42,7 @@ pub fn narrow(ids: impl IntoIterator<Item = u64>, bound: u64) -> ArrayRef {
 }
 
 /// Appends the values of an integer array. Negative ones come out above every bound.
+#[multiversion::multiversion(targets("x86_64+avx2+bmi1+bmi2+popcnt"))]
 pub fn widen_into(array: &dyn Array, ids: &mut Vec<u64>) {
     downcast_integer_array!(
         array => ids.extend(array.values().iter().map(|id| id.as_usize() as u64)),
@@ -56,6 +58,7 @@ pub fn widen(array: &dyn Array) -> Vec<u64> {
 }
 
 /// The position of the first id that is not below `bound`.
+#[multiversion::multiversion(targets("x86_64+avx2+bmi1+bmi2+popcnt"))]
 pub fn first_outside(ids: &[u64], bound: u64) -> Option<usize> {
     // The sign bits, gathered without a branch, settle the usual case at vector speed.
     let last = bound.wrapping_sub(1);

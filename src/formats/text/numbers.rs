@@ -148,12 +148,8 @@ impl NumericText {
         while let Some((offset, chunk)) = chunks.next()? {
             let mut at = 0;
             while at < chunk.len() {
-                while self.fields == N
-                    && let Some((ids, next)) = plain::line::<N>(chunk, at, self.delimiter)
-                    && (0..N).all(|field| ids[field] < bounds[field])
-                {
-                    rows.push(ids);
-                    at = next;
+                if self.fields == N {
+                    at = plain::lines(chunk, at, self.delimiter, bounds, &mut rows);
                 }
                 let line = &chunk[at..at + line_end(&chunk[at..])];
                 let ids = self.any_line(&mut splitter, line, columns);

@@ -2,10 +2,23 @@
 
 const EACH_BYTE: u64 = 0x0101_0101_0101_0101;
 
+/// Adds the plain lines from `at` on to `rows` while their ids are within `bounds`, and returns
+/// where it stopped.
+#[multiversion::multiversion(targets("x86_64+avx2+bmi1+bmi2+popcnt"))]
+pub fn lines<const N: usize>(chunk: &[u8], mut at: usize, delimiter: u8, bounds: [u64; N], rows: &mut Vec<[u64; N]>) -> usize {
+    while let Some((ids, next)) = line::<N>(chunk, at, delimiter)
+        && (0..N).all(|field| ids[field] < bounds[field])
+    {
+        rows.push(ids);
+        at = next;
+    }
+    at
+}
+
 /// The `N` numbers of a plain line that starts at `at`, and where the next line starts. Other
 /// lines give `None`, and so do those in the last few bytes of the chunk.
 #[inline(always)]
-pub fn line<const N: usize>(
+fn line<const N: usize>(
     chunk: &[u8],
     mut at: usize,
     delimiter: u8,

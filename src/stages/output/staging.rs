@@ -73,7 +73,7 @@ impl<'a> Staging<'a> {
         layout
             .files
             .iter()
-            .try_for_each(|file| disk::File::create(&self.path(&file.name)).map(drop))
+            .try_for_each(|file| disk::File::create(&self.path(&file.name)).map(|created| created.allocate(file.bytes)))
     }
 
     /// A cursor that is `done` bytes into an array.

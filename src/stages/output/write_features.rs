@@ -115,7 +115,7 @@ impl Piece<'_> {
         let buffering = Buffering::shared(memory.bytes(), layouts.len());
         let resume = |(own, layout)| {
             let filled = journal.filled(own, *at);
-            staging.sink(layout, at, filled.bytes, buffering).continuing(filled.checksum)
+            staging.sink(layout, at, filled.bytes, buffering).checksummed(filled.checksum)
         };
         let mut sinks: Vec<_> = layouts.iter().enumerate().map(resume).collect();
         let rounds = worker

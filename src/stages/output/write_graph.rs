@@ -104,10 +104,11 @@ impl WriteGraph {
         staging.create(&layout)?;
         let wanted: Vec<Array> = layout.slots.keys().copied().collect();
         let buffering = Buffering::shared(4 * context.worker.budget.batch() as u64, wanted.len());
-        let mut sinks: BTreeMap<_, _> = wanted
-            .iter()
-            .map(|array| (*array, staging.sink(&layout, array, 0, buffering)))
-            .collect();
+        let sink = |array: &Array| match (self.format, staging.sink(&layout, array, 0, buffering)) {
+            (Structure::GraphBolt, sink) => (*array, sink.checksummed(0)),
+            (_, sink) => (*array, sink),
+        };
+        let mut sinks: BTreeMap<_, _> = wanted.iter().map(sink).collect();
         partition.stream(&context.worker, &wanted, &mut |array, values| {
             put(
                 sinks.get_mut(&array).expect("only wanted arrays are streamed"),

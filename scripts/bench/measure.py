@@ -1,0 +1,109 @@
+"""What the benchmarks share: timing commands, and the graphs that they run on."""
+
+import argparse
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+Command = Sequence[object]
+
+os.environ.update(
+    OMPI_ALLOW_RUN_AS_ROOT="1",
+    OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1",
+    OMPI_MCA_rmaps_base_oversubscribe="1",
+    OMPI_MCA_pml="ob1",
+    OMPI_MCA_btl="self,vader",
+    OMPI_MCA_oob_tcp_if_include="lo",
+)
+
+
+@dataclass
+class Cost:
+    seconds: float
+    peak_mib: float
+    """The peak resident size of the largest process."""
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.2f} s, {self.peak_mib:.0f} MiB"
+
+
+def parser(description: str | None) -> argparse.ArgumentParser:
+    made = argparse.ArgumentParser(description=description)
+    made.add_argument("data", type=lambda path: Path(path).absolute(), help="a scratch folder")
+    made.add_argument("--shuffle", type=Path, default=ROOT / "target/release/shuffle")
+    made.add_argument("--repeat", type=int, default=3)
+    return made
+
+
+def timed(*commands: Command, envs: Sequence[Mapping[str, str]] = (), log: Path | None = None) -> Cost:
+    """Runs the commands side by side."""
+    with open(log or os.devnull, "w") as output:
+        start = time.perf_counter()
+        processes = [
+            subprocess.Popen(
+                [str(word) for word in command],
+                env={**os.environ, **(envs[at] if envs else {})},
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output if log else None,
+            )
+            for at, command in enumerate(commands)
+        ]
+        ends = [os.wait4(process.pid, 0) for process in processes]
+    if any(status for _, status, _ in ends):
+        sys.exit(f"failed: {commands[0]}" + (f"; see {log}" if log else ""))
+    return Cost(time.perf_counter() - start, max(usage.ru_maxrss for *_, usage in ends) / 1024)
+
+
+def clear(folder: Path) -> None:
+    """Empties a folder, and lets the disk come to rest."""
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    os.sync()
+
+
+def medians(runs: Mapping[str, Callable[[], Cost]], repeat: int) -> dict[str, Cost]:
+    """Takes turns among the runs, so that drift touches all alike. Memory is the worst seen."""
+    rounds = [{name: run() for name, run in runs.items()} for _ in range(repeat)]
+    result = {}
+    for name in runs:
+        seconds = [costs[name].seconds for costs in rounds]
+        result[name] = Cost(statistics.median(seconds), max(c[name].peak_mib for c in rounds))
+        print(f"  {name}: {result[name]} (from {min(seconds):.2f} to {max(seconds):.2f} s)", flush=True)
+    return result
+
+
+def run_plan(args: argparse.Namespace, plan: str | Path, *flags: object, ranks: int = 2, **settings: object) -> Cost:
+    """Runs a plan from nothing, in `run` below the scratch folder."""
+    scratch = args.data / "run"
+    clear(scratch)
+    sets = [word for key, value in settings.items() for word in ("--set", f"{key}={value}")]
+    command = [args.shuffle.absolute(), "run", ROOT / "plans" / plan, "--work-dir", scratch / "work", *sets]
+    return timed(["mpirun", "-n", ranks, *command, *flags], log=args.data / "last.log")
+
+
+def dispatch(args: argparse.Namespace, data: Path, *flags: object, ranks: int = 2, **settings: object) -> Cost:
+    paths = {"graph": data / "graph/metadata.json", "assignment": data / "assignment", "out": args.data / "run/out"}
+    return run_plan(args, "dispatch.toml", *flags, ranks=ranks, **(paths | settings))
+
+
+def graph(args: argparse.Namespace, shape: str, scale: int = 1) -> Path:
+    """A benchmark graph, made if it is not there yet, and read into the page cache."""
+    folder: Path = args.data / (shape if scale == 1 else f"{shape}-x{scale}")
+    if not (folder / "assignment/partition_meta.json").exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        make = Path(__file__).with_name("make_graph.py")
+        timed([sys.executable, make, shape, folder, "--scale", scale, "--chunks", 4 * scale])
+    timed(["cat", *(folder / "graph").iterdir()])
+    return folder
+
+
+def size(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())

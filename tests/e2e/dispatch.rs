@@ -1,0 +1,106 @@
+//! The output is right, and depends on the plan and the input alone.
+
+use serde_json::json;
+
+use crate::support::graph::Graph;
+use crate::support::{Sandbox, assert_same, files_below, reference};
+
+const FORMATS: [&str; 9] = ["coo", "csc", "graphbolt", "csr", "numpy", "coo,csc", "csr,coo", "csc,csr", "coo,csr,csc"];
+
+#[test]
+fn random_graphs_match_the_naive_reference_however_they_are_chunked_and_run() {
+    for seed in 0..90 {
+        let (graph, format) = (Graph::random(seed), FORMATS[(seed + seed / 9) as usize % FORMATS.len()]);
+        println!("seed {seed}, {format}");
+        let sandbox = graph.saved();
+        let run = sandbox.dispatch(&format!("--set format={format}"));
+        run.clone().threads(1).succeeds();
+        reference::check(&sandbox, &graph, format);
+        let expected = sandbox.snapshot("out");
+
+        sandbox.forget();
+        graph.save(&sandbox, seed + 1);
+        run.threads(2 + seed as usize % 4).cramped().succeeds();
+        assert_same(&sandbox.snapshot("out"), &expected);
+    }
+}
+
+#[test]
+fn the_bytes_are_the_same_on_any_number_of_mpi_ranks_and_on_threads() {
+    let graph = Graph::shop(4);
+    let sandbox = graph.saved();
+    let run = sandbox.dispatch("--set format=coo,csc");
+    run.clone().threads(3).succeeds();
+    reference::check(&sandbox, &graph, "coo,csc");
+    let expected = sandbox.snapshot("out");
+    for (ranks, cramped) in [(1, false), (2, true), (3, false), (5, true)] {
+        sandbox.forget();
+        let run = run.clone().mpi(ranks);
+        assert_eq!(if cramped { run.cramped() } else { run }.succeeds().summary()["ranks"], ranks);
+        assert_same(&sandbox.snapshot("out"), &expected);
+    }
+}
+
+#[test]
+fn a_small_budget_shards_and_spills_and_changes_no_byte() {
+    let sandbox = Sandbox::new();
+    let run = sandbox.run("demo.toml", "--set nodes=600000 --set edges=400000 --set parts=3 --set method=random --set format=graphbolt --set out=out");
+    run.clone().threads(2).succeeds();
+    let expected = sandbox.snapshot("out");
+    sandbox.forget();
+    run.args("--memory 2MiB --log-level debug").mpi(3).succeeds().says(&["is sharded over 3 ranks", "spilled a run"]);
+    assert_same(&sandbox.snapshot("out"), &expected);
+}
+
+#[test]
+fn a_budget_that_is_too_small_is_refused_at_the_start_with_one_that_works() {
+    let sandbox = Sandbox::new();
+    let run = sandbox.run("demo.toml", "--set nodes=2000000 --set edges=10 --set method=range --set out=out --ranks 2 --until routed_edges");
+    let refused = run.clone().args("--memory 2MiB").fails(7, &["routed_edges", "--memory 6MiB"]);
+    assert!(refused.stages("ran").is_empty());
+    run.clone().args("--memory 5MiB").fails(7, &["--memory 6MiB"]);
+    run.args("--memory 6MiB").succeeds();
+}
+
+#[test]
+fn a_thousand_partitions_need_few_open_files() {
+    let mut graph = Graph::shop(1024);
+    graph.nodes[0].owners.iter_mut().for_each(|part| *part = 1023 - *part);
+    let sandbox = graph.saved();
+    sandbox.dispatch("--ranks 2").under(&["sh", "-c", "ulimit -n 128 && exec \"$@\"", "sh"]).succeeds();
+    reference::check(&sandbox, &graph, "coo");
+}
+
+#[test]
+fn checkpoints_are_numpy_shards_and_go_once_they_are_read() {
+    let graph = Graph::shop(2);
+    let sandbox = graph.saved();
+    let shards = |folder: &str| files_below(&sandbox.path(folder)).into_iter().filter(|path| path.extension().is_some_and(|ending| ending == "npy"));
+    sandbox.dispatch("--until edges --ranks 1").succeeds();
+    let manifest = sandbox.json(".shuffle/dispatch/shuffle-stages/edges/manifest.json");
+    assert_eq!(manifest["version"], 1);
+    let shard = &manifest["body"]["outputs"][0]["tables"]["user:buys:item"]["columns"][0]["shards"][0];
+    assert_eq!(shard["rows"], json!({"start": 0, "end": 90}));
+    let file = sandbox.read(&format!(".shuffle/dispatch/shuffle-stages/edges/{}", shard["path"].as_str().unwrap()));
+    let (header, sources) = crate::support::files::read_npy::<u8>(&file);
+    assert!(header.contains("'|u1'") && header.contains("(90,)"), "{header}");
+    assert_eq!(sources, graph.edges[0].pairs.iter().map(|pair| pair[0] as u8).collect::<Vec<_>>());
+    assert_eq!(shards(".shuffle").count(), 2);
+    sandbox.dispatch("").succeeds();
+    assert_eq!(shards(".shuffle").count(), 0);
+}
+
+#[test]
+fn partitions_that_dgl_cannot_serve_are_named_on_every_run() {
+    let mut graph = Graph::shop(3);
+    graph.nodes[0].owners.iter_mut().for_each(|part| *part %= 2);
+    let sandbox = graph.saved();
+    for _ in 0..2 {
+        sandbox.dispatch("").succeeds().says(&[
+            "node type `item` has features, but no member in partition 2",
+            "edge type `user:buys:item` has features, but no member in partition 2",
+            "no edges in partition 2",
+        ]);
+    }
+    assert!(!Graph::shop(3).saved().dispatch("").succeeds().stderr.contains("warning"));
+}

@@ -1,0 +1,117 @@
+//! Fails a run at every disk operation in turn, and resumes it.
+//!
+//! Each run replaces one complete output with another, with other partitions in another format.
+
+use fastrand::Rng;
+use serde_json::{Value, json};
+
+use crate::support::graph::Graph;
+use crate::support::power_cut::cut_power;
+use crate::support::{Invocation, Outcome, Sandbox, Snapshot, assert_same};
+
+/// So that features take several pieces.
+const PIECE: u64 = 400;
+
+struct Sweep {
+    sandbox: Sandbox,
+    expected: [Snapshot; 2],
+}
+
+impl Sweep {
+    fn new() -> Self {
+        let sandbox = Graph::shop(3).saved();
+        std::fs::rename(sandbox.path("assignment"), sandbox.path("thirds")).unwrap();
+        Graph::shop(2).save(&sandbox, 0);
+        sandbox.write("out/notes.txt", "not ours");
+        let mut sweep = Self { sandbox, expected: Default::default() };
+        for target in [0, 1] {
+            sweep.run(target).succeeds();
+            sweep.expected[target] = sweep.sandbox.snapshot("out");
+        }
+        sweep
+    }
+
+    fn run(&self, target: usize) -> Invocation {
+        self.sandbox.dispatch(["--set format=graphbolt", "--set assignment=thirds"][target]).hooks(json!({"piece": PIECE}))
+    }
+
+    /// None if the run was over before the operation came.
+    fn fail(&self, target: usize, ranks: usize, at: u64, fault: &Value) -> Option<Outcome> {
+        self.sandbox.remove("trace");
+        std::fs::create_dir(self.sandbox.path("trace")).unwrap();
+        let hooks = json!({"piece": PIECE, "fault": [at, fault], "trace": self.sandbox.path("trace")});
+        let outcome = self.run(target).threads(ranks).hooks(hooks).outcome();
+        let fired = outcome.stderr.contains(&format!("injected fault {at}\n"));
+        assert_eq!(fired, outcome.code != 0, "operation {at}\n{}", outcome.stderr);
+        fired.then_some(outcome)
+    }
+
+    fn check_not_half_replaced(&self) {
+        if self.sandbox.exists("out/metadata.json") {
+            assert!(self.expected.contains(&self.sandbox.snapshot("out")), "a mixed output looks complete");
+        }
+    }
+
+    /// `after` deals with the failed run. Returns the number of faults that fired.
+    fn all(&self, fault: &Value, ranks: usize, mut after: impl FnMut(usize, u64, Outcome)) -> u64 {
+        let mut fired = 0;
+        for at in 1.. {
+            let before = fired;
+            for target in [0, 1] {
+                println!("operation {at} on the way to output {target}");
+                if let Some(outcome) = self.fail(target, ranks, at, fault) {
+                    fired += 1;
+                    after(target, at, outcome);
+                    self.check_not_half_replaced();
+                    self.run(target).threads(ranks + 1 + at as usize % 2).succeeds();
+                }
+                assert_same(&self.sandbox.snapshot("out"), &self.expected[target]);
+            }
+            if fired == before {
+                break;
+            }
+        }
+        fired
+    }
+}
+
+#[test]
+fn a_kill_at_any_operation_and_another_during_the_resume() {
+    let (sweep, kill, mut rng, mut twice) = (Sweep::new(), json!({"signal": 9}), Rng::with_seed(1), 0);
+    let fired = sweep.all(&kill, 1, |target, _, outcome| {
+        assert_eq!(outcome.code, 137);
+        sweep.check_not_half_replaced();
+        twice += u64::from(sweep.fail(target, 2, rng.u64(1..80), &kill).is_some());
+    });
+    assert!(fired > 400 && twice > fired / 2, "{fired}, {twice}");
+}
+
+#[test]
+fn a_full_disk_or_an_error_at_any_operation() {
+    for (fault, ranks, cause) in [("full", 2, "No space left"), ("error", 1, "Input/output error")] {
+        let fired = Sweep::new().all(&json!(fault), ranks, |_, _, outcome| {
+            assert_eq!(outcome.code, 4, "{}", outcome.stderr);
+            outcome.says(&["error: ", "cannot write /", cause]);
+        });
+        assert!(fired > 400, "{fired}");
+    }
+}
+
+#[test]
+fn a_power_cut_at_any_operation() {
+    let (sweep, mut rng, mut lost) = (Sweep::new(), Rng::with_seed(2), 0);
+    let fired = sweep.all(&json!({"signal": 9}), 1, |_, _, _| lost += cut_power(&sweep.sandbox.path("trace"), &mut rng));
+    assert!(fired > 400 && lost as u64 > fired, "{fired}, {lost}");
+}
+
+#[test]
+fn a_finished_output_survives_a_power_cut_unless_syncs_were_skipped() {
+    for (arguments, survives) in [("", true), ("--no-sync", false)] {
+        let sandbox = Graph::shop(2).saved();
+        std::fs::create_dir(sandbox.path("trace")).unwrap();
+        sandbox.dispatch(arguments).hooks(json!({"trace": sandbox.path("trace")})).succeeds();
+        let expected = sandbox.snapshot("out");
+        cut_power(&sandbox.path("trace"), &mut Rng::with_seed(3));
+        assert_eq!(sandbox.snapshot("out") == expected, survives);
+    }
+}
