@@ -98,7 +98,9 @@ impl Reservation {
     /// the page takes longer than a random read itself.
     pub fn for_random_access(&self) -> Result<MmapMut> {
         let map = MmapMut::map_anon(self.bytes as usize);
-        let map = map.map_err(|cause| error!(Memory, "the system refuses {}: {cause}", ByteSize(self.bytes)))?;
+        let map = map.map_err(|cause| {
+            error!(Memory, "the system refuses {}: {cause}", ByteSize(self.bytes))
+        })?;
         #[cfg(target_os = "linux")]
         let _ = map.advise(memmap2::Advice::HugePage);
         Ok(map)

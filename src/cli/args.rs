@@ -18,6 +18,10 @@ Examples:
   mpirun -n 8 shuffle run dispatch.toml --set graph=G/metadata.json --set assignment=A --set out=OUT
   shuffle run partition.toml --set graph=G/metadata.json --until assignment --json";
 
+const DISPATCH_EXAMPLE: &str = "\
+Example:
+  shuffle dispatch --in-dir G --partitions-dir A --out-dir OUT --ip-config hosts.txt --save-orig-nids";
+
 /// Runs plans of stages over data too large for one machine, above all to partition graphs for
 /// distributed GNN training.
 #[derive(Parser)]
@@ -63,6 +67,11 @@ pub enum Command {
     Run(RunArgs),
     /// Go on with the last run, under its recorded plan and settings
     Resume(ResumeArgs),
+    /// Partition a chunked graph, with the flags of DGL's dispatch_data.py
+    #[command(infer_long_args = true, args_override_self = true, after_help = DISPATCH_EXAMPLE)]
+    Dispatch(Box<super::dispatch::DispatchArgs>),
+    /// Write a shipped plan, or the dispatch_data.py that GraphStorm calls
+    Init(InitArgs),
     /// Check a plan, without reading its inputs
     Validate(PlanArgs),
     /// Show which stages are done, and why the others are not
@@ -71,6 +80,9 @@ pub enum Command {
     Graph(GraphArgs),
     /// Delete checkpoints and unpublished files; outputs stay
     Clean(CleanArgs),
+    /// Measure this machine or cluster
+    #[command(subcommand)]
+    Bench(Benchmark),
     /// Print the JSON Schema of plans
     Schema {
         /// Print the stage reference instead
@@ -199,4 +211,45 @@ pub struct CleanArgs {
     /// Delete the whole work directory, so that the next run starts from nothing
     #[arg(long)]
     pub all: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Benchmark {
+    /// Time the collectives over branching factors and, under a launcher, beside MPI's own
+    Collectives(CollectivesArgs),
+}
+
+#[derive(Args)]
+pub struct CollectivesArgs {
+    /// The message sizes
+    #[arg(long, value_delimiter = ',', default_value = "1KiB,64KiB,1MiB,16MiB")]
+    pub sizes: Vec<ByteSize>,
+    /// The branching factors to try beside the flat tree
+    #[arg(long, value_delimiter = ',', default_value = "2,4", value_parser = clap::value_parser!(u32).range(2..))]
+    pub branching: Vec<u32>,
+    /// Just these collectives
+    #[arg(long, value_delimiter = ',', value_parser = crate::comm::COLLECTIVES)]
+    pub only: Vec<String>,
+    /// How often to time each
+    #[arg(long, default_value = "11", value_parser = clap::value_parser!(u32).range(1..))]
+    pub repeats: u32,
+    /// Threads to run as ranks where there is no launcher [default: one a core]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub ranks: Option<u32>,
+    /// Print one JSON object
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct InitArgs {
+    /// What to write
+    #[arg(value_parser = super::init::names())]
+    pub template: String,
+    /// Where to write it
+    #[arg(default_value = ".")]
+    pub dir: PathBuf,
+    /// Replace files that are there
+    #[arg(long)]
+    pub force: bool,
 }

@@ -1,7 +1,10 @@
 //! The command line: arguments, messages and exit codes.
 
 mod args;
+mod bench;
 mod diagram;
+mod dispatch;
+mod init;
 mod inspect;
 mod locate;
 mod log;
@@ -18,7 +21,7 @@ use clap::{CommandFactory, Parser};
 use crate::error::{Error, Result};
 use crate::plan::reference;
 use crate::stages::operators;
-use args::{Cli, Command};
+use args::{Benchmark, Cli, Command};
 
 /// Runs the `shuffle` command with the process's arguments.
 pub fn main() -> ExitCode {
@@ -40,10 +43,13 @@ fn execute(command: Command) -> Result<()> {
     match command {
         Command::Run(args) => run::run(&args),
         Command::Resume(args) => run::resume(&args),
+        Command::Dispatch(args) => dispatch::dispatch(*args),
+        Command::Init(args) => init::init(&args),
         Command::Validate(args) => inspect::validate(&args),
         Command::Status(args) => inspect::status(&args),
         Command::Graph(args) => inspect::graph(&args),
         Command::Clean(args) => inspect::clean(&args),
+        Command::Bench(Benchmark::Collectives(args)) => bench::collectives(&args),
         Command::Schema { markdown: true } => print(reference::markdown(operators()).trim_end()),
         Command::Schema { markdown: false } => {
             print(format_args!("{:#}", reference::json_schema(operators())))

@@ -5,11 +5,13 @@
 //! the job ends: no other rank stays waiting for it.
 
 mod arrays;
+mod bench;
 mod collectives;
 mod exchange;
 mod launch;
 #[cfg(feature = "mpi")]
 mod mpi;
+mod process_tree;
 mod schedule;
 mod threads;
 mod transport;
@@ -25,9 +27,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::error::{Result, error};
+pub(crate) use bench::{COLLECTIVES, Measurement};
 pub(crate) use exchange::Posted;
 pub(crate) use launch::{Job, is_launcher_variable, launcher};
 pub use launch::{run, run_on_threads};
+pub(crate) use process_tree::Feed;
 pub use schedule::Schedule;
 pub(crate) use transport::Health;
 use transport::{Tag, Transport, wait_until};
@@ -60,7 +64,7 @@ pub struct Timings {
     pub send: Duration,
     /// Waiting for messages, and receiving them.
     pub wait: Duration,
-    /// Inside the reduction closure.
+    /// Inside the caller's closure: a reduction, or a task of `map`.
     pub reduce: Duration,
 }
 
@@ -89,6 +93,13 @@ impl Comm {
     /// The time spent in collectives since the last call.
     pub fn take_timings(&self) -> Timings {
         self.timings.take()
+    }
+
+    pub(crate) fn with_branching<T>(&self, branching: usize, work: impl FnOnce() -> T) -> T {
+        let usual = self.branching.replace(branching);
+        let result = work();
+        self.branching.set(usual);
+        result
     }
 
     /// A job of this rank alone, which still ends when the whole job does.
@@ -122,7 +133,11 @@ impl Comm {
         Tag::of_call(self.calls.replace(self.calls.get() + 1))
     }
 
-    fn timed<T>(&self, pick: fn(&mut Timings) -> &mut Duration, work: impl FnOnce() -> T) -> T {
+    fn timed<T>(
+        &self,
+        pick: impl FnOnce(&mut Timings) -> &mut Duration,
+        work: impl FnOnce() -> T,
+    ) -> T {
         let start = Instant::now();
         let result = work();
         let mut timings = self.timings.get();

@@ -20,7 +20,7 @@ impl Tag {
     }
 }
 
-pub trait Transport: Send + Sync {
+pub trait Transport: std::any::Any + Send + Sync {
     /// Starts a send and returns at once.
     fn send(&self, to: usize, tag: Tag, bytes: Buffer);
 

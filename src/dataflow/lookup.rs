@@ -6,9 +6,9 @@
 use std::ops::Range;
 
 use arrow_buffer::Buffer;
-use memmap2::MmapMut;
 use bytemuck::{cast_slice, cast_slice_mut};
 use bytesize::ByteSize;
+use memmap2::MmapMut;
 
 use super::{Worker, wire};
 use crate::budget::Reservation;

@@ -2,17 +2,21 @@
 //! lookup service.
 
 mod collect;
+mod gather;
 mod lookup;
 mod order;
 mod progress;
 mod route;
+mod sort;
 mod sorter;
 mod wire;
 mod worker;
 
 pub use collect::{Collector, piece_bytes, share_pieces};
-pub use lookup::{IdLookup, Lookup};
-pub use order::{Keys, Order};
+pub use gather::gather;
+pub use lookup::IdLookup;
+pub use order::{Keys, Order, comparable};
 pub use route::{Keyed, route, route_to_table};
-pub use sorter::{Emit, Sorter};
+pub use sort::{Rows, bucket_count, sort, sort_into_table, sort_partitions, splitters};
+pub use sorter::Sorter;
 pub use worker::Worker;

@@ -79,7 +79,7 @@ impl Order {
 }
 
 /// Floats with one zero and one NaN, so that equal values are equal keys.
-fn comparable(array: &ArrayRef) -> Result<ArrayRef> {
+pub fn comparable(array: &ArrayRef) -> Result<ArrayRef> {
     if !array.data_type().is_floating() {
         return Ok(array.clone());
     }

@@ -8,7 +8,7 @@ use super::progress::Progress;
 use crate::budget::Budget;
 use crate::comm::Comm;
 use crate::error::Result;
-use crate::store::Folder;
+use crate::store::{Folder, read_batch};
 use crate::table::{Batch, Column, Table, length, share, steps};
 
 pub struct Worker<'a> {
@@ -92,6 +92,20 @@ impl<'a> Worker<'a> {
             collector.push(self.comm.rank(), &batch(rows)?)?;
         }
         collector.finish(schema)
+    }
+
+    /// Writes a table again, so that it outlasts the checkpoint that it came from.
+    pub fn copy(&self, folder: &Folder, table: &Table) -> Result<Table> {
+        let copy = self.compute(folder, table, table.schema(), |rows| read_batch(table, rows))?;
+        Ok(Table { cuts: table.cuts.clone(), ..copy })
+    }
+
+    /// Deletes a scratch table once all ranks are done with it.
+    pub fn discard(&self, table: &Table) -> Result<()> {
+        self.comm.barrier()?;
+        let own = table.shards().skip(self.comm.rank()).step_by(self.comm.size());
+        own.filter(|shard| shard.checksum.is_some())
+            .try_for_each(|shard| crate::disk::remove(&shard.path))
     }
 
     /// This rank's blocks, then empty ones until every rank has had as many.

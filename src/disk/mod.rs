@@ -116,7 +116,8 @@ impl File {
     /// Claims the file's space where the file system can, which makes writing it cheaper.
     pub fn allocate(&self, bytes: u64) {
         #[cfg(target_os = "linux")]
-        let _ = rustix::fs::fallocate(&self.handle, rustix::fs::FallocateFlags::KEEP_SIZE, 0, bytes);
+        let _ =
+            rustix::fs::fallocate(&self.handle, rustix::fs::FallocateFlags::KEEP_SIZE, 0, bytes);
     }
 
     /// Asks the system to start writing the file out, so that a later sync finds little to do.

@@ -2,6 +2,8 @@
 
 pub mod chunked;
 pub mod document;
+pub mod encode;
+pub mod glob;
 pub mod ipc;
 pub mod npy;
 pub mod numeric;
@@ -28,3 +30,6 @@ pub struct Piece {
     /// About how much work it is.
     pub bytes: u64,
 }
+
+#[cfg(test)]
+mod any_bytes;

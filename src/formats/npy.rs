@@ -92,16 +92,17 @@ pub fn checked_tensor(element: Element, shape: &[usize]) -> Result<TensorType, S
 
 /// A header whose length does not depend on the first dimension, so that it can be written last.
 pub fn header(element: Element, shape: &[u64]) -> Vec<u8> {
-    let encode = |rows: usize| {
+    let encode = |rows: Option<usize>| {
         let order = if element.bytes() == 1 { '|' } else { '<' };
         let header = Header {
             type_descriptor: Value::String(format!("{order}{}", element.code())),
             layout: Layout::Standard,
-            shape: std::iter::once(rows).chain(shape[1..].iter().map(|&n| n as usize)).collect(),
+            shape: rows.into_iter().chain(shape.iter().skip(1).map(|&n| n as usize)).collect(),
         };
         header.to_bytes().expect("a plain header can be encoded")
     };
-    let (mut bytes, longest) = (encode(shape[0] as usize), encode(usize::MAX));
+    let rows = shape.first().map(|&rows| rows as usize);
+    let (mut bytes, longest) = (encode(rows), encode(rows.map(|_| usize::MAX)));
     bytes.splice(bytes.len() - 1..bytes.len() - 1, vec![b' '; longest.len() - bytes.len()]);
     bytes[..PREFIX].copy_from_slice(&longest[..PREFIX]);
     bytes

@@ -17,8 +17,8 @@ use std::ops::Range;
 use crate::dataflow::Worker;
 use crate::error::{Result, ensure, error};
 use crate::formats::chunked::split_edge_type;
-use crate::store::read_ids;
-use crate::table::{Column, Dataset, Graph, Table, ids, starts};
+use crate::store::read_below;
+use crate::table::{Column, Dataset, Graph, Table, starts};
 
 /// The names of the columns that graph stages exchange.
 pub const SOURCE: &str = "src";
@@ -51,10 +51,10 @@ pub struct Ends<'a> {
 
 impl<'a> Edges<'a> {
     pub fn of(dataset: &'a Dataset) -> Result<Self> {
-        let graph = dataset
-            .graph
-            .as_ref()
-            .ok_or_else(|| error!(Plan, "its input `edges` is not a graph's edges"))?;
+        let graph = dataset.graph.as_ref().filter(|_| dataset.assignment.is_none());
+        let graph = graph.ok_or_else(|| {
+            error!(Plan, "its input is not a graph's edges under their input ids")
+        })?;
         let firsts = starts(graph.nodes.values().copied());
         let edge_type = |(name, table): (&'a String, &'a Table)| {
             let unknown = || error!(Plan, "`{name}` is not an edge type of the graph");
@@ -122,17 +122,6 @@ pub fn id_column<'a>(table: &'a Table, name: &str) -> Result<&'a Column> {
         column.data_type
     );
     Ok(column)
-}
-
-/// Reads ids, and refuses any that is not below `bound`.
-pub fn read_below(column: &Column, rows: Range<u64>, bound: u64) -> Result<Vec<u64>> {
-    let ids = read_ids(column, rows.clone())?;
-    let Some(at) = ids::first_outside(&ids, bound) else { return Ok(ids) };
-    let (name, row) = (&column.name, rows.start + at as u64);
-    Err(error!(
-        Input,
-        "column `{name}`, row {row}: {} is not from 0 to below {bound}", ids[at] as i64
-    ))
 }
 
 /// How many rows of this rank's share belong to each partition.

@@ -129,7 +129,10 @@ impl<Op> Draft<Op> {
             match (port.arity, self.wiring.inputs.get(name).map_or(0, |given| given.names().len()))
             {
                 (Arity::One, 0) => {
-                    return Err(Fault::new(&["inputs"], format!("`{op}` needs the input `{name}`")));
+                    return Err(Fault::new(
+                        &["inputs"],
+                        format!("`{op}` needs the input `{name}`"),
+                    ));
                 }
                 (Arity::One | Arity::Optional, 2..) => {
                     return Err(Fault::new(&["inputs", name], "expected one stage, not a list"));

@@ -1,14 +1,17 @@
 //! The operators. To add one, write its file and list it in [`operators`].
 
+mod columns;
 mod graph;
+mod map;
 mod operator;
 mod output;
 mod params;
+mod source;
 
 use std::sync::LazyLock;
 
 use crate::plan::Signature;
-pub use operator::{Context, Estimate, Inputs, Op, STOP_REQUESTED};
+pub use operator::{Context, Inputs, Op, STOP_REQUESTED};
 
 /// What nearly every operator's file needs.
 mod prelude {
@@ -48,6 +51,14 @@ pub fn operators() -> &'static [Signature<Op>] {
             output::write_features::WriteFeatures,
             output::write_ids::WriteIds,
             output::publish::Publish,
+            columns::read::Read,
+            output::write::Write,
+            columns::shuffle::Shuffle,
+            columns::sort::Sort,
+            columns::lookup::Lookup,
+            columns::reduce::Reduce,
+            columns::scan::Scan,
+            map::stage::Map,
         ]
     });
     &ALL

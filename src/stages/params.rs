@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
+use crate::formats::document::Fault;
 use crate::table::tensor::Element;
 
 /// Gives a type a hand-written schema.
@@ -43,6 +44,16 @@ impl Deref for UserPath {
 #[serde(from = "NamesSpelling")]
 pub struct Names(pub Vec<String>);
 schema!(Names, {"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]});
+
+impl Names {
+    pub fn require(&self, key: &str) -> Result<(), Fault> {
+        if self.0.is_empty() {
+            Err(Fault::new(&[key], "expected the name of a column"))
+        } else {
+            Ok(())
+        }
+    }
+}
 
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "expected a list of names, or names separated by commas")]
@@ -86,7 +97,7 @@ impl TryFrom<serde_json::Value> for Fill {
     type Error = String;
 
     fn try_from(value: serde_json::Value) -> Result<Self, String> {
-        match value.as_str().map_or_else(|| value.to_string(), str::to_lowercase).as_str() {
+        match spelling(&value).as_str() {
             "nan" => Ok(Self(None)),
             text => text
                 .parse()
@@ -104,4 +115,82 @@ impl From<Fill> for serde_json::Value {
 
 pub fn yes() -> bool {
     true
+}
+
+/// One path or several. Each may be a pattern with `*`, `?` and `[...]`, or a folder.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(untagged, expecting = "expected a path, or a list of paths")]
+pub enum Patterns {
+    One(PathBuf),
+    Many(Vec<PathBuf>),
+}
+schema!(Patterns, {"anyOf": [{"type": "string", "format": "path"}, {"type": "array", "items": {"type": "string", "format": "path"}}]});
+
+impl Patterns {
+    /// The files, in listed order, and those of one pattern in natural order.
+    pub fn files(&self) -> crate::Result<Vec<PathBuf>> {
+        let patterns = match self {
+            Self::One(pattern) => std::slice::from_ref(pattern),
+            Self::Many(patterns) => patterns,
+        };
+        crate::error::ensure!(!patterns.is_empty(), Plan, "the list of paths is empty");
+        Ok(patterns
+            .iter()
+            .map(|pattern| crate::formats::glob::expand(pattern))
+            .collect::<crate::Result<Vec<_>>>()?
+            .concat())
+    }
+}
+
+/// Yes, no, or whichever the data shows: `"auto"`. Strings are accepted so that `--set` can choose.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(try_from = "serde_json::Value", into = "serde_json::Value")]
+pub struct Switch(pub Option<bool>);
+schema!(Switch, {"anyOf": [{"type": "boolean"}, {"enum": ["auto", "true", "false"]}]});
+
+impl TryFrom<serde_json::Value> for Switch {
+    type Error = String;
+
+    fn try_from(value: serde_json::Value) -> Result<Self, String> {
+        match spelling(&value).as_str() {
+            "auto" => Ok(Self(None)),
+            text => text
+                .parse()
+                .map(|on| Self(Some(on)))
+                .map_err(|_| format!("expected true, false or \"auto\", not {value}")),
+        }
+    }
+}
+
+impl From<Switch> for serde_json::Value {
+    fn from(switch: Switch) -> Self {
+        switch.0.map_or("auto".into(), Self::from)
+    }
+}
+
+fn spelling(value: &serde_json::Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_lowercase)
+}
+
+/// One character, or whichever the data shows: `"auto"`.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Delimiter(pub Option<u8>);
+schema!(Delimiter, {"type": "string"});
+
+impl TryFrom<String> for Delimiter {
+    type Error = String;
+
+    fn try_from(spelling: String) -> Result<Self, String> {
+        (spelling != "auto")
+            .then(|| crate::formats::text::delimiter(&spelling))
+            .transpose()
+            .map(Self)
+    }
+}
+
+impl From<Delimiter> for String {
+    fn from(delimiter: Delimiter) -> Self {
+        delimiter.0.map_or("auto".to_owned(), |byte| char::from(byte).to_string())
+    }
 }

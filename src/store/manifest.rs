@@ -100,6 +100,9 @@ impl Recipe {
             changes.extend(sources);
         }
         changes.extend(inputs);
+        if changes.is_empty() && self.key() != old.key() {
+            changes.push("a parameter's entries are in another order".to_owned());
+        }
         if changes.len() > LISTED {
             let more = changes.drain(LISTED..).count();
             changes.push(format!("and {more} more"));

@@ -10,5 +10,5 @@ mod workdir;
 
 pub use checkpoint::{Folder, Segment, SegmentWriter, is_intact};
 pub use lock::Lock;
-pub use read::{read, read_batch, read_ids};
+pub use read::{read, read_batch, read_below, read_ids};
 pub use workdir::WorkDir;

@@ -82,3 +82,14 @@ fn visit(
     }
     Ok(())
 }
+
+/// Reads ids, and refuses any that is not below `bound`.
+pub fn read_below(column: &Column, rows: Range<u64>, bound: u64) -> Result<Vec<u64>> {
+    let ids = read_ids(column, rows.clone())?;
+    let Some(at) = ids::first_outside(&ids, bound) else { return Ok(ids) };
+    let (name, row) = (&column.name, rows.start + at as u64);
+    Err(error!(
+        Input,
+        "column `{name}`, row {row}: {} is not from 0 to below {bound}", ids[at] as i64
+    ))
+}

@@ -170,6 +170,12 @@ impl Dataset {
         })
     }
 
+    /// Like `map`, where the rows change places, and so no longer line up with an assignment.
+    pub fn rearrange(&self, mut make: impl FnMut(&Table) -> Result<Table>) -> Result<Self> {
+        let graph = self.graph.clone().filter(|_| self.assignment.is_none());
+        Ok(Self { graph, assignment: None, ..self.map(|_, table| make(table))? })
+    }
+
     pub fn rows(&self) -> u64 {
         self.tables.values().map(|table| table.rows).sum()
     }
@@ -243,6 +249,21 @@ impl Table {
         })
     }
 
+    /// Puts more columns beside these.
+    pub fn with_columns(mut self, columns: impl IntoIterator<Item = Column>) -> Result<Self> {
+        for column in columns {
+            let taken = self.columns.iter().any(|other| other.name == column.name);
+            crate::error::ensure!(
+                !taken,
+                Plan,
+                "there would be two columns named `{}`",
+                column.name
+            );
+            self.columns.push(column);
+        }
+        Ok(self)
+    }
+
     /// The columns without their rows.
     pub fn schema(&self) -> Vec<Column> {
         self.columns.iter().map(|c| Column::new(&c.name, c.data_type.clone())).collect()
@@ -271,6 +292,14 @@ impl Table {
 
     pub fn shards(&self) -> impl Iterator<Item = &Shard> {
         self.columns.iter().flat_map(|column| &column.shards)
+    }
+
+    /// The shards that hold a partition's rows.
+    pub fn part_shards(&self, part: usize) -> impl Iterator<Item = &Shard> {
+        let Range { start, end } = self.part(part);
+        self.columns.iter().flat_map(move |column| {
+            column.shards_from(start).iter().take_while(move |shard| shard.rows.start < end)
+        })
     }
 
     /// Its size in memory.

@@ -1,11 +1,12 @@
 """DGL itself loads, checks and serves what shuffle writes."""
 
 import json
+import os
 import tomllib
 
 import jsonschema
 import pytest
-from conftest import ROOT, script
+from conftest import ROOT, call, script
 
 
 def check(graph, assignment, out, form="coo"):
@@ -38,9 +39,20 @@ def test_the_demo_is_served(run, tmp_path):
 
 def test_the_schema_accepts_the_shipped_plans_and_refuses_a_wrong_one():
     schema = json.loads((ROOT / "schemas/plan.schema.json").read_text())
-    for path in (ROOT / "plans").iterdir():
+    for path in [*ROOT.glob("plans/*.toml"), *ROOT.glob("plans/*.json")]:
         plan = (json.loads if path.suffix == ".json" else tomllib.loads)(path.read_text())
         jsonschema.validate(plan, schema)
     with pytest.raises(jsonschema.ValidationError):
         wrong = {"version": 1, "stages": {"graph": {"op": "generate", "nodes": "many"}}}
         jsonschema.validate(wrong, schema)
+
+
+def test_graphstorm_can_call_the_stand_in_for_dispatch_data(graphs, tmp_path):
+    call(os.environ["SHUFFLE"], "init", "dgl-tools", tmp_path / "tools")
+    data, out = graphs / "mag", tmp_path / "out"
+    folders = "--in-dir", data / "graph", "--partitions-dir", data / "assignment", "--out-dir", out
+    flags = "--save-orig-nids", "--save-orig-eids", "--use-graphbolt", "--store-eids"
+    extras = "--store-inner-node", "--store-inner-edge"
+    script(tmp_path / "tools/dispatch_data.py", *folders, *flags, *extras)
+    assert sorted(path.name for path in out.glob("part*")) == ["part0", "part1", "part2"]
+    check(data / "graph/metadata.json", data / "assignment", out, "graphbolt")

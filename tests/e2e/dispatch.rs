@@ -5,12 +5,14 @@ use serde_json::json;
 use crate::support::graph::Graph;
 use crate::support::{Sandbox, assert_same, files_below, reference};
 
-const FORMATS: [&str; 9] = ["coo", "csc", "graphbolt", "csr", "numpy", "coo,csc", "csr,coo", "csc,csr", "coo,csr,csc"];
+const FORMATS: [&str; 9] =
+    ["coo", "csc", "graphbolt", "csr", "numpy", "coo,csc", "csr,coo", "csc,csr", "coo,csr,csc"];
 
 #[test]
 fn random_graphs_match_the_naive_reference_however_they_are_chunked_and_run() {
     for seed in 0..90 {
-        let (graph, format) = (Graph::random(seed), FORMATS[(seed + seed / 9) as usize % FORMATS.len()]);
+        let (graph, format) =
+            (Graph::random(seed), FORMATS[(seed + seed / 9) as usize % FORMATS.len()]);
         println!("seed {seed}, {format}");
         let sandbox = graph.saved();
         let run = sandbox.dispatch(&format!("--set format={format}"));
@@ -48,7 +50,10 @@ fn a_small_budget_shards_and_spills_and_changes_no_byte() {
     run.clone().threads(2).succeeds();
     let expected = sandbox.snapshot("out");
     sandbox.forget();
-    run.args("--memory 2MiB --log-level debug").mpi(3).succeeds().says(&["is sharded over 3 ranks", "spilled a run"]);
+    run.args("--memory 2MiB --log-level debug")
+        .mpi(3)
+        .succeeds()
+        .says(&["is sharded over 3 ranks", "spilled a run"]);
     assert_same(&sandbox.snapshot("out"), &expected);
 }
 
@@ -67,7 +72,10 @@ fn a_thousand_partitions_need_few_open_files() {
     let mut graph = Graph::shop(1024);
     graph.nodes[0].owners.iter_mut().for_each(|part| *part = 1023 - *part);
     let sandbox = graph.saved();
-    sandbox.dispatch("--ranks 2").under(&["sh", "-c", "ulimit -n 128 && exec \"$@\"", "sh"]).succeeds();
+    sandbox
+        .dispatch("--ranks 2")
+        .under(&["sh", "-c", "ulimit -n 128 && exec \"$@\"", "sh"])
+        .succeeds();
     reference::check(&sandbox, &graph, "coo");
 }
 
@@ -75,13 +83,21 @@ fn a_thousand_partitions_need_few_open_files() {
 fn checkpoints_are_numpy_shards_and_go_once_they_are_read() {
     let graph = Graph::shop(2);
     let sandbox = graph.saved();
-    let shards = |folder: &str| files_below(&sandbox.path(folder)).into_iter().filter(|path| path.extension().is_some_and(|ending| ending == "npy"));
+    let shards = |folder: &str| {
+        files_below(&sandbox.path(folder))
+            .into_iter()
+            .filter(|path| path.extension().is_some_and(|ending| ending == "npy"))
+    };
     sandbox.dispatch("--until edges --ranks 1").succeeds();
     let manifest = sandbox.json(".shuffle/dispatch/shuffle-stages/edges/manifest.json");
     assert_eq!(manifest["version"], 1);
-    let shard = &manifest["body"]["outputs"][0]["tables"]["user:buys:item"]["columns"][0]["shards"][0];
+    let shard =
+        &manifest["body"]["outputs"][0]["tables"]["user:buys:item"]["columns"][0]["shards"][0];
     assert_eq!(shard["rows"], json!({"start": 0, "end": 90}));
-    let file = sandbox.read(&format!(".shuffle/dispatch/shuffle-stages/edges/{}", shard["path"].as_str().unwrap()));
+    let file = sandbox.read(&format!(
+        ".shuffle/dispatch/shuffle-stages/edges/{}",
+        shard["path"].as_str().unwrap()
+    ));
     let (header, sources) = crate::support::files::read_npy::<u8>(&file);
     assert!(header.contains("'|u1'") && header.contains("(90,)"), "{header}");
     assert_eq!(sources, graph.edges[0].pairs.iter().map(|pair| pair[0] as u8).collect::<Vec<_>>());

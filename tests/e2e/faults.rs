@@ -32,14 +32,17 @@ impl Sweep {
     }
 
     fn run(&self, target: usize) -> Invocation {
-        self.sandbox.dispatch(["--set format=graphbolt", "--set assignment=thirds"][target]).hooks(json!({"piece": PIECE}))
+        self.sandbox
+            .dispatch(["--set format=graphbolt", "--set assignment=thirds"][target])
+            .hooks(json!({"piece": PIECE}))
     }
 
     /// None if the run was over before the operation came.
     fn fail(&self, target: usize, ranks: usize, at: u64, fault: &Value) -> Option<Outcome> {
         self.sandbox.remove("trace");
         std::fs::create_dir(self.sandbox.path("trace")).unwrap();
-        let hooks = json!({"piece": PIECE, "fault": [at, fault], "trace": self.sandbox.path("trace")});
+        let hooks =
+            json!({"piece": PIECE, "fault": [at, fault], "trace": self.sandbox.path("trace")});
         let outcome = self.run(target).threads(ranks).hooks(hooks).outcome();
         let fired = outcome.stderr.contains(&format!("injected fault {at}\n"));
         assert_eq!(fired, outcome.code != 0, "operation {at}\n{}", outcome.stderr);
@@ -48,7 +51,10 @@ impl Sweep {
 
     fn check_not_half_replaced(&self) {
         if self.sandbox.exists("out/metadata.json") {
-            assert!(self.expected.contains(&self.sandbox.snapshot("out")), "a mixed output looks complete");
+            assert!(
+                self.expected.contains(&self.sandbox.snapshot("out")),
+                "a mixed output looks complete"
+            );
         }
     }
 
@@ -77,7 +83,8 @@ impl Sweep {
 
 #[test]
 fn a_kill_at_any_operation_and_another_during_the_resume() {
-    let (sweep, kill, mut rng, mut twice) = (Sweep::new(), json!({"signal": 9}), Rng::with_seed(1), 0);
+    let (sweep, kill, mut rng, mut twice) =
+        (Sweep::new(), json!({"signal": 9}), Rng::with_seed(1), 0);
     let fired = sweep.all(&kill, 1, |target, _, outcome| {
         assert_eq!(outcome.code, 137);
         sweep.check_not_half_replaced();
@@ -88,7 +95,8 @@ fn a_kill_at_any_operation_and_another_during_the_resume() {
 
 #[test]
 fn a_full_disk_or_an_error_at_any_operation() {
-    for (fault, ranks, cause) in [("full", 2, "No space left"), ("error", 1, "Input/output error")] {
+    for (fault, ranks, cause) in [("full", 2, "No space left"), ("error", 1, "Input/output error")]
+    {
         let fired = Sweep::new().all(&json!(fault), ranks, |_, _, outcome| {
             assert_eq!(outcome.code, 4, "{}", outcome.stderr);
             outcome.says(&["error: ", "cannot write /", cause]);
@@ -100,7 +108,9 @@ fn a_full_disk_or_an_error_at_any_operation() {
 #[test]
 fn a_power_cut_at_any_operation() {
     let (sweep, mut rng, mut lost) = (Sweep::new(), Rng::with_seed(2), 0);
-    let fired = sweep.all(&json!({"signal": 9}), 1, |_, _, _| lost += cut_power(&sweep.sandbox.path("trace"), &mut rng));
+    let fired = sweep.all(&json!({"signal": 9}), 1, |_, _, _| {
+        lost += cut_power(&sweep.sandbox.path("trace"), &mut rng)
+    });
     assert!(fired > 400 && lost as u64 > fired, "{fired}, {lost}");
 }
 

@@ -6,7 +6,14 @@ use crate::support::{Sandbox, assert_same, files_below, shipped};
 #[test]
 fn a_dry_run_gives_reasons_and_estimates_and_changes_nothing() {
     let sandbox = Sandbox::new();
-    let run = |arguments: &str| sandbox.run("demo.toml", "--set nodes=20000 --set edges=100000 --set method=random --set out=out").args(arguments);
+    let run = |arguments: &str| {
+        sandbox
+            .run(
+                "demo.toml",
+                "--set nodes=20000 --set edges=100000 --set method=random --set out=out",
+            )
+            .args(arguments)
+    };
     let planned = run("--dry-run").succeeds();
     assert!(files_below(&sandbox.path("")).is_empty() && planned.stages("reused").is_empty());
     run("").succeeds();
@@ -31,7 +38,14 @@ fn status_shows_what_is_done_and_what_failed() {
     let status = sandbox.shuffle("status --json").succeeds();
     assert_eq!(status.stages("failed"), ["owners"]);
     assert_eq!(status.stages("reused"), ["edge_features", "edges", "node_features"]);
-    assert!(sandbox.shuffle("status").arg(&shipped("dispatch.toml")).succeeds().stdout.contains("partition 7 is out of range"));
+    assert!(
+        sandbox
+            .shuffle("status")
+            .arg(&shipped("dispatch.toml"))
+            .succeeds()
+            .stdout
+            .contains("partition 7 is out of range")
+    );
 }
 
 #[test]
@@ -39,9 +53,15 @@ fn graph_prints_dot_and_mermaid() {
     let sandbox = Sandbox::new();
     sandbox.write("p.toml", "version = 1\n[stages.end]\nop = 'generate'\n[stages.node]\nop = 'renumber'\ninputs.owners = 'end.edges'\nafter = 'end'");
     let dot = sandbox.shuffle("graph p.toml").succeeds().stdout;
-    assert!(dot.contains("\"end\" -> \"node\" [label=\"edges\"];") && dot.contains("[style=dashed]"), "{dot}");
+    assert!(
+        dot.contains("\"end\" -> \"node\" [label=\"edges\"];") && dot.contains("[style=dashed]"),
+        "{dot}"
+    );
     let mermaid = sandbox.shuffle("graph p.toml --format mermaid").succeeds().stdout;
-    assert_eq!(mermaid, "flowchart TD\n  s0[\"end<br>generate\"]\n  s1[\"node<br>renumber\"]\n  s0 -->|edges| s1\n  s0 -.-> s1\n");
+    assert_eq!(
+        mermaid,
+        "flowchart TD\n  s0[\"end<br>generate\"]\n  s1[\"node<br>renumber\"]\n  s0 -->|edges| s1\n  s0 -.-> s1\n"
+    );
 }
 
 #[test]
@@ -55,12 +75,27 @@ fn clean_previews_and_then_frees_all_but_the_output() {
     let before = all_files();
 
     let preview = sandbox.shuffle("clean --dry-run").succeeds().stdout;
-    assert!(preview.contains("KiB") && preview.contains("out/.shuffle/write_graph.") && preview.contains("would free"), "{preview}");
+    assert!(
+        preview.contains("KiB")
+            && preview.contains("out/.shuffle/write_graph.")
+            && preview.contains("would free"),
+        "{preview}"
+    );
     assert_eq!(all_files(), before);
     sandbox.shuffle("clean").succeeds();
-    assert!(!all_files().iter().any(|path| path.to_string_lossy().contains("shuffle/") && path.extension().is_some_and(|e| e == "npy" || e == "dgl")));
-    assert!(sandbox.dispatch("").succeeds().stages("reused").contains(&"write_node_features".to_owned()));
+    assert!(!all_files().iter().any(|path| path.to_string_lossy().contains("shuffle/")
+        && path.extension().is_some_and(|e| e == "npy" || e == "dgl")));
+    assert!(
+        sandbox
+            .dispatch("")
+            .succeeds()
+            .stages("reused")
+            .contains(&"write_node_features".to_owned())
+    );
     sandbox.shuffle("clean --all").succeeds();
-    assert_eq!(files_below(&sandbox.path(".shuffle")), [sandbox.path(".shuffle/dispatch/mine.txt")]);
+    assert_eq!(
+        files_below(&sandbox.path(".shuffle")),
+        [sandbox.path(".shuffle/dispatch/mine.txt")]
+    );
     assert_same(&sandbox.snapshot("out"), &published);
 }

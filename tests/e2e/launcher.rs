@@ -12,8 +12,16 @@ fn wrapped(run: Invocation, ranks: &str, script: &str) -> Invocation {
 }
 
 /// Starts three ranks, of which `rank` meets a fault at its tenth disk operation.
-fn with_fault(sandbox: &Sandbox, arguments: &str, rank: usize, fault: serde_json::Value) -> Invocation {
-    let script = format!("echo $$ > pid$rank; if [ $rank = {rank} ]; then export SHUFFLE_TEST='{}'; fi", json!({"fault": [10, fault]}));
+fn with_fault(
+    sandbox: &Sandbox,
+    arguments: &str,
+    rank: usize,
+    fault: serde_json::Value,
+) -> Invocation {
+    let script = format!(
+        "echo $$ > pid$rank; if [ $rank = {rank} ]; then export SHUFFLE_TEST='{}'; fi",
+        json!({"fault": [10, fault]})
+    );
     wrapped(sandbox.dispatch(arguments), "3", &script)
 }
 
@@ -50,7 +58,11 @@ fn one_ranks_error_or_panic_ends_all_with_one_message() {
         sandbox.forget();
     }
     sandbox.write("graph/buys-0.csv", sandbox.text("graph/buys-0.csv").replace('\n', "000\n"));
-    let outcome = sandbox.dispatch("").hooks(json!({"piece": 64})).mpi(3).fails(3, &["buys-0.csv, line", "000 is out of range"]);
+    let outcome = sandbox
+        .dispatch("")
+        .hooks(json!({"piece": 64}))
+        .mpi(3)
+        .fails(3, &["buys-0.csv, line", "000 is out of range"]);
     assert_eq!(outcome.stages("failed"), ["edges"]);
     sandbox.dispatch("--set part=3").mpi(3).fails(2, &["no parameter `part`"]);
 }
@@ -70,20 +82,30 @@ fn a_silent_rank_is_named_and_a_slow_one_is_left_alone() {
     let (sandbox, expected) = shop();
     for rank in [0, 2] {
         sandbox.forget();
-        let outcome = with_fault(&sandbox, "--rank-timeout 3", rank, json!({"signal": libc::SIGSTOP})).outcome();
+        let outcome =
+            with_fault(&sandbox, "--rank-timeout 3", rank, json!({"signal": libc::SIGSTOP}))
+                .outcome();
         assert_ne!(outcome.code, 0);
-        outcome.says(&[&format!("warning: rank {rank} on "), &format!("error: rank {rank} on "), "has not answered"]);
+        outcome.says(&[
+            &format!("warning: rank {rank} on "),
+            &format!("error: rank {rank} on "),
+            "has not answered",
+        ]);
     }
     sandbox.forget();
-    with_fault(&sandbox, "--rank-timeout 3", 2, json!({"slow": 7})).succeeds().says(&["injected fault"]);
+    with_fault(&sandbox, "--rank-timeout 3", 2, json!({"slow": 7}))
+        .succeeds()
+        .says(&["injected fault"]);
     assert_same(&sandbox.snapshot("out"), &expected);
 }
 
 #[test]
 fn ranks_that_disagree_are_refused() {
     let (sandbox, _) = shop();
-    wrapped(sandbox.dispatch(""), "2", "set -- \"$@\" --work-dir work$rank").fails(6, &["work1 is not on a file system that all ranks share"]);
-    wrapped(sandbox.dispatch(""), "2", "set -- \"$@\" --set out=out$rank").fails(6, &["rank 1 has another plan"]);
+    wrapped(sandbox.dispatch(""), "2", "set -- \"$@\" --work-dir work$rank")
+        .fails(6, &["work1 is not on a file system that all ranks share"]);
+    wrapped(sandbox.dispatch(""), "2", "set -- \"$@\" --set out=out$rank")
+        .fails(6, &["rank 1 has another plan"]);
 }
 
 #[test]
@@ -91,16 +113,29 @@ fn the_launcher_of_another_mpi_is_refused() {
     let (sandbox, _) = shop();
     // Each MPI starts alone when it sees only the other's variables.
     let linked = std::process::Command::new("ldd").arg(BINARY).output().unwrap().stdout;
-    let foreign = if String::from_utf8_lossy(&linked).contains("libopen-pal") { "PMI_SIZE" } else { "OMPI_COMM_WORLD_SIZE" };
+    let foreign = if String::from_utf8_lossy(&linked).contains("libopen-pal") {
+        "PMI_SIZE"
+    } else {
+        "OMPI_COMM_WORLD_SIZE"
+    };
     let run = sandbox.dispatch("").env(foreign, "3").env("OMPI_MCA_ess_singleton_isolated", "1");
-    run.env("TMPDIR", sandbox.path("").to_str().unwrap()).fails(6, &["started 3 processes", "another MPI"]);
+    run.env("TMPDIR", sandbox.path("").to_str().unwrap())
+        .fails(6, &["started 3 processes", "another MPI"]);
     assert!(!sandbox.exists(".shuffle"));
 }
 
 #[test]
 fn structured_logs_carry_the_rank() {
     let outcome = shop().0.dispatch("--log-format json --log-level debug").mpi(2).succeeds();
-    let events = outcome.stderr.lines().filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok());
+    let events = outcome
+        .stderr
+        .lines()
+        .filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok());
     let finished = events.filter(|event| event["stage"] == "halo" && event["seconds"].is_number());
-    assert_eq!(finished.map(|event| event["span"]["rank"].as_u64().unwrap()).collect::<std::collections::BTreeSet<_>>(), [0, 1].into());
+    assert_eq!(
+        finished
+            .map(|event| event["span"]["rank"].as_u64().unwrap())
+            .collect::<std::collections::BTreeSet<_>>(),
+        [0, 1].into()
+    );
 }

@@ -69,9 +69,18 @@ fn faults_of_the_whole_file() {
     invalid("p.toml", "version = 1\n[stages\n", &["p.toml:2"]);
     invalid("p.toml", "version = 2\nnews = 1", &["p.toml:1", "version 1, not 2"]);
     invalid("p.toml", "version = 1\n[stage.a]", &["p.toml:2", "did you mean `stages`"]);
-    invalid("p.json", "{\"version\": 1,\n\"stages\": {\"a\": {},\n\"a\": {}}}", &["p.json:3", "`a` stands twice"]);
-    invalid("p.json", "{\"version\": 1, \"stages\": {\n\"a\": {\n\"op\": \"generate\",\n\"seed\": -1}}}", &["p.json:4: stages.a.seed"]);
-    let unpublished = std::fs::read_to_string(shipped("demo.toml")).unwrap().replace("[\"write_graph\", ", "[");
+    invalid(
+        "p.json",
+        "{\"version\": 1,\n\"stages\": {\"a\": {},\n\"a\": {}}}",
+        &["p.json:3", "`a` stands twice"],
+    );
+    invalid(
+        "p.json",
+        "{\"version\": 1, \"stages\": {\n\"a\": {\n\"op\": \"generate\",\n\"seed\": -1}}}",
+        &["p.json:4: stages.a.seed"],
+    );
+    let unpublished =
+        std::fs::read_to_string(shipped("demo.toml")).unwrap().replace("[\"write_graph\", ", "[");
     invalid("p.toml", &unpublished, &["stages.write_graph", "would never appear"]);
 }
 
@@ -83,9 +92,17 @@ fn plans_past_the_limits_are_refused() {
     invalid("p.toml", &format!("a = {}", nested(1_000_000)), &["p.toml:1"]);
     invalid("p.toml", &format!("{} = 1", ["a"; 100_000].join(".")), &["p.toml:1"]);
     invalid("p.toml", &"#".repeat(17 << 20), &["limit of 16 MiB"]);
-    let chain = |count: usize| (1..count).fold("version = 1\n[stages.s0]\nop = 'generate'\n".to_owned(), |plan, at| plan + &format!("[stages.s{at}]\nop = 'generate'\nafter = 's{}'\n", at - 1));
+    let chain = |count: usize| {
+        (1..count).fold("version = 1\n[stages.s0]\nop = 'generate'\n".to_owned(), |plan, at| {
+            plan + &format!("[stages.s{at}]\nop = 'generate'\nafter = 's{}'\n", at - 1)
+        })
+    };
     invalid("p.toml", &chain(10_001), &["limits of 1 to 10000"]);
-    let swelling = format!("version = 1\n[params]\na = '{}'\n[stages.s]\nop = 'publish'\nout = '{}'", "x".repeat(1 << 20), "${a}".repeat(1000));
+    let swelling = format!(
+        "version = 1\n[params]\na = '{}'\n[stages.s]\nop = 'publish'\nout = '{}'",
+        "x".repeat(1 << 20),
+        "${a}".repeat(1000)
+    );
     invalid("p.toml", &swelling, &["limit of 64 MiB"]);
 
     let sandbox = Sandbox::new();
@@ -96,7 +113,8 @@ fn plans_past_the_limits_are_refused() {
 #[test]
 fn settings_keep_the_type_of_their_default() {
     let sandbox = Sandbox::new();
-    let validate = |settings: &str| sandbox.shuffle("validate").arg(&shipped("demo.toml")).args(settings);
+    let validate =
+        |settings: &str| sandbox.shuffle("validate").arg(&shipped("demo.toml")).args(settings);
     validate("--set parts=16 --set out=007").succeeds();
     validate("--set parts=many").fails(2, &["--set parts=many", "a whole number"]);
     validate("--set part=2").fails(2, &["did you mean `parts`"]);
@@ -110,22 +128,36 @@ fn json_is_the_same_tree_and_paths_start_from_the_plan_or_the_working_directory(
     let sandbox = Sandbox::new();
     let text = std::fs::read_to_string(shipped("demo.toml")).unwrap();
     sandbox.write("plans/as-toml.toml", format!("\u{feff}{}", text.replace('\n', "\r\n")));
-    sandbox.write("plans/as-json.json", json!(toml::from_str::<serde_json::Value>(&text).unwrap()).to_string());
+    sandbox.write(
+        "plans/as-json.json",
+        json!(toml::from_str::<serde_json::Value>(&text).unwrap()).to_string(),
+    );
     sandbox.run("plans/as-toml.toml", "--set nodes=500 --set edges=2000").mpi(2).succeeds();
-    sandbox.run("plans/as-json.json", "--set nodes=500 --set edges=2000 --set out=${here}").succeeds();
+    sandbox
+        .run("plans/as-json.json", "--set nodes=500 --set edges=2000 --set out=${here}")
+        .succeeds();
     assert_same(&sandbox.snapshot("${here}"), &sandbox.snapshot("plans/demo-partitions"));
 }
 
 #[test]
 fn the_schema_and_the_stage_reference_are_current() {
-    for (arguments, file) in [("schema", "schemas/plan.schema.json"), ("schema --markdown", "docs/stages.md")] {
-        let stored = std::fs::read_to_string(format!("{}/{file}", env!("CARGO_MANIFEST_DIR"))).unwrap();
-        assert!(Sandbox::new().shuffle(arguments).succeeds().stdout == stored, "run: cargo run -- {arguments} > {file}");
+    for (arguments, file) in
+        [("schema", "schemas/plan.schema.json"), ("schema --markdown", "docs/stages.md")]
+    {
+        let stored =
+            std::fs::read_to_string(format!("{}/{file}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+        assert!(
+            Sandbox::new().shuffle(arguments).succeeds().stdout == stored,
+            "run: cargo run -- {arguments} > {file}"
+        );
     }
 }
 
 #[cfg(not(feature = "mpi"))]
 #[test]
 fn a_build_without_mpi_refuses_a_launcher() {
-    Sandbox::new().run("demo.toml", "").env("OMPI_COMM_WORLD_SIZE", "2").fails(6, &["this build has no MPI"]);
+    Sandbox::new()
+        .run("demo.toml", "")
+        .env("OMPI_COMM_WORLD_SIZE", "2")
+        .fails(6, &["this build has no MPI"]);
 }

@@ -19,16 +19,21 @@ pub fn shop() -> (Sandbox, Snapshot) {
 /// The number of the `nth` operation whose line in the trace of a fresh run holds all the words.
 fn operation(sandbox: &Sandbox, piece: u64, words: &[&str], nth: usize) -> Value {
     std::fs::create_dir(sandbox.path("trace")).unwrap();
-    sandbox.dispatch("--ranks 1").hooks(json!({"piece": piece, "trace": sandbox.path("trace")})).succeeds();
+    sandbox
+        .dispatch("--ranks 1")
+        .hooks(json!({"piece": piece, "trace": sandbox.path("trace")}))
+        .succeeds();
     let log = sandbox.text("trace/log");
-    let line = log.lines().filter(|line| words.iter().all(|word| line.contains(word))).nth(nth).unwrap();
+    let line =
+        log.lines().filter(|line| words.iter().all(|word| line.contains(word))).nth(nth).unwrap();
     sandbox.remove("trace");
     sandbox.forget();
     serde_json::from_str::<Value>(line).unwrap()[0].clone()
 }
 
 fn flip_last_byte(path: &PathBuf) {
-    let (mut bytes, modified) = (std::fs::read(path).unwrap(), path.metadata().unwrap().modified().unwrap());
+    let (mut bytes, modified) =
+        (std::fs::read(path).unwrap(), path.metadata().unwrap().modified().unwrap());
     *bytes.last_mut().unwrap() ^= 1;
     std::fs::write(path, bytes).unwrap();
     std::fs::File::open(path).unwrap().set_modified(modified).unwrap();
@@ -46,7 +51,10 @@ fn a_changed_node_feature_reruns_no_edge_stage() {
     graph.nodes[0].features[0].rows.reverse();
     sandbox.write("graph/feat-0.npy", graph.saved().read("graph/feat-0.npy"));
     let outcome = sandbox.dispatch("").succeeds();
-    assert_eq!(outcome.stages("ran"), ["node_features", "owners", "publish", "write_node_features"]);
+    assert_eq!(
+        outcome.stages("ran"),
+        ["node_features", "owners", "publish", "write_node_features"]
+    );
     assert_eq!(outcome.stage("node_features")["reason"], "feat-0.npy changed");
     assert_eq!(written(), before);
     reference::check(&sandbox, &graph, "coo");
@@ -59,7 +67,10 @@ fn deleted_and_changed_outputs_are_rebuilt() {
     sandbox.remove("out/metadata.json");
     assert_eq!(sandbox.dispatch("").succeeds().stages("ran"), ["publish"]);
     sandbox.write("out/part1/orig_nids.dgl", "damaged");
-    assert_eq!(sandbox.dispatch("").succeeds().stages("ran"), ["owners", "publish", "renumbered", "write_node_ids"]);
+    assert_eq!(
+        sandbox.dispatch("").succeeds().stages("ran"),
+        ["owners", "publish", "renumbered", "write_node_ids"]
+    );
     assert_same(&sandbox.snapshot("out"), &expected);
     for lost in ["out/part2", "out", ".shuffle"] {
         sandbox.remove(lost);
@@ -77,7 +88,13 @@ fn damaged_checkpoints_and_manifests_are_noticed() {
     let damages: [(&dyn Fn(), &str); 3] = [
         (&|| flip_last_byte(&shard()), "missing or damaged"),
         (&|| std::fs::remove_file(shard()).unwrap(), "missing or damaged"),
-        (&|| sandbox.write(&manifest, sandbox.text(&manifest).replace("\"rows\":90", "\"rows\":89")), "manifest is damaged"),
+        (
+            &|| {
+                sandbox
+                    .write(&manifest, sandbox.text(&manifest).replace("\"rows\":90", "\"rows\":89"))
+            },
+            "manifest is damaged",
+        ),
     ];
     for (damage, reason) in damages {
         sandbox.forget();
@@ -86,7 +103,10 @@ fn damaged_checkpoints_and_manifests_are_noticed() {
         assert!(!sandbox.exists("out"));
         damage();
         let stage = sandbox.dispatch("--ranks 3").succeeds().stage("routed_edges");
-        assert!(stage["status"] == "ran" && stage["reason"].as_str().unwrap().contains(reason), "{stage}");
+        assert!(
+            stage["status"] == "ran" && stage["reason"].as_str().unwrap().contains(reason),
+            "{stage}"
+        );
         assert_same(&sandbox.snapshot("out"), &expected);
     }
 }
@@ -96,7 +116,10 @@ fn a_work_directory_can_be_moved() {
     let (sandbox, expected) = shop();
     sandbox.dispatch("--until halo").succeeds();
     std::fs::rename(sandbox.path(".shuffle/dispatch"), sandbox.path("elsewhere")).unwrap();
-    assert_eq!(sandbox.dispatch("--work-dir elsewhere").succeeds().stage("routed_edges")["status"], "reused");
+    assert_eq!(
+        sandbox.dispatch("--work-dir elsewhere").succeeds().stage("routed_edges")["status"],
+        "reused"
+    );
     assert_same(&sandbox.snapshot("out"), &expected);
 }
 
@@ -105,7 +128,10 @@ fn force_reruns_a_stage_and_what_follows_it() {
     let (sandbox, expected) = shop();
     sandbox.dispatch("").succeeds();
     let outcome = sandbox.dispatch("--force node_features").succeeds();
-    assert_eq!(outcome.stages("ran"), ["node_features", "owners", "publish", "write_node_features"]);
+    assert_eq!(
+        outcome.stages("ran"),
+        ["node_features", "owners", "publish", "write_node_features"]
+    );
     assert_same(&sandbox.snapshot("out"), &expected);
     sandbox.dispatch("--force hallo").fails(2, &["did you mean `halo`"]);
 }
@@ -115,7 +141,10 @@ fn resume_uses_the_recorded_plan_and_settings() {
     let (sandbox, expected) = shop();
     sandbox.shuffle("resume").fails(2, &["nothing to resume"]);
     sandbox.dispatch("--until halo").succeeds();
-    assert_eq!(sandbox.shuffle("resume --json").mpi(2).succeeds().stage("halo")["status"], "reused");
+    assert_eq!(
+        sandbox.shuffle("resume --json").mpi(2).succeeds().stage("halo")["status"],
+        "reused"
+    );
     assert_same(&sandbox.snapshot("out"), &expected);
     sandbox.shuffle("resume --work-dir .shuffle/dispatch").succeeds().says(&["nothing to resume"]);
 }
@@ -126,16 +155,28 @@ fn a_crash_among_the_features_costs_only_the_piece_in_flight() {
     let at = operation(&sandbox, 96, &["Rename", "write_node_features", "journal.json"], 4);
     for damaged in [false, true] {
         sandbox.forget();
-        assert_eq!(sandbox.dispatch("--ranks 1").hooks(json!({"piece": 96, "fault": [at, {"signal": 9}]})).outcome().code, 137);
+        assert_eq!(
+            sandbox
+                .dispatch("--ranks 1")
+                .hooks(json!({"piece": 96, "fault": [at, {"signal": 9}]}))
+                .outcome()
+                .code,
+            137
+        );
         if damaged {
             let staged = files_below(&sandbox.path("out/.shuffle"));
-            flip_last_byte(staged.iter().find(|path| path.ends_with("part0%2Fnode_feat.dgl")).unwrap());
+            flip_last_byte(
+                staged.iter().find(|path| path.ends_with("part0%2Fnode_feat.dgl")).unwrap(),
+            );
             let begun = staged.iter().find(|path| path.ends_with("part1%2Fnode_feat.dgl")).unwrap();
             std::fs::write(begun, vec![0; begun.metadata().unwrap().len() as usize]).unwrap();
         }
         let outcome = sandbox.dispatch("--ranks 2").hooks(json!({"piece": 96})).succeeds();
         assert_eq!(outcome.stages("ran"), ["publish", "write_node_features", "write_node_ids"]);
-        assert_eq!(outcome.stage("write_node_features")["facts"]["pieces_reused"], if damaged { 0 } else { 4 });
+        assert_eq!(
+            outcome.stage("write_node_features")["facts"]["pieces_reused"],
+            if damaged { 0 } else { 4 }
+        );
         assert_same(&sandbox.snapshot("out"), &expected);
     }
 }
@@ -144,7 +185,10 @@ fn a_crash_among_the_features_costs_only_the_piece_in_flight() {
 fn a_schedulers_warning_stops_at_the_next_commit() {
     let (sandbox, expected) = shop();
     let at = operation(&sandbox, 96, &["Write", "part0%2Fnode_feat.dgl"], 1);
-    let stopped = sandbox.dispatch("--ranks 1").hooks(json!({"piece": 96, "fault": [at, {"signal": libc::SIGUSR1}]})).outcome();
+    let stopped = sandbox
+        .dispatch("--ranks 1")
+        .hooks(json!({"piece": 96, "fault": [at, {"signal": libc::SIGUSR1}]}))
+        .outcome();
     assert_eq!((stopped.code, stopped.stages("failed").len()), (75, 0));
     let resumed = sandbox.dispatch("").hooks(json!({"piece": 96})).succeeds();
     assert_eq!(resumed.stage("write_node_features")["facts"]["pieces_reused"], 2);
@@ -158,7 +202,9 @@ fn a_run_holds_the_lock_until_a_signal_ends_it() {
         sandbox.forget();
         let running = sandbox.dispatch("").hooks(json!({"fault": [60, {"slow": 1000}]})).start();
         wait_for("the run to stall", || running.stderr().contains("injected fault"));
-        sandbox.dispatch("").fails(5, &["the work directory", &format!("process {}", running.id())]);
+        sandbox
+            .dispatch("")
+            .fails(5, &["the work directory", &format!("process {}", running.id())]);
         sandbox.dispatch("--work-dir other").fails(5, &["the output folder"]);
         sandbox.shuffle("clean --work-dir .shuffle/dispatch").fails(5, &["in use"]);
         assert!(sandbox.shuffle("status").succeeds().stdout.contains("a run is going on"));
@@ -175,7 +221,10 @@ fn an_output_folder_that_cannot_be_written_is_refused_and_resumable() {
     sandbox.write("out", "a file");
     sandbox.dispatch("").fails(4, &["cannot write", "/out"]);
     sandbox.remove("out");
-    sandbox.dispatch("").under(&["sh", "-c", "ulimit -f 8 && exec \"$@\" --log-level error >/dev/null", "sh"]).fails(4, &["File too large"]);
+    sandbox
+        .dispatch("")
+        .under(&["sh", "-c", "ulimit -f 8 && exec \"$@\" --log-level error >/dev/null", "sh"])
+        .fails(4, &["File too large"]);
     sandbox.dispatch("").succeeds();
     assert_same(&sandbox.snapshot("out"), &expected);
 }
@@ -187,13 +236,27 @@ fn stale_files_go_and_other_peoples_stay() {
     sandbox.write("out/part3/notes.txt", "mine");
     Graph::shop(2).save(&sandbox, 0);
     sandbox.dispatch("--set format=graphbolt --set save_orig_eids=false").succeeds();
-    let of_part = |part| ["edge_feat.dgl", "fused_csc_sampling_graph.pt", "node_feat.dgl", "orig_nids.dgl"].map(|name| format!("part{part}/{name}"));
-    let expected = [&["metadata.json".to_owned()][..], &of_part(0), &of_part(1), &["part3/notes.txt".to_owned()]].concat();
-    assert_eq!(sandbox.snapshot("out").into_keys().collect::<Vec<_>>(), expected.iter().map(PathBuf::from).collect::<Vec<_>>());
+    let of_part = |part| {
+        ["edge_feat.dgl", "fused_csc_sampling_graph.pt", "node_feat.dgl", "orig_nids.dgl"]
+            .map(|name| format!("part{part}/{name}"))
+    };
+    let expected = [
+        &["metadata.json".to_owned()][..],
+        &of_part(0),
+        &of_part(1),
+        &["part3/notes.txt".to_owned()],
+    ]
+    .concat();
+    assert_eq!(
+        sandbox.snapshot("out").into_keys().collect::<Vec<_>>(),
+        expected.iter().map(PathBuf::from).collect::<Vec<_>>()
+    );
     assert!(!sandbox.exists("out/part2"));
 
     sandbox.write("out/part1/graph.dgl", "mine too");
-    assert!(sandbox.dispatch("").fails(3, &["part1/graph.dgl is in the way"]).stages("ran").is_empty());
+    assert!(
+        sandbox.dispatch("").fails(3, &["part1/graph.dgl is in the way"]).stages("ran").is_empty()
+    );
     sandbox.dispatch("--set out=graph").fails(2, &["would write over", "metadata.json"]);
 }
 
@@ -201,6 +264,8 @@ fn stale_files_go_and_other_peoples_stay() {
 fn an_unknown_format_version_is_named() {
     let (sandbox, _) = shop();
     sandbox.dispatch("").succeeds();
-    sandbox.edit_json(".shuffle/dispatch/shuffle-stages/halo/manifest.json", |manifest| manifest["version"] = json!(99));
+    sandbox.edit_json(".shuffle/dispatch/shuffle-stages/halo/manifest.json", |manifest| {
+        manifest["version"] = json!(99)
+    });
     sandbox.dispatch("").fails(6, &["halo/manifest.json has format version 99", "reads version 1"]);
 }

@@ -4,6 +4,8 @@ mod fields;
 mod lines;
 mod numbers;
 mod plain;
+mod records;
+mod table;
 
 use std::fmt::Display;
 use std::fs::File;
@@ -17,6 +19,7 @@ use crate::disk;
 use crate::error::{Error, InFile, Result, error};
 use crate::table::{length, steps};
 pub use numbers::{NumericText, whole_number};
+pub use table::{Dialect, Guess, Purpose, TextTable};
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 

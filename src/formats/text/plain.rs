@@ -5,7 +5,13 @@ const EACH_BYTE: u64 = 0x0101_0101_0101_0101;
 /// Adds the plain lines from `at` on to `rows` while their ids are within `bounds`, and returns
 /// where it stopped.
 #[multiversion::multiversion(targets("x86_64+avx2+bmi1+bmi2+popcnt"))]
-pub fn lines<const N: usize>(chunk: &[u8], mut at: usize, delimiter: u8, bounds: [u64; N], rows: &mut Vec<[u64; N]>) -> usize {
+pub fn lines<const N: usize>(
+    chunk: &[u8],
+    mut at: usize,
+    delimiter: u8,
+    bounds: [u64; N],
+    rows: &mut Vec<[u64; N]>,
+) -> usize {
     while let Some((ids, next)) = line::<N>(chunk, at, delimiter)
         && (0..N).all(|field| ids[field] < bounds[field])
     {
@@ -18,11 +24,7 @@ pub fn lines<const N: usize>(chunk: &[u8], mut at: usize, delimiter: u8, bounds:
 /// The `N` numbers of a plain line that starts at `at`, and where the next line starts. Other
 /// lines give `None`, and so do those in the last few bytes of the chunk.
 #[inline(always)]
-fn line<const N: usize>(
-    chunk: &[u8],
-    mut at: usize,
-    delimiter: u8,
-) -> Option<([u64; N], usize)> {
+fn line<const N: usize>(chunk: &[u8], mut at: usize, delimiter: u8) -> Option<([u64; N], usize)> {
     let mut values = [0; N];
     for (field, value) in values.iter_mut().enumerate() {
         let window: &[u8; 24] = chunk.get(at..)?.first_chunk()?;

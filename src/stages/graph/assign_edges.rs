@@ -1,6 +1,7 @@
 use crate::dataflow::IdLookup;
-use crate::graph::{EdgeType, Edges, PART, read_below};
+use crate::graph::{EdgeType, Edges, PART};
 use crate::stages::prelude::*;
+use crate::store::read_below;
 use crate::table::ids;
 
 /// Assigns every edge to the partition of its destination, so that its features can follow it.

@@ -1,6 +1,7 @@
 use crate::dataflow::Collector;
-use crate::graph::{HaloSet, NEW_ID, Numbering, SOURCE, id_column, read_below};
+use crate::graph::{HaloSet, NEW_ID, Numbering, SOURCE, id_column};
 use crate::stages::prelude::*;
+use crate::store::read_below;
 use crate::table::{ids, length};
 
 /// Finds each partition's halo: the sources of its edges that other partitions own.

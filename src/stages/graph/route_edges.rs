@@ -1,6 +1,7 @@
 use crate::dataflow::{IdLookup, Keyed, route_to_table};
-use crate::graph::{DESTINATION, Edges, NEW_ID, Numbering, ORIGINAL_ID, SOURCE, read_below};
+use crate::graph::{DESTINATION, Edges, NEW_ID, Numbering, ORIGINAL_ID, SOURCE};
 use crate::stages::prelude::*;
+use crate::store::read_below;
 use crate::table::ids;
 
 /// Looks up the new ids of every edge's ends, and moves it to its destination's partition.

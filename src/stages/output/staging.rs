@@ -70,10 +70,9 @@ impl<'a> Staging<'a> {
 
     /// Creates a layout's files, empty.
     pub fn create<K>(&self, layout: &Layout<K>) -> Result<()> {
-        layout
-            .files
-            .iter()
-            .try_for_each(|file| disk::File::create(&self.path(&file.name)).map(|created| created.allocate(file.bytes)))
+        layout.files.iter().try_for_each(|file| {
+            disk::File::create(&self.path(&file.name)).map(|created| created.allocate(file.bytes))
+        })
     }
 
     /// A cursor that is `done` bytes into an array.

@@ -10,10 +10,11 @@ use crate::dataflow::{Keyed, route};
 use crate::disk::Buffering;
 use crate::formats::chunked::Kind;
 use crate::formats::partition::{Container, Contents, Layout, NamedTensor, check_feature};
-use crate::graph::{Feature, count_parts, read_below};
+use crate::graph::{Feature, count_parts};
 use crate::hooks::HOOKS;
 use crate::stages::prelude::*;
 use crate::store::read;
+use crate::store::read_below;
 use crate::table::tensor::raw_bytes;
 use crate::table::{length, share, steps};
 

@@ -68,14 +68,24 @@ impl Sandbox {
     /// Every file below a folder, but for shuffle's private ones.
     pub fn snapshot(&self, folder: &str) -> Snapshot {
         let root = self.path(folder);
-        let files = files_below(&root).into_iter().map(|path| (path.strip_prefix(&root).unwrap().to_owned(), path));
-        files.filter(|(name, _)| !name.starts_with(".shuffle")).map(|(name, path)| (name, fs::read(path).unwrap())).collect()
+        let files = files_below(&root)
+            .into_iter()
+            .map(|path| (path.strip_prefix(&root).unwrap().to_owned(), path));
+        files
+            .filter(|(name, _)| !name.starts_with(".shuffle"))
+            .map(|(name, path)| (name, fs::read(path).unwrap()))
+            .collect()
     }
 
     /// The arguments are split at spaces.
     pub fn shuffle(&self, arguments: &str) -> Invocation {
         let arguments = arguments.split_whitespace().map(str::to_owned).collect();
-        Invocation { folder: self.0.path().to_owned(), arguments, launcher: Vec::new(), environment: Vec::new() }
+        Invocation {
+            folder: self.0.path().to_owned(),
+            arguments,
+            launcher: Vec::new(),
+            environment: Vec::new(),
+        }
     }
 
     pub fn run(&self, plan: &str, arguments: &str) -> Invocation {
@@ -85,7 +95,17 @@ impl Sandbox {
 
     /// The shipped dispatch plan, from `graph` and `assignment` to `out`.
     pub fn dispatch(&self, arguments: &str) -> Invocation {
-        self.run("dispatch.toml", "--set graph=graph/metadata.json --set assignment=assignment --set out=out").args(arguments)
+        self.run(
+            "dispatch.toml",
+            "--set graph=graph/metadata.json --set assignment=assignment --set out=out",
+        )
+        .args(arguments)
+    }
+
+    /// Runs stages that are given as TOML.
+    pub fn stages(&self, stages: &str) -> Invocation {
+        self.write("plan.toml", format!("version = 1\n{stages}"));
+        self.run("plan.toml", "")
     }
 
     /// Removes the output and the work directories.
@@ -105,7 +125,9 @@ impl Sandbox {
 
 pub fn files_below(folder: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap().path());
-    let mut files: Vec<_> = entries.flat_map(|path| if path.is_dir() { files_below(&path) } else { vec![path] }).collect();
+    let mut files: Vec<_> = entries
+        .flat_map(|path| if path.is_dir() { files_below(&path) } else { vec![path] })
+        .collect();
     files.sort();
     files
 }
@@ -132,21 +154,10 @@ pub fn wait_for(what: &str, mut holds: impl FnMut() -> bool) {
 }
 
 pub fn signal(process: i32, signal: i32) {
-    let (process, signal) = (rustix::process::Pid::from_raw(process), rustix::process::Signal::from_named_raw(signal));
+    let (process, signal) =
+        (rustix::process::Pid::from_raw(process), rustix::process::Signal::from_named_raw(signal));
     rustix::process::kill_process(process.unwrap(), signal.unwrap()).unwrap();
 }
-
-/// Lets Open MPI run as root, on any number of cores, and on loopback alone. MPICH ignores it.
-pub const MPI_SETTINGS: [(&str, &str); 8] = [
-    ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
-    ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
-    ("OMPI_MCA_rmaps_base_oversubscribe", "1"),
-    ("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe"),
-    ("OMPI_MCA_hwloc_base_binding_policy", "none"),
-    ("OMPI_MCA_pml", "ob1"),
-    ("OMPI_MCA_btl", "self,vader"),
-    ("OMPI_MCA_oob_tcp_if_include", "lo"),
-];
 
 #[derive(Clone)]
 pub struct Invocation {
@@ -172,7 +183,11 @@ impl Invocation {
 
     /// Under `mpirun`, or on threads in a build without MPI.
     pub fn mpi(self, ranks: usize) -> Self {
-        if cfg!(feature = "mpi") { self.under(&["mpirun", "-n", &ranks.to_string()]) } else { self.threads(ranks) }
+        if cfg!(feature = "mpi") {
+            self.under(&["mpirun", "-n", &ranks.to_string()])
+        } else {
+            self.threads(ranks)
+        }
     }
 
     pub fn under(self, launcher: &[&str]) -> Self {
@@ -194,11 +209,25 @@ impl Invocation {
     }
 
     pub fn start(&self) -> Running {
-        let mut words = self.launcher.iter().map(String::as_str).chain([BINARY]).chain(self.arguments.iter().map(String::as_str));
+        let mut words = self
+            .launcher
+            .iter()
+            .map(String::as_str)
+            .chain([BINARY])
+            .chain(self.arguments.iter().map(String::as_str));
         let logs = [(); 2].map(|()| tempfile::NamedTempFile::new().unwrap());
         let mut command = Command::new(words.next().unwrap());
-        command.args(words).current_dir(&self.folder).envs(MPI_SETTINGS).envs(self.environment.clone()).stdin(Stdio::null());
-        let child = command.stdout(logs[0].reopen().unwrap()).stderr(logs[1].reopen().unwrap()).spawn().unwrap();
+        command
+            .args(words)
+            .current_dir(&self.folder)
+            .envs(include!("mpi_settings.rs"))
+            .envs(self.environment.clone())
+            .stdin(Stdio::null());
+        let child = command
+            .stdout(logs[0].reopen().unwrap())
+            .stderr(logs[1].reopen().unwrap())
+            .spawn()
+            .unwrap();
         Running { child, logs }
     }
 
@@ -218,7 +247,12 @@ impl Invocation {
     pub fn fails(&self, code: i32, words: &[&str]) -> Outcome {
         let outcome = self.outcome();
         assert_eq!(outcome.code, code, "{words:?}\n{}", outcome.stderr);
-        assert_eq!(outcome.stderr.lines().filter(|line| line.starts_with("error: ")).count(), 1, "{}", outcome.stderr);
+        assert_eq!(
+            outcome.stderr.lines().filter(|line| line.starts_with("error: ")).count(),
+            1,
+            "{}",
+            outcome.stderr
+        );
         outcome.says(words);
         outcome
     }
@@ -242,7 +276,11 @@ impl Running {
         wait_for("the run to end", || self.child.try_wait().unwrap().is_some());
         let status = self.child.wait().unwrap();
         let code = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap();
-        Outcome { code, stdout: fs::read_to_string(self.logs[0].path()).unwrap(), stderr: self.stderr() }
+        Outcome {
+            code,
+            stdout: fs::read_to_string(self.logs[0].path()).unwrap(),
+            stderr: self.stderr(),
+        }
     }
 }
 
@@ -269,18 +307,27 @@ impl Outcome {
 
     /// A launcher may print after it.
     pub fn summary(&self) -> Value {
-        serde_json::from_str(self.stdout.lines().find(|line| line.starts_with('{')).unwrap()).unwrap()
+        serde_json::from_str(self.stdout.lines().find(|line| line.starts_with('{')).unwrap())
+            .unwrap()
     }
 
     pub fn stage(&self, name: &str) -> Value {
-        self.summary()["stages"].as_array().unwrap().iter().find(|stage| stage["name"] == name).unwrap().clone()
+        self.summary()["stages"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|stage| stage["name"] == name)
+            .unwrap()
+            .clone()
     }
 
     /// The stages with this status, by name.
     pub fn stages(&self, status: &str) -> Vec<String> {
         let summary = self.summary();
-        let stages = summary["stages"].as_array().unwrap().iter().filter(|stage| stage["status"] == status);
-        let mut names: Vec<_> = stages.map(|stage| stage["name"].as_str().unwrap().to_owned()).collect();
+        let stages =
+            summary["stages"].as_array().unwrap().iter().filter(|stage| stage["status"] == status);
+        let mut names: Vec<_> =
+            stages.map(|stage| stage["name"].as_str().unwrap().to_owned()).collect();
         names.sort();
         names
     }

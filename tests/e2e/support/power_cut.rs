@@ -23,21 +23,31 @@ use Operation::{Create, CreateFolder, Remove, RemoveFolder, Rename, Sync, Write}
 /// Returns how many writes and folder entries were lost.
 pub fn cut_power(trace: &Path, rng: &mut Rng) -> usize {
     let log = fs::read_to_string(trace.join("log")).unwrap_or_default();
-    let log: Vec<(u64, Operation)> = log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let log: Vec<(u64, Operation)> =
+        log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     let destroyed = |number: &u64| trace.join(number.to_string());
     // Either all that may be lost is lost, or about half of it.
     let everything = rng.bool();
-    garble_writes(&log, &destroyed, || everything || rng.bool()) + undo_entries(&log, &destroyed, || everything || rng.bool())
+    garble_writes(&log, &destroyed, || everything || rng.bool())
+        + undo_entries(&log, &destroyed, || everything || rng.bool())
 }
 
-fn garble_writes(log: &[(u64, Operation)], destroyed: &dyn Fn(&u64) -> PathBuf, mut lose: impl FnMut() -> bool) -> usize {
+fn garble_writes(
+    log: &[(u64, Operation)],
+    destroyed: &dyn Fn(&u64) -> PathBuf,
+    mut lose: impl FnMut() -> bool,
+) -> usize {
     let mut unsynced: HashMap<PathBuf, Vec<(u64, usize)>> = HashMap::new();
     for (number, operation) in log {
-        let mut follow = |from: &PathBuf, to: PathBuf| unsynced.remove(from).map(|writes| unsynced.insert(to, writes));
+        let mut follow = |from: &PathBuf, to: PathBuf| {
+            unsynced.remove(from).map(|writes| unsynced.insert(to, writes))
+        };
         match operation {
             Rename(from, to) => drop((follow(to, destroyed(number)), follow(from, to.clone()))),
             Remove(path) => drop(follow(path, destroyed(number))),
-            Write(path, offset, bytes) => unsynced.entry(path.clone()).or_default().push((*offset, *bytes)),
+            Write(path, offset, bytes) => {
+                unsynced.entry(path.clone()).or_default().push((*offset, *bytes))
+            }
             Sync(path) | Create(path) => drop(unsynced.remove(path)),
             _ => {}
         }
@@ -61,7 +71,11 @@ fn garble_writes(log: &[(u64, Operation)], destroyed: &dyn Fn(&u64) -> PathBuf, 
 }
 
 /// A change to a folder's entries lasts once that folder is synced.
-fn undo_entries(log: &[(u64, Operation)], destroyed: &dyn Fn(&u64) -> PathBuf, mut lose: impl FnMut() -> bool) -> usize {
+fn undo_entries(
+    log: &[(u64, Operation)],
+    destroyed: &dyn Fn(&u64) -> PathBuf,
+    mut lose: impl FnMut() -> bool,
+) -> usize {
     let (mut synced, mut settled, mut lost) = (HashSet::new(), HashSet::new(), 0);
     for (number, operation) in log.iter().rev() {
         let paths = match operation {
@@ -74,7 +88,10 @@ fn undo_entries(log: &[(u64, Operation)], destroyed: &dyn Fn(&u64) -> PathBuf, m
             Create(path) | CreateFolder(path) | Remove(path) | RemoveFolder(path) => vec![path],
         };
         // What a later change that lasted depends on has lasted too.
-        if synced.contains(paths[0].parent().unwrap()) || paths.iter().any(|path| settled.contains(path)) || !lose() {
+        if synced.contains(paths[0].parent().unwrap())
+            || paths.iter().any(|path| settled.contains(path))
+            || !lose()
+        {
             settled.extend(paths);
             continue;
         }

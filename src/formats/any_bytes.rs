@@ -1,0 +1,171 @@
+//! Every parser gives a value or an error for any bytes, and never panics.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, Int64Array};
+use arrow_schema::DataType;
+use fastrand::Rng;
+
+use super::chunked::{ChunkedGraph, PartitionMeta};
+use super::document::Document;
+use super::encode::TableFormat;
+use super::numeric::{Format, IdColumn, NumericFile};
+use super::text::{Dialect, Purpose, TextTable};
+use crate::disk::{Buffering, Durability, Sink};
+use crate::error::Result;
+use crate::table::tensor::{Element, TensorType};
+use crate::table::{Batch, Column};
+
+fn mutate(rng: &mut Rng, sample: &[u8]) -> Vec<u8> {
+    const TOKENS: [&[u8]; 20] = [
+        b"\"",
+        b"\n",
+        b"\r",
+        b",",
+        b" ",
+        b"#",
+        b"-",
+        b"0",
+        b"99999999999999999999",
+        b"1e400",
+        b"[",
+        b"(",
+        b"{",
+        b"}",
+        b":",
+        b"null",
+        b"\0",
+        b"\xff\xff\xff\x7f",
+        b"\xef\xbb\xbf",
+        b"\x1f\x8b",
+    ];
+    let mut bytes = sample.to_vec();
+    for _ in 0..rng.usize(0..4) {
+        let start = rng.usize(0..=bytes.len());
+        let end = bytes.len().min(start + rng.usize(0..5));
+        match rng.u8(0..10) {
+            0 => bytes.truncate(start),
+            1..5 => bytes[start..end].iter_mut().for_each(|byte| *byte = rng.u8(..)),
+            _ => drop(bytes.splice(start..end, rng.choice(TOKENS).unwrap().iter().copied())),
+        }
+    }
+    bytes
+}
+
+/// Both outcomes must come up, or the cases say little.
+fn survives(name: &str, samples: &[&[u8]], parse: impl Fn(&Path) -> Result<()>) {
+    let (folder, mut rng, mut outcomes) = (tempfile::tempdir().unwrap(), Rng::with_seed(1), [0, 0]);
+    let path = folder.path().join(name);
+    for case in 0..3000 {
+        // Emptying a file in place makes some file systems sync it.
+        let _ = std::fs::remove_file(&path);
+        std::fs::write(&path, mutate(&mut rng, samples[case % samples.len()])).unwrap();
+        outcomes[usize::from(parse(&path).is_ok())] += 1;
+    }
+    assert!(outcomes.iter().all(|count| *count > 100), "{outcomes:?}");
+}
+
+fn read_numeric(path: &Path, format: Format) -> Result<()> {
+    let as_ids = || {
+        let (file, _) = NumericFile::inspect_ids(path, format, 2, 11)?;
+        let columns =
+            [(); 2].map(|()| IdColumn { name: "id", bound: 1000, because: String::new() });
+        file.pieces.iter().try_for_each(|piece| file.read_ids(piece, &columns, 64, |_| Ok(())))
+    };
+    let as_feature = || {
+        let file = NumericFile::inspect_feature(path, format, 11)?;
+        let Some(tensor) = file.tensor.as_ref().filter(|_| file.in_place().is_none()) else {
+            return Ok(());
+        };
+        let read = |piece| {
+            file.read_feature(
+                piece,
+                &tensor.with_element(Element::Float64),
+                None,
+                64,
+                |_, _| Ok(()),
+            )
+            .map(drop)
+        };
+        file.pieces.iter().try_for_each(read)
+    };
+    as_ids().or(as_feature())
+}
+
+fn encoded(format: TableFormat, columns: Vec<ArrayRef>) -> Vec<u8> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let schema: Vec<_> = columns
+        .iter()
+        .zip(["a", "b"])
+        .map(|(array, name)| Column::new(name, array.data_type().clone()))
+        .collect();
+    let (sink, rows) = (
+        Sink::create(file.path(), Buffering::AMPLE, Durability::Unsynced).unwrap(),
+        columns[0].len() as u64,
+    );
+    format.encode(sink, &schema, Some(rows), [Ok(Batch(columns))].into_iter()).unwrap();
+    std::fs::read(file.path()).unwrap()
+}
+
+#[test]
+fn numbers_as_text() {
+    let samples: [&[u8]; 3] = [
+        b"1 2\n30 40\n500 600\n7 8\n9 10\n11 12\n13 14\n15 16\n17 18\n",
+        b"# c\r\na b\r\n\"1\" 2.0\r\n\r\n3 4",
+        b"True\nFalse\n",
+    ];
+    survives("a.csv", &samples, |path| read_numeric(path, Format::Csv(b' ')));
+}
+
+#[test]
+fn numpy_and_parquet() {
+    let flat: ArrayRef = Arc::new(Int64Array::from_iter_values(0..6));
+    let pairs = TensorType { element: Element::Int64, shape: vec![2] }.nest(3, flat.clone());
+    survives("a.npy", &[&encoded(TableFormat::Numpy, vec![pairs.clone()])], |path| {
+        read_numeric(path, Format::Numpy)
+    });
+    let lists = arrow_cast::cast(&pairs, &DataType::new_list(DataType::Int64, true)).unwrap();
+    let files = [vec![flat.clone(), flat], vec![lists]]
+        .map(|columns| encoded(TableFormat::Parquet, columns));
+    survives("a.parquet", &[&files[0], &files[1]], |path| read_numeric(path, Format::Parquet));
+}
+
+#[test]
+fn text_tables() {
+    let samples: [&[u8]; 3] = [
+        b"a,b\n1,\"x\n\"\"y\"\n2,z\n",
+        b"# c\nsrc dst\n1 2\n3  4\n",
+        b"\xef\xbb\xbfa;b\r\n5;6\r\n;\r\n",
+    ];
+    for purpose in [Purpose::Table, Purpose::Ids(vec![0, 1])] {
+        survives("a.txt", &samples, |path| {
+            let table = TextTable::inspect(
+                path,
+                Dialect { delimiter: None, header: None, comments: None },
+                &purpose,
+            )?;
+            let columns: Vec<_> =
+                (0..table.names.len()).zip([DataType::Int64, DataType::Utf8]).collect();
+            table
+                .pieces(5, false)
+                .iter()
+                .try_for_each(|piece| table.read(piece, &columns, 16, |_| Ok(true)))
+        });
+    }
+}
+
+#[test]
+fn metadata_and_plans() {
+    let metadata = br#"{"graph_name": "g", "node_type": ["a"], "num_nodes_per_chunk": [[2, 3]], "edge_type": ["a:r:a"], "num_edges_per_type": [1],
+        "edges": {"a:r:a": {"format": {"name": "csv", "delimiter": ","}, "data": [["e", 0, 1]]}}, "graph_info": {"ntype_label": ["a"]},
+        "node_data": {"a": {"f": {"format": {"name": "numpy"}, "data": ["f"]}}}}"#;
+    survives("metadata.json", &[metadata], |path| ChunkedGraph::load(path).map(drop));
+    survives("partition_meta.json", &[br#"{"num_parts": 4}"#], |path| {
+        PartitionMeta::load(path.parent().unwrap()).map(drop)
+    });
+    let plan = include_bytes!("../../plans/sum.toml");
+    survives("a.toml", &[plan], |path| {
+        Document::from_toml(path, &String::from_utf8_lossy(&std::fs::read(path)?)).map(drop)
+    });
+}

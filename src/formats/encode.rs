@@ -1,0 +1,203 @@
+//! Writing tables for users: NumPy, CSV and Parquet.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, RecordBatch, StringArray};
+use arrow_schema::{DataType, Field, Schema};
+use parquet::arrow::ArrowWriter;
+use parquet::basic::Compression;
+use parquet::errors::ParquetError;
+use parquet::file::properties::WriterProperties;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::npy;
+use crate::disk::Sink;
+use crate::error::{Error, Result, bail, ensure, error};
+use crate::table::tensor::{elements, raw_bytes};
+use crate::table::{Batch, Column};
+
+/// A Parquet writer holds a row group until it is this large.
+pub const ROW_GROUP_BYTES: usize = 16 << 20;
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum TableFormat {
+    Csv,
+    Tsv,
+    Numpy,
+    Parquet,
+}
+
+impl TableFormat {
+    pub fn of(path: &Path) -> Option<Self> {
+        let ending = path.extension()?.to_str()?.to_lowercase().replace("pq", "parquet");
+        [Self::Csv, Self::Tsv, Self::Numpy, Self::Parquet]
+            .into_iter()
+            .find(|format| format.ending() == ending)
+    }
+
+    pub fn ending(self) -> &'static str {
+        match self {
+            Self::Csv => "csv",
+            Self::Tsv => "tsv",
+            Self::Numpy => "npy",
+            Self::Parquet => "parquet",
+        }
+    }
+
+    /// Refuses columns that the format cannot hold.
+    pub fn check(self, columns: &[Column]) -> Result<()> {
+        let names = || {
+            columns.iter().map(|column| format!("`{}`", column.name)).collect::<Vec<_>>().join(", ")
+        };
+        ensure!(
+            self != Self::Numpy || columns.len() == 1,
+            Plan,
+            "a NumPy file holds one column, so `columns` must choose among {}",
+            names()
+        );
+        let unfit = |column: &&Column| match self {
+            Self::Numpy => column.tensor().is_none(),
+            Self::Csv | Self::Tsv => column.tensor().is_none() && column.data_type.is_nested(),
+            Self::Parquet => false,
+        };
+        match columns.iter().find(unfit) {
+            Some(column) => bail!(
+                Plan,
+                "a .{} file cannot hold column `{}`, which is {}",
+                self.ending(),
+                column.name,
+                column.data_type
+            ),
+            None => Ok(()),
+        }
+    }
+
+    /// Writes one file. `rows` is the first dimension of a NumPy file, which a lone row may go without.
+    pub fn encode(
+        self,
+        sink: Sink,
+        columns: &[Column],
+        rows: Option<u64>,
+        batches: impl Iterator<Item = Result<Batch>>,
+    ) -> Result<()> {
+        let mut sink = match self {
+            Self::Numpy => encode_numpy(sink, &columns[0], rows, batches),
+            Self::Csv => encode_text(sink, b',', columns, batches),
+            Self::Tsv => encode_text(sink, b'\t', columns, batches),
+            Self::Parquet => encode_parquet(sink, columns, batches),
+        }?;
+        sink.drain().map(drop)
+    }
+}
+
+fn encode_numpy(
+    mut sink: Sink,
+    column: &Column,
+    rows: Option<u64>,
+    batches: impl Iterator<Item = Result<Batch>>,
+) -> Result<Sink> {
+    let tensor = column.tensor().expect("the column was checked");
+    sink.put(&npy::header(
+        tensor.element,
+        &tensor.full_shape(rows.unwrap_or(1))[usize::from(rows.is_none())..],
+    ))?;
+    for batch in batches {
+        let nulls =
+            || error!(Input, "column `{}` has nulls, which a NumPy file cannot hold", column.name);
+        sink.put(&raw_bytes(&batch?.0[0]).ok_or_else(nulls)?)?;
+    }
+    Ok(sink)
+}
+
+/// Scalars as the text that reads back as the same value.
+pub fn as_text(array: &ArrayRef) -> Result<StringArray> {
+    // A time zone's name would need a database of them. The instant is the same in UTC.
+    let array = match array.data_type() {
+        DataType::Timestamp(unit, Some(_)) => {
+            let data = array
+                .to_data()
+                .into_builder()
+                .data_type(DataType::Timestamp(*unit, Some("+00:00".into())));
+            arrow_array::make_array(data.build()?)
+        }
+        _ => array.clone(),
+    };
+    let strict = arrow_cast::CastOptions { safe: false, ..Default::default() };
+    Ok(arrow_cast::cast_with_options(&array, &DataType::Utf8, &strict)?.as_string().clone())
+}
+
+/// A tensor becomes one column an element.
+fn encode_text(
+    sink: Sink,
+    delimiter: u8,
+    columns: &[Column],
+    batches: impl Iterator<Item = Result<Batch>>,
+) -> Result<Sink> {
+    let failed = |error: csv::Error| match error.into_kind() {
+        csv::ErrorKind::Io(cause) => Error::from(cause),
+        other => error!(Bug, "{other:?}"),
+    };
+    let mut writer = csv::WriterBuilder::new().delimiter(delimiter).from_writer(sink);
+    let widths: Vec<_> = columns
+        .iter()
+        .map(|column| column.tensor().filter(|t| !t.shape.is_empty()).map(|t| t.width()))
+        .collect();
+    let names = columns.iter().zip(&widths).flat_map(|(column, width)| match width {
+        Some(width) => (0..*width).map(|at| format!("{}_{at}", column.name)).collect(),
+        None => vec![column.name.clone()],
+    });
+    writer.write_record(names).map_err(failed)?;
+    for batch in batches {
+        let batch = batch?;
+        let texts: Vec<_> =
+            batch.0.iter().map(|array| as_text(elements(array))).collect::<Result<_>>()?;
+        for row in 0..batch.rows() {
+            let fields =
+                texts.iter().zip(&widths).zip(&batch.0).flat_map(|((text, width), array)| {
+                    let width = width.unwrap_or(1);
+                    (row * width..(row + 1) * width).map(move |at| {
+                        if array.is_null(row) || text.is_null(at) { "" } else { text.value(at) }
+                    })
+                });
+            writer.write_record(fields).map_err(failed)?;
+        }
+    }
+    Ok(writer.into_inner().map_err(|error| error.into_error())?)
+}
+
+/// Pages end where batches do, so the caller must cut them by the data alone.
+fn encode_parquet(
+    sink: Sink,
+    columns: &[Column],
+    batches: impl Iterator<Item = Result<Batch>>,
+) -> Result<Sink> {
+    let failed = |error: ParquetError| match error {
+        ParquetError::External(cause) => cause
+            .downcast::<std::io::Error>()
+            .map_or_else(|other| error!(Input, "{other}"), |io| Error::from(*io)),
+        other => error!(Input, "{other}"),
+    };
+    let schema = Arc::new(Schema::new(
+        columns.iter().map(|c| Field::new(&c.name, c.data_type.clone(), true)).collect::<Vec<_>>(),
+    ));
+    let mut properties = WriterProperties::builder()
+        .set_compression(Compression::SNAPPY)
+        .set_created_by("shuffle".to_owned());
+    // Dictionaries of numbers take longer to build than all the rest, and seldom pay.
+    for column in columns.iter().filter(|column| column.data_type.is_numeric()) {
+        properties = properties.set_column_dictionary_enabled(column.name.as_str().into(), false);
+    }
+    let mut writer =
+        ArrowWriter::try_new(sink, schema.clone(), Some(properties.build())).map_err(failed)?;
+    for batch in batches {
+        writer.write(&RecordBatch::try_new(schema.clone(), batch?.0)?).map_err(failed)?;
+        if writer.in_progress_size() >= ROW_GROUP_BYTES {
+            writer.flush().map_err(failed)?;
+        }
+    }
+    writer.into_inner().map_err(failed)
+}

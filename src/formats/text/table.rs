@@ -1,0 +1,361 @@
+//! Text tables whose columns may hold anything. Where the start of a file does not settle how it
+//! is to be read, it is refused with the name of the setting that does.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow_array::builder::StringBuilder;
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, StringArray};
+use arrow_schema::DataType;
+use serde::{Deserialize, Serialize};
+
+use super::lines::{Chunks, is_filler, lines};
+use super::{BYTE_ORDER_MARK, Text, records};
+use crate::error::{Result, quoted};
+use crate::formats::Piece;
+use crate::table::Batch;
+use crate::table::tensor::type_name;
+
+const SAMPLED_RECORDS: usize = 1000;
+
+/// What the user has said of a file. The rest is worked out.
+#[derive(Clone, Copy)]
+pub struct Dialect {
+    pub delimiter: Option<u8>,
+    pub header: Option<bool>,
+    pub comments: Option<bool>,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Purpose {
+    /// Any table. It has a header as a rule, and its text is kept as it is.
+    Table,
+    /// A graph's table, with ids in the columns at these positions; none if they are named.
+    Ids(Vec<usize>),
+}
+
+/// What a line that starts with `#` is.
+#[derive(Clone, Copy, PartialEq, Debug, Serialize, Deserialize)]
+enum Hashes {
+    Comment,
+    Data,
+    /// A comment if a blank follows. Otherwise it might be an id.
+    Doubtful,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TextTable {
+    text: Text,
+    delimiter: u8,
+    hashes: Hashes,
+    trim: bool,
+    /// The offset of the first row.
+    start: Option<u64>,
+    /// From the header, or else the positions. None in an empty file.
+    pub names: Vec<String>,
+    pub estimated_rows: u64,
+}
+
+fn is_number(field: &[u8]) -> bool {
+    let field = field.trim_ascii();
+    field.iter().any(u8::is_ascii_digit)
+        && str::from_utf8(field).is_ok_and(|text| text.parse::<f64>().is_ok())
+}
+
+/// The first delimiter that every sampled line has equally often, or else the first line at all.
+fn sniff_delimiter(text: &Text, purpose: &Purpose) -> Result<u8> {
+    let mut chunks = Chunks::new(text, 0..u64::MAX, 1 << 16)?;
+    let candidates: &[u8] = if *purpose == Purpose::Table { b"\t,;|" } else { b"\t,;| " };
+    while let Some((_, chunk)) = chunks.next()? {
+        let sample: Vec<&[u8]> = lines(chunk)
+            .map(|(_, line)| line)
+            .filter(|line| !is_filler(line) && line[0] != b'%')
+            .take(100)
+            .collect();
+        let Some(first) = sample.first() else { continue };
+        let count = |line: &[u8], delimiter: u8| {
+            let unquoted = line.split(|byte| *byte == b'"').step_by(2);
+            unquoted.map(|part| memchr::memchr_iter(delimiter, part).count()).sum::<usize>()
+        };
+        let mut present =
+            candidates.iter().copied().filter(|&delimiter| count(first, delimiter) > 0);
+        let steady = present.clone().find(|&delimiter| {
+            sample.iter().all(|line| count(line, delimiter) == count(first, delimiter))
+        });
+        return Ok(steady.or(present.next()).unwrap_or(b','));
+    }
+    Ok(b',')
+}
+
+impl TextTable {
+    pub fn inspect(path: &Path, dialect: Dialect, purpose: &Purpose) -> Result<Self> {
+        let text = Text::open(path)?;
+        let delimiter = dialect.delimiter.map_or_else(|| sniff_delimiter(&text, purpose), Ok)?;
+        let mut sample: Vec<(u64, Vec<Vec<u8>>)> = Vec::new();
+        let keep =
+            |line: &[u8]| Ok(dialect.comments == Some(false) || !matches!(line[0], b'#' | b'%'));
+        records::visit(&text, 0..u64::MAX, delimiter, &keep, |offset, fields| {
+            if fields.iter().any(|field| field.contains(&0) || str::from_utf8(field).is_err()) {
+                return Err(text.fault(offset, "this is not UTF-8 text"));
+            }
+            sample.extend(
+                fields
+                    .iter()
+                    .any(|field| !field.is_empty())
+                    .then(|| (offset, fields.iter().map(|f| f.trim_ascii().to_vec()).collect())),
+            );
+            Ok(sample.len() < SAMPLED_RECORDS
+                && offset - sample.first().map_or(offset, |first| first.0) < 1 << 20)
+        })?;
+        let id_columns = if let Purpose::Ids(positions) = purpose { &positions[..] } else { &[] };
+        let numeric_ids = |(_, fields): &(u64, Vec<Vec<u8>>)| {
+            id_columns.iter().all(|&at| fields.get(at).is_some_and(|id| is_number(id)))
+        };
+        let numeric = !id_columns.is_empty()
+            && sample.iter().skip(usize::from(sample.len() > 1)).all(numeric_ids);
+        let hashes = match dialect.comments {
+            Some(true) => Hashes::Comment,
+            None if numeric => Hashes::Comment,
+            None if *purpose != Purpose::Table => Hashes::Doubtful,
+            _ => Hashes::Data,
+        };
+        let mut table = Self {
+            text,
+            delimiter,
+            hashes,
+            trim: *purpose != Purpose::Table,
+            start: Some(0),
+            names: Vec::new(),
+            estimated_rows: 0,
+        };
+        let Some((offset, first)) = sample.first() else {
+            return table
+                .visit(0..u64::MAX, |_, _| Ok(false))
+                .map(|()| Self { start: None, ..table });
+        };
+
+        let doubt = |why: &str| {
+            table.text.fault(
+                *offset,
+                format!("{} {why}; set `header` to true or false", quoted(first.join(&delimiter))),
+            )
+        };
+        let has_number = |columns: &[usize]| {
+            columns.iter().any(|&at| first.get(at).is_some_and(|field| is_number(field)))
+        };
+        let header = match (dialect.header, id_columns) {
+            (Some(header), _) => header,
+            (None, []) if has_number(&Vec::from_iter(0..first.len())) => {
+                return Err(doubt("should name the columns, but it holds numbers"));
+            }
+            (None, []) => true,
+            (None, _) if has_number(id_columns) => false,
+            (None, _) if numeric => true,
+            (None, _) => {
+                return Err(doubt("may be a header or a row, since the ids are words too"));
+            }
+        };
+        if header && first.len() > 1 && first[0].is_empty() && id_columns.contains(&0) {
+            return Err(table.text.fault(*offset, "the first column has no name, as if it were a row index; name the columns of the ids"));
+        }
+        for (at, field) in first.iter().enumerate() {
+            let name = if header && !field.is_empty() {
+                String::from_utf8_lossy(field).into_owned()
+            } else {
+                at.to_string()
+            };
+            if table.names.contains(&name) {
+                return Err(table.text.fault(*offset, format!("two columns are named `{name}`")));
+            }
+            table.names.push(name);
+        }
+        if header {
+            // The first row may be one that the sample took for a comment.
+            let mut starts = Vec::new();
+            let from = if *offset == BYTE_ORDER_MARK.len() as u64 { 0 } else { *offset };
+            table.visit(from..u64::MAX, |start, _| {
+                starts.extend((start > *offset).then_some(start));
+                Ok(starts.is_empty())
+            })?;
+            table.start = starts.pop();
+        } else if hashes == Hashes::Data && dialect.comments.is_none() {
+            table.hashes = Hashes::Doubtful;
+        }
+        let sampled_bytes = sample[sample.len() - 1].0 - offset;
+        table.estimated_rows = (table.text.length() as f64 * (sample.len() - 1) as f64
+            / sampled_bytes.max(1) as f64) as u64;
+        Ok(table)
+    }
+
+    /// A file with quotes must stay `whole`, because a quoted field may span lines.
+    pub fn pieces(&self, bytes: u64, whole: bool) -> Vec<Piece> {
+        self.start.map_or(Vec::new(), |start| self.text.pieces(start, bytes, whole))
+    }
+
+    pub fn has_quotes(&self, piece: &Piece) -> Result<bool> {
+        let mut chunks = Chunks::new(&self.text, piece.span.clone(), 1 << 18)?;
+        while let Some((_, chunk)) = chunks.next()? {
+            if memchr::memchr(b'"', chunk).is_some() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Visits the rows. One of nothing but delimiters, as spreadsheets leave them, is no row.
+    fn visit(
+        &self,
+        span: std::ops::Range<u64>,
+        mut visit: impl FnMut(u64, &[&[u8]]) -> Result<bool>,
+    ) -> Result<()> {
+        let keep = |line: &[u8]| match (self.hashes, line) {
+            (Hashes::Comment, [b'#' | b'%', ..])
+            | (Hashes::Doubtful, [b'#' | b'%'] | [b'#' | b'%', b' ' | b'#' | b'%', ..]) => {
+                Ok(false)
+            }
+            (Hashes::Doubtful, [b'#', ..]) => Err(format!(
+                "{} may be a comment or a row; set `comments` to true or false",
+                quoted(line)
+            )),
+            _ => Ok(line.iter().any(|byte| *byte != self.delimiter)),
+        };
+        records::visit(&self.text, span, self.delimiter, &keep, |offset, fields| {
+            visit(offset, fields)
+        })
+    }
+
+    /// Reads the columns at these positions, each as a type. `emit` says whether to go on.
+    pub fn read(
+        &self,
+        piece: &Piece,
+        columns: &[(usize, DataType)],
+        batch_bytes: usize,
+        mut emit: impl FnMut(Batch) -> Result<bool>,
+    ) -> Result<()> {
+        let mut builders: Vec<_> =
+            columns.iter().map(|_| StringBuilder::with_capacity(0, 0)).collect();
+        let (mut offsets, mut bytes) = (Vec::new(), 0);
+        let mut flush = |builders: &mut [StringBuilder], offsets: &mut Vec<u64>| {
+            let parse = |(builder, (at, data_type)): (&mut StringBuilder, &(usize, DataType))| {
+                let fault = |(row, cause): (usize, String)| {
+                    self.text.fault(offsets[row], format!("column `{}`: {cause}", self.names[*at]))
+                };
+                parse(builder.finish(), data_type).map_err(fault)
+            };
+            let batch = Batch(builders.iter_mut().zip(columns).map(parse).collect::<Result<_>>()?);
+            offsets.clear();
+            emit(batch)
+        };
+        self.visit(piece.span.clone(), |offset, fields| {
+            if fields.len() != self.names.len() {
+                let (found, expected, delimiter) = (fields.len(), self.names.len(), char::from(self.delimiter));
+                let line = quoted(fields.join(&self.delimiter));
+                return Err(self.text.fault(offset, format!("expected {expected} fields separated by {delimiter:?}, as on the first line, but {line} has {found}")));
+            }
+            for (builder, (at, _)) in builders.iter_mut().zip(columns) {
+                let field = if self.trim { fields[*at].trim_ascii() } else { fields[*at] };
+                builder.append_value(str::from_utf8(field).map_err(|_| self.text.fault(offset, "this is not UTF-8 text"))?);
+                bytes += field.len() + 12;
+            }
+            offsets.push(offset);
+            if bytes < batch_bytes {
+                return Ok(true);
+            }
+            bytes = 0;
+            flush(&mut builders, &mut offsets)
+        })?;
+        if offsets.is_empty() { Ok(()) } else { flush(&mut builders, &mut offsets).map(drop) }
+    }
+
+    /// An error about the row that is this far into a piece.
+    pub fn fault_in_row(&self, piece: &Piece, row: u64, cause: &str) -> crate::Error {
+        let (mut found, mut seen) = (piece.span.start, 0);
+        let searched = self.visit(piece.span.clone(), |offset, _| {
+            (found, seen) = (offset, seen + 1);
+            Ok(seen <= row)
+        });
+        searched.err().unwrap_or_else(|| self.text.fault(found, cause))
+    }
+}
+
+/// Text as another type, in which an empty field is a null. The error has the first unfit row.
+fn parse(text: StringArray, data_type: &DataType) -> Result<ArrayRef, (usize, String)> {
+    if *data_type == DataType::Utf8 {
+        return Ok(Arc::new(text));
+    }
+    let trimmed: StringArray =
+        text.iter().map(|field| field.map(str::trim).filter(|field| !field.is_empty())).collect();
+    let parsed = arrow_cast::cast(&trimmed, data_type).map_err(|cause| (0, cause.to_string()))?;
+    match (parsed.null_count() > trimmed.null_count())
+        .then(|| (0..text.len()).find(|&row| parsed.is_null(row) && trimmed.is_valid(row)))
+    {
+        Some(Some(row)) => Err((
+            row,
+            format!("{} is not of type {}", quoted(text.value(row)), type_name(data_type)),
+        )),
+        _ => Ok(parsed),
+    }
+}
+
+/// The kinds of value that a column of text has shown.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Guess {
+    flags: bool,
+    integers: bool,
+    floats: bool,
+    /// The least value that is none of these.
+    word: Option<String>,
+}
+
+impl Guess {
+    pub fn observe(&mut self, column: &ArrayRef) {
+        for field in column
+            .as_string::<i32>()
+            .iter()
+            .flatten()
+            .map(str::trim)
+            .filter(|field| !field.is_empty())
+        {
+            let digits = field.strip_prefix(['-', '+']).unwrap_or(field);
+            let whole = digits.bytes().all(|byte| byte.is_ascii_digit());
+            // A number would not keep the zeros of `007`, or all digits of a very long code.
+            if whole
+                && (digits.len() == 1 || !digits.starts_with('0'))
+                && field.parse::<i64>().is_ok()
+            {
+                self.integers = true;
+            } else if !whole && field.parse::<f64>().is_ok() {
+                self.floats = true;
+            } else if field.eq_ignore_ascii_case("true") || field.eq_ignore_ascii_case("false") {
+                self.flags = true;
+            } else if self.word.as_deref().is_none_or(|word| field < word) {
+                self.word = Some(field.to_owned());
+            }
+        }
+    }
+
+    pub fn merge(self, other: Self) -> Self {
+        let word = self.word.into_iter().chain(other.word).min();
+        Self {
+            flags: self.flags | other.flags,
+            integers: self.integers | other.integers,
+            floats: self.floats | other.floats,
+            word,
+        }
+    }
+
+    pub fn data_type(&self) -> DataType {
+        match (&self.word, self.flags, self.integers, self.floats) {
+            (None, true, false, false) => DataType::Boolean,
+            (None, false, _, true) => DataType::Float64,
+            (None, false, true, false) => DataType::Int64,
+            _ => DataType::Utf8,
+        }
+    }
+
+    /// The value that makes text of a column that also has numbers.
+    pub fn spoiler(&self) -> Option<&str> {
+        self.word.as_deref().filter(|_| self.integers || self.floats)
+    }
+}

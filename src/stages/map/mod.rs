@@ -1,0 +1,8 @@
+//! The `map` operator: a command for each row, over the process tree.
+
+mod ledger;
+mod process;
+pub mod stage;
+mod tasks;
+mod template;
+mod values;

@@ -1,0 +1,268 @@
+use std::collections::HashMap;
+use std::ops::Range;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow_array::Int64Array;
+use arrow_schema::DataType;
+use indexmap::{IndexMap, IndexSet};
+use serde_json::Value;
+
+use super::ledger::Outcome;
+use super::process::{LONGEST_OUTPUT, Runner};
+use super::tasks::{Task, Tasks};
+use super::template::{self, Segment};
+use super::values::{VALUE, listed_columns};
+use crate::dataflow::Collector;
+use crate::disk;
+use crate::error::{InFile, suggest};
+use crate::stages::prelude::*;
+use crate::table::length;
+
+/// Runs a command once for each row, on whichever rank is free. The command never passes through a
+/// shell. Finished tasks survive a crash, and do not run again.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Map {
+    /// The program and its arguments. `{name}` stands for a column's value, or for the path of one
+    /// of the `files`. `{{name}}` is the text `{name}`.
+    command: Vec<String>,
+    /// In place of `rows`: single values, as the column `value`, or tables that have the same keys.
+    values: Option<Vec<Value>>,
+    /// In place of `rows`: `[first, end]`, the integers from `first` to just before `end`, as the
+    /// column `value`.
+    range: Option<[i64; 2]>,
+    /// Files that are sent to every rank once, by name. If one changes, all tasks run again.
+    #[serde(default)]
+    files: IndexMap<String, UserPath>,
+    /// The command's working directory. That of the run, if left out.
+    dir: Option<UserPath>,
+    /// How often to try a failed task again.
+    #[serde(default)]
+    retries: u32,
+    /// The seconds after which an attempt is killed, with status 124. No limit, if 0.
+    #[serde(default)]
+    timeout: f64,
+    /// Record a failed task's status and go on, instead of failing the stage.
+    #[serde(default)]
+    allow_failure: bool,
+    /// The most ranks that one manager serves.
+    #[serde(default = "sixteen")]
+    branching: usize,
+    /// The tasks that a rank is handed at a time. It gives back those that wait behind a slow one.
+    #[serde(default = "four")]
+    batch_size: usize,
+}
+
+fn sixteen() -> usize {
+    16
+}
+
+fn four() -> usize {
+    4
+}
+
+pub static INTERFACE: Interface = Interface::new(
+    "map",
+    &[Port::optional("rows", "One table, with a task a row.")],
+    &[Port::one(
+        "rows",
+        "The rows, with `status`, `attempts`, and `output`, which is stdout without its last newline.",
+    )],
+);
+
+const MOST_TASKS: u64 = 1 << 32;
+
+fn results() -> Vec<Column> {
+    [Column::ids(&["status", "attempts"]), vec![Column::new("output", DataType::Utf8)]].concat()
+}
+
+impl Map {
+    /// The tasks' table, with `make` writing one that the plan spells out.
+    fn rows(
+        &self,
+        inputs: &Inputs,
+        make: impl FnOnce(Table, &dyn Fn(Range<u64>) -> Result<Batch>) -> Result<Table>,
+    ) -> Result<Table> {
+        match (inputs.optional("rows"), &self.values, self.range) {
+            (Some(input), None, None) => {
+                let table = input.choose(None)?;
+                make(table.planned_copy(), &|rows| crate::store::read_batch(table, rows))
+            }
+            (None, Some(values), None) => {
+                let (columns, count) =
+                    (listed_columns(values).expect("the values were checked"), values.len() as u64);
+                let planned = columns.iter().map(|(name, array)| {
+                    Column::planned(
+                        name,
+                        array.data_type().clone(),
+                        count,
+                        array.get_array_memory_size() as u64,
+                    )
+                });
+                let batch = Batch(columns.iter().map(|(_, array)| array.clone()).collect());
+                make(Table::new(count, planned.collect()), &|rows| {
+                    Ok(batch.slice(rows.start as usize, length(&rows) as usize))
+                })
+            }
+            (None, None, Some([first, end])) => {
+                make(Table::planned_ids(end.abs_diff(first), &[(VALUE, u64::MAX)]), &|rows| {
+                    Ok(Batch(vec![Arc::new(Int64Array::from_iter_values(
+                        rows.map(|row| first + row as i64),
+                    ))]))
+                })
+            }
+            _ => bail!(
+                Plan,
+                "the tasks must come from exactly one of the input `rows`, `values` and `range`"
+            ),
+        }
+    }
+
+    fn arguments(&self) -> Vec<Vec<Segment>> {
+        self.command.iter().map(|argument| template::parse(argument)).collect()
+    }
+
+    /// The columns that the command names.
+    fn named(&self, rows: &Table) -> Result<Table> {
+        let (arguments, mut names) = (self.arguments(), IndexSet::new());
+        for name in template::names(&arguments) {
+            let known = rows.columns.iter().map(|column| &column.name).chain(self.files.keys());
+            match (rows.column(name), self.files.contains_key(name)) {
+                (Ok(_), true) => bail!(Plan, "`{name}` is both a column and a file"),
+                (Ok(column), _) if column.data_type.is_nested() => {
+                    bail!(Plan, "column `{name}` holds lists, which cannot be an argument")
+                }
+                (Ok(_), _) => drop(names.insert(name)),
+                (_, false) => bail!(
+                    Plan,
+                    "`{{{name}}}` is no column or file ({}); write `{{{{{name}}}}}` for the text itself",
+                    suggest(name, known)
+                ),
+                _ => {}
+            }
+        }
+        rows.select(&Vec::from_iter(names))
+    }
+
+    /// Gives every rank its own copy of each file, under its own name, and returns the paths.
+    fn send_files(&self, context: &Context, folder: &Path) -> Result<HashMap<&str, String>> {
+        let (comm, mut paths) = (context.worker.comm, HashMap::new());
+        for (at, (name, path)) in self.files.iter().enumerate() {
+            let mode = comm.on_root(|| Ok(path.metadata().reading(path)?.permissions().mode()))?;
+            let mut bytes =
+                if comm.is_root() { std::fs::read(&**path).reading(path)? } else { Vec::new() };
+            comm.broadcast_array(0, &mut bytes)?;
+            let copy = folder.join(at.to_string()).join(path.file_name().unwrap_or_default());
+            disk::create_folder(disk::parent(&copy), disk::Durability::Unsynced)?;
+            disk::File::create(&copy)?.write_at(0, &bytes)?;
+            std::fs::set_permissions(&copy, PermissionsExt::from_mode(mode)).writing(&copy)?;
+            paths.insert(name.as_str(), copy.to_string_lossy().into_owned());
+        }
+        // A program cannot be run while a child of another thread still holds it open for writing.
+        comm.barrier()?;
+        Ok(paths)
+    }
+
+    fn run_tasks(&self, context: &Context, named: &Table, tasks: Option<&mut Tasks>) -> Result<()> {
+        let comm = context.worker.comm;
+        let folder = tempfile::Builder::new()
+            .prefix("shuffle-map-")
+            .tempdir()
+            .writing(&std::env::temp_dir())?;
+        let (files, arguments) = (self.send_files(context, folder.path())?, self.arguments());
+        let timeout = (self.timeout > 0.0).then(|| Duration::from_secs_f64(self.timeout));
+        let mut runner = Runner::new(comm.health(), folder.path(), self.dir.as_deref(), timeout);
+        let work = |task: Task| {
+            let value = |name: &str| {
+                files
+                    .get(name)
+                    .map_or_else(
+                        || &task.values[named.position(name).expect("the names were checked")],
+                        |path| path,
+                    )
+                    .as_str()
+            };
+            let command: Vec<_> =
+                arguments.iter().map(|argument| template::fill(argument, value)).collect();
+            let (mut attempt, mut attempts) = (runner.run(&command)?, 1);
+            while attempt.failure.is_some() && attempts <= self.retries.into() {
+                (attempt, attempts) = (runner.run(&command)?, attempts + 1);
+            }
+            let tries =
+                if attempts > 1 { format!(", on attempt {attempts},") } else { String::new() };
+            let failure = attempt
+                .failure
+                .map(|cause| format!("row {}: {command:?}{tries} {cause}", task.row));
+            Ok((
+                Outcome { row: task.row, status: attempt.status, attempts, output: attempt.output },
+                failure,
+            ))
+        };
+        comm.with_branching(self.branching, || {
+            comm.map_feed(tasks.map(|tasks| tasks as _), self.batch_size, work)
+        })
+    }
+}
+
+impl Operator for Map {
+    fn check(&self) -> Result<(), Fault> {
+        if self.command.is_empty() {
+            return Err(Fault::new(&["command"], "expected a program and its arguments"));
+        }
+        if self.range.is_some_and(|[first, end]| end < first || end.abs_diff(first) > MOST_TASKS) {
+            return Err(Fault::new(
+                &["range"],
+                format!("expected [first, end] with 0 to {MOST_TASKS} values"),
+            ));
+        }
+        self.values.iter().try_for_each(|values| listed_columns(values).map(drop))?;
+        Fault::unless_within("timeout", self.timeout, 0.0..=1e9)?;
+        Fault::unless_within("branching", self.branching, 2..=1 << 20)?;
+        Fault::unless_within("batch_size", self.batch_size, 1..=1 << 16)
+    }
+
+    fn sources(&self) -> Result<Vec<PathBuf>> {
+        Ok(self.files.values().map(|path| path.to_path_buf()).collect())
+    }
+
+    fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
+        let rows = self.rows(inputs, |planned, _| Ok(planned))?;
+        self.named(&rows)?;
+        let (count, largest_file) =
+            (rows.rows, self.files.values().map(|path| disk::size(path)).max().unwrap_or(0));
+        let planned = results()
+            .into_iter()
+            .map(|column| Column::planned(&column.name, column.data_type, count, 8 * count));
+        Ok(Estimate::of([Dataset::lone(rows.with_columns(planned)?)])
+            .holding(largest_file + count / 8 + LONGEST_OUTPUT as u64))
+    }
+
+    fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
+        let (worker, folder) = (&context.worker, &context.outputs[0]);
+        let rows = self.rows(inputs, |planned, batch| {
+            worker.compute(folder, &planned, planned.schema(), batch)
+        })?;
+        let named = self.named(&rows)?;
+        let mut tasks = worker
+            .comm
+            .is_root()
+            .then(|| Tasks::open(context, &named, self.allow_failure))
+            .transpose()?;
+        let ran = self.run_tasks(context, &named, tasks.as_mut());
+        ran.and(tasks.as_mut().map_or(Ok(()), Tasks::sync))?;
+        if worker.comm.any(tasks.as_ref().is_some_and(|tasks| tasks.remaining > 0))? {
+            Context::stop_if_requested(worker.comm)?;
+        }
+        let mut collector = Collector::new(worker, folder);
+        tasks.map_or(Ok(()), |tasks| tasks.results(|batch| collector.push(0, &batch)))?;
+        let results = collector.finish(results())?;
+        ensure!(
+            results.rows == rows.rows,
+            Disk,
+            "the record of finished tasks was damaged during the run; run again"
+        );
+        Ok(vec![Dataset::lone(rows.with_columns(results.columns)?)])
+    }
+}

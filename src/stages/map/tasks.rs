@@ -1,0 +1,156 @@
+//! Rank 0's side of a `map`: rows become tasks, and results go into the ledger.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use arrow_array::{Array, Int64Array, StringArray};
+
+use super::ledger::{Ledger, Outcome};
+use crate::comm::Feed;
+use crate::dataflow::{Order, Sorter};
+use crate::formats::encode::as_text;
+use crate::stages::STOP_REQUESTED;
+use crate::stages::prelude::*;
+use crate::store::read_batch;
+use crate::table::ids;
+
+#[derive(Serialize, Deserialize)]
+pub struct Task {
+    pub row: u64,
+    /// Of the columns that the command names.
+    pub values: Vec<String>,
+}
+
+/// An outcome, and the message for it if the task failed.
+pub type Report = (Outcome, Option<String>);
+
+pub struct Tasks<'a> {
+    context: &'a Context<'a>,
+    /// Just the columns that the command names.
+    table: &'a Table,
+    blocks: Box<dyn Iterator<Item = Range<u64>> + 'a>,
+    ready: VecDeque<Task>,
+    ledger: Ledger,
+    /// One bit a row.
+    finished: Vec<u64>,
+    pub remaining: u64,
+    allow_failure: bool,
+}
+
+impl<'a> Tasks<'a> {
+    pub fn open(context: &'a Context, table: &'a Table, allow_failure: bool) -> Result<Self> {
+        let ledger = Ledger::open(&context.journal, context.durability)?;
+        let (mut finished, mut remaining) = (vec![0; table.rows.div_ceil(64) as usize], table.rows);
+        ledger.replay(|outcome| {
+            remaining -= u64::from(mark(&mut finished, outcome.row));
+            Ok(())
+        })?;
+        context.record("tasks", table.rows);
+        context.record("tasks_reused", table.rows - remaining);
+        context.worker.begin("running", remaining, "tasks");
+        let blocks = Box::new(context.worker.blocks(table, 0..table.rows));
+        Ok(Self {
+            context,
+            table,
+            blocks,
+            ready: VecDeque::new(),
+            ledger,
+            finished,
+            remaining,
+            allow_failure,
+        })
+    }
+
+    pub fn sync(&mut self) -> Result<()> {
+        self.ledger.sync()
+    }
+
+    /// Emits the status, attempts and output of all rows, in order.
+    pub fn results(mut self, mut emit: impl FnMut(Batch) -> Result<()>) -> Result<()> {
+        let (worker, rows) = (&self.context.worker, self.table.rows);
+        let (mut sorter, mut held, mut bytes, mut failed) =
+            (Sorter::new(worker, Order::by_id()), Vec::new(), 0, 0);
+        let batch = |outcomes: Vec<Outcome>| {
+            let integers = |field: fn(&Outcome) -> i64| {
+                Arc::new(Int64Array::from_iter_values(outcomes.iter().map(field)))
+            };
+            let outputs = Arc::new(StringArray::from_iter_values(
+                outcomes.iter().map(|outcome| &outcome.output),
+            ));
+            Batch(vec![
+                ids::narrow(outcomes.iter().map(|outcome| outcome.row), rows),
+                integers(|o| o.status),
+                integers(|o| o.attempts),
+                outputs,
+            ])
+        };
+        self.finished.fill(0);
+        self.ledger.replay(|outcome| {
+            if mark(&mut self.finished, outcome.row) {
+                (bytes, failed) =
+                    (bytes + outcome.output.len() + 64, failed + u64::from(outcome.status != 0));
+                held.push(outcome);
+            }
+            if bytes < worker.budget.batch() {
+                return Ok(());
+            }
+            bytes = 0;
+            sorter.push(batch(std::mem::take(&mut held)))
+        })?;
+        sorter.push(batch(held))?;
+        if failed > 0 {
+            self.context.warn(format!("{failed} of {rows} tasks failed; see the column `status`"));
+        }
+        sorter.finish(&mut |batch| emit(Batch(batch.0[1..].to_vec())))
+    }
+}
+
+/// Sets a row's bit, and says whether it was clear.
+fn mark(bits: &mut [u64], row: u64) -> bool {
+    let (word, bit) = (&mut bits[(row / 64) as usize], 1 << (row % 64));
+    std::mem::replace(word, *word | bit) & bit == 0
+}
+
+impl Feed<Task, Report> for Tasks<'_> {
+    fn next(&mut self) -> Result<Option<Task>> {
+        while self.ready.is_empty()
+            && let Some(rows) = self.blocks.next()
+        {
+            let texts: Vec<_> = read_batch(self.table, rows.clone())?
+                .0
+                .iter()
+                .map(as_text)
+                .collect::<Result<_>>()?;
+            let values = |at: usize| {
+                texts
+                    .iter()
+                    .map(|text| if text.is_null(at) { "" } else { text.value(at) }.to_owned())
+                    .collect()
+            };
+            let open = rows.enumerate().filter(|(_, row)| mark(&mut self.finished, *row));
+            self.ready.extend(open.map(|(at, row)| Task { row, values: values(at) }));
+        }
+        Ok(self.ready.pop_front())
+    }
+
+    fn take(&mut self, mut reports: Vec<Report>) -> Result<bool> {
+        // Successes first, so that a failure costs none of them.
+        reports.sort_by_key(|(_, failure)| failure.is_some());
+        for (outcome, failure) in reports {
+            match failure {
+                Some(message) if self.allow_failure => {
+                    tracing::warn!("{}: {message}", self.context.worker.stage)
+                }
+                Some(message) => return self.ledger.sync().and(Err(error!(Task, "{message}"))),
+                None => {}
+            }
+            self.ledger.append(&outcome)?;
+            self.remaining -= 1;
+            self.context.worker.advance(1)?;
+        }
+        self.ledger.sync_if_due()?;
+        Ok(!STOP_REQUESTED.load(Ordering::Relaxed))
+    }
+}

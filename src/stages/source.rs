@@ -1,0 +1,341 @@
+//! A table that lies in users' files, and its way into a checkpoint.
+
+use std::io::Read;
+use std::path::Path;
+
+use arrow_schema::DataType;
+
+use super::prelude::*;
+use crate::dataflow::{Collector, Worker, piece_bytes, share_pieces};
+use crate::disk;
+use crate::error::{Error, InFile, quoted, suggest};
+use crate::formats::parquet::{Parquet, plain_type};
+use crate::formats::text::{Dialect, Guess, Purpose, TextTable};
+use crate::formats::{Piece, npy};
+use crate::store::Folder;
+use crate::table::tensor::type_name;
+use crate::table::{Shard, length, starts};
+
+/// Files with the same columns, whose headers have been read.
+#[derive(Serialize, Deserialize)]
+pub struct Source {
+    files: Vec<File>,
+    /// A text file's columns have no type until their values have been seen.
+    pub columns: Vec<(String, Option<DataType>)>,
+    /// Exact, unless the files are text.
+    pub rows: u64,
+    row_bytes: u64,
+    piece_bytes: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+enum File {
+    Text(TextTable),
+    Parquet(PathBuf, Vec<Piece>),
+    Numpy(Shard),
+}
+
+/// A column to read: its position, and for text the type to read it as, if that is known.
+pub type Wanted = (usize, Option<DataType>);
+
+/// A source that has been read, and where each row came from.
+pub struct Ingested<'a> {
+    pub table: Table,
+    pieces: Vec<(&'a File, Piece)>,
+    firsts: Vec<u64>,
+}
+
+/// The name of a NumPy file's only column.
+pub const VALUES: &str = "values";
+
+impl Source {
+    pub fn open(
+        paths: &[PathBuf],
+        dialect: Dialect,
+        purpose: &Purpose,
+        ranks: usize,
+    ) -> Result<Self> {
+        let piece_bytes = piece_bytes(paths.iter().map(|path| disk::size(path)).sum(), ranks);
+        let mut source =
+            Self { files: Vec::new(), columns: Vec::new(), rows: 0, row_bytes: 1, piece_bytes };
+        let mut model: Option<&Path> = None;
+        for path in paths {
+            let (file, columns, rows) = source.open_file(path, dialect, purpose)?;
+            match model {
+                Some(model) if rows > 0 && columns != source.columns => {
+                    let (these, those) = (list(&columns), list(&source.columns));
+                    bail!(
+                        Input,
+                        "{}: its columns are {these}, but those of {} are {those}",
+                        path.display(),
+                        model.display()
+                    )
+                }
+                // A file without rows has a say only until one with rows comes.
+                None if !columns.is_empty() => {
+                    (source.columns, model) = (columns, (rows > 0).then_some(path.as_path()))
+                }
+                _ => {}
+            }
+            source.files.extend((rows > 0).then_some(file));
+            source.rows = source.rows.saturating_add(rows);
+        }
+        ensure!(!source.columns.is_empty(), Input, "{}: the file is empty", paths[0].display());
+        Ok(source)
+    }
+
+    fn open_file(
+        &mut self,
+        path: &Path,
+        dialect: Dialect,
+        purpose: &Purpose,
+    ) -> Result<(File, Vec<(String, Option<DataType>)>, u64)> {
+        let ((file, bytes), mut magic) = (disk::open(path)?, Vec::new());
+        file.take(4).read_to_end(&mut magic).reading(path)?;
+        if magic == b"\x93NUM" || path.extension().is_some_and(|ending| ending == "npy") {
+            let (tensor, shard) = npy::inspect(path)?;
+            return Ok((
+                File::Numpy(shard.clone()),
+                vec![(VALUES.to_owned(), Some(tensor.data_type()))],
+                length(&shard.rows),
+            ));
+        }
+        if magic == b"PAR1"
+            || path.extension().is_some_and(|ending| ending == "parquet") && bytes > 0
+        {
+            let file = Parquet::open(path)?;
+            let columns = file
+                .columns()
+                .into_iter()
+                .map(|(_, field)| (field.name().clone(), Some(plain_type(field.data_type()))));
+            self.row_bytes = self.row_bytes.max(file.row_bytes());
+            return Ok((
+                File::Parquet(path.to_owned(), file.pieces(self.piece_bytes)),
+                columns.collect(),
+                file.rows(),
+            ));
+        }
+        let text = TextTable::inspect(path, dialect, purpose)?;
+        let rows =
+            if text.pieces(u64::MAX, true).is_empty() { 0 } else { text.estimated_rows.max(1) };
+        self.row_bytes = self.row_bytes.max(bytes / rows.max(1) + 4 * text.names.len() as u64);
+        let columns = text.names.iter().map(|name| (name.clone(), None)).collect();
+        Ok((File::Text(text), columns, rows))
+    }
+
+    pub fn is_text(&self) -> bool {
+        self.columns[0].1.is_none()
+    }
+
+    pub fn position(&self, name: &str) -> Result<usize> {
+        let names = self.columns.iter().map(|(name, _)| name);
+        names
+            .clone()
+            .position(|found| found == name)
+            .ok_or_else(|| error!(Input, "no column `{name}`; {}", suggest(name, names)))
+    }
+
+    /// The wanted columns of text, as text, where their type is open.
+    fn untyped(&self, wanted: &[Wanted]) -> Vec<(usize, DataType)> {
+        wanted
+            .iter()
+            .filter(|(_, given)| self.is_text() && given.is_none())
+            .map(|(at, _)| (*at, DataType::Utf8))
+            .collect()
+    }
+
+    fn schema(&self, wanted: &[Wanted], guesses: &[Guess]) -> Vec<Column> {
+        let mut guesses = guesses.iter().map(Guess::data_type);
+        let column = |(at, given): &Wanted| {
+            let (name, stored) = &self.columns[*at];
+            Column::new(
+                name,
+                stored
+                    .clone()
+                    .or(given.clone())
+                    .or_else(|| guesses.next())
+                    .unwrap_or(DataType::Utf8),
+            )
+        };
+        wanted.iter().map(column).collect()
+    }
+
+    fn in_place(&self, mut schema: Vec<Column>) -> Option<Table> {
+        let shard =
+            |file: &File| if let File::Numpy(shard) = file { Some(shard.clone()) } else { None };
+        let shards: Vec<Shard> = self.files.iter().map(shard).collect::<Option<_>>()?;
+        schema.iter_mut().for_each(|column| column.append(shards.iter().cloned()));
+        Some(Table::new(self.rows, schema))
+    }
+
+    /// An estimate, in which the first rows of a text decide its types.
+    pub fn describe(&self, wanted: &[Wanted]) -> Result<Table> {
+        let untyped = self.untyped(wanted);
+        let mut guesses = vec![Guess::default(); untyped.len()];
+        if let (Some(File::Text(text)), false) = (self.files.first(), untyped.is_empty()) {
+            text.read(&text.pieces(u64::MAX, true)[0], &untyped, 1 << 20, |batch| {
+                guesses.iter_mut().zip(&batch.0).for_each(|(guess, column)| guess.observe(column));
+                Ok(false)
+            })?;
+        }
+        let schema = self.schema(wanted, &guesses);
+        let planned = |column: &Column| {
+            let row_bytes =
+                column.tensor().map_or(self.row_bytes / self.columns.len() as u64, |tensor| {
+                    tensor.row_bytes() as u64
+                });
+            Column::planned(
+                &column.name,
+                column.data_type.clone(),
+                self.rows,
+                self.rows.saturating_mul(row_bytes),
+            )
+        };
+        Ok(self
+            .in_place(schema.clone())
+            .unwrap_or_else(|| Table::new(self.rows, schema.iter().map(planned).collect())))
+    }
+
+    /// A text file is split only if it has no quotes, which takes a look at all of it.
+    fn pieces(&self, worker: &Worker) -> Result<Vec<(&File, Piece)>> {
+        let mut pieces = Vec::new();
+        for file in &self.files {
+            let of_file = match file {
+                File::Text(text) => {
+                    let (split, mut quotes) = (text.pieces(self.piece_bytes, false), false);
+                    for at in worker.comm.dealt(split.len()).filter(|_| split.len() > 1) {
+                        quotes = quotes || text.has_quotes(&split[at])?;
+                    }
+                    if split.len() > 1 && worker.comm.any(quotes)? {
+                        text.pieces(0, true)
+                    } else {
+                        split
+                    }
+                }
+                File::Parquet(_, pieces) => pieces.clone(),
+                File::Numpy(shard) => vec![Piece { span: shard.rows.clone(), bytes: 0 }],
+            };
+            pieces.extend(of_file.into_iter().map(|piece| (file, piece)));
+        }
+        Ok(pieces)
+    }
+
+    fn guess_types(
+        &self,
+        context: &Context,
+        pieces: &[(&File, Piece)],
+        untyped: &[(usize, DataType)],
+    ) -> Result<Vec<Guess>> {
+        let (worker, mut guesses) = (&context.worker, vec![Guess::default(); untyped.len()]);
+        for place in share_pieces(
+            worker,
+            "finding types",
+            pieces.iter().map(|(_, piece)| piece.bytes).collect(),
+        ) {
+            if let ((File::Text(text), piece), false) = (&pieces[place], untyped.is_empty()) {
+                text.read(piece, untyped, worker.budget.batch(), |batch| {
+                    guesses
+                        .iter_mut()
+                        .zip(&batch.0)
+                        .for_each(|(guess, column)| guess.observe(column));
+                    worker.comm.check().map(|()| true)
+                })?;
+                worker.advance(piece.bytes)?;
+            }
+        }
+        let guesses = worker
+            .comm
+            .all_reduce(guesses, |a, b| a.into_iter().zip(b).map(|(a, b)| a.merge(b)).collect())?;
+        for ((at, _), word) in untyped
+            .iter()
+            .zip(&guesses)
+            .filter_map(|(column, guess)| Some((column, guess.spoiler()?)))
+        {
+            context.warn(format!(
+                "column `{}` is read as text, because among its numbers it holds {}",
+                self.columns[*at].0,
+                quoted(word)
+            ));
+        }
+        Ok(guesses)
+    }
+
+    pub fn ingest(
+        &self,
+        context: &Context,
+        folder: &Folder,
+        wanted: &[Wanted],
+    ) -> Result<Ingested<'_>> {
+        let (worker, pieces) = (&context.worker, self.pieces(&context.worker)?);
+        let schema =
+            self.schema(wanted, &self.guess_types(context, &pieces, &self.untyped(wanted))?);
+        if let Some(table) = self.in_place(schema.clone()) {
+            return Ok(Ingested {
+                table,
+                firsts: starts(pieces.iter().map(|(_, piece)| length(&piece.span))),
+                pieces,
+            });
+        }
+        let typed: Vec<_> = wanted
+            .iter()
+            .zip(&schema)
+            .map(|((at, _), column)| (*at, column.data_type.clone()))
+            .collect();
+        let mut collector = Collector::new(worker, folder);
+        for place in
+            share_pieces(worker, "reading", pieces.iter().map(|(_, piece)| piece.bytes).collect())
+        {
+            let mut push = |batch: Batch| {
+                collector.push(place, &batch).and_then(|()| worker.comm.check()).map(|()| true)
+            };
+            match &pieces[place] {
+                (File::Text(text), piece) => {
+                    text.read(piece, &typed, worker.budget.batch(), push)?
+                }
+                (File::Parquet(path, _), piece) => {
+                    let file = Parquet::open(path)?;
+                    let positions: Vec<_> =
+                        wanted.iter().map(|(at, _)| file.columns()[*at].0).collect();
+                    file.read(
+                        piece,
+                        &positions,
+                        worker.batch_rows(file.row_bytes().max(32) as usize) as usize,
+                        |_, batch| push(batch),
+                    )?;
+                }
+                (File::Numpy(shard), _) => bail!(
+                    Input,
+                    "{}: NumPy files cannot be read together with others",
+                    shard.path.display()
+                ),
+            }
+            worker.advance(pieces[place].1.bytes)?;
+        }
+        let mut table = collector.finish_cut(schema, pieces.len())?;
+        Ok(Ingested { firsts: table.cuts.take().unwrap_or_default(), table, pieces })
+    }
+}
+
+impl Ingested<'_> {
+    /// An error about one row, which names its file and its line or row there.
+    pub fn fault(&self, row: u64, cause: &str) -> Error {
+        let place = self.firsts.partition_point(|first| *first <= row) - 1;
+        let ((file, piece), within) = (&self.pieces[place], row - self.firsts[place]);
+        let (path, before) = match file {
+            File::Text(text) => return text.fault_in_row(piece, within, cause),
+            File::Parquet(path, _) => {
+                (path, Parquet::open(path).map_or(0, |file| file.rows_before(piece.span.start)))
+            }
+            File::Numpy(shard) => (&shard.path, 0),
+        };
+        error!(Input, "{}, row {}: {cause}", path.display(), before + within)
+    }
+}
+
+fn list(columns: &[(String, Option<DataType>)]) -> String {
+    let describe = |(name, data_type): &(String, Option<DataType>)| match data_type {
+        Some(data_type) => format!("`{name}` ({})", type_name(data_type)),
+        None => format!("`{name}`"),
+    };
+    columns.iter().map(describe).collect::<Vec<_>>().join(", ")
+}
