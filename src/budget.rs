@@ -119,8 +119,8 @@ pub fn tune_allocator() {
     #[cfg(target_env = "gnu")]
     // SAFETY: `mallopt` only sets thresholds, under the allocator's own lock.
     unsafe {
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 3 << 20);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 16 << 20);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 5 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 24 << 20);
     }
 }
 

@@ -26,7 +26,12 @@ def peer(args: argparse.Namespace, data: Path) -> Cost:
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
-    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "GLOO_SOCKET_IFNAME": "lo", "DGLBACKEND": "pytorch"}
+    shared = {
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": str(port),
+        "GLOO_SOCKET_IFNAME": "lo",
+        "DGLBACKEND": "pytorch",
+    }
     options = {
         "world-size": RANKS,
         "input-dir": data / "graph",
@@ -38,7 +43,12 @@ def peer(args: argparse.Namespace, data: Path) -> Cost:
         "process-group-timeout": 600,
         "log-level": "warning",
     }
-    command = [sys.executable, args.dgl_tools / "distpartitioning/data_proc_pipeline.py", "--save-orig-nids", "--save-orig-eids"]
+    command = [
+        sys.executable,
+        args.dgl_tools / "distpartitioning/data_proc_pipeline.py",
+        "--save-orig-nids",
+        "--save-orig-eids",
+    ]
     command += [f"--{name}={value}" for name, value in options.items()]
     envs = [shared | {"RANK": str(rank)} for rank in range(RANKS)]
     return timed(*[command] * RANKS, envs=envs, log=args.data / "last.log")

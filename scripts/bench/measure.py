@@ -6,6 +6,7 @@ import shutil
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -42,13 +43,17 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     return made
 
 
-def timed(*commands: Command, envs: Sequence[Mapping[str, str]] = (), log: Path | None = None) -> Cost:
+def timed(
+    *commands: Command, envs: Sequence[Mapping[str, str]] = (), log: Path | None = None
+) -> Cost:
     """Runs the commands side by side."""
-    with open(log or os.devnull, "w") as output:
+    # A process starts with its parent's peak, so a small one in between does the measuring.
+    with open(log or os.devnull, "w") as output, tempfile.NamedTemporaryFile("r") as peaks:
+        measured = ["/usr/bin/time", "--format=%M", "--append", f"--output={peaks.name}"]
         start = time.perf_counter()
         processes = [
             subprocess.Popen(
-                [str(word) for word in command],
+                [*measured, *map(str, command)],
                 env={**os.environ, **(envs[at] if envs else {})},
                 stdin=subprocess.DEVNULL,
                 stdout=output,
@@ -56,10 +61,9 @@ def timed(*commands: Command, envs: Sequence[Mapping[str, str]] = (), log: Path 
             )
             for at, command in enumerate(commands)
         ]
-        ends = [os.wait4(process.pid, 0) for process in processes]
-    if any(status for _, status, _ in ends):
-        sys.exit(f"failed: {commands[0]}" + (f"; see {log}" if log else ""))
-    return Cost(time.perf_counter() - start, max(usage.ru_maxrss for *_, usage in ends) / 1024)
+        if any([process.wait() for process in processes]):
+            sys.exit(f"failed: {commands[0]}" + (f"; see {log}" if log else ""))
+        return Cost(time.perf_counter() - start, max(map(int, peaks)) / 1024)
 
 
 def clear(folder: Path) -> None:
@@ -76,21 +80,39 @@ def medians(runs: Mapping[str, Callable[[], Cost]], repeat: int) -> dict[str, Co
     for name in runs:
         seconds = [costs[name].seconds for costs in rounds]
         result[name] = Cost(statistics.median(seconds), max(c[name].peak_mib for c in rounds))
-        print(f"  {name}: {result[name]} (from {min(seconds):.2f} to {max(seconds):.2f} s)", flush=True)
+        print(
+            f"  {name}: {result[name]} (from {min(seconds):.2f} to {max(seconds):.2f} s)",
+            flush=True,
+        )
     return result
 
 
-def run_plan(args: argparse.Namespace, plan: str | Path, *flags: object, ranks: int = 2, **settings: object) -> Cost:
+def run_plan(
+    args: argparse.Namespace, plan: str | Path, *flags: object, ranks: int = 2, **settings: object
+) -> Cost:
     """Runs a plan from nothing, in `run` below the scratch folder."""
     scratch = args.data / "run"
     clear(scratch)
     sets = [word for key, value in settings.items() for word in ("--set", f"{key}={value}")]
-    command = [args.shuffle.absolute(), "run", ROOT / "plans" / plan, "--work-dir", scratch / "work", *sets]
+    command = [
+        args.shuffle.absolute(),
+        "run",
+        ROOT / "plans" / plan,
+        "--work-dir",
+        scratch / "work",
+        *sets,
+    ]
     return timed(["mpirun", "-n", ranks, *command, *flags], log=args.data / "last.log")
 
 
-def dispatch(args: argparse.Namespace, data: Path, *flags: object, ranks: int = 2, **settings: object) -> Cost:
-    paths = {"graph": data / "graph/metadata.json", "assignment": data / "assignment", "out": args.data / "run/out"}
+def dispatch(
+    args: argparse.Namespace, data: Path, *flags: object, ranks: int = 2, **settings: object
+) -> Cost:
+    paths = {
+        "graph": data / "graph/metadata.json",
+        "assignment": data / "assignment",
+        "out": args.data / "run/out",
+    }
     return run_plan(args, "dispatch.toml", *flags, ranks=ranks, **(paths | settings))
 
 

@@ -78,6 +78,8 @@ pub enum Command {
     Status(StatusArgs),
     /// Print a plan's DAG for Graphviz or Mermaid
     Graph(GraphArgs),
+    /// Write an HTML page about a run
+    Report(ReportArgs),
     /// Delete checkpoints and unpublished files; outputs stay
     Clean(CleanArgs),
     /// Measure this machine or cluster
@@ -184,6 +186,15 @@ pub struct StatusArgs {
     /// Print one JSON object
     #[arg(long)]
     pub json: bool,
+}
+
+#[derive(Args)]
+pub struct ReportArgs {
+    #[command(flatten)]
+    pub subject: Subject,
+    /// The file to write
+    #[arg(long, short, value_name = "FILE", default_value = "report.html")]
+    pub out: PathBuf,
 }
 
 #[derive(Args)]

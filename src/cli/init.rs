@@ -18,6 +18,10 @@ pub const DISPATCH: File = shipped!("dispatch.toml");
 const TEMPLATES: &[(&str, &[File])] = &[
     ("demo", &[shipped!("demo.toml")]),
     ("dispatch", &[DISPATCH]),
+    ("partition", &[shipped!("partition.toml")]),
+    ("edge-list", &[shipped!("edge-list.toml")]),
+    ("restore-order", &[shipped!("restore-order.toml")]),
+    ("verify", &[shipped!("verify.toml")]),
     ("degrees", &[shipped!("degrees.toml")]),
     ("sum", &[shipped!("sum.toml")]),
     ("sort", &[shipped!("sort.toml")]),

@@ -8,6 +8,7 @@ mod init;
 mod inspect;
 mod locate;
 mod log;
+mod report;
 mod run;
 mod tables;
 
@@ -48,6 +49,7 @@ fn execute(command: Command) -> Result<()> {
         Command::Validate(args) => inspect::validate(&args),
         Command::Status(args) => inspect::status(&args),
         Command::Graph(args) => inspect::graph(&args),
+        Command::Report(args) => report::report(&args),
         Command::Clean(args) => inspect::clean(&args),
         Command::Bench(Benchmark::Collectives(args)) => bench::collectives(&args),
         Command::Schema { markdown: true } => print(reference::markdown(operators()).trim_end()),

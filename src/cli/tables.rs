@@ -81,10 +81,14 @@ pub fn forecast(summary: &Summary) -> String {
     )
 }
 
+/// Outside a run, a stage that would be reused is simply done.
+pub fn state(status: Status) -> &'static str {
+    if status == Status::Reused { "done" } else { status.word() }
+}
+
 pub fn status(summary: &Summary) -> String {
     let row = |stage: &StageSummary| {
-        let state = if stage.status == Status::Reused { "done" } else { stage.status.word() };
-        vec![stage.name.clone(), stage.op.clone(), state.to_owned(), stage.reason.clone()]
+        vec![stage.name.clone(), stage.op.clone(), state(stage.status).to_owned(), stage.reason.clone()]
     };
     render(&["stage", "op", "status", "reason"], 0..0, summary.stages.iter().map(row))
 }

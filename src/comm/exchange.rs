@@ -86,6 +86,20 @@ impl Comm {
         Ok(received)
     }
 
+    /// All ranks' lists of plain values, end to end, with no encoding.
+    pub(crate) fn all_concat_plain<T: bytemuck::Pod>(&self, list: Vec<T>) -> Result<Vec<T>> {
+        let own = Buffer::from(bytemuck::cast_slice::<T, u8>(&list));
+        drop(list);
+        let parcels = self.exchange(vec![vec![own]; self.size])?;
+        let mut all = vec![T::zeroed(); parcels.iter().map(|parcel| parcel[0].len()).sum::<usize>() / size_of::<T>()];
+        parcels.iter().fold(bytemuck::cast_slice_mut::<T, u8>(&mut all), |rest, parcel| {
+            let (filled, rest) = rest.split_at_mut(parcel[0].len());
+            filled.copy_from_slice(&parcel[0]);
+            rest
+        });
+        Ok(all)
+    }
+
     fn receive_piece(&self, from: usize, tag: Tag, length: usize) -> Result<Buffer> {
         if (1..=CHUNK).contains(&length) {
             return self.receive_chunk(from, tag);

@@ -231,6 +231,26 @@ impl IdLookup {
         Ok(ids::widen(&self.placement.ask(worker, rows, self.element.bytes() as u64, answer)?.0[0]))
     }
 
+    pub fn bound(&self) -> u64 {
+        self.bound
+    }
+
+    pub fn is_sharded(&self) -> bool {
+        self.placement.shards > 1
+    }
+
+    /// Changes a row, if this rank holds it. All ranks make the same changes.
+    #[inline]
+    pub fn update(&mut self, row: u64, change: impl FnOnce(u64) -> u64) {
+        let (shard, position) = if self.is_sharded() { self.placement.locate(row) } else { (0, row) };
+        if shard == self.placement.own {
+            with_integer!(self.element, T => {
+                let slot = &mut cast_slice_mut::<u8, T>(&mut self.held)[position as usize];
+                *slot = change(u64::from(*slot)) as T;
+            });
+        }
+    }
+
     /// The loads do not depend on each other, so the processor overlaps their cache misses.
     fn at(&self, positions: &[u64]) -> Vec<u64> {
         with_integer!(self.element, T => {

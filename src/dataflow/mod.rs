@@ -4,11 +4,13 @@
 mod collect;
 mod gather;
 mod lookup;
+mod number;
 mod order;
 mod progress;
 mod route;
 mod sort;
 mod sorter;
+mod sums;
 mod wire;
 mod worker;
 
@@ -19,4 +21,6 @@ pub use order::{Keys, Order, comparable};
 pub use route::{Keyed, route, route_to_table};
 pub use sort::{Rows, bucket_count, sort, sort_into_table, sort_partitions, splitters};
 pub use sorter::Sorter;
+pub use number::{Numbered, number_strings};
+pub use sums::{Buckets, RowSums};
 pub use worker::Worker;

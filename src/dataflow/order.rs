@@ -32,11 +32,6 @@ impl Order {
         Self { columns: vec![0], descending: false, plain: true }
     }
 
-    /// Ascending by the first `count` columns, of any type.
-    pub fn by_first(count: usize) -> Self {
-        Self { columns: (0..count).collect(), descending: false, plain: false }
-    }
-
     pub fn of(table: &Table, names: &[String], descending: bool) -> Result<Self> {
         let columns: Vec<_> =
             names.iter().map(|name| table.position(name)).collect::<Result<_>>()?;
@@ -184,7 +179,7 @@ fn leading_words(rows: &Rows) -> Vec<u64> {
 /// Sorts by the top 32 bits in which the words differ. Each result has those above its row number.
 /// Also says whether they were all the bits that differ.
 fn radix_sort(words: &[u64]) -> (Vec<u64>, bool) {
-    const MOST_DIGIT_BITS: u32 = 11;
+    const MOST_DIGIT_BITS: u32 = 12;
     let (least, most) =
         words.iter().fold((u64::MAX, 0), |(least, most), &word| (word.min(least), word.max(most)));
     let differing = u64::BITS - most.saturating_sub(least).leading_zeros();
@@ -199,7 +194,7 @@ fn radix_sort(words: &[u64]) -> (Vec<u64>, bool) {
     let (digit_bits, mut spare) = (bits.div_ceil(passes.max(1)), vec![0; packed.len()]);
     for pass in 0..passes {
         let digit = |word: u64| {
-            (word >> (32 + pass * digit_bits)) as usize & ((1 << digit_bits) - 1) & 0x7ff
+            (word >> (32 + pass * digit_bits)) as usize & ((1 << digit_bits.min(MOST_DIGIT_BITS)) - 1)
         };
         let mut cursors = [0u32; 1 << MOST_DIGIT_BITS];
         packed.iter().for_each(|&word| cursors[digit(word)] += 1);

@@ -105,7 +105,7 @@ pub fn sort_partitions(
         for rows in table.blocks(table.part(part), worker.budget.batch()) {
             sorter.push(read_batch(&table, rows)?)?;
         }
-        table.part_shards(part).try_for_each(|shard| disk::remove(&shard.path))?;
+        table.only_part(part).shards().try_for_each(|shard| disk::remove(&shard.path))?;
         sorter.finish(&mut |batch| {
             worker.advance(batch.rows() as u64).and_then(|()| emit(part, batch))
         })?;

@@ -84,6 +84,12 @@ impl Agenda {
                 if named.contains(&at) { "forced" } else { "follows a forced stage" }.to_owned();
         }
 
+        for (at, step) in agenda.steps.iter_mut().enumerate() {
+            if !plan.stages[at].interface.reusable && !is_fresh(at) && step.manifest.take().is_some() {
+                "a check runs every time".clone_into(&mut step.reason);
+            }
+        }
+
         let mut in_scope: Vec<_> =
             (0..plan.stages.len()).map(|at| until.is_none_or(|last| last == at)).collect();
         let mut awaited = vec![false; plan.stages.len()];

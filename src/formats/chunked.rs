@@ -252,7 +252,7 @@ impl ChunkedGraph {
             return Err(Fault::new(&["node_type"], "a graph needs a node type"));
         }
         Ok(Self {
-            graph: Graph { name: meta.graph_name, nodes },
+            graph: Graph { name: meta.graph_name, nodes, renamed: IndexMap::new() },
             edges,
             node_features,
             edge_features,

@@ -2,15 +2,20 @@
 
 mod features;
 mod halo;
+mod mask;
+pub mod mincut;
 mod numbering;
+mod quality;
 mod spread;
 mod structure;
 
 pub use features::Feature;
-pub use halo::HaloSet;
+pub use halo::{HaloSet, find_halo};
+pub use mask::Mask;
+pub use quality::Quality;
 pub use numbering::Numbering;
 pub use spread::Spread;
-pub use structure::{Partition, Values};
+pub use structure::{Partition, Partitions};
 
 use std::ops::Range;
 
@@ -84,10 +89,22 @@ impl<'a> Edges<'a> {
         self.types.iter().map(|edge_type| edge_type.rows).sum()
     }
 
+    /// Each node type, and where its nodes are when all types stand end to end.
+    pub fn node_types(&self) -> impl Iterator<Item = (&'a str, Range<u64>)> + use<'a> {
+        let firsts = starts(self.graph.nodes.values().copied());
+        self.graph.nodes.iter().zip(firsts).map(|((name, count), first)| (name.as_str(), first..first + count))
+    }
+
+    /// This rank's block of each round over all edges, as [`Worker::turns`] deals them.
+    pub fn turns<'s>(&'s self, worker: &'s Worker) -> impl Iterator<Item = (&'s EdgeType<'a>, Range<u64>)> {
+        self.types.iter().flat_map(|edges| worker.turns(worker.id_blocks(0..edges.rows)).map(move |rows| (edges, rows)))
+    }
+}
+
     /// One column of a table for each node type, as a column over all nodes.
-    pub fn over_all_nodes(&self, dataset: &Dataset, column: &str) -> Result<Column> {
+    pub fn over_all_nodes(graph: &Graph, dataset: &Dataset, column: &str) -> Result<Column> {
         let mut all = Column::ids(&[column]).remove(0);
-        for (name, count) in &self.graph.nodes {
+        for (name, count) in &graph.nodes {
             let table = dataset.table(name)?;
             let agree = table.rows == *count || dataset.estimated;
             ensure!(
@@ -100,7 +117,6 @@ impl<'a> Edges<'a> {
         }
         Ok(all)
     }
-}
 
 impl Ends<'_> {
     /// The nodes of these edges, numbered across all types.

@@ -49,6 +49,11 @@ impl Numbering {
         })
     }
 
+    /// DGL's `ntypes` or `etypes`.
+    pub fn type_ids(&self) -> serde_json::Value {
+        self.types.iter().cloned().zip(0u32..).collect()
+    }
+
     /// DGL's `node_map` or `edge_map`.
     pub fn map(&self) -> serde_json::Value {
         let ranges = |type_id| {

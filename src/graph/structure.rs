@@ -1,5 +1,6 @@
 //! The contents of every array that describes one partition's structure, as streams.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use super::{DESTINATION, HaloSet, NEW_ID, Numbering, SOURCE};
@@ -7,7 +8,8 @@ use crate::dataflow::{Order, Sorter, Worker};
 use crate::error::Result;
 use crate::formats::partition::{Array, EdgeField, End, Shape};
 use crate::store::read_ids;
-use crate::table::{Batch, Dataset, Table, ids, length};
+use crate::table::tensor::Element;
+use crate::table::{Batch, Dataset, Graph, Table, ids, length};
 
 /// Takes the next values of an array.
 pub type Put<'p> = &'p mut dyn FnMut(Array, Values) -> Result<()>;
@@ -18,13 +20,45 @@ pub enum Values<'v> {
     Same(u64, usize),
 }
 
-pub struct Partition<'a> {
-    pub part: usize,
-    pub nodes: &'a Numbering,
-    pub edges: &'a Numbering,
+impl Values<'_> {
+    /// As little-endian integers of this type.
+    pub fn bytes(&self, element: Element) -> Cow<'_, [u8]> {
+        fn narrowed<const N: usize>(values: &[u64]) -> Vec<u8> {
+            let low = |value: &u64| std::array::from_fn::<u8, N, _>(|at| value.to_le_bytes()[at]);
+            values.iter().map(low).collect::<Vec<_>>().into_flattened()
+        }
+        match (self, element.bytes()) {
+            (Self::Same(value, count), bytes) => value.to_le_bytes()[..bytes].repeat(*count).into(),
+            (Self::Each(values), 1) => narrowed::<1>(values).into(),
+            (Self::Each(values), 2) => narrowed::<2>(values).into(),
+            (Self::Each(values), 4) => narrowed::<4>(values).into(),
+            (Self::Each(values), _) => bytemuck::cast_slice(values).into(),
+        }
+    }
+}
+
+/// The whole graph, in partitions.
+pub struct Partitions<'a> {
+    pub graph: &'a Graph,
+    pub nodes: Numbering,
+    pub edges: Numbering,
     /// The edges under their new ids, and the halo nodes, both cut into partitions.
     pub placed: &'a Dataset,
     pub halo: &'a Table,
+}
+
+impl Partitions<'_> {
+    pub fn get(&self, part: usize) -> Partition<'_> {
+        Partition { part, nodes: &self.nodes, edges: &self.edges, placed: self.placed, halo: self.halo }
+    }
+}
+
+pub struct Partition<'a> {
+    pub part: usize,
+    nodes: &'a Numbering,
+    edges: &'a Numbering,
+    placed: &'a Dataset,
+    halo: &'a Table,
 }
 
 /// Some edges, in any order, under local ids.

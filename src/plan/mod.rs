@@ -129,8 +129,8 @@ impl<Op> Plan<Op> {
             Error::new(Kind::Plan, lines.join("\n"))
         };
         let outline = outline(&document.value).map_err(|fault| refuse(vec![fault]))?;
-        let params = params::Params::new(outline.params, &source)?;
-        let mut faults = Vec::new();
+        let mut params = params::Params::new(outline.params, &source)?;
+        let mut faults = params.expand_defaults();
         let read = |(name, value): (&String, &Value)| {
             let (draft, found) = stage::Draft::read(name, value, &params, operators);
             faults.extend(found.into_iter().map(|fault| fault.under(&["stages", name])));

@@ -15,7 +15,7 @@ const MOST_EXPANDED_MIB: usize = 64;
 
 pub struct Params<'a> {
     values: Map<String, Value>,
-    overridden: HashSet<&'a str>,
+    overridden: HashSet<String>,
     source: &'a Source,
     expanded: Cell<usize>,
 }
@@ -36,18 +36,35 @@ impl<'a> Params<'a> {
             let value = parse_like(values.get(key).ok_or_else(unknown)?, text)
                 .map_err(|kind| refuse(format!("`{key}` must be {kind}")))?;
             values.insert(key.to_owned(), value);
-            overridden.insert(key);
+            overridden.insert(key.to_owned());
         }
         Ok(Self { values, overridden, source, expanded: Cell::new(0) })
     }
 
+    /// Lets each default build on the parameters above it. A path that starts with one that was set
+    /// counts as set too.
+    pub fn expand_defaults(&mut self) -> Vec<Fault> {
+        let mut faults = Vec::new();
+        for (name, spelling) in std::mem::take(&mut self.values) {
+            let mut found = Vec::new();
+            let value = if self.overridden.contains(&name) { spelling.clone() } else { self.expand(&spelling, &mut found) };
+            faults.extend(found.into_iter().map(|fault| fault.under(&["params", &name])));
+            if self.starts_with_setting(&spelling) {
+                self.overridden.insert(name.clone());
+            }
+            self.values.insert(name, value);
+        }
+        faults
+    }
+
+    fn starts_with_setting(&self, spelling: &Value) -> bool {
+        let leading = spelling.as_str().and_then(|text| text.strip_prefix("${")?.split_once('}'));
+        leading.is_some_and(|(name, _)| self.overridden.contains(name))
+    }
+
     /// The folder from which a path starts that the plan spells like this.
     pub fn base_of(&self, spelling: &Value) -> &Path {
-        let leading = spelling.as_str().and_then(|text| text.strip_prefix("${")?.split_once('}'));
-        match leading {
-            Some((name, _)) if self.overridden.contains(name) => &self.source.working_folder,
-            _ => crate::disk::parent(&self.source.path),
-        }
+        if self.starts_with_setting(spelling) { &self.source.working_folder } else { crate::disk::parent(&self.source.path) }
     }
 
     /// Replaces every reference, and adds each broken one to `faults`.

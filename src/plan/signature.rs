@@ -22,6 +22,8 @@ pub struct Interface {
     pub outputs: &'static [Port],
     /// Whether all ranks run it. If not, rank 0 does.
     pub collective: bool,
+    /// Whether a finished run of it counts. A check must look again.
+    pub reusable: bool,
 }
 
 pub struct Port {
@@ -85,7 +87,7 @@ impl Interface {
         inputs: &'static [Port],
         outputs: &'static [Port],
     ) -> Self {
-        Self { name, version: 1, inputs, outputs, collective: true }
+        Self { name, version: 1, inputs, outputs, collective: true, reusable: true }
     }
 }
 

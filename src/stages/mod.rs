@@ -7,6 +7,7 @@ mod operator;
 mod output;
 mod params;
 mod source;
+mod verify;
 
 use std::sync::LazyLock;
 
@@ -29,36 +30,42 @@ mod prelude {
     pub use crate::table::{Batch, Column, Dataset, Table};
 }
 
+/// Each entry is an operator's file, then its struct.
 macro_rules! signatures {
-    ($($group:ident::$file:ident::$name:ident,)+) => {
-        vec![$(operator::signature::<$group::$file::$name>(&$group::$file::INTERFACE)),+]
+    ($($($module:ident)::+ => $name:ident,)+) => {
+        vec![$(operator::signature::<$($module)::+::$name>(&$($module)::+::INTERFACE)),+]
     };
 }
 
 pub fn operators() -> &'static [Signature<Op>] {
     static ALL: LazyLock<Vec<Signature<Op>>> = LazyLock::new(|| {
         signatures![
-            graph::read_edges::ReadEdges,
-            graph::read_features::ReadFeatures,
-            graph::read_assignment::ReadAssignment,
-            graph::generate::Generate,
-            graph::assign::Assign,
-            graph::assign_edges::AssignEdges,
-            graph::renumber::Renumber,
-            graph::route_edges::RouteEdges,
-            graph::find_halo::FindHalo,
-            output::write_graph::WriteGraph,
-            output::write_features::WriteFeatures,
-            output::write_ids::WriteIds,
-            output::publish::Publish,
-            columns::read::Read,
-            output::write::Write,
-            columns::shuffle::Shuffle,
-            columns::sort::Sort,
-            columns::lookup::Lookup,
-            columns::reduce::Reduce,
-            columns::scan::Scan,
-            map::stage::Map,
+            graph::read_edges => ReadEdges,
+            graph::read_features => ReadFeatures,
+            graph::read_assignment => ReadAssignment,
+            graph::build::stage => BuildGraph,
+            graph::generate => Generate,
+            graph::assign => Assign,
+            graph::assign_edges => AssignEdges,
+            graph::renumber => Renumber,
+            graph::route_edges => RouteEdges,
+            graph::find_halo => FindHalo,
+            graph::assess => Assess,
+            output::write_assignment => WriteAssignment,
+            output::write_graph => WriteGraph,
+            output::write_features => WriteFeatures,
+            output::write_ids => WriteIds,
+            output::publish => Publish,
+            verify::stage => Verify,
+            graph::restore_order => RestoreOrder,
+            columns::read => Read,
+            output::write => Write,
+            columns::shuffle => Shuffle,
+            columns::sort => Sort,
+            columns::lookup => Lookup,
+            columns::reduce => Reduce,
+            columns::scan => Scan,
+            map::stage => Map,
         ]
     });
     &ALL

@@ -150,6 +150,11 @@ impl Context<'_> {
         self.notes.borrow_mut().facts.insert(fact.to_owned(), value.into());
     }
 
+    pub fn add(&self, fact: &str, count: u64) {
+        let before = self.notes.borrow().facts.get(fact).and_then(Value::as_u64);
+        self.record(fact, before.unwrap_or(0) + count);
+    }
+
     /// Ends the run here if a stop was requested. All ranks call it, just after a commit.
     pub fn stop_if_requested(comm: &Comm) -> Result<()> {
         let requested = comm.any(STOP_REQUESTED.load(Ordering::Relaxed))?;

@@ -127,6 +127,12 @@ impl Source {
         self.columns[0].1.is_none()
     }
 
+    /// Whether the first two columns hold numbers.
+    pub fn starts_with_numbers(&self) -> bool {
+        let typed = self.columns.iter().take(2).all(|(_, stored)| stored.as_ref().is_none_or(DataType::is_integer));
+        typed && self.files.iter().all(|file| !matches!(file, File::Text(text) if !text.numeric_ids))
+    }
+
     pub fn position(&self, name: &str) -> Result<usize> {
         let names = self.columns.iter().map(|(name, _)| name);
         names

@@ -40,6 +40,8 @@ pub struct Graph {
     pub name: String,
     /// The count of each node type, in type order.
     pub nodes: IndexMap<String, u64>,
+    /// For relations that DGL could not serve under the user's name: that name, by the new one.
+    pub renamed: IndexMap<String, String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -294,12 +296,13 @@ impl Table {
         self.columns.iter().flat_map(|column| &column.shards)
     }
 
-    /// The shards that hold a partition's rows.
-    pub fn part_shards(&self, part: usize) -> impl Iterator<Item = &Shard> {
-        let Range { start, end } = self.part(part);
-        self.columns.iter().flat_map(move |column| {
-            column.shards_from(start).iter().take_while(move |shard| shard.rows.start < end)
-        })
+    /// One partition as a table of its own. Its shards must not reach into other partitions.
+    pub fn only_part(&self, part: usize) -> Self {
+        let (mut only, Range { start, end }) = (Self::new(self.part_rows(part), self.schema()), self.part(part));
+        for (column, whole) in only.columns.iter_mut().zip(&self.columns) {
+            column.append(whole.shards_from(start).iter().take_while(|shard| shard.rows.start < end).cloned());
+        }
+        only
     }
 
     /// Its size in memory.

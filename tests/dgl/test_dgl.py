@@ -56,3 +56,31 @@ def test_graphstorm_can_call_the_stand_in_for_dispatch_data(graphs, tmp_path):
     script(tmp_path / "tools/dispatch_data.py", *folders, *flags, *extras)
     assert sorted(path.name for path in out.glob("part*")) == ["part0", "part1", "part2"]
     check(data / "graph/metadata.json", data / "assignment", out, "graphbolt")
+
+
+def test_a_computed_assignment_is_served(run, graphs, tmp_path):
+    graph = graphs / "mag/graph/metadata.json"
+    run("partition.toml", graph=graph, parts=3, out="out", masks="train_mask", coarsest_nodes=300)
+    check(graph, tmp_path / "out/assignment", tmp_path / "out")
+
+
+def test_triples_with_string_ids_are_served(run, tmp_path):
+    lines = (f"e{n % 97}\t/rel/{n % 3}\te{n * 7 % 101}\n" for n in range(900))
+    (tmp_path / "triples.tsv").write_text("".join(lines))
+    columns = {"header": "false", "relation_column": 1, "destination": 2}
+    run("edge-list.toml", edges="triples.tsv", parts=2, out="out", split=[0.8, 0.1, 0.1], **columns)
+    assert "PASSED" in script("tests/dgl/serve_and_sample.py", tmp_path / "out/metadata.json")
+
+
+def test_the_manuals_example_loads_a_partition_into_pyg(run, graphs, tmp_path, monkeypatch):
+    graph, assignment = graphs / "mag/graph/metadata.json", graphs / "mag/assignment"
+    run("dispatch.toml", graph=graph, assignment=assignment, out="out", format="numpy")
+    example, names = (ROOT / "docs/outputs.md").read_text().split("```python")[1], {}
+    monkeypatch.chdir(tmp_path)
+    exec(example.split("```")[0], names)
+    data, index = names["data"], names["index"]
+    for name, ranges in index["edge_map"].items():
+        assert data[tuple(name.split(":"))].num_edges == ranges[0][1] - ranges[0][0]
+    start, end = index["node_map"]["paper"][0]
+    assert data["paper"].feat.shape == (end - start, 128)
+    assert data["paper", "cites", "paper"].edge_index[1].max() < end - start

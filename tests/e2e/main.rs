@@ -5,12 +5,17 @@ mod columns;
 mod dispatch;
 mod drop_in;
 mod faults;
+#[cfg(feature = "mpi")]
+mod hosts;
 mod inspect;
 #[cfg(feature = "mpi")]
 mod launcher;
 mod map;
+mod partition;
 mod plans;
+mod raw_tables;
 mod resume;
 mod spellings;
 mod support;
 mod tables;
+mod verify;

@@ -7,6 +7,7 @@ mod dgl;
 mod graphbolt;
 mod names;
 mod numpy;
+mod published;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -18,6 +19,7 @@ use serde_json::Value;
 use super::chunked::Kind;
 use crate::error::suggest;
 use crate::table::tensor::{Element, TensorType};
+pub use published::Published;
 pub use names::{check_feature, check_graph_names};
 
 /// The file that makes an output folder complete.
@@ -120,6 +122,30 @@ pub enum EdgeField {
     GlobalId,
     Type,
     Inner,
+}
+
+impl fmt::Display for Array {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let matrix = |end| if end == End::Source { "CSR" } else { "CSC" };
+        let name = |field| match field {
+            EdgeField::End(End::Source) => "sources",
+            EdgeField::End(End::Destination) => "destinations",
+            EdgeField::LocalId => "local ids",
+            EdgeField::GlobalId => "ids",
+            EdgeField::Type => "types",
+            EdgeField::Inner => "inner flags",
+        };
+        match *self {
+            Self::NodeIds => write!(out, "the nodes' ids"),
+            Self::HaloIds => write!(out, "the halo"),
+            Self::NodeTypes => write!(out, "the nodes' types"),
+            Self::InnerNodes => write!(out, "the nodes' inner flags"),
+            Self::Edges(field) => write!(out, "the edges' {}", name(field)),
+            Self::Pointers(end) => write!(out, "the {} pointers", matrix(end)),
+            Self::Grouped(end, field) => write!(out, "the edges' {} in {} order", name(field), matrix(end)),
+            Self::CscPositions => write!(out, "the edges' positions in CSC order"),
+        }
+    }
 }
 
 impl End {

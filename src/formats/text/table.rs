@@ -52,9 +52,11 @@ pub struct TextTable {
     trim: bool,
     /// The offset of the first row.
     start: Option<u64>,
-    /// From the header, or else the positions. None in an empty file.
+    /// From the header, or else the positions. An empty file has none.
     pub names: Vec<String>,
     pub estimated_rows: u64,
+    /// Whether the ids in the first rows are numbers.
+    pub numeric_ids: bool,
 }
 
 fn is_number(field: &[u8]) -> bool {
@@ -127,8 +129,7 @@ impl TextTable {
             trim: *purpose != Purpose::Table,
             start: Some(0),
             names: Vec::new(),
-            estimated_rows: 0,
-        };
+            estimated_rows: 0, numeric_ids: numeric };
         let Some((offset, first)) = sample.first() else {
             return table
                 .visit(0..u64::MAX, |_, _| Ok(false))

@@ -1,75 +1,153 @@
-use crate::formats::chunked::MOST_PARTS;
-use crate::graph::{Edges, PART, Spread};
-use crate::stages::prelude::*;
-use crate::table::{Assignment, ids, starts};
+use std::ops::Range;
 
-/// Assigns every node to a partition.
+use crate::error::suggest;
+use crate::formats::chunked::MOST_PARTS;
+use crate::graph::mincut::{self, Constraint, MOST_CONSTRAINTS, Settings};
+use crate::graph::{Edges, Mask, PART, Spread};
+use crate::stages::prelude::*;
+use crate::table::{Assignment, ids};
+
+/// Assigns every node to a partition. The result depends on the graph and the parameters alone.
+/// Every partition gets a node of each type that has enough.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Assign {
     /// How many partitions.
     parts: usize,
-    /// How.
+    /// `mincut` cuts few edges. `random` and `range` ignore them.
+    #[serde(default)]
     method: Method,
     /// Another seed gives another assignment.
     #[serde(default)]
     seed: u64,
+    /// How far above the mean a partition may be.
+    #[serde(default = "three_percent")]
+    tolerance: f64,
+    /// What to balance beside the nodes: `types` (each node type) and `edges` (the owned edges).
+    #[serde(default)]
+    balance: Names,
+    /// `mincut` coarsens the graph to at most this many nodes, or twice `parts`, for METIS.
+    #[serde(default = "coarsest_nodes")]
+    coarsest_nodes: u64,
+    /// And to at most this many edges. One rank needs 160 bytes for each.
+    #[serde(default = "coarsest_edges")]
+    coarsest_edges: u64,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+fn three_percent() -> f64 {
+    0.03
+}
+
+fn coarsest_nodes() -> u64 {
+    100_000
+}
+
+fn coarsest_edges() -> u64 {
+    500_000
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Method {
+    #[default]
+    Mincut,
     Random,
     Range,
 }
 
 pub static INTERFACE: Interface = Interface::new(
     "assign",
-    &[Port::one("edges", "The graph.")],
+    &[Port::one("edges", "The graph."), Port::optional("masks", "Node features, such as `train_mask`, whose marked nodes are balanced too.")],
     &[Port::one("owners", "By node type: `part`.")],
 );
 
 impl Assign {
-    fn dataset(
-        &self,
-        edges: &Edges,
-        mut table: impl FnMut(Spread, Table) -> Result<Table>,
-    ) -> Result<Dataset> {
-        let (firsts, parts) = (starts(edges.graph.nodes.values().copied()), self.parts as u64);
-        let mut dataset = Dataset {
-            assignment: Some(Assignment { parts: self.parts, method: "random".to_owned() }),
-            ..Dataset::default()
-        };
-        for ((name, &count), first) in edges.graph.nodes.iter().zip(firsts) {
-            let planned = Table::planned_ids(count, &[(PART, parts)]);
-            dataset.tables.insert(
-                name.clone(),
-                table(Spread { nodes: first..first + count, parts }, planned)?,
-            );
+    fn settings<'a>(&self, edges: &Edges<'a>, inputs: &Inputs<'a>) -> Result<Settings<'a>> {
+        let wanted = |word: &str| self.balance.0.iter().any(|name| name == word);
+        let mut constraints = vec![Constraint::Nodes];
+        if wanted("types") && edges.graph.nodes.len() > 1 {
+            constraints.extend(edges.node_types().map(|(name, nodes)| Constraint::Type(name, nodes)));
         }
-        Ok(dataset)
+        constraints.extend(wanted("edges").then_some(Constraint::Edges));
+        constraints.extend(Mask::list(edges.graph, inputs.optional("masks"))?.into_iter().map(Constraint::Mask));
+        let count = constraints.len();
+        ensure!(count <= MOST_CONSTRAINTS, Plan, "{count} things to balance are above the limit of {MOST_CONSTRAINTS}");
+        let Self { parts, tolerance, coarsest_nodes, coarsest_edges, seed, .. } = *self;
+        Ok(Settings { parts, tolerance, constraints, coarsest_nodes, coarsest_edges, seed })
+    }
+
+    /// Whether the edges can make no difference, or are not asked to.
+    fn only_spreads(&self, edges: &Edges, settings: &Settings) -> bool {
+        let needs_edges = settings.constraints.iter().any(|constraint| matches!(constraint, Constraint::Edges | Constraint::Mask(_)));
+        self.parts == 1 || edges.node_count() <= self.parts as u64 || self.method != Method::Mincut && !needs_edges
+    }
+
+    /// The partitions of some nodes, numbered across all types, with no regard to edges.
+    fn spread(&self, edges: &Edges, rows: Range<u64>) -> Vec<u64> {
+        let of_type = |(_, nodes): (&str, Range<u64>)| {
+            let within = rows.start.clamp(nodes.start, nodes.end) - nodes.start..rows.end.clamp(nodes.start, nodes.end) - nodes.start;
+            let spread = Spread { nodes, parts: self.parts as u64 };
+            match self.method {
+                _ if within.is_empty() => Vec::new(),
+                Method::Random => spread.random(within, self.seed),
+                _ => spread.ranges(within),
+            }
+        };
+        edges.node_types().flat_map(of_type).collect()
+    }
+
+    fn dataset(&self, edges: &Edges, table: impl Fn(Table, u64) -> Result<Table>) -> Result<Dataset> {
+        // DGL's tools know only these two names.
+        let method = if self.method == Method::Mincut { "metis" } else { "random" }.to_owned();
+        let tables = edges.node_types().map(|(name, nodes)| {
+            Ok((name.to_owned(), table(Table::planned_ids(nodes.end - nodes.start, &[(PART, self.parts as u64)]), nodes.start)?))
+        });
+        Ok(Dataset { assignment: Some(Assignment { parts: self.parts, method }), ..Dataset::of(tables.collect::<Result<Vec<_>>>()?) })
     }
 }
 
 impl Operator for Assign {
     fn check(&self) -> Result<(), Fault> {
-        Fault::unless_within("parts", self.parts, 1..=MOST_PARTS)
+        const BALANCES: [&str; 3] = ["nodes", "types", "edges"];
+        if let Some(word) = self.balance.0.iter().find(|word| !BALANCES.contains(&word.as_str())) {
+            return Err(Fault::new(&["balance"], format!("unknown value `{word}`; {}, or name it among the `masks`", suggest(word, BALANCES))));
+        }
+        Fault::unless_within("parts", self.parts, 1..=MOST_PARTS)?;
+        Fault::unless_within("tolerance", self.tolerance, 0.0..=10.0)?;
+        Fault::unless_within("coarsest_nodes", self.coarsest_nodes, 1..=1 << 28)?;
+        Fault::unless_within("coarsest_edges", self.coarsest_edges, 1..=1 << 28)
     }
 
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
-        Ok(Estimate::of(
-            [self.dataset(&Edges::of(inputs.one("edges"))?, |_, planned| Ok(planned))?],
-        ))
+        let edges = Edges::of(inputs.one("edges"))?;
+        let (settings, estimate) = (self.settings(&edges, inputs)?, Estimate::of([self.dataset(&edges, |planned, _| Ok(planned))?]));
+        if self.only_spreads(&edges, &settings) {
+            return Ok(estimate);
+        }
+        let (nodes, count) = (edges.node_count(), edges.edge_count());
+        let memory = settings.least_bytes(nodes, count, inputs.ranks, self.method == Method::Mincut);
+        Ok(estimate.holding(memory).spilling(count.saturating_mul(5 * ids::element_below(nodes).bytes() as u64)))
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
-        Ok(vec![self.dataset(&Edges::of(inputs.one("edges"))?, |spread, planned| {
-            context.worker.compute(&context.outputs[0], &planned, planned.schema(), |rows| {
-                let owners = if self.method == Method::Range {
-                    spread.ranges(rows)
-                } else {
-                    spread.random(rows, self.seed)
+        let (worker, edges) = (&context.worker, Edges::of(inputs.one("edges"))?);
+        let settings = self.settings(&edges, inputs)?;
+        let partitioned = match self.method {
+            _ if self.only_spreads(&edges, &settings) => None,
+            Method::Mincut => Some(mincut::partition(worker, &edges, &settings)?),
+            _ => Some(mincut::balance(worker, &edges, &settings, |rows| Ok(self.spread(&edges, rows)))?),
+        };
+        if let Some(partitioned) = &partitioned {
+            context.record("levels", partitioned.levels.clone());
+            partitioned.shortfalls.iter().for_each(|shortfall| context.warn(shortfall.clone()));
+        }
+        Ok(vec![self.dataset(&edges, |planned, first| {
+            worker.compute(&context.outputs[0], &planned, planned.schema(), |rows| {
+                let nodes = first + rows.start..first + rows.end;
+                let owners = match &partitioned {
+                    Some(partitioned) => partitioned.owners.get(worker, &Vec::from_iter(nodes))?,
+                    None => self.spread(&edges, nodes),
                 };
-                Ok(Batch(vec![ids::narrow(owners, spread.parts)]))
+                Ok(Batch(vec![ids::narrow(owners, self.parts as u64)]))
             })
         })?])
     }

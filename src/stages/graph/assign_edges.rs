@@ -1,5 +1,5 @@
 use crate::dataflow::IdLookup;
-use crate::graph::{EdgeType, Edges, PART};
+use crate::graph::{over_all_nodes, EdgeType, Edges, PART};
 use crate::stages::prelude::*;
 use crate::store::read_below;
 use crate::table::ids;
@@ -28,7 +28,7 @@ fn wanted<'e>(edges: &'e Edges, inputs: &Inputs) -> Vec<&'e EdgeType<'e>> {
 impl Operator for AssignEdges {
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
         let (edges, assignment) = (Edges::of(inputs.one("edges"))?, inputs.assignment("owners")?);
-        edges.over_all_nodes(inputs.one("owners"), PART)?;
+        over_all_nodes(edges.graph, inputs.one("owners"), PART)?;
         let (parts, wanted) = (assignment.parts as u64, wanted(&edges, inputs));
         let tables = wanted
             .iter()
@@ -46,7 +46,7 @@ impl Operator for AssignEdges {
             return Ok(vec![output]);
         }
         let (column, parts) = (
-            edges.over_all_nodes(inputs.one("owners"), PART)?,
+            over_all_nodes(edges.graph, inputs.one("owners"), PART)?,
             inputs.assignment("owners")?.parts as u64,
         );
         let owners =

@@ -1,8 +1,5 @@
-use crate::dataflow::Collector;
-use crate::graph::{HaloSet, NEW_ID, Numbering, SOURCE, id_column};
+use crate::graph::{HaloSet, NEW_ID, Numbering, SOURCE, find_halo, id_column};
 use crate::stages::prelude::*;
-use crate::store::read_below;
-use crate::table::{ids, length};
 
 /// Finds each partition's halo: the sources of its edges that other partitions own.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -33,39 +30,7 @@ impl Operator for FindHalo {
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
-        let (worker, placed, parts) =
-            (&context.worker, inputs.one("edges"), inputs.assignment("edges")?.parts);
-        let (nodes, edges) =
-            (Numbering::of(inputs.one("nodes"), parts)?, Numbering::of(placed, parts)?);
-        let mut collector = Collector::new(worker, &context.outputs[0]);
-        worker.begin(
-            "scanning edges",
-            worker.comm.dealt(parts).map(|part| length(&edges.part(part))).sum(),
-            "edges",
-        );
-        for part in worker.comm.dealt(parts) {
-            let blocks = placed.tables.values().flat_map(|table| {
-                worker.id_blocks(table.part(part)).map(move |rows| (table, rows))
-            });
-            let sources = blocks.map(|(table, rows)| {
-                worker.advance(length(&rows))?;
-                read_below(table.column(SOURCE)?, rows, nodes.total())
-            });
-            let (set, owned) = (
-                HaloSet::collect(
-                    &worker.budget,
-                    nodes.total(),
-                    length(&edges.part(part)),
-                    sources,
-                )?,
-                nodes.part(part),
-            );
-            let mut foreign = set.iter().filter(|id| !owned.contains(id)).peekable();
-            while foreign.peek().is_some() {
-                let batch = foreign.by_ref().take(worker.batch_rows(8) as usize);
-                collector.push(part, &Batch(vec![ids::narrow(batch, nodes.total())]))?;
-            }
-        }
-        Ok(vec![Dataset::lone(collector.finish_cut(Column::ids(&[NEW_ID]), parts)?)])
+        let nodes = Numbering::of(inputs.one("nodes"), inputs.assignment("edges")?.parts)?;
+        Ok(vec![Dataset::lone(find_halo(&context.worker, &context.outputs[0], inputs.one("edges"), &nodes)?)])
     }
 }

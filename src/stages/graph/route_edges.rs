@@ -1,5 +1,5 @@
 use crate::dataflow::{IdLookup, Keyed, route_to_table};
-use crate::graph::{DESTINATION, Edges, NEW_ID, Numbering, ORIGINAL_ID, SOURCE};
+use crate::graph::{over_all_nodes, DESTINATION, Edges, NEW_ID, Numbering, ORIGINAL_ID, SOURCE};
 use crate::stages::prelude::*;
 use crate::store::read_below;
 use crate::table::ids;
@@ -24,7 +24,7 @@ pub static INTERFACE: Interface = Interface::new(
 impl Operator for RouteEdges {
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
         let (edges, assignment) = (Edges::of(inputs.one("edges"))?, inputs.assignment("nodes")?);
-        edges.over_all_nodes(inputs.one("ids"), NEW_ID)?;
+        over_all_nodes(edges.graph, inputs.one("ids"), NEW_ID)?;
         let (numbering, nodes) =
             (Numbering::of(inputs.one("nodes"), assignment.parts)?, edges.node_count());
         let same_nodes = numbering.types.iter().eq(edges.graph.nodes.keys())
@@ -44,7 +44,7 @@ impl Operator for RouteEdges {
         let (worker, edges, parts) =
             (&context.worker, Edges::of(inputs.one("edges"))?, inputs.assignment("nodes")?.parts);
         let (nodes, column) =
-            (edges.node_count(), edges.over_all_nodes(inputs.one("ids"), NEW_ID)?);
+            (edges.node_count(), over_all_nodes(edges.graph, inputs.one("ids"), NEW_ID)?);
         let new_ids = IdLookup::load(worker, "the node table", (nodes, nodes), 0, |rows| {
             read_below(&column, rows, nodes)
         })?;

@@ -4,6 +4,7 @@ mod journal;
 pub mod publish;
 mod staging;
 pub mod write;
+pub mod write_assignment;
 pub mod write_features;
 pub mod write_graph;
 pub mod write_ids;

@@ -4,13 +4,13 @@ use serde_json::{Value, json};
 
 use super::some_partitions;
 use super::staging::{Staging, Written, planned_layouts};
-use crate::disk::{Buffering, Sink};
+use crate::disk::Buffering;
 use crate::formats::partition::{Array, Extras, Layout, Structure, check_graph_names};
-use crate::graph::{HaloSet, Numbering, Partition, Values};
+use crate::graph::{HaloSet, Partition, Partitions};
+use crate::stages::graph::{partitions};
 use crate::stages::params::yes;
 use crate::stages::prelude::*;
 use crate::table::length;
-use crate::table::tensor::Element;
 
 /// Writes each partition's structure: `graph.dgl`, GraphBolt's `fused_csc_sampling_graph.pt`, or
 /// NumPy files.
@@ -43,44 +43,6 @@ pub static INTERFACE: Interface = Interface::new(
     &[Port::one("files", "For `publish`.")],
 );
 
-/// The whole graph, in partitions.
-struct Partitions<'a> {
-    name: &'a str,
-    nodes: Numbering,
-    edges: Numbering,
-    placed: &'a Dataset,
-    halo: &'a Table,
-}
-
-impl<'a> Partitions<'a> {
-    fn of(inputs: &Inputs<'a>) -> Result<Self> {
-        let (placed, parts) = (inputs.one("edges"), inputs.assignment("edges")?.parts);
-        let graph = placed
-            .graph
-            .as_ref()
-            .ok_or_else(|| error!(Plan, "its input `edges` is not a graph's edges"))?;
-        let halo = inputs.one("halo").choose(None)?;
-        ensure!(halo.parts() == parts, Plan, "its input `halo` is not cut into {parts} partitions");
-        Ok(Self {
-            name: &graph.name,
-            nodes: Numbering::of(inputs.one("nodes"), parts)?,
-            edges: Numbering::of(placed, parts)?,
-            placed,
-            halo,
-        })
-    }
-
-    fn get(&self, part: usize) -> Partition<'_> {
-        Partition {
-            part,
-            nodes: &self.nodes,
-            edges: &self.edges,
-            placed: self.placed,
-            halo: self.halo,
-        }
-    }
-}
-
 impl WriteGraph {
     fn extras(&self) -> Extras {
         Extras {
@@ -110,11 +72,7 @@ impl WriteGraph {
         };
         let mut sinks: BTreeMap<_, _> = wanted.iter().map(sink).collect();
         partition.stream(&context.worker, &wanted, &mut |array, values| {
-            put(
-                sinks.get_mut(&array).expect("only wanted arrays are streamed"),
-                layout.slots[&array].element,
-                values,
-            )
+            sinks.get_mut(&array).expect("only wanted arrays are streamed").put(&values.bytes(layout.slots[&array].element))
         })?;
         let mut checksums = BTreeMap::new();
         for (array, mut sink) in sinks {
@@ -132,42 +90,19 @@ impl WriteGraph {
     }
 
     fn index(&self, graph: &Partitions, method: &str) -> Value {
-        let ids =
-            |numbering: &Numbering| numbering.types.iter().cloned().zip(0u32..).collect::<Value>();
         json!({
-            "graph_name": graph.name,
+            "graph_name": graph.graph.name,
             "num_nodes": graph.nodes.total(),
             "num_edges": graph.edges.total(),
             "part_method": method,
             "num_parts": graph.nodes.parts,
             "halo_hops": 1,
-            "ntypes": ids(&graph.nodes),
-            "etypes": ids(&graph.edges),
+            "ntypes": graph.nodes.type_ids(),
+            "etypes": graph.edges.type_ids(),
             "node_map": graph.nodes.map(),
             "edge_map": graph.edges.map(),
-            "shuffle": {"format": self.format, "extras": (self.format == Structure::GraphBolt).then(|| self.extras())},
+            "shuffle": {"format": self.format, "renamed_relations": graph.graph.renamed, "extras": (self.format == Structure::GraphBolt).then(|| self.extras())},
         })
-    }
-}
-
-fn put(sink: &mut Sink, element: Element, values: Values) -> Result<()> {
-    fn narrowed<T: bytemuck::Pod>(
-        sink: &mut Sink,
-        values: &[u64],
-        narrow: impl Fn(u64) -> T,
-    ) -> Result<()> {
-        sink.put(bytemuck::cast_slice(
-            &values.iter().map(|&value| narrow(value)).collect::<Vec<_>>(),
-        ))
-    }
-    match (values, element.bytes()) {
-        (Values::Same(value, count), bytes) => {
-            sink.put(&value.to_le_bytes()[..bytes].repeat(count))
-        }
-        (Values::Each(values), 1) => narrowed(sink, values, |value| value as u8),
-        (Values::Each(values), 2) => narrowed(sink, values, |value| value as u16),
-        (Values::Each(values), 4) => narrowed(sink, values, |value| value as u32),
-        (Values::Each(values), _) => sink.put(bytemuck::cast_slice(values)),
     }
 }
 
@@ -177,9 +112,9 @@ impl Operator for WriteGraph {
     }
 
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
-        let graph = Partitions::of(inputs)?;
+        let graph = partitions(inputs)?;
         if self.format != Structure::Numpy {
-            check_graph_names(graph.name, &graph.nodes.types, &graph.edges.types)?;
+            check_graph_names(&graph.graph.name, &graph.nodes.types, &graph.edges.types)?;
         }
         let layouts =
             (0..graph.nodes.parts).map(|part| self.layout(&graph.get(part), &BTreeMap::new()));
@@ -196,7 +131,7 @@ impl Operator for WriteGraph {
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
-        let (graph, staging) = (Partitions::of(inputs)?, Staging::open(context, &self.out)?);
+        let (graph, staging) = (partitions(inputs)?, Staging::open(context, &self.out)?);
         let (parts, edges_of) = (graph.nodes.parts, |part| length(&graph.edges.part(part)));
         let edgeless = some_partitions((0..parts).filter(|&part| edges_of(part) == 0));
         if let (Some(edgeless), Structure::Dgl { .. }) = (edgeless, self.format) {

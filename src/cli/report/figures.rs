@@ -1,0 +1,102 @@
+//! The geometry of the report's figures, in the units of their SVG.
+
+use serde_json::{Value, json};
+
+use crate::cli::{diagram, tables};
+use crate::executor::{Plan, Summary};
+use crate::graph::Quality;
+use crate::store::manifest::Usage;
+
+/// Beyond this many ranks, the timeline shows the busiest.
+const MOST_LANES: usize = 48;
+
+/// Beyond this many partitions, a bar stands for the largest of several.
+const MOST_BARS: usize = 128;
+
+pub fn colour(stage: usize) -> String {
+    format!("hsl({} 55% 52%)", (210 + 137 * stage) % 360)
+}
+
+/// Each stage stands one column to the right of the last that it needs.
+pub fn dag(plan: &Plan, summary: &Summary) -> Value {
+    const BOX: (usize, usize) = (142, 38);
+    const STEP: (usize, usize) = (172, 52);
+    let (mut cells, mut heights): (Vec<(usize, usize)>, Vec<usize>) = (Vec::new(), Vec::new());
+    for stage in &plan.stages {
+        let column = stage.predecessors().map(|before| cells[before].0 + 1).max().unwrap_or(0);
+        heights.resize(heights.len().max(column + 1), 0);
+        cells.push((column, heights[column]));
+        heights[column] += 1;
+    }
+    let tallest = heights.iter().copied().max().unwrap_or(0);
+    let corner = |at: usize| (1 + cells[at].0 * STEP.0, 1 + cells[at].1 * STEP.1 + (tallest - heights[cells[at].0]) * STEP.1 / 2);
+    let boxes = summary.stages.iter().enumerate().map(|(at, stage)| {
+        json!({"x": corner(at).0, "y": corner(at).1, "name": stage.name, "op": stage.op, "state": tables::state(stage.status)})
+    });
+    let arrows = diagram::arrows(plan).into_iter().map(|(from, to, label)| {
+        let ((x0, y0), (x1, y1)) = ((corner(from).0 + BOX.0, corner(from).1 + BOX.1 / 2), (corner(to).0, corner(to).1 + BOX.1 / 2));
+        json!({"path": format!("M{x0} {y0} C{0} {y0} {0} {y1} {x1} {y1}", x0.midpoint(x1)), "after": label.is_none()})
+    });
+    let (width, height) = (heights.len() * STEP.0 - (STEP.0 - BOX.0) + 2, tallest * STEP.1);
+    json!({"width": width, "height": height, "box": BOX, "boxes": boxes.collect::<Vec<_>>(), "arrows": arrows.collect::<Vec<_>>()})
+}
+
+/// The stages stand end to end. Each rank's time is work, waiting within the stage, and the barrier.
+pub fn timeline(summary: &Summary, usage: &[Vec<Usage>]) -> Value {
+    const WIDTH: f64 = 1000.0;
+    let longest = |ranks: &[Usage]| ranks.iter().map(|usage| usage.seconds).fold(0.0, f64::max);
+    let total: f64 = usage.iter().map(|ranks| longest(ranks)).sum();
+    let (scale, count) = (WIDTH / total.max(1e-9), usage.iter().map(Vec::len).max().unwrap_or(0));
+    let busy = |rank: usize| usage.iter().filter_map(|ranks| ranks.get(rank)).map(|usage| usage.seconds - usage.waiting).sum::<f64>();
+    let mut ranks: Vec<_> = (0..count).map(|rank| (busy(rank), rank)).collect();
+    ranks.sort_by(|a, b| b.0.total_cmp(&a.0));
+    ranks.truncate(MOST_LANES);
+    ranks.sort_by_key(|(_, rank)| *rank);
+
+    let (mut start, mut bars, mut labels) = (0.0, Vec::new(), Vec::new());
+    for (at, (stage, of_ranks)) in summary.stages.iter().zip(usage).enumerate() {
+        let seconds = longest(of_ranks);
+        for (lane, (rank, usage)) in ranks.iter().enumerate().filter_map(|(lane, (_, rank))| Some((lane, (rank, of_ranks.get(*rank)?)))) {
+            let mut x = start;
+            for (kind, spent) in [("working", usage.seconds - usage.waiting), ("waiting", usage.waiting), ("barrier", seconds - usage.seconds)] {
+                let title = format!("{}, rank {rank}: {spent:.3} s {}", stage.name, kind.replace("barrier", "at the barrier"));
+                bars.push(json!({"lane": lane, "x": x * scale, "width": spent.max(0.0) * scale, "kind": kind, "colour": colour(at), "title": title}));
+                x += spent;
+            }
+        }
+        labels.extend((seconds * scale > 6.5 * stage.name.len() as f64).then(|| json!({"x": (start + seconds / 2.0) * scale, "text": stage.name})));
+        start += seconds;
+    }
+    let ticks: Vec<_> = (0..=5).map(|tick| json!({"x": WIDTH * f64::from(tick) / 5.0, "text": format!("{:.2} s", total * f64::from(tick) / 5.0)})).collect();
+    json!({"ranks": ranks.iter().map(|(_, rank)| rank).collect::<Vec<_>>(), "all_ranks": count, "bars": bars, "labels": labels, "ticks": ticks})
+}
+
+pub fn partitions(stage: &str, quality: &Quality) -> Value {
+    let chart = |(title, counts): (&str, &Vec<u64>)| {
+        let (most, group) = (counts.iter().copied().max().unwrap_or(0), counts.len().div_ceil(MOST_BARS).max(1));
+        let bar = |(at, counts): (usize, &[u64])| {
+            let (within, count) = counts.iter().enumerate().max_by_key(|(_, count)| **count).unwrap_or((0, &0));
+            json!({"share": *count as f64 / most.max(1) as f64, "title": format!("partition {}: {count}", at * group + within)})
+        };
+        json!({"title": title, "least": counts.iter().min(), "most": most, "bars": counts.chunks(group).enumerate().map(bar).collect::<Vec<_>>()})
+    };
+    let most = quality.matrix.iter().flatten().copied().max().unwrap_or(0).max(1);
+    let cells = quality.matrix.iter().enumerate().flat_map(|(row, counts)| {
+        counts.iter().enumerate().map(move |(column, count)| {
+            let title = format!("{count} edges from partition {} to {}", column * quality.parts_per_cell, row * quality.parts_per_cell);
+            json!({"row": row, "column": column, "shade": (*count as f64 / most as f64).cbrt(), "title": title})
+        })
+    });
+    let balances = quality.balance.iter().map(|(name, balance)| (format!("largest over the mean: {name}"), balance));
+    let measures = [("edge cut".to_owned(), &quality.edge_cut), ("halo nodes a node".to_owned(), &quality.halo)].into_iter().chain(balances);
+    let measures = measures.map(|(name, measure)| json!({"name": name, "value": format!("{:.3}", measure.value), "random": format!("{:.3}", measure.random)}));
+    json!({
+        "stage": stage,
+        "parts": quality.nodes.len(),
+        "measures": measures.collect::<Vec<_>>(),
+        "charts": ([("Nodes", &quality.nodes), ("Edges", &quality.edges), ("Halo nodes", &quality.halo_nodes)].map(chart)),
+        "side": quality.matrix.len(),
+        "parts_per_cell": quality.parts_per_cell,
+        "cells": cells.collect::<Vec<_>>(),
+    })
+}

@@ -1,0 +1,60 @@
+//! `report`: one self-contained HTML page about a run. The template escapes every value.
+
+mod figures;
+
+use minijinja::Environment;
+use minijinja::value::Serde;
+use serde_json::{Value, json};
+
+use super::args::ReportArgs;
+use super::{inspect, print, tables};
+use crate::disk::{self, Durability};
+use crate::error::{Result, ensure, error};
+use crate::executor::{StageSummary, Status};
+use crate::graph::Quality;
+use crate::store::manifest::{Manifest, Usage};
+
+pub fn report(args: &ReportArgs) -> Result<()> {
+    let (work, plan, record) = args.subject.resolve("report")?;
+    ensure!(record.is_some(), Plan, "there is nothing to report: no run is recorded in {}", work.path().display());
+    let summary = inspect::current_state(&work, &plan, record.as_ref().and_then(|record| record.summary.as_ref()))?;
+    // A finished stage shows what it cost when it ran, in whichever run that was.
+    let usage_of = |stage: &StageSummary| {
+        let manifest = Manifest::load(&work, &stage.name)?.filter(|_| stage.status == Status::Reused);
+        Ok(manifest.map(|manifest| manifest.usage).unwrap_or_default())
+    };
+    let usage: Vec<Vec<Usage>> = summary.stages.iter().map(usage_of).collect::<Result<_>>()?;
+    let qualities = summary.stages.iter().filter_map(|stage| {
+        let quality: Quality = serde_json::from_value(stage.facts.get("quality")?.clone()).ok()?;
+        Some(figures::partitions(&stage.name, &quality))
+    });
+    let page = json!({
+        "name": plan.source.name(),
+        "outcome": inspect::outcome(&work, record.as_ref()),
+        "settings": plan.source.settings,
+        "stages": summary.stages.iter().zip(&usage).enumerate().map(row).collect::<Vec<_>>(),
+        "dag": figures::dag(&plan, &summary),
+        "timeline": figures::timeline(&summary, &usage),
+        "qualities": qualities.collect::<Vec<_>>(),
+    });
+    let html = Environment::new().render_named_str("report.html", include_str!("page.html"), Serde(page));
+    disk::replace(&args.out, html.map_err(|cause| error!(Bug, "{cause:#}"))?.as_bytes(), Durability::Unsynced)?;
+    print(format_args!("wrote {}", args.out.display()))
+}
+
+fn row((at, (stage, usage)): (usize, (&StageSummary, &Vec<Usage>))) -> Value {
+    let total = |field: fn(&Usage) -> u64| tables::size(usage.iter().map(field).sum());
+    let seconds = usage.iter().map(|usage| usage.seconds).reduce(f64::max);
+    json!({
+        "name": stage.name,
+        "op": stage.op,
+        "state": tables::state(stage.status),
+        "reason": if stage.status == Status::Reused { "" } else { &stage.reason },
+        "warnings": stage.warnings,
+        "colour": figures::colour(at),
+        "seconds": seconds.map_or("-".to_owned(), |seconds| format!("{seconds:.2}")),
+        "read": total(|usage| usage.bytes_read),
+        "written": total(|usage| usage.bytes_written),
+        "memory": tables::size(usage.iter().map(|usage| usage.peak_memory).max().unwrap_or(0)),
+    })
+}

@@ -1,0 +1,113 @@
+//! One graph of the hierarchy: symmetric adjacency lists and node weights, in scratch tables.
+
+use std::ops::Range;
+
+use super::Constraint;
+use crate::dataflow::{Buckets, Collector, Keyed, Order, RowSums, Worker, sort_partitions};
+use crate::error::Result;
+use crate::graph::Edges;
+use crate::table::{Batch, Column, Table, ids, length, starts};
+
+pub struct Level {
+    pub nodes: u64,
+    /// Each node's neighbours and, above the finest level, the weights of the edges to them.
+    pub entries: Table,
+    /// A bound on the sum of all entries' weights.
+    pub total_weight: u64,
+    pub degrees: Column,
+    /// One column a constraint.
+    pub weights: Table,
+    /// A block is `1 << block_bits` consecutive nodes.
+    pub block_bits: u32,
+    /// Where each block's entries start, then their count.
+    pub block_starts: Vec<u64>,
+}
+
+/// Makes a level from its entries, which come in ascending node order.
+pub struct LevelBuilder<'a> {
+    nodes: u64,
+    pub total_weight: u64,
+    entries: Collector<'a>,
+    degrees: RowSums<'a>,
+    block_bits: u32,
+    block_sizes: Vec<u64>,
+}
+
+impl<'a> LevelBuilder<'a> {
+    pub fn new(worker: &'a Worker, buckets: Buckets, total_weight: u64) -> Self {
+        let nodes = buckets.bound;
+        let block_bits = (nodes / 256).clamp(1, 512).ilog2();
+        Self {
+            nodes,
+            total_weight,
+            entries: Collector::new(worker, &worker.scratch),
+            degrees: RowSums::new(worker, buckets, 1, total_weight + 1),
+            block_bits,
+            block_sizes: vec![0; nodes.div_ceil(1 << block_bits) as usize],
+        }
+    }
+
+    /// `owners` has the node of each entry.
+    pub fn push(&mut self, bucket: usize, owners: &[u64], entries: &Batch) -> Result<()> {
+        for run in owners.chunk_by(|a, b| a == b) {
+            self.degrees.add(run[0], 0, run.len() as u64)?;
+            self.block_sizes[(run[0] >> self.block_bits) as usize] += run.len() as u64;
+        }
+        self.entries.push(bucket, entries)
+    }
+
+    pub fn finish(self, weighted_edges: bool, weights: Table) -> Result<Level> {
+        let block_starts = starts(self.degrees.worker.comm.sum_each(self.block_sizes)?);
+        let entries = self.entries.finish(Column::ids(&["neighbour", "weight"][..1 + usize::from(weighted_edges)]))?;
+        Ok(Level { nodes: self.nodes, total_weight: self.total_weight, entries, degrees: self.degrees.finish()?.columns.remove(0), weights, block_bits: self.block_bits, block_starts })
+    }
+}
+
+impl Level {
+    /// Every edge stands in the lists of both its ends, as often as the input has it. Loops are left out.
+    pub fn of_graph(worker: &Worker, edges: &Edges, constraints: &[Constraint]) -> Result<Self> {
+        let (nodes, most_entries) = (edges.node_count(), 2 * edges.edge_count());
+        let weights = constraints.iter().map(|constraint| constraint.weights(worker, edges)).collect::<Result<_>>()?;
+        let buckets = Buckets::new(worker, nodes, most_entries);
+        worker.begin("listing neighbours", edges.edge_count(), "edges");
+        let rounds = edges.turns(worker).map(|(edge_type, rows)| {
+            let [sources, destinations] = [0, 1].map(|end| edge_type.ends[end].read(rows.clone()));
+            let (mut owners, mut neighbours) = (Vec::with_capacity(2 * length(&rows) as usize), Vec::with_capacity(2 * length(&rows) as usize));
+            for (source, destination) in sources?.into_iter().zip(destinations?).filter(|(a, b)| a != b) {
+                owners.extend([source, destination]);
+                neighbours.extend([destination, source]);
+            }
+            let parts = buckets.of(owners.iter().copied());
+            Ok(Keyed { parts, batch: Batch(vec![ids::narrow(owners, nodes), ids::narrow(neighbours, nodes)]) })
+        });
+        let routed = buckets.route(worker, rounds)?;
+        let mut builder = LevelBuilder::new(worker, buckets, most_entries);
+        sort_partitions(worker, routed, &Order::by_id(), |bucket, batch| builder.push(bucket, &ids::widen(&batch.0[0]), &Batch(batch.0[1..].to_vec())))?;
+        builder.finish(false, Table::new(nodes, weights))
+    }
+
+    pub fn edges(&self) -> u64 {
+        self.entries.rows / 2
+    }
+
+    /// How many weights a node has.
+    pub fn width(&self) -> usize {
+        self.weights.columns.len()
+    }
+
+    pub fn blocks(&self) -> u64 {
+        self.block_starts.len() as u64 - 1
+    }
+
+    pub fn block_nodes(&self, block: u64) -> Range<u64> {
+        block << self.block_bits..self.nodes.min((block + 1) << self.block_bits)
+    }
+
+    pub fn block_entries(&self, block: u64) -> Range<u64> {
+        self.block_starts[block as usize]..self.block_starts[block as usize + 1]
+    }
+
+    pub fn discard(self, worker: &Worker) -> Result<()> {
+        [self.entries, self.weights, Table::new(self.nodes, vec![self.degrees])].iter().try_for_each(|table| worker.discard(table))
+    }
+}

@@ -1,0 +1,47 @@
+use super::partitions;
+use crate::graph::{Mask, PART, Quality, over_all_nodes};
+use crate::stages::prelude::*;
+
+/// Measures an assignment: its edge cut, its halo and each balance, beside what a random one would
+/// give. The figures go to the log, to `--json` and to the report.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Assess {}
+
+pub static INTERFACE: Interface = Interface::new(
+    "assess",
+    &[
+        Port::one("edges", "From `route_edges`."),
+        Port::one("nodes", "From `renumber`."),
+        Port::one("halo", "From `find_halo`."),
+        Port::optional("masks", "Node features, such as `train_mask`, whose balance to measure."),
+        Port::optional("owners", "The nodes' assignment, which `masks` needs."),
+    ],
+    &[Port::one("nothing", "No rows.")],
+);
+
+fn masks<'a>(inputs: &Inputs<'a>) -> Result<(Vec<Mask<'a>>, Option<Column>)> {
+    let graph = partitions(inputs)?.graph;
+    let (masks, owners) = (Mask::list(graph, inputs.optional("masks"))?, inputs.optional("owners"));
+    ensure!(masks.is_empty() || owners.is_some(), Plan, "its input `masks` needs the input `owners`");
+    Ok((masks, owners.map(|owners| over_all_nodes(graph, owners, PART)).transpose()?))
+}
+
+impl Operator for Assess {
+    fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
+        masks(inputs).map(|_| Estimate::of([Dataset::default()]))
+    }
+
+    fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
+        const LOGGED: usize = 12;
+        let (worker, (masks, owners)) = (&context.worker, masks(inputs)?);
+        let quality = Quality::measure(worker, &partitions(inputs)?, &masks, owners.as_ref())?;
+        if worker.comm.is_root() {
+            let (stage, cut, halo) = (worker.stage, quality.edge_cut, quality.halo);
+            tracing::info!("{stage}: edge cut {:.4} (random: {:.4}); halo nodes a node {:.3} (random: {:.3})", cut.value, cut.random, halo.value, halo.random);
+            let balances = quality.balance.iter().take(LOGGED).map(|(name, balance)| format!("{name} {:.3} ({:.3})", balance.value, balance.random));
+            tracing::info!("{stage}: largest partition over the mean (random): {}", balances.collect::<Vec<_>>().join(", "));
+        }
+        context.record("quality", serde_json::to_value(quality).map_err(crate::Error::other)?);
+        Ok(vec![Dataset::default()])
+    }
+}

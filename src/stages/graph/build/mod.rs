@@ -1,0 +1,8 @@
+//! The `build_graph` operator: a graph from tables with the user's own ids.
+
+mod edges;
+mod features;
+mod nodes;
+mod relations;
+mod spec;
+pub mod stage;

@@ -1,0 +1,119 @@
+use std::sync::Arc;
+
+use arrow_array::Int64Array;
+
+use crate::dataflow::{Order, Rows, sort_into_table};
+use crate::formats::chunked::Kind;
+use crate::formats::glob;
+use crate::formats::partition::{Contents, Published};
+use crate::formats::text::{Dialect, Purpose};
+use crate::stages::prelude::*;
+use crate::stages::source::Source;
+use crate::store::{read_batch, read_below, read_ids};
+use crate::table::{ids, length};
+
+/// Puts rows that are in partition order, such as trained embeddings, back into the order of the
+/// graph's input.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct RestoreOrder {
+    /// The folder of the partitions, which must have the original ids.
+    partitions: UserPath,
+    /// What the rows are of.
+    of: Kind,
+    /// Their node or edge type. It may be left out where there is only one.
+    #[serde(default, rename = "type")]
+    of_type: String,
+    /// Put a column `id` first: the user's id from `raw_id_mappings`, or else the input id.
+    #[serde(default)]
+    keyed: bool,
+}
+
+pub static INTERFACE: Interface = Interface::new(
+    "restore_order",
+    &[Port::one("rows", "One table: partition 0's rows of the type, then partition 1's, and so on.")],
+    &[Port::one("rows", "The same rows, in input order.")],
+);
+
+const KEY: &str = "id";
+
+impl RestoreOrder {
+    /// The type's name, and its input ids in partition order.
+    fn members(&self) -> Result<(Published, String, Table)> {
+        let published = Published::open(&self.partitions)?;
+        let all = published.original_ids(self.of)?;
+        let name = match all.tables.keys().collect::<Vec<_>>()[..] {
+            [only] if self.of_type.is_empty() => only.clone(),
+            _ => self.of_type.clone(),
+        };
+        let table = all.table(&name).map_err(|error| error.within("`type`"))?.clone();
+        Ok((published, name, table))
+    }
+
+    fn raw_id_files(&self, published: &Published, name: &str) -> Result<Vec<PathBuf>> {
+        let folder = published.folder.join("raw_id_mappings").join(name);
+        if self.keyed && self.of == Kind::Nodes && folder.is_dir() { glob::expand(&folder) } else { Ok(Vec::new()) }
+    }
+
+    fn keys(&self, context: &Context, files: &[PathBuf], like: &Table) -> Result<Table> {
+        let (worker, folder) = (&context.worker, &context.outputs[0]);
+        if files.is_empty() {
+            let numbers = |rows: std::ops::Range<u64>| Arc::new(Int64Array::from_iter_values(rows.map(|id| id as i64)));
+            return worker.compute(folder, like, Column::ids(&[KEY]), |rows| Ok(Batch(vec![numbers(rows)])));
+        }
+        let dialect = Dialect { delimiter: None, header: None, comments: None };
+        let source: Source = worker.comm.on_root(|| Source::open(files, dialect, &Purpose::Table, worker.comm.size()))?;
+        let wanted = [(source.position("new")?, None), (source.position("orig")?, None)];
+        let mut map = source.ingest(context, &worker.scratch, &wanted)?.table;
+        ensure!(map.rows == like.rows, Input, "{}: the map has {} ids, not {}", files[0].display(), map.rows, like.rows);
+        map.columns[1].name = KEY.to_owned();
+        let (by, values) = (crate::graph::id_column(&map, "new")?, map.select(&[KEY])?);
+        permute(context, by, &values).map_err(|error| error.within(files[0].display()))
+    }
+}
+
+/// Moves each row to the position that `places` gives, which must name each once.
+fn permute(context: &Context, places: &Column, table: &Table) -> Result<Table> {
+    let (worker, count) = (&context.worker, table.rows);
+    let read = |rows: std::ops::Range<u64>| Ok(Batch([vec![ids::narrow(read_below(places, rows.clone(), count)?, count)], read_batch(table, rows)?.0].concat()));
+    let schema = [Column::ids(&[""]), table.schema()].concat();
+    let mut sorted = sort_into_table(worker, &context.outputs[0], schema, &Rows { like: table, read: &read }, &Order::by_id())?;
+    let places = Table::new(count, vec![sorted.columns.remove(0)]);
+    for rows in worker.id_blocks(worker.share(count)) {
+        let wrong = rows.clone().zip(read_ids(&places.columns[0], rows)?).find(|(row, place)| row != place);
+        wrong.map_or(Ok(()), |(row, place)| Err(error!(Input, "the id {} is missing, or stands twice", row.min(place))))?;
+    }
+    worker.discard(&places).map(|()| sorted)
+}
+
+impl Operator for RestoreOrder {
+    fn sources(&self) -> Result<Vec<PathBuf>> {
+        let (published, name, _) = self.members()?;
+        Ok([published.paths(Contents::OriginalIds(self.of)), self.raw_id_files(&published, &name)?].concat())
+    }
+
+    fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
+        let ((_, name, members), rows) = (self.members()?, inputs.one("rows").choose(None)?);
+        ensure!(rows.rows == members.rows || inputs.estimated(), Input, "there are {} rows, but the partitions have {} of type `{name}`", rows.rows, members.rows);
+        // One file a partition, but with each other's sizes, is a mix-up.
+        let files: Vec<_> = rows.columns[0].shards.iter().filter(|shard| shard.checksum.is_none() && shard.path.is_file()).collect();
+        let sizes: Vec<_> = (0..members.parts()).map(|part| members.part_rows(part)).filter(|rows| *rows > 0).collect();
+        let sorted = |mut sizes: Vec<u64>| (sizes.sort_unstable(), sizes).1;
+        if sorted(files.iter().map(|file| length(&file.rows)).collect()) == sorted(sizes.clone())
+            && let Some((file, size)) = files.iter().zip(&sizes).find(|(file, size)| length(&file.rows) != **size)
+        {
+            bail!(Input, "{}: it has {} rows where the partition has {size}, so the files are out of order", file.path.display(), length(&file.rows));
+        }
+        let keys = Table::planned_ids(rows.rows, &[(KEY, u64::MAX)][..usize::from(self.keyed)]);
+        Ok(Estimate::of([Dataset::lone(keys.with_columns(rows.planned_copy().columns)?)]))
+    }
+
+    fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
+        let (members, files): (Table, Vec<PathBuf>) = context.worker.comm.on_root(|| {
+            let (published, name, members) = self.members()?;
+            Ok((members, self.raw_id_files(&published, &name)?))
+        })?;
+        let restored = permute(context, &members.columns[0], inputs.one("rows").choose(None)?)?;
+        let keys = if self.keyed { self.keys(context, &files, &members)? } else { Table::new(members.rows, Vec::new()) };
+        Ok(vec![Dataset::lone(keys.with_columns(restored.columns)?)])
+    }
+}
