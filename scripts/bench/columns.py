@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
-from measure import Cost, clear, medians, parser, run_plan, timed
+from measure import Cost, clear, medians, run_chosen, run_plan, timed
 
 STEP = 1_000_000
 
@@ -86,16 +86,5 @@ def string_ids(args: argparse.Namespace) -> None:
     edges.unlink()
 
 
-def main() -> None:
-    benchmarks = {"map": tasks, "sort": sort, "string-ids": string_ids}
-    options = parser(__doc__)
-    options.add_argument("--only", nargs="*", choices=benchmarks, default=list(benchmarks))
-    args = options.parse_args()
-    for name in args.only:
-        print(name, flush=True)
-        benchmarks[name](args)
-    clear(args.data / "run")
-
-
 if __name__ == "__main__":
-    main()
+    run_chosen(__doc__, tasks, sort, string_ids)

@@ -65,7 +65,7 @@ def with_kaminpar(matrix: Any, parts: int) -> tuple[Any, float]:
     return owners, time.perf_counter() - start
 
 
-def ours(args: argparse.Namespace, root: Path, parts: int, **settings: object) -> tuple[float, str]:
+def ours(args: argparse.Namespace, root: Path, parts: int, **settings: Any) -> tuple[float, str]:
     flags = "--until", "quality", "--memory", "448MiB", "--json", "--log-level", "error"
     run_plan(
         args,

@@ -129,3 +129,14 @@ def graph(args: argparse.Namespace, shape: str, scale: int = 1) -> Path:
 
 def size(folder: Path) -> int:
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+def run_chosen(description: str | None, *benchmarks: Callable[[argparse.Namespace], None]) -> None:
+    by_name = {benchmark.__name__: benchmark for benchmark in benchmarks}
+    options = parser(description)
+    options.add_argument("--only", nargs="*", choices=by_name, default=list(by_name))
+    args = options.parse_args()
+    for name in args.only:
+        print(name, flush=True)
+        by_name[name](args)
+    clear(args.data / "run")

@@ -5,7 +5,7 @@ import shutil
 from functools import partial
 
 import numpy as np
-from measure import clear, dispatch, graph, medians, parser, run_plan, size
+from measure import clear, dispatch, graph, medians, run_chosen, run_plan, size
 
 TIGHT = "--memory", "256MiB"
 
@@ -84,16 +84,5 @@ def growth(args: argparse.Namespace) -> None:
     print(f"  x10 / x1: {costs['mag x10'].seconds / costs['mag x1'].seconds:.1f}")
 
 
-def main() -> None:
-    benchmarks = {run.__name__: run for run in (ranks, parts, budget, sharded, growth)}
-    options = parser(__doc__)
-    options.add_argument("--only", nargs="*", choices=benchmarks, default=list(benchmarks))
-    args = options.parse_args()
-    for name in args.only:
-        print(name, flush=True)
-        benchmarks[name](args)
-    clear(args.data / "run")
-
-
 if __name__ == "__main__":
-    main()
+    run_chosen(__doc__, ranks, parts, budget, sharded, growth)

@@ -88,7 +88,12 @@ pub fn state(status: Status) -> &'static str {
 
 pub fn status(summary: &Summary) -> String {
     let row = |stage: &StageSummary| {
-        vec![stage.name.clone(), stage.op.clone(), state(stage.status).to_owned(), stage.reason.clone()]
+        vec![
+            stage.name.clone(),
+            stage.op.clone(),
+            state(stage.status).to_owned(),
+            stage.reason.clone(),
+        ]
     };
     render(&["stage", "op", "status", "reason"], 0..0, summary.stages.iter().map(row))
 }

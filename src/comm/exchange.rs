@@ -91,7 +91,11 @@ impl Comm {
         let own = Buffer::from(bytemuck::cast_slice::<T, u8>(&list));
         drop(list);
         let parcels = self.exchange(vec![vec![own]; self.size])?;
-        let mut all = vec![T::zeroed(); parcels.iter().map(|parcel| parcel[0].len()).sum::<usize>() / size_of::<T>()];
+        let mut all = vec![
+            T::zeroed();
+            parcels.iter().map(|parcel| parcel[0].len()).sum::<usize>()
+                / size_of::<T>()
+        ];
         parcels.iter().fold(bytemuck::cast_slice_mut::<T, u8>(&mut all), |rest, parcel| {
             let (filled, rest) = rest.split_at_mut(parcel[0].len());
             filled.copy_from_slice(&parcel[0]);

@@ -242,7 +242,8 @@ impl IdLookup {
     /// Changes a row, if this rank holds it. All ranks make the same changes.
     #[inline]
     pub fn update(&mut self, row: u64, change: impl FnOnce(u64) -> u64) {
-        let (shard, position) = if self.is_sharded() { self.placement.locate(row) } else { (0, row) };
+        let (shard, position) =
+            if self.is_sharded() { self.placement.locate(row) } else { (0, row) };
         if shard == self.placement.own {
             with_integer!(self.element, T => {
                 let slot = &mut cast_slice_mut::<u8, T>(&mut self.held)[position as usize];

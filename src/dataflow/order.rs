@@ -194,7 +194,8 @@ fn radix_sort(words: &[u64]) -> (Vec<u64>, bool) {
     let (digit_bits, mut spare) = (bits.div_ceil(passes.max(1)), vec![0; packed.len()]);
     for pass in 0..passes {
         let digit = |word: u64| {
-            (word >> (32 + pass * digit_bits)) as usize & ((1 << digit_bits.min(MOST_DIGIT_BITS)) - 1)
+            (word >> (32 + pass * digit_bits)) as usize
+                & ((1 << digit_bits.min(MOST_DIGIT_BITS)) - 1)
         };
         let mut cursors = [0u32; 1 << MOST_DIGIT_BITS];
         packed.iter().for_each(|&word| cursors[digit(word)] += 1);

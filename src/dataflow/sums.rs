@@ -31,7 +31,11 @@ impl Buckets {
         (bucket as u64) << self.bits..self.bound.min((bucket as u64 + 1) << self.bits)
     }
 
-    pub fn route(self, worker: &Worker, rounds: impl Iterator<Item = Result<Keyed>>) -> Result<Table> {
+    pub fn route(
+        self,
+        worker: &Worker,
+        rounds: impl Iterator<Item = Result<Keyed>>,
+    ) -> Result<Table> {
         route_to_table(worker, &worker.scratch, None, self.count(), rounds)
     }
 }
@@ -52,10 +56,20 @@ impl<'a> RowSums<'a> {
     /// No sum reaches `bound`.
     pub fn new(worker: &'a Worker, buckets: Buckets, width: usize, bound: u64) -> Self {
         let step = worker.batch_rows(8 * width).min(1 << buckets.bits);
-        let stretches = worker.comm.dealt(buckets.count()).flat_map(|bucket| steps(buckets.range(bucket), step).map(move |span| (bucket, span)));
+        let stretches = worker
+            .comm
+            .dealt(buckets.count())
+            .flat_map(|bucket| steps(buckets.range(bucket), step).map(move |span| (bucket, span)));
         let mut pending: Vec<_> = stretches.collect();
         pending.reverse();
-        Self { worker, buckets, collector: Collector::new(worker, &worker.scratch), bound, pending, sums: vec![vec![0; step as usize]; width] }
+        Self {
+            worker,
+            buckets,
+            collector: Collector::new(worker, &worker.scratch),
+            bound,
+            pending,
+            sums: vec![vec![0; step as usize]; width],
+        }
     }
 
     #[inline]
@@ -70,7 +84,9 @@ impl<'a> RowSums<'a> {
 
     fn write_stretch(&mut self) -> Result<()> {
         let Some((bucket, span)) = self.pending.pop() else { return Ok(()) };
-        let column = |sums: &mut Vec<u64>| ids::narrow(sums[..length(&span) as usize].iter_mut().map(std::mem::take), self.bound);
+        let column = |sums: &mut Vec<u64>| {
+            ids::narrow(sums[..length(&span) as usize].iter_mut().map(std::mem::take), self.bound)
+        };
         self.collector.push(bucket, &Batch(self.sums.iter_mut().map(column).collect()))
     }
 
@@ -83,12 +99,19 @@ impl<'a> RowSums<'a> {
 
     /// Adds up rows of an id and its amounts, which may come in any order.
     pub fn of_rows(mut self, rounds: impl Iterator<Item = Result<Keyed>>) -> Result<Table> {
-        sort_partitions(self.worker, self.buckets.route(self.worker, rounds)?, &Order::by_id(), |_, batch| {
-            let columns: Vec<_> = batch.0.iter().map(|array| ids::widen(array)).collect();
-            let mut cells = (0..batch.rows()).flat_map(|row| (1..columns.len()).map(move |column| (row, column)));
-            cells.try_for_each(|(row, column)| self.add(columns[0][row], column - 1, columns[column][row]))
-        })?;
+        sort_partitions(
+            self.worker,
+            self.buckets.route(self.worker, rounds)?,
+            &Order::by_id(),
+            |_, batch| {
+                let columns: Vec<_> = batch.0.iter().map(|array| ids::widen(array)).collect();
+                let mut cells = (0..batch.rows())
+                    .flat_map(|row| (1..columns.len()).map(move |column| (row, column)));
+                cells.try_for_each(|(row, column)| {
+                    self.add(columns[0][row], column - 1, columns[column][row])
+                })
+            },
+        )?;
         self.finish()
     }
 }
-

@@ -85,7 +85,10 @@ impl Agenda {
         }
 
         for (at, step) in agenda.steps.iter_mut().enumerate() {
-            if !plan.stages[at].interface.reusable && !is_fresh(at) && step.manifest.take().is_some() {
+            if !plan.stages[at].interface.reusable
+                && !is_fresh(at)
+                && step.manifest.take().is_some()
+            {
                 "a check runs every time".clone_into(&mut step.reason);
             }
         }

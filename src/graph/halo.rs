@@ -3,8 +3,8 @@
 
 use std::ops::Range;
 
-use crate::budget::{Budget, Reservation};
 use super::{NEW_ID, Numbering, SOURCE};
+use crate::budget::{Budget, Reservation};
 use crate::dataflow::{Collector, Worker};
 use crate::error::Result;
 use crate::store::{Folder, read_below};
@@ -110,36 +110,37 @@ fn localise_by_bitmap(words: &[Word], ids: &mut [u64], owned: &Range<u64>) {
 }
 
 /// The halo nodes of each partition, ascending, from its edges under their new ids.
-pub fn find_halo(worker: &Worker, folder: &Folder, placed: &Dataset, nodes: &Numbering) -> Result<Table> {
+pub fn find_halo(
+    worker: &Worker,
+    folder: &Folder,
+    placed: &Dataset,
+    nodes: &Numbering,
+) -> Result<Table> {
     let (parts, edges) = (nodes.parts, Numbering::of(placed, nodes.parts)?);
-        let mut collector = Collector::new(worker, folder);
-        worker.begin(
-            "scanning edges",
-            worker.comm.dealt(parts).map(|part| length(&edges.part(part))).sum(),
-            "edges",
+    let mut collector = Collector::new(worker, folder);
+    worker.begin(
+        "scanning edges",
+        worker.comm.dealt(parts).map(|part| length(&edges.part(part))).sum(),
+        "edges",
+    );
+    for part in worker.comm.dealt(parts) {
+        let blocks = placed
+            .tables
+            .values()
+            .flat_map(|table| worker.id_blocks(table.part(part)).map(move |rows| (table, rows)));
+        let sources = blocks.map(|(table, rows)| {
+            worker.advance(length(&rows))?;
+            read_below(table.column(SOURCE)?, rows, nodes.total())
+        });
+        let (set, owned) = (
+            HaloSet::collect(&worker.budget, nodes.total(), length(&edges.part(part)), sources)?,
+            nodes.part(part),
         );
-        for part in worker.comm.dealt(parts) {
-            let blocks = placed.tables.values().flat_map(|table| {
-                worker.id_blocks(table.part(part)).map(move |rows| (table, rows))
-            });
-            let sources = blocks.map(|(table, rows)| {
-                worker.advance(length(&rows))?;
-                read_below(table.column(SOURCE)?, rows, nodes.total())
-            });
-            let (set, owned) = (
-                HaloSet::collect(
-                    &worker.budget,
-                    nodes.total(),
-                    length(&edges.part(part)),
-                    sources,
-                )?,
-                nodes.part(part),
-            );
-            let mut foreign = set.iter().filter(|id| !owned.contains(id)).peekable();
-            while foreign.peek().is_some() {
-                let batch = foreign.by_ref().take(worker.batch_rows(8) as usize);
-                collector.push(part, &Batch(vec![ids::narrow(batch, nodes.total())]))?;
-            }
+        let mut foreign = set.iter().filter(|id| !owned.contains(id)).peekable();
+        while foreign.peek().is_some() {
+            let batch = foreign.by_ref().take(worker.batch_rows(8) as usize);
+            collector.push(part, &Batch(vec![ids::narrow(batch, nodes.total())]))?;
         }
+    }
     collector.finish_cut(Column::ids(&[NEW_ID]), parts)
 }

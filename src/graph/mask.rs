@@ -21,12 +21,24 @@ pub struct Mask<'a> {
 impl<'a> Mask<'a> {
     /// One for each name among the columns.
     pub fn list(graph: &Graph, features: Option<&'a Dataset>) -> Result<Vec<Self>> {
-        let (firsts, mut by_name) = (starts(graph.nodes.values().copied()), IndexMap::<_, Vec<_>>::new());
-        for (features, (owner, table)) in features.iter().flat_map(|features| features.tables.iter().map(move |table| (features, table))) {
-            let (at, _, count) = graph.nodes.get_full(owner).ok_or_else(|| error!(Plan, "there are masks of `{owner}`, which is not a node type"))?;
+        let (firsts, mut by_name) =
+            (starts(graph.nodes.values().copied()), IndexMap::<_, Vec<_>>::new());
+        for (features, (owner, table)) in features
+            .iter()
+            .flat_map(|features| features.tables.iter().map(move |table| (features, table)))
+        {
+            let (at, _, count) = graph.nodes.get_full(owner).ok_or_else(|| {
+                error!(Plan, "there are masks of `{owner}`, which is not a node type")
+            })?;
             for column in &table.columns {
-                let fits = column.tensor().is_some_and(|tensor| tensor.width() == 1) && (table.rows == *count || features.estimated);
-                ensure!(fits, Input, "the mask `{}` of `{owner}` is not one number for each node", column.name);
+                let fits = column.tensor().is_some_and(|tensor| tensor.width() == 1)
+                    && (table.rows == *count || features.estimated);
+                ensure!(
+                    fits,
+                    Input,
+                    "the mask `{}` of `{owner}` is not one number for each node",
+                    column.name
+                );
                 by_name.entry(column.name.as_str()).or_default().push((firsts[at], column));
             }
         }
@@ -43,9 +55,18 @@ impl<'a> Mask<'a> {
         for (first, column) in &self.columns {
             let (start, end) = (nodes.start.max(*first), nodes.end.min(first + column.rows()));
             if start < end {
-                let values = arrow_cast::cast(elements(&read(column, start - first..end - first)?), &DataType::Float64)?;
-                let flags = values.as_primitive::<Float64Type>().iter().map(|value| value.is_some_and(|value| value.abs() > 0.0));
-                marked[(start - nodes.start) as usize..].iter_mut().zip(flags).for_each(|(marked, flag)| *marked = flag);
+                let values = arrow_cast::cast(
+                    elements(&read(column, start - first..end - first)?),
+                    &DataType::Float64,
+                )?;
+                let flags = values
+                    .as_primitive::<Float64Type>()
+                    .iter()
+                    .map(|value| value.is_some_and(|value| value.abs() > 0.0));
+                marked[(start - nodes.start) as usize..]
+                    .iter_mut()
+                    .zip(flags)
+                    .for_each(|(marked, flag)| *marked = flag);
             }
         }
         Ok(marked)

@@ -12,8 +12,8 @@ mod structure;
 pub use features::Feature;
 pub use halo::{HaloSet, find_halo};
 pub use mask::Mask;
-pub use quality::Quality;
 pub use numbering::Numbering;
+pub use quality::Quality;
 pub use spread::Spread;
 pub use structure::{Partition, Partitions};
 
@@ -92,31 +92,40 @@ impl<'a> Edges<'a> {
     /// Each node type, and where its nodes are when all types stand end to end.
     pub fn node_types(&self) -> impl Iterator<Item = (&'a str, Range<u64>)> + use<'a> {
         let firsts = starts(self.graph.nodes.values().copied());
-        self.graph.nodes.iter().zip(firsts).map(|((name, count), first)| (name.as_str(), first..first + count))
+        self.graph
+            .nodes
+            .iter()
+            .zip(firsts)
+            .map(|((name, count), first)| (name.as_str(), first..first + count))
     }
 
     /// This rank's block of each round over all edges, as [`Worker::turns`] deals them.
-    pub fn turns<'s>(&'s self, worker: &'s Worker) -> impl Iterator<Item = (&'s EdgeType<'a>, Range<u64>)> {
-        self.types.iter().flat_map(|edges| worker.turns(worker.id_blocks(0..edges.rows)).map(move |rows| (edges, rows)))
+    pub fn turns<'s>(
+        &'s self,
+        worker: &'s Worker,
+    ) -> impl Iterator<Item = (&'s EdgeType<'a>, Range<u64>)> {
+        self.types.iter().flat_map(|edges| {
+            worker.turns(worker.id_blocks(0..edges.rows)).map(move |rows| (edges, rows))
+        })
     }
 }
 
-    /// One column of a table for each node type, as a column over all nodes.
-    pub fn over_all_nodes(graph: &Graph, dataset: &Dataset, column: &str) -> Result<Column> {
-        let mut all = Column::ids(&[column]).remove(0);
-        for (name, count) in &graph.nodes {
-            let table = dataset.table(name)?;
-            let agree = table.rows == *count || dataset.estimated;
-            ensure!(
-                agree,
-                Input,
-                "the graph has {count} nodes of type `{name}`, but `{column}` has {} rows",
-                table.rows
-            );
-            all.append(id_column(table, column)?.shards.iter().cloned());
-        }
-        Ok(all)
+/// One column of a table for each node type, as a column over all nodes.
+pub fn over_all_nodes(graph: &Graph, dataset: &Dataset, column: &str) -> Result<Column> {
+    let mut all = Column::ids(&[column]).remove(0);
+    for (name, count) in &graph.nodes {
+        let table = dataset.table(name)?;
+        let agree = table.rows == *count || dataset.estimated;
+        ensure!(
+            agree,
+            Input,
+            "the graph has {count} nodes of type `{name}`, but `{column}` has {} rows",
+            table.rows
+        );
+        all.append(id_column(table, column)?.shards.iter().cloned());
     }
+    Ok(all)
+}
 
 impl Ends<'_> {
     /// The nodes of these edges, numbered across all types.

@@ -48,47 +48,95 @@ fn ratio(part: u64, whole: u64) -> f64 {
 
 fn imbalance(counts: &[u64]) -> f64 {
     let total = counts.iter().sum();
-    if total == 0 { 1.0 } else { ratio(counts.iter().max().unwrap_or(&0) * counts.len() as u64, total) }
+    if total == 0 {
+        1.0
+    } else {
+        ratio(counts.iter().max().unwrap_or(&0) * counts.len() as u64, total)
+    }
 }
 
 /// Beside the counts that the same number of nodes gets from one random assignment. Beyond a sample
 /// of them, the deviations shrink with the square root of the number.
 fn node_balance(counts: &[u64]) -> Compared {
-    let (total, draws, mut random) = (counts.iter().sum::<u64>(), Draws::new(0, "baseline"), vec![0; counts.len()]);
+    let (total, draws, mut random) =
+        (counts.iter().sum::<u64>(), Draws::new(0, "baseline"), vec![0; counts.len()]);
     let sampled = total.min(SAMPLED_NODES.max(64 * counts.len() as u64));
     (0..sampled).for_each(|node| random[draws.below(node, counts.len() as u64) as usize] += 1);
-    Compared { value: imbalance(counts), random: 1.0 + (imbalance(&random) - 1.0) * ratio(sampled, total).sqrt() }
+    Compared {
+        value: imbalance(counts),
+        random: 1.0 + (imbalance(&random) - 1.0) * ratio(sampled, total).sqrt(),
+    }
 }
 
 impl Quality {
     /// `owners` has the partitions of all nodes in input order, which is the masks' order.
-    pub fn measure(worker: &Worker, graph: &Partitions, masks: &[Mask], owners: Option<&Column>) -> Result<Self> {
-        let (parts, all_nodes, all_edges) = (graph.nodes.parts, graph.nodes.total(), graph.edges.total());
-        let sizes = |numbering: &Numbering| (0..parts).map(|part| length(&numbering.part(part))).collect::<Vec<_>>();
-        let (nodes, edges, halo_nodes) = (sizes(&graph.nodes), sizes(&graph.edges), Vec::from_iter((0..parts).map(|part| graph.halo.part_rows(part))));
+    pub fn measure(
+        worker: &Worker,
+        graph: &Partitions,
+        masks: &[Mask],
+        owners: Option<&Column>,
+    ) -> Result<Self> {
+        let (parts, all_nodes, all_edges) =
+            (graph.nodes.parts, graph.nodes.total(), graph.edges.total());
+        let sizes = |numbering: &Numbering| {
+            (0..parts).map(|part| length(&numbering.part(part))).collect::<Vec<_>>()
+        };
+        let (nodes, edges, halo_nodes) = (
+            sizes(&graph.nodes),
+            sizes(&graph.edges),
+            Vec::from_iter((0..parts).map(|part| graph.halo.part_rows(part))),
+        );
         let (tally, parts_per_cell) = (Tally::count(worker, graph)?, parts.div_ceil(MOST_CELLS));
 
         let mut balance = IndexMap::from([("nodes".to_owned(), node_balance(&nodes))]);
-        balance.insert("edges".to_owned(), Compared { value: imbalance(&edges), random: imbalance(&tally.random_loads) });
-        for (type_id, name) in graph.nodes.types.iter().enumerate().filter(|_| graph.nodes.types.len() > 1) {
-            balance.insert(format!("type {name}"), node_balance(&Vec::from_iter((0..parts).map(|part| length(&graph.nodes.range(part, type_id))))));
+        balance.insert(
+            "edges".to_owned(),
+            Compared { value: imbalance(&edges), random: imbalance(&tally.random_loads) },
+        );
+        for (type_id, name) in
+            graph.nodes.types.iter().enumerate().filter(|_| graph.nodes.types.len() > 1)
+        {
+            balance.insert(
+                format!("type {name}"),
+                node_balance(&Vec::from_iter(
+                    (0..parts).map(|part| length(&graph.nodes.range(part, type_id))),
+                )),
+            );
         }
         for (mask, owners) in masks.iter().filter_map(|mask| Some((mask, owners?))) {
             let mut counts = vec![0; parts];
             for rows in worker.id_blocks(worker.share(all_nodes)) {
-                let marked = read_below(owners, rows.clone(), parts as u64)?.into_iter().zip(mask.read(rows)?);
+                let marked = read_below(owners, rows.clone(), parts as u64)?
+                    .into_iter()
+                    .zip(mask.read(rows)?);
                 marked.for_each(|(part, marked)| counts[part as usize] += u64::from(marked));
             }
-            balance.insert(format!("mask {}", mask.name()), node_balance(&worker.comm.sum_each(counts)?));
+            balance.insert(
+                format!("mask {}", mask.name()),
+                node_balance(&worker.comm.sum_each(counts)?),
+            );
         }
 
         // A node with d edges out is in the halo of another partition unless all d miss it.
         let miss = 1.0 - 1.0 / parts as f64;
-        let copies = tally.degrees.iter().map(|&degree| (parts - 1) as f64 * (1.0 - miss.powf(degree as f64)));
+        let copies = tally
+            .degrees
+            .iter()
+            .map(|&degree| (parts - 1) as f64 * (1.0 - miss.powf(degree as f64)));
         Ok(Self {
-            edge_cut: Compared { value: ratio(all_edges - tally.inner, all_edges), random: ratio(tally.random_cut, tally.random_loads.iter().sum()) },
-            halo: Compared { value: ratio(halo_nodes.iter().sum(), all_nodes), random: copies.sum::<f64>() / tally.degrees.len().max(1) as f64 },
-            matrix: tally.matrix.chunks(parts.div_ceil(parts_per_cell)).map(<[u64]>::to_vec).collect(),
+            edge_cut: Compared {
+                value: ratio(all_edges - tally.inner, all_edges),
+                random: ratio(tally.random_cut, tally.random_loads.iter().sum()),
+            },
+            halo: Compared {
+                value: ratio(halo_nodes.iter().sum(), all_nodes),
+                random: copies.sum::<f64>() / tally.degrees.len().max(1) as f64,
+            },
+            matrix: tally
+                .matrix
+                .chunks(parts.div_ceil(parts_per_cell))
+                .map(<[u64]>::to_vec)
+                .collect(),
             balance,
             nodes,
             edges,
@@ -112,11 +160,23 @@ struct Tally {
 impl Tally {
     fn count(worker: &Worker, graph: &Partitions) -> Result<Self> {
         let (comm, parts, finder) = (worker.comm, graph.nodes.parts, graph.nodes.part_finder());
-        let (per_cell, spacing) = (parts.div_ceil(MOST_CELLS), graph.nodes.total().div_ceil(SAMPLED_NODES).next_power_of_two());
-        let (cells, draws, every) = (parts.div_ceil(per_cell), Draws::new(0, "baseline"), graph.edges.total().div_ceil(SAMPLED_EDGES).max(1));
-        let (mut matrix, mut degrees) = (vec![0; cells * cells], vec![0; graph.nodes.total().div_ceil(spacing) as usize]);
+        let (per_cell, spacing) = (
+            parts.div_ceil(MOST_CELLS),
+            graph.nodes.total().div_ceil(SAMPLED_NODES).next_power_of_two(),
+        );
+        let (cells, draws, every) = (
+            parts.div_ceil(per_cell),
+            Draws::new(0, "baseline"),
+            graph.edges.total().div_ceil(SAMPLED_EDGES).max(1),
+        );
+        let (mut matrix, mut degrees) =
+            (vec![0; cells * cells], vec![0; graph.nodes.total().div_ceil(spacing) as usize]);
         let (mut inner, mut random_cut, mut random_loads) = (0, 0, vec![0; parts]);
-        worker.begin("counting", comm.dealt(parts).map(|part| length(&graph.edges.part(part))).sum(), "edges");
+        worker.begin(
+            "counting",
+            comm.dealt(parts).map(|part| length(&graph.edges.part(part))).sum(),
+            "edges",
+        );
         for part in comm.dealt(parts) {
             let mut from = vec![0; parts];
             for table in graph.placed.tables.values() {
@@ -129,19 +189,32 @@ impl Tally {
                         }
                     }
                 }
-                for rows in steps(table.part(part), SAMPLE_BLOCK).filter(|rows| draws.below(rows.start, every) == 0) {
-                    let [sources, destinations] = [SOURCE, DESTINATION].map(|end| read_ids(table.column(end)?, rows.clone()));
+                for rows in steps(table.part(part), SAMPLE_BLOCK)
+                    .filter(|rows| draws.below(rows.start, every) == 0)
+                {
+                    let [sources, destinations] =
+                        [SOURCE, DESTINATION].map(|end| read_ids(table.column(end)?, rows.clone()));
                     for ends in sources?.into_iter().zip(destinations?) {
-                        let [from, to] = [ends.0, ends.1].map(|node| scale(draws.bits(node), parts as u64));
+                        let [from, to] =
+                            [ends.0, ends.1].map(|node| scale(draws.bits(node), parts as u64));
                         random_cut += u64::from(from != to);
                         random_loads[to as usize] += 1;
                     }
                 }
             }
             inner += from[part];
-            from.iter().enumerate().for_each(|(other, count)| matrix[part / per_cell * cells + other / per_cell] += count);
+            from.iter().enumerate().for_each(|(other, count)| {
+                matrix[part / per_cell * cells + other / per_cell] += count
+            });
         }
-        let [matrix, degrees, random_loads] = [matrix, degrees, random_loads].map(|counts| comm.sum_each(counts));
-        Ok(Self { matrix: matrix?, degrees: degrees?, random_loads: random_loads?, inner: comm.sum(inner)?, random_cut: comm.sum(random_cut)? })
+        let [matrix, degrees, random_loads] =
+            [matrix, degrees, random_loads].map(|counts| comm.sum_each(counts));
+        Ok(Self {
+            matrix: matrix?,
+            degrees: degrees?,
+            random_loads: random_loads?,
+            inner: comm.sum(inner)?,
+            random_cut: comm.sum(random_cut)?,
+        })
     }
 }

@@ -49,7 +49,13 @@ pub struct Partitions<'a> {
 
 impl Partitions<'_> {
     pub fn get(&self, part: usize) -> Partition<'_> {
-        Partition { part, nodes: &self.nodes, edges: &self.edges, placed: self.placed, halo: self.halo }
+        Partition {
+            part,
+            nodes: &self.nodes,
+            edges: &self.edges,
+            placed: self.placed,
+            halo: self.halo,
+        }
     }
 }
 

@@ -47,7 +47,11 @@ impl<'a> Params<'a> {
         let mut faults = Vec::new();
         for (name, spelling) in std::mem::take(&mut self.values) {
             let mut found = Vec::new();
-            let value = if self.overridden.contains(&name) { spelling.clone() } else { self.expand(&spelling, &mut found) };
+            let value = if self.overridden.contains(&name) {
+                spelling.clone()
+            } else {
+                self.expand(&spelling, &mut found)
+            };
             faults.extend(found.into_iter().map(|fault| fault.under(&["params", &name])));
             if self.starts_with_setting(&spelling) {
                 self.overridden.insert(name.clone());
@@ -64,7 +68,11 @@ impl<'a> Params<'a> {
 
     /// The folder from which a path starts that the plan spells like this.
     pub fn base_of(&self, spelling: &Value) -> &Path {
-        if self.starts_with_setting(spelling) { &self.source.working_folder } else { crate::disk::parent(&self.source.path) }
+        if self.starts_with_setting(spelling) {
+            &self.source.working_folder
+        } else {
+            crate::disk::parent(&self.source.path)
+        }
     }
 
     /// Replaces every reference, and adds each broken one to `faults`.

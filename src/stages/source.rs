@@ -20,8 +20,7 @@ use crate::table::{Shard, length, starts};
 #[derive(Serialize, Deserialize)]
 pub struct Source {
     files: Vec<File>,
-    /// A text file's columns have no type until their values have been seen.
-    pub columns: Vec<(String, Option<DataType>)>,
+    pub columns: Vec<Heading>,
     /// Exact, unless the files are text.
     pub rows: u64,
     row_bytes: u64,
@@ -34,6 +33,9 @@ enum File {
     Parquet(PathBuf, Vec<Piece>),
     Numpy(Shard),
 }
+
+/// A column's name and type. In text it has none until its values have been seen.
+type Heading = (String, Option<DataType>);
 
 /// A column to read: its position, and for text the type to read it as, if that is known.
 pub type Wanted = (usize, Option<DataType>);
@@ -89,7 +91,7 @@ impl Source {
         path: &Path,
         dialect: Dialect,
         purpose: &Purpose,
-    ) -> Result<(File, Vec<(String, Option<DataType>)>, u64)> {
+    ) -> Result<(File, Vec<Heading>, u64)> {
         let ((file, bytes), mut magic) = (disk::open(path)?, Vec::new());
         file.take(4).read_to_end(&mut magic).reading(path)?;
         if magic == b"\x93NUM" || path.extension().is_some_and(|ending| ending == "npy") {
@@ -127,10 +129,24 @@ impl Source {
         self.columns[0].1.is_none()
     }
 
+    /// Among whole numbers in these columns of text, `7.0` is then the id `7`.
+    pub fn mark_ids(&mut self, columns: &[usize]) {
+        for file in &mut self.files {
+            if let File::Text(text) = file {
+                text.ids = columns.to_vec();
+            }
+        }
+    }
+
     /// Whether the first two columns hold numbers.
     pub fn starts_with_numbers(&self) -> bool {
-        let typed = self.columns.iter().take(2).all(|(_, stored)| stored.as_ref().is_none_or(DataType::is_integer));
-        typed && self.files.iter().all(|file| !matches!(file, File::Text(text) if !text.numeric_ids))
+        let typed = self
+            .columns
+            .iter()
+            .take(2)
+            .all(|(_, stored)| stored.as_ref().is_none_or(DataType::is_integer));
+        typed
+            && self.files.iter().all(|file| !matches!(file, File::Text(text) if !text.numeric_ids))
     }
 
     pub fn position(&self, name: &str) -> Result<usize> {
@@ -338,8 +354,8 @@ impl Ingested<'_> {
     }
 }
 
-fn list(columns: &[(String, Option<DataType>)]) -> String {
-    let describe = |(name, data_type): &(String, Option<DataType>)| match data_type {
+fn list(columns: &[Heading]) -> String {
+    let describe = |(name, data_type): &Heading| match data_type {
         Some(data_type) => format!("`{name}` ({})", type_name(data_type)),
         None => format!("`{name}`"),
     };

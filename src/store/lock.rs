@@ -21,7 +21,16 @@ const RANKS: &str = "shuffle-ranks.lock";
 const PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct Lock {
-    _files: Vec<File>,
+    /// On rank 0.
+    owner: Option<File>,
+    _ranks: File,
+}
+
+impl Drop for Lock {
+    /// Without its holder's name, an output folder is the same after every run.
+    fn drop(&mut self) {
+        let _ = self.owner.as_ref().map(|owner| owner.set_len(0));
+    }
 }
 
 impl Lock {
@@ -29,7 +38,7 @@ impl Lock {
 
     /// `what` names the folder in messages.
     pub fn acquire(comm: &Comm, folder: &Path, what: &str, durability: Durability) -> Result<Self> {
-        let (mut files, name) = (Vec::new(), folder.display());
+        let (mut held, name) = (None, folder.display());
         let hosts = comm.host_names()?;
         let token = comm.on_root(|| {
             disk::create_folder(folder, durability)?;
@@ -54,7 +63,7 @@ impl Lock {
             written
                 .and_then(|()| if alone { Ok(()) } else { owner.sync_data() })
                 .writing(&folder.join(OWNER))?;
-            files.push(owner);
+            held = Some(owner);
             Ok(token)
         })?;
         let shared = eventually(|| {
@@ -72,12 +81,11 @@ impl Lock {
             Busy,
             "{what} {name} is in use by another run"
         );
-        files.push(ranks);
         comm.barrier()?;
-        Ok(Self { _files: files })
+        Ok(Self { owner: held, _ranks: ranks })
     }
 
-    /// Who holds the folder, if anyone does. Takes no lock, so it cannot turn a run away.
+    /// Who holds the folder, if anyone does. A run that starts meanwhile only waits a moment.
     pub fn holder(folder: &Path) -> Option<String> {
         let held = matches!(
             File::open(folder.join(RANKS)).ok()?.try_lock(),

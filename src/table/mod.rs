@@ -1,9 +1,10 @@
-//! The data model: what a stage hands to the next.
+//! The data model: tables, their columns, and the shards that hold them.
 //!
 //! These types only describe where rows lie. They are small, every rank has them, and a manifest
 //! stores them. Rows themselves travel as [`Batch`]es.
 
 mod batch;
+mod dataset;
 pub mod ids;
 pub mod tensor;
 
@@ -11,56 +12,12 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use arrow_schema::DataType;
-use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use crate::disk::Stamp;
-use crate::error::{Result, bail, error, suggest};
+use crate::error::{Result, error, suggest};
 pub use batch::{Batch, array_bytes, concat, take};
+pub use dataset::{Assignment, Dataset, Files, Graph};
 use tensor::{Element, TensorType};
-
-/// One output of a stage.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Dataset {
-    /// By node or edge type, in type order. A lone table has the empty name.
-    pub tables: IndexMap<String, Table>,
-    /// Set where the tables are a graph's edges.
-    pub graph: Option<Graph>,
-    /// Set where the tables say which partition owns each node or edge.
-    pub assignment: Option<Assignment>,
-    /// Set where the stage wrote files for users.
-    pub files: Option<Files>,
-    /// Whether row counts and types are guesses, made before the data was read.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub estimated: bool,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Graph {
-    pub name: String,
-    /// The count of each node type, in type order.
-    pub nodes: IndexMap<String, u64>,
-    /// For relations that DGL could not serve under the user's name: that name, by the new one.
-    pub renamed: IndexMap<String, String>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Assignment {
-    pub parts: usize,
-    pub method: String,
-}
-
-/// Files that belong in an output folder.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Files {
-    pub folder: PathBuf,
-    /// Where they wait until they are published.
-    pub staging: Option<PathBuf>,
-    /// By path below the folder.
-    pub stamps: IndexMap<String, Stamp>,
-    /// What they add to the folder's `metadata.json`.
-    pub index: serde_json::Value,
-}
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Table {
@@ -120,89 +77,6 @@ pub struct IpcBlock {
 impl RawArray {
     pub fn plain(offset: u64, element: Element) -> Self {
         Self { offset, element, big_endian: false, column_major: false }
-    }
-}
-
-impl Dataset {
-    pub fn of(tables: impl IntoIterator<Item = (String, Table)>) -> Self {
-        Self { tables: tables.into_iter().collect(), ..Self::default() }
-    }
-
-    pub fn lone(table: Table) -> Self {
-        Self::of([(String::new(), table)])
-    }
-
-    pub fn of_files(files: Files) -> Self {
-        Self { files: Some(files), ..Self::default() }
-    }
-
-    pub fn table(&self, name: &str) -> Result<&Table> {
-        let missing = || error!(Input, "no table `{name}`; {}", suggest(name, self.tables.keys()));
-        self.tables.get(name).ok_or_else(missing)
-    }
-
-    /// The table called `name`, or without a name the only one.
-    pub fn choose(&self, name: Option<&str>) -> Result<&Table> {
-        match name {
-            Some(name) => self.table(name),
-            None if self.tables.len() == 1 => Ok(&self.tables[0]),
-            None => bail!(
-                Plan,
-                "the input holds {} tables, so `table` must name one; {}",
-                self.tables.len(),
-                suggest("", self.tables.keys())
-            ),
-        }
-    }
-
-    /// The same names and attributes over other tables. `make` also gets each table's position.
-    pub fn map(&self, mut make: impl FnMut(usize, &Table) -> Result<Table>) -> Result<Self> {
-        let tables = self
-            .tables
-            .iter()
-            .enumerate()
-            .map(|(at, (name, table))| Ok((name.clone(), make(at, table)?)));
-        let (graph, assignment) = (self.graph.clone(), self.assignment.clone());
-        Ok(Self {
-            tables: tables.collect::<Result<_>>()?,
-            graph,
-            assignment,
-            files: None,
-            estimated: self.estimated,
-        })
-    }
-
-    /// Like `map`, where the rows change places, and so no longer line up with an assignment.
-    pub fn rearrange(&self, mut make: impl FnMut(&Table) -> Result<Table>) -> Result<Self> {
-        let graph = self.graph.clone().filter(|_| self.assignment.is_none());
-        Ok(Self { graph, assignment: None, ..self.map(|_, table| make(table))? })
-    }
-
-    pub fn rows(&self) -> u64 {
-        self.tables.values().map(|table| table.rows).sum()
-    }
-
-    pub fn shards(&self) -> impl Iterator<Item = &Shard> {
-        self.tables.values().flat_map(Table::shards)
-    }
-
-    pub fn shards_mut(&mut self) -> impl Iterator<Item = &mut Shard> {
-        let columns = self.tables.values_mut().flat_map(|table| &mut table.columns);
-        columns.flat_map(|column| &mut column.shards)
-    }
-
-    pub fn file_bytes(&self) -> u64 {
-        self.files
-            .iter()
-            .flat_map(|files| files.stamps.values())
-            .map(|stamp| stamp.bytes)
-            .fold(0, u64::saturating_add)
-    }
-
-    /// The space that it takes, or will take, in the work directory.
-    pub fn checkpoint_bytes(&self) -> u64 {
-        let own = |s: &&Shard| s.checksum.is_some() || matches!(s.storage, Storage::Planned);
-        self.shards().filter(own).map(|shard| shard.bytes).fold(0, u64::saturating_add)
     }
 }
 
@@ -298,9 +172,12 @@ impl Table {
 
     /// One partition as a table of its own. Its shards must not reach into other partitions.
     pub fn only_part(&self, part: usize) -> Self {
-        let (mut only, Range { start, end }) = (Self::new(self.part_rows(part), self.schema()), self.part(part));
+        let (mut only, Range { start, end }) =
+            (Self::new(self.part_rows(part), self.schema()), self.part(part));
         for (column, whole) in only.columns.iter_mut().zip(&self.columns) {
-            column.append(whole.shards_from(start).iter().take_while(|shard| shard.rows.start < end).cloned());
+            column.append(
+                whole.shards_from(start).iter().take_while(|shard| shard.rows.start < end).cloned(),
+            );
         }
         only
     }

@@ -28,7 +28,9 @@ impl Network {
         ip(&format!("-n {name}-0 link add br0 up type bridge"))?;
         ip(&format!("-n {name}-0 addr add 10.77.0.254/24 dev br0"))?;
         for host in 1..4 {
-            ip(&format!("-n {name}-0 link add v{host} up master br0 type veth peer name eth0 netns {name}-{host}"))?;
+            ip(&format!(
+                "-n {name}-0 link add v{host} up master br0 type veth peer name eth0 netns {name}-{host}"
+            ))?;
             ip(&format!("-n {name}-{host} addr add 10.77.0.{host}/24 dev eth0"))?;
             ip(&format!("-n {name}-{host} link set eth0 up"))?;
         }
@@ -36,7 +38,11 @@ impl Network {
     }
 
     fn processes(&self, host: usize) -> Vec<i32> {
-        ip(&format!("netns pids {}-{host}", self.0)).unwrap().lines().map(|id| id.parse().unwrap()).collect()
+        ip(&format!("netns pids {}-{host}", self.0))
+            .unwrap()
+            .lines()
+            .map(|id| id.parse().unwrap())
+            .collect()
     }
 
     /// `shuffle dispatch` on these hosts. A stand-in for ssh enters their namespaces, and gives
@@ -49,8 +55,12 @@ impl Network {
             log = sandbox.path("ssh.log").display(),
         );
         sandbox.write("bin/ssh", ssh);
-        std::fs::set_permissions(sandbox.path("bin/ssh"), PermissionsExt::from_mode(0o755)).unwrap();
-        sandbox.write("hosts", hosts.iter().map(|host| format!("10.77.0.{host}\n")).collect::<String>());
+        std::fs::set_permissions(sandbox.path("bin/ssh"), PermissionsExt::from_mode(0o755))
+            .unwrap();
+        sandbox.write(
+            "hosts",
+            hosts.iter().map(|host| format!("10.77.0.{host}\n")).collect::<String>(),
+        );
         let path = format!("{}:{}", sandbox.path("bin").display(), std::env::var("PATH").unwrap());
         let settings = [
             ("PATH", path.as_str()),
@@ -61,7 +71,12 @@ impl Network {
             ("OMPI_MCA_btl_tcp_if_include", "10.77.0.0/24"),
             ("OMPI_MCA_oob_tcp_if_include", "10.77.0.0/24"),
         ];
-        let run = sandbox.shuffle(FLAGS).args("--ip-config hosts --ssh-port 2222").under(&["ip", "netns", "exec", &format!("{}-0", self.0)]);
+        let run = sandbox.shuffle(FLAGS).args("--ip-config hosts --ssh-port 2222").under(&[
+            "ip",
+            "netns",
+            "exec",
+            &format!("{}-0", self.0),
+        ]);
         settings.into_iter().fold(run, |run, (name, value)| run.env(name, value))
     }
 }
@@ -76,15 +91,28 @@ impl Drop for Network {
 fn a_job_that_loses_a_host_resumes_on_the_others() {
     let Some(network) = Network::create() else {
         // Written past the test harness, which would hide it.
-        return std::io::Write::write_all(&mut std::io::stderr(), b"SKIPPED: network namespaces cannot be made here\n").unwrap();
+        return std::io::Write::write_all(
+            &mut std::io::stderr(),
+            b"SKIPPED: network namespaces cannot be made here\n",
+        )
+        .unwrap();
     };
     let (sandbox, expected) = shop();
-    let running = network.dispatch(&sandbox, &[1, 2, 3], json!({"fault": [10, {"slow": 1000}]})).start();
-    wait_for("host 3 to be at work", || running.stderr().contains("injected fault") || running.stderr().contains("rror"));
-    assert!(running.stderr().contains("ranks: 3") && sandbox.text("ssh.log").contains("-p 2222"), "{}", running.stderr());
+    let running =
+        network.dispatch(&sandbox, &[1, 2, 3], json!({"fault": [10, {"slow": 1000}]})).start();
+    wait_for("host 3 to be at work", || {
+        running.stderr().contains("injected fault") || running.stderr().contains("rror")
+    });
+    assert!(
+        running.stderr().contains("ranks: 3") && sandbox.text("ssh.log").contains("-p 2222"),
+        "{}",
+        running.stderr()
+    );
     network.processes(3).into_iter().rev().for_each(|process| signal(process, libc::SIGKILL));
     assert_ne!(running.finish().code, 0);
-    wait_for("the other hosts to be idle", || (0..4).all(|host| network.processes(host).is_empty()));
+    wait_for("the other hosts to be idle", || {
+        (0..4).all(|host| network.processes(host).is_empty())
+    });
 
     let resumed = network.dispatch(&sandbox, &[1, 2], json!({})).succeeds();
     assert!(resumed.summary()["ranks"] == 2 && !resumed.stages("reused").is_empty());

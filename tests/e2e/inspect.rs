@@ -103,13 +103,22 @@ fn clean_previews_and_then_frees_all_but_the_output() {
 #[test]
 fn the_report_is_one_page_in_which_names_stay_text() {
     let mut graph = Graph::shop(3);
-    (graph.nodes[0].name, graph.edges[0].name) = ("<img src=x>".to_owned(), "user:buys:<img src=x>".to_owned());
+    (graph.nodes[0].name, graph.edges[0].name) =
+        ("<img src=x>".to_owned(), "user:buys:<img src=x>".to_owned());
     let sandbox = graph.saved();
     sandbox.dispatch("--until quality").threads(2).succeeds();
     sandbox.shuffle("report").succeeds();
     let page = sandbox.text("report.html");
-    for part in ["type &lt;img src=x&gt;", "rank 1", "class=\"pending\"", "class=\"done\"", "edges from partition 2 to 0"] {
+    for part in [
+        "type &lt;img src=x&gt;",
+        "rank 1",
+        "class=\"pending\"",
+        "class=\"done\"",
+        "edges from partition 2 to 0",
+    ] {
         assert!(page.contains(part), "{part}");
     }
-    assert!(["<img", "<script", "href=", "http:", "https:"].iter().all(|part| !page.contains(part)));
+    assert!(
+        ["<img", "<script", "href=", "http:", "https:"].iter().all(|part| !page.contains(part))
+    );
 }

@@ -12,9 +12,17 @@ fn partition(sandbox: &Sandbox, arguments: &str) -> Invocation {
 
 /// The graph with the assignment that was written.
 fn assigned(sandbox: &Sandbox, graph: &Graph) -> Graph {
-    let mut graph = Graph { parts: sandbox.json("out/assignment/partition_meta.json")["num_parts"].as_u64().unwrap() as usize, ..graph.clone() };
+    let mut graph = Graph {
+        parts: sandbox.json("out/assignment/partition_meta.json")["num_parts"].as_u64().unwrap()
+            as usize,
+        ..graph.clone()
+    };
     for nodes in &mut graph.nodes {
-        nodes.owners = sandbox.text(&format!("out/assignment/{}.txt", nodes.name)).lines().map(|line| line.parse().unwrap()).collect();
+        nodes.owners = sandbox
+            .text(&format!("out/assignment/{}.txt", nodes.name))
+            .lines()
+            .map(|line| line.parse().unwrap())
+            .collect();
     }
     graph
 }
@@ -34,7 +42,9 @@ fn assert_balanced(counts: Vec<usize>) {
 
 fn cut(graph: &Graph) -> f64 {
     let crossing = graph.edges.iter().flat_map(|edges| {
-        edges.pairs.iter().map(|pair| graph.nodes[edges.ends[0]].owners[pair[0]] != graph.nodes[edges.ends[1]].owners[pair[1]])
+        edges.pairs.iter().map(|pair| {
+            graph.nodes[edges.ends[0]].owners[pair[0]] != graph.nodes[edges.ends[1]].owners[pair[1]]
+        })
     });
     crossing.clone().filter(|crosses| *crosses).count() as f64 / crossing.count().max(1) as f64
 }
@@ -42,26 +52,55 @@ fn cut(graph: &Graph) -> f64 {
 /// 16 communities, which 5% of the edges leave. The first have the tags, the mask and more edges.
 fn planted() -> Graph {
     let mut rng = Rng::with_seed(3);
-    let mut pair = |community: usize| [community, if rng.u8(..20) == 0 { rng.usize(..16) } else { community }].map(|home| home + 16 * rng.usize(..250));
+    let mut pair = |community: usize| {
+        [community, if rng.u8(..20) == 0 { rng.usize(..16) } else { community }]
+            .map(|home| home + 16 * rng.usize(..250))
+    };
     let links = (0..24_000).map(|edge| pair(edge % 20 % 16)).collect();
-    let mask = Feature { name: "train_mask".to_owned(), descriptor: "|b1", shape: Vec::new(), rows: (0..4000).map(|node| vec![u8::from(node % 16 < 3)]).collect() };
-    let node_type = |name: &str, count, features| NodeType { name: name.to_owned(), owners: vec![0; count], features };
-    let edge_type = |name: &str, ends, pairs| EdgeType { name: name.to_owned(), ends, pairs, features: Vec::new() };
+    let mask = Feature {
+        name: "train_mask".to_owned(),
+        descriptor: "|b1",
+        shape: Vec::new(),
+        rows: (0..4000).map(|node| vec![u8::from(node % 16 < 3)]).collect(),
+    };
+    let node_type = |name: &str, count, features| NodeType {
+        name: name.to_owned(),
+        owners: vec![0; count],
+        features,
+    };
+    let edge_type = |name: &str, ends, pairs| EdgeType {
+        name: name.to_owned(),
+        ends,
+        pairs,
+        features: Vec::new(),
+    };
     Graph {
         parts: 1,
         nodes: vec![node_type("doc", 4000, vec![mask]), node_type("tag", 12, Vec::new())],
-        edges: vec![edge_type("doc:links:doc", [0, 0], links), edge_type("doc:has:tag", [0, 1], (0..120).map(|at| [16 * at, at % 12]).collect())],
+        edges: vec![
+            edge_type("doc:links:doc", [0, 0], links),
+            edge_type("doc:has:tag", [0, 1], (0..120).map(|at| [16 * at, at % 12]).collect()),
+        ],
     }
 }
 
 #[test]
 fn any_graph_gets_a_balanced_assignment_that_does_not_depend_on_the_ranks() {
     for seed in 0..30 {
-        let (graph, method) = (Graph::random(seed), ["mincut", "random", "mincut", "range", "mincut"][seed as usize % 5]);
+        let (graph, method) = (
+            Graph::random(seed),
+            ["mincut", "random", "mincut", "range", "mincut"][seed as usize % 5],
+        );
         let (sandbox, parts) = (graph.saved(), [1, 2, 3, 7, 50, 4, 5][seed as usize % 7]);
         println!("seed {seed}");
-        let run = partition(&sandbox, &format!("--set parts={parts} --set method={method} --set coarsest_nodes=10 --set seed={seed}"));
-        let quality = run.clone().threads(1).succeeds().stage("quality")["facts"]["quality"].clone();
+        let run = partition(
+            &sandbox,
+            &format!(
+                "--set parts={parts} --set method={method} --set coarsest_nodes=10 --set seed={seed}"
+            ),
+        );
+        let quality =
+            run.clone().threads(1).succeeds().stage("quality")["facts"]["quality"].clone();
         let (graph, expected) = (assigned(&sandbox, &graph), sandbox.snapshot("out"));
         reference::check(&sandbox, &graph, "coo");
         assert_eq!(quality["edge_cut"]["value"], cut(&graph));
@@ -70,7 +109,10 @@ fn any_graph_gets_a_balanced_assignment_that_does_not_depend_on_the_ranks() {
             assert!(!counts(parts, nodes.owners.iter().copied()).contains(&0));
         }
         sandbox.forget();
-        assert_eq!(run.threads(2).cramped().succeeds().stage("quality")["facts"]["quality"], quality);
+        assert_eq!(
+            run.threads(2).cramped().succeeds().stage("quality")["facts"]["quality"],
+            quality
+        );
         assert_same(&sandbox.snapshot("out"), &expected);
     }
 }
@@ -84,7 +126,8 @@ fn mincut_finds_planted_communities_through_several_levels() {
         sandbox.forget();
         let outcome = run.succeeds();
         assert!(outcome.stage("owners")["facts"]["levels"].as_array().unwrap().len() > 2);
-        let random = outcome.stage("quality")["facts"]["quality"]["edge_cut"]["random"].as_f64().unwrap();
+        let random =
+            outcome.stage("quality")["facts"]["quality"]["edge_cut"]["random"].as_f64().unwrap();
         assert!((random - 0.75).abs() < 0.02, "{random}");
         outputs.push(sandbox.snapshot("out"));
     }
@@ -97,12 +140,26 @@ fn mincut_finds_planted_communities_through_several_levels() {
 fn types_edges_and_masks_are_balanced_on_request() {
     let sandbox = planted().saved();
     for method in ["mincut", "range"] {
-        let run = partition(&sandbox, "--set parts=4 --set balance=types,edges --set masks=train_mask --set coarsest_nodes=500 --until assignment");
+        let run = partition(
+            &sandbox,
+            "--set parts=4 --set balance=types,edges --set masks=train_mask --set coarsest_nodes=500 --until assignment",
+        );
         assert!(!run.args(&format!("--set method={method}")).succeeds().stderr.contains("warning"));
         let graph = assigned(&sandbox, &planted());
-        graph.nodes.iter().for_each(|nodes| assert_balanced(counts(4, nodes.owners.iter().copied())));
-        assert_balanced(counts(4, (0..4000).filter(|node| node % 16 < 3).map(|node| graph.nodes[0].owners[node])));
-        assert_balanced(counts(4, graph.edges.iter().flat_map(|edges| edges.pairs.iter().map(|pair| graph.nodes[edges.ends[1]].owners[pair[1]]))));
+        graph
+            .nodes
+            .iter()
+            .for_each(|nodes| assert_balanced(counts(4, nodes.owners.iter().copied())));
+        assert_balanced(counts(
+            4,
+            (0..4000).filter(|node| node % 16 < 3).map(|node| graph.nodes[0].owners[node]),
+        ));
+        assert_balanced(counts(
+            4,
+            graph.edges.iter().flat_map(|edges| {
+                edges.pairs.iter().map(|pair| graph.nodes[edges.ends[1]].owners[pair[1]])
+            }),
+        ));
     }
     partition(&sandbox, "--set masks=trian_mask").fails(3, &["did you mean `train_mask`"]);
 }
@@ -112,7 +169,12 @@ fn a_constraint_that_cannot_be_met_is_named_and_thousands_of_parts_work() {
     let mut graph = planted();
     graph.edges[0].pairs.iter_mut().step_by(2).for_each(|pair| pair[1] = 0);
     let sandbox = graph.saved();
-    partition(&sandbox, "--set parts=8 --set balance=edges --until assignment").succeeds().says(&["the edges could not be balanced", "% above the mean"]);
+    partition(&sandbox, "--set parts=8 --set balance=edges --until assignment")
+        .succeeds()
+        .says(&["the edges could not be balanced", "% above the mean"]);
     partition(&sandbox, "--set parts=2000 --until assignment").succeeds().summary();
-    assert_balanced(counts(2000, assigned(&sandbox, &graph).nodes.into_iter().flat_map(|nodes| nodes.owners)));
+    assert_balanced(counts(
+        2000,
+        assigned(&sandbox, &graph).nodes.into_iter().flat_map(|nodes| nodes.owners),
+    ));
 }

@@ -19,13 +19,31 @@ fn edge_list(sandbox: &Sandbox, arguments: &str) -> Invocation {
 /// The edges of a graph of one node type under the user's ids, by edge type and in input order.
 fn edges_back(sandbox: &Sandbox, node_type: &str) -> Vec<[String; 2]> {
     let map = read_parquet(&sandbox.snapshot(&format!("out/raw_id_mappings/{node_type}")));
-    assert!(map["new"].as_primitive::<Int64Type>().values().iter().copied().eq(0..map.num_rows() as i64));
-    let (raw, index) = (arrow_cast::cast(&map["orig"], &arrow_schema::DataType::Utf8).unwrap(), sandbox.json("out/metadata.json"));
-    let load = |part: usize, name: &str| read_npy::<usize>(&sandbox.read(&format!("out/part{part}/{name}.npy"))).1;
-    let (nodes, mut edges): (Vec<usize>, _) = ((0..3).flat_map(|part| load(part, "orig_nids-0")).collect(), Vec::new());
+    assert!(
+        map["new"]
+            .as_primitive::<Int64Type>()
+            .values()
+            .iter()
+            .copied()
+            .eq(0..map.num_rows() as i64)
+    );
+    let (raw, index) = (
+        arrow_cast::cast(&map["orig"], &arrow_schema::DataType::Utf8).unwrap(),
+        sandbox.json("out/metadata.json"),
+    );
+    let load = |part: usize, name: &str| {
+        read_npy::<usize>(&sandbox.read(&format!("out/part{part}/{name}.npy"))).1
+    };
+    let (nodes, mut edges): (Vec<usize>, _) =
+        ((0..3).flat_map(|part| load(part, "orig_nids-0")).collect(), Vec::new());
     for part in 0..3 {
-        let local: Vec<_> = load(part, "orig_nids-0").into_iter().chain(load(part, "halo").into_iter().map(|id| nodes[id])).collect();
-        let ids = (0..index["etypes"].as_object().unwrap().len()).flat_map(|at| load(part, &format!("orig_eids-{at}")).into_iter().map(move |id| (at, id)));
+        let local: Vec<_> = load(part, "orig_nids-0")
+            .into_iter()
+            .chain(load(part, "halo").into_iter().map(|id| nodes[id]))
+            .collect();
+        let ids = (0..index["etypes"].as_object().unwrap().len()).flat_map(|at| {
+            load(part, &format!("orig_eids-{at}")).into_iter().map(move |id| (at, id))
+        });
         let ends = load(part, "edge_index");
         let name = |at: usize| raw.as_string::<i32>().value(local[ends[at]]).to_owned();
         edges.extend(ids.enumerate().map(|(at, id)| (id, [name(at), name(ends.len() / 2 + at)])));
@@ -58,8 +76,11 @@ fn string_ids_map_back_to_exactly_the_edges_on_any_number_of_ranks() {
 
 #[test]
 fn a_list_of_numbers_needs_no_settings() {
-    let edges = [["7", "007"], ["9223372036854775807", "7"], ["1", "1"]].map(|edge| edge.map(str::to_owned));
-    let text = |start: &str, between: &str, end: &str| edges.iter().fold(start.to_owned(), |text, edge| text + &edge.join(between) + end);
+    let edges = [["7", "007"], ["9223372036854775807", "7"], ["1", "1"]]
+        .map(|edge| edge.map(str::to_owned));
+    let text = |start: &str, between: &str, end: &str| {
+        edges.iter().fold(start.to_owned(), |text, edge| text + &edge.join(between) + end)
+    };
     for contents in [
         text("", ",", "\n"),
         text("\u{feff}from,to\r\n", ", ", "\r\n"),
@@ -72,27 +93,44 @@ fn a_list_of_numbers_needs_no_settings() {
         edge_list(&sandbox, "").succeeds();
         assert_eq!(edges_back(&sandbox, "_N"), edges, "{contents:?}");
     }
-    let (sandbox, ids) = (Sandbox::new(), |ids: [i64; 2]| Arc::new(Int64Array::from(ids.to_vec())) as ArrayRef);
+    let (sandbox, ids) =
+        (Sandbox::new(), |ids: [i64; 2]| Arc::new(Int64Array::from(ids.to_vec())) as ArrayRef);
     sandbox.write("edges.txt", parquet(vec![("a", ids([i64::MIN, 5])), ("b", ids([5, 6]))]));
     edge_list(&sandbox, "--set reverse=true").succeeds();
-    assert_eq!(edges_back(&sandbox, "_N")[1..], [["5", "6"], ["5", "-9223372036854775808"], ["6", "5"]]);
-    assert!(read_parquet(&sandbox.snapshot("out/raw_id_mappings"))["orig"].data_type().is_integer());
+    assert_eq!(
+        edges_back(&sandbox, "_N")[1..],
+        [["5", "6"], ["5", "-9223372036854775808"], ["6", "5"]]
+    );
+    assert!(
+        read_parquet(&sandbox.snapshot("out/raw_id_mappings"))["orig"].data_type().is_integer()
+    );
 }
 
 #[test]
 fn a_doubtful_list_is_refused_with_the_setting_that_settles_it() {
     for (contents, words, setting, edges) in [
-        ("alice,bob\nbob,carol\n", &["line 1", "\"alice,bob\"", "`header`"][..], "--set header=false", 2),
+        (
+            "alice,bob\nbob,carol\n",
+            &["line 1", "\"alice,bob\"", "`header`"][..],
+            "--set header=false",
+            2,
+        ),
         ("a,b\n#rust,c\n", &["line 2", "`comments`"], "--set comments=false", 2),
         ("1 likes 2\n2 likes 3\n", &["`source` and `destination`"], "--set destination=2", 2),
     ] {
-        let (sandbox, header) = (Sandbox::new(), if setting.contains("comments") { "--set header=false" } else { "" });
+        let (sandbox, header) =
+            (Sandbox::new(), if setting.contains("comments") { "--set header=false" } else { "" });
         sandbox.write("edges.txt", contents);
         edge_list(&sandbox, header).fails(3, words);
         edge_list(&sandbox, header).args(setting).succeeds();
         assert_eq!(edges_back(&sandbox, "_N").len(), edges);
     }
     let sandbox = Sandbox::new();
+    sandbox.write("edges.txt", "1,2.0\n2,1.000e+00\n");
+    edge_list(&sandbox, "").succeeds();
+    assert_eq!(edges_back(&sandbox, "_N"), [["1", "2"], ["2", "1"]]);
+    sandbox.write("edges.txt", "1,2\n#REF!,3\n");
+    edge_list(&sandbox, "").fails(3, &["line 2", "spreadsheet"]);
     sandbox.write("edges.txt", "1,2\n3,\n");
     edge_list(&sandbox, "").fails(3, &["edges.txt, line 2", "is empty"]);
 }
@@ -101,12 +139,19 @@ fn a_doubtful_list_is_refused_with_the_setting_that_settles_it() {
 fn relations_become_edge_types_under_names_that_dgl_serves() {
     let sandbox = Sandbox::new();
     sandbox.write("edges.txt", "1\t/a/b\t2\n2\t_a_b\t3\n3\t/a/b\t1\n");
-    edge_list(&sandbox, "--set destination=2 --set relation_column=1 --set reverse=true").succeeds();
+    edge_list(&sandbox, "--set destination=2 --set relation_column=1 --set reverse=true")
+        .succeeds();
     let index = sandbox.json("out/metadata.json");
     let types: Vec<_> = index["etypes"].as_object().unwrap().keys().collect();
-    assert_eq!(types, ["node:_a_b_2:node", "node:_a_b:node", "node:_a_b_2-rev:node", "node:_a_b-rev:node"]);
+    assert_eq!(
+        types,
+        ["node:_a_b_2:node", "node:_a_b:node", "node:_a_b_2-rev:node", "node:_a_b-rev:node"]
+    );
     assert_eq!(index["shuffle"]["renamed_relations"], serde_json::json!({"_a_b_2": "/a/b"}));
-    assert_eq!(edges_back(&sandbox, "node"), [["1", "2"], ["3", "1"], ["2", "3"], ["2", "1"], ["1", "3"], ["3", "2"]]);
+    assert_eq!(
+        edges_back(&sandbox, "node"),
+        [["1", "2"], ["3", "1"], ["2", "3"], ["2", "1"], ["1", "3"], ["3", "2"]]
+    );
 }
 
 /// Builds a graph of users and items, and writes each output as CSV.
@@ -115,7 +160,7 @@ fn shop_tables(sandbox: &Sandbox, settings: &str) -> Invocation {
     sandbox.stages(&format!(
         "{}[stages.graph]\nop = 'build_graph'\n{settings}
         nodes = [{{ type = 'user', path = 'users.csv', id = 'name', features.size = ['height', 'weight'] }}, {{ type = 'user', path = 'labels.csv', features = 'label' }}]
-        edges = [{{ path = 'buys.csv', source_type = 'user', relation = 'buys', destination_type = 'item', features = 'price' }}]",
+        edges = [{{ path = 'buys.csv', source = 'who', destination = 'what', source_type = 'user', relation = 'buys', destination_type = 'item', features = 'price' }}]",
         outputs.concat()
     ))
 }
@@ -131,25 +176,42 @@ fn features_join_by_id_and_missing_nodes_are_refused_dropped_or_added() {
 
     let dropped = shop_tables(&sandbox, "missing = 'drop'").threads(2).cramped().succeeds();
     assert_eq!(dropped.stage("graph")["facts"]["dropped_edges"], 1);
-    assert_eq!([table("edges/user:buys:item"), table("edge_features/user:buys:item")], ["src,dst\n1,0\n0,0\n", "price\n3\n5\n"]);
-    assert_eq!(table("node_features/user"), "size_0,size_1,label\n1.5,50.0,0.0\n1.8,80.0,NaN\n1.7,70.0,2.0\n");
+    assert_eq!(
+        [table("edges/user:buys:item"), table("edge_features/user:buys:item")],
+        ["src,dst\n1,0\n0,0\n", "price\n3\n5\n"]
+    );
+    assert_eq!(
+        table("node_features/user"),
+        "size_0,size_1,label\n1.5,50.0,0.0\n1.8,80.0,NaN\n1.7,70.0,2.0\n"
+    );
 
-    shop_tables(&sandbox, "missing = 'add'\nfill_nulls = -1").succeeds().says(&["added 1 nodes of type `user`"]);
+    shop_tables(&sandbox, "missing = 'add'\nfill_nulls = -1")
+        .succeeds()
+        .says(&["added 1 nodes of type `user`"]);
     assert_eq!(table("edges/user:buys:item"), "src,dst\n1,0\n3,1\n0,0\n");
-    assert_eq!(table("node_features/user"), "size_0,size_1,label\n1.5,50.0,0\n1.8,80.0,-1\n1.7,70.0,2\nNaN,NaN,-1\n");
+    assert_eq!(
+        table("node_features/user"),
+        "size_0,size_1,label\n1.5,50.0,0\n1.8,80.0,-1\n1.7,70.0,2\nNaN,NaN,-1\n"
+    );
 
     sandbox.write("labels.csv", "name,label\ncy,2\nann,0\ncy,1\n");
-    shop_tables(&sandbox, "missing = 'add'").fails(3, &["labels.csv, line 4", "\"cy\" stands twice"]);
+    shop_tables(&sandbox, "missing = 'add'")
+        .fails(3, &["labels.csv, line 4", "\"cy\" stands twice"]);
     sandbox.write("users.csv", "height,name,weight\n1,ann,5\n1,ann,8\n");
-    shop_tables(&sandbox, "missing = 'add'").fails(3, &["users.csv, line 3", "\"ann\" stands twice"]);
+    shop_tables(&sandbox, "missing = 'add'")
+        .fails(3, &["users.csv, line 3", "\"ann\" stands twice"]);
 }
 
 #[test]
 fn masks_split_the_nodes_by_the_shares() {
     let sandbox = Sandbox::new();
-    sandbox.write("edges.txt", (0..2000).map(|node| format!("{node} {}\n", node + 2000)).collect::<String>());
+    sandbox.write(
+        "edges.txt",
+        (0..2000).map(|node| format!("{node} {}\n", node + 2000)).collect::<String>(),
+    );
     edge_list(&sandbox, "--set parts=1 --set split=[0.7,0.2,0.1]").succeeds();
-    let masks = [0, 1, 2].map(|at| read_npy::<u8>(&sandbox.read(&format!("out/part0/node_feat-{at}.npy"))).1);
+    let masks = [0, 1, 2]
+        .map(|at| read_npy::<u8>(&sandbox.read(&format!("out/part0/node_feat-{at}.npy"))).1);
     assert!((0..4000).all(|node| masks.iter().map(|mask| mask[node]).sum::<u8>() == 1));
     for (mask, expected) in masks.iter().zip([2800, 800, 400]) {
         assert!(mask.iter().filter(|flag| **flag == 1).count().abs_diff(expected) < 100);
@@ -162,14 +224,28 @@ fn rows_in_partition_order_go_back_to_input_order_or_under_the_users_ids() {
     sandbox.dispatch("").succeeds();
     let embed = |node_type: &str| {
         for part in 0..3 {
-            let ids = tensor_file(&sandbox, &format!("out/part{part}/orig_nids.dgl"))[node_type].integers();
-            sandbox.write(&format!("emb/part{part}.npy"), npy("<i8", &[ids.len()], &ids.iter().map(|id| 10 * id).collect::<Vec<_>>()));
+            let ids = tensor_file(&sandbox, &format!("out/part{part}/orig_nids.dgl"))[node_type]
+                .integers();
+            sandbox.write(
+                &format!("emb/part{part}.npy"),
+                npy("<i8", &[ids.len()], &ids.iter().map(|id| 10 * id).collect::<Vec<_>>()),
+            );
         }
     };
-    let restore = |arguments: &str| sandbox.run("restore-order.toml", "--set partitions=out --set rows=emb/*.npy --set out=back.npy").args(arguments);
+    let restore = |arguments: &str| {
+        sandbox
+            .run(
+                "restore-order.toml",
+                "--set partitions=out --set rows=emb/*.npy --set out=back.npy",
+            )
+            .args(arguments)
+    };
     embed("user");
     restore("--set type=user").mpi(2).cramped().succeeds();
-    assert_eq!(read_npy::<usize>(&sandbox.read("back.npy")).1, (0..41).map(|id| 10 * id).collect::<Vec<_>>());
+    assert_eq!(
+        read_npy::<usize>(&sandbox.read("back.npy")).1,
+        (0..41).map(|id| 10 * id).collect::<Vec<_>>()
+    );
     restore("--set type=item").fails(3, &["41 rows", "23 of type `item`"]);
 
     sandbox.write("edges.txt", "from,to\n30,007\n007,9\n4,30\n");

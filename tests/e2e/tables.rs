@@ -87,6 +87,7 @@ fn doubtful_and_broken_tables_are_refused() {
     for (contents, settings, words) in [
         (&b"1,2\n3,4\n"[..], "", &["in.csv, line 1", "set `header`"][..]),
         (b"a,b\n1,2\n3\n", "", &["in.csv, line 3", "expected 2 fields"]),
+        (b"Report,\na,b\n1,2\n", "", &["line 1", "a title"]),
         (b"a,a\n1,2\n", "", &["two columns are named `a`"]),
         (b"a,b\n1,\"2\n3,4\n", "", &["line 2", "quote is not closed"]),
         (b"a,b\n1,caf\xe9\n", "", &["line 2", "not UTF-8"]),

@@ -4,7 +4,10 @@ use crate::support::graph::Graph;
 use crate::support::{Invocation, Sandbox};
 
 fn verify(sandbox: &Sandbox) -> Invocation {
-    sandbox.run("verify.toml", "--set graph=graph/metadata.json --set assignment=assignment --set out=out")
+    sandbox.run(
+        "verify.toml",
+        "--set graph=graph/metadata.json --set assignment=assignment --set out=out",
+    )
 }
 
 #[test]
@@ -12,10 +15,20 @@ fn sound_outputs_pass_in_every_format() {
     for seed in 0..20 {
         let graph = Graph::random(seed);
         let sandbox = graph.saved();
-        sandbox.dispatch(&format!("--set format={}", ["coo", "csc,csr", "graphbolt", "numpy"][seed as usize % 4])).succeeds();
+        sandbox
+            .dispatch(&format!(
+                "--set format={}",
+                ["coo", "csc,csr", "graphbolt", "numpy"][seed as usize % 4]
+            ))
+            .succeeds();
         let run = verify(&sandbox).threads(1 + seed as usize % 3);
-        let facts = if seed % 2 == 0 { run.cramped() } else { run }.succeeds().stage("verify")["facts"].clone();
-        assert_eq!(facts["edges"], graph.edges.iter().map(|edges| edges.pairs.len()).sum::<usize>());
+        let facts =
+            if seed % 2 == 0 { run.cramped() } else { run }.succeeds().stage("verify")["facts"]
+                .clone();
+        assert_eq!(
+            facts["edges"],
+            graph.edges.iter().map(|edges| edges.pairs.len()).sum::<usize>()
+        );
     }
 }
 
@@ -26,10 +39,13 @@ fn a_changed_byte_anywhere_is_caught() {
         let sandbox = Graph::shop(2).saved();
         sandbox.dispatch(&format!("--set format={format}")).succeeds();
         verify(&sandbox).succeeds();
-        for (name, sound) in sandbox.snapshot("out").into_iter().filter(|(name, _)| name.starts_with("part1")) {
+        for (name, sound) in
+            sandbox.snapshot("out").into_iter().filter(|(name, _)| name.starts_with("part1"))
+        {
             let name = format!("out/{}", name.display());
             for _ in 0..12 {
-                let (mut damaged, at) = (sound.clone(), sound.len() - 1 - rng.usize(..sound.len().min(4000)));
+                let (mut damaged, at) =
+                    (sound.clone(), sound.len() - 1 - rng.usize(..sound.len().min(4000)));
                 damaged[at] ^= 1 << rng.u8(..8);
                 sandbox.write(&name, damaged);
                 println!("{name}, byte {at}");
@@ -46,8 +62,13 @@ fn a_changed_byte_anywhere_is_caught() {
 fn the_first_difference_is_named() {
     let sandbox = Graph::shop(2).saved();
     sandbox.dispatch("--set format=numpy").succeeds();
-    let cases: [(&str, fn(&mut [u8]), &[&str]); 5] = [
-        ("node_feat-0", |rows| rows[48..96].rotate_left(24), &["`item/feat`, row 2: element 0 is", "in row 5 of the input"]),
+    type Damage = fn(&mut [u8]);
+    let cases: [(&str, Damage, &[&str]); 5] = [
+        (
+            "node_feat-0",
+            |rows| rows[48..96].rotate_left(24),
+            &["`item/feat`, row 2: element 0 is", "in row 5 of the input"],
+        ),
         ("orig_nids-1", |ids| ids.copy_within(..8, 8), &["row 1: id 1 comes after 1"]),
         ("orig_nids-1", |ids| ids[0] = 0, &["row 0: id 0 belongs in partition 0"]),
         ("edge_index", |ends| ends[24] ^= 1, &["entry 3 of the edges' sources"]),

@@ -29,7 +29,12 @@ pub fn dag(plan: &Plan, summary: &Summary) -> Value {
         heights[column] += 1;
     }
     let tallest = heights.iter().copied().max().unwrap_or(0);
-    let corner = |at: usize| (1 + cells[at].0 * STEP.0, 1 + cells[at].1 * STEP.1 + (tallest - heights[cells[at].0]) * STEP.1 / 2);
+    let corner = |at: usize| {
+        (
+            1 + cells[at].0 * STEP.0,
+            1 + cells[at].1 * STEP.1 + (tallest - heights[cells[at].0]) * STEP.1 / 2,
+        )
+    };
     let boxes = summary.stages.iter().enumerate().map(|(at, stage)| {
         json!({"x": corner(at).0, "y": corner(at).1, "name": stage.name, "op": stage.op, "state": tables::state(stage.status)})
     });
@@ -47,7 +52,13 @@ pub fn timeline(summary: &Summary, usage: &[Vec<Usage>]) -> Value {
     let longest = |ranks: &[Usage]| ranks.iter().map(|usage| usage.seconds).fold(0.0, f64::max);
     let total: f64 = usage.iter().map(|ranks| longest(ranks)).sum();
     let (scale, count) = (WIDTH / total.max(1e-9), usage.iter().map(Vec::len).max().unwrap_or(0));
-    let busy = |rank: usize| usage.iter().filter_map(|ranks| ranks.get(rank)).map(|usage| usage.seconds - usage.waiting).sum::<f64>();
+    let busy = |rank: usize| {
+        usage
+            .iter()
+            .filter_map(|ranks| ranks.get(rank))
+            .map(|usage| usage.seconds - usage.waiting)
+            .sum::<f64>()
+    };
     let mut ranks: Vec<_> = (0..count).map(|rank| (busy(rank), rank)).collect();
     ranks.sort_by(|a, b| b.0.total_cmp(&a.0));
     ranks.truncate(MOST_LANES);
@@ -56,15 +67,30 @@ pub fn timeline(summary: &Summary, usage: &[Vec<Usage>]) -> Value {
     let (mut start, mut bars, mut labels) = (0.0, Vec::new(), Vec::new());
     for (at, (stage, of_ranks)) in summary.stages.iter().zip(usage).enumerate() {
         let seconds = longest(of_ranks);
-        for (lane, (rank, usage)) in ranks.iter().enumerate().filter_map(|(lane, (_, rank))| Some((lane, (rank, of_ranks.get(*rank)?)))) {
+        for (lane, (rank, usage)) in ranks
+            .iter()
+            .enumerate()
+            .filter_map(|(lane, (_, rank))| Some((lane, (rank, of_ranks.get(*rank)?))))
+        {
             let mut x = start;
-            for (kind, spent) in [("working", usage.seconds - usage.waiting), ("waiting", usage.waiting), ("barrier", seconds - usage.seconds)] {
-                let title = format!("{}, rank {rank}: {spent:.3} s {}", stage.name, kind.replace("barrier", "at the barrier"));
+            for (kind, spent) in [
+                ("working", usage.seconds - usage.waiting),
+                ("waiting", usage.waiting),
+                ("barrier", seconds - usage.seconds),
+            ] {
+                let title = format!(
+                    "{}, rank {rank}: {spent:.3} s {}",
+                    stage.name,
+                    kind.replace("barrier", "at the barrier")
+                );
                 bars.push(json!({"lane": lane, "x": x * scale, "width": spent.max(0.0) * scale, "kind": kind, "colour": colour(at), "title": title}));
                 x += spent;
             }
         }
-        labels.extend((seconds * scale > 6.5 * stage.name.len() as f64).then(|| json!({"x": (start + seconds / 2.0) * scale, "text": stage.name})));
+        labels.extend(
+            (seconds * scale > 6.5 * stage.name.len() as f64)
+                .then(|| json!({"x": (start + seconds / 2.0) * scale, "text": stage.name})),
+        );
         start += seconds;
     }
     let ticks: Vec<_> = (0..=5).map(|tick| json!({"x": WIDTH * f64::from(tick) / 5.0, "text": format!("{:.2} s", total * f64::from(tick) / 5.0)})).collect();
@@ -73,9 +99,11 @@ pub fn timeline(summary: &Summary, usage: &[Vec<Usage>]) -> Value {
 
 pub fn partitions(stage: &str, quality: &Quality) -> Value {
     let chart = |(title, counts): (&str, &Vec<u64>)| {
-        let (most, group) = (counts.iter().copied().max().unwrap_or(0), counts.len().div_ceil(MOST_BARS).max(1));
+        let (most, group) =
+            (counts.iter().copied().max().unwrap_or(0), counts.len().div_ceil(MOST_BARS).max(1));
         let bar = |(at, counts): (usize, &[u64])| {
-            let (within, count) = counts.iter().enumerate().max_by_key(|(_, count)| **count).unwrap_or((0, &0));
+            let (within, count) =
+                counts.iter().enumerate().max_by_key(|(_, count)| **count).unwrap_or((0, &0));
             json!({"share": *count as f64 / most.max(1) as f64, "title": format!("partition {}: {count}", at * group + within)})
         };
         json!({"title": title, "least": counts.iter().min(), "most": most, "bars": counts.chunks(group).enumerate().map(bar).collect::<Vec<_>>()})
@@ -87,8 +115,16 @@ pub fn partitions(stage: &str, quality: &Quality) -> Value {
             json!({"row": row, "column": column, "shade": (*count as f64 / most as f64).cbrt(), "title": title})
         })
     });
-    let balances = quality.balance.iter().map(|(name, balance)| (format!("largest over the mean: {name}"), balance));
-    let measures = [("edge cut".to_owned(), &quality.edge_cut), ("halo nodes a node".to_owned(), &quality.halo)].into_iter().chain(balances);
+    let balances = quality
+        .balance
+        .iter()
+        .map(|(name, balance)| (format!("largest over the mean: {name}"), balance));
+    let measures = [
+        ("edge cut".to_owned(), &quality.edge_cut),
+        ("halo nodes a node".to_owned(), &quality.halo),
+    ]
+    .into_iter()
+    .chain(balances);
     let measures = measures.map(|(name, measure)| json!({"name": name, "value": format!("{:.3}", measure.value), "random": format!("{:.3}", measure.random)}));
     json!({
         "stage": stage,

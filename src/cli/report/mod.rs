@@ -16,11 +16,21 @@ use crate::store::manifest::{Manifest, Usage};
 
 pub fn report(args: &ReportArgs) -> Result<()> {
     let (work, plan, record) = args.subject.resolve("report")?;
-    ensure!(record.is_some(), Plan, "there is nothing to report: no run is recorded in {}", work.path().display());
-    let summary = inspect::current_state(&work, &plan, record.as_ref().and_then(|record| record.summary.as_ref()))?;
+    ensure!(
+        record.is_some(),
+        Plan,
+        "there is nothing to report: no run is recorded in {}",
+        work.path().display()
+    );
+    let summary = inspect::current_state(
+        &work,
+        &plan,
+        record.as_ref().and_then(|record| record.summary.as_ref()),
+    )?;
     // A finished stage shows what it cost when it ran, in whichever run that was.
     let usage_of = |stage: &StageSummary| {
-        let manifest = Manifest::load(&work, &stage.name)?.filter(|_| stage.status == Status::Reused);
+        let manifest =
+            Manifest::load(&work, &stage.name)?.filter(|_| stage.status == Status::Reused);
         Ok(manifest.map(|manifest| manifest.usage).unwrap_or_default())
     };
     let usage: Vec<Vec<Usage>> = summary.stages.iter().map(usage_of).collect::<Result<_>>()?;
@@ -37,8 +47,13 @@ pub fn report(args: &ReportArgs) -> Result<()> {
         "timeline": figures::timeline(&summary, &usage),
         "qualities": qualities.collect::<Vec<_>>(),
     });
-    let html = Environment::new().render_named_str("report.html", include_str!("page.html"), Serde(page));
-    disk::replace(&args.out, html.map_err(|cause| error!(Bug, "{cause:#}"))?.as_bytes(), Durability::Unsynced)?;
+    let html =
+        Environment::new().render_named_str("report.html", include_str!("page.html"), Serde(page));
+    disk::replace(
+        &args.out,
+        html.map_err(|cause| error!(Bug, "{cause:#}"))?.as_bytes(),
+        Durability::Unsynced,
+    )?;
     print(format_args!("wrote {}", args.out.display()))
 }
 

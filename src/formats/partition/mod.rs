@@ -19,8 +19,8 @@ use serde_json::Value;
 use super::chunked::Kind;
 use crate::error::suggest;
 use crate::table::tensor::{Element, TensorType};
-pub use published::Published;
 pub use names::{check_feature, check_graph_names};
+pub use published::Published;
 
 /// The file that makes an output folder complete.
 pub const INDEX: &str = "metadata.json";
@@ -142,7 +142,9 @@ impl fmt::Display for Array {
             Self::InnerNodes => write!(out, "the nodes' inner flags"),
             Self::Edges(field) => write!(out, "the edges' {}", name(field)),
             Self::Pointers(end) => write!(out, "the {} pointers", matrix(end)),
-            Self::Grouped(end, field) => write!(out, "the edges' {} in {} order", name(field), matrix(end)),
+            Self::Grouped(end, field) => {
+                write!(out, "the edges' {} in {} order", name(field), matrix(end))
+            }
             Self::CscPositions => write!(out, "the edges' positions in CSC order"),
         }
     }

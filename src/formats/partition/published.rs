@@ -50,21 +50,47 @@ impl Published {
         let document = Document::read_json(&path)?;
         let check = |index: Index| {
             Fault::unless_within("num_parts", index.num_parts, 1..=MOST_PARTS)?;
-            let cut = |key: &str, mut types: IndexMap<String, usize>, ranges: &IndexMap<String, Vec<[u64; 2]>>| {
+            let cut = |key: &str,
+                       mut types: IndexMap<String, usize>,
+                       ranges: &IndexMap<String, Vec<[u64; 2]>>| {
                 types.sort_by(|_, a, _, b| a.cmp(b));
                 let table = |name: String| {
                     let is_range = |[start, end]: &[u64; 2]| start <= end && *end <= MOST_ROWS;
-                    let ranges = ranges.get(&name).filter(|ranges| ranges.len() == index.num_parts && ranges.iter().all(is_range));
-                    let ranges = ranges.ok_or_else(|| Fault::new(&[key, &name], "expected one range of ids a partition"))?;
+                    let ranges = ranges.get(&name).filter(|ranges| {
+                        ranges.len() == index.num_parts && ranges.iter().all(is_range)
+                    });
+                    let ranges = ranges.ok_or_else(|| {
+                        Fault::new(&[key, &name], "expected one range of ids a partition")
+                    })?;
                     let cuts = starts(ranges.iter().map(|[start, end]| end - start));
-                    Ok((name, Table { rows: cuts[index.num_parts], columns: Vec::new(), cuts: Some(cuts) }))
+                    Ok((
+                        name,
+                        Table {
+                            rows: cuts[index.num_parts],
+                            columns: Vec::new(),
+                            cuts: Some(cuts),
+                        },
+                    ))
                 };
                 types.into_keys().map(table).collect::<Result<Vec<_>, _>>().map(Dataset::of)
             };
-            Ok((cut("node_map", index.ntypes, &index.node_map)?, cut("edge_map", index.etypes, &index.edge_map)?, index.num_parts, index.shuffle))
+            Ok((
+                cut("node_map", index.ntypes, &index.node_map)?,
+                cut("edge_map", index.etypes, &index.edge_map)?,
+                index.num_parts,
+                index.shuffle,
+            ))
         };
-        let (nodes, edges, parts, written) = typed(&document.value).and_then(check).map_err(|fault| document.refuse(fault))?;
-        Ok(Self { folder: crate::disk::parent(&path).to_owned(), index: document.value, parts, written, nodes, edges })
+        let (nodes, edges, parts, written) =
+            typed(&document.value).and_then(check).map_err(|fault| document.refuse(fault))?;
+        Ok(Self {
+            folder: crate::disk::parent(&path).to_owned(),
+            index: document.value,
+            parts,
+            written,
+            nodes,
+            edges,
+        })
     }
 
     pub fn members(&self, kind: Kind) -> &Dataset {
@@ -74,7 +100,12 @@ impl Published {
     fn files(&self, part: usize, contents: Contents) -> Vec<(Option<&str>, PathBuf)> {
         let (stem, key) = contents.names();
         match (&self.index[format!("part-{part}")][key], Container::from(self.written.format)) {
-            (Value::Object(files), _) => files.iter().map(|(name, file)| (Some(name.as_str()), self.folder.join(file.as_str().unwrap_or_default()))).collect(),
+            (Value::Object(files), _) => files
+                .iter()
+                .map(|(name, file)| {
+                    (Some(name.as_str()), self.folder.join(file.as_str().unwrap_or_default()))
+                })
+                .collect(),
             (Value::String(file), _) => vec![(None, self.folder.join(file))],
             (_, Container::Dgl) => vec![(None, self.folder.join(format!("part{part}/{stem}.dgl")))],
             (_, Container::Numpy) => Vec::new(),
@@ -83,7 +114,11 @@ impl Published {
 
     /// The index, and the files of these contents.
     pub fn paths(&self, contents: Contents) -> Vec<PathBuf> {
-        (0..self.parts).flat_map(|part| self.files(part, contents)).map(|(_, path)| path).chain([self.folder.join(INDEX)]).collect()
+        (0..self.parts)
+            .flat_map(|part| self.files(part, contents))
+            .map(|(_, path)| path)
+            .chain([self.folder.join(INDEX)])
+            .collect()
     }
 
     /// Each of the `keys`, given with its type, as one column over all partitions.
@@ -99,12 +134,31 @@ impl Published {
                 }
             }
             for (at, (key, owner)) in keys.iter().enumerate() {
-                let missing = || error!(Input, "{}: partition {part} has no `{key}` among its {}", self.folder.display(), contents.names().1);
+                let missing = || {
+                    error!(
+                        Input,
+                        "{}: partition {part} has no `{key}` among its {}",
+                        self.folder.display(),
+                        contents.names().1
+                    )
+                };
                 let (tensor, shard) = found.get(key).ok_or_else(missing)?;
-                let (path, rows, expected) = (shard.path.display(), length(&shard.rows), self.members(kind).table(owner)?.part_rows(part));
-                ensure!(rows == expected, Input, "{path}: `{key}` has {rows} rows, but {INDEX} gives the partition {expected}");
+                let (path, rows, expected) = (
+                    shard.path.display(),
+                    length(&shard.rows),
+                    self.members(kind).table(owner)?.part_rows(part),
+                );
+                ensure!(
+                    rows == expected,
+                    Input,
+                    "{path}: `{key}` has {rows} rows, but {INDEX} gives the partition {expected}"
+                );
                 columns.extend((part == 0).then(|| Column::new(key, tensor.data_type())));
-                ensure!(columns[at].data_type == tensor.data_type(), Input, "{path}: `{key}` is {tensor}, unlike in partition 0");
+                ensure!(
+                    columns[at].data_type == tensor.data_type(),
+                    Input,
+                    "{path}: `{key}` is {tensor}, unlike in partition 0"
+                );
                 columns[at].append([shard.clone()]);
             }
         }
@@ -113,10 +167,17 @@ impl Published {
 
     /// By type, cut into partitions: one column with the input ids.
     pub fn original_ids(&self, kind: Kind) -> Result<Dataset> {
-        let keys: Vec<_> = self.members(kind).tables.keys().map(|name| (name.clone(), name.as_str())).collect();
+        let keys: Vec<_> =
+            self.members(kind).tables.keys().map(|name| (name.clone(), name.as_str())).collect();
         let columns = self.columns(Contents::OriginalIds(kind), &keys)?;
         self.members(kind).map(|at, table| {
-            ensure!(columns[at].data_type.is_integer(), Input, "{}: the original ids of `{}` are not integers", self.folder.display(), keys[at].0);
+            ensure!(
+                columns[at].data_type.is_integer(),
+                Input,
+                "{}: the original ids of `{}` are not integers",
+                self.folder.display(),
+                keys[at].0
+            );
             Ok(Table { columns: vec![columns[at].clone()], ..table.clone() })
         })
     }

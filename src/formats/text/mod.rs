@@ -6,6 +6,7 @@ mod numbers;
 mod plain;
 mod records;
 mod table;
+mod types;
 
 use std::fmt::Display;
 use std::fs::File;
@@ -19,7 +20,8 @@ use crate::disk;
 use crate::error::{Error, InFile, Result, error};
 use crate::table::{length, steps};
 pub use numbers::{NumericText, whole_number};
-pub use table::{Dialect, Guess, Purpose, TextTable};
+pub use table::{Dialect, Purpose, TextTable};
+pub use types::Guess;
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 

@@ -2,20 +2,17 @@
 //! is to be read, it is refused with the name of the setting that does.
 
 use std::path::Path;
-use std::sync::Arc;
 
 use arrow_array::builder::StringBuilder;
-use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, StringArray};
 use arrow_schema::DataType;
 use serde::{Deserialize, Serialize};
 
 use super::lines::{Chunks, is_filler, lines};
-use super::{BYTE_ORDER_MARK, Text, records};
+use super::types::parse;
+use super::{BYTE_ORDER_MARK, Text, records, whole_number};
 use crate::error::{Result, quoted};
 use crate::formats::Piece;
 use crate::table::Batch;
-use crate::table::tensor::type_name;
 
 const SAMPLED_RECORDS: usize = 1000;
 
@@ -55,6 +52,10 @@ pub struct TextTable {
     /// From the header, or else the positions. An empty file has none.
     pub names: Vec<String>,
     pub estimated_rows: u64,
+    /// For each column of a graph's table, whether its first rows are whole numbers.
+    whole: Vec<bool>,
+    /// The columns that hold ids, once the caller has said.
+    pub ids: Vec<usize>,
     /// Whether the ids in the first rows are numbers.
     pub numeric_ids: bool,
 }
@@ -63,6 +64,19 @@ fn is_number(field: &[u8]) -> bool {
     let field = field.trim_ascii();
     field.iter().any(u8::is_ascii_digit)
         && str::from_utf8(field).is_ok_and(|text| text.parse::<f64>().is_ok())
+}
+
+/// The integer in a field such as `7.0` or `7.000e+00`.
+fn written_as_float(field: &str) -> Option<i64> {
+    let is_float = field.bytes().any(|byte| matches!(byte, b'.' | b'+'));
+    is_float.then(|| whole_number(field.parse().ok()?, 2f64.powi(53)).ok())?
+}
+
+/// What spreadsheets put in a cell whose formula failed. It only looks like a comment.
+fn is_cell_error(line: &[u8]) -> bool {
+    ["#N/A", "#DIV/0!", "#REF!", "#VALUE!", "#NAME?", "#NUM!", "#NULL!"]
+        .iter()
+        .any(|error| line.starts_with(error.as_bytes()))
 }
 
 /// The first delimiter that every sampled line has equally often, or else the first line at all.
@@ -129,7 +143,11 @@ impl TextTable {
             trim: *purpose != Purpose::Table,
             start: Some(0),
             names: Vec::new(),
-            estimated_rows: 0, numeric_ids: numeric };
+            estimated_rows: 0,
+            whole: Vec::new(),
+            ids: Vec::new(),
+            numeric_ids: numeric,
+        };
         let Some((offset, first)) = sample.first() else {
             return table
                 .visit(0..u64::MAX, |_, _| Ok(false))
@@ -160,7 +178,24 @@ impl TextTable {
         if header && first.len() > 1 && first[0].is_empty() && id_columns.contains(&0) {
             return Err(table.text.fault(*offset, "the first column has no name, as if it were a row index; name the columns of the ids"));
         }
+        let rows = &sample[usize::from(header)..];
         for (at, field) in first.iter().enumerate() {
+            let mut values = rows
+                .iter()
+                .filter_map(|(_, fields)| str::from_utf8(fields.get(at)?).ok())
+                .filter(|value| !value.is_empty());
+            if header && at > 0 && field.is_empty() && values.clone().next().is_some() {
+                return Err(table.text.fault(
+                    *offset,
+                    format!("column {at} has values but no name; is this line a title?"),
+                ));
+            }
+            table.whole.push(
+                table.trim
+                    && values.all(|value| {
+                        value.parse::<i64>().is_ok() || written_as_float(value).is_some()
+                    }),
+            );
             let name = if header && !field.is_empty() {
                 String::from_utf8_lossy(field).into_owned()
             } else {
@@ -211,6 +246,9 @@ impl TextTable {
         mut visit: impl FnMut(u64, &[&[u8]]) -> Result<bool>,
     ) -> Result<()> {
         let keep = |line: &[u8]| match (self.hashes, line) {
+            (Hashes::Comment, _) if is_cell_error(line) => {
+                Err(format!("{} starts with a spreadsheet's error", quoted(line)))
+            }
             (Hashes::Comment, [b'#' | b'%', ..])
             | (Hashes::Doubtful, [b'#' | b'%'] | [b'#' | b'%', b' ' | b'#' | b'%', ..]) => {
                 Ok(false)
@@ -256,7 +294,12 @@ impl TextTable {
             }
             for (builder, (at, _)) in builders.iter_mut().zip(columns) {
                 let field = if self.trim { fields[*at].trim_ascii() } else { fields[*at] };
-                builder.append_value(str::from_utf8(field).map_err(|_| self.text.fault(offset, "this is not UTF-8 text"))?);
+                let field = str::from_utf8(field).map_err(|_| self.text.fault(offset, "this is not UTF-8 text"))?;
+                let is_id = self.whole[*at] && self.ids.contains(at);
+                match is_id.then(|| written_as_float(field)).flatten() {
+                    Some(id) => builder.append_value(id.to_string()),
+                    None => builder.append_value(field),
+                }
                 bytes += field.len() + 12;
             }
             offsets.push(offset);
@@ -277,86 +320,5 @@ impl TextTable {
             Ok(seen <= row)
         });
         searched.err().unwrap_or_else(|| self.text.fault(found, cause))
-    }
-}
-
-/// Text as another type, in which an empty field is a null. The error has the first unfit row.
-fn parse(text: StringArray, data_type: &DataType) -> Result<ArrayRef, (usize, String)> {
-    if *data_type == DataType::Utf8 {
-        return Ok(Arc::new(text));
-    }
-    let trimmed: StringArray =
-        text.iter().map(|field| field.map(str::trim).filter(|field| !field.is_empty())).collect();
-    let parsed = arrow_cast::cast(&trimmed, data_type).map_err(|cause| (0, cause.to_string()))?;
-    match (parsed.null_count() > trimmed.null_count())
-        .then(|| (0..text.len()).find(|&row| parsed.is_null(row) && trimmed.is_valid(row)))
-    {
-        Some(Some(row)) => Err((
-            row,
-            format!("{} is not of type {}", quoted(text.value(row)), type_name(data_type)),
-        )),
-        _ => Ok(parsed),
-    }
-}
-
-/// The kinds of value that a column of text has shown.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Guess {
-    flags: bool,
-    integers: bool,
-    floats: bool,
-    /// The least value that is none of these.
-    word: Option<String>,
-}
-
-impl Guess {
-    pub fn observe(&mut self, column: &ArrayRef) {
-        for field in column
-            .as_string::<i32>()
-            .iter()
-            .flatten()
-            .map(str::trim)
-            .filter(|field| !field.is_empty())
-        {
-            let digits = field.strip_prefix(['-', '+']).unwrap_or(field);
-            let whole = digits.bytes().all(|byte| byte.is_ascii_digit());
-            // A number would not keep the zeros of `007`, or all digits of a very long code.
-            if whole
-                && (digits.len() == 1 || !digits.starts_with('0'))
-                && field.parse::<i64>().is_ok()
-            {
-                self.integers = true;
-            } else if !whole && field.parse::<f64>().is_ok() {
-                self.floats = true;
-            } else if field.eq_ignore_ascii_case("true") || field.eq_ignore_ascii_case("false") {
-                self.flags = true;
-            } else if self.word.as_deref().is_none_or(|word| field < word) {
-                self.word = Some(field.to_owned());
-            }
-        }
-    }
-
-    pub fn merge(self, other: Self) -> Self {
-        let word = self.word.into_iter().chain(other.word).min();
-        Self {
-            flags: self.flags | other.flags,
-            integers: self.integers | other.integers,
-            floats: self.floats | other.floats,
-            word,
-        }
-    }
-
-    pub fn data_type(&self) -> DataType {
-        match (&self.word, self.flags, self.integers, self.floats) {
-            (None, true, false, false) => DataType::Boolean,
-            (None, false, _, true) => DataType::Float64,
-            (None, false, true, false) => DataType::Int64,
-            _ => DataType::Utf8,
-        }
-    }
-
-    /// The value that makes text of a column that also has numbers.
-    pub fn spoiler(&self) -> Option<&str> {
-        self.word.as_deref().filter(|_| self.integers || self.floats)
     }
 }

@@ -16,25 +16,41 @@ const MOST_COARSE_NODES: u64 = (1 << 32) - 1;
 /// The coarse level, and for each fine node its coarse one.
 pub fn contract(worker: &Worker, fine: &Level, clusters: Clusters) -> Result<(Level, Table)> {
     let nodes = clusters.count;
-    ensure!(nodes <= MOST_COARSE_NODES, Input, "the graph still has {nodes} nodes after coarsening, above the limit of {MOST_COARSE_NODES}");
+    ensure!(
+        nodes <= MOST_COARSE_NODES,
+        Input,
+        "the graph still has {nodes} nodes after coarsening, above the limit of {MOST_COARSE_NODES}"
+    );
     let mapping = number(worker, fine.nodes, clusters)?;
     let (buckets, column) = (Buckets::new(worker, nodes, fine.nodes), &mapping.columns[0]);
     let rounds = worker.turns(worker.blocks(&fine.weights, 0..fine.nodes)).map(|rows| {
-        let (coarse, mut batch) = (read_ids(column, rows.clone())?, crate::store::read_batch(&fine.weights, rows)?);
+        let (coarse, mut batch) =
+            (read_ids(column, rows.clone())?, crate::store::read_batch(&fine.weights, rows)?);
         batch.0.insert(0, ids::narrow(coarse.iter().copied(), nodes));
         Ok(Keyed { parts: buckets.of(coarse.into_iter()), batch })
     });
     let weights = RowSums::new(worker, buckets, fine.width(), u64::MAX).of_rows(rounds)?;
 
     let buckets = Buckets::new(worker, nodes, fine.entries.rows / 2);
-    let labels = IdLookup::load(worker, "the table of coarse nodes", (fine.nodes, nodes), 0, |rows| read_ids(column, rows))?;
+    let labels =
+        IdLookup::load(worker, "the table of coarse nodes", (fine.nodes, nodes), 0, |rows| {
+            read_ids(column, rows)
+        })?;
     let pairs = route_pairs(worker, fine, &labels, buckets)?;
     drop(labels);
-    Ok((add_up(worker, pairs, LevelBuilder::new(worker, buckets, fine.total_weight), nodes)?.finish(true, weights)?, mapping))
+    Ok((
+        add_up(worker, pairs, LevelBuilder::new(worker, buckets, fine.total_weight), nodes)?
+            .finish(true, weights)?,
+        mapping,
+    ))
 }
 
 /// Numbers the clusters that have members, in the order of their names.
-fn number(worker: &Worker, fine_nodes: u64, Clusters { labels, sizes, count, .. }: Clusters) -> Result<Table> {
+fn number(
+    worker: &Worker,
+    fine_nodes: u64,
+    Clusters { labels, sizes, count, .. }: Clusters,
+) -> Result<Table> {
     let like = Table::planned_ids(fine_nodes, &[("", fine_nodes)]);
     let get = |lookup: &IdLookup, rows: Range<u64>| lookup.get(worker, &rows.collect::<Vec<_>>());
     let mut own = 0;
@@ -50,13 +66,22 @@ fn number(worker: &Worker, fine_nodes: u64, Clusters { labels, sizes, count, .. 
         Ok(Batch(vec![ids::narrow(get(&sizes, rows)?.into_iter().map(number), count)]))
     })?;
     drop(sizes);
-    let lookup = IdLookup::load(worker, "the table of numbers", (fine_nodes, count), 0, |rows| read_ids(&numbers.columns[0], rows))?;
+    let lookup = IdLookup::load(worker, "the table of numbers", (fine_nodes, count), 0, |rows| {
+        read_ids(&numbers.columns[0], rows)
+    })?;
     worker.discard(&numbers)?;
-    worker.compute(&worker.scratch, &like, Column::ids(&[""]), |rows| Ok(Batch(vec![ids::narrow(lookup.get(worker, &get(&labels, rows)?)?, count)])))
+    worker.compute(&worker.scratch, &like, Column::ids(&[""]), |rows| {
+        Ok(Batch(vec![ids::narrow(lookup.get(worker, &get(&labels, rows)?)?, count)]))
+    })
 }
 
 /// Routes the entries between different clusters, as a key and a weight.
-fn route_pairs(worker: &Worker, fine: &Level, labels: &IdLookup, buckets: Buckets) -> Result<Table> {
+fn route_pairs(
+    worker: &Worker,
+    fine: &Level,
+    labels: &IdLookup,
+    buckets: Buckets,
+) -> Result<Table> {
     let (nodes, blocks) = (labels.bound(), Vec::from_iter(0..fine.blocks()));
     worker.begin("contracting", fine.entries.rows / worker.comm.size() as u64, "edges");
     let mut walk = Walk::new(worker, fine, labels, &blocks, true)?;
@@ -65,8 +90,13 @@ fn route_pairs(worker: &Worker, fine: &Level, labels: &IdLookup, buckets: Bucket
     let (mask, mut gone) = (recent.len() - 1, Vec::new());
     let rounds = (0..=walk.steps_left()).rev().map(|left| {
         walk.step(|node, stretch| {
-            for (at, &other) in stretch.labels.iter().enumerate().filter(|(_, other)| **other != node.label) {
-                let slot = &mut recent[((node.label * nodes + other).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as usize & mask];
+            for (at, &other) in
+                stretch.labels.iter().enumerate().filter(|(_, other)| **other != node.label)
+            {
+                let slot = &mut recent[((node.label * nodes + other)
+                    .wrapping_mul(0x9e37_79b9_7f4a_7c15)
+                    >> 40) as usize
+                    & mask];
                 if (slot.0, slot.1) != (node.label, other) {
                     gone.push(std::mem::replace(slot, (node.label, other, 0)));
                 }
@@ -74,21 +104,32 @@ fn route_pairs(worker: &Worker, fine: &Level, labels: &IdLookup, buckets: Bucket
             }
         })?;
         if left == 0 {
- gone.append(&mut recent);
-}
+            gone.append(&mut recent);
+        }
         gone.retain(|pair| pair.2 > 0);
         let keys = ids::narrow(gone.iter().map(|pair| pair.0 * nodes + pair.1), nodes * nodes);
         let weights = ids::narrow(gone.iter().map(|pair| pair.2), fine.total_weight + 1);
-        Ok(Keyed { parts: buckets.of(gone.drain(..).map(|pair| pair.0)), batch: Batch(vec![keys, weights]) })
+        Ok(Keyed {
+            parts: buckets.of(gone.drain(..).map(|pair| pair.0)),
+            batch: Batch(vec![keys, weights]),
+        })
     });
     buckets.route(worker, rounds)
 }
 
 /// Sorts the pairs, and makes one entry of equal ones.
-fn add_up<'a>(worker: &Worker, pairs: Table, mut builder: LevelBuilder<'a>, nodes: u64) -> Result<LevelBuilder<'a>> {
+fn add_up<'a>(
+    worker: &Worker,
+    pairs: Table,
+    mut builder: LevelBuilder<'a>,
+    nodes: u64,
+) -> Result<LevelBuilder<'a>> {
     let bound = builder.total_weight + 1;
     let mut push = |bucket: usize, sums: &[(u64, u64)]| {
-        let entries = Batch(vec![ids::narrow(sums.iter().map(|sum| sum.0 % nodes), nodes), ids::narrow(sums.iter().map(|sum| sum.1), bound)]);
+        let entries = Batch(vec![
+            ids::narrow(sums.iter().map(|sum| sum.0 % nodes), nodes),
+            ids::narrow(sums.iter().map(|sum| sum.1), bound),
+        ]);
         builder.push(bucket, &sums.iter().map(|sum| sum.0 / nodes).collect::<Vec<_>>(), &entries)
     };
     // The last sum is held back, since the next batch may add to it.

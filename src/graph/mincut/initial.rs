@@ -22,8 +22,14 @@ pub fn bytes(nodes: u64, edges: u64, width: usize) -> u64 {
 
 pub fn partition(worker: &Worker, level: &Level, settings: &Settings) -> Result<Vec<u64>> {
     let most_edges = level.edges().min(settings.coarsest_edges);
-    let _memory = worker.budget.reserve(bytes(level.nodes, most_edges, level.width()), "the coarsest graph")?;
-    let owners = if worker.comm.is_root() { run_metis(level, &heaviest_edges(worker, level, most_edges as usize)?, settings)? } else { Vec::new() };
+    let _memory = worker
+        .budget
+        .reserve(bytes(level.nodes, most_edges, level.width()), "the coarsest graph")?;
+    let owners = if worker.comm.is_root() {
+        run_metis(level, &heaviest_edges(worker, level, most_edges as usize)?, settings)?
+    } else {
+        Vec::new()
+    };
     worker.comm.all_concat_plain(owners)
 }
 
@@ -37,17 +43,34 @@ struct Edge {
 fn heaviest_edges(worker: &Worker, level: &Level, most: usize) -> Result<Vec<Edge>> {
     let thin = |edges: &mut Vec<Edge>| {
         if edges.len() > most {
-            edges.select_nth_unstable_by_key(most, |edge| (!edge.weight, tie_break(edge.ends[0] as u64, (edge.ends[1] as u64) << 32), edge.ends));
+            edges.select_nth_unstable_by_key(most, |edge| {
+                (
+                    !edge.weight,
+                    tie_break(edge.ends[0] as u64, (edge.ends[1] as u64) << 32),
+                    edge.ends,
+                )
+            });
             edges.truncate(most);
         }
     };
     let degrees = read_ids(&level.degrees, 0..level.nodes)?;
-    let mut owners = degrees.iter().zip(0..).flat_map(|(&degree, node)| std::iter::repeat_n(node, degree as usize));
+    let mut owners = degrees
+        .iter()
+        .zip(0..)
+        .flat_map(|(&degree, node)| std::iter::repeat_n(node, degree as usize));
     let mut edges = Vec::new();
     for rows in worker.id_blocks(0..level.entries.rows) {
-        let weights = level.entries.columns.get(1).map_or(Ok(Vec::new()), |column| read_ids(column, rows.clone()))?;
-        let entries = read_ids(&level.entries.columns[0], rows)?.into_iter().enumerate().zip(&mut owners);
-        let all = entries.map(|((at, other), node)| Edge { ends: [node, other as Idx], weight: weights.get(at).copied().unwrap_or(1) });
+        let weights = level
+            .entries
+            .columns
+            .get(1)
+            .map_or(Ok(Vec::new()), |column| read_ids(column, rows.clone()))?;
+        let entries =
+            read_ids(&level.entries.columns[0], rows)?.into_iter().enumerate().zip(&mut owners);
+        let all = entries.map(|((at, other), node)| Edge {
+            ends: [node, other as Idx],
+            weight: weights.get(at).copied().unwrap_or(1),
+        });
         edges.extend(all.filter(|edge| edge.ends[0] < edge.ends[1]));
         if edges.len() > 2 * most {
             thin(&mut edges);
@@ -68,7 +91,8 @@ fn scaled(weight: u64, total: u64) -> Idx {
 }
 
 fn run_metis(level: &Level, edges: &[Edge], settings: &Settings) -> Result<Vec<u64>> {
-    let (nodes, total) = (level.nodes as usize, 2 * edges.iter().map(|edge| edge.weight).sum::<u64>());
+    let (nodes, total) =
+        (level.nodes as usize, 2 * edges.iter().map(|edge| edge.weight).sum::<u64>());
     if nodes <= settings.parts || settings.parts == 1 {
         return Ok((0..nodes).map(|node| (node % settings.parts) as u64).collect());
     }
@@ -79,18 +103,35 @@ fn run_metis(level: &Level, edges: &[Edge], settings: &Settings) -> Result<Vec<u
     for (edge, end) in edges.iter().flat_map(|edge| [(edge, 0), (edge, 1)]) {
         let start = &mut starts[edge.ends[end] as usize];
         *start -= 1;
-        (neighbours[*start as usize], edge_weights[*start as usize]) = (edge.ends[1 - end], scaled(edge.weight, total));
+        (neighbours[*start as usize], edge_weights[*start as usize]) =
+            (edge.ends[1 - end], scaled(edge.weight, total));
     }
-    let columns = level.weights.columns.iter().map(|column| read_ids(column, 0..level.nodes)).collect::<Result<Vec<_>>>()?;
-    let columns: Vec<_> = columns.into_iter().map(|column| (column.iter().sum(), column)).filter(|(total, _)| *total > 0).collect();
-    let node_weights: Vec<_> = (0..nodes).flat_map(|node| columns.iter().map(move |(total, column)| scaled(column[node], *total))).collect();
+    let columns = level
+        .weights
+        .columns
+        .iter()
+        .map(|column| read_ids(column, 0..level.nodes))
+        .collect::<Result<Vec<_>>>()?;
+    let columns: Vec<_> = columns
+        .into_iter()
+        .map(|column| (column.iter().sum(), column))
+        .filter(|(total, _)| *total > 0)
+        .collect();
+    let node_weights: Vec<_> = (0..nodes)
+        .flat_map(|node| columns.iter().map(move |(total, column)| scaled(column[node], *total)))
+        .collect();
 
     // A small graph gets several tries in the time that a large one takes for one.
     let tries = (400_000 / (nodes + edges.len() + 100 * settings.parts)).clamp(1, 8);
     let failed = |cause: &dyn std::fmt::Display| error!(Bug, "METIS failed: {cause}");
-    let graph = metis::Graph::new(columns.len() as Idx, settings.parts as Idx, &starts, &neighbours).map_err(|cause| failed(&cause))?;
-    let graph = graph.set_vwgt(&node_weights).set_adjwgt(&edge_weights).set_option(NCuts(tries as Idx));
-    let graph = graph.set_option(Seed((settings.seed % (1 << 31)) as Idx)).set_option(UFactor((1000.0 * settings.tolerance).max(1.0) as Idx));
+    let graph =
+        metis::Graph::new(columns.len() as Idx, settings.parts as Idx, &starts, &neighbours)
+            .map_err(|cause| failed(&cause))?;
+    let graph =
+        graph.set_vwgt(&node_weights).set_adjwgt(&edge_weights).set_option(NCuts(tries as Idx));
+    let graph = graph
+        .set_option(Seed((settings.seed % (1 << 31)) as Idx))
+        .set_option(UFactor((1000.0 * settings.tolerance).max(1.0) as Idx));
     let mut owners = vec![0; nodes];
     silently(|| graph.part_kway(&mut owners))?.map_err(|cause| failed(&cause))?;
     Ok(owners.into_iter().map(|part| part as u64).collect())

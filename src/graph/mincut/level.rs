@@ -58,8 +58,18 @@ impl<'a> LevelBuilder<'a> {
 
     pub fn finish(self, weighted_edges: bool, weights: Table) -> Result<Level> {
         let block_starts = starts(self.degrees.worker.comm.sum_each(self.block_sizes)?);
-        let entries = self.entries.finish(Column::ids(&["neighbour", "weight"][..1 + usize::from(weighted_edges)]))?;
-        Ok(Level { nodes: self.nodes, total_weight: self.total_weight, entries, degrees: self.degrees.finish()?.columns.remove(0), weights, block_bits: self.block_bits, block_starts })
+        let entries = self
+            .entries
+            .finish(Column::ids(&["neighbour", "weight"][..1 + usize::from(weighted_edges)]))?;
+        Ok(Level {
+            nodes: self.nodes,
+            total_weight: self.total_weight,
+            entries,
+            degrees: self.degrees.finish()?.columns.remove(0),
+            weights,
+            block_bits: self.block_bits,
+            block_starts,
+        })
     }
 }
 
@@ -67,22 +77,35 @@ impl Level {
     /// Every edge stands in the lists of both its ends, as often as the input has it. Loops are left out.
     pub fn of_graph(worker: &Worker, edges: &Edges, constraints: &[Constraint]) -> Result<Self> {
         let (nodes, most_entries) = (edges.node_count(), 2 * edges.edge_count());
-        let weights = constraints.iter().map(|constraint| constraint.weights(worker, edges)).collect::<Result<_>>()?;
+        let weights = constraints
+            .iter()
+            .map(|constraint| constraint.weights(worker, edges))
+            .collect::<Result<_>>()?;
         let buckets = Buckets::new(worker, nodes, most_entries);
         worker.begin("listing neighbours", edges.edge_count(), "edges");
         let rounds = edges.turns(worker).map(|(edge_type, rows)| {
             let [sources, destinations] = [0, 1].map(|end| edge_type.ends[end].read(rows.clone()));
-            let (mut owners, mut neighbours) = (Vec::with_capacity(2 * length(&rows) as usize), Vec::with_capacity(2 * length(&rows) as usize));
-            for (source, destination) in sources?.into_iter().zip(destinations?).filter(|(a, b)| a != b) {
+            let (mut owners, mut neighbours) = (
+                Vec::with_capacity(2 * length(&rows) as usize),
+                Vec::with_capacity(2 * length(&rows) as usize),
+            );
+            for (source, destination) in
+                sources?.into_iter().zip(destinations?).filter(|(a, b)| a != b)
+            {
                 owners.extend([source, destination]);
                 neighbours.extend([destination, source]);
             }
             let parts = buckets.of(owners.iter().copied());
-            Ok(Keyed { parts, batch: Batch(vec![ids::narrow(owners, nodes), ids::narrow(neighbours, nodes)]) })
+            Ok(Keyed {
+                parts,
+                batch: Batch(vec![ids::narrow(owners, nodes), ids::narrow(neighbours, nodes)]),
+            })
         });
         let routed = buckets.route(worker, rounds)?;
         let mut builder = LevelBuilder::new(worker, buckets, most_entries);
-        sort_partitions(worker, routed, &Order::by_id(), |bucket, batch| builder.push(bucket, &ids::widen(&batch.0[0]), &Batch(batch.0[1..].to_vec())))?;
+        sort_partitions(worker, routed, &Order::by_id(), |bucket, batch| {
+            builder.push(bucket, &ids::widen(&batch.0[0]), &Batch(batch.0[1..].to_vec()))
+        })?;
         builder.finish(false, Table::new(nodes, weights))
     }
 
@@ -108,6 +131,8 @@ impl Level {
     }
 
     pub fn discard(self, worker: &Worker) -> Result<()> {
-        [self.entries, self.weights, Table::new(self.nodes, vec![self.degrees])].iter().try_for_each(|table| worker.discard(table))
+        [self.entries, self.weights, Table::new(self.nodes, vec![self.degrees])]
+            .iter()
+            .try_for_each(|table| worker.discard(table))
     }
 }

@@ -33,19 +33,28 @@ impl Constraint<'_> {
 
     /// Each node's share of it.
     pub(super) fn weights(&self, worker: &Worker, edges: &Edges) -> Result<Column> {
-        let (nodes, like) = (edges.node_count(), Table::planned_ids(edges.node_count(), &[("", 2)]));
+        let (nodes, like) =
+            (edges.node_count(), Table::planned_ids(edges.node_count(), &[("", 2)]));
         let flags = |flags: &dyn Fn(Range<u64>) -> Result<Vec<bool>>| {
-            worker.compute(&worker.scratch, &like, like.schema(), |rows| Ok(Batch(vec![ids::narrow(flags(rows)?.into_iter().map(u64::from), 2)])))
+            worker.compute(&worker.scratch, &like, like.schema(), |rows| {
+                Ok(Batch(vec![ids::narrow(flags(rows)?.into_iter().map(u64::from), 2)]))
+            })
         };
         let mut table = match self {
             Self::Nodes => flags(&|rows| Ok(rows.map(|_| true).collect())),
-            Self::Type(_, members) => flags(&|rows| Ok(rows.map(|node| members.contains(&node)).collect())),
+            Self::Type(_, members) => {
+                flags(&|rows| Ok(rows.map(|node| members.contains(&node)).collect()))
+            }
             Self::Mask(mask) => flags(&|rows| mask.read(rows)),
             Self::Edges => {
                 let buckets = Buckets::new(worker, nodes, edges.edge_count());
                 let rounds = edges.turns(worker).map(|(edge_type, rows)| {
-                    let (owners, ones) = (edge_type.ends[1].read(rows.clone())?, ids::narrow(rows.map(|_| 1), 2));
-                    Ok(Keyed { parts: buckets.of(owners.iter().copied()), batch: Batch(vec![ids::narrow(owners, nodes), ones]) })
+                    let (owners, ones) =
+                        (edge_type.ends[1].read(rows.clone())?, ids::narrow(rows.map(|_| 1), 2));
+                    Ok(Keyed {
+                        parts: buckets.of(owners.iter().copied()),
+                        batch: Batch(vec![ids::narrow(owners, nodes), ones]),
+                    })
                 });
                 RowSums::new(worker, buckets, 1, edges.edge_count() + 1).of_rows(rounds)
             }
@@ -64,18 +73,31 @@ pub struct Loads {
 }
 
 impl Loads {
-    pub fn measure(worker: &Worker, level: &Level, owners: &IdLookup, settings: &Settings) -> Result<Self> {
+    pub fn measure(
+        worker: &Worker,
+        level: &Level,
+        owners: &IdLookup,
+        settings: &Settings,
+    ) -> Result<Self> {
         let (width, parts) = (level.width(), settings.parts);
         let mut held = vec![0; parts * width];
         for rows in worker.in_step(worker.id_blocks(worker.share(level.nodes)))? {
             let owners = owners.get(worker, &rows.clone().collect::<Vec<_>>())?;
             for (at, column) in level.weights.columns.iter().enumerate() {
-                owners.iter().zip(read_ids(column, rows.clone())?).for_each(|(&part, weight)| held[part as usize * width + at] += weight);
+                owners
+                    .iter()
+                    .zip(read_ids(column, rows.clone())?)
+                    .for_each(|(&part, weight)| held[part as usize * width + at] += weight);
             }
         }
         let held = worker.comm.sum_each(held)?;
-        let totals: Vec<u64> = (0..width).map(|at| held[at..].iter().step_by(width).sum()).collect();
-        let limit = |total: &u64| total.div_ceil(parts as u64).max((*total as f64 / parts as f64 * (1.0 + settings.tolerance)) as u64);
+        let totals: Vec<u64> =
+            (0..width).map(|at| held[at..].iter().step_by(width).sum()).collect();
+        let limit = |total: &u64| {
+            total
+                .div_ceil(parts as u64)
+                .max((*total as f64 / parts as f64 * (1.0 + settings.tolerance)) as u64)
+        };
         Ok(Self { held, limits: totals.iter().map(limit).collect(), totals, parts })
     }
 
@@ -88,7 +110,11 @@ impl Loads {
     }
 
     pub fn has_room(&self, part: u64, weights: &[u64]) -> bool {
-        self.of(part).iter().zip(weights).zip(&self.limits).all(|((held, weight), limit)| *weight == 0 || held + weight <= *limit)
+        self.of(part)
+            .iter()
+            .zip(weights)
+            .zip(&self.limits)
+            .all(|((held, weight), limit)| *weight == 0 || held + weight <= *limit)
     }
 
     pub fn shift(&mut self, weights: &[u64], from: u64, to: u64) {
@@ -101,14 +127,18 @@ impl Loads {
     /// How much of a partition's excess would go with a node, in units of the limits.
     pub fn relief(&self, part: u64, weights: &[u64]) -> f64 {
         let each = self.of(part).iter().zip(weights).zip(&self.limits);
-        each.map(|((held, weight), limit)| held.saturating_sub(*limit).min(*weight) as f64 / *limit.max(&1) as f64).sum()
+        each.map(|((held, weight), limit)| {
+            held.saturating_sub(*limit).min(*weight) as f64 / *limit.max(&1) as f64
+        })
+        .sum()
     }
 
     /// How a move changes the sum of the squared loads, each in units of its mean. It is negative
     /// where the move evens them out.
     pub fn strain(&self, weights: &[u64], from: u64, to: u64) -> f64 {
         let change = |at: usize| {
-            let (weight, mean) = (weights[at] as f64, self.totals[at].max(1) as f64 / self.parts as f64);
+            let (weight, mean) =
+                (weights[at] as f64, self.totals[at].max(1) as f64 / self.parts as f64);
             weight * (self.of(to)[at] as f64 + weight - self.of(from)[at] as f64) / (mean * mean)
         };
         (0..weights.len()).map(change).sum()
@@ -121,8 +151,12 @@ impl Loads {
     /// The constraints that are not met, each with its worst partition.
     pub fn shortfalls(&self, constraints: &[Constraint]) -> Vec<String> {
         let describe = |(at, constraint): (usize, &Constraint)| {
-            let (held, part) = (0..self.parts as u64).map(|part| (self.of(part)[at], part)).max()?;
-            let (limit, above) = (self.limits[at], 100.0 * (held as f64 * self.parts as f64 / self.totals[at] as f64 - 1.0));
+            let (held, part) =
+                (0..self.parts as u64).map(|part| (self.of(part)[at], part)).max()?;
+            let (limit, above) = (
+                self.limits[at],
+                100.0 * (held as f64 * self.parts as f64 / self.totals[at] as f64 - 1.0),
+            );
             let name = constraint.name();
             (held > limit).then(|| format!("the {name} could not be balanced: partition {part} has {held}, {above:.1}% above the mean, where the limit is {limit}"))
         };

@@ -26,8 +26,8 @@ use crate::random::Draws;
 use crate::store::read_ids;
 use crate::table::{Batch, Column, Table, ids};
 use level::Level;
-pub use loads::{Constraint, MOST_CONSTRAINTS};
 use loads::Loads;
+pub use loads::{Constraint, MOST_CONSTRAINTS};
 
 pub struct Settings<'a> {
     pub parts: usize,
@@ -57,10 +57,15 @@ impl Settings<'_> {
 
     /// The most that one rank holds at once. Without `coarsening`, the partitions are only balanced.
     pub fn least_bytes(&self, nodes: u64, edges: u64, ranks: usize, coarsening: bool) -> u64 {
-        let rounds = sweep::round_bytes(nodes, self.constraints.len()) + 8 * (self.parts * self.constraints.len()) as u64;
+        let rounds = sweep::round_bytes(nodes, self.constraints.len())
+            + 8 * (self.parts * self.constraints.len()) as u64;
         let refining = rounds + 2 * IdLookup::least_bytes(nodes, self.parts as u64, ranks);
         let clustering = rounds + 2 * IdLookup::least_bytes(nodes, nodes + 1, ranks);
-        let metis = initial::bytes(nodes.min(self.coarsest_nodes()), edges.min(self.coarsest_edges), self.constraints.len());
+        let metis = initial::bytes(
+            nodes.min(self.coarsest_nodes()),
+            edges.min(self.coarsest_edges),
+            self.constraints.len(),
+        );
         if coarsening { refining.max(clustering).max(metis) } else { refining }
     }
 
@@ -73,9 +78,13 @@ impl Settings<'_> {
         let too_dense = level.edges() > self.coarsest_edges && level.nodes > 4 * few;
         let wanted = if too_dense { few.min(self.coarsest_nodes()) } else { self.coarsest_nodes() };
         // Small steps give better cuts, but a dense graph sheds edges only in large ones.
-        let step = if too_dense { (2 * level.edges() / level.nodes).saturating_pow(3).max(8) } else { 4 };
-        let limit = all_nodes.div_ceil(level.nodes).saturating_mul(step).min((2 * all_nodes).div_ceil(wanted));
-(level.nodes > wanted).then_some((wanted, limit))
+        let step =
+            if too_dense { (2 * level.edges() / level.nodes).saturating_pow(3).max(8) } else { 4 };
+        let limit = all_nodes
+            .div_ceil(level.nodes)
+            .saturating_mul(step)
+            .min((2 * all_nodes).div_ceil(wanted));
+        (level.nodes > wanted).then_some((wanted, limit))
     }
 }
 
@@ -85,10 +94,16 @@ pub fn partition(worker: &Worker, edges: &Edges, settings: &Settings) -> Result<
     let (mut finer, mut slack, mut levels) = (Vec::new(), 1u64, vec![level.nodes]);
     while let Some((wanted, limit)) = settings.next_step(&level, all_nodes) {
         let limit = limit.saturating_mul(slack).min(all_nodes);
-        let clusters = cluster::find(worker, &level, limit, wanted / 2, draws.branch(finer.len() as u64))?;
+        let clusters =
+            cluster::find(worker, &level, limit, wanted / 2, draws.branch(finer.len() as u64))?;
         let (coarse, mapping) = contract::contract(worker, &level, clusters)?;
         if worker.comm.is_root() {
-            tracing::debug!("{}: clusters of up to {limit} leave {} nodes and {} edges", worker.stage, coarse.nodes, coarse.edges());
+            tracing::debug!(
+                "{}: clusters of up to {limit} leave {} nodes and {} edges",
+                worker.stage,
+                coarse.nodes,
+                coarse.edges()
+            );
         }
         if coarse.nodes > level.nodes - level.nodes / 16 - 1 {
             slack = slack.saturating_mul(2);
@@ -98,17 +113,33 @@ pub fn partition(worker: &Worker, edges: &Edges, settings: &Settings) -> Result<
     }
 
     let coarsest = initial::partition(worker, &level, settings)?;
-    let mut owners = load_owners(worker, &level, settings, |rows| Ok(coarsest[rows.start as usize..rows.end as usize].to_vec()))?;
+    let mut owners = load_owners(worker, &level, settings, |rows| {
+        Ok(coarsest[rows.start as usize..rows.end as usize].to_vec())
+    })?;
     let mut loads = Loads::measure(worker, &level, &owners, settings)?;
     let all_edges = finer.first().map_or(level.edges(), |(finest, _)| finest.edges());
     loop {
         repair::rebalance(worker, &level, &mut owners, &mut loads, None)?;
-        refine::refine(worker, &level, &mut owners, &mut loads, all_edges, draws.branch(!(finer.len() as u64)))?;
+        refine::refine(
+            worker,
+            &level,
+            &mut owners,
+            &mut loads,
+            all_edges,
+            draws.branch(!(finer.len() as u64)),
+        )?;
         let Some((fine, mapping)) = finer.pop() else { break };
-        let project = |rows| Ok(Batch(vec![ids::narrow(owners.get(worker, &read_ids(&mapping.columns[0], rows)?)?, settings.parts as u64)]));
-        let projected: Table = worker.compute(&worker.scratch, &mapping, Column::ids(&[""]), project)?;
+        let project = |rows| {
+            Ok(Batch(vec![ids::narrow(
+                owners.get(worker, &read_ids(&mapping.columns[0], rows)?)?,
+                settings.parts as u64,
+            )]))
+        };
+        let projected: Table =
+            worker.compute(&worker.scratch, &mapping, Column::ids(&[""]), project)?;
         drop(owners);
-        owners = load_owners(worker, &fine, settings, |rows| read_ids(&projected.columns[0], rows))?;
+        owners =
+            load_owners(worker, &fine, settings, |rows| read_ids(&projected.columns[0], rows))?;
         [&projected, &mapping].into_iter().try_for_each(|table| worker.discard(table))?;
         std::mem::replace(&mut level, fine).discard(worker)?;
     }
@@ -117,7 +148,12 @@ pub fn partition(worker: &Worker, edges: &Edges, settings: &Settings) -> Result<
 }
 
 /// Moves as few nodes of an assignment as it takes to meet the constraints.
-pub fn balance(worker: &Worker, edges: &Edges, settings: &Settings, start: impl FnMut(Range<u64>) -> Result<Vec<u64>>) -> Result<Partitioned> {
+pub fn balance(
+    worker: &Worker,
+    edges: &Edges,
+    settings: &Settings,
+    start: impl FnMut(Range<u64>) -> Result<Vec<u64>>,
+) -> Result<Partitioned> {
     let level = Level::of_graph(worker, edges, &settings.constraints)?;
     let mut owners = load_owners(worker, &level, settings, start)?;
     let mut loads = Loads::measure(worker, &level, &owners, settings)?;
@@ -125,7 +161,18 @@ pub fn balance(worker: &Worker, edges: &Edges, settings: &Settings, start: impl 
     Ok(Partitioned { owners, levels: vec![level.nodes], shortfalls })
 }
 
-fn load_owners(worker: &Worker, level: &Level, settings: &Settings, source: impl FnMut(Range<u64>) -> Result<Vec<u64>>) -> Result<IdLookup> {
+fn load_owners(
+    worker: &Worker,
+    level: &Level,
+    settings: &Settings,
+    source: impl FnMut(Range<u64>) -> Result<Vec<u64>>,
+) -> Result<IdLookup> {
     let spare = sweep::round_bytes(level.nodes, level.width());
-    IdLookup::load(worker, "the table of partitions", (level.nodes, settings.parts as u64), spare, source)
+    IdLookup::load(
+        worker,
+        "the table of partitions",
+        (level.nodes, settings.parts as u64),
+        spare,
+        source,
+    )
 }

@@ -27,12 +27,16 @@ impl Ratings {
     pub fn reset(&mut self, degree: u64) {
         self.taken.drain(..).for_each(|slot| self.slots[slot as usize] = 0);
         self.items.clear();
-        self.shift = self.shift.map(|_| 64 - (8 * degree).clamp(8, 2 * MOST_LABELS as u64).next_power_of_two().ilog2());
+        self.shift = self.shift.map(|_| {
+            64 - (8 * degree).clamp(8, 2 * MOST_LABELS as u64).next_power_of_two().ilog2()
+        });
     }
 
     #[inline]
     pub fn add(&mut self, label: u64, weight: u64) {
-        let mut slot = self.shift.map_or(label, |shift| label.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> shift) as usize;
+        let mut slot =
+            self.shift.map_or(label, |shift| label.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> shift)
+                as usize;
         while let Some(at) = self.slots[slot].checked_sub(1) {
             let item = &mut self.items[at as usize];
             if item.0 == label {

@@ -27,8 +27,17 @@ const FROM: usize = 2;
 const TO: usize = 3;
 const WEIGHTS: usize = 4;
 
-pub fn refine(worker: &Worker, level: &Level, owners: &mut IdLookup, loads: &mut Loads, all_edges: u64, draws: Draws) -> Result<()> {
-    let _round = worker.budget.reserve(sweep::round_bytes(level.nodes, level.width()), "a round of refinement")?;
+pub fn refine(
+    worker: &Worker,
+    level: &Level,
+    owners: &mut IdLookup,
+    loads: &mut Loads,
+    all_edges: u64,
+    draws: Draws,
+) -> Result<()> {
+    let _round = worker
+        .budget
+        .reserve(sweep::round_bytes(level.nodes, level.width()), "a round of refinement")?;
     let affordable = HOT_EDGES.max(all_edges / 4) / (level.edges() + level.nodes);
     let hot = if affordable < 8 { 0 } else { affordable.min(MOST_HOT_SWEEPS) };
     worker.begin("refining", (hot + 2) * level.entries.rows / worker.comm.size() as u64, "edges");
@@ -36,12 +45,17 @@ pub fn refine(worker: &Worker, level: &Level, owners: &mut IdLookup, loads: &mut
         let heat = hot.saturating_sub(sweep) as f64 / hot.max(1) as f64 * FIRST_HEAT;
         let (draws, mut gained, mut cut) = (draws.branch(sweep), 0, 0);
         for blocks in sweep::rounds(level, draws) {
-            let proposals = propose(worker, level, owners, loads, &blocks, (draws, heat), &mut cut)?;
+            let proposals =
+                propose(worker, level, owners, loads, &blocks, (draws, heat), &mut cut)?;
             gained += commit(&proposals, WEIGHTS + level.width(), owners, loads);
         }
         let cut = worker.comm.sum(cut)? / 2;
         if worker.comm.is_root() {
-            tracing::debug!("{}: {} nodes, sweep {sweep}: a cut of about {cut}", worker.stage, level.nodes);
+            tracing::debug!(
+                "{}: {} nodes, sweep {sweep}: a cut of about {cut}",
+                worker.stage,
+                level.nodes
+            );
         }
         if cut == 0 || sweep >= hot && gained <= (cut / 1000) as i64 {
             break;
@@ -50,10 +64,19 @@ pub fn refine(worker: &Worker, level: &Level, owners: &mut IdLookup, loads: &mut
     Ok(())
 }
 
-fn propose(worker: &Worker, level: &Level, owners: &IdLookup, loads: &Loads, blocks: &[u64], (draws, heat): (Draws, f64), cut: &mut u64) -> Result<Vec<u64>> {
+fn propose(
+    worker: &Worker,
+    level: &Level,
+    owners: &IdLookup,
+    loads: &Loads,
+    blocks: &[u64],
+    (draws, heat): (Draws, f64),
+    cut: &mut u64,
+) -> Result<Vec<u64>> {
     let mut own = Vec::new();
     sweep::rate(worker, level, owners, blocks, |node, ratings| {
-        let (stay, all) = (ratings.of(node.label), ratings.items().iter().map(|item| item.1).sum::<u64>());
+        let (stay, all) =
+            (ratings.of(node.label), ratings.items().iter().map(|item| item.1).sum::<u64>());
         *cut += all - stay;
         if all == stay {
             return;
@@ -62,9 +85,15 @@ fn propose(worker: &Worker, level: &Level, owners: &IdLookup, loads: &Loads, blo
         let salt = draws.bits(node.id);
         let noise = f64::from(salt.leading_zeros()) + f64::from(salt as u16) / 65536.0;
         let tolerated = (heat * noise * all as f64 / node.degree as f64) as u64;
-        let open = ratings.items().iter().filter(|(part, weight)| *part != node.label && weight + tolerated >= stay && loads.has_room(*part, node.weights));
-        if let Some(&(part, weight)) = open.max_by_key(|(part, weight)| (*weight, tie_break(*part, salt))) {
-            own.extend([weight.wrapping_sub(stay), node.id, node.label, part].iter().chain(node.weights));
+        let open = ratings.items().iter().filter(|(part, weight)| {
+            *part != node.label && weight + tolerated >= stay && loads.has_room(*part, node.weights)
+        });
+        if let Some(&(part, weight)) =
+            open.max_by_key(|(part, weight)| (*weight, tie_break(*part, salt)))
+        {
+            own.extend(
+                [weight.wrapping_sub(stay), node.id, node.label, part].iter().chain(node.weights),
+            );
         }
     })?;
     worker.comm.all_concat_plain(own)

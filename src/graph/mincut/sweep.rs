@@ -25,8 +25,11 @@ pub fn round_bytes(nodes: u64, width: usize) -> u64 {
 pub fn rounds(level: &Level, draws: Draws) -> impl Iterator<Item = Vec<u64>> + use<> {
     let mut blocks: Vec<u64> = (0..level.blocks()).collect();
     blocks.sort_by_cached_key(|&block| draws.bits(block));
-    let size = level.blocks().div_ceil(LEAST_ROUNDS).clamp(1, ROUND_NODES >> level.block_bits) as usize;
-    (0..blocks.len()).step_by(size).map(move |first| blocks[first..blocks.len().min(first + size)].to_vec())
+    let size =
+        level.blocks().div_ceil(LEAST_ROUNDS).clamp(1, ROUND_NODES >> level.block_bits) as usize;
+    (0..blocks.len())
+        .step_by(size)
+        .map(move |first| blocks[first..blocks.len().min(first + size)].to_vec())
 }
 
 #[derive(Clone, Copy)]
@@ -70,13 +73,21 @@ struct Block {
 
 impl<'a> Walk<'a> {
     /// `in_step` is for callers that communicate after each step.
-    pub fn new(worker: &'a Worker, level: &'a Level, labels: &'a IdLookup, blocks: &[u64], in_step: bool) -> Result<Self> {
+    pub fn new(
+        worker: &'a Worker,
+        level: &'a Level,
+        labels: &'a IdLookup,
+        blocks: &[u64],
+        in_step: bool,
+    ) -> Result<Self> {
         let of_block = |block: u64| {
             let entries = level.block_entries(block);
-            let batches = steps(entries.clone(), worker.batch_rows(16)).chain(entries.is_empty().then_some(0..0));
+            let batches = steps(entries.clone(), worker.batch_rows(16))
+                .chain(entries.is_empty().then_some(0..0));
             batches.enumerate().map(move |(at, batch)| ((at == 0).then_some(block), batch))
         };
-        let mut steps: Vec<_> = worker.comm.dealt(blocks.len()).flat_map(|at| of_block(blocks[at])).collect();
+        let mut steps: Vec<_> =
+            worker.comm.dealt(blocks.len()).flat_map(|at| of_block(blocks[at])).collect();
         if in_step || labels.is_sharded() {
             steps.resize(worker.comm.all_reduce(steps.len().max(1), usize::max)?, (None, 0..0));
         }
@@ -89,16 +100,32 @@ impl<'a> Walk<'a> {
     }
 
     pub fn step(&mut self, mut visit: impl FnMut(Node, Stretch)) -> Result<()> {
-        let (level, Some((starts_block, entries))) = (self.level, self.steps.pop()) else { return Ok(()) };
+        let (level, Some((starts_block, entries))) = (self.level, self.steps.pop()) else {
+            return Ok(());
+        };
         self.worker.advance(length(&entries))?;
         let mut ids = read_ids(&level.entries.columns[0], entries.clone())?;
-        let weights = level.entries.columns.get(1).map_or(Ok(Vec::new()), |column| read_ids(column, entries.clone()))?;
+        let weights = level
+            .entries
+            .columns
+            .get(1)
+            .map_or(Ok(Vec::new()), |column| read_ids(column, entries.clone()))?;
         ids.extend(starts_block.map(|block| level.block_nodes(block)).unwrap_or_default());
         let mut labels = self.labels.get(self.worker, &ids)?;
         if let Some(nodes) = starts_block.map(|block| level.block_nodes(block)) {
-            let columns: Vec<_> = level.weights.columns.iter().map(|column| read_ids(column, nodes.clone())).collect::<Result<_>>()?;
-            let weights = (0..length(&nodes) as usize).flat_map(|node| columns.iter().map(move |column| column[node])).collect();
-            let (labels, degrees) = (labels.split_off(length(&entries) as usize), read_ids(&level.degrees, nodes.clone())?);
+            let columns: Vec<_> = level
+                .weights
+                .columns
+                .iter()
+                .map(|column| read_ids(column, nodes.clone()))
+                .collect::<Result<_>>()?;
+            let weights = (0..length(&nodes) as usize)
+                .flat_map(|node| columns.iter().map(move |column| column[node]))
+                .collect();
+            let (labels, degrees) = (
+                labels.split_off(length(&entries) as usize),
+                read_ids(&level.degrees, nodes.clone())?,
+            );
             self.block = Block { nodes, labels, degrees, weights, next: 0, seen: 0 };
         }
 
@@ -106,8 +133,21 @@ impl<'a> Walk<'a> {
         while let Some(&degree) = block.degrees.get(block.next) {
             let taken = (labels.len() - at).min((degree - block.seen) as usize);
             let (first, last) = (block.seen == 0, block.seen + taken as u64 == degree);
-            let node = Node { id: block.nodes.start + block.next as u64, label: block.labels[block.next], degree, weights: &block.weights[block.next * width..][..width] };
-            visit(node, Stretch { labels: &labels[at..at + taken], weights: weights.get(at..at + taken).unwrap_or_default(), first, last });
+            let node = Node {
+                id: block.nodes.start + block.next as u64,
+                label: block.labels[block.next],
+                degree,
+                weights: &block.weights[block.next * width..][..width],
+            };
+            visit(
+                node,
+                Stretch {
+                    labels: &labels[at..at + taken],
+                    weights: weights.get(at..at + taken).unwrap_or_default(),
+                    first,
+                    last,
+                },
+            );
             at += taken;
             if !last {
                 block.seen += taken as u64;
@@ -120,8 +160,15 @@ impl<'a> Walk<'a> {
 }
 
 /// Calls `decide` for each node of this rank's share of `blocks`.
-pub fn rate(worker: &Worker, level: &Level, labels: &IdLookup, blocks: &[u64], mut decide: impl FnMut(Node, &Ratings)) -> Result<()> {
-    let (mut walk, mut ratings) = (Walk::new(worker, level, labels, blocks, false)?, Ratings::new(labels.bound()));
+pub fn rate(
+    worker: &Worker,
+    level: &Level,
+    labels: &IdLookup,
+    blocks: &[u64],
+    mut decide: impl FnMut(Node, &Ratings),
+) -> Result<()> {
+    let (mut walk, mut ratings) =
+        (Walk::new(worker, level, labels, blocks, false)?, Ratings::new(labels.bound()));
     while walk.steps_left() > 0 {
         walk.step(|node, stretch| {
             if stretch.first {
@@ -129,7 +176,11 @@ pub fn rate(worker: &Worker, level: &Level, labels: &IdLookup, blocks: &[u64], m
             }
             match stretch.weights {
                 [] => stretch.labels.iter().for_each(|&label| ratings.add(label, 1)),
-                weights => stretch.labels.iter().zip(weights).for_each(|(&label, &weight)| ratings.add(label, weight)),
+                weights => stretch
+                    .labels
+                    .iter()
+                    .zip(weights)
+                    .for_each(|(&label, &weight)| ratings.add(label, weight)),
             }
             if stretch.last {
                 decide(node, &ratings);

@@ -22,7 +22,11 @@ pub static INTERFACE: Interface = Interface::new(
 fn masks<'a>(inputs: &Inputs<'a>) -> Result<(Vec<Mask<'a>>, Option<Column>)> {
     let graph = partitions(inputs)?.graph;
     let (masks, owners) = (Mask::list(graph, inputs.optional("masks"))?, inputs.optional("owners"));
-    ensure!(masks.is_empty() || owners.is_some(), Plan, "its input `masks` needs the input `owners`");
+    ensure!(
+        masks.is_empty() || owners.is_some(),
+        Plan,
+        "its input `masks` needs the input `owners`"
+    );
     Ok((masks, owners.map(|owners| over_all_nodes(graph, owners, PART)).transpose()?))
 }
 
@@ -37,9 +41,20 @@ impl Operator for Assess {
         let quality = Quality::measure(worker, &partitions(inputs)?, &masks, owners.as_ref())?;
         if worker.comm.is_root() {
             let (stage, cut, halo) = (worker.stage, quality.edge_cut, quality.halo);
-            tracing::info!("{stage}: edge cut {:.4} (random: {:.4}); halo nodes a node {:.3} (random: {:.3})", cut.value, cut.random, halo.value, halo.random);
-            let balances = quality.balance.iter().take(LOGGED).map(|(name, balance)| format!("{name} {:.3} ({:.3})", balance.value, balance.random));
-            tracing::info!("{stage}: largest partition over the mean (random): {}", balances.collect::<Vec<_>>().join(", "));
+            tracing::info!(
+                "{stage}: edge cut {:.4} (random: {:.4}); halo nodes a node {:.3} (random: {:.3})",
+                cut.value,
+                cut.random,
+                halo.value,
+                halo.random
+            );
+            let balances = quality.balance.iter().take(LOGGED).map(|(name, balance)| {
+                format!("{name} {:.3} ({:.3})", balance.value, balance.random)
+            });
+            tracing::info!(
+                "{stage}: largest partition over the mean (random): {}",
+                balances.collect::<Vec<_>>().join(", ")
+            );
         }
         context.record("quality", serde_json::to_value(quality).map_err(crate::Error::other)?);
         Ok(vec![Dataset::default()])

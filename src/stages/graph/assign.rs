@@ -56,7 +56,13 @@ enum Method {
 
 pub static INTERFACE: Interface = Interface::new(
     "assign",
-    &[Port::one("edges", "The graph."), Port::optional("masks", "Node features, such as `train_mask`, whose marked nodes are balanced too.")],
+    &[
+        Port::one("edges", "The graph."),
+        Port::optional(
+            "masks",
+            "Node features, such as `train_mask`, whose marked nodes are balanced too.",
+        ),
+    ],
     &[Port::one("owners", "By node type: `part`.")],
 );
 
@@ -65,26 +71,39 @@ impl Assign {
         let wanted = |word: &str| self.balance.0.iter().any(|name| name == word);
         let mut constraints = vec![Constraint::Nodes];
         if wanted("types") && edges.graph.nodes.len() > 1 {
-            constraints.extend(edges.node_types().map(|(name, nodes)| Constraint::Type(name, nodes)));
+            constraints
+                .extend(edges.node_types().map(|(name, nodes)| Constraint::Type(name, nodes)));
         }
         constraints.extend(wanted("edges").then_some(Constraint::Edges));
-        constraints.extend(Mask::list(edges.graph, inputs.optional("masks"))?.into_iter().map(Constraint::Mask));
+        constraints.extend(
+            Mask::list(edges.graph, inputs.optional("masks"))?.into_iter().map(Constraint::Mask),
+        );
         let count = constraints.len();
-        ensure!(count <= MOST_CONSTRAINTS, Plan, "{count} things to balance are above the limit of {MOST_CONSTRAINTS}");
+        ensure!(
+            count <= MOST_CONSTRAINTS,
+            Plan,
+            "{count} things to balance are above the limit of {MOST_CONSTRAINTS}"
+        );
         let Self { parts, tolerance, coarsest_nodes, coarsest_edges, seed, .. } = *self;
         Ok(Settings { parts, tolerance, constraints, coarsest_nodes, coarsest_edges, seed })
     }
 
     /// Whether the edges can make no difference, or are not asked to.
     fn only_spreads(&self, edges: &Edges, settings: &Settings) -> bool {
-        let needs_edges = settings.constraints.iter().any(|constraint| matches!(constraint, Constraint::Edges | Constraint::Mask(_)));
-        self.parts == 1 || edges.node_count() <= self.parts as u64 || self.method != Method::Mincut && !needs_edges
+        let needs_edges = settings
+            .constraints
+            .iter()
+            .any(|constraint| matches!(constraint, Constraint::Edges | Constraint::Mask(_)));
+        self.parts == 1
+            || edges.node_count() <= self.parts as u64
+            || self.method != Method::Mincut && !needs_edges
     }
 
     /// The partitions of some nodes, numbered across all types, with no regard to edges.
     fn spread(&self, edges: &Edges, rows: Range<u64>) -> Vec<u64> {
         let of_type = |(_, nodes): (&str, Range<u64>)| {
-            let within = rows.start.clamp(nodes.start, nodes.end) - nodes.start..rows.end.clamp(nodes.start, nodes.end) - nodes.start;
+            let within = rows.start.clamp(nodes.start, nodes.end) - nodes.start
+                ..rows.end.clamp(nodes.start, nodes.end) - nodes.start;
             let spread = Spread { nodes, parts: self.parts as u64 };
             match self.method {
                 _ if within.is_empty() => Vec::new(),
@@ -95,13 +114,26 @@ impl Assign {
         edges.node_types().flat_map(of_type).collect()
     }
 
-    fn dataset(&self, edges: &Edges, table: impl Fn(Table, u64) -> Result<Table>) -> Result<Dataset> {
+    fn dataset(
+        &self,
+        edges: &Edges,
+        table: impl Fn(Table, u64) -> Result<Table>,
+    ) -> Result<Dataset> {
         // DGL's tools know only these two names.
         let method = if self.method == Method::Mincut { "metis" } else { "random" }.to_owned();
         let tables = edges.node_types().map(|(name, nodes)| {
-            Ok((name.to_owned(), table(Table::planned_ids(nodes.end - nodes.start, &[(PART, self.parts as u64)]), nodes.start)?))
+            Ok((
+                name.to_owned(),
+                table(
+                    Table::planned_ids(nodes.end - nodes.start, &[(PART, self.parts as u64)]),
+                    nodes.start,
+                )?,
+            ))
         });
-        Ok(Dataset { assignment: Some(Assignment { parts: self.parts, method }), ..Dataset::of(tables.collect::<Result<Vec<_>>>()?) })
+        Ok(Dataset {
+            assignment: Some(Assignment { parts: self.parts, method }),
+            ..Dataset::of(tables.collect::<Result<Vec<_>>>()?)
+        })
     }
 }
 
@@ -109,7 +141,13 @@ impl Operator for Assign {
     fn check(&self) -> Result<(), Fault> {
         const BALANCES: [&str; 3] = ["nodes", "types", "edges"];
         if let Some(word) = self.balance.0.iter().find(|word| !BALANCES.contains(&word.as_str())) {
-            return Err(Fault::new(&["balance"], format!("unknown value `{word}`; {}, or name it among the `masks`", suggest(word, BALANCES))));
+            return Err(Fault::new(
+                &["balance"],
+                format!(
+                    "unknown value `{word}`; {}, or name it among the `masks`",
+                    suggest(word, BALANCES)
+                ),
+            ));
         }
         Fault::unless_within("parts", self.parts, 1..=MOST_PARTS)?;
         Fault::unless_within("tolerance", self.tolerance, 0.0..=10.0)?;
@@ -119,13 +157,19 @@ impl Operator for Assign {
 
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
         let edges = Edges::of(inputs.one("edges"))?;
-        let (settings, estimate) = (self.settings(&edges, inputs)?, Estimate::of([self.dataset(&edges, |planned, _| Ok(planned))?]));
+        let (settings, estimate) = (
+            self.settings(&edges, inputs)?,
+            Estimate::of([self.dataset(&edges, |planned, _| Ok(planned))?]),
+        );
         if self.only_spreads(&edges, &settings) {
             return Ok(estimate);
         }
         let (nodes, count) = (edges.node_count(), edges.edge_count());
-        let memory = settings.least_bytes(nodes, count, inputs.ranks, self.method == Method::Mincut);
-        Ok(estimate.holding(memory).spilling(count.saturating_mul(5 * ids::element_below(nodes).bytes() as u64)))
+        let memory =
+            settings.least_bytes(nodes, count, inputs.ranks, self.method == Method::Mincut);
+        Ok(estimate
+            .holding(memory)
+            .spilling(count.saturating_mul(5 * ids::element_below(nodes).bytes() as u64)))
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
@@ -134,7 +178,9 @@ impl Operator for Assign {
         let partitioned = match self.method {
             _ if self.only_spreads(&edges, &settings) => None,
             Method::Mincut => Some(mincut::partition(worker, &edges, &settings)?),
-            _ => Some(mincut::balance(worker, &edges, &settings, |rows| Ok(self.spread(&edges, rows)))?),
+            _ => Some(mincut::balance(worker, &edges, &settings, |rows| {
+                Ok(self.spread(&edges, rows))
+            })?),
         };
         if let Some(partitioned) = &partitioned {
             context.record("levels", partitioned.levels.clone());

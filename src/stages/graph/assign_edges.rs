@@ -1,5 +1,5 @@
 use crate::dataflow::IdLookup;
-use crate::graph::{over_all_nodes, EdgeType, Edges, PART};
+use crate::graph::{EdgeType, Edges, PART, over_all_nodes};
 use crate::stages::prelude::*;
 use crate::store::read_below;
 use crate::table::ids;

@@ -31,6 +31,11 @@ impl Operator for FindHalo {
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
         let nodes = Numbering::of(inputs.one("nodes"), inputs.assignment("edges")?.parts)?;
-        Ok(vec![Dataset::lone(find_halo(&context.worker, &context.outputs[0], inputs.one("edges"), &nodes)?)])
+        Ok(vec![Dataset::lone(find_halo(
+            &context.worker,
+            &context.outputs[0],
+            inputs.one("edges"),
+            &nodes,
+        )?)])
     }
 }

@@ -69,8 +69,11 @@ impl Generate {
     }
 
     fn datasets(&self, [edges, features]: [Table; 2]) -> Vec<Dataset> {
-        let graph =
-            Graph { name: "generated".to_owned(), nodes: [("node".to_owned(), self.nodes)].into(), renamed: Default::default() };
+        let graph = Graph {
+            name: "generated".to_owned(),
+            nodes: [("node".to_owned(), self.nodes)].into(),
+            renamed: Default::default(),
+        };
         vec![
             Dataset { graph: Some(graph), ..Dataset::of([("node:link:node".to_owned(), edges)]) },
             Dataset::of([("node".to_owned(), features)]),

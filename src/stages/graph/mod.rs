@@ -1,10 +1,9 @@
 //! Operators that read, assign and rearrange a graph.
 
 pub mod assess;
-pub mod build;
-pub mod restore_order;
 pub mod assign;
 pub mod assign_edges;
+pub mod build;
 pub mod find_halo;
 pub mod generate;
 mod id_files;
@@ -12,6 +11,7 @@ pub mod read_assignment;
 pub mod read_edges;
 pub mod read_features;
 pub mod renumber;
+pub mod restore_order;
 pub mod route_edges;
 
 use crate::graph::{Numbering, Partitions};
@@ -20,8 +20,12 @@ use crate::stages::prelude::*;
 /// The graph at the ports `edges`, `nodes` and `halo`.
 pub fn partitions<'a>(inputs: &Inputs<'a>) -> Result<Partitions<'a>> {
     let (placed, parts) = (inputs.one("edges"), inputs.assignment("edges")?.parts);
-    let graph = placed.graph.as_ref().ok_or_else(|| error!(Plan, "its input `edges` is not a graph's edges"))?;
-    let (halo, nodes) = (inputs.one("halo").choose(None)?, Numbering::of(inputs.one("nodes"), parts)?);
+    let graph = placed
+        .graph
+        .as_ref()
+        .ok_or_else(|| error!(Plan, "its input `edges` is not a graph's edges"))?;
+    let (halo, nodes) =
+        (inputs.one("halo").choose(None)?, Numbering::of(inputs.one("nodes"), parts)?);
     ensure!(halo.parts() == parts, Plan, "its input `halo` is not cut into {parts} partitions");
     Ok(Partitions { graph, nodes, edges: Numbering::of(placed, parts)?, placed, halo })
 }

@@ -30,7 +30,10 @@ pub struct RestoreOrder {
 
 pub static INTERFACE: Interface = Interface::new(
     "restore_order",
-    &[Port::one("rows", "One table: partition 0's rows of the type, then partition 1's, and so on.")],
+    &[Port::one(
+        "rows",
+        "One table: partition 0's rows of the type, then partition 1's, and so on.",
+    )],
     &[Port::one("rows", "The same rows, in input order.")],
 );
 
@@ -51,20 +54,36 @@ impl RestoreOrder {
 
     fn raw_id_files(&self, published: &Published, name: &str) -> Result<Vec<PathBuf>> {
         let folder = published.folder.join("raw_id_mappings").join(name);
-        if self.keyed && self.of == Kind::Nodes && folder.is_dir() { glob::expand(&folder) } else { Ok(Vec::new()) }
+        if self.keyed && self.of == Kind::Nodes && folder.is_dir() {
+            glob::expand(&folder)
+        } else {
+            Ok(Vec::new())
+        }
     }
 
     fn keys(&self, context: &Context, files: &[PathBuf], like: &Table) -> Result<Table> {
         let (worker, folder) = (&context.worker, &context.outputs[0]);
         if files.is_empty() {
-            let numbers = |rows: std::ops::Range<u64>| Arc::new(Int64Array::from_iter_values(rows.map(|id| id as i64)));
-            return worker.compute(folder, like, Column::ids(&[KEY]), |rows| Ok(Batch(vec![numbers(rows)])));
+            let numbers = |rows: std::ops::Range<u64>| {
+                Arc::new(Int64Array::from_iter_values(rows.map(|id| id as i64)))
+            };
+            return worker
+                .compute(folder, like, Column::ids(&[KEY]), |rows| Ok(Batch(vec![numbers(rows)])));
         }
         let dialect = Dialect { delimiter: None, header: None, comments: None };
-        let source: Source = worker.comm.on_root(|| Source::open(files, dialect, &Purpose::Table, worker.comm.size()))?;
+        let source: Source = worker
+            .comm
+            .on_root(|| Source::open(files, dialect, &Purpose::Table, worker.comm.size()))?;
         let wanted = [(source.position("new")?, None), (source.position("orig")?, None)];
         let mut map = source.ingest(context, &worker.scratch, &wanted)?.table;
-        ensure!(map.rows == like.rows, Input, "{}: the map has {} ids, not {}", files[0].display(), map.rows, like.rows);
+        ensure!(
+            map.rows == like.rows,
+            Input,
+            "{}: the map has {} ids, not {}",
+            files[0].display(),
+            map.rows,
+            like.rows
+        );
         map.columns[1].name = KEY.to_owned();
         let (by, values) = (crate::graph::id_column(&map, "new")?, map.select(&[KEY])?);
         permute(context, by, &values).map_err(|error| error.within(files[0].display()))
@@ -74,13 +93,30 @@ impl RestoreOrder {
 /// Moves each row to the position that `places` gives, which must name each once.
 fn permute(context: &Context, places: &Column, table: &Table) -> Result<Table> {
     let (worker, count) = (&context.worker, table.rows);
-    let read = |rows: std::ops::Range<u64>| Ok(Batch([vec![ids::narrow(read_below(places, rows.clone(), count)?, count)], read_batch(table, rows)?.0].concat()));
+    let read = |rows: std::ops::Range<u64>| {
+        Ok(Batch(
+            [
+                vec![ids::narrow(read_below(places, rows.clone(), count)?, count)],
+                read_batch(table, rows)?.0,
+            ]
+            .concat(),
+        ))
+    };
     let schema = [Column::ids(&[""]), table.schema()].concat();
-    let mut sorted = sort_into_table(worker, &context.outputs[0], schema, &Rows { like: table, read: &read }, &Order::by_id())?;
+    let mut sorted = sort_into_table(
+        worker,
+        &context.outputs[0],
+        schema,
+        &Rows { like: table, read: &read },
+        &Order::by_id(),
+    )?;
     let places = Table::new(count, vec![sorted.columns.remove(0)]);
     for rows in worker.id_blocks(worker.share(count)) {
-        let wrong = rows.clone().zip(read_ids(&places.columns[0], rows)?).find(|(row, place)| row != place);
-        wrong.map_or(Ok(()), |(row, place)| Err(error!(Input, "the id {} is missing, or stands twice", row.min(place))))?;
+        let wrong =
+            rows.clone().zip(read_ids(&places.columns[0], rows)?).find(|(row, place)| row != place);
+        wrong.map_or(Ok(()), |(row, place)| {
+            Err(error!(Input, "the id {} is missing, or stands twice", row.min(place)))
+        })?;
     }
     worker.discard(&places).map(|()| sorted)
 }
@@ -88,20 +124,40 @@ fn permute(context: &Context, places: &Column, table: &Table) -> Result<Table> {
 impl Operator for RestoreOrder {
     fn sources(&self) -> Result<Vec<PathBuf>> {
         let (published, name, _) = self.members()?;
-        Ok([published.paths(Contents::OriginalIds(self.of)), self.raw_id_files(&published, &name)?].concat())
+        Ok([published.paths(Contents::OriginalIds(self.of)), self.raw_id_files(&published, &name)?]
+            .concat())
     }
 
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
         let ((_, name, members), rows) = (self.members()?, inputs.one("rows").choose(None)?);
-        ensure!(rows.rows == members.rows || inputs.estimated(), Input, "there are {} rows, but the partitions have {} of type `{name}`", rows.rows, members.rows);
+        ensure!(
+            rows.rows == members.rows || inputs.estimated(),
+            Input,
+            "there are {} rows, but the partitions have {} of type `{name}`",
+            rows.rows,
+            members.rows
+        );
         // One file a partition, but with each other's sizes, is a mix-up.
-        let files: Vec<_> = rows.columns[0].shards.iter().filter(|shard| shard.checksum.is_none() && shard.path.is_file()).collect();
-        let sizes: Vec<_> = (0..members.parts()).map(|part| members.part_rows(part)).filter(|rows| *rows > 0).collect();
+        let files: Vec<_> = rows.columns[0]
+            .shards
+            .iter()
+            .filter(|shard| shard.checksum.is_none() && shard.path.is_file())
+            .collect();
+        let sizes: Vec<_> = (0..members.parts())
+            .map(|part| members.part_rows(part))
+            .filter(|rows| *rows > 0)
+            .collect();
         let sorted = |mut sizes: Vec<u64>| (sizes.sort_unstable(), sizes).1;
         if sorted(files.iter().map(|file| length(&file.rows)).collect()) == sorted(sizes.clone())
-            && let Some((file, size)) = files.iter().zip(&sizes).find(|(file, size)| length(&file.rows) != **size)
+            && let Some((file, size)) =
+                files.iter().zip(&sizes).find(|(file, size)| length(&file.rows) != **size)
         {
-            bail!(Input, "{}: it has {} rows where the partition has {size}, so the files are out of order", file.path.display(), length(&file.rows));
+            bail!(
+                Input,
+                "{}: it has {} rows where the partition has {size}, so the files are out of order",
+                file.path.display(),
+                length(&file.rows)
+            );
         }
         let keys = Table::planned_ids(rows.rows, &[(KEY, u64::MAX)][..usize::from(self.keyed)]);
         Ok(Estimate::of([Dataset::lone(keys.with_columns(rows.planned_copy().columns)?)]))
@@ -113,7 +169,11 @@ impl Operator for RestoreOrder {
             Ok((members, self.raw_id_files(&published, &name)?))
         })?;
         let restored = permute(context, &members.columns[0], inputs.one("rows").choose(None)?)?;
-        let keys = if self.keyed { self.keys(context, &files, &members)? } else { Table::new(members.rows, Vec::new()) };
+        let keys = if self.keyed {
+            self.keys(context, &files, &members)?
+        } else {
+            Table::new(members.rows, Vec::new())
+        };
         Ok(vec![Dataset::lone(keys.with_columns(restored.columns)?)])
     }
 }

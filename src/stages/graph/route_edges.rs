@@ -1,5 +1,5 @@
 use crate::dataflow::{IdLookup, Keyed, route_to_table};
-use crate::graph::{over_all_nodes, DESTINATION, Edges, NEW_ID, Numbering, ORIGINAL_ID, SOURCE};
+use crate::graph::{DESTINATION, Edges, NEW_ID, Numbering, ORIGINAL_ID, SOURCE, over_all_nodes};
 use crate::stages::prelude::*;
 use crate::store::read_below;
 use crate::table::ids;

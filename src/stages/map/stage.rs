@@ -175,15 +175,9 @@ impl Map {
         let timeout = (self.timeout > 0.0).then(|| Duration::from_secs_f64(self.timeout));
         let mut runner = Runner::new(comm.health(), folder.path(), self.dir.as_deref(), timeout);
         let work = |task: Task| {
-            let value = |name: &str| {
-                files
-                    .get(name)
-                    .map_or_else(
-                        || &task.values[named.position(name).expect("the names were checked")],
-                        |path| path,
-                    )
-                    .as_str()
-            };
+            let column = |name: &str| named.position(name).expect("the names were checked");
+            let value =
+                |name: &str| files.get(name).unwrap_or_else(|| &task.values[column(name)]).as_str();
             let command: Vec<_> =
                 arguments.iter().map(|argument| template::fill(argument, value)).collect();
             let (mut attempt, mut attempts) = (runner.run(&command)?, 1);

@@ -18,8 +18,11 @@ pub struct WriteAssignment {
     out: UserPath,
 }
 
-pub static INTERFACE: Interface =
-    Interface::new("write_assignment", &[Port::one("owners", "The nodes' assignment.")], &[Port::one("files", "The published folder.")]);
+pub static INTERFACE: Interface = Interface::new(
+    "write_assignment",
+    &[Port::one("owners", "The nodes' assignment.")],
+    &[Port::one("files", "The published folder.")],
+);
 
 impl Operator for WriteAssignment {
     fn target(&self) -> Option<Target> {
@@ -27,34 +30,53 @@ impl Operator for WriteAssignment {
     }
 
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
-        let (owners, line) = (inputs.one("owners"), u64::from(inputs.assignment("owners")?.parts.ilog10()) + 2);
+        let (owners, line) =
+            (inputs.one("owners"), u64::from(inputs.assignment("owners")?.parts.ilog10()) + 2);
         for (name, table) in &owners.tables {
             id_column(table, PART)?;
             ensure!(!name.contains('/'), Input, "the type {name:?} cannot name a file");
         }
-        let files = planned(&self.out, owners.tables.iter().map(|(name, table)| (format!("{name}.txt"), table.rows * line)));
-        files.files.iter().try_for_each(|files| Publisher::new(&self.out, PARTITION_META).check_names(files))?;
+        let files = planned(
+            &self.out,
+            owners.tables.iter().map(|(name, table)| (format!("{name}.txt"), table.rows * line)),
+        );
+        files
+            .files
+            .iter()
+            .try_for_each(|files| Publisher::new(&self.out, PARTITION_META).check_names(files))?;
         Ok(Estimate::of([files]))
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
-        let (worker, owners, staging) = (&context.worker, inputs.one("owners"), Staging::open(context, &self.out)?);
+        let (worker, owners, staging) =
+            (&context.worker, inputs.one("owners"), Staging::open(context, &self.out)?);
         let write = |(place, (name, table)): (usize, (&String, &Table))| {
             let name = format!("{name}.txt");
-            let mut sink = Sink::create(&staging.path(&name), Buffering::AMPLE, context.durability)?;
+            let mut sink =
+                Sink::create(&staging.path(&name), Buffering::AMPLE, context.durability)?;
             for rows in worker.id_blocks(0..table.rows) {
                 let mut lines = Vec::new();
-                read_ids(table.column(PART)?, rows)?.into_iter().try_for_each(|part| writeln!(lines, "{part}"))?;
+                read_ids(table.column(PART)?, rows)?
+                    .into_iter()
+                    .try_for_each(|part| writeln!(lines, "{part}"))?;
                 sink.put(&lines).and_then(|()| worker.comm.check())?;
             }
             sink.drain().map(|_| Written { place, names: vec![name], index: Value::Null })
         };
-        let own = owners.tables.iter().enumerate().skip(worker.comm.rank()).step_by(worker.comm.size());
+        let own =
+            owners.tables.iter().enumerate().skip(worker.comm.rank()).step_by(worker.comm.size());
         let written = own.map(write).collect::<Result<_>>()?;
-        let (files, assignment) = (staging.finish(written, Value::Null)?, inputs.assignment("owners")?);
-        let meta = PartitionMeta { version: "1.0.0".into(), num_parts: assignment.parts, algo_name: Some(assignment.method.clone()) };
+        let (files, assignment) =
+            (staging.finish(written, Value::Null)?, inputs.assignment("owners")?);
+        let meta = PartitionMeta {
+            version: "1.0.0".into(),
+            num_parts: assignment.parts,
+            algo_name: Some(assignment.method.clone()),
+        };
         let text = serde_json::to_vec(&meta).writing(&self.out)?;
-        let publish = || Publisher::new(&self.out, PARTITION_META).publish(&[&files], &text, context.durability);
+        let publish = || {
+            Publisher::new(&self.out, PARTITION_META).publish(&[&files], &text, context.durability)
+        };
         Ok(vec![Dataset::of_files(worker.comm.on_root(publish)?)])
     }
 }

@@ -7,7 +7,7 @@ use super::staging::{Staging, Written, planned_layouts};
 use crate::disk::Buffering;
 use crate::formats::partition::{Array, Extras, Layout, Structure, check_graph_names};
 use crate::graph::{HaloSet, Partition, Partitions};
-use crate::stages::graph::{partitions};
+use crate::stages::graph::partitions;
 use crate::stages::params::yes;
 use crate::stages::prelude::*;
 use crate::table::length;
@@ -72,7 +72,10 @@ impl WriteGraph {
         };
         let mut sinks: BTreeMap<_, _> = wanted.iter().map(sink).collect();
         partition.stream(&context.worker, &wanted, &mut |array, values| {
-            sinks.get_mut(&array).expect("only wanted arrays are streamed").put(&values.bytes(layout.slots[&array].element))
+            sinks
+                .get_mut(&array)
+                .expect("only wanted arrays are streamed")
+                .put(&values.bytes(layout.slots[&array].element))
         })?;
         let mut checksums = BTreeMap::new();
         for (array, mut sink) in sinks {

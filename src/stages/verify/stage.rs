@@ -6,7 +6,10 @@ use crate::dataflow::{IdLookup, Order, Rows, Worker, gather, sort_into_table};
 use crate::error::Kind as ErrorKind;
 use crate::formats::chunked::Kind;
 use crate::formats::partition::{Contents, INDEX, Published};
-use crate::graph::{DESTINATION, Edges, Feature, HaloSet, Numbering, PART, Partitions, SOURCE, find_halo, id_column, over_all_nodes};
+use crate::graph::{
+    DESTINATION, Edges, Feature, HaloSet, Numbering, PART, Partitions, SOURCE, find_halo,
+    id_column, over_all_nodes,
+};
 use crate::stages::prelude::*;
 use crate::store::{read_below, read_ids};
 use crate::table::ids;
@@ -49,35 +52,75 @@ struct Check<'a> {
 impl Check<'_> {
     /// The original ids, once they are known to be as many as the input's and all different.
     fn listed(&self, kind: Kind, counts: &[(&str, u64)]) -> Result<(Dataset, Numbering)> {
-        let listed: Dataset = self.worker.comm.on_root(|| self.published.original_ids(kind).map_err(as_mismatch))?;
+        let listed: Dataset =
+            self.worker.comm.on_root(|| self.published.original_ids(kind).map_err(as_mismatch))?;
         let (word, index) = (kind.singular(), &self.published.index);
-        ensure!(listed.tables.keys().eq(counts.iter().map(|(name, _)| name)), Mismatch, "{INDEX}: the {word} types are not the input's");
+        ensure!(
+            listed.tables.keys().eq(counts.iter().map(|(name, _)| name)),
+            Mismatch,
+            "{INDEX}: the {word} types are not the input's"
+        );
         let numbering = Numbering::of(&listed, self.published.parts)?;
-        let sound = index[format!("{word}_map")] == numbering.map() && index[format!("num_{word}s")] == numbering.total();
-        ensure!(sound && index[format!("{}types", &word[..1])] == numbering.type_ids(), Mismatch, "{INDEX}: the {word}s are not numbered without gaps, by partition and then by type");
-        counts.iter().try_for_each(|(name, count)| members(kind, name, &listed).check_ascending(self.worker, *count))?;
+        let sound = index[format!("{word}_map")] == numbering.map()
+            && index[format!("num_{word}s")] == numbering.total();
+        ensure!(
+            sound && index[format!("{}types", &word[..1])] == numbering.type_ids(),
+            Mismatch,
+            "{INDEX}: the {word}s are not numbered without gaps, by partition and then by type"
+        );
+        counts.iter().try_for_each(|(name, count)| {
+            members(kind, name, &listed).check_ascending(self.worker, *count)
+        })?;
         Ok((listed, numbering))
     }
 
     fn features(&self, kind: Kind, listed: &Dataset) -> Result<usize> {
         let as_owners = listed.map(|_, table| Ok(Table::planned_ids(table.rows, &[(PART, 0)])))?;
-        let features = Feature::list(self.inputs.many(&format!("{}_features", kind.singular())), &as_owners, false)?;
+        let features = Feature::list(
+            self.inputs.many(&format!("{}_features", kind.singular())),
+            &as_owners,
+            false,
+        )?;
         let keys: Vec<_> = features.iter().map(|feature| (feature.key(), feature.owner)).collect();
-        let columns: Vec<Column> = self.worker.comm.on_root(|| self.published.columns(Contents::Features(kind), &keys).map_err(as_mismatch))?;
+        let columns: Vec<Column> = self.worker.comm.on_root(|| {
+            self.published.columns(Contents::Features(kind), &keys).map_err(as_mismatch)
+        })?;
         let mut pairs = features.iter().zip(&columns);
-        pairs.try_for_each(|(feature, column)| members(kind, feature.owner, listed).check_feature(self.worker, feature, column)).map(|()| features.len())
+        pairs
+            .try_for_each(|(feature, column)| {
+                members(kind, feature.owner, listed).check_feature(self.worker, feature, column)
+            })
+            .map(|()| features.len())
     }
 
     /// Checks the nodes' partitions, and returns the new id of every node in input order.
     fn new_ids(&self, listed: &Dataset, numbering: &Numbering) -> Result<Column> {
-        let (worker, total, mut all) = (self.worker, numbering.total(), Column::ids(&[""]).remove(0));
+        let (worker, total, mut all) =
+            (self.worker, numbering.total(), Column::ids(&[""]).remove(0));
         for (type_id, name) in listed.tables.keys().enumerate() {
-            let (nodes, owners) = (members(Kind::Nodes, name, listed), self.inputs.one("owners").table(name)?.select(&[PART])?);
+            let (nodes, owners) = (
+                members(Kind::Nodes, name, listed),
+                self.inputs.one("owners").table(name)?.select(&[PART])?,
+            );
             let expected = gather(worker, &worker.scratch, nodes.ids(), &owners)?;
             nodes.check_owners(worker, |rows| read_ids(&expected.columns[0], rows))?;
-            let new_id = |row: u64| numbering.range(nodes.part_of(row), type_id).start + row - nodes.table.part(nodes.part_of(row)).start;
-            let read = |rows: Range<u64>| Ok(Batch(vec![ids::narrow(read_ids(nodes.ids(), rows.clone())?, total), ids::narrow(rows.map(new_id), total)]));
-            let sorted = sort_into_table(worker, &worker.scratch, Column::ids(&[""]), &Rows { like: nodes.table, read: &read }, &Order::by_id())?;
+            let new_id = |row: u64| {
+                numbering.range(nodes.part_of(row), type_id).start + row
+                    - nodes.table.part(nodes.part_of(row)).start
+            };
+            let read = |rows: Range<u64>| {
+                Ok(Batch(vec![
+                    ids::narrow(read_ids(nodes.ids(), rows.clone())?, total),
+                    ids::narrow(rows.map(new_id), total),
+                ]))
+            };
+            let sorted = sort_into_table(
+                worker,
+                &worker.scratch,
+                Column::ids(&[""]),
+                &Rows { like: nodes.table, read: &read },
+                &Order::by_id(),
+            )?;
             all.append(sorted.shards().cloned());
         }
         Ok(all)
@@ -87,13 +130,43 @@ impl Check<'_> {
     fn placed(&self, listed: &Dataset, nodes: &Numbering, new_ids: &Column) -> Result<Dataset> {
         let (worker, total, finder) = (self.worker, nodes.total(), nodes.part_finder());
         let input = self.inputs.one("edges");
-        let fetched = listed.map(|at, table| gather(worker, &worker.scratch, &table.columns[0], &input.tables[at].select(&[SOURCE, DESTINATION])?))?;
+        let fetched = listed.map(|at, table| {
+            gather(
+                worker,
+                &worker.scratch,
+                &table.columns[0],
+                &input.tables[at].select(&[SOURCE, DESTINATION])?,
+            )
+        })?;
         let fetched = Dataset { graph: input.graph.clone(), ..fetched };
-        let (edges, lookup) = (Edges::of(&fetched)?, IdLookup::load(worker, "the node table", (total, total), 0, |rows| read_below(new_ids, rows, total))?);
+        let (edges, lookup) = (
+            Edges::of(&fetched)?,
+            IdLookup::load(worker, "the node table", (total, total), 0, |rows| {
+                read_below(new_ids, rows, total)
+            })?,
+        );
         listed.map(|at, table| {
-            let ends = |rows: Range<u64>| edges.types[at].ends.iter().map(|end| Ok(ids::narrow(lookup.get(worker, &end.read(rows.clone())?)?, total))).collect::<Result<_>>();
-            let placed = worker.compute(&worker.scratch, &fetched.tables[at], Column::ids(&[SOURCE, DESTINATION]), |rows| ends(rows).map(Batch))?;
-            let owners = |rows| Ok(read_ids(&placed.columns[1], rows)?.into_iter().map(|id| finder.part_of(id)).collect());
+            let ends = |rows: Range<u64>| {
+                edges.types[at]
+                    .ends
+                    .iter()
+                    .map(|end| {
+                        Ok(ids::narrow(lookup.get(worker, &end.read(rows.clone())?)?, total))
+                    })
+                    .collect::<Result<_>>()
+            };
+            let placed = worker.compute(
+                &worker.scratch,
+                &fetched.tables[at],
+                Column::ids(&[SOURCE, DESTINATION]),
+                |rows| ends(rows).map(Batch),
+            )?;
+            let owners = |rows| {
+                Ok(read_ids(&placed.columns[1], rows)?
+                    .into_iter()
+                    .map(|id| finder.part_of(id))
+                    .collect())
+            };
             members(Kind::Edges, edges.types[at].name, listed).check_owners(worker, owners)?;
             worker.discard(&fetched.tables[at])?;
             Ok(Table { cuts: table.cuts.clone(), ..placed })
@@ -113,39 +186,72 @@ impl Operator for Verify {
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
         let edges = Edges::of(inputs.one("edges"))?;
         inputs.assignment("owners").and(over_all_nodes(edges.graph, inputs.one("owners"), PART))?;
-        inputs.one("edges").tables.values().try_for_each(|table| id_column(table, SOURCE).map(drop))?;
+        inputs
+            .one("edges")
+            .tables
+            .values()
+            .try_for_each(|table| id_column(table, SOURCE).map(drop))?;
         let (nodes, count) = (edges.node_count(), edges.edge_count());
-        let memory = IdLookup::least_bytes(nodes, nodes, inputs.ranks).max(HaloSet::bytes(nodes, count) + crate::budget::MIB);
-        let features = ["node_features", "edge_features"].iter().flat_map(|port| inputs.many(port)).flat_map(|dataset| dataset.tables.values());
-        Ok(Estimate::of([Dataset::default()]).holding(memory).spilling(2 * features.map(Table::bytes).max().unwrap_or(0).max(20 * count)))
+        let memory = IdLookup::least_bytes(nodes, nodes, inputs.ranks)
+            .max(HaloSet::bytes(nodes, count) + crate::budget::MIB);
+        let features = ["node_features", "edge_features"]
+            .iter()
+            .flat_map(|port| inputs.many(port))
+            .flat_map(|dataset| dataset.tables.values());
+        Ok(Estimate::of([Dataset::default()])
+            .holding(memory)
+            .spilling(2 * features.map(Table::bytes).max().unwrap_or(0).max(20 * count)))
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
         let worker = &context.worker;
-        let check = Check { worker, inputs, published: Published::open(&self.partitions)?, edges: Edges::of(inputs.one("edges"))? };
+        let check = Check {
+            worker,
+            inputs,
+            published: Published::open(&self.partitions)?,
+            edges: Edges::of(inputs.one("edges"))?,
+        };
         let (parts, wanted) = (check.published.parts, inputs.assignment("owners")?.parts);
-        ensure!(parts == wanted, Mismatch, "{INDEX}: there are {parts} partitions, but the assignment has {wanted}");
+        ensure!(
+            parts == wanted,
+            Mismatch,
+            "{INDEX}: there are {parts} partitions, but the assignment has {wanted}"
+        );
 
-        let counts: Vec<_> = check.edges.graph.nodes.iter().map(|(name, count)| (name.as_str(), *count)).collect();
+        let counts: Vec<_> =
+            check.edges.graph.nodes.iter().map(|(name, count)| (name.as_str(), *count)).collect();
         let (listed_nodes, nodes) = check.listed(Kind::Nodes, &counts)?;
         let new_ids = check.new_ids(&listed_nodes, &nodes)?;
-        let (listed_edges, edges) = check.listed(Kind::Edges, &Vec::from_iter(check.edges.types.iter().map(|edges| (edges.name, edges.rows))))?;
+        let (listed_edges, edges) = check.listed(
+            Kind::Edges,
+            &Vec::from_iter(check.edges.types.iter().map(|edges| (edges.name, edges.rows))),
+        )?;
         let placed = check.placed(&listed_edges, &nodes, &new_ids)?;
         let halo = find_halo(worker, &worker.scratch, &placed, &nodes)?;
-        let (graph, mut first) = (Partitions { graph: check.edges.graph, nodes, edges, placed: &placed, halo: &halo }, FirstDifference::default());
+        let (graph, mut first) = (
+            Partitions { graph: check.edges.graph, nodes, edges, placed: &placed, halo: &halo },
+            FirstDifference::default(),
+        );
         worker.begin("comparing edges", graph.edges.total() / worker.comm.size() as u64, "edges");
         for part in worker.comm.dealt(parts) {
-            let difference = structure::compare(worker, &check.published, &graph.get(part)).or_else(|error| worker.comm.check().map(|()| Some(error.to_string())))?;
+            let difference = structure::compare(worker, &check.published, &graph.get(part))
+                .or_else(|error| worker.comm.check().map(|()| Some(error.to_string())))?;
             difference.into_iter().for_each(|difference| first.note(part as u64, || difference));
         }
         first.settle(worker)?;
-        let features = check.features(Kind::Nodes, &listed_nodes)? + check.features(Kind::Edges, &listed_edges)?;
+        let features = check.features(Kind::Nodes, &listed_nodes)?
+            + check.features(Kind::Edges, &listed_edges)?;
 
         let (nodes, edges) = (graph.nodes.total(), graph.edges.total());
         if worker.comm.is_root() {
-            tracing::info!("{}: all {nodes} nodes, {edges} edges and {features} features are in their places", worker.stage);
+            tracing::info!(
+                "{}: all {nodes} nodes, {edges} edges and {features} features are in their places",
+                worker.stage
+            );
         }
-        [("nodes", nodes), ("edges", edges), ("features", features as u64)].into_iter().for_each(|(fact, count)| context.record(fact, count));
+        [("nodes", nodes), ("edges", edges), ("features", features as u64)]
+            .into_iter()
+            .for_each(|(fact, count)| context.record(fact, count));
         Ok(vec![Dataset::default()])
     }
 }

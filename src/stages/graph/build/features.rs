@@ -7,30 +7,46 @@ use indexmap::IndexMap;
 
 use crate::formats::npy::checked_tensor;
 use crate::formats::numeric::without_nulls;
-use crate::formats::parquet::tensors::{common_element, element_of, flatten, list_lengths, side_by_side};
+use crate::formats::parquet::tensors::{
+    common_element, element_of, flatten, list_lengths, side_by_side,
+};
 use crate::random::Draws;
 use crate::stages::params::Fill;
 use crate::stages::prelude::*;
 use crate::stages::source::Ingested;
 use crate::store::{Folder, read, read_batch};
-use crate::table::tensor::{Element, TensorType};
 use crate::table::Storage;
+use crate::table::tensor::{Element, TensorType};
 
 pub const MASKS: [&str; 3] = ["train_mask", "val_mask", "test_mask"];
 
 fn element(name: &str, columns: &[&Column]) -> Result<Element> {
     let of_column = |column: &&Column| {
-        let fits = element_of(&column.data_type).filter(|_| columns.len() == 1 || !column.data_type.is_nested());
+        let fits = element_of(&column.data_type)
+            .filter(|_| columns.len() == 1 || !column.data_type.is_nested());
         fits.ok_or_else(|| error!(Input, "feature `{name}`: column `{}` is {}, but a feature is columns of numbers, or one of lists", column.name, column.data_type))
     };
-    Ok(columns.iter().map(of_column).collect::<Result<Vec<_>>>()?.into_iter().reduce(common_element).expect("a feature has columns"))
+    Ok(columns
+        .iter()
+        .map(of_column)
+        .collect::<Result<Vec<_>>>()?
+        .into_iter()
+        .reduce(common_element)
+        .expect("a feature has columns"))
 }
 
 /// An estimate of the features for this many rows. The lengths of lists are not known yet.
-pub fn planned(table: &Table, features: &IndexMap<String, Vec<usize>>, rows: u64) -> Result<Vec<Column>> {
+pub fn planned(
+    table: &Table,
+    features: &IndexMap<String, Vec<usize>>,
+    rows: u64,
+) -> Result<Vec<Column>> {
     let plan = |(name, positions): (&String, &Vec<usize>)| {
         let columns: Vec<_> = positions.iter().map(|&at| &table.columns[at]).collect();
-        let (element, bytes) = (element(name, &columns)?, columns.iter().map(|column| column.bytes()).sum::<u64>() / table.rows.max(1));
+        let (element, bytes) = (
+            element(name, &columns)?,
+            columns.iter().map(|column| column.bytes()).sum::<u64>() / table.rows.max(1),
+        );
         let tensor = TensorType { element, shape: vec![(bytes as usize / element.bytes()).max(1)] };
         Ok(Column::planned(name, tensor.data_type(), rows, rows.saturating_mul(bytes)))
     };
@@ -38,25 +54,49 @@ pub fn planned(table: &Table, features: &IndexMap<String, Vec<usize>>, rows: u64
 }
 
 /// The features in the table's own row order. They may still have nulls.
-pub fn tensors(context: &Context, input: &Ingested, features: &IndexMap<String, Vec<usize>>) -> Result<Table> {
+pub fn tensors(
+    context: &Context,
+    input: &Ingested,
+    features: &IndexMap<String, Vec<usize>>,
+) -> Result<Table> {
     let (worker, mut all) = (&context.worker, Table::new(input.table.rows, Vec::new()));
     for (name, positions) in features {
-        let table = Table::new(all.rows, positions.iter().map(|&at| input.table.columns[at].clone()).collect());
+        let table = Table::new(
+            all.rows,
+            positions.iter().map(|&at| input.table.columns[at].clone()).collect(),
+        );
         let (element, first) = (element(name, &Vec::from_iter(&table.columns))?, &table.columns[0]);
         let shape = match first.tensor() {
             _ if positions.len() > 1 => vec![positions.len()],
             Some(tensor) => tensor.shape,
             None => worker.comm.on_root(|| {
-                let lengths = worker.blocks(&table, 0..table.rows).find_map(|rows| read(first, rows).map(|lists| list_lengths(&lists)).transpose());
-                lengths.unwrap_or_else(|| Err(error!(Input, "feature `{name}`: every row is null, so it has no shape")))
+                let lengths = worker.blocks(&table, 0..table.rows).find_map(|rows| {
+                    read(first, rows).map(|lists| list_lengths(&lists)).transpose()
+                });
+                lengths.unwrap_or_else(|| {
+                    Err(error!(Input, "feature `{name}`: every row is null, so it has no shape"))
+                })
             })?,
         };
-        let tensor = checked_tensor(element, &shape).map_err(|cause| error!(Input, "feature `{name}`: {cause}"))?;
-        let converted = worker.compute(&worker.scratch, &table, vec![Column::new(name, tensor.data_type())], |rows| {
-            let (batch, fault) = (read_batch(&table, rows.clone())?, |(row, cause): (usize, String)| input.fault(rows.start + row as u64, &cause));
-            let flat = if positions.len() > 1 { side_by_side(&batch.0, element)? } else { flatten(&batch.0[0], &shape).map_err(fault)? };
-            Ok(Batch(vec![tensor.nest(batch.rows(), flat)]))
-        })?;
+        let tensor = checked_tensor(element, &shape)
+            .map_err(|cause| error!(Input, "feature `{name}`: {cause}"))?;
+        let converted = worker.compute(
+            &worker.scratch,
+            &table,
+            vec![Column::new(name, tensor.data_type())],
+            |rows| {
+                let (batch, fault) =
+                    (read_batch(&table, rows.clone())?, |(row, cause): (usize, String)| {
+                        input.fault(rows.start + row as u64, &cause)
+                    });
+                let flat = if positions.len() > 1 {
+                    side_by_side(&batch.0, element)?
+                } else {
+                    flatten(&batch.0[0], &shape).map_err(fault)?
+                };
+                Ok(Batch(vec![tensor.nest(batch.rows(), flat)]))
+            },
+        )?;
         all.columns.extend(converted.columns);
     }
     Ok(all)
@@ -64,47 +104,102 @@ pub fn tensors(context: &Context, input: &Ingested, features: &IndexMap<String, 
 
 /// The table with this many rows of nulls after its own.
 pub fn padded(context: &Context, mut table: Table, rows: u64) -> Result<Table> {
-    let like = Table::new(rows, table.columns.iter().map(|column| Column::planned("", column.data_type.clone(), rows, 0)).collect());
+    let like = Table::new(
+        rows,
+        table
+            .columns
+            .iter()
+            .map(|column| Column::planned("", column.data_type.clone(), rows, 0))
+            .collect(),
+    );
     let nulls = |count: usize| {
         let tensors = table.columns.iter().filter_map(Column::tensor);
-        Batch(tensors.map(|tensor| tensor.nest(count, new_null_array(&tensor.element.data_type(), count * tensor.width()))).collect())
+        Batch(
+            tensors
+                .map(|tensor| {
+                    tensor.nest(
+                        count,
+                        new_null_array(&tensor.element.data_type(), count * tensor.width()),
+                    )
+                })
+                .collect(),
+        )
     };
-    let more = context.worker.compute(&context.worker.scratch, &like, table.schema(), |rows| Ok(nulls(rows.count())))?;
+    let more = context
+        .worker
+        .compute(&context.worker.scratch, &like, table.schema(), |rows| Ok(nulls(rows.count())))?;
     table.append(&more);
     Ok(table)
 }
 
 /// Writes the features of one type to `folder`, under the rule for nulls.
-pub fn finish(context: &Context, folder: &Folder, owner: &str, table: &Table, fill: Fill) -> Result<Table> {
+pub fn finish(
+    context: &Context,
+    folder: &Folder,
+    owner: &str,
+    table: &Table,
+    fill: Fill,
+) -> Result<Table> {
     let (worker, mut all) = (&context.worker, Table::new(table.rows, Vec::new()));
     for column in &table.columns {
-        let (tensor, alone) = (column.tensor().expect("features are tensors"), table.select(&[&column.name])?);
-        let flat = |rows| read(column, rows).and_then(|array| flatten(&array, &tensor.shape).map_err(|(_, cause)| error!(Bug, "{cause}")));
+        let (tensor, alone) =
+            (column.tensor().expect("features are tensors"), table.select(&[&column.name])?);
+        let flat = |rows| {
+            read(column, rows).and_then(|array| {
+                flatten(&array, &tensor.shape).map_err(|(_, cause)| error!(Bug, "{cause}"))
+            })
+        };
         let mut nulls = 0;
         if column.shards.iter().any(|shard| matches!(shard.storage, Storage::Ipc(_))) {
-            let own = worker.blocks(&alone, worker.share(table.rows)).map(|rows| Ok(flat(rows)?.null_count() as u64));
+            let own = worker
+                .blocks(&alone, worker.share(table.rows))
+                .map(|rows| Ok(flat(rows)?.null_count() as u64));
             nulls = worker.comm.sum(own.sum::<Result<u64>>()?)?;
         }
         let widens = nulls > 0 && fill.0.is_none() && !tensor.element.is_float();
-        let (result, what) = (tensor.with_element(if widens { Element::Float64 } else { tensor.element }), format!("feature `{}` of `{owner}`", column.name));
+        let (result, what) = (
+            tensor.with_element(if widens { Element::Float64 } else { tensor.element }),
+            format!("feature `{}` of `{owner}`", column.name),
+        );
         if nulls > 0 {
             context.warn(fill.warning(&what, nulls, result.element));
         }
-        let filled = worker.compute(folder, &alone, vec![Column::new(&column.name, result.data_type())], |rows| {
-            let values = without_nulls(&flat(rows.clone())?, result.element, fill.0).map_err(|error| error.within(&what))?;
-            Ok(Batch(vec![result.nest(rows.count(), values.expect("the type holds what nulls become"))]))
-        })?;
+        let filled = worker.compute(
+            folder,
+            &alone,
+            vec![Column::new(&column.name, result.data_type())],
+            |rows| {
+                let values = without_nulls(&flat(rows.clone())?, result.element, fill.0)
+                    .map_err(|error| error.within(&what))?;
+                Ok(Batch(vec![
+                    result.nest(rows.count(), values.expect("the type holds what nulls become")),
+                ]))
+            },
+        )?;
         all.columns.extend(filled.columns);
     }
     Ok(all)
 }
 
 /// Three masks that no two rows share. Each row is drawn by itself, with these chances.
-pub fn masks(context: &Context, folder: &Folder, rows: u64, shares: [f64; 3], draws: Draws) -> Result<Vec<Column>> {
-    let like = Table::new(rows, MASKS.map(|name| Column::planned(name, arrow_schema::DataType::Boolean, rows, rows)).into());
+pub fn masks(
+    context: &Context,
+    folder: &Folder,
+    rows: u64,
+    shares: [f64; 3],
+    draws: Draws,
+) -> Result<Vec<Column>> {
+    let like = Table::new(
+        rows,
+        MASKS.map(|name| Column::planned(name, arrow_schema::DataType::Boolean, rows, rows)).into(),
+    );
     let bounds = [0.0, shares[0], shares[0] + shares[1], shares.iter().sum()];
     let masks = context.worker.compute(folder, &like, like.schema(), |rows| {
-        let mask = |bounds: &[f64]| rows.clone().map(|row| Some((bounds[0]..bounds[1]).contains(&draws.unit(row)))).collect::<BooleanArray>();
+        let mask = |bounds: &[f64]| {
+            rows.clone()
+                .map(|row| Some((bounds[0]..bounds[1]).contains(&draws.unit(row))))
+                .collect::<BooleanArray>()
+        };
         Ok(Batch(bounds.windows(2).map(|bounds| Arc::new(mask(bounds)) as _).collect()))
     })?;
     Ok(masks.columns)

@@ -1,5 +1,6 @@
 //! The `build_graph` operator: a graph from tables with the user's own ids.
 
+mod assemble;
 mod edges;
 mod features;
 mod nodes;

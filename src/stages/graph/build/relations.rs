@@ -15,12 +15,16 @@ fn cleaned(name: &str) -> String {
 
 /// A different name for each. Those that can stay as they are do.
 pub fn servable(names: &[String]) -> Vec<String> {
-    let mut taken: HashSet<String> = names.iter().filter(|name| cleaned(name) == **name).cloned().collect();
+    let mut taken: HashSet<String> =
+        names.iter().filter(|name| cleaned(name) == **name).cloned().collect();
     let rename = |name: &String| match cleaned(name) {
         same if same == *name => same,
         base => {
-            let mut candidates = std::iter::once(base.clone()).chain((2..).map(|number| format!("{base}_{number}")));
-            candidates.find(|candidate| taken.insert(candidate.clone())).expect("the candidates never end")
+            let mut candidates =
+                std::iter::once(base.clone()).chain((2..).map(|number| format!("{base}_{number}")));
+            candidates
+                .find(|candidate| taken.insert(candidate.clone()))
+                .expect("the candidates never end")
         }
     };
     names.iter().map(rename).collect()

@@ -71,7 +71,10 @@ pub struct EdgeTable {
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
-#[serde(untagged, expecting = "expected a list of columns, or a table of features with their columns")]
+#[serde(
+    untagged,
+    expecting = "expected a list of columns, or a table of features with their columns"
+)]
 enum Features {
     Columns(Names),
     Composed(IndexMap<String, Names>),
@@ -93,36 +96,65 @@ pub struct Opened {
 }
 
 /// Each of `keys` is a column's name or position. The first `ids` of them hold ids.
-fn open(files: &[PathBuf], dialect: Dialect, keys: &[&str], ids: usize, features: &Features, ranks: usize) -> Result<Opened> {
+fn open(
+    files: &[PathBuf],
+    dialect: Dialect,
+    keys: &[&str],
+    ids: usize,
+    features: &Features,
+    ranks: usize,
+) -> Result<Opened> {
     let composed: Vec<(&String, &[String])> = match features {
-        Features::Columns(names) => names.0.iter().map(|name| (name, std::slice::from_ref(name))).collect(),
-        Features::Composed(features) => features.iter().map(|(name, columns)| (name, &columns.0[..])).collect(),
+        Features::Columns(names) => {
+            names.0.iter().map(|name| (name, std::slice::from_ref(name))).collect()
+        }
+        Features::Composed(features) => {
+            features.iter().map(|(name, columns)| (name, &columns.0[..])).collect()
+        }
     };
     // A column that is asked for by name shows that there is a header.
-    let mut names = keys.iter().copied().chain(composed.iter().flat_map(|(_, columns)| columns.iter().map(String::as_str)));
-    let dialect = Dialect { header: dialect.header.or(names.any(|name| name.parse::<usize>().is_err()).then_some(true)), ..dialect };
+    let mut names = keys
+        .iter()
+        .copied()
+        .chain(composed.iter().flat_map(|(_, columns)| columns.iter().map(String::as_str)));
+    let dialect = Dialect {
+        header: dialect.header.or(names.any(|name| name.parse::<usize>().is_err()).then_some(true)),
+        ..dialect
+    };
     let positions: Option<Vec<usize>> = keys[..ids].iter().map(|key| key.parse().ok()).collect();
-    let source = Source::open(files, dialect, &Purpose::Ids(positions.unwrap_or_default()), ranks)?;
+    let mut source =
+        Source::open(files, dialect, &Purpose::Ids(positions.unwrap_or_default()), ranks)?;
 
     let (file, count) = (files[0].display(), source.columns.len());
     let find = |name: &str| match name.parse() {
         Ok(position) if position < count => Ok(position),
-        Ok(position) => Err(error!(Input, "{file}: expected at least {} columns, but there are {count}; is `delimiter` right?", position + 1)),
+        Ok(position) => Err(error!(
+            Input,
+            "{file}: expected at least {} columns, but there are {count}; is `delimiter` right?",
+            position + 1
+        )),
         Err(_) => source.position(name).map_err(|error| error.within(&file)),
     };
     let mut wanted = Vec::new();
     for key in keys {
         let (name, data_type) = &source.columns[find(key)?];
         let fits = |data_type: &DataType| data_type.is_integer() || *data_type == DataType::Utf8;
-        ensure!(data_type.as_ref().is_none_or(fits), Input, "{file}: column `{name}` holds ids, so it must be integers or strings");
+        ensure!(
+            data_type.as_ref().is_none_or(fits),
+            Input,
+            "{file}: column `{name}` holds ids, so it must be integers or strings"
+        );
         wanted.push((find(key)?, Some(DataType::Utf8)));
     }
     let mut features = IndexMap::new();
     for (name, columns) in composed {
         ensure!(!columns.is_empty(), Plan, "feature `{name}` has no columns");
         features.insert(name.clone(), (wanted.len()..wanted.len() + columns.len()).collect());
-        wanted.extend(columns.iter().map(|column| Ok((find(column)?, None))).collect::<Result<Vec<_>>>()?);
+        wanted.extend(
+            columns.iter().map(|column| Ok((find(column)?, None))).collect::<Result<Vec<_>>>()?,
+        );
     }
+    source.mark_ids(&Vec::from_iter(wanted[..ids].iter().map(|(at, _)| *at)));
     Ok(Opened { source, wanted, features })
 }
 
@@ -136,7 +168,11 @@ impl NodeTable {
     }
 
     pub fn open(&self, ranks: usize) -> Result<Opened> {
-        let dialect = Dialect { delimiter: self.delimiter.0, header: self.header.0, comments: self.comments.0 };
+        let dialect = Dialect {
+            delimiter: self.delimiter.0,
+            header: self.header.0,
+            comments: self.comments.0,
+        };
         open(&self.files()?, dialect, &[or(&self.id, "0")], 1, &self.features, ranks)
     }
 }
@@ -147,16 +183,33 @@ impl EdgeTable {
     }
 
     pub fn open(&self, ranks: usize) -> Result<Opened> {
-        let (files, dialect) = (self.files()?, Dialect { delimiter: self.delimiter.0, header: self.header.0, comments: self.comments.0 });
+        let (files, dialect) = (
+            self.files()?,
+            Dialect {
+                delimiter: self.delimiter.0,
+                header: self.header.0,
+                comments: self.comments.0,
+            },
+        );
         let keys = [or(&self.source, "0"), or(&self.destination, "1"), &self.relation_column];
         let keys = &keys[..2 + usize::from(!self.relation_column.is_empty())];
         let opened = open(&files, dialect, keys, 2, &self.features, ranks)?;
         let (file, columns) = (files[0].display(), opened.source.columns.len());
-        let distinct: std::collections::HashSet<_> = opened.wanted.iter().take(keys.len()).map(|key| key.0).collect();
-        ensure!(distinct.len() == keys.len(), Plan, "{file}: `source`, `destination` and `relation_column` must be different columns");
+        let distinct: std::collections::HashSet<_> =
+            opened.wanted.iter().take(keys.len()).map(|key| key.0).collect();
+        ensure!(
+            distinct.len() == keys.len(),
+            Plan,
+            "{file}: `source`, `destination` and `relation_column` must be different columns"
+        );
         // In a list of triples, the second column is the relation.
-        let is_clear = columns == 2 || !self.destination.is_empty() || opened.source.starts_with_numbers();
-        ensure!(is_clear, Input, "{file}: there are {columns} columns; set `source` and `destination` to say which hold the ids");
+        let is_clear =
+            columns == 2 || !self.destination.is_empty() || opened.source.starts_with_numbers();
+        ensure!(
+            is_clear,
+            Input,
+            "{file}: there are {columns} columns; set `source` and `destination` to say which hold the ids"
+        );
         Ok(opened)
     }
 }
