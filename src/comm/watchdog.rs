@@ -45,6 +45,7 @@ impl Watchdog<'_> {
     /// Runs until `finished` is closed and the watched ranks have signed off. If the job fails,
     /// it ends all processes instead.
     pub fn run(&self, finished: &Receiver<()>) {
+        let _span = tracing::error_span!("rank", rank = self.rank).entered();
         let size = self.hosts.len();
         let listener = (size > 1).then_some(usize::from(self.rank == 0));
         let heard = [1..size, 0..1].get(self.rank).cloned().unwrap_or_default();

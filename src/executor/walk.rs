@@ -1,8 +1,9 @@
 //! The walk over the plan, which every rank makes in the same order.
 
-use std::collections::BTreeSet;
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use bytesize::ByteSize;
@@ -27,7 +28,7 @@ pub fn run(comm: &Comm, plan: &Plan, options: &Options) -> Summary {
         plan,
         options,
         summary: Summary::blank(plan, comm.size()),
-        locks: Vec::new(),
+        locks: BTreeMap::new(),
         recorded: false,
     };
     let result = Monitor::watch(comm.health(), |monitor| {
@@ -55,7 +56,8 @@ struct Walk<'a> {
     plan: &'a Plan,
     options: &'a Options,
     summary: Summary,
-    locks: Vec<Lock>,
+    /// By folder.
+    locks: BTreeMap<PathBuf, Lock>,
     recorded: bool,
 }
 
@@ -64,12 +66,9 @@ impl Walk<'_> {
         let (comm, plan, options) = (self.comm, self.plan, self.options);
         self.check_agreement()?;
         let memory = memory::agree(comm, options.memory)?;
-        self.locks.push(Lock::acquire(
-            comm,
-            options.work.path(),
-            "the work directory",
-            options.durability,
-        )?);
+        let lock =
+            Lock::acquire(comm, options.work.path(), "the work directory", options.durability)?;
+        self.locks.insert(options.work.path().to_owned(), lock);
         let mut fresh = vec![false; plan.stages.len()];
         let mut agenda = self.survey(&fresh, memory)?;
         self.prepare(&agenda, memory)?;
@@ -124,10 +123,25 @@ impl Walk<'_> {
             forecast::make(self.plan, &agenda, self.comm.size(), &mut self.summary)?;
             self.summary.check_memory(memory)
         })?;
-        Ok(agenda)
+        self.lock_outputs(&agenda).map(|()| agenda)
     }
 
-    fn output_folders(&self, agenda: &Agenda, state: State) -> BTreeSet<std::path::PathBuf> {
+    /// Locks the folders that will be written, or tidied.
+    fn lock_outputs(&mut self, agenda: &Agenda) -> Result<()> {
+        let folders: Vec<PathBuf> = self.comm.on_root(|| {
+            let done = self.output_folders(agenda, State::Done).into_iter();
+            let untidy = done.filter(|folder| !publish::stagings(folder).is_empty());
+            Ok(self.output_folders(agenda, State::Pending).into_iter().chain(untidy).collect())
+        })?;
+        for folder in folders {
+            if let Entry::Vacant(free) = self.locks.entry(publish::private(&folder)) {
+                free.insert(publish::lock(self.comm, &folder, self.options.durability)?);
+            }
+        }
+        Ok(())
+    }
+
+    fn output_folders(&self, agenda: &Agenda, state: State) -> BTreeSet<PathBuf> {
         let stages =
             self.plan.stages.iter().zip(&agenda.steps).filter(|(_, step)| step.state == state);
         stages.filter_map(|(stage, _)| stage.built.target.as_ref()?.folder().cloned()).collect()
@@ -135,15 +149,6 @@ impl Walk<'_> {
 
     fn prepare(&mut self, agenda: &Agenda, memory: u64) -> Result<()> {
         let (comm, work) = (self.comm, &self.options.work);
-        let mut folders = self.output_folders(agenda, State::Pending);
-        folders.extend(
-            self.output_folders(agenda, State::Done)
-                .into_iter()
-                .filter(|folder| !publish::stagings(folder).is_empty()),
-        );
-        for folder in comm.on_root(|| Ok(folders))? {
-            self.locks.push(publish::lock(comm, &folder, self.options.durability)?);
-        }
         self.recorded = true;
         comm.on_root(|| {
             self.record(None)?;

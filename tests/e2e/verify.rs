@@ -1,7 +1,7 @@
 //! `verify` passes what is right, and names what is not.
 
 use crate::support::graph::Graph;
-use crate::support::{Invocation, Sandbox};
+use crate::support::{Invocation, Sandbox, shipped};
 
 fn verify(sandbox: &Sandbox) -> Invocation {
     sandbox.run(
@@ -84,4 +84,21 @@ fn the_first_difference_is_named() {
     }
     sandbox.edit_json("out/metadata.json", |index| index["num_edges"] = 89.into());
     verify(&sandbox).fails(9, &["metadata.json"]);
+}
+
+#[test]
+fn it_can_follow_publishing_in_one_plan_and_looks_again_on_every_run() {
+    let sandbox = Sandbox::new();
+    let verify = "[stages.verify]\nop = 'verify'\npartitions = '${out}'\nafter = 'publish'
+        inputs = { edges = 'graph.edges', owners = 'owners', node_features = 'graph.node_features' }";
+    sandbox
+        .write("plan.toml", std::fs::read_to_string(shipped("edge-list.toml")).unwrap() + verify);
+    sandbox.write("edges.txt", "1 2\n2 3\n3 1\n4 1\n");
+    let run = sandbox.run("plan.toml", "--set parts=2 --set split=[0.5,0.5,0]");
+    for publish in ["ran", "reused"] {
+        let outcome = run.succeeds();
+        assert_eq!(outcome.stage("publish")["status"], publish);
+        assert_eq!(outcome.stage("verify")["status"], "ran");
+        assert_eq!(outcome.stage("verify")["facts"]["features"], 3);
+    }
 }

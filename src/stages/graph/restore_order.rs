@@ -147,7 +147,10 @@ impl Operator for RestoreOrder {
             .map(|part| members.part_rows(part))
             .filter(|rows| *rows > 0)
             .collect();
-        let sorted = |mut sizes: Vec<u64>| (sizes.sort_unstable(), sizes).1;
+        let sorted = |mut sizes: Vec<u64>| {
+            sizes.sort_unstable();
+            sizes
+        };
         if sorted(files.iter().map(|file| length(&file.rows)).collect()) == sorted(sizes.clone())
             && let Some((file, size)) =
                 files.iter().zip(&sizes).find(|(file, size)| length(&file.rows) != **size)
