@@ -25,7 +25,10 @@ from numpy import array, column_stack, concatenate, cumsum, int32, mean, ones, u
 def edges_of(root: Path) -> tuple[int, Any]:
     meta = json.loads((root / "metadata.json").read_text())
     first = dict(zip(meta["node_type"], cumsum([0, *meta["num_nodes_per_type"]]), strict=False))
-    bare = pyarrow.csv.ReadOptions(autogenerate_column_names=True), pyarrow.csv.ParseOptions(delimiter=" ")
+    bare = (
+        pyarrow.csv.ReadOptions(autogenerate_column_names=True),
+        pyarrow.csv.ParseOptions(delimiter=" "),
+    )
     blocks = []
     for edge_type, group in meta["edges"].items():
         source, _, destination = edge_type.split(":")
