@@ -14,9 +14,9 @@ pub fn make(plan: &Plan, agenda: &Agenda, ranks: usize, summary: &mut Summary) -
     let (mut total, mut live, mut freed) = (Forecast::default(), 0u64, Vec::new());
     for (at, (stage, step)) in plan.stages.iter().zip(&agenda.steps).enumerate() {
         planned.push(None);
-        let output = |link: Link| match is_pending(link.stage) {
-            true => planned[link.stage].as_ref().map(|outputs| &outputs[link.output]),
-            false => agenda.output(link),
+        // A stage that only rebuilds what was lost will make just what its manifest says.
+        let output = |link: Link| {
+            agenda.output(link).or_else(|| Some(&planned[link.stage].as_ref()?[link.output]))
         };
         // The files of a stage that waits for another may not exist yet.
         let waits = stage.after.iter().any(|&before| is_pending(before))
@@ -26,6 +26,11 @@ pub fn make(plan: &Plan, agenda: &Agenda, ranks: usize, summary: &mut Summary) -
             continue;
         };
         let described = step.problem.clone().map_or_else(|| stage.built.op.describe(&inputs), Err);
+        // A guess may disagree with a finished input. The stage is checked again before it runs.
+        let has_finished_input = stage.links().any(|link| agenda.output(link).is_some());
+        if described.is_err() && inputs.estimated() && has_finished_input {
+            continue;
+        }
         let mut estimate = described.map_err(|error| summary.blame(at, error))?;
         let estimated = inputs.estimated();
         estimate.outputs.iter_mut().for_each(|output| output.estimated |= estimated);
