@@ -52,6 +52,7 @@ impl Comm {
             .iter()
             .filter(|&&branching| branching + 1 < self.size)
             .map(|&branching| Variant::Tree(branching));
+        #[cfg_attr(not(feature = "mpi"), expect(unused_mut))]
         let mut variants: Vec<_> = match collective {
             "all_to_all" => vec![Variant::Pairwise, Variant::Bulk],
             _ => trees.chain([Variant::Flat]).collect(),
