@@ -1,94 +1,166 @@
-//! The fast path: lines of nothing but digits and one delimiter, read eight digits at a time.
+//! The fast path: lines of nothing but digits and one delimiter.
 
-const EACH_BYTE: u64 = 0x0101_0101_0101_0101;
+/// The bytes in which all ends of numbers are found at once.
+const STRIDE: usize = 64;
+const MOST_DIGITS: usize = 16;
+
+/// A stride, and room to load the most digits from any place in it.
+type Window = [u8; STRIDE + MOST_DIGITS];
 
 /// Adds the plain lines from `at` on to `rows` while their ids are within `bounds`, and returns
-/// where it stopped.
-#[multiversion::multiversion(targets("x86_64+avx2+bmi1+bmi2+popcnt"))]
+/// where it stopped. It leaves the last few bytes of the chunk.
 pub fn lines<const N: usize>(
     chunk: &[u8],
-    mut at: usize,
+    at: usize,
     delimiter: u8,
     bounds: [u64; N],
     rows: &mut Vec<[u64; N]>,
 ) -> usize {
-    while let Some((ids, next)) = line::<N>(chunk, at, delimiter)
-        && (0..N).all(|field| ids[field] < bounds[field])
-    {
-        rows.push(ids);
-        at = next;
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("bmi1") {
+        // SAFETY: the processor has these instructions.
+        return at + unsafe { vector::lines(&chunk[at..], delimiter, bounds, rows) };
     }
-    at
+    at + scan(&chunk[at..], delimiter, bounds, rows, non_digits, number)
 }
 
-/// The `N` numbers of a plain line that starts at `at`, and where the next line starts. Other
-/// lines give `None`, and so do those in the last few bytes of the chunk.
+/// One bit for each byte of the stride.
+fn non_digits(window: &Window) -> u64 {
+    window[..STRIDE].iter().rfold(0, |bits, byte| bits << 1 | u64::from(!byte.is_ascii_digit()))
+}
+
+fn number(text: &[u8; MOST_DIGITS], digits: usize) -> u64 {
+    text[..digits].iter().fold(0, |value, digit| 10 * value + u64::from(digit - b'0'))
+}
+
+/// Returns the bytes that it took.
 #[inline(always)]
-fn line<const N: usize>(chunk: &[u8], mut at: usize, delimiter: u8) -> Option<([u64; N], usize)> {
+fn scan<const N: usize>(
+    text: &[u8],
+    delimiter: u8,
+    bounds: [u64; N],
+    rows: &mut Vec<[u64; N]>,
+    non_digits: impl Fn(&Window) -> u64,
+    number: impl Fn(&[u8; MOST_DIGITS], usize) -> u64,
+) -> usize {
+    let mut done = 0;
+    while let Some(window) = text[done..].first_chunk() {
+        let (mut ends, mut taken) = (non_digits(window), 0);
+        while let Some((ids, next)) = line::<N>(window, taken, &mut ends, delimiter, &number)
+            && (0..N).all(|field| ids[field] < bounds[field])
+        {
+            rows.push(ids);
+            taken = next;
+        }
+        if taken == 0 {
+            break;
+        }
+        done += taken;
+    }
+    done
+}
+
+/// The numbers of the line that starts at `at`, and where the next one starts; none unless it is
+/// plain and within the stride. Clears the `ends` that it passes.
+#[inline(always)]
+fn line<const N: usize>(
+    window: &Window,
+    mut at: usize,
+    ends: &mut u64,
+    delimiter: u8,
+    number: impl Fn(&[u8; MOST_DIGITS], usize) -> u64,
+) -> Option<([u64; N], usize)> {
     let mut values = [0; N];
     for (field, value) in values.iter_mut().enumerate() {
-        let window: &[u8; 24] = chunk.get(at..)?.first_chunk()?;
-        let digits;
-        (*value, digits) = number(window);
+        let end = std::num::NonZero::new(*ends)?.trailing_zeros() as usize;
+        let digits = Some(end - at).filter(|digits| (1..=MOST_DIGITS).contains(digits))?;
+        *value = number(window[at..].first_chunk()?, digits);
+        *ends &= *ends - 1;
         let last = field == N - 1;
-        at += match window[digits] {
-            _ if digits == 0 => return None,
-            next if next == if last { b'\n' } else { delimiter } => digits + 1,
-            b'\r' if last && window[digits + 1] == b'\n' => digits + 2,
+        at = match window[end] {
+            next if next == if last { b'\n' } else { delimiter } => end + 1,
+            b'\r' if last && window[end + 1] == b'\n' => {
+                *ends &= ends.wrapping_sub(1);
+                end + 2
+            }
             _ => return None,
         };
     }
     Some((values, at))
 }
 
-/// The value of up to 16 leading digits, and their count.
-#[inline(always)]
-fn number(window: &[u8; 24]) -> (u64, usize) {
-    const POWERS: [u64; 9] =
-        [1, 10, 100, 1_000, 10_000, 100_000, 1_000_000, 10_000_000, 100_000_000];
-    let (words, _) = window.as_chunks();
-    let (high, digits) = leading_digits(words[0]);
-    if digits < 8 {
-        return (high, digits);
-    }
-    let (low, more) = leading_digits(words[1]);
-    (high * POWERS[more] + low, 8 + more)
-}
+#[cfg(target_arch = "x86_64")]
+mod vector {
+    use std::arch::x86_64::*;
 
-#[inline(always)]
-fn leading_digits(word: [u8; 8]) -> (u64, usize) {
-    // Digits become 0 to 9. Any other byte has its top bit set, or gets it by adding 118.
-    let word = u64::from_le_bytes(word) ^ (EACH_BYTE * u64::from(b'0'));
-    let others = (word.wrapping_add(EACH_BYTE * 118) | word) & (EACH_BYTE * 0x80);
-    let count = others.trailing_zeros() as usize / 8;
-    // Shifting drops what follows the digits. Then neighbours merge: to pairs, fours and eight.
-    let ones = word.wrapping_shl(64 - 8 * count as u32) & if count == 0 { 0 } else { u64::MAX };
-    let pairs = (ones.wrapping_mul(10 << 8 | 1) >> 8) & 0x00ff_00ff_00ff_00ff;
-    let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_ffff_0000_ffff;
-    (fours.wrapping_mul(10_000 << 32 | 1) >> 32, count)
+    use bytemuck::pod_read_unaligned as load;
+
+    use super::{MOST_DIGITS, STRIDE, Window, scan};
+
+    #[target_feature(enable = "avx2,bmi1")]
+    pub fn lines<const N: usize>(
+        text: &[u8],
+        delimiter: u8,
+        bounds: [u64; N],
+        rows: &mut Vec<[u64; N]>,
+    ) -> usize {
+        scan(text, delimiter, bounds, rows, |window| non_digits(window), |a, b| number(a, b))
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx2,bmi1")]
+    fn non_digits(window: &Window) -> u64 {
+        let half = |bytes: &[u8]| {
+            // Digits become the ten least signed bytes.
+            let shifted = _mm256_add_epi8(load(bytes), _mm256_set1_epi8((0x80 - b'0') as i8));
+            let others = _mm256_cmpgt_epi8(shifted, _mm256_set1_epi8(i8::MIN + 9));
+            u64::from(_mm256_movemask_epi8(others) as u32)
+        };
+        half(&window[..32]) | half(&window[32..STRIDE]) << 32
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx2,bmi1")]
+    fn number(text: &[u8; MOST_DIGITS], digits: usize) -> u64 {
+        /// From `n` on, the order that moves `n` bytes to the end and puts zeros before them.
+        static ORDERS: [[u8; 16]; 2] =
+            [[0x80; 16], [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15]];
+        let order = load(&ORDERS.as_flattened()[digits..][..16]);
+        let ones = _mm_shuffle_epi8(_mm_and_si128(load(text), _mm_set1_epi8(0x0f)), order);
+        // Neighbours merge: to pairs, fours and eights.
+        let pairs = _mm_maddubs_epi16(ones, _mm_set1_epi16(1 << 8 | 10));
+        let fours = _mm_madd_epi16(pairs, _mm_set1_epi32(1 << 16 | 100));
+        let eights =
+            _mm_madd_epi16(_mm_packus_epi32(fours, fours), _mm_set1_epi32(1 << 16 | 10_000));
+        let both = _mm_cvtsi128_si64(eights) as u64;
+        (both & 0xffff_ffff) * 100_000_000 + (both >> 32)
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::random::Draws;
 
     #[test]
-    fn agrees_with_the_standard_parser_wherever_it_answers() {
-        const ALPHABET: &[u8] = b"01234567890123456789012345678999  \n\n\r/:-.\xb0\xff\0";
-        let (mut answered, draws) = (0, Draws::new(1, "plain"));
-        for case in 0..100_000 {
-            let byte = |at| ALPHABET[draws.branch(case).below(at, ALPHABET.len() as u64) as usize];
-            let text: Vec<u8> = (0..64).map(byte).collect();
-            let Some((values, next)) = line::<2>(&text, 0, b' ') else { continue };
-            let line = str::from_utf8(&text[..next]).unwrap().strip_suffix('\n').unwrap();
-            let fields = line.strip_suffix('\r').unwrap_or(line).split(' ');
-            assert_eq!(
-                fields.map(|field| field.parse::<u64>().unwrap()).collect::<Vec<_>>(),
-                values
-            );
-            answered += 1;
+    fn agrees_with_the_standard_parser_up_to_the_first_line_that_is_not_plain() {
+        const ODD: [&str; 8] = ["/", ":", "-", ".", " ", "\n", "\r", "\u{b0}"];
+        let (mut rng, mut parsed) = (fastrand::Rng::with_seed(1), 0);
+        for _ in 0..3000 {
+            let mut text = String::new();
+            for separator in [" ", "\n", " ", "\r\n"].repeat(10) {
+                text.extend((0..rng.usize(1..=MOST_DIGITS)).map(|_| rng.digit(10)));
+                text += if rng.u8(..50) == 0 { rng.choice(ODD).unwrap() } else { "" };
+                text += separator;
+            }
+            let (bounds, mut rows, mut portable) = ([u64::MAX; 2], Vec::new(), Vec::new());
+            let taken = lines(text.as_bytes(), 0, b' ', bounds, &mut rows);
+            let also = scan(text.as_bytes(), b' ', bounds, &mut portable, non_digits, number);
+            assert_eq!((taken, &rows), (also, &portable));
+            let fields = text[..taken].lines().flat_map(|line| line.split(' '));
+            let expected: Vec<u64> = fields.map(|field| field.parse().unwrap()).collect();
+            assert_eq!(rows.as_flattened(), expected);
+            parsed += rows.len();
         }
-        assert!(answered > 1000);
+        assert!(parsed > 20_000);
     }
 }
