@@ -9,7 +9,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from measure import Cost, clear, dispatch, graph, medians, parser, size, timed
+from measure import Cost, clear, dispatch, graph, medians, parser, size, timed, warm
 
 RANKS = 2
 
@@ -22,6 +22,7 @@ def floor(args: argparse.Namespace, byte_count: int) -> Cost:
 
 
 def peer(args: argparse.Namespace, data: Path) -> Cost:
+    warm(data)
     clear(args.data / "run")
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import shutil
 import statistics
 import subprocess
@@ -15,14 +16,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 Command = Sequence[object]
 
-os.environ.update(
-    OMPI_ALLOW_RUN_AS_ROOT="1",
-    OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1",
-    OMPI_MCA_rmaps_base_oversubscribe="1",
-    OMPI_MCA_pml="ob1",
-    OMPI_MCA_btl="self,vader",
-    OMPI_MCA_oob_tcp_if_include="lo",
-)
+os.environ.update(re.findall(r"(\w+)=(.*)", (ROOT / "scripts/one-host.env").read_text()))
 
 
 @dataclass
@@ -109,7 +103,7 @@ def dispatch(
     args: argparse.Namespace, data: Path, *flags: object, ranks: int = 2, **settings: object
 ) -> Cost:
     paths = {
-        "graph": data / "graph/metadata.json",
+        "graph": warm(data) / "graph/metadata.json",
         "assignment": data / "assignment",
         "out": args.data / "run/out",
     }
@@ -123,7 +117,12 @@ def graph(args: argparse.Namespace, shape: str, scale: int = 1) -> Path:
         shutil.rmtree(folder, ignore_errors=True)
         make = Path(__file__).with_name("make_graph.py")
         timed([sys.executable, make, shape, folder, "--scale", scale, "--chunks", 4 * scale])
-    timed(["cat", *(folder / "graph").iterdir()])
+    return warm(folder)
+
+
+def warm(folder: Path) -> Path:
+    """Reads a graph into the page cache, which may have let it go since the last run."""
+    timed(["cat", *folder.glob("graph/*"), *folder.glob("assignment/*")])
     return folder
 
 

@@ -1,8 +1,15 @@
-"""How the dispatch's time and memory follow ranks, partitions, budget and size."""
+"""How the dispatch's time and memory follow ranks, partitions and size.
+
+Run it with the Python of scripts/python-env.
+"""
 
 import argparse
+import json
 import shutil
+import sys
+from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 from measure import clear, dispatch, graph, medians, run_chosen, run_plan, size
@@ -37,34 +44,34 @@ def parts(args: argparse.Namespace) -> None:
     shutil.rmtree(many)
 
 
-def budget(args: argparse.Namespace) -> None:
-    data = graph(args, "products")
-    medians(
-        {form: partial(dispatch, args, data, *TIGHT, format=form) for form in ("coo", "graphbolt")},
-        1,
-    )
+def describe(folder: Path, nodes: int, features: Sequence[str] = ()) -> Path:
+    """Writes the metadata of a graph of one type, whose files are `edges.npy` and its features'."""
+
+    def files(name: str) -> dict[str, object]:
+        return {"format": {"name": "numpy"}, "data": [f"{name}.npy"]}
+
+    metadata = {
+        "graph_name": folder.name,
+        "node_type": ["_N"],
+        "num_nodes_per_type": [nodes],
+        "edge_type": ["_N:_E:_N"],
+        "edges": {"_N:_E:_N": files("edges")},
+        "node_data": {"_N": {name: files(name) for name in features}},
+    }
+    (folder / "metadata.json").write_text(json.dumps(metadata))
+    return folder / "metadata.json"
 
 
 def sharded(args: argparse.Namespace) -> None:
     """200M nodes, of which the first is an end of half of all edges, on 8 ranks and 64 parts."""
-    folder, nodes, edges, rng = (
-        args.data / "wide",
-        200_000_000,
-        40_000_000,
-        np.random.default_rng(0),
-    )
+    folder, nodes, edges = args.data / "wide", 200_000_000, 200_000_000
     clear(folder)
-    pairs = rng.integers(0, nodes, (edges, 2), dtype=np.int32)
+    pairs = np.random.default_rng(0).integers(0, nodes, (edges, 2), dtype=np.int32)
     pairs[::2, 1] = 0
     np.save(folder / "edges.npy", pairs)
     del pairs
-    (folder / "metadata.json").write_text(
-        f'{{"graph_name": "wide", "node_type": ["_N"], "num_nodes_per_type": [{nodes}], '
-        '"edge_type": ["_N:_E:_N"], '
-        '"edges": {"_N:_E:_N": {"format": {"name": "numpy"}, "data": ["edges.npy"]}}}'
-    )
     settings = {
-        "graph": folder / "metadata.json",
+        "graph": describe(folder, nodes),
         "out": args.data / "run/out",
         "parts": 64,
         "method": "random",
@@ -84,5 +91,29 @@ def growth(args: argparse.Namespace) -> None:
     print(f"  x10 / x1: {costs['mag x10'].seconds / costs['mag x1'].seconds:.1f}")
 
 
+def large_tensor(args: argparse.Namespace) -> None:
+    """DGL loads a tensor above 4 GiB, in which every row holds its node's input id."""
+    from dgl.data.utils import load_tensors
+
+    folder, nodes, width = args.data / "large", 1_100_000, 1024
+    clear(folder)
+    np.save(folder / "edges.npy", np.array([[0, nodes - 1]]))
+    rows = np.lib.format.open_memmap(folder / "feat.npy", "w+", np.int32, (nodes, width))
+    rows[:] = np.arange(nodes)[:, None]
+    del rows
+    metadata = describe(folder, nodes, features=["feat"])
+    out = args.data / "run/out"
+    cost = run_plan(
+        args, "partition.toml", *TIGHT, graph=metadata, out=out, parts=1, method="range"
+    )
+    loaded = load_tensors(str(out / "part0/node_feat.dgl"))["_N/feat"].numpy()
+    if loaded.shape != (nodes, width) or any(
+        (extreme(axis=1) != np.arange(nodes)).any() for extreme in (loaded.min, loaded.max)
+    ):
+        sys.exit("DGL read other rows than were written")
+    print(f"  DGL loads {loaded.nbytes / 2**30:.2f} GiB, every row right; written in {cost}")
+    shutil.rmtree(folder)
+
+
 if __name__ == "__main__":
-    run_chosen(__doc__, ranks, parts, budget, sharded, growth)
+    run_chosen(__doc__, ranks, parts, sharded, growth, large_tensor)

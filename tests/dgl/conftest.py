@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -6,15 +7,8 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-os.environ.update(
-    DGLBACKEND="pytorch",
-    OMPI_ALLOW_RUN_AS_ROOT="1",
-    OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1",
-    OMPI_MCA_rmaps_base_oversubscribe="1",
-    OMPI_MCA_pml="ob1",
-    OMPI_MCA_btl="self,vader",
-    OMPI_MCA_oob_tcp_if_include="lo",
-)
+os.environ.update(re.findall(r"(\w+)=(.*)", (ROOT / "scripts/one-host.env").read_text()))
+os.environ["DGLBACKEND"] = "pytorch"
 
 
 def call(*words, cwd=None):

@@ -1,0 +1,57 @@
+"""Every operator's peak resident size on `products`, beside its budget."""
+
+import argparse
+import json
+import shutil
+import sys
+from pathlib import Path
+
+from measure import graph, parser, run_plan
+
+OVERHEAD_MIB = 64
+
+
+def peaks_by_operator(args: argparse.Namespace, data: Path, budget: int) -> dict[str, int]:
+    """In MiB. A plan that is refused for its budget ends the benchmark."""
+    peaks: dict[str, int] = {}
+    out, kept = args.data / "run/out", args.data / "partitions"
+    chunked = {"graph": data / "graph/metadata.json", "out": out}
+    given = chunked | {"assignment": data / "assignment"}
+
+    def run(plan: str | Path, **settings: object) -> None:
+        flags = "--memory", f"{budget}MiB", "--json", "--no-sync", "--log-level", "error"
+        print(f"  {Path(plan).name}: {run_plan(args, plan, *flags, **settings)}", flush=True)
+        for stage in json.loads((args.data / "last.log").read_text())["stages"]:
+            peak = (stage["peak_memory"] or 0) >> 20
+            peaks[stage["op"]] = max(peak, peaks.get(stage["op"], 0))
+
+    run("dispatch.toml", **given, format="graphbolt")
+    run("degrees.toml", **given, format="coo,csr,csc")
+    run("partition.toml", **chunked, balance="edges", masks="train_mask")
+    run("edge-list.toml", edges=data / "graph/*.csv", out=out, method="random")
+    run(Path(__file__).with_name("tables.toml"), **chunked)
+    run("dispatch.toml", **given)
+    shutil.rmtree(kept, ignore_errors=True)
+    out.rename(kept)
+    run("verify.toml", **given | {"out": kept})
+    run("restore-order.toml", partitions=kept, rows=data / "graph/*-feat-*.npy", out=f"{out}.npy")
+    shutil.rmtree(kept)
+    return peaks
+
+
+def main() -> None:
+    options = parser(__doc__)
+    options.add_argument("--budgets", type=int, nargs="*", default=[256], help="in MiB")
+    args = options.parse_args()
+    data, kept = graph(args, "products"), True
+    for budget in args.budgets:
+        print(f"{budget} MiB")
+        peaks = peaks_by_operator(args, data, budget)
+        print("  " + ", ".join(f"{op} {peak}" for op, peak in sorted(peaks.items())))
+        kept &= max(peaks.values()) < budget + OVERHEAD_MIB
+    shutil.rmtree(args.data / "run")
+    sys.exit(None if kept else "an operator went over its budget")
+
+
+if __name__ == "__main__":
+    main()
