@@ -55,6 +55,10 @@ impl Error {
         matches!(self.kind, Kind::Stopped | Kind::Interrupted | Kind::Terminated)
     }
 
+    pub(crate) fn is_in_input(&self) -> bool {
+        self.kind == Kind::Input
+    }
+
     /// Puts `place` in front of the message.
     pub(crate) fn within(self, place: impl Display) -> Self {
         Self::new(self.kind, format!("{place}: {}", self.message))
@@ -67,6 +71,8 @@ impl Error {
     }
 }
 
+// Not for users: it would tie them to our version of Arrow.
+#[doc(hidden)]
 impl From<arrow_schema::ArrowError> for Error {
     fn from(error: arrow_schema::ArrowError) -> Self {
         match error {

@@ -1,5 +1,9 @@
 //! One suite for every collective against a serial reference, on threads and on real MPI.
 
+#[cfg(feature = "mpi")]
+#[path = "e2e/support/mpi_settings.rs"]
+mod mpi_settings;
+
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
@@ -101,7 +105,7 @@ fn on_mpi() {
     for ranks in [1, 2, 5] {
         let mut mpirun = std::process::Command::new("mpirun");
         mpirun
-            .envs(include!("e2e/support/mpi_settings.rs"))
+            .envs(mpi_settings::mpi_settings())
             .args(["-n", &ranks.to_string()])
             .arg(std::env::current_exe().unwrap());
         let output = mpirun.args(["--ignored", "--nocapture", "as_one_rank"]).output().unwrap();

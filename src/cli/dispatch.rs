@@ -29,7 +29,8 @@ pub struct DispatchArgs {
     /// Where metadata.json and the partitions go
     #[arg(long, value_name = "DIR")]
     out_dir: String,
-    /// One host a line, one rank each. If it names only this machine, or is left out, no ssh is needed
+    /// One host a line, one rank each. If it names only this machine, or is left out, no ssh is
+    /// needed
     #[arg(long, value_name = "FILE")]
     ip_config: Option<PathBuf>,
     /// The port of the other hosts' ssh servers
@@ -65,7 +66,8 @@ pub struct DispatchArgs {
     /// Accepted and ignored: no Python runs
     #[arg(long = "python-path", value_name = "PATH")]
     _python_path: Option<String>,
-    /// The integer that a null in an integer feature becomes; with `nan` the feature becomes float64
+    /// The integer that a null in an integer feature becomes; with `nan` the feature becomes
+    /// float64
     #[arg(long, value_name = "VALUE", default_value = "nan", allow_negative_numbers = true)]
     fill_nulls: String,
     /// Where checkpoints go [default: .<name of the output folder>.shuffle, beside it]
@@ -81,11 +83,13 @@ pub fn dispatch(mut args: DispatchArgs) -> Result<()> {
         .as_deref()
         .filter(|_| launcher().is_none())
         .map(read_hosts)
-        .transpose()?
+        .transpose()
+        .map_err(|error| run::refusal(&args.job, &error))?
         .unwrap_or_default();
     if !hosts.iter().all(|host| is_this_machine(host)) {
         if !args.job.dry_run {
-            return start_on(&hosts, args.ssh_port);
+            return start_on(&hosts, args.ssh_port)
+                .map_err(|error| run::refusal(&args.job, &error));
         }
         args.job.ranks = args.job.ranks.or(Some(hosts.len() as u32));
     }

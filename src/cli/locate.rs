@@ -60,7 +60,8 @@ impl RunChoice {
 }
 
 impl Subject {
-    /// A plan that is named is read as it is now, under the recorded settings unless others are given.
+    /// A plan that is named is read as it is now, under the recorded settings unless others are
+    /// given.
     pub fn resolve(&self, purpose: &str) -> Result<(WorkDir, Plan, Option<RunRecord>)> {
         let Some(path) = &self.run.plan else {
             let (work, record) = self.run.recorded(purpose)?;

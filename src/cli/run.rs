@@ -7,7 +7,7 @@ use super::{locate, log, print, print_json, tables};
 use crate::comm::{Job, launcher};
 use crate::disk::Durability;
 use crate::error::{Error, Result};
-use crate::executor::{self, Options, Plan, Status};
+use crate::executor::{self, Options, Plan, Status, Summary};
 use crate::plan::Source;
 use crate::store::WorkDir;
 
@@ -62,16 +62,22 @@ pub fn launch(
     });
     let threads = args.ranks.map_or_else(default_ranks, |ranks| ranks as usize);
     if args.dry_run {
-        let (plan, options) = checked.inspect_err(|error| refuse_as_json(args, error))?;
-        return dry_run(&plan, &options, threads, args.json);
+        // One rank looks, and speaks for as many as a run would have.
+        return Job { threads: 1, timeout: None, report: log::report }.run(|comm| {
+            comm.on_root(|| {
+                let (plan, options) = checked.as_ref().map_err(|error| refusal(args, error))?;
+                let ranks = if launcher().is_some() { comm.size() } else { threads };
+                dry_run(plan, options, ranks, args.json)
+            })
+        });
     }
     executor::catch_signals()?;
     Job { threads, timeout: args.rank_timeout.map(Duration::from_secs), report: log::report }.run(
         |comm| {
             let _span = tracing::error_span!("rank", rank = comm.rank()).entered();
-            let (plan, options) = checked.as_ref().map_err(Error::clone).inspect_err(|error| {
-                comm.is_root().then(|| refuse_as_json(args, error));
-            })?;
+            let refuse =
+                |error: &Error| if comm.is_root() { refusal(args, error) } else { error.clone() };
+            let (plan, options) = checked.as_ref().map_err(refuse)?;
             if comm.is_root()
                 && launcher().is_some()
                 && args.ranks.is_some_and(|ranks| ranks as usize != comm.size())
@@ -95,12 +101,12 @@ pub fn launch(
     )
 }
 
-fn refuse_as_json(args: &JobArgs, error: &Error) {
+/// Passes on an error that keeps a run from starting, once `--json` has its object.
+pub fn refusal(args: &JobArgs, error: &Error) -> Error {
     if args.json {
-        let _ = print_json(
-            &serde_json::json!({"stages": [], "exit_code": error.exit_code(), "error": error.to_string()}),
-        );
+        let _ = print_json(&Summary::refused(error));
     }
+    error.clone()
 }
 
 fn dry_run(plan: &Plan, options: &Options, ranks: usize, json: bool) -> Result<()> {

@@ -76,7 +76,8 @@ pub fn forecast(summary: &Summary) -> String {
     let [memory, scratch, output] =
         [total.memory, total.scratch_bytes, total.output_bytes].map(ByteSize);
     format!(
-        "{table}\nwith --ranks {}: at least {memory} a rank, about {scratch} of scratch space at its peak, and {output} of output",
+        "{table}\nwith --ranks {}: at least {memory} a rank, \
+         about {scratch} of scratch space at its peak, and {output} of output",
         summary.ranks
     )
 }

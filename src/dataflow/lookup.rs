@@ -16,7 +16,7 @@ use crate::error::Result;
 use crate::hooks::HOOKS;
 use crate::store::read_batch;
 use crate::table::tensor::Element;
-use crate::table::{Batch, Table, ids, steps};
+use crate::table::{Batch, Table, ids, scattered, steps};
 
 /// Shards take stripes of this many rows in turn, so that nearby ids do not all ask one rank.
 const STRIPE_BITS: u32 = 12;
@@ -152,8 +152,12 @@ impl Lookup {
         let (placement, _memory) =
             Placement::choose(worker, table.rows, 2 * row_bytes, free, "the table")?;
         let stretches = std::iter::once(0..0).chain(placement.held(table.rows));
-        let batches: Vec<_> =
-            stretches.map(|rows| read_batch(table, rows)).collect::<Result<_>>()?;
+        let read = |rows: Range<u64>| match read_batch(table, rows)? {
+            whole if placement.shards == 1 => Ok(whole),
+            // A copy: a slice would keep the block that it was read with.
+            stripe => stripe.take(&Vec::from_iter(0..stripe.rows())),
+        };
+        let batches: Vec<_> = stretches.map(read).collect::<Result<_>>()?;
         Ok(Some(Self { placement, held: Batch::concat(&batches)?, row_bytes, _memory }))
     }
 
@@ -252,11 +256,11 @@ impl IdLookup {
         }
     }
 
-    /// The loads do not depend on each other, so the processor overlaps their cache misses.
     fn at(&self, positions: &[u64]) -> Vec<u64> {
         with_integer!(self.element, T => {
             let values: &[T] = cast_slice(&self.held);
-            positions.iter().map(|&position| u64::from(values[position as usize])).collect()
+            let found = scattered::gather(values, positions, |position| position as usize);
+            found.map(|(_, value)| u64::from(value)).collect()
         })
     }
 }

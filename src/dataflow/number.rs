@@ -69,7 +69,8 @@ pub fn number_strings(worker: &Worker, mentions: &Table) -> Result<Numbered> {
 }
 
 /// Sorts the mentions by hash. Returns each mention's row and its string's position within its
-/// bucket; and each distinct string with the row of its first mention. Both are cut into the buckets.
+/// bucket; and each distinct string with the row of its first mention. Both are cut into the
+/// buckets.
 fn group(worker: &Worker, mentions: &Table) -> Result<(Table, Table)> {
     let hashed = |rows: Range<u64>| {
         let strings = read(&mentions.columns[0], rows.clone())?;

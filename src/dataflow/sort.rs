@@ -1,6 +1,7 @@
 //! The distributed sort: route rows into buckets of ascending keys, then sort each bucket alone.
 //!
-//! Buckets are small enough to sort in cache as a rule. One that skew has swollen spills and merges.
+//! Buckets are small enough to sort in cache as a rule. One that skew has swollen spills and
+//! merges.
 //! Routing and sorting are both stable, so the result does not depend on where the buckets end.
 
 use std::ops::Range;
@@ -41,6 +42,9 @@ pub fn splitters(worker: &Worker, rows: &Rows, order: &Order, buckets: usize) ->
         let row = stretch.start + draws.below(sample, length(&stretch));
         // Taking the row frees the block that it was read with.
         own.push(order.project(&(rows.read)(row..row + 1)?).0.take(&[0u32])?);
+        if own.len() == 1024 {
+            own = vec![Batch::concat(&own)?];
+        }
     }
     let parcels =
         worker.comm.exchange(vec![wire::pack(&Batch::concat(&own)?, &[])?; worker.comm.size()])?;

@@ -48,7 +48,8 @@ impl<'a> Worker<'a> {
         steps(rows, self.batch_rows(32))
     }
 
-    /// Cuts rows of a table into batches. Narrow rows come with positions and keys that outweigh them.
+    /// Cuts rows of a table into batches. Narrow rows come with positions and keys that outweigh
+    /// them.
     pub fn blocks(&self, table: &Table, rows: Range<u64>) -> impl Iterator<Item = Range<u64>> {
         let most = self.batch_rows(32);
         table.blocks(rows, self.budget.batch()).flat_map(move |block| steps(block, most))

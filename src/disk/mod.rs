@@ -113,11 +113,12 @@ impl File {
         fault::guard_write(&self.path, offset, bytes.len(), write).writing(&self.path)
     }
 
-    /// Claims the file's space where the file system can, which makes writing it cheaper.
-    pub fn allocate(&self, bytes: u64) {
+    /// Makes an empty file `bytes` zeros long. Claims its space where the file system can, which
+    /// makes writing it cheaper.
+    pub fn allocate(&self, bytes: u64) -> Result<()> {
         #[cfg(target_os = "linux")]
-        let _ =
-            rustix::fs::fallocate(&self.handle, rustix::fs::FallocateFlags::KEEP_SIZE, 0, bytes);
+        let _ = rustix::fs::fallocate(&self.handle, rustix::fs::FallocateFlags::empty(), 0, bytes);
+        self.handle.set_len(bytes).writing(&self.path)
     }
 
     /// Asks the system to start writing the file out, so that a later sync finds little to do.
@@ -192,7 +193,11 @@ pub fn remove(path: &Path) -> Result<()> {
             entries(path).iter().try_for_each(|entry| remove(entry))?;
             remove_empty_folder(path).writing(path)
         }
-        _ => fault::guard(Operation::Remove(path), || fs::remove_file(path)).writing(path),
+        _ => match fault::guard(Operation::Remove(path), || fs::remove_file(path)) {
+            // Two columns may share a file, and another rank may be quicker.
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            removed => removed.writing(path),
+        },
     }
 }
 

@@ -1,6 +1,7 @@
 //! A buffered cursor that writes one stretch of a file from front to back.
 
 use std::io;
+use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
 use super::{Durability, File};
@@ -15,6 +16,10 @@ const LARGEST_BUFFER: u64 = 256 << 10;
 /// With more sinks than this at a time, each opens its file anew for every write, so that no number
 /// of partitions exhausts the process's descriptors.
 const MOST_OPEN: usize = 32;
+
+/// Ranks that are threads share those descriptors. A new one is the lowest that is free, so its
+/// number tells how many are taken.
+const HIGHEST_KEPT_DESCRIPTOR: i32 = 256;
 
 #[derive(Clone, Copy)]
 pub struct Buffering {
@@ -105,6 +110,14 @@ impl Sink {
         Ok(())
     }
 
+    /// Passes over bytes of an allocated file, which are zero already.
+    pub fn skip_zeros(&mut self, bytes: usize) -> Result<()> {
+        self.drain()?;
+        self.crc.iter_mut().for_each(|crc| crc.update(&vec![0; bytes]));
+        self.offset += bytes as u64;
+        Ok(())
+    }
+
     /// Hands what is buffered to the system, and returns the CRC-32 so far if one is kept.
     pub fn drain(&mut self) -> Result<u32> {
         if !self.buffer.is_empty() {
@@ -127,7 +140,8 @@ impl Sink {
             file.start_range_write_back(from, settled - from);
             self.written_back = Some(settled);
         }
-        self.file = self.buffering.keep_open.then_some(file);
+        let affordable = file.handle.as_raw_fd() <= HIGHEST_KEPT_DESCRIPTOR;
+        self.file = (self.buffering.keep_open && affordable).then_some(file);
         Ok(())
     }
 }
@@ -141,5 +155,22 @@ impl io::Write for Sink {
     /// Encoders flush after every message. Only `drain` empties the buffer.
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_sinks_of_many_ranks_keep_few_files_open_between_them() {
+        let folder = tempfile::tempdir().unwrap();
+        let sink = |number: usize| {
+            let path = folder.path().join(number.to_string());
+            let mut sink = Sink::create(&path, Buffering::shared(1, 1), Durability::Unsynced)?;
+            sink.put(b"ab").map(|()| sink)
+        };
+        let sinks: Vec<_> = (0..600).map(sink).collect::<Result<_>>().unwrap();
+        assert!((1..=256).contains(&sinks.iter().filter(|sink| sink.file.is_some()).count()));
     }
 }

@@ -49,19 +49,32 @@ pub struct Agenda {
 }
 
 impl Agenda {
-    /// `fresh` says which stages this run has made already. They are trusted.
+    /// `fresh` says which stages this run has made already. What they wrote is trusted.
     pub fn survey(comm: &Comm, plan: &Plan, options: &Options, fresh: &[bool]) -> Result<Self> {
-        let is_fresh = |at: usize| fresh.get(at) == Some(&true);
         let named: Vec<_> =
             options.force.iter().map(|name| plan.position(name)).collect::<Result<_>>()?;
         let until = options.until.as_deref().map(|name| plan.position(name)).transpose()?;
-        let mut readers: Vec<_> = plan
-            .stages
-            .iter()
-            .map(|stage| vec![Vec::new(); stage.interface.outputs.len()])
-            .collect();
-        let mut forced = Vec::new();
+        let steps = comm.on_root(|| compare(plan, &options.work))?;
+        let mut agenda = Self::wire(plan, steps, &named, until);
+        for (at, step) in agenda.steps.iter_mut().enumerate().filter(|(at, _)| !fresh[*at]) {
+            let reason = match agenda.forced[at] {
+                true if named.contains(&at) => "forced",
+                true => "follows a forced stage",
+                false if !plan.stages[at].interface.reusable && step.manifest.is_some() => {
+                    "a check runs every time"
+                }
+                false => continue,
+            };
+            (step.manifest, step.reason) = (None, reason.to_owned());
+        }
+        agenda.trace_need(comm, plan, &options.work, until, fresh)?;
+        Ok(agenda)
+    }
+
+    fn wire(plan: &Plan, steps: Vec<Step>, named: &[usize], until: Option<usize>) -> Self {
+        let (mut readers, mut forced) = (Vec::<Vec<Vec<usize>>>::new(), Vec::new());
         for (at, stage) in plan.stages.iter().enumerate() {
+            readers.push(vec![Vec::new(); stage.interface.outputs.len()]);
             stage.links().for_each(|link| readers[link.stage][link.output].push(at));
             forced.push(named.contains(&at) || stage.links().any(|link| forced[link.stage]));
         }
@@ -71,62 +84,60 @@ impl Agenda {
             stage.keep || publishes || until == Some(at) || readers[at].iter().all(Vec::is_empty)
         };
         let kept = plan.stages.iter().enumerate().map(kept).collect();
-        let mut agenda =
-            Self { steps: comm.on_root(|| compare(plan, &options.work))?, readers, kept, forced };
-        for (at, step) in agenda
-            .steps
-            .iter_mut()
-            .enumerate()
-            .filter(|(at, _)| agenda.forced[*at] && !is_fresh(*at))
-        {
-            step.manifest = None;
-            step.reason =
-                if named.contains(&at) { "forced" } else { "follows a forced stage" }.to_owned();
-        }
+        Self { steps, readers, kept, forced }
+    }
 
-        for (at, step) in agenda.steps.iter_mut().enumerate() {
-            if !plan.stages[at].interface.reusable
-                && !is_fresh(at)
-                && step.manifest.take().is_some()
-            {
-                "a check runs every time".clone_into(&mut step.reason);
-            }
-        }
-
+    /// Settles each stage's state, from the last to the first.
+    fn trace_need(
+        &mut self,
+        comm: &Comm,
+        plan: &Plan,
+        work: &WorkDir,
+        until: Option<usize>,
+        fresh: &[bool],
+    ) -> Result<()> {
         let mut in_scope: Vec<_> =
             (0..plan.stages.len()).map(|at| until.is_none_or(|last| last == at)).collect();
         let mut awaited = vec![false; plan.stages.len()];
         for (at, stage) in plan.stages.iter().enumerate().rev() {
-            let needed = |output: usize| {
-                agenda.kept[at]
-                    || agenda.readers[at][output]
-                        .iter()
-                        .any(|&reader| agenda.steps[reader].state == State::Pending)
-            };
-            let (step, outputs) = (&agenda.steps[at], 0..stage.interface.outputs.len());
-            let (state, reason) = match &step.manifest {
+            let is_pending = |reader: &usize| self.steps[*reader].state == State::Pending;
+            let needed =
+                |output: &usize| self.kept[at] || self.readers[at][*output].iter().any(is_pending);
+            let mut needed = (0..stage.interface.outputs.len()).filter(needed);
+            let (state, reason) = match &self.steps[at].manifest {
                 None if !in_scope[at] => (State::Postponed, Some("comes after --until".to_owned())),
-                None if awaited[at] || outputs.clone().any(needed) => (State::Pending, None),
+                None if awaited[at] || self.kept[at] || needed.next().is_some() => {
+                    (State::Pending, None)
+                }
                 None => (State::Done, Some("nothing needs it".to_owned())),
+                Some(_) if !in_scope[at] => (State::Done, None),
                 Some(manifest) => {
                     let mut loss = None;
-                    for output in
-                        outputs.filter(|&output| needed(output) && in_scope[at] && !is_fresh(at))
-                    {
-                        let folder =
-                            options.work.output(&stage.name, stage.interface.outputs[output].name);
-                        loss = loss.or(find_loss(comm, &manifest.outputs[output], &folder)?);
+                    for output in needed {
+                        let folder = work.output(&stage.name, stage.interface.outputs[output].name);
+                        loss = loss.or(find_loss(
+                            comm,
+                            &manifest.outputs[output],
+                            &folder,
+                            fresh[at],
+                        )?);
                     }
                     (if loss.is_some() { State::Pending } else { State::Done }, loss)
                 }
             };
             stage.predecessors().for_each(|before| in_scope[before] |= in_scope[at]);
             stage.after.iter().for_each(|&before| awaited[before] |= state == State::Pending);
-            let step = &mut agenda.steps[at];
+            let step = &mut self.steps[at];
             step.state = state;
             step.reason = reason.unwrap_or(std::mem::take(&mut step.reason));
         }
-        Ok(agenda)
+        Ok(())
+    }
+
+    /// What every rank holds to describe the outputs of the stages that have a manifest.
+    pub fn catalogue_bytes(&self) -> u64 {
+        let manifests = self.steps.iter().flat_map(|step| &step.manifest);
+        manifests.flat_map(|manifest| &manifest.outputs).map(Dataset::catalogue_bytes).sum()
     }
 
     /// Whether no stage will read an output again.
@@ -244,13 +255,21 @@ fn check_overwrites(plan: &Plan, steps: &[Step]) -> Result<()> {
     Ok(())
 }
 
-/// What is missing from an output, if anything is. The ranks share the checksums.
-fn find_loss(comm: &Comm, output: &Dataset, folder: &std::path::Path) -> Result<Option<String>> {
-    let lost_file = output.files.as_ref().filter(|_| comm.is_root()).and_then(publish::first_lost);
+/// What is missing from an output, if anything is. The ranks share the checksums. A `fresh` output
+/// needs none, but it may have been freed.
+fn find_loss(
+    comm: &Comm,
+    output: &Dataset,
+    folder: &std::path::Path,
+    fresh: bool,
+) -> Result<Option<String>> {
+    let lost_file =
+        output.files.as_ref().filter(|_| comm.is_root() && !fresh).and_then(publish::first_lost);
     let mut loss = lost_file.map(|path| format!("{} is missing or was changed", path.display()));
     for shard in output.shards().skip(comm.rank()).step_by(comm.size()) {
         comm.check()?;
-        if loss.is_none() && !is_intact(shard) {
+        let is_there = || if fresh { shard.path.exists() } else { is_intact(shard) };
+        if loss.is_none() && !is_there() {
             let damaged = format!("checkpoint {} is missing or damaged", shard.path.display());
             loss = Some(if folder.exists() {
                 damaged

@@ -1,8 +1,8 @@
 //! What the pending stages will need, worked out from headers before any data moves.
 
-use super::Plan;
 use super::agenda::{Agenda, State, inputs_of};
 use super::summary::{Forecast, Summary};
+use super::{Plan, memory};
 use crate::error::Result;
 use crate::plan::{Link, Target};
 use crate::table::Dataset;
@@ -12,6 +12,7 @@ pub fn make(plan: &Plan, agenda: &Agenda, ranks: usize, summary: &mut Summary) -
     let is_pending = |at: usize| agenda.steps[at].state == State::Pending;
     let mut planned: Vec<Option<Vec<Dataset>>> = Vec::new();
     let (mut total, mut live, mut freed) = (Forecast::default(), 0u64, Vec::new());
+    let mut catalogue = agenda.catalogue_bytes();
     for (at, (stage, step)) in plan.stages.iter().zip(&agenda.steps).enumerate() {
         planned.push(None);
         // A stage that only rebuilds what was lost will make just what its manifest says.
@@ -46,8 +47,9 @@ pub fn make(plan: &Plan, agenda: &Agenda, ranks: usize, summary: &mut Summary) -
         let writes =
             !(passes_files_on && matches!(stage.built.target, Some(Target::Published { .. })));
         let (checkpoints, files) = (sum(&Dataset::checkpoint_bytes), sum(&Dataset::file_bytes));
+        catalogue += sum(&Dataset::catalogue_bytes);
         let forecast = Forecast {
-            memory: estimate.memory,
+            memory: estimate.memory.saturating_add(memory::overhead(catalogue)),
             scratch_bytes: checkpoints.saturating_add(estimate.spill),
             output_bytes: if writes { files } else { 0 },
         };

@@ -14,6 +14,12 @@ pub fn agree(comm: &Comm, given: Option<u64>) -> Result<u64> {
     comm.all_reduce(given.unwrap_or_else(|| available() / 2 / neighbours), u64::min)
 }
 
+/// The part of the budget that goes to the descriptions of outputs, which are `catalogue` bytes.
+/// As a rule they fit in what the process has beyond the budget.
+pub fn overhead(catalogue: u64) -> u64 {
+    catalogue.saturating_sub(16 * MIB).next_multiple_of(MIB)
+}
+
 fn available() -> u64 {
     let total = kib_field("/proc/meminfo", "MemTotal:").unwrap_or(4096 * MIB);
     let groups = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();

@@ -56,7 +56,7 @@ impl RunRecord {
 /// its start gives a summary with that error.
 pub fn preview(plan: &Plan, options: &Options, ranks: usize) -> Result<Summary> {
     let look = |comm: &Comm| {
-        let agenda = Agenda::survey(comm, plan, options, &[])?;
+        let agenda = Agenda::survey(comm, plan, options, &vec![false; plan.stages.len()])?;
         let mut summary = Summary::new(plan, &agenda, ranks);
         let forecast = forecast::make(plan, &agenda, ranks, &mut summary);
         if let Err(error) = forecast

@@ -1,8 +1,10 @@
 //! Running one stage, and committing it.
 
 use std::cell::RefCell;
-use std::time::{Instant, SystemTime};
+use std::path::PathBuf;
+use std::time::Instant;
 
+use super::memory;
 use super::monitor::Monitor;
 use super::summary::check_memory;
 use crate::budget::Budget;
@@ -24,14 +26,19 @@ pub struct Runner<'a> {
     pub monitor: &'a Monitor,
 }
 
-/// Removes what a stage has left behind, except what a run under `key` can go on from.
-pub fn discard(work: &WorkDir, stage: &Stage<Op>, key: Option<&str>) -> Result<()> {
+/// What a run of a stage can go on from.
+pub struct Resumable {
+    key: String,
+    journal: PathBuf,
+}
+
+/// Removes what a stage has left behind, except what is `kept`.
+pub fn discard(work: &WorkDir, stage: &Stage<Op>, kept: Option<&Resumable>) -> Result<()> {
     disk::remove(&work.manifest(&stage.name))?;
-    let journal = key.map(|key| work.journal(&stage.name, key));
     let mut leftovers = disk::entries(&work.stage(&stage.name));
-    leftovers.retain(|path| Some(path) != journal.as_ref());
+    leftovers.retain(|path| kept.is_none_or(|kept| *path != kept.journal));
     if let Some(folder) = stage.built.target.as_ref().and_then(|target| target.folder()) {
-        let current = key.map(|key| publish::staging(folder, &stage.name, key));
+        let current = kept.map(|kept| publish::staging(folder, &stage.name, &kept.key));
         let stagings = publish::stagings(folder).into_iter();
         leftovers.extend(
             stagings
@@ -45,26 +52,39 @@ pub fn discard(work: &WorkDir, stage: &Stage<Op>, key: Option<&str>) -> Result<(
 impl Runner<'_> {
     /// The barriers of a stage are the broadcast that starts it and the gather that ends it. No
     /// rank goes on before the manifest is in place.
-    pub fn run(&self, stage: &Stage<Op>, recipe: &Recipe, inputs: &Inputs) -> Result<Manifest> {
-        let (comm, key) = (self.comm, recipe.key());
-        let started = comm.on_root(|| {
-            check_memory(self.memory, stage.built.op.describe(inputs)?.memory, comm.size())?;
-            discard(self.work, stage, Some(&key))?;
+    pub fn run(
+        &self,
+        stage: &Stage<Op>,
+        recipe: &Recipe,
+        inputs: &Inputs,
+        catalogue: u64,
+    ) -> Result<Manifest> {
+        let comm = self.comm;
+        let journal_key = recipe.without(stage.built.op.tuning()).key();
+        let resumable =
+            Resumable { key: recipe.key(), journal: self.work.journal(&stage.name, &journal_key) };
+        let memory = comm.on_root(|| {
+            let estimate = stage.built.op.describe(inputs)?;
+            let own: u64 = estimate.outputs.iter().map(Dataset::catalogue_bytes).sum();
+            let overhead = memory::overhead(catalogue + own);
+            check_memory(self.memory, estimate.memory.saturating_add(overhead), comm.size())?;
+            discard(self.work, stage, Some(&resumable))?;
             disk::create_folder(&self.work.stage(&stage.name), self.durability_of(stage))?;
-            Ok(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64())
+            Ok(self.memory - overhead)
         })?;
 
         let start = Instant::now();
         let _ = (comm.take_timings(), disk::take_traffic(), self.monitor.take_peak());
         let (outputs, notes) = match stage.interface.collective {
-            true => self.work_on(comm, stage, &key, inputs)?,
-            false => comm.on_root(|| self.work_on(&comm.alone(), stage, &key, inputs))?,
+            true => self.work_on(comm, stage, &resumable, inputs, memory)?,
+            false => {
+                comm.on_root(|| self.work_on(&comm.alone(), stage, &resumable, inputs, memory))?
+            }
         };
         let (timings, (bytes_read, bytes_written)) = (comm.take_timings(), disk::take_traffic());
         let (seconds, waiting) =
             (start.elapsed().as_secs_f64(), (timings.send + timings.wait).as_secs_f64());
         let usage = Usage {
-            started,
             seconds,
             waiting,
             bytes_read,
@@ -104,26 +124,21 @@ impl Runner<'_> {
         &self,
         comm: &Comm,
         stage: &Stage<Op>,
-        key: &str,
+        resumable: &Resumable,
         inputs: &Inputs,
+        memory: u64,
     ) -> Result<(Vec<Dataset>, Notes)> {
-        let (name, folder) =
-            (&stage.name, |path: std::path::PathBuf| Folder::new(&path, comm.rank()));
+        let (name, folder) = (&stage.name, |path: PathBuf| Folder::new(&path, comm.rank()));
         let context = Context {
-            worker: Worker::new(
-                comm,
-                Budget::new(self.memory),
-                folder(self.work.scratch(name)),
-                name,
-            ),
+            worker: Worker::new(comm, Budget::new(memory), folder(self.work.scratch(name)), name),
             outputs: stage
                 .interface
                 .outputs
                 .iter()
                 .map(|port| folder(self.work.output(name, port.name)))
                 .collect(),
-            key,
-            journal: self.work.journal(name, key),
+            key: &resumable.key,
+            journal: resumable.journal.clone(),
             durability: self.durability,
             notes: RefCell::default(),
         };

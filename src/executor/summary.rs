@@ -9,7 +9,7 @@ use crate::budget::{self, MIB};
 use crate::error::{Error, Result, bail};
 use crate::store::manifest::Manifest;
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Summary {
     pub stages: Vec<StageSummary>,
     pub ranks: usize,
@@ -83,15 +83,14 @@ impl Summary {
             warnings: Vec::new(),
             facts: serde_json::Map::new(),
         });
-        Self {
-            stages: stages.collect(),
-            ranks,
-            seconds: 0.0,
-            estimate: None,
-            exit_code: 0,
-            error: None,
-            failure: None,
-        }
+        Self { stages: stages.collect(), ranks, ..Self::default() }
+    }
+
+    /// Of a run that had no plan to start.
+    pub fn refused(error: &Error) -> Self {
+        let mut summary = Self::default();
+        summary.fail(error);
+        summary
     }
 
     pub(super) fn new(plan: &Plan, agenda: &Agenda, ranks: usize) -> Self {

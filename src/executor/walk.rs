@@ -193,7 +193,7 @@ impl Walk<'_> {
         self.summary.stages[at].status = Status::Failed;
         let inputs = inputs_of(stage, self.comm.size(), |link| agenda.output(link));
         let manifest = match step.recipe.as_ref().zip(inputs) {
-            Some((recipe, inputs)) => runner.run(stage, recipe, &inputs),
+            Some((recipe, inputs)) => runner.run(stage, recipe, &inputs, agenda.catalogue_bytes()),
             None => {
                 Err(step.problem.clone().unwrap_or_else(|| error!(Bug, "its inputs are not done")))
             }
@@ -211,7 +211,8 @@ impl Walk<'_> {
         Ok(())
     }
 
-    /// Deletes the checkpoints among `outputs` that nothing will read again. The ranks share the work.
+    /// Deletes the checkpoints among `outputs` that nothing will read again. The ranks share the
+    /// work.
     fn free(&self, agenda: &Agenda, outputs: impl Iterator<Item = Link>) -> Result<()> {
         let mut folders = BTreeSet::new();
         for link in outputs.filter(|&link| {

@@ -7,13 +7,16 @@ use arrow_array::{ArrayRef, Int64Array};
 use arrow_schema::DataType;
 use fastrand::Rng;
 
-use super::chunked::{ChunkedGraph, PartitionMeta};
+use super::chunked::ChunkedGraph;
 use super::document::Document;
 use super::encode::TableFormat;
 use super::numeric::{Format, IdColumn, NumericFile};
+use super::partition::{Container, Contents, NamedTensor, dgl};
 use super::text::{Dialect, Purpose, TextTable};
 use crate::disk::{Buffering, Durability, Sink};
 use crate::error::Result;
+use crate::formats::assignment::PartitionMeta;
+use crate::table::graph::Kind;
 use crate::table::tensor::{Element, TensorType};
 use crate::table::{Batch, Column};
 
@@ -168,4 +171,17 @@ fn metadata_and_plans() {
     survives("a.toml", &[plan], |path| {
         Document::from_toml(path, &String::from_utf8_lossy(&std::fs::read(path)?)).map(drop)
     });
+}
+
+#[test]
+fn dgl_tensors() {
+    let tensor = TensorType { element: Element::Float32, shape: vec![2] };
+    let tensors =
+        ["a", "b"].map(|key| NamedTensor { key: key.into(), tensor: tensor.clone(), rows: 3 });
+    let file = Container::Dgl.layout(0, Contents::Features(Kind::Nodes), &tensors).files.remove(0);
+    let mut sample = vec![0; file.bytes as usize];
+    for (offset, bytes) in file.fixed {
+        sample[offset as usize..][..bytes.len()].copy_from_slice(&bytes);
+    }
+    survives("a.dgl", &[&sample], |path| dgl::read_tensors(path).map(drop));
 }

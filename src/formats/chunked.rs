@@ -1,6 +1,5 @@
-//! The descriptions of DGL's inputs: a chunked graph's `metadata.json`, and an assignment folder.
+//! The `metadata.json` of a graph in DGL's chunked format.
 
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
@@ -8,34 +7,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::document::{Document, Fault, typed};
+use super::file_group::FileGroup;
 use super::numeric::Format;
 use super::text;
 use crate::error::{Result, ensure, suggest};
-use crate::table::Graph;
-
-pub const MOST_PARTS: usize = 65_536;
-pub const MOST_TYPES: usize = 32_000;
-
-/// The most nodes, or edges, of one type. Sums over all types then fit 63 bits.
-pub const MOST_ROWS: u64 = 1 << 48;
-
-pub const PARTITION_META: &str = "partition_meta.json";
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Kind {
-    Nodes,
-    Edges,
-}
-
-impl Kind {
-    pub fn singular(self) -> &'static str {
-        match self {
-            Self::Nodes => "node",
-            Self::Edges => "edge",
-        }
-    }
-}
+use crate::table::graph::{Graph, Kind, MOST_ROWS, MOST_TYPES, split_edge_type};
 
 pub struct ChunkedGraph {
     pub graph: Graph,
@@ -45,18 +21,6 @@ pub struct ChunkedGraph {
     pub edge_features: Vec<Feature>,
 }
 
-/// Files whose rows, end to end, are one column.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct FileGroup {
-    /// The group, and the source of its row count, as messages name them.
-    pub what: String,
-    pub counted_in: PathBuf,
-    pub format: Format,
-    /// Each with the rows that the metadata says it holds, if it says.
-    pub files: Vec<(PathBuf, Option<Range<u64>>)>,
-    pub rows: Option<u64>,
-}
-
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Feature {
     pub owner: String,
@@ -64,48 +28,6 @@ pub struct Feature {
     pub group: FileGroup,
     /// Whether `graph_info` names it as a label or a mask.
     pub flat: bool,
-}
-
-impl FileGroup {
-    pub fn paths(&self) -> impl Iterator<Item = PathBuf> {
-        self.files.iter().map(|(path, _)| path.clone())
-    }
-
-    /// Compares the rows found in each file with what the metadata says.
-    pub fn check_rows(&self, found: &[u64]) -> Result<()> {
-        let (what, source) = (&self.what, self.counted_in.display());
-        let mut total = 0u64;
-        for ((path, stated), rows) in self.files.iter().zip(found) {
-            let held = total..total.saturating_add(*rows);
-            if let Some(stated) = stated.as_ref().filter(|stated| **stated != held) {
-                crate::error::bail!(
-                    Input,
-                    "{}: it holds rows {held:?} of {what}, but {source} says {stated:?}",
-                    path.display()
-                );
-            }
-            total = held.end;
-        }
-        let Some(rows) = self.rows.filter(|rows| *rows != total) else { return Ok(()) };
-        const LISTED: usize = 8;
-        let each = self
-            .files
-            .iter()
-            .zip(found)
-            .map(|((path, _), rows)| format!("{} has {rows}", path.display()));
-        let mut each: Vec<_> = each.take(LISTED).collect();
-        each.extend((found.len() > LISTED).then(|| "...".to_owned()));
-        let each = if each.is_empty() { "no files are listed".to_owned() } else { each.join(", ") };
-        crate::error::bail!(
-            Input,
-            "{what}: found {total} rows, but {source} calls for {rows} ({each})"
-        )
-    }
-}
-
-/// The source type, relation and destination type in an edge type's name.
-pub fn split_edge_type(name: &str) -> Option<[&str; 3]> {
-    name.split(':').collect::<Vec<_>>().try_into().ok()
 }
 
 #[derive(Deserialize)]
@@ -351,24 +273,4 @@ fn is_label_or_mask(info: &Value, kind: Kind, owner: &str, feature: &str) -> boo
             masks.is_null() && ["train_mask", "val_mask", "test_mask"].contains(&feature);
         lists(masks, feature) || labelled && (usual_mask || lists(entry("label_property"), feature))
     })
-}
-
-/// An assignment folder's `partition_meta.json`.
-#[derive(Serialize, Deserialize)]
-#[serde(expecting = "an object with `num_parts`")]
-pub struct PartitionMeta {
-    #[serde(default)]
-    pub version: Value,
-    pub num_parts: usize,
-    pub algo_name: Option<String>,
-}
-
-impl PartitionMeta {
-    pub fn load(folder: &Path) -> Result<Self> {
-        let document = Document::read_json(&folder.join(PARTITION_META))?;
-        let meta: Self = typed(&document.value).map_err(|fault| document.refuse(fault))?;
-        Fault::unless_within("num_parts", meta.num_parts, 1..=MOST_PARTS)
-            .map_err(|fault| document.refuse(fault))?;
-        Ok(meta)
-    }
 }

@@ -14,6 +14,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::npy;
+use super::recut::recut;
 use crate::disk::Sink;
 use crate::error::{Error, Result, bail, ensure, error};
 use crate::table::tensor::{elements, raw_bytes};
@@ -76,7 +77,8 @@ impl TableFormat {
         }
     }
 
-    /// Writes one file. `rows` is the first dimension of a NumPy file, which a lone row may go without.
+    /// Writes one file. `rows` is the first dimension of a NumPy file, which a lone row may go
+    /// without.
     pub fn encode(
         self,
         sink: Sink,
@@ -88,7 +90,7 @@ impl TableFormat {
             Self::Numpy => encode_numpy(sink, &columns[0], rows, batches),
             Self::Csv => encode_text(sink, b',', columns, batches),
             Self::Tsv => encode_text(sink, b'\t', columns, batches),
-            Self::Parquet => encode_parquet(sink, columns, batches),
+            Self::Parquet => encode_parquet(sink, columns, recut(batches)),
         }?;
         sink.drain().map(drop)
     }
@@ -169,7 +171,7 @@ fn encode_text(
     Ok(writer.into_inner().map_err(|error| error.into_error())?)
 }
 
-/// Pages end where batches do, so the caller must cut them by the data alone.
+/// Pages end where batches do, so they must be cut by the data alone.
 fn encode_parquet(
     sink: Sink,
     columns: &[Column],

@@ -1,8 +1,10 @@
 //! File formats: bytes to and from batches. Nothing here knows about ranks.
 
+pub mod assignment;
 pub mod chunked;
 pub mod document;
 pub mod encode;
+pub mod file_group;
 pub mod glob;
 pub mod ipc;
 pub mod npy;
@@ -10,6 +12,7 @@ pub mod numeric;
 pub mod parquet;
 pub mod partition;
 pub mod raw;
+mod recut;
 pub mod text;
 
 use std::ops::Range;

@@ -84,7 +84,8 @@ pub fn checked_tensor(element: Element, shape: &[usize]) -> Result<TensorType, S
     if shape.len() > MOST_DIMENSIONS || bytes > LARGEST_ROW {
         let mib = LARGEST_ROW >> 20;
         return Err(format!(
-            "rows of shape {shape:?} are above the limit of {mib} MiB and {MOST_DIMENSIONS} dimensions"
+            "rows of shape {shape:?} are above the limit of {mib} MiB and {MOST_DIMENSIONS} \
+             dimensions"
         ));
     }
     Ok(TensorType { element, shape: shape.to_vec() })

@@ -18,6 +18,9 @@ use crate::error::{InFile, Result, bail, ensure, error};
 use crate::table::tensor::{Element, TensorType, elements, type_name};
 use crate::table::{Shard, Storage, ids, length, steps};
 
+pub const TOO_LARGE_FOR_FLOATS: &str = "does not fit float64, which nulls or fractions in the \
+    feature call for; for nulls, set `fill_nulls`";
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Format {
     /// With this delimiter.
@@ -89,6 +92,8 @@ pub struct NumericFile {
     pub rows: u64,
     /// The type of its rows, if it shows one. Set by `inspect_feature`.
     pub tensor: Option<TensorType>,
+    /// What reading all its columns takes beside the batches.
+    pub reader_bytes: u64,
     contents: Contents,
 }
 
@@ -128,7 +133,11 @@ impl NumericFile {
             }
         };
         let pieces = if rows == 0 { Vec::new() } else { pieces };
-        Ok((Self { path: path.to_owned(), pieces, rows, tensor: None, contents }, parquet))
+        let reader_bytes = parquet.iter().flat_map(Parquet::reader_bytes).sum();
+        Ok((
+            Self { path: path.to_owned(), pieces, rows, tensor: None, reader_bytes, contents },
+            parquet,
+        ))
     }
 
     /// Opens a file whose first `wanted` columns are ids. Also tells how many columns it has.
@@ -305,10 +314,7 @@ pub fn convert(values: &ArrayRef, element: Element) -> Result<ArrayRef> {
     {
         let mut floats = converted.as_primitive::<Float64Type>().iter().flatten();
         if let Some(value) = floats.find(|value| value.abs() >= 2f64.powi(53)) {
-            bail!(
-                Input,
-                "an integer near {value} does not fit float64, which nulls or fractions in the feature call for; for nulls, set `fill_nulls`"
-            );
+            bail!(Input, "an integer near {value} {TOO_LARGE_FOR_FLOATS}");
         }
     }
     Ok(converted)

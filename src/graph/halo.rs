@@ -8,7 +8,7 @@ use crate::budget::{Budget, Reservation};
 use crate::dataflow::{Collector, Worker};
 use crate::error::Result;
 use crate::store::{Folder, read_below};
-use crate::table::{Batch, Column, Dataset, Table, ids, length};
+use crate::table::{Batch, Column, Dataset, Table, ids, length, scattered};
 
 pub struct HaloSet {
     members: Members,
@@ -83,12 +83,12 @@ impl HaloSet {
     }
 
     /// Turns global ids into local ones: the `owned` nodes first, then the members.
-    pub fn localise(&self, ids: &mut [u64], owned: &Range<u64>) {
+    pub fn localise(&self, ids: &[u64], owned: &Range<u64>) -> Vec<u64> {
         match &self.members {
             Members::Bitmap(words) => localise_by_bitmap(words, ids, owned),
             Members::Sorted(members) => {
                 let rank = |id: u64| members.partition_point(|member| *member < id) as u64;
-                ids.iter_mut().for_each(|id| *id = local_id(*id, rank(*id), owned));
+                ids.iter().map(|&id| local_id(id, rank(id), owned)).collect()
             }
         }
     }
@@ -101,12 +101,15 @@ fn local_id(id: u64, rank: u64, owned: &Range<u64>) -> u64 {
 }
 
 #[multiversion::multiversion(targets("x86_64+avx2+bmi1+bmi2+popcnt"))]
-fn localise_by_bitmap(words: &[Word], ids: &mut [u64], owned: &Range<u64>) {
-    for id in ids {
-        let word = words[(*id / 64) as usize];
-        let below = word.bits & ((1 << (*id % 64)) - 1);
-        *id = local_id(*id, word.members_before + u64::from(below.count_ones()), owned);
+fn localise_by_bitmap(words: &[Word], ids: &[u64], owned: &Range<u64>) -> Vec<u64> {
+    let mut local = vec![0; ids.len()];
+    let found = scattered::gather(words, ids, |id| (id / 64) as usize);
+    // A loop, not `collect`, so that it is compiled for the instructions named above.
+    for (local, (id, word)) in local.iter_mut().zip(found) {
+        let below = word.bits & ((1 << (id % 64)) - 1);
+        *local = local_id(id, word.members_before + u64::from(below.count_ones()), owned);
     }
+    local
 }
 
 /// The halo nodes of each partition, ascending, from its edges under their new ids.

@@ -1,4 +1,5 @@
-//! What is particular to graphs: the new numbering, halos, a partition's structure, the partitioner.
+//! What is particular to graphs: the new numbering, halos, a partition's structure, the
+//! partitioner.
 
 mod features;
 mod halo;
@@ -15,14 +16,14 @@ pub use mask::Mask;
 pub use numbering::Numbering;
 pub use quality::Quality;
 pub use spread::Spread;
-pub use structure::{Partition, Partitions};
+pub use structure::{Partition, Partitions, Values};
 
 use std::ops::Range;
 
 use crate::dataflow::Worker;
 use crate::error::{Result, ensure, error};
-use crate::formats::chunked::split_edge_type;
 use crate::store::read_below;
+use crate::table::graph::split_edge_type;
 use crate::table::{Column, Dataset, Graph, Table, starts};
 
 /// The names of the columns that graph stages exchange.

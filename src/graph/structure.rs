@@ -152,8 +152,8 @@ impl Partition<'_> {
         let (owned, mut next) = (self.nodes.part(self.part), 0);
         for (table, type_id) in self.placed.tables.values().zip(0..) {
             for rows in worker.id_blocks(table.part(self.part)) {
-                let mut sources = read_ids(table.column(SOURCE)?, rows.clone())?;
-                halo.localise(&mut sources, &owned);
+                let sources =
+                    halo.localise(&read_ids(table.column(SOURCE)?, rows.clone())?, &owned);
                 let mut destinations = read_ids(table.column(DESTINATION)?, rows.clone())?;
                 destinations.iter_mut().for_each(|id| *id -= owned.start);
                 let ids = (next..next + length(&rows)).collect();

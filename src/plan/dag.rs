@@ -97,6 +97,7 @@ fn find_output<Op>(producer: &Draft<Op>, wanted: Option<&str>) -> Result<usize, 
     let (Some(interface), stage) = (producer.interface, &producer.name) else { return Ok(0) };
     let names = interface.outputs.iter().map(|port| port.name);
     match wanted {
+        _ if names.len() == 0 => Err(format!("`{stage}` has no output; name it in `after`")),
         None if names.len() == 1 => Ok(0),
         None => Err(format!(
             "`{stage}` has several outputs; {}",

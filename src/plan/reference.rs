@@ -23,14 +23,26 @@ pub fn json_schema<Op>(operators: &[Signature<Op>]) -> Value {
         );
         let mut properties = json!({
             "op": {"const": interface.name},
-            "inputs": {"type": "object", "properties": ports.map(port).collect::<Map<_, _>>(), "required": needed, "additionalProperties": false},
+            "inputs": {
+                "type": "object",
+                "properties": ports.map(port).collect::<Map<_,
+                _>>(),
+                "required": needed,
+                "additionalProperties": false,
+            },
             "after": {"$ref": "#/$defs/stages"},
             "keep": or_reference(&json!({"type": "boolean"})),
         });
         for (key, property) in schema["properties"].as_object().into_iter().flatten() {
             properties[key] = or_reference(property);
         }
-        json!({"description": schema["description"], "type": "object", "properties": properties, "required": required, "additionalProperties": false})
+        json!({
+            "description": schema["description"],
+            "type": "object",
+            "properties": properties,
+            "required": required,
+            "additionalProperties": false,
+        })
     };
     json!({
         "$schema": "https://json-schema.org/draft/2020-12/schema",
@@ -39,8 +51,15 @@ pub fn json_schema<Op>(operators: &[Signature<Op>]) -> Value {
         "properties": {
             "$schema": {"type": "string"},
             "version": {"const": VERSION},
-            "params": {"type": "object", "description": "Defaults that `--set` overrides and `${name}` refers to."},
-            "stages": {"type": "object", "minProperties": 1, "additionalProperties": {"oneOf": operators.iter().map(stage).collect::<Vec<_>>()}},
+            "params": {
+                "type": "object",
+                "description": "Defaults that `--set` overrides and `${name}` refers to.",
+            },
+            "stages": {
+                "type": "object",
+                "minProperties": 1,
+                "additionalProperties": {"oneOf": operators.iter().map(stage).collect::<Vec<_>>()},
+            },
         },
         "required": ["version", "stages"],
         "additionalProperties": false,
@@ -75,7 +94,9 @@ fn or_reference(schema: &Value) -> Value {
 }
 
 pub fn markdown<Op>(operators: &[Signature<Op>]) -> String {
-    let mut page = "# Stage reference\n\nMade from the operators by `shuffle schema --markdown`. [Plans](plans.md) explains how stages fit together.\n\n".to_owned();
+    let mut page = "# Stage reference\n\nMade from the operators by `shuffle schema --markdown`. \
+        [Plans](plans.md) explains how stages fit together.\n\n"
+        .to_owned();
     let links =
         operators.iter().map(|signature| format!("[`{0}`](#{0})", signature.interface.name));
     page += &(links.collect::<Vec<_>>().join(", ") + "\n");

@@ -34,6 +34,11 @@ pub trait Operator: Send + Sync {
         None
     }
 
+    /// The parameters that may change without spoiling what its journal holds.
+    fn tuning(&self) -> &[&str] {
+        &[]
+    }
+
     /// Every file that it reads.
     fn sources(&self) -> Result<Vec<PathBuf>> {
         Ok(Vec::new())
@@ -134,7 +139,7 @@ pub struct Context<'a> {
     pub outputs: Vec<Folder>,
     /// The stage's key.
     pub key: &'a str,
-    /// A folder that outlasts crashes, for as long as the key stays the same.
+    /// A folder that outlasts crashes, and changes to the operator's `tuning`.
     pub journal: PathBuf,
     pub durability: Durability,
     /// Rank 0's are kept.

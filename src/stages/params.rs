@@ -8,6 +8,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
 use crate::formats::document::Fault;
+use crate::formats::text::Dialect;
 use crate::table::tensor::Element;
 
 /// Gives a type a hand-written schema.
@@ -124,7 +125,12 @@ pub enum Patterns {
     One(PathBuf),
     Many(Vec<PathBuf>),
 }
-schema!(Patterns, {"anyOf": [{"type": "string", "format": "path"}, {"type": "array", "items": {"type": "string", "format": "path"}}]});
+schema!(Patterns, {
+    "anyOf": [
+        {"type": "string", "format": "path"},
+        {"type": "array", "items": {"type": "string", "format": "path"}},
+    ],
+});
 
 impl Patterns {
     /// The files, in listed order, and those of one pattern in natural order.
@@ -193,4 +199,9 @@ impl From<Delimiter> for String {
     fn from(delimiter: Delimiter) -> Self {
         delimiter.0.map_or("auto".to_owned(), |byte| char::from(byte).to_string())
     }
+}
+
+/// What a plan says of a text table.
+pub fn dialect(delimiter: Delimiter, header: Switch, comments: Switch) -> Dialect {
+    Dialect { delimiter: delimiter.0, header: header.0, comments: comments.0 }
 }

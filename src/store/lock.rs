@@ -73,7 +73,8 @@ impl Lock {
         ensure!(
             shared,
             Environment,
-            "{what} {name} is not on a file system that all ranks share: rank {rank} on {host} does not see what rank 0 wrote there"
+            "{what} {name} is not on a file system that all ranks share: rank {rank} on {host} \
+             does not see what rank 0 wrote there"
         );
         let ranks = open(&folder.join(RANKS))?;
         ensure!(

@@ -31,8 +31,6 @@ pub struct Notes {
 /// What one rank spent on a stage.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Usage {
-    /// Seconds since 1970, by rank 0's clock.
-    pub started: f64,
     /// From the start until this rank had done its share.
     pub seconds: f64,
     /// The part of that time spent waiting for other ranks.
@@ -65,6 +63,12 @@ impl Recipe {
     pub fn key(&self) -> String {
         let text = serde_json::to_vec(self).expect("paths in a plan are UTF-8");
         format!("{:032x}", xxhash_rust::xxh3::xxh3_128(&text))
+    }
+
+    pub fn without(&self, params: &[&str]) -> Self {
+        let mut recipe = self.clone();
+        recipe.params.retain(|name, _| !params.contains(&name.as_str()));
+        recipe
     }
 
     /// What has changed since `old`, in words; none if nothing has.

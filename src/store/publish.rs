@@ -80,7 +80,8 @@ impl<'a> Publisher<'a> {
             if !ours.contains(name) && path.symlink_metadata().is_ok() {
                 bail!(
                     Input,
-                    "{} is in the way, and shuffle did not write it; remove it, or choose another folder",
+                    "{} is in the way, and shuffle did not write it; remove it, or choose \
+                     another folder",
                     path.display()
                 );
             }

@@ -3,6 +3,7 @@
 use arrow_array::{Array, ArrayRef, UInt64Array};
 use arrow_buffer::{ArrowNativeType, Buffer};
 
+use super::scattered;
 use super::tensor::{TensorType, raw_bytes};
 use crate::error::Result;
 
@@ -74,9 +75,13 @@ pub fn concat(arrays: &[ArrayRef]) -> Result<ArrayRef> {
 
 /// The given rows, in the given order.
 pub fn take<I: Position>(array: &dyn Array, rows: &[I]) -> Result<ArrayRef> {
+    const CACHED_BYTES: usize = 512 << 10;
     fn scalars<T: ArrowNativeType, I: Position>(bytes: &Buffer, rows: &[I]) -> Buffer {
         let values: &[T] = bytes.typed_data();
-        Buffer::from_vec(rows.iter().map(|row| values[row.index()]).collect())
+        Buffer::from_vec(match bytes.len() <= CACHED_BYTES {
+            true => rows.iter().map(|row| values[row.index()]).collect(),
+            false => scattered::gather(values, rows, I::index).map(|(_, value)| value).collect(),
+        })
     }
     // Arrow would gather a tensor's rows element by element.
     let Some((tensor, bytes)) = TensorType::of(array.data_type()).zip(raw_bytes(array)) else {

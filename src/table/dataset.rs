@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Shard, Storage, Table};
+use super::{Assignment, Graph, Shard, Storage, Table};
 use crate::disk::Stamp;
 use crate::error::{Result, bail, error, suggest};
 
@@ -23,21 +23,6 @@ pub struct Dataset {
     /// Whether row counts and types are guesses, made before the data was read.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub estimated: bool,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Graph {
-    pub name: String,
-    /// The count of each node type, in type order.
-    pub nodes: IndexMap<String, u64>,
-    /// For relations that DGL could not serve under the user's name: that name, by the new one.
-    pub renamed: IndexMap<String, String>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Assignment {
-    pub parts: usize,
-    pub method: String,
 }
 
 /// Files that belong in an output folder.
@@ -126,6 +111,21 @@ impl Dataset {
             .flat_map(|files| files.stamps.values())
             .map(|stamp| stamp.bytes)
             .fold(0, u64::saturating_add)
+    }
+
+    /// The memory that this description takes, or will once the rows are written. It counts the
+    /// copies that are made to send and save it.
+    pub fn catalogue_bytes(&self) -> u64 {
+        const A_SHARD: u64 = 1024;
+        const A_BLOCK: u64 = 128;
+        let of_shard = |table: &Table, shard: &Shard| match &shard.storage {
+            Storage::Raw(_) => A_SHARD,
+            Storage::Ipc(blocks) => A_SHARD + A_BLOCK * blocks.len() as u64,
+            Storage::Planned => A_SHARD * table.rows.min(table.parts() as u64),
+        };
+        let of_table =
+            |table: &Table| table.shards().map(|shard| of_shard(table, shard)).sum::<u64>();
+        self.tables.values().map(of_table).sum()
     }
 
     /// The space that it takes, or will take, in the work directory.

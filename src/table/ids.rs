@@ -28,7 +28,6 @@ pub fn element_below(bound: u64) -> Element {
 
 /// Packs ids below `bound` into their narrowest type.
 pub fn narrow(ids: impl IntoIterator<Item = u64>, bound: u64) -> ArrayRef {
-    #[multiversion::multiversion(targets("x86_64+avx2+bmi1+bmi2+popcnt"))]
     fn pack<T: ArrowPrimitiveType>(ids: impl Iterator<Item = u64>) -> ArrayRef {
         let values: Vec<_> = ids.map(|id| T::Native::usize_as(id as usize)).collect();
         Arc::new(PrimitiveArray::<T>::new(values.into(), None))

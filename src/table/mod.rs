@@ -5,7 +5,9 @@
 
 mod batch;
 mod dataset;
+pub mod graph;
 pub mod ids;
+pub mod scattered;
 pub mod tensor;
 
 use std::ops::Range;
@@ -16,7 +18,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Result, error, suggest};
 pub use batch::{Batch, array_bytes, concat, take};
-pub use dataset::{Assignment, Dataset, Files, Graph};
+pub use dataset::{Dataset, Files};
+pub use graph::{Assignment, Graph};
 use tensor::{Element, TensorType};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

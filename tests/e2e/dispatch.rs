@@ -120,3 +120,14 @@ fn partitions_that_dgl_cannot_serve_are_named_on_every_run() {
     }
     assert!(!Graph::shop(3).saved().dispatch("").succeeds().stderr.contains("warning"));
 }
+
+#[test]
+fn the_list_of_very_many_checkpoints_counts_towards_the_least_budget() {
+    let sandbox = Sandbox::new();
+    let least = |parts: u32| {
+        let run = sandbox.run("demo.toml", "--set method=range --set edges=100000 --dry-run");
+        let summary = run.args(&format!("--set parts={parts}")).succeeds().summary();
+        summary["estimate"]["memory"].as_u64().unwrap() >> 20
+    };
+    assert!(least(8) < 8 && least(10_000) > 24);
+}

@@ -139,3 +139,9 @@ fn structured_logs_carry_the_rank() {
         [0, 1].into()
     );
 }
+
+#[test]
+fn a_dry_run_speaks_once_and_for_the_launchers_ranks() {
+    let outcome = shop().0.dispatch("--dry-run").mpi(3).succeeds();
+    assert_eq!((outcome.stdout.lines().count(), &outcome.summary()["ranks"]), (1, &json!(3)));
+}

@@ -16,6 +16,7 @@ mod plans;
 mod raw_tables;
 mod resume;
 mod spellings;
+mod stored;
 mod support;
 mod tables;
 mod verify;

@@ -254,3 +254,30 @@ fn rows_in_partition_order_go_back_to_input_order_or_under_the_users_ids() {
     restore("--set keyed=true --set out=back.csv").succeeds();
     assert_eq!(sandbox.text("back.csv"), "id,values\n30,0\n007,10\n4,20\n9,30\n");
 }
+
+/// The feature `f` that these columns of a node table make.
+fn node_feature(nodes: &str, columns: &str) -> Vec<i64> {
+    let sandbox = Sandbox::new();
+    sandbox.write("nodes.csv", nodes);
+    sandbox.write("edges.csv", "7,8\n");
+    let stages = format!(
+        "[stages.graph]\nop = 'build_graph'\nfill_nulls = -1\nedges = [{{ path = 'edges.csv' }}]
+        nodes = [{{ path = 'nodes.csv', features.f = {columns} }}]
+        [stages.write]\nop = 'write'\ninputs.rows = 'graph.node_features'\nout = 'f.npy'"
+    );
+    sandbox.stages(&stages).succeeds();
+    read_npy(&sandbox.read("f.npy")).1
+}
+
+#[test]
+fn a_column_that_is_named_by_a_number_is_not_taken_for_that_position() {
+    assert_eq!(node_feature("id,0,1\n7,10,11\n8,20,21\n", "['0', '1']"), [10, 11, 20, 21]);
+    assert_eq!(node_feature("id,a,b\n7,10,11\n8,20,21\n", "['2']"), [11, 21]);
+}
+
+#[test]
+fn a_feature_may_be_empty_for_longer_than_the_forecast_looks() {
+    let unlabelled: String = (9..100_000).map(|id| format!("{id},\n")).collect();
+    let labels = node_feature(&format!("id,label\n{unlabelled}7,3\n8,4\n"), "['label']");
+    assert_eq!(labels[labels.len() - 3..], [-1, 3, 4]);
+}

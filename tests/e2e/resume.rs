@@ -1,5 +1,7 @@
 //! Only what a change reaches runs again, and nothing damaged is trusted.
 
+use std::os::unix::fs::DirBuilderExt;
+
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
@@ -220,6 +222,13 @@ fn an_output_folder_that_cannot_be_written_is_refused_and_resumable() {
     let (sandbox, expected) = shop();
     sandbox.write("out", "a file");
     sandbox.dispatch("").fails(4, &["cannot write", "/out"]);
+    sandbox.remove("out");
+    std::fs::DirBuilder::new().mode(0o555).create(sandbox.path("out")).unwrap();
+    let heeding_modes: &[&str] = match rustix::process::geteuid().is_root() {
+        true => &["setpriv", "--bounding-set", "-dac_override"],
+        false => &[],
+    };
+    sandbox.dispatch("").under(heeding_modes).fails(4, &["/out/.shuffle", "Permission denied"]);
     sandbox.remove("out");
     sandbox
         .dispatch("")

@@ -243,3 +243,18 @@ fn a_null_can_be_filled_so_that_labels_stay_integers() {
     assert_eq!(labels, (0..41).map(|row| if row == 30 { -1 } else { row }).collect::<Vec<_>>());
     assert!(log.contains("they became -1"), "{log}");
 }
+
+#[test]
+fn a_null_among_fractions_is_nan_however_the_text_is_cut() {
+    let sandbox = Graph::shop(1).saved();
+    let text = |last: &str| format!("1,\n{}{last}\n", "2,3\n".repeat(21));
+    replace_group(&sandbox, FEAT, "feat.csv", ",", &[text("0.5,4")]);
+    let run = sandbox.dispatch("--set fill_nulls=-1 --ranks 2").hooks(json!({"piece": 13}));
+    run.succeeds();
+    let feature = &tensor_file(&sandbox, "out/part0/node_feat.dgl")["item/feat"];
+    let values: Vec<f64> = bytemuck::pod_collect_to_vec(&feature.bytes);
+    assert!(values[0] == 1.0 && values[1].is_nan() && values[44] == 0.5, "{values:?}");
+
+    replace_group(&sandbox, FEAT, "feat.csv", ",", &[text("0.5,9007199254740993")]);
+    run.fails(3, &["line 23", "9007199254740993 does not fit float64"]);
+}

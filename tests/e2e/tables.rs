@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use arrow_array::Int64Array;
+use parquet::basic::Compression;
 
-use crate::support::files::{gzip, npy, parquet, read_parquet};
+use crate::support::files::{gzip, npy, parquet, parquet_with, read_parquet};
 use crate::support::{Invocation, Sandbox};
 
 fn copy(sandbox: &Sandbox, read: &str, write: &str) -> Invocation {
@@ -112,4 +113,40 @@ fn doubtful_and_broken_tables_are_refused() {
     copy(&sandbox, "path = 'in*.csv'", "out = 'out'")
         .fails(3, &["in2.csv: its columns are `b`, `a`"]);
     copy(&sandbox, "path = 'in1.csv'", "out = 'in1.csv'").fails(2, &["would write over"]);
+}
+
+#[test]
+fn a_checkpoint_that_was_freed_is_made_again_when_a_rewritten_file_calls_for_it() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in.csv", "id\n1\n0\n");
+    let run = sandbox.stages(
+        "stages.rows = { op = 'read', path = 'in.csv' }
+        stages.save = { op = 'write', inputs.rows = 'rows', out = 'saved.csv' }
+        stages.load = { op = 'read', path = 'saved.csv', after = 'save' }
+        stages.join = { op = 'lookup', inputs = { rows = 'rows', table = 'load' }, id = 'id', prefix = 'of_' }
+        stages.write = { op = 'write', inputs.rows = 'join', out = 'out.csv' }",
+    );
+    run.succeeds();
+    run.args("--force save").succeeds();
+    assert_eq!(sandbox.text("out.csv"), "id,of_id\n1,0\n0,1\n");
+}
+
+#[test]
+fn an_ending_that_promises_compression_is_refused() {
+    copy(&Sandbox::new(), "path = 'in.csv'", "out = 'out.csv.gz'").fails(2, &["not compressed"]);
+}
+
+#[test]
+fn the_pages_of_a_wide_parquet_file_count_towards_the_least_budget() {
+    let (sandbox, names) = (Sandbox::new(), Vec::from_iter((0..100).map(|at| format!("c{at}"))));
+    let column = Arc::new(Int64Array::from_iter_values(0..10_000));
+    let columns = names.iter().map(|name| (name.as_str(), column.clone() as _)).collect();
+    sandbox.write("in.parquet", parquet_with(columns, 10_000, Compression::SNAPPY, None));
+    let read = |columns: &str| {
+        let stage =
+            format!("stages.rows = {{ op = 'read', path = 'in.parquet', columns = '{columns}' }}");
+        sandbox.stages(&stage).args("--memory 8MiB")
+    };
+    read("").fails(7, &["stage `rows`"]);
+    read("c1,c2").succeeds();
 }

@@ -102,3 +102,10 @@ fn it_can_follow_publishing_in_one_plan_and_looks_again_on_every_run() {
         assert_eq!(outcome.stage("verify")["facts"]["features"], 3);
     }
 }
+
+#[test]
+fn an_output_without_original_ids_is_refused_and_not_called_different() {
+    let sandbox = Graph::shop(2).saved();
+    sandbox.dispatch("--set save_orig_eids=false").succeeds();
+    verify(&sandbox).fails(3, &["no original ids of edges", "--save-orig-eids"]);
+}

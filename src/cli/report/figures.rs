@@ -36,17 +36,34 @@ pub fn dag(plan: &Plan, summary: &Summary) -> Value {
         )
     };
     let boxes = summary.stages.iter().enumerate().map(|(at, stage)| {
-        json!({"x": corner(at).0, "y": corner(at).1, "name": stage.name, "op": stage.op, "state": tables::state(stage.status)})
+        json!({
+            "x": corner(at).0,
+            "y": corner(at).1,
+            "name": stage.name,
+            "op": stage.op,
+            "state": tables::state(stage.status),
+        })
     });
     let arrows = diagram::arrows(plan).into_iter().map(|(from, to, label)| {
-        let ((x0, y0), (x1, y1)) = ((corner(from).0 + BOX.0, corner(from).1 + BOX.1 / 2), (corner(to).0, corner(to).1 + BOX.1 / 2));
-        json!({"path": format!("M{x0} {y0} C{0} {y0} {0} {y1} {x1} {y1}", x0.midpoint(x1)), "after": label.is_none()})
+        let (x0, y0) = (corner(from).0 + BOX.0, corner(from).1 + BOX.1 / 2);
+        let (x1, y1) = (corner(to).0, corner(to).1 + BOX.1 / 2);
+        json!({
+            "path": format!("M{x0} {y0} C{0} {y0} {0} {y1} {x1} {y1}", x0.midpoint(x1)),
+            "after": label.is_none(),
+        })
     });
     let (width, height) = (heights.len() * STEP.0 - (STEP.0 - BOX.0) + 2, tallest * STEP.1);
-    json!({"width": width, "height": height, "box": BOX, "boxes": boxes.collect::<Vec<_>>(), "arrows": arrows.collect::<Vec<_>>()})
+    json!({
+        "width": width,
+        "height": height,
+        "box": BOX,
+        "boxes": boxes.collect::<Vec<_>>(),
+        "arrows": arrows.collect::<Vec<_>>(),
+    })
 }
 
-/// The stages stand end to end. Each rank's time is work, waiting within the stage, and the barrier.
+/// The stages stand end to end. Each rank's time is work, waiting within the stage, and the
+/// barrier.
 pub fn timeline(summary: &Summary, usage: &[Vec<Usage>]) -> Value {
     const WIDTH: f64 = 1000.0;
     let longest = |ranks: &[Usage]| ranks.iter().map(|usage| usage.seconds).fold(0.0, f64::max);
@@ -83,7 +100,14 @@ pub fn timeline(summary: &Summary, usage: &[Vec<Usage>]) -> Value {
                     stage.name,
                     kind.replace("barrier", "at the barrier")
                 );
-                bars.push(json!({"lane": lane, "x": x * scale, "width": spent.max(0.0) * scale, "kind": kind, "colour": colour(at), "title": title}));
+                bars.push(json!({
+                    "lane": lane,
+                    "x": x * scale,
+                    "width": spent.max(0.0) * scale,
+                    "kind": kind,
+                    "colour": colour(at),
+                    "title": title,
+                }));
                 x += spent;
             }
         }
@@ -93,8 +117,21 @@ pub fn timeline(summary: &Summary, usage: &[Vec<Usage>]) -> Value {
         );
         start += seconds;
     }
-    let ticks: Vec<_> = (0..=5).map(|tick| json!({"x": WIDTH * f64::from(tick) / 5.0, "text": format!("{:.2} s", total * f64::from(tick) / 5.0)})).collect();
-    json!({"ranks": ranks.iter().map(|(_, rank)| rank).collect::<Vec<_>>(), "all_ranks": count, "bars": bars, "labels": labels, "ticks": ticks})
+    let ticks: Vec<_> = (0..=5)
+        .map(|tick| {
+            json!({
+                "x": WIDTH * f64::from(tick) / 5.0,
+                "text": format!("{:.2} s", total * f64::from(tick) / 5.0),
+            })
+        })
+        .collect();
+    json!({
+        "ranks": ranks.iter().map(|(_, rank)| rank).collect::<Vec<_>>(),
+        "all_ranks": count,
+        "bars": bars,
+        "labels": labels,
+        "ticks": ticks,
+    })
 }
 
 pub fn partitions(stage: &str, quality: &Quality) -> Value {
@@ -104,15 +141,29 @@ pub fn partitions(stage: &str, quality: &Quality) -> Value {
         let bar = |(at, counts): (usize, &[u64])| {
             let (within, count) =
                 counts.iter().enumerate().max_by_key(|(_, count)| **count).unwrap_or((0, &0));
-            json!({"share": *count as f64 / most.max(1) as f64, "title": format!("partition {}: {count}", at * group + within)})
+            json!({
+                "share": *count as f64 / most.max(1) as f64,
+                "title": format!("partition {}: {count}", at * group + within),
+            })
         };
-        json!({"title": title, "least": counts.iter().min(), "most": most, "bars": counts.chunks(group).enumerate().map(bar).collect::<Vec<_>>()})
+        json!({
+            "title": title,
+            "least": counts.iter().min(),
+            "most": most,
+            "bars": counts.chunks(group).enumerate().map(bar).collect::<Vec<_>>(),
+        })
     };
     let most = quality.matrix.iter().flatten().copied().max().unwrap_or(0).max(1);
     let cells = quality.matrix.iter().enumerate().flat_map(|(row, counts)| {
         counts.iter().enumerate().map(move |(column, count)| {
-            let title = format!("{count} edges from partition {} to {}", column * quality.parts_per_cell, row * quality.parts_per_cell);
-            json!({"row": row, "column": column, "shade": (*count as f64 / most as f64).cbrt(), "title": title})
+            let [from, to] = [column, row].map(|cell| cell * quality.parts_per_cell);
+            let title = format!("{count} edges from partition {from} to {to}");
+            json!({
+                "row": row,
+                "column": column,
+                "shade": (*count as f64 / most as f64).cbrt(),
+                "title": title,
+            })
         })
     });
     let balances = quality
@@ -125,12 +176,20 @@ pub fn partitions(stage: &str, quality: &Quality) -> Value {
     ]
     .into_iter()
     .chain(balances);
-    let measures = measures.map(|(name, measure)| json!({"name": name, "value": format!("{:.3}", measure.value), "random": format!("{:.3}", measure.random)}));
+    let measures = measures.map(|(name, measure)| {
+        json!({
+            "name": name,
+            "value": format!("{:.3}", measure.value),
+            "random": format!("{:.3}", measure.random),
+        })
+    });
+    let charted =
+        [("Nodes", &quality.nodes), ("Edges", &quality.edges), ("Halo nodes", &quality.halo_nodes)];
     json!({
         "stage": stage,
         "parts": quality.nodes.len(),
         "measures": measures.collect::<Vec<_>>(),
-        "charts": ([("Nodes", &quality.nodes), ("Edges", &quality.edges), ("Halo nodes", &quality.halo_nodes)].map(chart)),
+        "charts": charted.map(chart),
         "side": quality.matrix.len(),
         "parts_per_cell": quality.parts_per_cell,
         "cells": cells.collect::<Vec<_>>(),

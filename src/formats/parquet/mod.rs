@@ -88,6 +88,20 @@ impl Parquet {
         decoded.fold(0, u64::saturating_add).div_ceil(self.rows().max(1)).max(1)
     }
 
+    /// For each of `columns`, the memory in which the decoder holds its dictionary and a page, both
+    /// packed and not. The footer does not give their sizes, but writers aim for 1 MiB.
+    pub fn reader_bytes(&self) -> Vec<u64> {
+        const USUAL: i64 = 3 << 20;
+        let schema = self.footer.parquet_schema();
+        let mut by_field = vec![0; schema.root_schema().get_fields().len()];
+        for leaf in 0..schema.num_columns() {
+            let sizes = self.groups().iter().map(|group| group.column(leaf).uncompressed_size());
+            let bytes = sizes.max().unwrap_or(0).saturating_mul(2).clamp(0, USUAL);
+            by_field[schema.get_column_root_idx(leaf)] += bytes as u64;
+        }
+        self.columns().iter().map(|(position, _)| by_field[*position]).collect()
+    }
+
     /// Runs of row groups of about `bytes` each.
     pub fn pieces(&self, bytes: u64) -> Vec<Piece> {
         let mut pieces: Vec<Piece> = Vec::new();

@@ -132,7 +132,8 @@ impl<'a> Tensors<'a> {
             if positions.len() > 1 {
                 bail!(
                     Input,
-                    "{path}: a feature is scalar columns or one column of lists, but there are {} columns",
+                    "{path}: a feature is scalar columns or one column of lists, but there are \
+                     {} columns",
                     positions.len()
                 );
             }

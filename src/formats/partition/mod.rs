@@ -3,7 +3,7 @@
 //! In each format every offset follows from the shapes. So a format is a [`Layout`]: the fixed
 //! bytes of its files, and a [`Slot`] for each array, into which rows stream later.
 
-mod dgl;
+pub(super) mod dgl;
 mod graphbolt;
 mod names;
 mod numpy;
@@ -12,12 +12,11 @@ mod published;
 use std::collections::BTreeMap;
 use std::fmt;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::chunked::Kind;
 use crate::error::suggest;
+use crate::table::graph::Kind;
 use crate::table::tensor::{Element, TensorType};
 pub use names::{check_feature, check_graph_names};
 pub use published::Published;
@@ -276,7 +275,7 @@ impl From<Container> for Structure {
 }
 
 /// What a set of named tensors is.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Contents {
     Features(Kind),
     OriginalIds(Kind),

@@ -1,7 +1,7 @@
 //! The names and types that DGL's servers can serve.
 
 use crate::error::{Result, ensure};
-use crate::formats::chunked::split_edge_type;
+use crate::table::graph::split_edge_type;
 use crate::table::tensor::{Element, TensorType};
 
 /// DGL joins names, and a few words of its own, into shared-memory names of at most 255 bytes.

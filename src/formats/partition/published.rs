@@ -8,9 +8,9 @@ use serde_json::Value;
 
 use super::{Container, Contents, Extras, INDEX, Structure, dgl};
 use crate::error::{Result, ensure, error};
-use crate::formats::chunked::{Kind, MOST_PARTS, MOST_ROWS};
 use crate::formats::document::{Document, Fault, typed};
 use crate::formats::npy;
+use crate::table::graph::{Kind, MOST_PARTS, MOST_ROWS};
 use crate::table::tensor::TensorType;
 use crate::table::{Column, Dataset, Shard, Table, length, starts};
 
@@ -165,8 +165,24 @@ impl Published {
         Ok(columns)
     }
 
+    pub fn require_original_ids(&self, kind: Kind) -> Result<()> {
+        let contents = Contents::OriginalIds(kind);
+        let (folder, key) = (self.folder.display(), contents.names().1);
+        let listed = !self.index["part-0"][key].is_null();
+        ensure!(
+            listed || self.files(0, contents).iter().any(|(_, path)| path.exists()),
+            Input,
+            "{folder} has no original ids of {}s; write it with `save_{key}`, which `dispatch` \
+             calls --save-{}",
+            kind.singular(),
+            key.replace('_', "-")
+        );
+        Ok(())
+    }
+
     /// By type, cut into partitions: one column with the input ids.
     pub fn original_ids(&self, kind: Kind) -> Result<Dataset> {
+        self.require_original_ids(kind)?;
         let keys: Vec<_> =
             self.members(kind).tables.keys().map(|name| (name.clone(), name.as_str())).collect();
         let columns = self.columns(Contents::OriginalIds(kind), &keys)?;

@@ -11,7 +11,7 @@ use super::lines::{Chunks, is_filler, line_end, lines};
 use super::{BYTE_ORDER_MARK, Text, plain};
 use crate::error::{Result, quoted};
 use crate::formats::Piece;
-use crate::formats::numeric::IdColumn;
+use crate::formats::numeric::{IdColumn, TOO_LARGE_FOR_FLOATS};
 use crate::table::tensor::Element;
 
 /// What the start of a file reveals.
@@ -21,7 +21,6 @@ pub struct NumericText {
     delimiter: u8,
     /// The offset of the first line of data, if there is one.
     start: Option<u64>,
-    quoted: bool,
     /// How many the first line of data has.
     pub fields: usize,
     /// The narrowest type of the first line of data. Later lines may need floats.
@@ -59,14 +58,12 @@ pub fn whole_number(value: f64, exact_below: f64) -> Result<i64, &'static str> {
 impl NumericText {
     pub fn inspect(path: &Path, delimiter: u8) -> Result<Self> {
         let text = Text::open(path)?;
-        let (start, quoted, fields, element) = (None, false, 0, Element::Int64);
         let mut file = Self {
             text: text.clone(),
             delimiter,
-            start,
-            quoted,
-            fields,
-            element,
+            start: None,
+            fields: 0,
+            element: Element::Int64,
             estimated_rows: 0,
         };
         let (mut chunks, mut splitter) =
@@ -81,7 +78,8 @@ impl NumericText {
                 }
                 if std::mem::take(&mut first) && is_header(&fields, line) {
                     if fields[0].is_empty() {
-                        let cause = "the first column has no name, as if it were a row index; save the file without it";
+                        let cause = "the first column has no name, as if it were a row index; \
+                                     save the file without it";
                         return Err(text.fault(offset, cause));
                     }
                     continue;
@@ -91,7 +89,6 @@ impl NumericText {
                 let marked = offset == BYTE_ORDER_MARK.len() as u64 && at == 0;
                 let rows = lines(&chunk[at..]).filter(|(_, line)| !is_filler(line)).count() as u64;
                 file.start = Some(if marked { 0 } else { offset });
-                file.quoted = chunk[at..].contains(&b'"');
                 file.fields = fields.len();
                 file.element = if flags { Element::Bool } else { Element::Int64 };
                 file.estimated_rows =
@@ -106,8 +103,9 @@ impl NumericText {
         self.start.is_none()
     }
 
+    /// Quotes are no reason to keep the file whole: one that a line leaves open is refused.
     pub fn pieces(&self, bytes: u64) -> Vec<Piece> {
-        self.start.map_or(Vec::new(), |start| self.text.pieces(start, bytes, self.quoted))
+        self.start.map_or(Vec::new(), |start| self.text.pieces(start, bytes, false))
     }
 
     /// Refuses a file whose first line of data has too few fields.
@@ -211,6 +209,9 @@ impl NumericText {
                         (_, Element::Int64, Some(Number::Whole(value))) => wholes.push(Some(value)),
                         (_, Element::Int64, Some(Number::Null)) => wholes.push(None),
                         (_, Element::Int64, Some(Number::Real(_))) => return Ok(false),
+                        (_, _, Some(Number::Whole(value))) if value.unsigned_abs() >= 1 << 53 => {
+                            return Err(fault(format!("{value} {TOO_LARGE_FOR_FLOATS}")));
+                        }
                         (_, _, Some(Number::Whole(value))) => reals.push(Some(value as f64)),
                         (_, _, Some(Number::Real(value))) => reals.push(Some(value)),
                         (_, _, Some(Number::Null)) => reals.push(None),

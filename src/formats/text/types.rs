@@ -76,6 +76,11 @@ impl Guess {
         }
     }
 
+    /// For an estimate: a column that is empty so far may yet hold what later stages need.
+    pub fn or_numbers(self) -> Self {
+        Self { integers: self.integers || !self.flags, ..self }
+    }
+
     pub fn data_type(&self) -> DataType {
         match (&self.word, self.flags, self.integers, self.floats) {
             (None, true, false, false) => DataType::Boolean,

@@ -48,7 +48,8 @@ pub fn find(
     let (nodes, size_bound) = (level.nodes, limit + 1);
     let round =
         worker.budget.reserve(sweep::round_bytes(nodes, level.width()), "a round of clustering")?;
-    let spare = IdLookup::least_bytes(nodes, size_bound, worker.comm.size());
+    // Beside the labels come the sizes, and later the clusters' new numbers, which are wider.
+    let spare = IdLookup::least_bytes(nodes, nodes + 1, worker.comm.size());
     let labels = IdLookup::load(worker, "the table of clusters", (nodes, nodes), spare, |rows| {
         Ok(rows.collect())
     })?;
@@ -88,7 +89,8 @@ pub fn find(
 }
 
 impl Clusters {
-    /// All ranks' proposals, in one order: of the nodes that would gain by a move, or of `everyone`.
+    /// All ranks' proposals, in one order: of the nodes that would gain by a move, or of
+    /// `everyone`.
     fn propose(
         &self,
         worker: &Worker,

@@ -74,7 +74,8 @@ impl<'a> LevelBuilder<'a> {
 }
 
 impl Level {
-    /// Every edge stands in the lists of both its ends, as often as the input has it. Loops are left out.
+    /// Every edge stands in the lists of both its ends, as often as the input has it. Loops are
+    /// left out.
     pub fn of_graph(worker: &Worker, edges: &Edges, constraints: &[Constraint]) -> Result<Self> {
         let (nodes, most_entries) = (edges.node_count(), 2 * edges.edge_count());
         let weights = constraints

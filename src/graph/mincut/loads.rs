@@ -158,7 +158,12 @@ impl Loads {
                 100.0 * (held as f64 * self.parts as f64 / self.totals[at] as f64 - 1.0),
             );
             let name = constraint.name();
-            (held > limit).then(|| format!("the {name} could not be balanced: partition {part} has {held}, {above:.1}% above the mean, where the limit is {limit}"))
+            (held > limit).then(|| {
+                format!(
+                    "the {name} could not be balanced: partition {part} has {held}, {above:.1}% \
+                 above the mean, where the limit is {limit}"
+                )
+            })
         };
         constraints.iter().enumerate().filter_map(describe).collect()
     }

@@ -55,7 +55,8 @@ impl Settings<'_> {
         self.coarsest_nodes.max(2 * self.parts as u64)
     }
 
-    /// The most that one rank holds at once. Without `coarsening`, the partitions are only balanced.
+    /// The most that one rank holds at once. Without `coarsening`, the partitions are only
+    /// balanced.
     pub fn least_bytes(&self, nodes: u64, edges: u64, ranks: usize, coarsening: bool) -> u64 {
         let rounds = sweep::round_bytes(nodes, self.constraints.len())
             + 8 * (self.parts * self.constraints.len()) as u64;

@@ -8,7 +8,7 @@ use super::loads::Loads;
 use super::ratings::{Ratings, tie_break};
 use super::sweep::{self, Node, ROUND_NODES};
 use crate::dataflow::{IdLookup, Worker};
-use crate::error::{Result, ensure};
+use crate::error::Result;
 use crate::graph::Edges;
 use crate::table::starts;
 
@@ -17,13 +17,16 @@ const MOST_CANDIDATES: usize = ROUND_NODES as usize / 4;
 /// How many partitions a node tries beyond those of its neighbours.
 const STRANGERS_TRIED: u64 = 32;
 
-/// The most pairs of a partition and a node type.
-const MOST_PAIRS: usize = 1 << 22;
-
 #[derive(Serialize, Deserialize)]
-struct Candidate(f64, u64, u64, Option<u64>, Vec<u64>);
+struct Candidate {
+    cost: f64,
+    node: u64,
+    from: u64,
+    favourite: Option<u64>,
+    weights: Vec<u64>,
+}
 
-/// The cheapest moves over all nodes: each with its cost, node, partition, favoured target and weights.
+/// The cheapest moves over all nodes. `rate` gives a node's cost and favourite partition.
 fn cheapest(
     worker: &Worker,
     level: &Level,
@@ -33,20 +36,27 @@ fn cheapest(
     let keep_cheapest = |mut candidates: Vec<Candidate>| {
         // Equal costs are not taken in id order, which would drain one partition of a range first.
         candidates.sort_by(|a, b| {
-            a.0.total_cmp(&b.0).then_with(|| tie_break(a.1, 0).cmp(&tie_break(b.1, 0)))
+            a.cost.total_cmp(&b.cost).then_with(|| tie_break(a.node, 0).cmp(&tie_break(b.node, 0)))
         });
         candidates.truncate(MOST_CANDIDATES);
         candidates
     };
     let (mut own, mut dearest) = (Vec::new(), f64::INFINITY);
     sweep::rate(worker, level, owners, &Vec::from_iter(0..level.blocks()), |node, ratings| {
-        let Some((cost, target)) = rate(node, ratings).filter(|(cost, _)| *cost <= dearest) else {
+        let Some((cost, favourite)) = rate(node, ratings).filter(|(cost, _)| *cost <= dearest)
+        else {
             return;
         };
-        own.push(Candidate(cost, node.id, node.label, target, node.weights.to_vec()));
+        own.push(Candidate {
+            cost,
+            node: node.id,
+            from: node.label,
+            favourite,
+            weights: node.weights.to_vec(),
+        });
         if own.len() == 2 * MOST_CANDIDATES {
             own = keep_cheapest(std::mem::take(&mut own));
-            dearest = own[MOST_CANDIDATES - 1].0;
+            dearest = own[MOST_CANDIDATES - 1].cost;
         }
     })?;
     worker
@@ -84,7 +94,7 @@ pub fn rebalance(
             ))
         })?;
         let mut moved = false;
-        for Candidate(_, node, from, favourite, weights) in candidates {
+        for Candidate { node, from, favourite, weights, .. } in candidates {
             if loads.relief(from, &weights) == 0.0
                 || members.as_ref().is_some_and(|members| members.is_last(node, from))
             {
@@ -122,7 +132,8 @@ pub fn rebalance(
     Ok(())
 }
 
-/// How many nodes of each type each partition has. DGL's server needs one of each type with features.
+/// How many nodes of each type each partition has. DGL's server needs one of each type with
+/// features.
 pub struct Members {
     firsts: Vec<u64>,
     parts: usize,
@@ -133,11 +144,6 @@ impl Members {
     fn count(worker: &Worker, edges: &Edges, owners: &IdLookup, parts: usize) -> Result<Self> {
         let (types, firsts) =
             (edges.graph.nodes.len(), starts(edges.graph.nodes.values().copied()));
-        ensure!(
-            types * parts <= MOST_PAIRS,
-            Plan,
-            "{types} node types times {parts} partitions is above the limit of {MOST_PAIRS}"
-        );
         let mut members = Self { firsts, parts, counts: vec![0; types * parts] };
         for rows in worker.in_step(worker.id_blocks(worker.share(edges.node_count())))? {
             for (node, part) in rows.clone().zip(owners.get(worker, &rows.collect::<Vec<_>>())?) {
@@ -196,7 +202,7 @@ pub fn finish(
                 && !members.is_last(node.id, node.label);
             wanted.then(|| (ratings.of(node.label) as f64, None))
         })?;
-        for Candidate(_, node, from, _, weights) in candidates {
+        for Candidate { node, from, weights, .. } in candidates {
             if let Some(to) =
                 lacking[members.type_of(node)].pop_if(|_| !members.is_last(node, from))
             {

@@ -16,9 +16,9 @@ pub const ROUND_NODES: u64 = 1 << 16;
 /// With fewer rounds in a sweep, too many neighbours would move at once, against each other.
 const LEAST_ROUNDS: u64 = 16;
 
-/// The memory of a round, for nodes with `width` weights.
+/// The memory of a round, for nodes with `width` weights, and of the lists of all blocks.
 pub fn round_bytes(nodes: u64, width: usize) -> u64 {
-    nodes.min(ROUND_NODES) * (256 + 24 * width as u64) + Ratings::BYTES.min(32 * nodes)
+    nodes.min(ROUND_NODES) * (256 + 24 * width as u64) + Ratings::BYTES.min(32 * nodes) + nodes / 8
 }
 
 /// The blocks of each round of a sweep, in an order that `draws` picks.

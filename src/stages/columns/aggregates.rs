@@ -110,7 +110,8 @@ impl Aggregates<'_> {
         collector.finish(self.schema())
     }
 
-    /// The rows start with their `keys`. The sort is stable, so each group is added up in input order.
+    /// The rows start with their `keys`. The sort is stable, so each group is added up in input
+    /// order.
     pub fn by_key(
         &self,
         context: &Context,

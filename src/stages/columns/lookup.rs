@@ -1,7 +1,7 @@
 use crate::dataflow::gather;
-use crate::formats::chunked::split_edge_type;
 use crate::graph::{DESTINATION, SOURCE, id_column};
 use crate::stages::prelude::*;
+use crate::table::graph::split_edge_type;
 
 /// Adds to each row the columns of another table's row, whose number a column gives. That table is
 /// copied to every rank, or sharded over them, or joined by sorting, as the memory allows.

@@ -1,8 +1,8 @@
 use arrow_schema::DataType;
 use indexmap::IndexMap;
 
-use crate::formats::text::{Dialect, Purpose};
-use crate::stages::params::{Delimiter, Patterns, Switch, yes};
+use crate::formats::text::Purpose;
+use crate::stages::params::{Delimiter, Patterns, Switch, dialect, yes};
 use crate::stages::prelude::*;
 use crate::stages::source::{Source, Wanted};
 use crate::table::tensor::Element;
@@ -25,7 +25,8 @@ pub struct Read {
     /// Text: whether the first line names the columns. Without one they are `0`, `1` and so on.
     #[serde(default)]
     header: Switch,
-    /// Text: whether lines that start with `#` are comments. By default only those above the header are.
+    /// Text: whether lines that start with `#` or `%` are comments. By default only those above
+    /// the header are.
     #[serde(default)]
     comments: Switch,
     /// Text: whether columns become bool, int64 or float64 where all their values allow it.
@@ -40,7 +41,7 @@ pub struct Read {
 }
 
 pub static INTERFACE: Interface =
-    Interface::new("read", &[], &[Port::one("table", "The rows of all files, end to end.")]);
+    Interface::new("read", &[], &[Port::one("rows", "The rows of all files, end to end.")]);
 
 fn data_type(name: &str) -> Result<DataType, Fault> {
     if name == "string" {
@@ -52,14 +53,8 @@ fn data_type(name: &str) -> Result<DataType, Fault> {
 
 impl Read {
     fn open(&self, ranks: usize) -> Result<(Source, Vec<Wanted>)> {
-        let (files, dialect) = (
-            self.path.files()?,
-            Dialect {
-                delimiter: self.delimiter.0,
-                header: self.header.0,
-                comments: self.comments.0,
-            },
-        );
+        let files = self.path.files()?;
+        let dialect = dialect(self.delimiter, self.header, self.comments);
         let source = Source::open(&files, dialect, &Purpose::Table, ranks)?;
         let position =
             |name: &String| source.position(name).map_err(|error| error.within(files[0].display()));
@@ -115,7 +110,8 @@ impl Operator for Read {
         Ok(Estimate::of([Dataset {
             estimated: source.is_text(),
             ..self.dataset(source.describe(&wanted)?)?
-        }]))
+        }])
+        .holding(source.memory(&wanted)))
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {

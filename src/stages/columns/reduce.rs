@@ -18,7 +18,8 @@ use crate::table::tensor::{Element, TensorType};
 /// An integer sum that does not fit 64 bits is an error.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Reduce {
-    /// The result's columns, each as `sum(x)`, `min(x)`, `max(x)`, `mean(x)`, `count(x)` or `count`.
+    /// The result's columns, each as `sum(x)`, `min(x)`, `max(x)`, `mean(x)`, `count(x)` or
+    /// `count`.
     compute: IndexMap<String, String>,
     /// The key's columns. They come first in the result, which ascends by them.
     #[serde(default)]

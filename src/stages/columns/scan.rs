@@ -31,7 +31,8 @@ pub static INTERFACE: Interface = Interface::new(
     &[Port::one("rows", "The rows, with the new column.")],
 );
 
-/// A result is the total of the earlier blocks plus that within its own, so floats add up in one order.
+/// A result is the total of the earlier blocks plus that within its own, so floats add up in one
+/// order.
 const BLOCK: u64 = 1 << 16;
 
 impl Scan {

@@ -5,19 +5,20 @@ use arrow_array::{Array, ArrayRef, UInt64Array};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::dataflow::{Keyed, Order, Rows, route_to_table, sort_into_table, splitters};
-use crate::formats::chunked::MOST_PARTS;
 use crate::formats::encode::as_text;
 use crate::graph::id_column;
 use crate::random::{Draws, scale};
 use crate::stages::prelude::*;
 use crate::store::{read_batch, read_below};
+use crate::table::graph::MOST_PARTS;
 use crate::table::ids;
 
 /// Moves rows into buckets, or into a random order. Within a bucket, rows keep their order.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Shuffle {
     /// `hash` and `range` put equal keys together, and `range` also orders the buckets by key, with
-    /// about equal sizes. `column` takes the bucket's number from the key. `random` permutes all rows.
+    /// about equal sizes. `column` takes the bucket's number from the key. `random` permutes all
+    /// rows.
     by: By,
     /// The key's columns.
     #[serde(default)]

@@ -2,7 +2,8 @@ use crate::dataflow::{Order, Rows, sort_into_table};
 use crate::stages::prelude::*;
 use crate::store::read_batch;
 
-/// Sorts rows. Rows with equal keys keep their order. Nulls come last, and NaN is above all numbers.
+/// Sorts rows. Rows with equal keys keep their order. Nulls come last, and NaN is above all
+/// numbers.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Sort {
     /// The columns to sort by.

@@ -79,7 +79,8 @@ impl Totals {
 
     /// Makes room for this many groups.
     pub fn grow(&mut self, groups: usize) {
-        with_cells!(&mut self.cells, cells => cells.resize(cells.len().max(groups * self.input.width()), Cell::default()));
+        let wanted = groups * self.input.width();
+        with_cells!(&mut self.cells, cells => cells.resize(cells.len().max(wanted), Cell::default()));
     }
 
     /// Adds rows, in order, each to the group that `group_of` gives.
@@ -115,10 +116,18 @@ impl Totals {
         let flat: ArrayRef = with_cells!(&mut self.cells, cells => {
             let cells = cells.drain(..groups * output.width());
             match function {
-                Function::Fold(Fold::Sum) => Number::array(cells.map(|cell| Some(cell.value.unwrap_or_default())), output.element)?,
+                Function::Fold(Fold::Sum) => {
+                    let sums = cells.map(|cell| Some(cell.value.unwrap_or_default()));
+                    Number::array(sums, output.element)?
+                }
                 Function::Fold(_) => Number::array(cells.map(|cell| cell.value), output.element)?,
-                Function::Mean => Arc::new(cells.map(|cell| Some(cell.value?.to_float() / cell.count as f64)).collect::<Float64Array>()),
-                Function::Count => Arc::new(Int64Array::from_iter_values(cells.map(|cell| cell.count as i64))),
+                Function::Mean => {
+                    let means = cells.map(|cell| Some(cell.value?.to_float() / cell.count as f64));
+                    Arc::new(means.collect::<Float64Array>())
+                }
+                Function::Count => {
+                    Arc::new(Int64Array::from_iter_values(cells.map(|cell| cell.count as i64)))
+                }
             }
         });
         Ok(output.nest(groups, flat))

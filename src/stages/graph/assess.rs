@@ -16,7 +16,7 @@ pub static INTERFACE: Interface = Interface::new(
         Port::optional("masks", "Node features, such as `train_mask`, whose balance to measure."),
         Port::optional("owners", "The nodes' assignment, which `masks` needs."),
     ],
-    &[Port::one("nothing", "No rows.")],
+    &[],
 );
 
 fn masks<'a>(inputs: &Inputs<'a>) -> Result<(Vec<Mask<'a>>, Option<Column>)> {
@@ -32,7 +32,7 @@ fn masks<'a>(inputs: &Inputs<'a>) -> Result<(Vec<Mask<'a>>, Option<Column>)> {
 
 impl Operator for Assess {
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
-        masks(inputs).map(|_| Estimate::of([Dataset::default()]))
+        masks(inputs).map(|_| Estimate::of([]))
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
@@ -57,6 +57,6 @@ impl Operator for Assess {
             );
         }
         context.record("quality", serde_json::to_value(quality).map_err(crate::Error::other)?);
-        Ok(vec![Dataset::default()])
+        Ok(Vec::new())
     }
 }

@@ -1,10 +1,10 @@
 use std::ops::Range;
 
 use crate::error::suggest;
-use crate::formats::chunked::MOST_PARTS;
 use crate::graph::mincut::{self, Constraint, MOST_CONSTRAINTS, Settings};
 use crate::graph::{Edges, Mask, PART, Spread};
 use crate::stages::prelude::*;
+use crate::table::graph::MOST_PARTS;
 use crate::table::{Assignment, ids};
 
 /// Assigns every node to a partition. The result depends on the graph and the parameters alone.
@@ -32,6 +32,10 @@ pub struct Assign {
     #[serde(default = "coarsest_edges")]
     coarsest_edges: u64,
 }
+
+/// Every rank counts the members of each pair of a partition and a node type.
+const MOST_PAIRS: usize = 1 << 22;
+const BYTES_A_PAIR: u64 = 24;
 
 fn three_percent() -> f64 {
     0.03
@@ -165,8 +169,15 @@ impl Operator for Assign {
             return Ok(estimate);
         }
         let (nodes, count) = (edges.node_count(), edges.edge_count());
+        let (types, parts) = (edges.graph.nodes.len(), self.parts);
+        ensure!(
+            types * parts <= MOST_PAIRS,
+            Plan,
+            "{types} node types times {parts} partitions is above the limit of {MOST_PAIRS}"
+        );
         let memory =
-            settings.least_bytes(nodes, count, inputs.ranks, self.method == Method::Mincut);
+            settings.least_bytes(nodes, count, inputs.ranks, self.method == Method::Mincut)
+                + BYTES_A_PAIR * (types * parts) as u64;
         Ok(estimate
             .holding(memory)
             .spilling(count.saturating_mul(5 * ids::element_below(nodes).bytes() as u64)))

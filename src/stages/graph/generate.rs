@@ -3,10 +3,10 @@ use std::sync::Arc;
 
 use arrow_array::{BooleanArray, Float32Array, Int64Array};
 
-use crate::formats::chunked::MOST_ROWS;
 use crate::graph::{DESTINATION, SOURCE};
 use crate::random::Draws;
 use crate::stages::prelude::*;
+use crate::table::graph::MOST_ROWS;
 use crate::table::tensor::{Element, TensorType};
 use crate::table::{Graph, ids, length};
 

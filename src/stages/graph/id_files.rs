@@ -1,9 +1,10 @@
 //! Reading a group of files of ids into a table, for edges and assignments alike.
 
-use crate::dataflow::{Collector, piece_bytes, share_pieces};
+use super::pieces::{OwnPiece, own_pieces};
+use crate::dataflow::{Collector, piece_bytes};
 use crate::disk;
 use crate::error::{Result, bail};
-use crate::formats::chunked::FileGroup;
+use crate::formats::file_group::FileGroup;
 use crate::formats::numeric::{IdColumn, NumericFile};
 use crate::stages::Context;
 use crate::table::{Batch, Column, Table, ids};
@@ -60,22 +61,12 @@ impl<const N: usize> IdFiles<'_, N> {
                 file.path.display()
             ));
         }
-        let pieces = files
-            .iter()
-            .enumerate()
-            .flat_map(|(at, (file, _))| file.pieces.iter().map(move |piece| (at, piece)));
-        let pieces: Vec<_> = pieces.collect();
-        let own = share_pieces(
-            worker,
-            &self.group.what,
-            pieces.iter().map(|(_, piece)| piece.bytes).collect(),
-        );
+        let own = own_pieces(worker, &self.group.what, files.iter().map(|(file, _)| file));
         let (mut collector, mut rows) =
             (Collector::new(worker, &context.outputs[0]), vec![0; files.len()]);
-        for place in own {
-            let (at, piece) = pieces[place];
-            files[at].0.read_ids(piece, &self.columns, worker.budget.batch(), |batch| {
-                rows[at] += batch.len() as u64;
+        for OwnPiece { place, file, piece } in own {
+            files[file].0.read_ids(piece, &self.columns, worker.budget.batch(), |batch| {
+                rows[file] += batch.len() as u64;
                 let column = |field: usize| {
                     ids::narrow(batch.iter().map(|row| row[field]), self.columns[field].bound)
                 };

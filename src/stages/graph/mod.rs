@@ -7,6 +7,7 @@ pub mod build;
 pub mod find_halo;
 pub mod generate;
 mod id_files;
+mod pieces;
 pub mod read_assignment;
 pub mod read_edges;
 pub mod read_features;

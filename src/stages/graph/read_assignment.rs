@@ -1,5 +1,7 @@
 use super::id_files::IdFiles;
-use crate::formats::chunked::{ChunkedGraph, FileGroup, PARTITION_META, PartitionMeta};
+use crate::formats::assignment::{PARTITION_META, PartitionMeta};
+use crate::formats::chunked::ChunkedGraph;
+use crate::formats::file_group::FileGroup;
 use crate::formats::numeric::{Format, IdColumn};
 use crate::graph::PART;
 use crate::stages::prelude::*;

@@ -1,8 +1,10 @@
 use super::id_files::IdFiles;
-use crate::formats::chunked::{ChunkedGraph, FileGroup, split_edge_type};
+use crate::formats::chunked::ChunkedGraph;
+use crate::formats::file_group::FileGroup;
 use crate::formats::numeric::IdColumn;
 use crate::graph::{DESTINATION, SOURCE};
 use crate::stages::prelude::*;
+use crate::table::graph::split_edge_type;
 
 /// Reads the edges of a graph in DGL's chunked format, and checks every id.
 #[derive(Serialize, Deserialize, JsonSchema)]

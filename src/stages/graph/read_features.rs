@@ -1,10 +1,14 @@
-use crate::dataflow::{Collector, piece_bytes, share_pieces};
+use arrow_array::ArrayRef;
+
+use super::pieces::{OwnPiece, own_pieces};
+use crate::dataflow::{Collector, piece_bytes};
 use crate::disk;
 use crate::error::suggest;
-use crate::formats::chunked::{ChunkedGraph, Feature, Kind};
+use crate::formats::chunked::{ChunkedGraph, Feature};
 use crate::formats::numeric::{Format, NumericFile};
 use crate::stages::params::Fill;
 use crate::stages::prelude::*;
+use crate::table::graph::Kind;
 use crate::table::tensor::{Element, TensorType};
 
 /// Reads the node or edge features of a graph in DGL's chunked format. NumPy files stay where they
@@ -93,7 +97,7 @@ impl ReadFeatures {
         Ok(features)
     }
 
-    fn each_feature(&self, column: impl Fn(&Feature) -> Result<Column>) -> Result<Dataset> {
+    fn each_feature(&self, mut column: impl FnMut(&Feature) -> Result<Column>) -> Result<Dataset> {
         let mut dataset = Dataset::default();
         for feature in self.features()? {
             let column = column(&feature)?;
@@ -114,43 +118,38 @@ impl ReadFeatures {
         Inspected { files, tensor }: Inspected,
     ) -> Result<Column> {
         let (worker, comm, what) = (&context.worker, context.worker.comm, &feature.group.what);
-        let pieces = files
-            .iter()
-            .enumerate()
-            .flat_map(|(at, file)| file.pieces.iter().map(move |piece| (at, piece)));
-        let pieces: Vec<_> = pieces.collect();
-        let floats = tensor.with_element(Element::Float64);
         let mut collector = Collector::new(worker, &context.outputs[0]);
-        let (mut rows, mut nulls, mut widened) = (vec![0; files.len()], 0, false);
-        for place in
-            share_pieces(worker, what, pieces.iter().map(|(_, piece)| piece.bytes).collect())
-        {
-            let (at, piece) = pieces[place];
-            // A piece that turns out to need floats starts over. The others are cast when read.
-            for tensor in [&tensor, &floats] {
-                let (mut piece_rows, mut piece_nulls) = (0, 0);
-                let complete = files[at].read_feature(
-                    piece,
-                    tensor,
-                    self.fill_nulls.0,
-                    worker.budget.batch(),
-                    |array, nulls| {
-                        (piece_rows, piece_nulls) =
-                            (piece_rows + array.len() as u64, piece_nulls + nulls as u64);
-                        collector.push(place, &Batch(vec![array])).and_then(|()| comm.check())
-                    },
-                )?;
-                if complete {
-                    (rows[at], nulls) = (rows[at] + piece_rows, nulls + piece_nulls);
-                    break;
-                }
-                widened = true;
-                collector.discard(place)?;
-            }
-            worker.advance(piece.bytes)?;
+        // A piece's rows and nulls; none if it takes floats and the tensor has integers.
+        let mut read = |own: &OwnPiece, tensor: &TensorType| -> Result<Option<(u64, u64)>> {
+            let (mut rows, mut nulls) = (0, 0);
+            collector.discard(own.place)?;
+            let push = |array: ArrayRef, more_nulls: usize| {
+                rows += array.len() as u64;
+                nulls += more_nulls as u64;
+                collector.push(own.place, &Batch(vec![array])).and_then(|()| comm.check())
+            };
+            let (file, batch) = (&files[own.file], worker.budget.batch());
+            let complete = file.read_feature(own.piece, tensor, self.fill_nulls.0, batch, push)?;
+            Ok(complete.then_some((rows, nulls)))
+        };
+        let pieces = own_pieces(worker, what, files.iter());
+        let first_try =
+            |own: &OwnPiece| worker.advance(own.piece.bytes).and_then(|()| read(own, &tensor));
+        let tries: Vec<_> = pieces.iter().map(first_try).collect::<Result<_>>()?;
+        let widened = comm.any(tries.contains(&None))?;
+        let tensor = if widened { tensor.with_element(Element::Float64) } else { tensor };
+
+        let (mut rows, mut nulls) = (vec![0; files.len()], 0);
+        for (own, counts) in pieces.iter().zip(tries) {
+            // Integers are cast when they are read. But among floats a null is NaN, not the fill.
+            let (piece_rows, piece_nulls) = match counts {
+                Some(counts @ (_, nulls)) if !widened || nulls == 0 => counts,
+                _ => read(own, &tensor)?.expect("floats hold fractions and NaN"),
+            };
+            rows[own.file] += piece_rows;
+            nulls += piece_nulls;
         }
         feature.group.check_rows(&comm.sum_each(rows)?)?;
-        let tensor = if comm.any(widened)? { floats } else { tensor };
         if let nulls @ 1.. = comm.sum(nulls)? {
             context.warn(self.fill_nulls.warning(what, nulls, tensor.element));
         }
@@ -172,8 +171,10 @@ impl Operator for ReadFeatures {
     }
 
     fn describe(&self, _: &Inputs) -> Result<Estimate> {
-        Ok(Estimate::of([self.each_feature(|feature| {
+        let mut memory = 0;
+        let features = self.each_feature(|feature| {
             let found = Inspected::of(feature, 1)?;
+            memory = found.files.iter().map(|file| file.reader_bytes).fold(memory, u64::max);
             if feature.group.format == Format::Numpy {
                 return Ok(found.in_place(&feature.name));
             }
@@ -186,7 +187,8 @@ impl Operator for ReadFeatures {
             // So that a later stage that refuses the type can name a file.
             column.shards[0].path = found.files[0].path.clone();
             Ok(column)
-        })?]))
+        })?;
+        Ok(Estimate::of([features]).holding(memory))
     }
 
     fn run(&self, context: &Context, _: &Inputs) -> Result<Vec<Dataset>> {

@@ -3,13 +3,13 @@ use std::sync::Arc;
 use arrow_array::Int64Array;
 
 use crate::dataflow::{Order, Rows, sort_into_table};
-use crate::formats::chunked::Kind;
 use crate::formats::glob;
 use crate::formats::partition::{Contents, Published};
 use crate::formats::text::{Dialect, Purpose};
 use crate::stages::prelude::*;
 use crate::stages::source::Source;
 use crate::store::{read_batch, read_below, read_ids};
+use crate::table::graph::Kind;
 use crate::table::{ids, length};
 
 /// Puts rows that are in partition order, such as trained embeddings, back into the order of the

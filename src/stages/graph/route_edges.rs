@@ -17,7 +17,8 @@ pub static INTERFACE: Interface = Interface::new(
     ],
     &[Port::one(
         "edges",
-        "By edge type, cut into partitions: the new ids `src` and `dst`, and the edge's input id, `orig`.",
+        "By edge type, cut into partitions: the new ids `src` and `dst`, and the edge's input \
+         id, `orig`.",
     )],
 );
 

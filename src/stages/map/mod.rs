@@ -1,6 +1,6 @@
 //! The `map` operator: a command for each row, over the process tree.
 
-mod ledger;
+mod journal;
 mod process;
 pub mod stage;
 mod tasks;

@@ -10,7 +10,7 @@ use arrow_schema::DataType;
 use indexmap::{IndexMap, IndexSet};
 use serde_json::Value;
 
-use super::ledger::Outcome;
+use super::journal::Outcome;
 use super::process::{LONGEST_OUTPUT, Runner};
 use super::tasks::{Task, Tasks};
 use super::template::{self, Segment};
@@ -68,7 +68,8 @@ pub static INTERFACE: Interface = Interface::new(
     &[Port::optional("rows", "One table, with a task a row.")],
     &[Port::one(
         "rows",
-        "The rows, with `status`, `attempts`, and `output`, which is stdout without its last newline.",
+        "The rows, with `status`, `attempts`, and `output`, which is stdout without its last \
+         newline.",
     )],
 );
 
@@ -137,7 +138,8 @@ impl Map {
                 (Ok(_), _) => drop(names.insert(name)),
                 (_, false) => bail!(
                     Plan,
-                    "`{{{name}}}` is no column or file ({}); write `{{{{{name}}}}}` for the text itself",
+                    "`{{{name}}}` is no column or file ({}); write `{{{{{name}}}}}` for the text \
+                     itself",
                     suggest(name, known)
                 ),
                 _ => {}
@@ -215,6 +217,14 @@ impl Operator for Map {
         Fault::unless_within("timeout", self.timeout, 0.0..=1e9)?;
         Fault::unless_within("branching", self.branching, 2..=1 << 20)?;
         Fault::unless_within("batch_size", self.batch_size, 1..=1 << 16)
+    }
+
+    fn tuning(&self) -> &[&str] {
+        // Only where failures are results might more patience change one.
+        match self.allow_failure {
+            true => &["branching", "batch_size"],
+            false => &["branching", "batch_size", "retries", "timeout"],
+        }
     }
 
     fn sources(&self) -> Result<Vec<PathBuf>> {

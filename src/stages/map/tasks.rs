@@ -1,4 +1,4 @@
-//! Rank 0's side of a `map`: rows become tasks, and results go into the ledger.
+//! Rank 0's side of a `map`: rows become tasks, and results go into the journal.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 
 use arrow_array::{Array, Int64Array, StringArray};
 
-use super::ledger::{Ledger, Outcome};
+use super::journal::{Journal, Outcome};
 use crate::comm::Feed;
 use crate::dataflow::{Order, Sorter};
 use crate::formats::encode::as_text;
@@ -32,7 +32,7 @@ pub struct Tasks<'a> {
     table: &'a Table,
     blocks: Box<dyn Iterator<Item = Range<u64>> + 'a>,
     ready: VecDeque<Task>,
-    ledger: Ledger,
+    journal: Journal,
     /// One bit a row.
     finished: Vec<u64>,
     pub remaining: u64,
@@ -41,9 +41,9 @@ pub struct Tasks<'a> {
 
 impl<'a> Tasks<'a> {
     pub fn open(context: &'a Context, table: &'a Table, allow_failure: bool) -> Result<Self> {
-        let ledger = Ledger::open(&context.journal, context.durability)?;
+        let journal = Journal::open(&context.journal, context.durability)?;
         let (mut finished, mut remaining) = (vec![0; table.rows.div_ceil(64) as usize], table.rows);
-        ledger.replay(|outcome| {
+        journal.replay(|outcome| {
             remaining -= u64::from(mark(&mut finished, outcome.row));
             Ok(())
         })?;
@@ -56,7 +56,7 @@ impl<'a> Tasks<'a> {
             table,
             blocks,
             ready: VecDeque::new(),
-            ledger,
+            journal,
             finished,
             remaining,
             allow_failure,
@@ -64,7 +64,7 @@ impl<'a> Tasks<'a> {
     }
 
     pub fn sync(&mut self) -> Result<()> {
-        self.ledger.sync()
+        self.journal.sync()
     }
 
     /// Emits the status, attempts and output of all rows, in order.
@@ -87,7 +87,7 @@ impl<'a> Tasks<'a> {
             ])
         };
         self.finished.fill(0);
-        self.ledger.replay(|outcome| {
+        self.journal.replay(|outcome| {
             if mark(&mut self.finished, outcome.row) {
                 (bytes, failed) =
                     (bytes + outcome.output.len() + 64, failed + u64::from(outcome.status != 0));
@@ -143,14 +143,14 @@ impl Feed<Task, Report> for Tasks<'_> {
                 Some(message) if self.allow_failure => {
                     tracing::warn!("{}: {message}", self.context.worker.stage)
                 }
-                Some(message) => return self.ledger.sync().and(Err(error!(Task, "{message}"))),
+                Some(message) => return self.journal.sync().and(Err(error!(Task, "{message}"))),
                 None => {}
             }
-            self.ledger.append(&outcome)?;
+            self.journal.append(&outcome)?;
             self.remaining -= 1;
             self.context.worker.advance(1)?;
         }
-        self.ledger.sync_if_due()?;
+        self.journal.sync_if_due()?;
         Ok(!STOP_REQUESTED.load(Ordering::Relaxed))
     }
 }

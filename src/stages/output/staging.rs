@@ -68,11 +68,12 @@ impl<'a> Staging<'a> {
         publish::staged_path(&self.staging, name)
     }
 
-    /// Creates a layout's files, empty.
+    /// Creates a layout's files, full of zeros.
     pub fn create<K>(&self, layout: &Layout<K>) -> Result<()> {
-        layout.files.iter().try_for_each(|file| {
-            disk::File::create(&self.path(&file.name)).map(|created| created.allocate(file.bytes))
-        })
+        layout
+            .files
+            .iter()
+            .try_for_each(|file| disk::File::create(&self.path(&file.name))?.allocate(file.bytes))
     }
 
     /// A cursor that is `done` bytes into an array.

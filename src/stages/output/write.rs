@@ -17,7 +17,7 @@ use crate::table::{Files, length, steps};
 /// is cut into partitions gives one file each, and tables by type give one subfolder each.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Write {
-    /// A file that ends in `.npy`, `.csv`, `.tsv` or `.parquet`; anything else is a folder.
+    /// A file that ends in `.npy`, `.csv`, `.tsv`, `.parquet` or `.pq`; anything else is a folder.
     out: UserPath,
     /// The format of a folder's files. Parquet, if left out.
     format: Option<TableFormat>,
@@ -32,7 +32,8 @@ pub struct Write {
     /// NumPy: write a table's only row without the first dimension.
     #[serde(default)]
     squeeze: bool,
-    /// Write into this subfolder of `out`, and leave it to a `publish` stage to put the files in place.
+    /// Write into this subfolder of `out`, and leave it to a `publish` stage to put the files in
+    /// place.
     subfolder: Option<String>,
 }
 
@@ -54,16 +55,6 @@ type Part<'a> = (String, &'a Table, Range<u64>);
 
 fn is_plain_name(name: &str) -> bool {
     !name.is_empty() && !name.starts_with('.') && !name.contains(['/', '\0'])
-}
-
-/// Depends on the column's types alone, so that the file's bytes do too.
-fn batch_rows(table: &Table) -> u64 {
-    let row_bytes: usize = table
-        .columns
-        .iter()
-        .map(|column| column.tensor().map_or(256, |tensor| tensor.row_bytes()))
-        .sum();
-    ((256 << 10) / row_bytes.max(1)).max(1) as u64
 }
 
 impl Write {
@@ -136,21 +127,11 @@ impl Write {
     }
 
     fn encode(&self, context: &Context, path: &Path, (_, table, rows): &Part) -> Result<()> {
-        let (sink, step) =
-            (Sink::create(path, Buffering::AMPLE, context.durability)?, batch_rows(table));
-        // Read in larger steps, because a shard's blocks are.
-        let reads = steps(
-            rows.clone(),
-            step * (context.worker.budget.batch() as u64 / table.row_bytes() / step).max(1),
-        );
-        let batches = reads.flat_map(|rows| {
-            match context.worker.advance(length(&rows)).and_then(|()| read_batch(table, rows)) {
-                Ok(batch) => steps(0..batch.rows() as u64, step)
-                    .map(|rows| Ok(batch.slice(rows.start as usize, length(&rows) as usize)))
-                    .collect(),
-                Err(error) => vec![Err(error)],
-            }
-        });
+        let (worker, sink) =
+            (&context.worker, Sink::create(path, Buffering::AMPLE, context.durability)?);
+        let batches = worker
+            .blocks(table, rows.clone())
+            .map(|rows| worker.advance(length(&rows)).and_then(|()| read_batch(table, rows)));
         self.format().encode(sink, &table.columns, (!self.squeeze).then(|| length(rows)), batches)
     }
 
@@ -169,6 +150,15 @@ impl Operator for Write {
         match (&self.subfolder, self.single_file().zip(self.format)) {
             (Some(name), _) if !is_plain_name(name) => {
                 Err(Fault::new(&["subfolder"], "expected the name of one folder"))
+            }
+            (None, _)
+                if TableFormat::of(&self.out.with_extension("")).is_some()
+                    && self.single_file().is_none() =>
+            {
+                Err(Fault::new(
+                    &["out"],
+                    "nothing may follow a file's ending; files are not compressed",
+                ))
             }
             (_, Some((named, given))) if named != given => {
                 Err(Fault::new(&["format"], "the ending of `out` says otherwise"))

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::staging::{Staging, Written, planned};
 use crate::disk::{Buffering, Sink};
 use crate::error::InFile;
-use crate::formats::chunked::{PARTITION_META, PartitionMeta};
+use crate::formats::assignment::{PARTITION_META, PartitionMeta};
 use crate::graph::{PART, id_column};
 use crate::stages::prelude::*;
 use crate::store::publish::Publisher;

@@ -8,13 +8,13 @@ use super::staging::{Staging, Written, planned_layouts};
 use crate::budget::MIB;
 use crate::dataflow::{Keyed, route};
 use crate::disk::Buffering;
-use crate::formats::chunked::Kind;
 use crate::formats::partition::{Container, Contents, Layout, NamedTensor, check_feature};
 use crate::graph::{Feature, count_parts};
 use crate::hooks::HOOKS;
 use crate::stages::prelude::*;
 use crate::store::read;
 use crate::store::read_below;
+use crate::table::graph::Kind;
 use crate::table::tensor::raw_bytes;
 use crate::table::{length, share, steps};
 
@@ -37,7 +37,8 @@ pub static INTERFACE: Interface = Interface::new(
     &[
         Port::many(
             "features",
-            "By type, in input order: one column a feature. A lone table serves a graph of one type.",
+            "By type, in input order: one column a feature. A lone table serves a graph of one \
+             type.",
         ),
         Port::one("owners", "The assignment of the nodes, or the output of `assign_edges`."),
     ],
@@ -87,7 +88,10 @@ impl WriteFeatures {
                 (some_partitions((0..parts).filter(|&part| rows[part] == 0)), self.format)
             {
                 let (kind, owner) = (self.of.singular(), group[0].owner);
-                context.warn(format!("{kind} type `{owner}` has features, but no member in {empty}, so DGL's server will not start there"));
+                context.warn(format!(
+                    "{kind} type `{owner}` has features, but no member in {empty}, so DGL's \
+                     server will not start there"
+                ));
             }
             counts.extend(std::iter::repeat_n(rows, group.len()));
         }

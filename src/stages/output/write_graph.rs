@@ -6,7 +6,7 @@ use super::some_partitions;
 use super::staging::{Staging, Written, planned_layouts};
 use crate::disk::Buffering;
 use crate::formats::partition::{Array, Extras, Layout, Structure, check_graph_names};
-use crate::graph::{HaloSet, Partition, Partitions};
+use crate::graph::{HaloSet, Partition, Partitions, Values};
 use crate::stages::graph::partitions;
 use crate::stages::params::yes;
 use crate::stages::prelude::*;
@@ -72,10 +72,13 @@ impl WriteGraph {
         };
         let mut sinks: BTreeMap<_, _> = wanted.iter().map(sink).collect();
         partition.stream(&context.worker, &wanted, &mut |array, values| {
-            sinks
-                .get_mut(&array)
-                .expect("only wanted arrays are streamed")
-                .put(&values.bytes(layout.slots[&array].element))
+            let sink = sinks.get_mut(&array).expect("only wanted arrays are streamed");
+            let element = layout.slots[&array].element;
+            match values {
+                // Such are the types of the first relation's edges, and the halo's inner flags.
+                Values::Same(0, count) => sink.skip_zeros(count * element.bytes()),
+                values => sink.put(&values.bytes(element)),
+            }
         })?;
         let mut checksums = BTreeMap::new();
         for (array, mut sink) in sinks {
@@ -104,7 +107,11 @@ impl WriteGraph {
             "etypes": graph.edges.type_ids(),
             "node_map": graph.nodes.map(),
             "edge_map": graph.edges.map(),
-            "shuffle": {"format": self.format, "renamed_relations": graph.graph.renamed, "extras": (self.format == Structure::GraphBolt).then(|| self.extras())},
+            "shuffle": {
+                "format": self.format,
+                "renamed_relations": graph.graph.renamed,
+                "extras": (self.format == Structure::GraphBolt).then(|| self.extras()),
+            },
         })
     }
 }
@@ -138,7 +145,10 @@ impl Operator for WriteGraph {
         let (parts, edges_of) = (graph.nodes.parts, |part| length(&graph.edges.part(part)));
         let edgeless = some_partitions((0..parts).filter(|&part| edges_of(part) == 0));
         if let (Some(edgeless), Structure::Dgl { .. }) = (edgeless, self.format) {
-            context.warn(format!("there are no edges in {edgeless}, so DGL's server will not start there; use fewer partitions, or the format `graphbolt`"));
+            context.warn(format!(
+                "there are no edges in {edgeless}, so DGL's server will not start there; use \
+                 fewer partitions, or the format `graphbolt`"
+            ));
         }
         let own = context.worker.comm.dealt(parts);
         let arrays: Vec<_> =

@@ -2,12 +2,12 @@ use serde_json::Value;
 
 use super::staging::{Staging, Written, planned_layouts};
 use crate::disk::Buffering;
-use crate::formats::chunked::Kind;
 use crate::formats::partition::{Container, Contents, Layout, NamedTensor};
 use crate::graph::{Numbering, ORIGINAL_ID, id_column};
 use crate::stages::params::yes;
 use crate::stages::prelude::*;
 use crate::store::read_ids;
+use crate::table::graph::Kind;
 use crate::table::length;
 use crate::table::tensor::{Element, TensorType};
 

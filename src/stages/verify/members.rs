@@ -73,7 +73,8 @@ impl Members<'_> {
         first.settle(worker)
     }
 
-    /// `owners` gives the partition that each of some rows belongs in. All ranks call it equally often.
+    /// `owners` gives the partition that each of some rows belongs in. All ranks call it equally
+    /// often.
     pub fn check_owners(
         &self,
         worker: &Worker,
@@ -135,7 +136,13 @@ impl Members<'_> {
                         .map(|text| text.value(0).to_owned())
                         .unwrap_or_default()
                 });
-                first.note(row, || format!("{}: element {element} is {theirs}, but in row {id} of the input it is {ours}", self.place(published, row)));
+                first.note(row, || {
+                    format!(
+                        "{}: element {element} is {theirs}, but in row {id} of the input it is \
+                     {ours}",
+                        self.place(published, row)
+                    )
+                });
             }
         }
         worker.discard(&expected).and_then(|()| first.settle(worker))

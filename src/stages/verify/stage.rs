@@ -4,7 +4,6 @@ use super::members::Members;
 use super::{FirstDifference, structure};
 use crate::dataflow::{IdLookup, Order, Rows, Worker, gather, sort_into_table};
 use crate::error::Kind as ErrorKind;
-use crate::formats::chunked::Kind;
 use crate::formats::partition::{Contents, INDEX, Published};
 use crate::graph::{
     DESTINATION, Edges, Feature, HaloSet, Numbering, PART, Partitions, SOURCE, find_halo,
@@ -12,6 +11,7 @@ use crate::graph::{
 };
 use crate::stages::prelude::*;
 use crate::store::{read_below, read_ids};
+use crate::table::graph::Kind;
 use crate::table::ids;
 
 /// Reads published partitions back, and proves that every node, edge and feature row of the input
@@ -33,13 +33,17 @@ pub static INTERFACE: Interface = Interface {
             Port::many("node_features", "By node type, in input order."),
             Port::many("edge_features", "By edge type, in input order."),
         ],
-        &[Port::one("nothing", "No rows.")],
+        &[],
     )
 };
 
 /// What is wrong with the output is a difference, not a fault of the input.
 fn as_mismatch(error: crate::Error) -> crate::Error {
-    crate::Error::new(ErrorKind::Mismatch, error.to_string())
+    if error.is_in_input() {
+        crate::Error::new(ErrorKind::Mismatch, error.to_string())
+    } else {
+        error
+    }
 }
 
 struct Check<'a> {
@@ -52,6 +56,7 @@ struct Check<'a> {
 impl Check<'_> {
     /// The original ids, once they are known to be as many as the input's and all different.
     fn listed(&self, kind: Kind, counts: &[(&str, u64)]) -> Result<(Dataset, Numbering)> {
+        self.published.require_original_ids(kind)?;
         let listed: Dataset =
             self.worker.comm.on_root(|| self.published.original_ids(kind).map_err(as_mismatch))?;
         let (word, index) = (kind.singular(), &self.published.index);
@@ -198,7 +203,7 @@ impl Operator for Verify {
             .iter()
             .flat_map(|port| inputs.many(port))
             .flat_map(|dataset| dataset.tables.values());
-        Ok(Estimate::of([Dataset::default()])
+        Ok(Estimate::of([])
             .holding(memory)
             .spilling(2 * features.map(Table::bytes).max().unwrap_or(0).max(20 * count)))
     }
@@ -235,7 +240,10 @@ impl Operator for Verify {
         worker.begin("comparing edges", graph.edges.total() / worker.comm.size() as u64, "edges");
         for part in worker.comm.dealt(parts) {
             let difference = structure::compare(worker, &check.published, &graph.get(part))
-                .or_else(|error| worker.comm.check().map(|()| Some(error.to_string())))?;
+                .or_else(|error| {
+                    worker.comm.check()?;
+                    if error.is_in_input() { Ok(Some(error.to_string())) } else { Err(error) }
+                })?;
             difference.into_iter().for_each(|difference| first.note(part as u64, || difference));
         }
         first.settle(worker)?;
@@ -252,6 +260,6 @@ impl Operator for Verify {
         [("nodes", nodes), ("edges", edges), ("features", features as u64)]
             .into_iter()
             .for_each(|(fact, count)| context.record(fact, count));
-        Ok(vec![Dataset::default()])
+        Ok(Vec::new())
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod files;
 pub mod graph;
+mod mpi_settings;
 pub mod power_cut;
 pub mod reference;
 
@@ -220,7 +221,7 @@ impl Invocation {
         command
             .args(words)
             .current_dir(&self.folder)
-            .envs(include!("mpi_settings.rs"))
+            .envs(mpi_settings::mpi_settings())
             .envs(self.environment.clone())
             .stdin(Stdio::null());
         let child = command

@@ -1,11 +1,8 @@
-// Lets Open MPI run as root, on any number of cores, and on loopback alone. MPICH ignores it.
-[
-    ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
-    ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
-    ("OMPI_MCA_rmaps_base_oversubscribe", "1"),
-    ("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe"),
-    ("OMPI_MCA_hwloc_base_binding_policy", "none"),
-    ("OMPI_MCA_pml", "ob1"),
-    ("OMPI_MCA_btl", "self,vader"),
-    ("OMPI_MCA_oob_tcp_if_include", "lo"),
-]
+//! The environment in which tests start `mpirun`.
+
+pub fn mpi_settings() -> impl Iterator<Item = (&'static str, &'static str)> {
+    let lines = include_str!("../../../scripts/one-host.env").lines();
+    // Tests run side by side, and every job would be bound to the first cores.
+    let unbound = ("OMPI_MCA_hwloc_base_binding_policy", "none");
+    lines.filter_map(|line| line.split_once('=')).chain([unbound])
+}

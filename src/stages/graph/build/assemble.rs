@@ -8,12 +8,12 @@ use super::nodes::{Dictionary, Mentions};
 use super::relations::{REVERSE, servable};
 use super::spec::Opened;
 use super::stage::{BuildGraph, Missing};
-use crate::formats::chunked::{Kind, split_edge_type};
 use crate::graph::{DESTINATION, SOURCE};
 use crate::random::Draws;
 use crate::stages::prelude::*;
 use crate::stages::source::Ingested;
 use crate::store::read_ids;
+use crate::table::graph::{Kind, split_edge_type};
 use crate::table::{Graph, ids};
 
 /// The four outputs, while they are put together.
@@ -183,7 +183,11 @@ impl BuildGraph {
             .filter(|(served, name)| served != name)
             .collect();
         if let Some((served, name)) = built.renamed.first() {
-            context.warn(format!("renamed {} relations for DGL, such as `{name}` to `{served}`; metadata.json lists them", built.renamed.len()));
+            context.warn(format!(
+                "renamed {} relations for DGL, such as `{name}` to `{served}`; metadata.json \
+                 lists them",
+                built.renamed.len()
+            ));
         }
 
         let (worker, mut joined, mut dropped) = (&context.worker, Dataset::default(), 0);

@@ -4,11 +4,11 @@ use arrow_array::cast::AsArray;
 
 use super::nodes::{Dictionary, Mentions};
 use crate::dataflow::{Keyed, route_to_table};
-use crate::formats::chunked::MOST_TYPES;
 use crate::graph::{DESTINATION, SOURCE};
 use crate::stages::prelude::*;
 use crate::stages::source::Ingested;
 use crate::store::{read, read_batch};
+use crate::table::graph::MOST_TYPES;
 use crate::table::ids;
 
 /// The node type at one end of the edges.

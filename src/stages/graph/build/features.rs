@@ -24,7 +24,15 @@ fn element(name: &str, columns: &[&Column]) -> Result<Element> {
     let of_column = |column: &&Column| {
         let fits = element_of(&column.data_type)
             .filter(|_| columns.len() == 1 || !column.data_type.is_nested());
-        fits.ok_or_else(|| error!(Input, "feature `{name}`: column `{}` is {}, but a feature is columns of numbers, or one of lists", column.name, column.data_type))
+        fits.ok_or_else(|| {
+            error!(
+                Input,
+                "feature `{name}`: column `{}` is {}, but a feature is columns of numbers, \
+                 or one of lists",
+                column.name,
+                column.data_type
+            )
+        })
     };
     Ok(columns
         .iter()

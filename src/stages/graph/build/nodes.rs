@@ -112,7 +112,8 @@ impl<'a> Dictionary<'a> {
         worker.comm.all_reduce(found, Option::or)
     }
 
-    /// GraphStorm's map of the first `count` ids. They are integers again if all columns had one such type.
+    /// GraphStorm's map of the first `count` ids. They are integers again if all columns had one
+    /// such type.
     pub fn id_map(&self, context: &Context, folder: &Folder, count: u64) -> Result<Table> {
         let data_type = &self.mentions[0].column().data_type;
         let data_type = if self.mentions.iter().all(|other| other.column().data_type == *data_type)
@@ -134,7 +135,8 @@ impl<'a> Dictionary<'a> {
         })
     }
 
-    /// Puts the features of a further table in the order of the `count` nodes, with nulls for those that it lacks.
+    /// Puts the features of a further table in the order of the `count` nodes, with nulls for those
+    /// that it lacks.
     pub fn join(
         &self,
         context: &Context,

@@ -4,7 +4,7 @@ use arrow_schema::DataType;
 use indexmap::IndexMap;
 
 use crate::formats::text::{Dialect, Purpose};
-use crate::stages::params::{Delimiter, Patterns, Switch};
+use crate::stages::params::{Delimiter, Patterns, Switch, dialect};
 use crate::stages::prelude::*;
 use crate::stages::source::{Source, Wanted};
 
@@ -16,7 +16,7 @@ pub struct NodeTable {
     pub node_type: String,
     /// A file, a folder or a pattern, or a list of them.
     path: Patterns,
-    /// The column of ids, by name or by position from 0. The first, if left out.
+    /// The column of ids: its name, or else its position from `"0"`. The first, if left out.
     #[serde(default)]
     id: String,
     /// The columns that are features; or features by name, each made of one or more columns.
@@ -38,7 +38,7 @@ pub struct NodeTable {
 pub struct EdgeTable {
     /// A file, a folder or a pattern, or a list of them.
     path: Patterns,
-    /// The column of source ids, by name or by position from 0. The first, if left out.
+    /// The column of source ids: its name, or else its position from `"0"`. The first, if left out.
     #[serde(default)]
     source: String,
     /// The column of destination ids. The second, if left out.
@@ -95,7 +95,8 @@ pub struct Opened {
     pub features: IndexMap<String, Vec<usize>>,
 }
 
-/// Each of `keys` is a column's name or position. The first `ids` of them hold ids.
+/// Each of `keys` is a column's name or position, or empty for its own position among the keys. The
+/// first `ids` of them hold ids.
 fn open(
     files: &[PathBuf],
     dialect: Dialect,
@@ -118,33 +119,43 @@ fn open(
         .copied()
         .chain(composed.iter().flat_map(|(_, columns)| columns.iter().map(String::as_str)));
     let dialect = Dialect {
-        header: dialect.header.or(names.any(|name| name.parse::<usize>().is_err()).then_some(true)),
+        header: dialect.header.or(names
+            .any(|name| !name.is_empty() && name.parse::<usize>().is_err())
+            .then_some(true)),
         ..dialect
     };
-    let positions: Option<Vec<usize>> = keys[..ids].iter().map(|key| key.parse().ok()).collect();
+    let position =
+        |(at, key): (usize, &&str)| if key.is_empty() { Some(at) } else { key.parse().ok() };
+    let positions: Option<Vec<usize>> = keys[..ids].iter().enumerate().map(position).collect();
     let mut source =
         Source::open(files, dialect, &Purpose::Ids(positions.unwrap_or_default()), ranks)?;
 
     let (file, count) = (files[0].display(), source.columns.len());
-    let find = |name: &str| match name.parse() {
-        Ok(position) if position < count => Ok(position),
-        Ok(position) => Err(error!(
+    let check = |position: usize| {
+        ensure!(
+            position < count,
             Input,
             "{file}: expected at least {} columns, but there are {count}; is `delimiter` right?",
-            position + 1
-        )),
-        Err(_) => source.position(name).map_err(|error| error.within(&file)),
+            position.saturating_add(1)
+        );
+        Ok(position)
+    };
+    // A name comes first: pandas names columns `0`, `1` and so on wherever they stand.
+    let find = |name: &str| match (source.position(name), name.parse()) {
+        (Err(_), Ok(position)) => check(position),
+        (named, _) => named.map_err(|error| error.within(&file)),
     };
     let mut wanted = Vec::new();
-    for key in keys {
-        let (name, data_type) = &source.columns[find(key)?];
+    for (at, key) in keys.iter().enumerate() {
+        let position = if key.is_empty() { check(at) } else { find(key) }?;
+        let (name, data_type) = &source.columns[position];
         let fits = |data_type: &DataType| data_type.is_integer() || *data_type == DataType::Utf8;
         ensure!(
             data_type.as_ref().is_none_or(fits),
             Input,
             "{file}: column `{name}` holds ids, so it must be integers or strings"
         );
-        wanted.push((find(key)?, Some(DataType::Utf8)));
+        wanted.push((position, Some(DataType::Utf8)));
     }
     let mut features = IndexMap::new();
     for (name, columns) in composed {
@@ -158,22 +169,14 @@ fn open(
     Ok(Opened { source, wanted, features })
 }
 
-fn or<'a>(given: &'a str, default: &'a str) -> &'a str {
-    if given.is_empty() { default } else { given }
-}
-
 impl NodeTable {
     pub fn files(&self) -> Result<Vec<PathBuf>> {
         self.path.files()
     }
 
     pub fn open(&self, ranks: usize) -> Result<Opened> {
-        let dialect = Dialect {
-            delimiter: self.delimiter.0,
-            header: self.header.0,
-            comments: self.comments.0,
-        };
-        open(&self.files()?, dialect, &[or(&self.id, "0")], 1, &self.features, ranks)
+        let dialect = dialect(self.delimiter, self.header, self.comments);
+        open(&self.files()?, dialect, &[&self.id], 1, &self.features, ranks)
     }
 }
 
@@ -183,15 +186,9 @@ impl EdgeTable {
     }
 
     pub fn open(&self, ranks: usize) -> Result<Opened> {
-        let (files, dialect) = (
-            self.files()?,
-            Dialect {
-                delimiter: self.delimiter.0,
-                header: self.header.0,
-                comments: self.comments.0,
-            },
-        );
-        let keys = [or(&self.source, "0"), or(&self.destination, "1"), &self.relation_column];
+        let files = self.files()?;
+        let dialect = dialect(self.delimiter, self.header, self.comments);
+        let keys = [self.source.as_str(), &self.destination, &self.relation_column];
         let keys = &keys[..2 + usize::from(!self.relation_column.is_empty())];
         let opened = open(&files, dialect, keys, 2, &self.features, ranks)?;
         let (file, columns) = (files[0].display(), opened.source.columns.len());
@@ -208,7 +205,8 @@ impl EdgeTable {
         ensure!(
             is_clear,
             Input,
-            "{file}: there are {columns} columns; set `source` and `destination` to say which hold the ids"
+            "{file}: there are {columns} columns; set `source` and `destination` to say which \
+             hold the ids"
         );
         Ok(opened)
     }

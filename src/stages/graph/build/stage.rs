@@ -5,10 +5,10 @@ use super::assemble::{Built, extend};
 use super::features::{self, MASKS};
 use super::relations::servable;
 use super::spec::{EdgeTable, NodeTable, Opened};
-use crate::formats::chunked::Kind;
 use crate::graph::{DESTINATION, SOURCE};
 use crate::stages::params::Fill;
 use crate::stages::prelude::*;
+use crate::table::graph::Kind;
 
 /// Builds a graph from CSV, TSV or Parquet tables whose ids are strings or sparse integers. Nodes
 /// are numbered in the order of their table; those that only edges imply, by first mention.
@@ -29,7 +29,8 @@ pub struct BuildGraph {
     /// named relation, within one node type, stay in their own type.
     #[serde(default)]
     pub(super) reverse: bool,
-    /// The shares of `train_mask`, `val_mask` and `test_mask`, such as `[0.8, 0.1, 0.1]`. No masks, if empty.
+    /// The shares of `train_mask`, `val_mask` and `test_mask`, such as `[0.8, 0.1, 0.1]`. No masks,
+    /// if empty.
     #[serde(default)]
     pub(super) split: Vec<f64>,
     /// What gets the masks.
@@ -126,7 +127,8 @@ impl Operator for BuildGraph {
             return Err(Fault::new(
                 &[],
                 format!(
-                    "{name:?} cannot name a node type: it must not hold `:` or `/`, or start with `.`"
+                    "{name:?} cannot name a node type: it must not hold `:` or `/`, or start \
+                     with `.`"
                 ),
             ));
         }
@@ -136,7 +138,8 @@ impl Operator for BuildGraph {
             () if self.edges.is_empty() => ("edges", "expected at least one table"),
             () if named.len() > 1 && self.named_types().any(str::is_empty) => (
                 "edges",
-                "with several node types, every `type`, `source_type` and `destination_type` must be given",
+                "with several node types, every `type`, `source_type` and `destination_type` \
+                 must be given",
             ),
             () if self
                 .edges
@@ -214,7 +217,10 @@ impl Operator for BuildGraph {
         let outputs = self.finish(built, |_, rows, _| {
             Ok(MASKS.map(|name| Column::planned(name, DataType::Boolean, rows, rows)).into())
         })?;
+        let opened = node_tables.iter().chain(&edge_tables);
+        let memory = opened.map(|table| table.source.memory(&table.wanted)).max().unwrap_or(0);
         Ok(Estimate::of(outputs.into_iter().map(|output| Dataset { estimated: true, ..output }))
+            .holding(memory)
             .spilling(2 * bytes))
     }
 

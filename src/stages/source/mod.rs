@@ -1,4 +1,6 @@
-//! A table that lies in users' files, and its way into a checkpoint.
+//! A table that lies in users' files, as far as their headers tell.
+
+mod ingest;
 
 use std::io::Read;
 use std::path::Path;
@@ -6,15 +8,15 @@ use std::path::Path;
 use arrow_schema::DataType;
 
 use super::prelude::*;
-use crate::dataflow::{Collector, Worker, piece_bytes, share_pieces};
+use crate::dataflow::piece_bytes;
 use crate::disk;
-use crate::error::{Error, InFile, quoted, suggest};
+use crate::error::{InFile, suggest};
 use crate::formats::parquet::{Parquet, plain_type};
 use crate::formats::text::{Dialect, Guess, Purpose, TextTable};
 use crate::formats::{Piece, npy};
-use crate::store::Folder;
 use crate::table::tensor::type_name;
-use crate::table::{Shard, length, starts};
+use crate::table::{Shard, length};
+pub use ingest::Ingested;
 
 /// Files with the same columns, whose headers have been read.
 #[derive(Serialize, Deserialize)]
@@ -23,6 +25,8 @@ pub struct Source {
     pub columns: Vec<Heading>,
     /// Exact, unless the files are text.
     pub rows: u64,
+    /// What reading each column of Parquet takes beside the batches.
+    reader_bytes: Vec<u64>,
     row_bytes: u64,
     piece_bytes: u64,
 }
@@ -40,13 +44,6 @@ type Heading = (String, Option<DataType>);
 /// A column to read: its position, and for text the type to read it as, if that is known.
 pub type Wanted = (usize, Option<DataType>);
 
-/// A source that has been read, and where each row came from.
-pub struct Ingested<'a> {
-    pub table: Table,
-    pieces: Vec<(&'a File, Piece)>,
-    firsts: Vec<u64>,
-}
-
 /// The name of a NumPy file's only column.
 pub const VALUES: &str = "values";
 
@@ -58,8 +55,14 @@ impl Source {
         ranks: usize,
     ) -> Result<Self> {
         let piece_bytes = piece_bytes(paths.iter().map(|path| disk::size(path)).sum(), ranks);
-        let mut source =
-            Self { files: Vec::new(), columns: Vec::new(), rows: 0, row_bytes: 1, piece_bytes };
+        let mut source = Self {
+            files: Vec::new(),
+            columns: Vec::new(),
+            rows: 0,
+            reader_bytes: Vec::new(),
+            row_bytes: 1,
+            piece_bytes,
+        };
         let mut model: Option<&Path> = None;
         for path in paths {
             let (file, columns, rows) = source.open_file(path, dialect, purpose)?;
@@ -111,6 +114,10 @@ impl Source {
                 .into_iter()
                 .map(|(_, field)| (field.name().clone(), Some(plain_type(field.data_type()))));
             self.row_bytes = self.row_bytes.max(file.row_bytes());
+            self.reader_bytes.resize(self.reader_bytes.len().max(file.columns().len()), 0);
+            for (most, bytes) in self.reader_bytes.iter_mut().zip(file.reader_bytes()) {
+                *most = bytes.max(*most);
+            }
             return Ok((
                 File::Parquet(path.to_owned(), file.pieces(self.piece_bytes)),
                 columns.collect(),
@@ -123,6 +130,11 @@ impl Source {
         self.row_bytes = self.row_bytes.max(bytes / rows.max(1) + 4 * text.names.len() as u64);
         let columns = text.names.iter().map(|name| (name.clone(), None)).collect();
         Ok((File::Text(text), columns, rows))
+    }
+
+    /// The memory that reading these columns takes beside the batches.
+    pub fn memory(&self, wanted: &[Wanted]) -> u64 {
+        wanted.iter().filter_map(|(at, _)| self.reader_bytes.get(*at)).sum()
     }
 
     pub fn is_text(&self) -> bool {
@@ -200,7 +212,8 @@ impl Source {
                 Ok(false)
             })?;
         }
-        let schema = self.schema(wanted, &guesses);
+        let schema =
+            self.schema(wanted, &Vec::from_iter(guesses.into_iter().map(Guess::or_numbers)));
         let planned = |column: &Column| {
             let row_bytes =
                 column.tensor().map_or(self.row_bytes / self.columns.len() as u64, |tensor| {
@@ -216,141 +229,6 @@ impl Source {
         Ok(self
             .in_place(schema.clone())
             .unwrap_or_else(|| Table::new(self.rows, schema.iter().map(planned).collect())))
-    }
-
-    /// A text file is split only if it has no quotes, which takes a look at all of it.
-    fn pieces(&self, worker: &Worker) -> Result<Vec<(&File, Piece)>> {
-        let mut pieces = Vec::new();
-        for file in &self.files {
-            let of_file = match file {
-                File::Text(text) => {
-                    let (split, mut quotes) = (text.pieces(self.piece_bytes, false), false);
-                    for at in worker.comm.dealt(split.len()).filter(|_| split.len() > 1) {
-                        quotes = quotes || text.has_quotes(&split[at])?;
-                    }
-                    if split.len() > 1 && worker.comm.any(quotes)? {
-                        text.pieces(0, true)
-                    } else {
-                        split
-                    }
-                }
-                File::Parquet(_, pieces) => pieces.clone(),
-                File::Numpy(shard) => vec![Piece { span: shard.rows.clone(), bytes: 0 }],
-            };
-            pieces.extend(of_file.into_iter().map(|piece| (file, piece)));
-        }
-        Ok(pieces)
-    }
-
-    fn guess_types(
-        &self,
-        context: &Context,
-        pieces: &[(&File, Piece)],
-        untyped: &[(usize, DataType)],
-    ) -> Result<Vec<Guess>> {
-        let (worker, mut guesses) = (&context.worker, vec![Guess::default(); untyped.len()]);
-        for place in share_pieces(
-            worker,
-            "finding types",
-            pieces.iter().map(|(_, piece)| piece.bytes).collect(),
-        ) {
-            if let ((File::Text(text), piece), false) = (&pieces[place], untyped.is_empty()) {
-                text.read(piece, untyped, worker.budget.batch(), |batch| {
-                    guesses
-                        .iter_mut()
-                        .zip(&batch.0)
-                        .for_each(|(guess, column)| guess.observe(column));
-                    worker.comm.check().map(|()| true)
-                })?;
-                worker.advance(piece.bytes)?;
-            }
-        }
-        let guesses = worker
-            .comm
-            .all_reduce(guesses, |a, b| a.into_iter().zip(b).map(|(a, b)| a.merge(b)).collect())?;
-        for ((at, _), word) in untyped
-            .iter()
-            .zip(&guesses)
-            .filter_map(|(column, guess)| Some((column, guess.spoiler()?)))
-        {
-            context.warn(format!(
-                "column `{}` is read as text, because among its numbers it holds {}",
-                self.columns[*at].0,
-                quoted(word)
-            ));
-        }
-        Ok(guesses)
-    }
-
-    pub fn ingest(
-        &self,
-        context: &Context,
-        folder: &Folder,
-        wanted: &[Wanted],
-    ) -> Result<Ingested<'_>> {
-        let (worker, pieces) = (&context.worker, self.pieces(&context.worker)?);
-        let schema =
-            self.schema(wanted, &self.guess_types(context, &pieces, &self.untyped(wanted))?);
-        if let Some(table) = self.in_place(schema.clone()) {
-            return Ok(Ingested {
-                table,
-                firsts: starts(pieces.iter().map(|(_, piece)| length(&piece.span))),
-                pieces,
-            });
-        }
-        let typed: Vec<_> = wanted
-            .iter()
-            .zip(&schema)
-            .map(|((at, _), column)| (*at, column.data_type.clone()))
-            .collect();
-        let mut collector = Collector::new(worker, folder);
-        for place in
-            share_pieces(worker, "reading", pieces.iter().map(|(_, piece)| piece.bytes).collect())
-        {
-            let mut push = |batch: Batch| {
-                collector.push(place, &batch).and_then(|()| worker.comm.check()).map(|()| true)
-            };
-            match &pieces[place] {
-                (File::Text(text), piece) => {
-                    text.read(piece, &typed, worker.budget.batch(), push)?
-                }
-                (File::Parquet(path, _), piece) => {
-                    let file = Parquet::open(path)?;
-                    let positions: Vec<_> =
-                        wanted.iter().map(|(at, _)| file.columns()[*at].0).collect();
-                    file.read(
-                        piece,
-                        &positions,
-                        worker.batch_rows(file.row_bytes().max(32) as usize) as usize,
-                        |_, batch| push(batch),
-                    )?;
-                }
-                (File::Numpy(shard), _) => bail!(
-                    Input,
-                    "{}: NumPy files cannot be read together with others",
-                    shard.path.display()
-                ),
-            }
-            worker.advance(pieces[place].1.bytes)?;
-        }
-        let mut table = collector.finish_cut(schema, pieces.len())?;
-        Ok(Ingested { firsts: table.cuts.take().unwrap_or_default(), table, pieces })
-    }
-}
-
-impl Ingested<'_> {
-    /// An error about one row, which names its file and its line or row there.
-    pub fn fault(&self, row: u64, cause: &str) -> Error {
-        let place = self.firsts.partition_point(|first| *first <= row) - 1;
-        let ((file, piece), within) = (&self.pieces[place], row - self.firsts[place]);
-        let (path, before) = match file {
-            File::Text(text) => return text.fault_in_row(piece, within, cause),
-            File::Parquet(path, _) => {
-                (path, Parquet::open(path).map_or(0, |file| file.rows_before(piece.span.start)))
-            }
-            File::Numpy(shard) => (&shard.path, 0),
-        };
-        error!(Input, "{}, row {}: {cause}", path.display(), before + within)
     }
 }
 

@@ -22,7 +22,7 @@ pub struct Outcome {
     pub output: String,
 }
 
-pub struct Ledger {
+pub struct Journal {
     path: PathBuf,
     file: disk::File,
     bytes: u64,
@@ -32,7 +32,7 @@ pub struct Ledger {
     dirty: bool,
 }
 
-impl Ledger {
+impl Journal {
     pub fn open(folder: &Path, durability: Durability) -> Result<Self> {
         let path = folder.join("results.jsonl");
         disk::create_folder(folder, durability)?;

@@ -1,0 +1,85 @@
+//! Cutting a stream of rows into batches that depend on the rows alone, as a file's bytes must.
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef};
+use arrow_schema::DataType;
+
+use crate::error::Result;
+use crate::table::Batch;
+use crate::table::tensor::TensorType;
+
+const BATCH_BYTES: usize = 256 << 10;
+
+/// What a row counts for in a column of any other type than a tensor's, beside its contents.
+const CELL_BYTES: usize = 64;
+
+/// About the size of a row's string or list.
+fn contents(array: &ArrayRef, row: usize) -> usize {
+    match array.data_type() {
+        _ if array.is_null(row) => 0,
+        DataType::Utf8 => array.as_string::<i32>().value(row).len(),
+        DataType::Binary => array.as_binary::<i32>().value(row).len(),
+        DataType::List(_) => 8 * array.as_list::<i32>().value_length(row) as usize,
+        _ => 0,
+    }
+}
+
+/// How many rows from `start` on use up `room`, or are left; and their bytes.
+fn take_up(batch: &Batch, start: usize, room: usize) -> (usize, usize) {
+    let tensor = |array: &ArrayRef| TensorType::of(array.data_type());
+    let fixed = |array: &ArrayRef| tensor(array).map_or(CELL_BYTES, |tensor| tensor.row_bytes());
+    let fixed = batch.0.iter().map(fixed).sum::<usize>().max(1);
+    let varying: Vec<_> = batch.0.iter().filter(|array| tensor(array).is_none()).collect();
+    let (mut row, mut bytes) = (start, 0);
+    while row < batch.rows() && bytes < room {
+        bytes += fixed + varying.iter().map(|array| contents(array, row)).sum::<usize>();
+        row += 1;
+    }
+    (row - start, bytes)
+}
+
+pub fn recut(
+    mut batches: impl Iterator<Item = Result<Batch>>,
+) -> impl Iterator<Item = Result<Batch>> {
+    // A batch, and its first row that has not been passed on.
+    let mut rest: Option<(Batch, usize)> = None;
+    let mut next = move || {
+        let (mut slices, mut bytes) = (Vec::new(), 0);
+        while bytes < BATCH_BYTES {
+            let fresh = || batches.next().map(|batch| batch.map(|batch| (batch, 0)));
+            let Some((batch, start)) = rest.take().map(Ok).or_else(fresh).transpose()? else {
+                break;
+            };
+            let (rows, more) = take_up(&batch, start, BATCH_BYTES - bytes);
+            slices.push(batch.slice(start, rows));
+            bytes += more;
+            rest = (start + rows < batch.rows()).then_some((batch, start + rows));
+        }
+        (!slices.is_empty()).then(|| Batch::concat(&slices)).transpose()
+    };
+    std::iter::from_fn(move || next().transpose())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow_array::StringArray;
+
+    use super::*;
+
+    #[test]
+    fn the_cuts_do_not_depend_on_those_that_came_in_and_long_rows_come_in_few() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let strings = (0..300).map(|_| "x".repeat(rng.usize(..100_000)));
+        let all = Batch(vec![Arc::new(StringArray::from_iter_values(strings))]);
+        let cuts = |step: usize| {
+            let batches = (0..300).step_by(step).map(|start| Ok(all.slice(start, step)));
+            let batches: Vec<_> = recut(batches).collect::<Result<_>>().unwrap();
+            assert_eq!(Batch::concat(&batches).unwrap().0, all.0);
+            assert!(batches.iter().all(|batch| batch.bytes() < BATCH_BYTES + 101_000));
+            batches.iter().map(Batch::rows).collect::<Vec<_>>()
+        };
+        assert!(cuts(1) == cuts(300) && cuts(1) == cuts(20));
+    }
+}
