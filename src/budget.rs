@@ -21,7 +21,8 @@ const STREAMING_SHARE: u64 = 4;
 const BATCHES_IN_FLIGHT: u64 = 16;
 
 /// Batches this size stay in cache, and larger messages move no faster.
-const LARGEST_BATCH: u64 = MIB;
+const USUAL_BATCH: u64 = MIB;
+const WORTHWHILE_SLICE: u64 = 8 * KIB;
 
 pub struct Budget {
     limit: u64,
@@ -52,8 +53,14 @@ impl Budget {
 
     /// The bytes that a batch should hold.
     pub fn batch(&self) -> usize {
+        self.batch_for(1)
+    }
+
+    /// Likewise, if it will be cut into this many slices, each of which has a cost of its own.
+    pub fn batch_for(&self, slices: usize) -> usize {
         let fitting = self.limit / STREAMING_SHARE / BATCHES_IN_FLIGHT;
-        HOOKS.batch.unwrap_or(fitting.min(LARGEST_BATCH) as usize)
+        let wanted = (slices as u64 * WORTHWHILE_SLICE).clamp(USUAL_BATCH, 16 * USUAL_BATCH);
+        HOOKS.batch.unwrap_or(fitting.min(wanted) as usize)
     }
 
     /// The bytes that may have arrived from other ranks and wait their turn.

@@ -5,25 +5,33 @@ import json
 import shutil
 import sys
 from pathlib import Path
+from typing import Any
 
 from measure import graph, parser, run_plan
 
 OVERHEAD_MIB = 64
 
 
-def peaks_by_operator(args: argparse.Namespace, data: Path, budget: int) -> dict[str, int]:
-    """In MiB. A plan that is refused for its budget ends the benchmark."""
+def excess_by_operator(args: argparse.Namespace, data: Path, budget: int) -> dict[str, int]:
+    """In MiB above the budget. A plan that needs more runs in the least that it asks for."""
     peaks: dict[str, int] = {}
     out, kept = args.data / "run/out", args.data / "partitions"
     chunked = {"graph": data / "graph/metadata.json", "out": out}
     given = chunked | {"assignment": data / "assignment"}
 
     def run(plan: str | Path, **settings: object) -> None:
-        flags = "--memory", f"{budget}MiB", "--json", "--no-sync", "--log-level", "error"
-        print(f"  {Path(plan).name}: {run_plan(args, plan, *flags, **settings)}", flush=True)
-        for stage in json.loads((args.data / "last.log").read_text())["stages"]:
-            peak = (stage["peak_memory"] or 0) >> 20
-            peaks[stage["op"]] = max(peak, peaks.get(stage["op"], 0))
+        def summary(*flags: str) -> Any:
+            run_plan(args, plan, "--json", "--no-sync", "--log-level", "error", *flags, **settings)
+            return json.loads((args.data / "last.log").read_text())
+
+        given = max(budget, summary("--dry-run")["estimate"]["memory"] >> 20)
+        stages = summary("--memory", f"{given}MiB")["stages"]
+        own = [(stage["peak_memory"] >> 20, stage["op"]) for stage in stages]
+        print(
+            f"  {Path(plan).name} {settings.get('format', '')} in {given}: {max(own)}", flush=True
+        )
+        for peak, op in own:
+            peaks[op] = max(peak - given, peaks.get(op, -given))
 
     run("dispatch.toml", **given, format="graphbolt")
     run("degrees.toml", **given, format="coo,csr,csc")
@@ -41,14 +49,14 @@ def peaks_by_operator(args: argparse.Namespace, data: Path, budget: int) -> dict
 
 def main() -> None:
     options = parser(__doc__)
-    options.add_argument("--budgets", type=int, nargs="*", default=[256], help="in MiB")
+    options.add_argument("--budgets", type=int, nargs="*", default=[32, 256], help="in MiB")
     args = options.parse_args()
     data, kept = graph(args, "products"), True
     for budget in args.budgets:
         print(f"{budget} MiB")
-        peaks = peaks_by_operator(args, data, budget)
-        print("  " + ", ".join(f"{op} {peak}" for op, peak in sorted(peaks.items())))
-        kept &= max(peaks.values()) < budget + OVERHEAD_MIB
+        peaks = excess_by_operator(args, data, budget)
+        print("  " + ", ".join(f"{op} {peak:+}" for op, peak in sorted(peaks.items())))
+        kept &= max(peaks.values()) < OVERHEAD_MIB
     shutil.rmtree(args.data / "run")
     sys.exit(None if kept else "an operator went over its budget")
 

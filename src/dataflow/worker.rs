@@ -11,6 +11,9 @@ use crate::error::Result;
 use crate::store::{Folder, read_batch};
 use crate::table::{Batch, Column, Table, length, share, steps};
 
+/// A row of ids, with the positions and keys that go with it.
+const ID_ROW_BYTES: usize = 32;
+
 pub struct Worker<'a> {
     pub comm: &'a Comm,
     /// Of the same size on every rank, so that all cut rows into the same blocks.
@@ -45,13 +48,23 @@ impl<'a> Worker<'a> {
 
     /// Cuts rows into batches for a loop over ids.
     pub fn id_blocks(&self, rows: Range<u64>) -> impl Iterator<Item = Range<u64>> + use<> {
-        steps(rows, self.batch_rows(32))
+        steps(rows, self.batch_rows(ID_ROW_BYTES))
+    }
+
+    /// Cuts rows into batches that will be routed to this many partitions.
+    pub fn blocks_to_route(
+        &self,
+        rows: Range<u64>,
+        row_bytes: usize,
+        parts: usize,
+    ) -> impl Iterator<Item = Range<u64>> + use<> {
+        steps(rows, (self.budget.batch_for(parts) / row_bytes.max(ID_ROW_BYTES)) as u64)
     }
 
     /// Cuts rows of a table into batches. Narrow rows come with positions and keys that outweigh
     /// them.
     pub fn blocks(&self, table: &Table, rows: Range<u64>) -> impl Iterator<Item = Range<u64>> {
-        let most = self.batch_rows(32);
+        let most = self.batch_rows(ID_ROW_BYTES);
         table.blocks(rows, self.budget.batch()).flat_map(move |block| steps(block, most))
     }
 

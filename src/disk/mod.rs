@@ -1,18 +1,20 @@
 //! Every write, sync, rename and removal goes through here, so that tests can fail each in turn.
 
 mod fault;
+mod file;
 mod sink;
 
 use std::cell::Cell;
 use std::fs;
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use crate::error::{InFile, Result};
 use fault::Operation;
+pub use file::File;
 pub use sink::{Buffering, Sink};
 
 /// Whether what is written must survive a power cut, or only a kill.
@@ -87,57 +89,6 @@ pub fn checksum(path: &Path, offset: u64, bytes: u64) -> io::Result<u32> {
         crc.update(&read_at(&file, offset + done, (bytes - done).min(STEP) as usize)?);
     }
     Ok(crc.finalize())
-}
-
-/// A file that is open for writing.
-pub struct File {
-    handle: fs::File,
-    path: PathBuf,
-}
-
-impl File {
-    /// Creates the file, or empties it.
-    pub fn create(path: &Path) -> Result<Self> {
-        let handle = fault::guard(Operation::Create(path), || fs::File::create(path));
-        Ok(Self { handle: handle.writing(path)?, path: path.to_owned() })
-    }
-
-    pub fn reopen(path: &Path) -> Result<Self> {
-        let handle = fs::File::options().write(true).open(path).writing(path)?;
-        Ok(Self { handle, path: path.to_owned() })
-    }
-
-    pub fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
-        WRITTEN.set(WRITTEN.get() + bytes.len() as u64);
-        let write = |length: usize| self.handle.write_all_at(&bytes[..length], offset);
-        fault::guard_write(&self.path, offset, bytes.len(), write).writing(&self.path)
-    }
-
-    /// Makes an empty file `bytes` zeros long. Claims its space where the file system can, which
-    /// makes writing it cheaper.
-    pub fn allocate(&self, bytes: u64) -> Result<()> {
-        #[cfg(target_os = "linux")]
-        let _ = rustix::fs::fallocate(&self.handle, rustix::fs::FallocateFlags::empty(), 0, bytes);
-        self.handle.set_len(bytes).writing(&self.path)
-    }
-
-    /// Asks the system to start writing the file out, so that a later sync finds little to do.
-    pub fn start_write_back(&self, durability: Durability) {
-        if durability == Durability::Synced {
-            self.start_range_write_back(0, 0);
-        }
-    }
-
-    /// No bytes stand for all to the end.
-    fn start_range_write_back(&self, offset: u64, bytes: u64) {
-        #[cfg(target_os = "linux")]
-        // SAFETY: the call takes no pointers, and the descriptor is open. It is only a hint: the
-        // sync that follows reports any error.
-        unsafe {
-            let descriptor = std::os::fd::AsRawFd::as_raw_fd(&self.handle);
-            libc::sync_file_range(descriptor, offset as _, bytes as _, libc::SYNC_FILE_RANGE_WRITE);
-        }
-    }
 }
 
 /// Makes a file's contents, or a folder's entries, durable.

@@ -1,14 +1,16 @@
 //! A buffered cursor that writes one stretch of a file from front to back.
 
 use std::io;
-use std::os::fd::AsRawFd;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use super::{Durability, File};
+use super::File;
 use crate::error::Result;
 
-/// Write-back starts behind the cursor in steps of this many bytes.
+/// An output is written back behind the cursor in steps of this many bytes, and leaves the page
+/// cache a few steps later. So it pushes out no checkpoint, and the same few pages serve again.
 const WRITE_BACK_STEP: u64 = 4 << 20;
+const STEPS_IN_FLIGHT: u64 = 2;
 
 /// Larger buffers save no more system calls worth the cache that they take.
 const LARGEST_BUFFER: u64 = 256 << 10;
@@ -54,28 +56,33 @@ pub struct Sink {
     buffer: Vec<u8>,
     /// Where the buffer's first byte belongs.
     offset: u64,
-    /// How far write-back has been started, if a sync will follow.
-    written_back: Option<u64>,
+    /// The bytes of an output whose write-back has been started, and that are still cached.
+    in_flight: Option<Range<u64>>,
     crc: Option<crc32fast::Hasher>,
 }
 
 impl Sink {
-    /// A cursor at `offset` of an existing file.
-    pub fn at(path: &Path, offset: u64, buffering: Buffering, durability: Durability) -> Self {
+    /// A cursor at `offset` of an existing checkpoint, which stays cached for its readers.
+    pub fn in_checkpoint(path: &Path, offset: u64, buffering: Buffering) -> Self {
         Self {
             path: path.to_owned(),
             file: None,
             buffering,
             buffer: Vec::new(),
             offset,
-            written_back: (durability == Durability::Synced).then_some(offset),
+            in_flight: None,
             crc: None,
         }
     }
 
-    pub fn create(path: &Path, buffering: Buffering, durability: Durability) -> Result<Self> {
+    /// A cursor at `offset` of an existing file for users.
+    pub fn at(path: &Path, offset: u64, buffering: Buffering) -> Self {
+        Self { in_flight: Some(offset..offset), ..Self::in_checkpoint(path, offset, buffering) }
+    }
+
+    pub fn create(path: &Path, buffering: Buffering) -> Result<Self> {
         File::create(path)?;
-        Ok(Self::at(path, 0, buffering, durability))
+        Ok(Self::at(path, 0, buffering))
     }
 
     /// Keeps a checksum, going on from that of earlier bytes. That of no bytes is 0.
@@ -134,15 +141,22 @@ impl Sink {
         self.crc.iter_mut().for_each(|crc| crc.update(bytes));
         file.write_at(self.offset, bytes)?;
         self.offset += bytes.len() as u64;
-        let step = if self.buffering.keep_open { WRITE_BACK_STEP } else { LARGEST_BUFFER };
-        let settled = self.offset / step * step;
-        if let Some(from) = self.written_back.filter(|from| *from < settled) {
-            file.start_range_write_back(from, settled - from);
-            self.written_back = Some(settled);
-        }
-        let affordable = file.handle.as_raw_fd() <= HIGHEST_KEPT_DESCRIPTOR;
+        self.write_back(&file)?;
+        let affordable = file.descriptor() <= HIGHEST_KEPT_DESCRIPTOR;
         self.file = (self.buffering.keep_open && affordable).then_some(file);
         Ok(())
+    }
+
+    fn write_back(&mut self, file: &File) -> Result<()> {
+        let step = if self.buffering.keep_open { WRITE_BACK_STEP } else { LARGEST_BUFFER };
+        let end = self.offset / step * step;
+        let Some(earlier) = self.in_flight.clone().filter(|earlier| earlier.end < end) else {
+            return Ok(());
+        };
+        file.start_write_back(earlier.end..end);
+        let start = end.saturating_sub(STEPS_IN_FLIGHT * step).max(earlier.start);
+        self.in_flight = Some(start..end);
+        if start > earlier.start { file.evict(earlier.start..start) } else { Ok(()) }
     }
 }
 
@@ -167,7 +181,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let sink = |number: usize| {
             let path = folder.path().join(number.to_string());
-            let mut sink = Sink::create(&path, Buffering::shared(1, 1), Durability::Unsynced)?;
+            let mut sink = Sink::create(&path, Buffering::shared(1, 1))?;
             sink.put(b"ab").map(|()| sink)
         };
         let sinks: Vec<_> = (0..600).map(sink).collect::<Result<_>>().unwrap();

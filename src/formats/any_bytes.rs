@@ -13,7 +13,7 @@ use super::encode::TableFormat;
 use super::numeric::{Format, IdColumn, NumericFile};
 use super::partition::{Container, Contents, NamedTensor, dgl};
 use super::text::{Dialect, Purpose, TextTable};
-use crate::disk::{Buffering, Durability, Sink};
+use crate::disk::{Buffering, Sink};
 use crate::error::Result;
 use crate::formats::assignment::PartitionMeta;
 use crate::table::graph::Kind;
@@ -103,10 +103,8 @@ fn encoded(format: TableFormat, columns: Vec<ArrayRef>) -> Vec<u8> {
         .zip(["a", "b"])
         .map(|(array, name)| Column::new(name, array.data_type().clone()))
         .collect();
-    let (sink, rows) = (
-        Sink::create(file.path(), Buffering::AMPLE, Durability::Unsynced).unwrap(),
-        columns[0].len() as u64,
-    );
+    let (sink, rows) =
+        (Sink::create(file.path(), Buffering::AMPLE).unwrap(), columns[0].len() as u64);
     format.encode(sink, &schema, Some(rows), [Ok(Batch(columns))].into_iter()).unwrap();
     std::fs::read(file.path()).unwrap()
 }

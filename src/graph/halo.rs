@@ -1,5 +1,5 @@
 //! A set of node ids that can tell each member's rank: a bitmap over all nodes, or a sorted list
-//! where that is smaller.
+//! where the members are few.
 
 use std::ops::Range;
 
@@ -32,7 +32,7 @@ fn bitmap_bytes(nodes: u64) -> u64 {
 }
 
 impl HaloSet {
-    /// The memory for a set to which at most `insertions` ids below `nodes` are added.
+    /// The least memory for a set to which at most `insertions` ids below `nodes` are added.
     pub fn bytes(nodes: u64, insertions: u64) -> u64 {
         bitmap_bytes(nodes).min(insertions.saturating_mul(8))
     }
@@ -44,8 +44,13 @@ impl HaloSet {
         insertions: u64,
         batches: impl Iterator<Item = Result<Vec<u64>>>,
     ) -> Result<Self> {
-        let memory = budget.reserve(Self::bytes(nodes, insertions), "a partition's halo")?;
-        let members = if memory.bytes() < bitmap_bytes(nodes) {
+        // A bitmap is quicker than a list until it is far larger.
+        const AFFORDABLE_EXCESS: u64 = 32;
+        let (bitmap, least) = (bitmap_bytes(nodes), Self::bytes(nodes, insertions));
+        let affordable = bitmap / AFFORDABLE_EXCESS <= least && bitmap <= budget.free() / 4;
+        let memory =
+            budget.reserve(if affordable { bitmap } else { least }, "a partition's halo")?;
+        let members = if memory.bytes() < bitmap {
             let mut ids = Vec::with_capacity(insertions as usize);
             for batch in batches {
                 ids.extend(batch?);
@@ -146,4 +151,20 @@ pub fn find_halo(
         }
     }
     collector.finish_cut(Column::ids(&[NEW_ID]), parts)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_gives_the_local_ids_that_a_bitmap_does() {
+        for (nodes, is_list) in [(100, false), (1 << 20, true)] {
+            let batches = [Ok(vec![90, 3]), Ok(vec![64, 3])].into_iter();
+            let set = HaloSet::collect(&Budget::new(1 << 30), nodes, 4, batches).unwrap();
+            assert_eq!(matches!(set.members, Members::Sorted(_)), is_list);
+            assert_eq!(set.iter().collect::<Vec<_>>(), [3, 64, 90]);
+            assert_eq!(set.localise(&[90, 11, 3, 10, 64], &(10..12)), [4, 1, 2, 0, 3]);
+        }
+    }
 }

@@ -180,9 +180,8 @@ impl OpenShard {
         let tensor = TensorType::of(like.data_type()).filter(|_| plain);
         let path = folder.fresh_path(if tensor.is_some() { "npy" } else { "arrow" })?;
         disk::File::create(&path)?;
-        let sink = |offset: usize| {
-            Sink::at(&path, offset as u64, buffering, Durability::Unsynced).checksummed(0)
-        };
+        let sink =
+            |offset: usize| Sink::in_checkpoint(&path, offset as u64, buffering).checksummed(0);
         let encoder = match tensor {
             Some(tensor) => {
                 Encoder::Npy(sink(npy::header(tensor.element, &tensor.full_shape(0)).len()), tensor)

@@ -53,7 +53,9 @@ impl Operator for RouteEdges {
         worker.begin("moving edges", edges.edge_count(), "edges");
         let placed = self.describe(inputs)?.outputs[0].map(|type_id, planned| {
             let edge_type = &edges.types[type_id];
-            let rounds = worker.turns(worker.id_blocks(0..edge_type.rows)).map(|rows| {
+            let blocks =
+                worker.blocks_to_route(0..edge_type.rows, planned.row_bytes() as usize, parts);
+            let rounds = worker.turns(blocks).map(|rows| {
                 let sources = new_ids.get(worker, &edge_type.ends[0].read(rows.clone())?)?;
                 let sources = ids::narrow(sources, nodes);
                 let destinations = new_ids.get(worker, &edge_type.ends[1].read(rows.clone())?)?;

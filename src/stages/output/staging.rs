@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use crate::disk::{self, Buffering, Sink, Stamp};
+use crate::disk::{self, Buffering, Durability, Sink, Stamp};
 use crate::error::InFile;
 use crate::formats::partition::{FileLayout, Layout};
 use crate::stages::prelude::*;
@@ -85,20 +85,17 @@ impl<'a> Staging<'a> {
         buffering: Buffering,
     ) -> Sink {
         let slot = &layout.slots[key];
-        Sink::at(
-            &self.path(&layout.files[slot.file].name),
-            slot.offset + done,
-            buffering,
-            self.context.durability,
-        )
+        Sink::at(&self.path(&layout.files[slot.file].name), slot.offset + done, buffering)
     }
 
     /// Writes everything between the arrays, which must be in place.
     pub fn complete<K>(&self, layout: &Layout<K>) -> Result<()> {
-        for FileLayout { name, fixed, .. } in &layout.files {
+        for FileLayout { name, fixed, bytes } in &layout.files {
             let file = disk::File::reopen(&self.path(name))?;
             fixed.iter().try_for_each(|(offset, bytes)| file.write_at(*offset, bytes))?;
-            file.start_write_back(self.context.durability);
+            if self.context.durability == Durability::Synced {
+                file.start_write_back(0..*bytes);
+            }
         }
         Ok(())
     }

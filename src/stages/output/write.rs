@@ -127,8 +127,7 @@ impl Write {
     }
 
     fn encode(&self, context: &Context, path: &Path, (_, table, rows): &Part) -> Result<()> {
-        let (worker, sink) =
-            (&context.worker, Sink::create(path, Buffering::AMPLE, context.durability)?);
+        let (worker, sink) = (&context.worker, Sink::create(path, Buffering::AMPLE)?);
         let batches = worker
             .blocks(table, rows.clone())
             .map(|rows| worker.advance(length(&rows)).and_then(|()| read_batch(table, rows)));

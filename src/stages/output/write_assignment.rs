@@ -52,8 +52,7 @@ impl Operator for WriteAssignment {
             (&context.worker, inputs.one("owners"), Staging::open(context, &self.out)?);
         let write = |(place, (name, table)): (usize, (&String, &Table))| {
             let name = format!("{name}.txt");
-            let mut sink =
-                Sink::create(&staging.path(&name), Buffering::AMPLE, context.durability)?;
+            let mut sink = Sink::create(&staging.path(&name), Buffering::AMPLE)?;
             for rows in worker.id_blocks(0..table.rows) {
                 let mut lines = Vec::new();
                 read_ids(table.column(PART)?, rows)?

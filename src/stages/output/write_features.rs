@@ -123,14 +123,13 @@ impl Piece<'_> {
             staging.sink(layout, at, filled.bytes, buffering).checksummed(filled.checksum)
         };
         let mut sinks: Vec<_> = layouts.iter().enumerate().map(resume).collect();
-        let rounds = worker
-            .turns(steps(rows.clone(), worker.batch_rows(feature.tensor.row_bytes().max(32))))
-            .map(|rows| {
-                Ok(Keyed {
-                    parts: read_below(feature.owners, rows.clone(), parts as u64)?,
-                    batch: Batch(vec![read(feature.column, rows)?]),
-                })
-            });
+        let blocks = worker.blocks_to_route(rows.clone(), feature.tensor.row_bytes(), parts);
+        let rounds = worker.turns(blocks).map(|rows| {
+            Ok(Keyed {
+                parts: read_below(feature.owners, rows.clone(), parts as u64)?,
+                batch: Batch(vec![read(feature.column, rows)?]),
+            })
+        });
         route(worker, parts, rounds, |part, batch| {
             let bytes = raw_bytes(&batch.0[0])
                 .ok_or_else(|| error!(Input, "feature `{}` has nulls", feature.key()))?;

@@ -1,0 +1,73 @@
+//! A file that is being written, and hints to the system on how.
+
+use std::fs;
+use std::io;
+use std::num::NonZero;
+use std::ops::Range;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::Advice;
+
+use super::WRITTEN;
+use super::fault::{self, Operation};
+use crate::error::{InFile, Result};
+
+pub struct File {
+    handle: fs::File,
+    path: PathBuf,
+}
+
+impl File {
+    /// Creates the file, or empties it.
+    pub fn create(path: &Path) -> Result<Self> {
+        let handle = fault::guard(Operation::Create(path), || fs::File::create(path));
+        Ok(Self { handle: handle.writing(path)?, path: path.to_owned() })
+    }
+
+    pub fn reopen(path: &Path) -> Result<Self> {
+        let handle = fs::File::options().write(true).open(path).writing(path)?;
+        Ok(Self { handle, path: path.to_owned() })
+    }
+
+    pub(super) fn descriptor(&self) -> i32 {
+        self.handle.as_raw_fd()
+    }
+
+    pub fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+        WRITTEN.set(WRITTEN.get() + bytes.len() as u64);
+        let write = |length: usize| self.handle.write_all_at(&bytes[..length], offset);
+        fault::guard_write(&self.path, offset, bytes.len(), write).writing(&self.path)
+    }
+
+    /// Makes an empty file `bytes` zeros long. Claims its space where the file system can, which
+    /// makes writing it cheaper.
+    pub fn allocate(&self, bytes: u64) -> Result<()> {
+        let _ = rustix::fs::fallocate(&self.handle, rustix::fs::FallocateFlags::empty(), 0, bytes);
+        self.handle.set_len(bytes).writing(&self.path)
+    }
+
+    /// Asks the system to start writing bytes out, so that a later sync finds little to do.
+    pub fn start_write_back(&self, bytes: Range<u64>) {
+        // It is only a hint: whoever waits for the writing learns of an error.
+        let _ = self.sync_range(&bytes, libc::SYNC_FILE_RANGE_WRITE);
+    }
+
+    /// Waits until bytes whose write-back has been started are out, and frees their pages.
+    pub(super) fn evict(&self, bytes: Range<u64>) -> Result<()> {
+        // An error is reported once, so a later sync would not see it.
+        self.sync_range(&bytes, libc::SYNC_FILE_RANGE_WAIT_BEFORE).writing(&self.path)?;
+        let length = NonZero::new(bytes.end - bytes.start);
+        let _ = rustix::fs::fadvise(&self.handle, bytes.start, length, Advice::DontNeed);
+        Ok(())
+    }
+
+    fn sync_range(&self, bytes: &Range<u64>, flags: u32) -> io::Result<()> {
+        let (offset, length) = (bytes.start as _, (bytes.end - bytes.start) as _);
+        // SAFETY: the call takes no pointers, and the descriptor is open.
+        let status = unsafe { libc::sync_file_range(self.descriptor(), offset, length, flags) };
+        let failure = (status != 0).then(io::Error::last_os_error);
+        failure.filter(|error| error.kind() != io::ErrorKind::Unsupported).map_or(Ok(()), Err)
+    }
+}
