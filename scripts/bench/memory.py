@@ -19,7 +19,7 @@ def excess_by_operator(args: argparse.Namespace, data: Path, budget: int) -> dic
     chunked = {"graph": data / "graph/metadata.json", "out": out}
     given = chunked | {"assignment": data / "assignment"}
 
-    def run(plan: str | Path, **settings: object) -> None:
+    def run(plan: str | Path, **settings: Any) -> None:
         def summary(*flags: str) -> Any:
             run_plan(args, plan, "--json", "--no-sync", "--log-level", "error", *flags, **settings)
             return json.loads((args.data / "last.log").read_text())

@@ -98,9 +98,7 @@ def large_tensor(args: argparse.Namespace) -> None:
     folder, nodes, width = args.data / "large", 1_100_000, 1024
     clear(folder)
     np.save(folder / "edges.npy", np.array([[0, nodes - 1]]))
-    rows = np.lib.format.open_memmap(folder / "feat.npy", "w+", np.int32, (nodes, width))
-    rows[:] = np.arange(nodes)[:, None]
-    del rows
+    np.save(folder / "feat.npy", np.arange(nodes, dtype=np.int32)[:, None].repeat(width, axis=1))
     metadata = describe(folder, nodes, features=["feat"])
     out = args.data / "run/out"
     cost = run_plan(

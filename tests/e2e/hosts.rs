@@ -3,11 +3,13 @@
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
+use rustix::io::Errno;
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
 use crate::drop_in::FLAGS;
 use crate::resume::shop;
-use crate::support::{Invocation, Sandbox, assert_same, signal, wait_for};
+use crate::support::{Invocation, Sandbox, assert_same, wait_for};
 
 /// Namespace 0 has the bridge and the launcher. Host `i` is `10.77.0.i`.
 struct Network(String);
@@ -108,7 +110,10 @@ fn a_job_that_loses_a_host_resumes_on_the_others() {
         "{}",
         running.stderr()
     );
-    network.processes(3).into_iter().rev().for_each(|process| signal(process, libc::SIGKILL));
+    // Some end by themselves once the first is gone.
+    for process in network.processes(3).into_iter().rev().filter_map(Pid::from_raw) {
+        assert!(matches!(kill_process(process, Signal::KILL), Ok(()) | Err(Errno::SRCH)));
+    }
     assert_ne!(running.finish().code, 0);
     wait_for("the other hosts to be idle", || {
         (0..4).all(|host| network.processes(host).is_empty())
