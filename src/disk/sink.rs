@@ -177,6 +177,24 @@ mod tests {
     use super::*;
 
     #[test]
+    fn an_output_keeps_its_bytes_and_checksum_across_zeros_and_evictions() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let mut expected = vec![0; 5 * WRITE_BACK_STEP as usize];
+        File::create(file.path()).unwrap().allocate(expected.len() as u64).unwrap();
+        let mut sink = Sink::at(file.path(), 0, Buffering::AMPLE).checksummed(0);
+        for (at, stretch) in expected.chunks_mut(700_001).enumerate() {
+            if at % 3 == 2 {
+                sink.skip_zeros(stretch.len()).unwrap();
+            } else {
+                stretch.fill(at as u8 + 1);
+                sink.put(stretch).unwrap();
+            }
+        }
+        assert_eq!(sink.drain().unwrap(), crc32fast::hash(&expected));
+        assert!(std::fs::read(file.path()).unwrap() == expected);
+    }
+
+    #[test]
     fn the_sinks_of_many_ranks_keep_few_files_open_between_them() {
         let folder = tempfile::tempdir().unwrap();
         let sink = |number: usize| {

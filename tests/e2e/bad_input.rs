@@ -220,3 +220,10 @@ fn faults_in_the_metadata_are_named_by_line_and_key() {
         s.write("assignment/partition_meta.json", "{\"num_parts\": 0}")
     });
 }
+
+#[test]
+fn a_spreadsheets_error_is_not_taken_for_a_comment() {
+    let sandbox = Graph::shop(2).saved();
+    sandbox.write("graph/buys-0.csv", sandbox.text("graph/buys-0.csv") + "#N/A 1\n");
+    sandbox.dispatch("").fails(3, &["buys-0.csv, line 91", "\"#N/A\" is not a number"]);
+}

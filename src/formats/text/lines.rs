@@ -37,9 +37,17 @@ pub fn lines(chunk: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
     })
 }
 
+/// What spreadsheets put in a cell whose formula failed. It only looks like a comment.
+pub fn is_cell_error(line: &[u8]) -> bool {
+    ["#N/A", "#DIV/0!", "#REF!", "#VALUE!", "#NAME?", "#NUM!", "#NULL!"]
+        .iter()
+        .any(|error| line.starts_with(error.as_bytes()))
+}
+
 /// Whether a line is blank or a comment.
 pub fn is_filler(line: &[u8]) -> bool {
-    matches!(line.trim_ascii_start().first(), None | Some(b'#'))
+    let line = line.trim_ascii_start();
+    line.is_empty() || line[0] == b'#' && !is_cell_error(line)
 }
 
 impl<'a> Chunks<'a> {

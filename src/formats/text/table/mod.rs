@@ -6,7 +6,7 @@ use arrow_array::builder::StringBuilder;
 use arrow_schema::DataType;
 use serde::{Deserialize, Serialize};
 
-use super::lines::Chunks;
+use super::lines::{Chunks, is_cell_error};
 use super::types::parse;
 use super::{Text, records, whole_number};
 use crate::error::{Result, quoted};
@@ -46,13 +46,6 @@ pub struct TextTable {
 fn written_as_float(field: &str) -> Option<i64> {
     let is_float = field.bytes().any(|byte| matches!(byte, b'.' | b'+'));
     is_float.then(|| whole_number(field.parse().ok()?, 2f64.powi(53)).ok())?
-}
-
-/// What spreadsheets put in a cell whose formula failed. It only looks like a comment.
-fn is_cell_error(line: &[u8]) -> bool {
-    ["#N/A", "#DIV/0!", "#REF!", "#VALUE!", "#NAME?", "#NUM!", "#NULL!"]
-        .iter()
-        .any(|error| line.starts_with(error.as_bytes()))
 }
 
 impl TextTable {
