@@ -44,6 +44,11 @@ pub trait Operator: Send + Sync {
         Ok(Vec::new())
     }
 
+    /// The folders and patterns by which it finds those files, where a new file would be read too.
+    fn patterns(&self) -> Vec<PathBuf> {
+        Vec::new()
+    }
+
     /// Says what `run` will make, from headers alone, and refuses whatever these show to be wrong.
     /// It is called on estimates before the run, and on the real inputs before `run`.
     fn describe(&self, inputs: &Inputs) -> Result<Estimate>;

@@ -133,12 +133,16 @@ schema!(Patterns, {
 });
 
 impl Patterns {
-    /// The files, in listed order, and those of one pattern in natural order.
-    pub fn files(&self) -> crate::Result<Vec<PathBuf>> {
-        let patterns = match self {
+    pub fn listed(&self) -> &[PathBuf] {
+        match self {
             Self::One(pattern) => std::slice::from_ref(pattern),
             Self::Many(patterns) => patterns,
-        };
+        }
+    }
+
+    /// The files, in listed order, and those of one pattern in natural order.
+    pub fn files(&self) -> crate::Result<Vec<PathBuf>> {
+        let patterns = self.listed();
         crate::error::ensure!(!patterns.is_empty(), Plan, "the list of paths is empty");
         Ok(patterns
             .iter()

@@ -10,7 +10,10 @@ use crate::disk::{self, Durability};
 use crate::error::{InFile, Result, ensure};
 
 /// The version of everything that is stored in a work directory or beside an output.
-pub const FORMAT_VERSION: u64 = 1;
+pub const FORMAT_VERSION: u64 = 2;
+
+/// Later versions only add fields, whose defaults say what was true before.
+const OLDEST_VERSION: u64 = 1;
 
 #[derive(Serialize, Deserialize)]
 struct Envelope<'a> {
@@ -40,10 +43,10 @@ pub fn decode<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<Option<T
     }
     let Ok(Versioned { version }) = serde_json::from_slice(bytes) else { return Ok(None) };
     ensure!(
-        version == FORMAT_VERSION,
+        (OLDEST_VERSION..=FORMAT_VERSION).contains(&version),
         Environment,
-        "{} has format version {version}, and this release reads version {FORMAT_VERSION}; \
-         use the release that wrote it, or another folder",
+        "{} has format version {version}, and this release reads version {OLDEST_VERSION} to \
+         {FORMAT_VERSION}; use the release that wrote it, or another folder",
         path.display()
     );
     let envelope = serde_json::from_slice::<Envelope>(bytes).ok();

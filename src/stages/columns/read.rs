@@ -105,6 +105,10 @@ impl Operator for Read {
         self.path.files()
     }
 
+    fn patterns(&self) -> Vec<PathBuf> {
+        self.path.listed().to_vec()
+    }
+
     fn describe(&self, _: &Inputs) -> Result<Estimate> {
         let (source, wanted) = self.open(1)?;
         Ok(Estimate::of([Dataset {

@@ -15,7 +15,7 @@ pub struct NodeTable {
     #[serde(default, rename = "type")]
     pub node_type: String,
     /// A file, a folder or a pattern, or a list of them.
-    path: Patterns,
+    pub(super) path: Patterns,
     /// The column of ids: its name, or else its position from `"0"`. The first, if left out.
     #[serde(default)]
     id: String,
@@ -37,7 +37,7 @@ pub struct NodeTable {
 #[serde(deny_unknown_fields, expecting = "a table with `path`")]
 pub struct EdgeTable {
     /// A file, a folder or a pattern, or a list of them.
-    path: Patterns,
+    pub(super) path: Patterns,
     /// The column of source ids: its name, or else its position from `"0"`. The first, if left out.
     #[serde(default)]
     source: String,

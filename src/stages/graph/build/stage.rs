@@ -166,6 +166,12 @@ impl Operator for BuildGraph {
             .concat())
     }
 
+    fn patterns(&self) -> Vec<PathBuf> {
+        let nodes = self.nodes.iter().map(|table| &table.path);
+        let edges = self.edges.iter().map(|table| &table.path);
+        nodes.chain(edges).flat_map(|path| path.listed().to_vec()).collect()
+    }
+
     fn describe(&self, _: &Inputs) -> Result<Estimate> {
         const USUAL_DEGREE: u64 = 16;
         let ((node_tables, edge_tables), mut built, mut bytes) =
