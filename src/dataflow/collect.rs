@@ -4,24 +4,41 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::Worker;
-use crate::budget::MIB;
+use crate::budget::{KIB, MIB, Reservation};
 use crate::disk::Buffering;
 use crate::error::Result;
 use crate::hooks::HOOKS;
-use crate::store::{Folder, Segment, SegmentWriter};
+use crate::store::{Folder, Pack, Segment, SegmentWriter};
 use crate::table::{Batch, Column, Table, starts};
 
 /// Each segment has a place, and the table has them in the order of their places.
 pub struct Collector<'a> {
     worker: &'a Worker<'a>,
     folder: Folder,
+    pack: Pack,
+    expected_rows: u64,
+    /// For the buffers of a wide table, which outgrow the share of batches.
+    memory: Option<Reservation>,
     open: Option<(usize, SegmentWriter)>,
     finished: Vec<(usize, Segment)>,
 }
 
 impl<'a> Collector<'a> {
     pub fn new(worker: &'a Worker, folder: &Folder) -> Self {
-        Self { worker, folder: folder.clone(), open: None, finished: Vec::new() }
+        Self {
+            worker,
+            folder: folder.clone(),
+            pack: folder.pack(),
+            expected_rows: 0,
+            memory: None,
+            open: None,
+            finished: Vec::new(),
+        }
+    }
+
+    /// A hint of the most rows that a segment will have, which saves shards.
+    pub fn expecting(self, rows: u64) -> Self {
+        Self { expected_rows: rows, ..self }
     }
 
     /// Appends to the segment at `place`, which must be this rank's alone.
@@ -29,8 +46,29 @@ impl<'a> Collector<'a> {
         if self.open.as_ref().is_some_and(|(open, _)| *open != place) {
             self.close()?;
         }
-        let buffering = Buffering::shared(2 * self.worker.budget.batch() as u64, batch.0.len());
-        self.open.get_or_insert_with(|| (place, self.folder.writer(buffering))).1.push(batch)
+        let (_, writer) = match self.open.take() {
+            Some(open) => self.open.insert(open),
+            None => {
+                let buffering = self.buffering(batch.0.len());
+                self.open.insert((place, self.writer(buffering)))
+            }
+        };
+        writer.push(batch)
+    }
+
+    fn buffering(&mut self, columns: usize) -> Buffering {
+        const WORTHWHILE_WRITE: u64 = 4 * KIB;
+        let budget = &self.worker.budget;
+        let usual = 2 * budget.batch() as u64;
+        let lacking = (columns as u64 * WORTHWHILE_WRITE).saturating_sub(usual);
+        let wanted = if HOOKS.batch.is_some() { 0 } else { lacking };
+        let more = self.memory.get_or_insert_with(|| budget.reserve_some(wanted));
+        Buffering::shared(usual + more.bytes(), columns)
+    }
+
+    /// For writing several segments side by side. Each is passed to `add` when it is finished.
+    pub fn writer(&self, buffering: Buffering) -> SegmentWriter {
+        SegmentWriter::new(&self.pack, buffering).expecting(self.expected_rows)
     }
 
     pub fn add(&mut self, place: usize, segment: Segment) {
@@ -40,9 +78,8 @@ impl<'a> Collector<'a> {
     /// Takes back what was pushed at `place`.
     pub fn discard(&mut self, place: usize) -> Result<()> {
         self.close()?;
-        self.finished
-            .extract_if(.., |(at, _)| *at == place)
-            .try_for_each(|(_, segment)| segment.discard())
+        self.finished.retain(|(at, _)| *at != place);
+        Ok(())
     }
 
     fn close(&mut self) -> Result<()> {
@@ -66,6 +103,7 @@ impl<'a> Collector<'a> {
 
     fn gather(mut self, schema: Vec<Column>) -> Result<(Table, Vec<(usize, u64)>)> {
         self.close()?;
+        self.folder.seal(&self.pack, self.finished.iter().flat_map(|(_, own)| own.shards()))?;
         let mut segments = self.worker.comm.all_concat(self.finished)?;
         segments.sort_by_key(|(place, _)| *place);
         let sizes = segments.iter().map(|(place, segment)| (*place, segment.rows)).collect();

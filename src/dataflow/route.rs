@@ -95,10 +95,10 @@ pub fn route_to_table(
     let sinks = parts.div_ceil(ranks) * schema.len();
     let memory = worker.budget.reserve_some(Buffering::wanted_by(sinks));
     let buffering = Buffering::shared(memory.bytes(), sinks);
-    let mut writers: Vec<SegmentWriter> =
-        worker.comm.dealt(parts).map(|_| folder.writer(buffering)).collect();
-    route(worker, parts, rounds, |part, batch| writers[part / ranks].push(&batch))?;
     let mut collector = Collector::new(worker, folder);
+    let mut writers: Vec<SegmentWriter> =
+        worker.comm.dealt(parts).map(|_| collector.writer(buffering)).collect();
+    route(worker, parts, rounds, |part, batch| writers[part / ranks].push(&batch))?;
     for (part, writer) in worker.comm.dealt(parts).zip(writers) {
         collector.add(part, writer.finish()?);
     }

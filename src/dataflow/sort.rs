@@ -7,7 +7,6 @@
 use std::ops::Range;
 
 use super::{Collector, Keyed, Keys, Order, Sorter, Worker, route_to_table, wire};
-use crate::disk;
 use crate::error::Result;
 use crate::random::Draws;
 use crate::store::{Folder, read_batch};
@@ -109,7 +108,7 @@ pub fn sort_partitions(
         for rows in table.blocks(table.part(part), worker.budget.batch()) {
             sorter.push(read_batch(&table, rows)?)?;
         }
-        table.only_part(part).shards().try_for_each(|shard| disk::remove(&shard.path))?;
+        worker.scratch.release(table.only_part(part).shards())?;
         sorter.finish(&mut |batch| {
             worker.advance(batch.rows() as u64).and_then(|()| emit(part, batch))
         })?;

@@ -4,9 +4,9 @@
 use super::Worker;
 use super::order::{Keys, Order};
 use crate::budget::Reservation;
-use crate::disk::{self, Buffering};
+use crate::disk::Buffering;
 use crate::error::Result;
-use crate::store::read_batch;
+use crate::store::{SegmentWriter, read_batch};
 use crate::table::{Batch, Column, Table};
 
 /// Beyond this a run only sorts more slowly, out of cache, and 32-bit row numbers stay safe.
@@ -95,13 +95,16 @@ impl<'a> Sorter<'a> {
 
     fn write_run(&self, produce: impl FnOnce(Emit) -> Result<()>) -> Result<Table> {
         let buffering = Buffering::shared(self.worker.budget.batch() as u64, 16);
-        let (mut writer, mut run) = (self.worker.scratch.writer(buffering), Table::default());
+        let pack = self.worker.scratch.pack();
+        let mut writer = SegmentWriter::new(&pack, buffering);
+        let mut run = Table::default();
         produce(&mut |batch| {
             run.columns =
                 batch.0.iter().map(|array| Column::new("", array.data_type().clone())).collect();
             writer.push(&batch)
         })?;
         writer.finish()?.append_to(&mut run);
+        self.worker.scratch.seal(&pack, run.shards())?;
         Ok(run)
     }
 
@@ -143,6 +146,6 @@ impl<'a> Sorter<'a> {
             cursors.retain(|cursor| cursor.keys.len() > 0);
             self.sort(ready, emit)?;
         }
-        runs.iter().flat_map(Table::shards).try_for_each(|shard| disk::remove(&shard.path))
+        self.worker.scratch.release(runs.iter().flat_map(Table::shards))
     }
 }

@@ -65,7 +65,9 @@ impl<'a> Worker<'a> {
     /// them.
     pub fn blocks(&self, table: &Table, rows: Range<u64>) -> impl Iterator<Item = Range<u64>> {
         let most = self.batch_rows(ID_ROW_BYTES);
-        table.blocks(rows, self.budget.batch()).flat_map(move |block| steps(block, most))
+        table
+            .blocks(rows, self.budget.batch_for(table.columns.len()))
+            .flat_map(move |block| steps(block, most))
     }
 
     /// This rank's share of `rows` rows, cut into one stretch a rank.
@@ -99,7 +101,8 @@ impl<'a> Worker<'a> {
         schema: Vec<Column>,
         mut batch: impl FnMut(Range<u64>) -> Result<Batch>,
     ) -> Result<Table> {
-        let (mut collector, own) = (Collector::new(self, folder), self.share(like.rows));
+        let own = self.share(like.rows);
+        let mut collector = Collector::new(self, folder).expecting(length(&own));
         self.begin("computing", length(&own), "rows");
         for rows in self.in_step(self.blocks(like, own))? {
             self.advance(length(&rows))?;
@@ -114,12 +117,11 @@ impl<'a> Worker<'a> {
         Ok(Table { cuts: table.cuts.clone(), ..copy })
     }
 
-    /// Deletes a scratch table once all ranks are done with it.
+    /// Deletes a scratch table once all ranks are done with it. Columns that were written together
+    /// go with the last of them.
     pub fn discard(&self, table: &Table) -> Result<()> {
         self.comm.barrier()?;
-        let own = table.shards().skip(self.comm.rank()).step_by(self.comm.size());
-        own.filter(|shard| shard.checksum.is_some())
-            .try_for_each(|shard| crate::disk::remove(&shard.path))
+        self.scratch.release(table.shards())
     }
 
     /// This rank's blocks, then empty ones until every rank has had as many.

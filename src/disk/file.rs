@@ -35,10 +35,22 @@ impl File {
         self.handle.as_raw_fd()
     }
 
+    /// NFS reports here what it could not write.
+    pub fn close(self) -> Result<()> {
+        // SAFETY: the descriptor is open, and nothing else owns it any more.
+        let status = unsafe { libc::close(std::os::fd::IntoRawFd::into_raw_fd(self.handle)) };
+        if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()).writing(&self.path) }
+    }
+
     pub fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
         WRITTEN.set(WRITTEN.get() + bytes.len() as u64);
         let write = |length: usize| self.handle.write_all_at(&bytes[..length], offset);
         fault::guard_write(&self.path, offset, bytes.len(), write).writing(&self.path)
+    }
+
+    /// Whether the process has descriptors to spare.
+    pub fn may_stay_open(&self) -> bool {
+        self.descriptor() <= super::sink::HIGHEST_KEPT_DESCRIPTOR
     }
 
     /// Makes an empty file `bytes` zeros long. Claims its space where the file system can, which

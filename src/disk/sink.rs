@@ -21,7 +21,7 @@ const MOST_OPEN: usize = 32;
 
 /// Ranks that are threads share those descriptors. A new one is the lowest that is free, so its
 /// number tells how many are taken.
-const HIGHEST_KEPT_DESCRIPTOR: i32 = 256;
+pub(super) const HIGHEST_KEPT_DESCRIPTOR: i32 = 256;
 
 #[derive(Clone, Copy)]
 pub struct Buffering {

@@ -128,14 +128,15 @@ impl Runner<'_> {
         inputs: &Inputs,
         memory: u64,
     ) -> Result<(Vec<Dataset>, Notes)> {
-        let (name, folder) = (&stage.name, |path: PathBuf| Folder::new(&path, comm.rank()));
+        let name = &stage.name;
+        let scratch = Folder::for_scratch(&self.work.scratch(name), comm.rank());
         let context = Context {
-            worker: Worker::new(comm, Budget::new(memory), folder(self.work.scratch(name)), name),
+            worker: Worker::new(comm, Budget::new(memory), scratch, name),
             outputs: stage
                 .interface
                 .outputs
                 .iter()
-                .map(|port| folder(self.work.output(name, port.name)))
+                .map(|port| Folder::for_output(&self.work.output(name, port.name), comm.rank()))
                 .collect(),
             key: &resumable.key,
             journal: resumable.journal.clone(),

@@ -227,10 +227,10 @@ impl Walk<'_> {
                 .flat_map(|output| output.shards())
                 .filter(|shard| shard.path.starts_with(&folder));
             if folders.insert(folder.clone()) {
-                shards
+                crate::table::files_of(shards)
                     .skip(self.comm.rank())
                     .step_by(self.comm.size())
-                    .try_for_each(|shard| disk::remove(&shard.path))?;
+                    .try_for_each(disk::remove)?;
             }
         }
         self.comm.barrier()?;

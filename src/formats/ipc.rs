@@ -1,18 +1,19 @@
 //! Arrow IPC, for the columns that NumPy cannot hold: strings, nulls and nested types.
 
 use std::fs::File;
-use std::io::Write;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, RecordBatch};
 use arrow_buffer::Buffer;
 use arrow_ipc::reader::{FileDecoder, StreamDecoder};
-use arrow_ipc::writer::{FileWriter, StreamWriter};
+use arrow_ipc::writer::{
+    DictionaryTracker, IpcDataGenerator, IpcWriteOptions, StreamWriter, write_message,
+};
 use arrow_ipc::{Block, MetadataVersion};
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 
-use crate::disk::{self, Sink};
-use crate::error::{Result, error};
+use crate::disk;
+use crate::error::{Result, ensure, error};
 use crate::table::IpcBlock;
 
 fn schema(data_type: &DataType) -> SchemaRef {
@@ -40,35 +41,20 @@ pub fn decode(mut message: Buffer) -> Result<ArrayRef> {
     only_column(StreamDecoder::new().decode(&mut message)?)
 }
 
-/// Writes one column as an IPC file, and notes where its blocks lie, so that any can be read alone.
-pub struct Writer {
-    file: FileWriter<Sink>,
-    blocks: Vec<IpcBlock>,
-}
-
-impl Writer {
-    pub fn new(sink: Sink, data_type: &DataType) -> Result<Self> {
-        Ok(Self { file: FileWriter::try_new(sink, &schema(data_type))?, blocks: Vec::new() })
-    }
-
-    pub fn write_block(&mut self, array: ArrayRef) -> Result<()> {
-        let end_row = self.blocks.last().map_or(0, |block| block.end_row) + array.len() as u64;
-        let offset = self.file.get_ref().position();
-        self.file.write(&record_batch(array)?)?;
-        self.file.flush()?;
-        self.blocks.push(IpcBlock {
-            end_row,
-            offset,
-            bytes: self.file.get_ref().position() - offset,
-        });
-        Ok(())
-    }
-
-    pub fn finish(self) -> Result<(Sink, Vec<IpcBlock>)> {
-        let mut sink = self.file.into_inner()?;
-        sink.flush()?;
-        Ok((sink, self.blocks))
-    }
+/// An array as one message without a schema, which `read_block` reads wherever it lies.
+pub fn encode_block(array: &ArrayRef) -> Result<Vec<u8>> {
+    // Arrow's usual padding to 64 bytes would outweigh the short blocks of a wide table.
+    let options = IpcWriteOptions::try_new(8, false, MetadataVersion::V5)?;
+    let (dictionaries, block) = IpcDataGenerator::default().encode(
+        &record_batch(array.clone())?,
+        &mut DictionaryTracker::new(false),
+        &options,
+        &mut Default::default(),
+    )?;
+    ensure!(dictionaries.is_empty(), Input, "{} cannot be stored", array.data_type());
+    let mut message = Vec::with_capacity(16 + block.ipc_message.len() + block.arrow_data.len());
+    write_message(&mut message, block, &options)?;
+    Ok(message)
 }
 
 pub fn read_block(file: &File, block: &IpcBlock, data_type: &DataType) -> Result<ArrayRef> {

@@ -23,7 +23,7 @@ pub fn inspect(path: &Path) -> Result<(TensorType, Shard)> {
     let start = disk::read_at(&file, 0, bytes.min(LONGEST_HEADER) as usize).reading(path)?;
     let (tensor, rows, array) = parse(&start, bytes).reading(path)?;
     let storage = Storage::Raw(array);
-    Ok((tensor, Shard { path: path.to_owned(), rows: 0..rows, bytes, storage, checksum: None }))
+    Ok((tensor, Shard::in_place(path, rows, bytes, storage)))
 }
 
 fn parse(start: &[u8], file_bytes: u64) -> Result<(TensorType, u64, RawArray), String> {

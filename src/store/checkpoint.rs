@@ -1,46 +1,30 @@
-//! Writing columns as shards: `.npy` for plain numbers, Arrow IPC for the rest.
+//! Writing columns as shards in a pack: raw elements for plain numbers, Arrow IPC for the rest.
 //!
 //! Shards are never synced. A later run checks their checksums before it relies on them.
 
-use std::cell::Cell;
-use std::path::{Path, PathBuf};
-use std::rc::Rc;
+use std::ops::Range;
 
 use arrow_array::{Array, ArrayRef};
 use serde::{Deserialize, Serialize};
 
-use crate::disk::{self, Buffering, Durability, Sink};
+use super::Pack;
+use crate::disk::{self, Buffering};
 use crate::error::Result;
-use crate::formats::{ipc, npy};
+use crate::formats::ipc;
 use crate::table::tensor::{TensorType, raw_bytes};
-use crate::table::{Batch, RawArray, Shard, Storage, Table, array_bytes, concat, take};
+use crate::table::{
+    Batch, IpcBlock, RawArray, RowSizes, Shard, Storage, Table, array_bytes, concat, copy_rows,
+    length,
+};
 
-/// A folder in which one rank makes shards.
-#[derive(Clone)]
-pub struct Folder {
-    path: Rc<Path>,
-    rank: usize,
-    made: Rc<Cell<u64>>,
-}
+/// A column's next region is this many times what it has written, so its shards grow in number
+/// only with the logarithm of its size.
+const GROWTH: u64 = 4;
+const LEAST_REGION: u64 = 4 << 10;
 
-impl Folder {
-    pub fn new(path: &Path, rank: usize) -> Self {
-        Self { path: path.into(), rank, made: Rc::default() }
-    }
-
-    pub fn writer(&self, buffering: Buffering) -> SegmentWriter {
-        SegmentWriter { folder: self.clone(), buffering, rows: 0, columns: Vec::new() }
-    }
-
-    /// A path that no rank has used.
-    pub fn fresh_path(&self, ending: &str) -> Result<PathBuf> {
-        let number = self.made.replace(self.made.get() + 1);
-        if number == 0 {
-            disk::create_folder(&self.path, Durability::Unsynced)?;
-        }
-        Ok(self.path.join(format!("{}-{number}.{ending}", self.rank)))
-    }
-}
+/// Reading one row takes a block of each column, so a table's blocks have this size between them.
+const ALL_BLOCKS: usize = 4 << 20;
+const BLOCK: Range<usize> = 1 << 10..128 << 10;
 
 /// Consecutive rows of a table, written by one rank.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -60,145 +44,351 @@ impl Segment {
             .for_each(|(column, shards)| column.append(shards));
     }
 
-    pub fn discard(self) -> Result<()> {
-        self.columns.iter().flatten().try_for_each(|shard| disk::remove(&shard.path))
+    pub fn shards(&self) -> impl Iterator<Item = &Shard> {
+        self.columns.iter().flatten()
     }
 }
 
 pub struct SegmentWriter {
-    folder: Folder,
-    buffering: Buffering,
+    target: Target,
     rows: u64,
     columns: Vec<ColumnWriter>,
 }
 
-#[derive(Default)]
-struct ColumnWriter {
-    finished: Vec<Shard>,
-    open: Option<OpenShard>,
-}
-
-struct OpenShard {
-    path: PathBuf,
-    rows: u64,
-    encoder: Encoder,
-}
-
-enum Encoder {
-    Npy(Sink, TensorType),
-    Ipc { writer: Box<ipc::Writer>, waiting: Vec<ArrayRef>, waiting_bytes: usize },
+/// What the columns of a segment have in common.
+struct Target {
+    pack: Pack,
+    buffer_bytes: usize,
+    expected_rows: u64,
 }
 
 impl SegmentWriter {
+    /// `buffering` is for each column.
+    pub fn new(pack: &Pack, buffering: Buffering) -> Self {
+        let target =
+            Target { pack: pack.clone(), buffer_bytes: buffering.bytes(), expected_rows: 0 };
+        Self { target, rows: 0, columns: Vec::new() }
+    }
+
+    /// If no more rows than this come, each column of numbers is a single shard.
+    pub fn expecting(mut self, rows: u64) -> Self {
+        self.target.expected_rows = rows;
+        self
+    }
+
     pub fn push(&mut self, batch: &Batch) -> Result<()> {
         if batch.rows() == 0 {
             return Ok(());
         }
+        let block_bytes = (ALL_BLOCKS / batch.0.len()).clamp(BLOCK.start, BLOCK.end);
+        let block_bytes = block_bytes.min(self.target.buffer_bytes);
         self.columns.resize_with(batch.0.len(), ColumnWriter::default);
         self.rows += batch.rows() as u64;
         let mut columns = self.columns.iter_mut().zip(&batch.0);
-        columns.try_for_each(|(column, array)| column.push(array, &self.folder, self.buffering))
+        columns.try_for_each(|(column, array)| column.push(array, &self.target, block_bytes))
     }
 
     pub fn finish(self) -> Result<Segment> {
-        let finish = |mut column: ColumnWriter| column.close().map(|()| column.finished);
-        Ok(Segment {
-            rows: self.rows,
-            columns: self.columns.into_iter().map(finish).collect::<Result<_>>()?,
-        })
+        let finish = |mut column: ColumnWriter| {
+            column.close(&self.target)?;
+            column.stream.finished.shrink_to_fit();
+            Ok(column.stream.finished)
+        };
+        let columns = self.columns.into_iter().map(finish).collect::<Result<_>>()?;
+        Ok(Segment { rows: self.rows, columns })
     }
 }
 
+#[derive(Default)]
+struct ColumnWriter {
+    stream: Stream,
+    encoder: Option<Encoder>,
+}
+
+enum Encoder {
+    Raw(RawEncoder),
+    Ipc(IpcEncoder),
+}
+
 impl ColumnWriter {
-    fn push(&mut self, array: &ArrayRef, folder: &Folder, buffering: Buffering) -> Result<()> {
-        let bytes = raw_bytes(array);
-        // The first null ends a NumPy shard, and the column goes on in Arrow's format.
-        if bytes.is_none() && matches!(self.open, Some(OpenShard { encoder: Encoder::Npy(..), .. }))
-        {
-            self.close()?;
+    fn push(&mut self, array: &ArrayRef, target: &Target, block_bytes: usize) -> Result<()> {
+        if self.encoder.is_none() {
+            let tensor = TensorType::of(array.data_type()).filter(|tensor| tensor.width() > 0);
+            self.encoder = tensor.map(|tensor| Encoder::Raw(RawEncoder::new(tensor)));
         }
-        let shard = match &mut self.open {
-            Some(shard) => shard,
-            none => none.insert(OpenShard::create(array, bytes.is_some(), folder, buffering)?),
-        };
-        shard.rows += array.len() as u64;
-        match &mut shard.encoder {
-            Encoder::Npy(sink, _) => sink.put(&bytes.unwrap_or_default()),
-            Encoder::Ipc { writer, waiting, waiting_bytes } => {
-                const ARRAY_OVERHEAD: usize = 256;
-                let block_bytes = buffering.bytes() / 2;
-                let step = (block_bytes * array.len() / array_bytes(array).max(1)).max(1);
-                for start in (0..array.len()).step_by(step) {
-                    // A copy: a slice would keep all of a large buffer alive.
-                    let rows =
-                        take(array, &(start..array.len().min(start + step)).collect::<Vec<_>>())?;
-                    *waiting_bytes += array_bytes(&rows) + ARRAY_OVERHEAD;
-                    waiting.push(rows);
-                    if *waiting_bytes >= block_bytes {
-                        writer.write_block(concat(&std::mem::take(waiting))?)?;
-                        *waiting_bytes = 0;
-                    }
-                }
-                Ok(())
+        if let Some(Encoder::Raw(encoder)) = &mut self.encoder {
+            match raw_bytes(array) {
+                Some(bytes) => return encoder.put(&bytes, &mut self.stream, target),
+                // From the first null on, the column is in Arrow's format.
+                None => self.close(target)?,
             }
+        }
+        match self.encoder.get_or_insert_with(|| Encoder::Ipc(IpcEncoder::default())) {
+            Encoder::Ipc(encoder) => encoder.put(array, block_bytes, &mut self.stream, target),
+            Encoder::Raw(_) => unreachable!("it was closed"),
         }
     }
 
-    fn close(&mut self) -> Result<()> {
-        let Some(OpenShard { path, rows, encoder }) = self.open.take() else { return Ok(()) };
-        let (bytes, checksum, storage) = match encoder {
-            Encoder::Npy(mut sink, tensor) => {
-                let header = npy::header(tensor.element, &tensor.full_shape(rows));
-                let (offset, mut crc) = (header.len() as u64, crc32fast::Hasher::new());
-                crc.update(&header);
-                crc.combine(&crc32fast::Hasher::new_with_initial_len(
-                    sink.drain()?,
-                    sink.position() - offset,
-                ));
-                disk::File::reopen(&path)?.write_at(0, &header)?;
-                (
-                    sink.position(),
-                    crc.finalize(),
-                    Storage::Raw(RawArray::plain(offset, tensor.element)),
-                )
+    fn close(&mut self, target: &Target) -> Result<()> {
+        match self.encoder.take() {
+            Some(Encoder::Raw(encoder)) => encoder.finish(&mut self.stream, target),
+            Some(Encoder::Ipc(encoder)) => encoder.finish(&mut self.stream, target),
+            None => Ok(()),
+        }
+    }
+}
+
+/// A column's way through the pack: a region after the other, each of which becomes a shard.
+#[derive(Default)]
+struct Stream {
+    finished: Vec<Shard>,
+    /// Empty between two shards.
+    region: Range<u64>,
+    filled: u64,
+    crc: u32,
+}
+
+impl Stream {
+    /// Whether `bytes` more fit the region, which grows for them if it can.
+    fn make_room(&mut self, bytes: u64, pack: &Pack) -> bool {
+        let needed = self.filled + bytes;
+        !self.region.is_empty()
+            && (needed <= length(&self.region) || pack.resize(&mut self.region, needed))
+    }
+
+    /// The size of a region that starts with `bytes`, and is not the last.
+    fn next_size(&self, bytes: u64) -> u64 {
+        let written: u64 = self.finished.iter().map(|shard| shard.bytes).sum();
+        (GROWTH * (written + bytes)).max(LEAST_REGION)
+    }
+
+    /// Returns where the bytes went.
+    fn write(&mut self, bytes: &[u8], pack: &Pack) -> Result<u64> {
+        let offset = self.region.start + self.filled;
+        let mut crc = crc32fast::Hasher::new_with_initial(self.crc);
+        crc.update(bytes);
+        self.crc = crc.finalize();
+        self.filled += bytes.len() as u64;
+        pack.write_at(offset, bytes).map(|()| offset)
+    }
+
+    fn end_shard(&mut self, rows: u64, storage: Storage, pack: &Pack) {
+        pack.resize(&mut self.region, self.filled);
+        self.finished.reserve_exact(1);
+        self.finished.push(Shard {
+            path: pack.path().clone(),
+            rows: 0..rows,
+            offset: std::mem::take(&mut self.region).start,
+            bytes: std::mem::take(&mut self.filled),
+            storage,
+            checksum: Some(std::mem::take(&mut self.crc)),
+        });
+    }
+}
+
+struct RawEncoder {
+    tensor: TensorType,
+    buffer: Vec<u8>,
+}
+
+impl RawEncoder {
+    fn new(tensor: TensorType) -> Self {
+        Self { tensor, buffer: Vec::new() }
+    }
+
+    /// Writes whole buffers at multiples of their size, which lets the page cache use large pages.
+    fn put(&mut self, mut bytes: &[u8], stream: &mut Stream, target: &Target) -> Result<()> {
+        let size = target.buffer_bytes;
+        if !self.buffer.is_empty() {
+            let (head, rest) = bytes.split_at(bytes.len().min(size - self.buffer.len()));
+            self.buffer.extend_from_slice(head);
+            if self.buffer.len() < size {
+                return Ok(());
             }
-            Encoder::Ipc { mut writer, waiting, .. } => {
-                if !waiting.is_empty() {
-                    writer.write_block(concat(&waiting)?)?;
-                }
-                let (mut sink, blocks) = writer.finish()?;
-                (sink.position(), sink.drain()?, Storage::Ipc(blocks))
-            }
+            self.write(&self.buffer, false, stream, target)?;
+            self.buffer.clear();
+            bytes = rest;
+        }
+        let (whole, rest) = bytes.split_at(bytes.len() / size * size);
+        if !rest.is_empty() {
+            self.buffer.reserve_exact(size);
+            self.buffer.extend_from_slice(rest);
+        }
+        self.write(whole, false, stream, target)
+    }
+
+    /// Regions hold whole rows, so a shard ends with a row although a buffer may not.
+    fn write(&self, bytes: &[u8], last: bool, stream: &mut Stream, target: &Target) -> Result<()> {
+        let Target { pack, buffer_bytes, expected_rows } = target;
+        let row_bytes = self.tensor.row_bytes() as u64;
+        let with_last_row = (stream.filled + bytes.len() as u64).next_multiple_of(row_bytes);
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        if stream.make_room(with_last_row - stream.filled, pack) {
+            return stream.write(bytes, pack).map(drop);
+        }
+        let (fitting, rest) = bytes.split_at((length(&stream.region) - stream.filled) as usize);
+        if !fitting.is_empty() {
+            stream.write(fitting, pack)?;
+        }
+        self.end_shard(stream, pack);
+        let needed = rest.len() as u64;
+        let expected = expected_rows * row_bytes;
+        stream.region = if last {
+            pack.claim(needed, 1)
+        } else if stream.finished.is_empty() && expected >= needed {
+            pack.claim(expected, *buffer_bytes as u64)
+        } else {
+            pack.claim(stream.next_size(needed).next_multiple_of(row_bytes), *buffer_bytes as u64)
         };
-        self.finished.push(Shard { path, rows: 0..rows, bytes, storage, checksum: Some(checksum) });
+        stream.write(rest, pack).map(drop)
+    }
+
+    fn end_shard(&self, stream: &mut Stream, pack: &Pack) {
+        if stream.filled > 0 {
+            let array = RawArray::plain(stream.region.start, self.tensor.element);
+            let rows = stream.filled / self.tensor.row_bytes() as u64;
+            stream.end_shard(rows, Storage::Raw(array), pack);
+        }
+    }
+
+    fn finish(self, stream: &mut Stream, target: &Target) -> Result<()> {
+        self.write(&self.buffer, true, stream, target)?;
+        self.end_shard(stream, &target.pack);
         Ok(())
     }
 }
 
-impl OpenShard {
-    fn create(like: &ArrayRef, plain: bool, folder: &Folder, buffering: Buffering) -> Result<Self> {
-        let tensor = TensorType::of(like.data_type()).filter(|_| plain);
-        let path = folder.fresh_path(if tensor.is_some() { "npy" } else { "arrow" })?;
-        disk::File::create(&path)?;
-        let sink =
-            |offset: usize| Sink::in_checkpoint(&path, offset as u64, buffering).checksummed(0);
-        let encoder = match tensor {
-            Some(tensor) => {
-                Encoder::Npy(sink(npy::header(tensor.element, &tensor.full_shape(0)).len()), tensor)
-            }
-            None => {
-                let writer = Box::new(ipc::Writer::new(sink(0), like.data_type())?);
-                Encoder::Ipc { writer, waiting: Vec::new(), waiting_bytes: 0 }
+/// A block has at most the bytes that it is allowed, or a single row.
+#[derive(Default)]
+struct IpcEncoder {
+    waiting: Vec<ArrayRef>,
+    waiting_bytes: usize,
+    blocks: Vec<IpcBlock>,
+}
+
+impl IpcEncoder {
+    fn put(
+        &mut self,
+        array: &ArrayRef,
+        block_bytes: usize,
+        stream: &mut Stream,
+        target: &Target,
+    ) -> Result<()> {
+        const ARRAY_OVERHEAD: usize = 256;
+        let stretches: Vec<_> = match array_bytes(array) <= block_bytes {
+            true => std::iter::once(0..array.len()).collect(),
+            false => {
+                let sizes = RowSizes::of(&Batch(vec![array.clone()]));
+                sizes.cut(array.len(), |row| row, 1, block_bytes).collect()
             }
         };
-        Ok(Self { path, rows: 0, encoder })
+        for rows in stretches {
+            let slice = array.slice(rows.start, rows.len());
+            let bytes = array_bytes(&slice);
+            if self.waiting_bytes + bytes > block_bytes {
+                self.write_block(false, stream, &target.pack)?;
+            }
+            self.waiting_bytes += bytes;
+            if rows.end < array.len() || self.waiting_bytes >= block_bytes {
+                self.waiting.push(slice);
+                self.write_block(false, stream, &target.pack)?;
+            } else {
+                // A slice would keep all of a large buffer alive.
+                self.waiting.push(copy_rows(&slice)?);
+            }
+        }
+        if self.waiting.len() > 1 && self.waiting.len() * ARRAY_OVERHEAD > block_bytes / 2 {
+            self.waiting = vec![concat(&self.waiting)?];
+        }
+        Ok(())
+    }
+
+    fn write_block(&mut self, last: bool, stream: &mut Stream, pack: &Pack) -> Result<()> {
+        if self.waiting.is_empty() {
+            return Ok(());
+        }
+        let array = concat(&std::mem::take(&mut self.waiting))?;
+        self.waiting_bytes = 0;
+        let message = ipc::encode_block(&array)?;
+        let bytes = message.len() as u64;
+        if !stream.make_room(bytes, pack) {
+            self.end_shard(stream, pack);
+            stream.region = pack.claim(if last { bytes } else { stream.next_size(bytes) }, 1);
+        }
+        let end_row = self.blocks.last().map_or(0, |block| block.end_row) + array.len() as u64;
+        self.blocks.push(IpcBlock { end_row, offset: stream.write(&message, pack)?, bytes });
+        Ok(())
+    }
+
+    fn end_shard(&mut self, stream: &mut Stream, pack: &Pack) {
+        if let Some(rows) = self.blocks.last().map(|block| block.end_row) {
+            stream.end_shard(rows, Storage::Ipc(std::mem::take(&mut self.blocks).into()), pack);
+        }
+    }
+
+    fn finish(mut self, stream: &mut Stream, target: &Target) -> Result<()> {
+        self.write_block(true, stream, &target.pack)?;
+        self.end_shard(stream, &target.pack);
+        Ok(())
     }
 }
 
 /// Whether a shard is as it was written. Source files are covered by their stage's key instead.
 pub fn is_intact(shard: &Shard) -> bool {
     shard.checksum.is_none_or(|expected| {
-        disk::size(&shard.path) == shard.bytes
-            && disk::checksum(&shard.path, 0, shard.bytes).is_ok_and(|found| found == expected)
+        disk::checksum(&shard.path, shard.offset, shard.bytes).is_ok_and(|found| found == expected)
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow_array::{Int32Array, StringArray};
+    use arrow_buffer::Buffer;
+
+    use super::*;
+    use crate::store::{Folder, read_batch};
+    use crate::table::Column;
+    use crate::table::tensor::Element;
+
+    #[test]
+    fn segments_that_share_a_pack_read_back_whole_from_few_shards() {
+        const ROWS: usize = 20_000;
+        let mut rng = fastrand::Rng::with_seed(1);
+        let triples = TensorType { element: Element::Uint8, shape: vec![3] };
+        let late_nulls = (0..ROWS as i32).map(|row| (row < 9000 || row % 7 > 0).then_some(row));
+        let all = Batch(vec![
+            triples.array(ROWS, Buffer::from_iter((0..3 * ROWS).map(|_| rng.u8(..)))),
+            Arc::new(Int32Array::from_iter(late_nulls)),
+            Arc::new(StringArray::from_iter_values((0..ROWS).map(|row| "x".repeat(row % 90)))),
+        ]);
+        let schema = all.0.iter().map(|array| Column::new("", array.data_type().clone()));
+        let path = tempfile::tempdir().unwrap();
+        let folder = Folder::for_output(path.path(), 0);
+        let pack = folder.pack();
+        let mut writers =
+            [(1, 0), (64, 100), (4096, 0), (256, ROWS as u64)].map(|(bytes, rows)| {
+                SegmentWriter::new(&pack, Buffering::shared(bytes, 1)).expecting(rows)
+            });
+        let mut start = 0;
+        while start < ROWS {
+            let rows = rng.usize(..300).min(ROWS - start);
+            writers.iter_mut().for_each(|writer| writer.push(&all.slice(start, rows)).unwrap());
+            start += rows;
+        }
+        let segments = writers.map(|writer| writer.finish().unwrap());
+        folder.seal(&pack, segments.iter().flat_map(Segment::shards)).unwrap();
+        assert_eq!(segments[3].columns[0].len(), 1);
+        for segment in segments {
+            assert!(segment.shards().all(is_intact));
+            assert!(segment.columns.iter().all(|shards| shards.len() <= 7));
+            let mut table = Table::new(0, schema.clone().collect());
+            segment.append_to(&mut table);
+            assert_eq!(read_batch(&table, 0..ROWS as u64).unwrap().0, all.0);
+        }
+        assert_eq!(disk::entries(path.path()).len(), 1);
+    }
 }

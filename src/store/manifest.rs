@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::{WorkDir, record};
 use crate::disk::{Durability, Stamp};
 use crate::error::Result;
-use crate::table::Dataset;
+use crate::table::{Dataset, shared_path};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Manifest {
@@ -129,7 +129,7 @@ impl Manifest {
         let outputs = manifest.iter_mut().flat_map(|manifest| &mut manifest.outputs);
         outputs
             .flat_map(Dataset::shards_mut)
-            .for_each(|shard| shard.path = work.stage(stage).join(&shard.path));
+            .for_each(|shard| shard.path = shared_path(&work.stage(stage).join(&shard.path)));
         Ok(manifest)
     }
 
@@ -138,7 +138,7 @@ impl Manifest {
         let (mut stored, folder) = (self.clone(), work.stage(stage));
         for shard in stored.outputs.iter_mut().flat_map(Dataset::shards_mut) {
             if let Ok(relative) = shard.path.strip_prefix(&folder) {
-                shard.path = relative.to_owned();
+                shard.path = shared_path(relative);
             }
         }
         record::save(&work.manifest(stage), &stored, durability)

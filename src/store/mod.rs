@@ -3,12 +3,14 @@
 mod checkpoint;
 mod lock;
 pub mod manifest;
+mod pack;
 pub mod publish;
 mod read;
 pub mod record;
 mod workdir;
 
-pub use checkpoint::{Folder, Segment, SegmentWriter, is_intact};
+pub use checkpoint::{Segment, SegmentWriter, is_intact};
 pub use lock::Lock;
+pub use pack::{Folder, Pack};
 pub use read::{read, read_batch, read_below, read_ids};
 pub use workdir::WorkDir;

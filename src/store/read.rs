@@ -2,41 +2,32 @@
 
 use std::fs::File;
 use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
 
 use arrow_array::{Array, ArrayRef, new_empty_array};
+use arrow_buffer::{NullBuffer, NullBufferBuilder};
 
 use crate::error::{InFile, Result, ensure, error};
 use crate::formats::numeric::convert;
 use crate::formats::{ipc, raw};
 use crate::table::tensor::elements;
-use crate::table::{Batch, Column, Shard, Storage, Table, concat, ids, length};
+use crate::table::{Batch, Column, Shard, Storage, Table, concat, copy_rows, ids, length};
 
 pub fn read_batch(table: &Table, rows: Range<u64>) -> Result<Batch> {
-    Ok(Batch(table.columns.iter().map(|column| read(column, rows.clone())).collect::<Result<_>>()?))
+    let mut reader = Reader::default();
+    let arrays = table.columns.iter().map(|column| reader.read(column, rows.clone()));
+    Ok(Batch(arrays.collect::<Result<_>>()?))
 }
 
 pub fn read(column: &Column, rows: Range<u64>) -> Result<ArrayRef> {
-    let mut arrays = Vec::new();
-    visit(column, rows, |array| {
-        arrays.push(match column.tensor() {
-            Some(tensor) if *array.data_type() != column.data_type => {
-                let converted = convert(elements(&array), tensor.element);
-                tensor.nest(
-                    array.len(),
-                    converted.map_err(|e| e.within(format_args!("`{}`", column.name)))?,
-                )
-            }
-            _ => array,
-        });
-        Ok(())
-    })?;
-    if arrays.is_empty() { Ok(new_empty_array(&column.data_type)) } else { concat(&arrays) }
+    Reader::default().read(column, rows)
 }
 
 /// Reads a column of integers. Negative ones come out above every bound.
 pub fn read_ids(column: &Column, rows: Range<u64>) -> Result<Vec<u64>> {
     let mut ids = Vec::with_capacity(length(&rows) as usize);
-    visit(column, rows.clone(), |array| {
+    Reader::default().visit(column, rows.clone(), |array| {
         let null = array.nulls().and_then(|nulls| nulls.iter().position(|valid| !valid));
         let row = rows.start + (ids.len() + null.unwrap_or(0)) as u64;
         ensure!(null.is_none(), Input, "column `{}`, row {row}: an id cannot be null", column.name);
@@ -46,41 +37,102 @@ pub fn read_ids(column: &Column, rows: Range<u64>) -> Result<Vec<u64>> {
     Ok(ids)
 }
 
-/// Passes the rows on as they are stored, in one array or several.
-fn visit(
-    column: &Column,
-    rows: Range<u64>,
-    mut take: impl FnMut(ArrayRef) -> Result<()>,
-) -> Result<()> {
-    let touched = |shard: &&Shard| shard.rows.start < rows.end && !rows.is_empty();
-    for shard in column.shards_from(rows.start).iter().take_while(touched) {
-        let (path, first) = (&shard.path, shard.rows.start);
-        let within = rows.start.saturating_sub(first)..rows.end.min(shard.rows.end) - first;
-        let file = File::open(path).reading(path)?;
-        match (&shard.storage, column.tensor()) {
-            (Storage::Raw(array), Some(tensor)) => {
-                take(
-                    raw::read(&file, array, &tensor.shape, length(&shard.rows), within)
-                        .reading(path)?,
-                )?;
-            }
-            (Storage::Ipc(blocks), _) => {
-                let skipped = blocks.partition_point(|block| block.end_row <= within.start);
-                let mut start = skipped.checked_sub(1).map_or(0, |before| blocks[before].end_row);
-                for block in &blocks[skipped..] {
-                    let (from, to) = (within.start.max(start), within.end.min(block.end_row));
-                    if from >= to {
-                        break;
-                    }
-                    let array = ipc::read_block(&file, block, &column.data_type).reading(path)?;
-                    take(array.slice((from - start) as usize, (to - from) as usize))?;
-                    start = block.end_row;
+/// Opens each file once for all the columns of one read. It must not be kept for a later one: NFS
+/// shows what another host has added to a pack only to those who open it afterwards.
+#[derive(Default)]
+pub struct Reader {
+    open: Vec<(Arc<Path>, File)>,
+}
+
+impl Reader {
+    pub fn read(&mut self, column: &Column, rows: Range<u64>) -> Result<ArrayRef> {
+        let mut arrays = Vec::new();
+        self.visit(column, rows, |array| {
+            arrays.push(match column.tensor() {
+                Some(tensor) if *array.data_type() != column.data_type => {
+                    let converted = convert(elements(&array), tensor.element);
+                    tensor.nest(
+                        array.len(),
+                        converted.map_err(|e| e.within(format_args!("`{}`", column.name)))?,
+                    )
                 }
-            }
-            _ => return Err(error!(Bug, "column `{}` has not been written", column.name)),
-        }
+                _ => array,
+            });
+            Ok(())
+        })?;
+        if arrays.is_empty() { Ok(new_empty_array(&column.data_type)) } else { concat(&arrays) }
     }
-    Ok(())
+
+    /// Which rows are null. It holds one block of their values at a time.
+    pub fn read_nulls(&mut self, column: &Column, rows: Range<u64>) -> Result<Option<NullBuffer>> {
+        let mut nulls = NullBufferBuilder::new(length(&rows) as usize);
+        for shard in column.shards_in(&rows) {
+            let own = rows.start.max(shard.rows.start)..rows.end.min(shard.rows.end);
+            if matches!(shard.storage, Storage::Raw(_)) {
+                nulls.append_n_non_nulls(length(&own) as usize);
+                continue;
+            }
+            self.visit(column, own, |array| {
+                match array.logical_nulls() {
+                    Some(more) => nulls.append_buffer(&more),
+                    None => nulls.append_n_non_nulls(array.len()),
+                }
+                Ok(())
+            })?;
+        }
+        Ok(nulls.finish())
+    }
+
+    fn file_of(&mut self, shard: &Shard) -> Result<&File> {
+        const MOST_OPEN: usize = 8;
+        let path = &shard.path;
+        let known = self.open.iter().position(|(open, _)| open.as_os_str() == path.as_os_str());
+        if known.is_none() {
+            // Each column goes through the files in the same order, so the first ones stay.
+            self.open.truncate(MOST_OPEN - 1);
+            self.open.push((path.clone(), File::open(path).reading(path)?));
+        }
+        Ok(&self.open[known.unwrap_or(self.open.len() - 1)].1)
+    }
+
+    /// Passes the rows on as they are stored, in one array or several.
+    fn visit(
+        &mut self,
+        column: &Column,
+        rows: Range<u64>,
+        mut take: impl FnMut(ArrayRef) -> Result<()>,
+    ) -> Result<()> {
+        for shard in column.shards_in(&rows) {
+            let (path, first) = (&shard.path, shard.rows.start);
+            let within = rows.start.saturating_sub(first)..rows.end.min(shard.rows.end) - first;
+            let file = self.file_of(shard)?;
+            match (&shard.storage, column.tensor()) {
+                (Storage::Raw(array), Some(tensor)) => {
+                    let total = length(&shard.rows);
+                    take(raw::read(file, array, &tensor.shape, total, within).reading(path)?)?;
+                }
+                (Storage::Ipc(blocks), _) => {
+                    let skipped = blocks.partition_point(|block| block.end_row <= within.start);
+                    let mut start = skipped.checked_sub(1).map_or(0, |last| blocks[last].end_row);
+                    for block in &blocks[skipped..] {
+                        let (from, to) = (within.start.max(start), within.end.min(block.end_row));
+                        if from >= to {
+                            break;
+                        }
+                        let whole =
+                            ipc::read_block(file, block, &column.data_type).reading(path)?;
+                        let slice = whole.slice((from - start) as usize, (to - from) as usize);
+                        // A few rows must not keep their whole block alive.
+                        let is_few = 2 * length(&rows) < whole.len() as u64;
+                        take(if is_few { copy_rows(&slice)? } else { slice })?;
+                        start = block.end_row;
+                    }
+                }
+                _ => return Err(error!(Bug, "column `{}` has not been written", column.name)),
+            }
+        }
+        Ok(())
+    }
 }
 
 /// Reads ids, and refuses any that is not below `bound`.

@@ -3,8 +3,8 @@
 use arrow_array::{Array, ArrayRef, UInt64Array};
 use arrow_buffer::{ArrowNativeType, Buffer};
 
-use super::scattered;
 use super::tensor::{TensorType, raw_bytes};
+use super::{array_bytes, scattered};
 use crate::error::Result;
 
 /// A row number, of whichever width its list has.
@@ -56,12 +56,9 @@ impl Batch {
     }
 }
 
-/// The bytes of the array's own rows, not of the buffers that it may be a slice of.
-pub fn array_bytes(array: &dyn Array) -> usize {
-    match TensorType::of(array.data_type()) {
-        Some(tensor) => array.len() * tensor.row_bytes(),
-        None => array.to_data().get_slice_memory_size().unwrap_or(array.get_array_memory_size()),
-    }
+/// The same rows in buffers of their own, where a slice would keep larger ones alive.
+pub fn copy_rows(array: &dyn Array) -> Result<ArrayRef> {
+    take(array, &Vec::from_iter(0..array.len()))
 }
 
 pub fn concat(arrays: &[ArrayRef]) -> Result<ArrayRef> {

@@ -116,7 +116,7 @@ impl Dataset {
     /// The memory that this description takes, or will once the rows are written. It counts the
     /// copies that are made to send and save it.
     pub fn catalogue_bytes(&self) -> u64 {
-        const A_SHARD: u64 = 1024;
+        const A_SHARD: u64 = 512;
         const A_BLOCK: u64 = 128;
         let of_shard = |table: &Table, shard: &Shard| match &shard.storage {
             Storage::Raw(_) => A_SHARD,

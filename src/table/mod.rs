@@ -8,19 +8,24 @@ mod dataset;
 pub mod graph;
 pub mod ids;
 pub mod scattered;
+mod shard;
+mod size;
 pub mod tensor;
 
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::Path;
 
 use arrow_schema::DataType;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Result, error, suggest};
-pub use batch::{Batch, array_bytes, concat, take};
+use crate::error::{Result, bail, error, suggest};
+pub use batch::{Batch, concat, copy_rows, take};
 pub use dataset::{Dataset, Files};
 pub use graph::{Assignment, Graph};
-use tensor::{Element, TensorType};
+pub use shard::{IpcBlock, RawArray, Shard, Storage, files_of, shared_path};
+pub use size::{RowSizes, array_bytes};
+use tensor::TensorType;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Table {
@@ -37,50 +42,6 @@ pub struct Column {
     /// What readers get. A shard may store the same values in a narrower type.
     pub data_type: DataType,
     pub shards: Vec<Shard>,
-}
-
-/// Consecutive rows of one column in one file.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Shard {
-    pub path: PathBuf,
-    pub rows: Range<u64>,
-    pub bytes: u64,
-    pub storage: Storage,
-    /// The CRC-32 of a checkpoint. Files that are read where they lie have none.
-    pub checksum: Option<u32>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Storage {
-    Raw(RawArray),
-    /// An Arrow IPC file with these record batches.
-    Ipc(Vec<IpcBlock>),
-    /// Not written yet: part of an estimate.
-    Planned,
-}
-
-/// Plain elements inside a file, as NumPy and DGL store them.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct RawArray {
-    pub offset: u64,
-    pub element: Element,
-    pub big_endian: bool,
-    pub column_major: bool,
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct IpcBlock {
-    /// The row of the shard at which the next block starts.
-    pub end_row: u64,
-    pub offset: u64,
-    pub bytes: u64,
-}
-
-impl RawArray {
-    pub fn plain(offset: u64, element: Element) -> Self {
-        Self { offset, element, big_endian: false, column_major: false }
-    }
 }
 
 impl Table {
@@ -119,26 +80,27 @@ impl Table {
         Ok(&self.columns[self.position(name)?])
     }
 
+    /// Like `position`, at a cost that is linear however many names there are.
+    pub fn positions(&self, names: &[impl AsRef<str>]) -> Result<Vec<usize>> {
+        let columns = self.columns.iter().enumerate().rev();
+        let known: HashMap<_, _> = columns.map(|(at, column)| (column.name.as_str(), at)).collect();
+        let find = |name: &str| known.get(name).map_or_else(|| self.position(name), |at| Ok(*at));
+        names.iter().map(|name| find(name.as_ref())).collect()
+    }
+
     pub fn select(&self, names: &[impl AsRef<str>]) -> Result<Self> {
-        let columns = names.iter().map(|name| self.column(name.as_ref()).cloned());
-        Ok(Self {
-            rows: self.rows,
-            columns: columns.collect::<Result<_>>()?,
-            cuts: self.cuts.clone(),
-        })
+        let columns = self.positions(names)?.into_iter().map(|at| self.columns[at].clone());
+        Ok(Self { rows: self.rows, columns: columns.collect(), cuts: self.cuts.clone() })
     }
 
     /// Puts more columns beside these.
     pub fn with_columns(mut self, columns: impl IntoIterator<Item = Column>) -> Result<Self> {
-        for column in columns {
-            let taken = self.columns.iter().any(|other| other.name == column.name);
-            crate::error::ensure!(
-                !taken,
-                Plan,
-                "there would be two columns named `{}`",
-                column.name
-            );
-            self.columns.push(column);
+        let earlier = self.columns.len();
+        self.columns.extend(columns);
+        let mut names = self.columns.iter().map(|column| column.name.as_str());
+        let mut taken: HashSet<_> = names.by_ref().take(earlier).collect();
+        if let Some(name) = names.find(|name| !taken.insert(name)) {
+            bail!(Plan, "there would be two columns named `{name}`");
         }
         Ok(self)
     }
@@ -195,14 +157,22 @@ impl Table {
         self.bytes().div_ceil(self.rows.max(1)).max(1)
     }
 
-    /// Cuts `rows` into stretches of about `bytes` each.
+    /// About the size of these rows in memory.
+    pub fn bytes_in(&self, rows: &Range<u64>) -> u64 {
+        self.columns.iter().map(|column| column.bytes_in(rows)).fold(0, u64::saturating_add)
+    }
+
+    /// Cuts `rows` into stretches of about `bytes` each, or fewer. A larger row stands alone.
     pub fn blocks(&self, rows: Range<u64>, bytes: usize) -> impl Iterator<Item = Range<u64>> {
-        let typical = (bytes as u64 / self.row_bytes()).max(1);
-        let varying: Vec<_> = self.columns.iter().filter(|c| c.tensor().is_none()).collect();
+        let bytes = bytes as u64;
+        let typical = (bytes / self.row_bytes()).max(1);
+        let varies = self.columns.iter().any(|column| column.tensor().is_none());
         let mut start = rows.start;
         std::iter::from_fn(move || {
-            let ends = varying.iter().map(|column| column.end_within(start, bytes as u64));
-            let end = ends.fold(rows.end.min(start + typical), u64::min);
+            let mut end = rows.end.min(start + typical);
+            while varies && end > start + 1 && self.bytes_in(&(start..end)) > bytes + bytes / 4 {
+                end = start.midpoint(end);
+            }
             (start < end).then(|| std::mem::replace(&mut start, end)..end)
         })
     }
@@ -219,8 +189,7 @@ impl Column {
     }
 
     pub fn planned(name: &str, data_type: DataType, rows: u64, bytes: u64) -> Self {
-        let (path, storage) = (PathBuf::new(), Storage::Planned);
-        let shards = vec![Shard { path, rows: 0..rows, bytes, storage, checksum: None }];
+        let shards = vec![Shard::in_place(Path::new(""), rows, bytes, Storage::Planned)];
         Self { shards, ..Self::new(name, data_type) }
     }
 
@@ -241,7 +210,12 @@ impl Column {
     }
 
     pub fn append(&mut self, shards: impl IntoIterator<Item = Shard>) {
-        for shard in shards.into_iter().filter(|shard| !shard.rows.is_empty()) {
+        let shards = shards.into_iter();
+        // Most columns have a shard or two, and a wide table has many columns.
+        if self.shards.len() < 8 {
+            self.shards.reserve_exact(shards.size_hint().0);
+        }
+        for shard in shards.filter(|shard| !shard.rows.is_empty()) {
             let start = self.rows();
             self.shards.push(Shard { rows: start..start + length(&shard.rows), ..shard });
         }
@@ -260,20 +234,19 @@ impl Column {
         &self.shards[self.shards.partition_point(|shard| shard.rows.end <= row)..]
     }
 
-    /// How far from `start` about `bytes` reach, where rows differ in size.
-    fn end_within(&self, start: u64, bytes: u64) -> u64 {
-        let mut taken = 0;
-        for shard in self.shards_from(start) {
-            let Storage::Ipc(blocks) = &shard.storage else { continue };
-            let first = blocks.partition_point(|block| shard.rows.start + block.end_row <= start);
-            for block in &blocks[first..] {
-                taken += block.bytes;
-                if taken >= bytes {
-                    return shard.rows.start + block.end_row;
-                }
-            }
+    /// The shards that hold any of these rows.
+    pub fn shards_in(&self, rows: &Range<u64>) -> impl Iterator<Item = &Shard> {
+        let touched = |shard: &&Shard| shard.rows.start < rows.end && !rows.is_empty();
+        self.shards_from(rows.start).iter().take_while(touched)
+    }
+
+    fn bytes_in(&self, rows: &Range<u64>) -> u64 {
+        let of_shard =
+            |shard: &Shard| shard.bytes_before(rows.end) - shard.bytes_before(rows.start);
+        match self.tensor() {
+            Some(tensor) => length(rows).saturating_mul(tensor.row_bytes() as u64),
+            None => self.shards_in(rows).map(of_shard).sum(),
         }
-        u64::MAX
     }
 }
 

@@ -80,17 +80,17 @@ fn a_thousand_partitions_need_few_open_files() {
 }
 
 #[test]
-fn checkpoints_are_numpy_shards_and_go_once_they_are_read() {
+fn checkpoints_are_one_pack_a_rank_and_go_once_they_are_read() {
     let graph = Graph::shop(2);
     let sandbox = graph.saved();
     let shards = |folder: &str| {
         files_below(&sandbox.path(folder))
             .into_iter()
-            .filter(|path| path.extension().is_some_and(|ending| ending == "npy"))
+            .filter(|path| path.extension().is_some_and(|ending| ending == "pack"))
     };
     sandbox.dispatch("--until edges --ranks 1").succeeds();
     let manifest = sandbox.json(".shuffle/dispatch/shuffle-stages/edges/manifest.json");
-    assert_eq!(manifest["version"], 1);
+    assert_eq!(manifest["version"], 2);
     let shard =
         &manifest["body"]["outputs"][0]["tables"]["user:buys:item"]["columns"][0]["shards"][0];
     assert_eq!(shard["rows"], json!({"start": 0, "end": 90}));
@@ -98,10 +98,10 @@ fn checkpoints_are_numpy_shards_and_go_once_they_are_read() {
         ".shuffle/dispatch/shuffle-stages/edges/{}",
         shard["path"].as_str().unwrap()
     ));
-    let (header, sources) = crate::support::files::read_npy::<u8>(&file);
-    assert!(header.contains("'|u1'") && header.contains("(90,)"), "{header}");
+    assert_eq!(shard["storage"]["raw"]["element"], "uint8");
+    let sources = &file[shard["offset"].as_u64().unwrap() as usize..][..90];
     assert_eq!(sources, graph.edges[0].pairs.iter().map(|pair| pair[0] as u8).collect::<Vec<_>>());
-    assert_eq!(shards(".shuffle").count(), 2);
+    assert_eq!(shards(".shuffle").count(), 1);
     sandbox.dispatch("").succeeds();
     assert_eq!(shards(".shuffle").count(), 0);
 }
@@ -129,5 +129,5 @@ fn the_list_of_very_many_checkpoints_counts_towards_the_least_budget() {
         let summary = run.args(&format!("--set parts={parts}")).succeeds().summary();
         summary["estimate"]["memory"].as_u64().unwrap() >> 20
     };
-    assert!(least(8) < 8 && least(10_000) > 24);
+    assert!(least(8) < 8 && least(20_000) > 24);
 }

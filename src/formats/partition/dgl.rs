@@ -172,13 +172,7 @@ pub fn read_tensors(path: &Path) -> Result<Vec<(String, (TensorType, Shard))>> {
             return Err(damaged());
         }
         let storage = Storage::Raw(RawArray::plain(at.replace(at.get() + payload), element));
-        Ok((
-            name,
-            (
-                tensor,
-                Shard { path: path.to_owned(), rows: 0..shape[0], bytes, storage, checksum: None },
-            ),
-        ))
+        Ok((name, (tensor, Shard::in_place(path, shape[0], bytes, storage))))
     };
     let tensors = (0..count).map(tensor).collect::<Result<_>>()?;
     if at.get() == bytes { Ok(tensors) } else { Err(damaged()) }

@@ -185,7 +185,7 @@ impl Operator for ReadFeatures {
             let bytes = rows.saturating_mul(found.tensor.row_bytes() as u64);
             let mut column = Column::planned(&feature.name, found.tensor.data_type(), rows, bytes);
             // So that a later stage that refuses the type can name a file.
-            column.shards[0].path = found.files[0].path.clone();
+            column.shards[0].path = found.files[0].path.as_path().into();
             Ok(column)
         })?;
         Ok(Estimate::of([features]).holding(memory))

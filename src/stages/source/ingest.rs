@@ -150,7 +150,7 @@ impl Ingested<'_> {
             File::Parquet(path, _) => {
                 (path, Parquet::open(path).map_or(0, |file| file.rows_before(piece.span.start)))
             }
-            File::Numpy(shard) => (&shard.path, 0),
+            File::Numpy(shard) => (&shard.path.to_path_buf(), 0),
         };
         error!(Input, "{}, row {}: {cause}", path.display(), before + within)
     }

@@ -1,0 +1,150 @@
+//! Packs: the files in which a rank keeps its shards, many to a file.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use crate::disk::{self, Durability};
+use crate::error::Result;
+use crate::table::Shard;
+
+/// A folder in which one rank makes packs.
+#[derive(Clone)]
+pub struct Folder(Rc<FolderState>);
+
+struct FolderState {
+    path: Box<Path>,
+    rank: usize,
+    packs: Packs,
+}
+
+enum Packs {
+    /// An output goes as a whole, so all its tables share a pack.
+    One(OnceCell<Pack>),
+    /// Scratch tables go one by one.
+    ByTable {
+        made: Cell<u64>,
+        /// For each pack, the offsets of the shards that are still needed.
+        needed: RefCell<HashMap<Arc<Path>, HashSet<u64>>>,
+    },
+}
+
+impl Folder {
+    pub fn for_output(path: &Path, rank: usize) -> Self {
+        Self(Rc::new(FolderState { path: path.into(), rank, packs: Packs::One(OnceCell::new()) }))
+    }
+
+    pub fn for_scratch(path: &Path, rank: usize) -> Self {
+        let packs = Packs::ByTable { made: Cell::new(0), needed: RefCell::default() };
+        Self(Rc::new(FolderState { path: path.into(), rank, packs }))
+    }
+
+    /// Where this rank writes its part of a new table.
+    pub fn pack(&self) -> Pack {
+        let FolderState { path, rank, packs } = &*self.0;
+        match packs {
+            Packs::One(pack) => {
+                pack.get_or_init(|| Pack::new(&path.join(format!("{rank}.pack")))).clone()
+            }
+            Packs::ByTable { made, .. } => {
+                let number = made.replace(made.get() + 1);
+                Pack::new(&path.join(format!("{rank}-{number}.pack")))
+            }
+        }
+    }
+
+    /// Ends the writing of a table's shards. Only now may other ranks read them.
+    pub fn seal<'a>(&self, pack: &Pack, shards: impl Iterator<Item = &'a Shard>) -> Result<()> {
+        if let Packs::ByTable { needed, .. } = &self.0.packs {
+            let offsets = shards.map(|shard| shard.offset).collect();
+            needed.borrow_mut().insert(pack.path().clone(), offsets);
+        }
+        pack.close()
+    }
+
+    /// Gives up those of the shards that this rank wrote here, if it is a scratch folder. A pack is
+    /// deleted with its last shard.
+    pub fn release<'a>(&self, shards: impl Iterator<Item = &'a Shard>) -> Result<()> {
+        let Packs::ByTable { needed, .. } = &self.0.packs else { return Ok(()) };
+        let mut needed = needed.borrow_mut();
+        for shard in shards {
+            let Some(offsets) = needed.get_mut(&shard.path) else { continue };
+            offsets.remove(&shard.offset);
+            if offsets.is_empty() {
+                needed.remove(&shard.path);
+                disk::remove(&shard.path)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A file that many streams append to, each within regions of its own. What they leave unused
+/// stays a hole.
+#[derive(Clone)]
+pub struct Pack(Rc<PackState>);
+
+struct PackState {
+    path: Arc<Path>,
+    created: Cell<bool>,
+    file: Cell<Option<disk::File>>,
+    /// The end of the last region.
+    end: Cell<u64>,
+}
+
+impl Pack {
+    fn new(path: &Path) -> Self {
+        Self(Rc::new(PackState {
+            path: path.into(),
+            created: Cell::new(false),
+            file: Cell::new(None),
+            end: Cell::new(0),
+        }))
+    }
+
+    pub(super) fn path(&self) -> &Arc<Path> {
+        &self.0.path
+    }
+
+    /// A new region. It is never empty, so its start identifies it.
+    pub(super) fn claim(&self, bytes: u64, alignment: u64) -> Range<u64> {
+        let start = self.0.end.get().next_multiple_of(alignment);
+        self.0.end.set(start + bytes.max(1));
+        start..self.0.end.get()
+    }
+
+    /// Gives a region another length, if it is the last.
+    pub(super) fn resize(&self, region: &mut Range<u64>, bytes: u64) -> bool {
+        let is_last = region.end == self.0.end.get();
+        if is_last {
+            region.end = region.start + bytes.max(1);
+            self.0.end.set(region.end);
+        }
+        is_last
+    }
+
+    pub(super) fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+        let PackState { path, created, file, .. } = &*self.0;
+        let open = match file.take() {
+            Some(open) => open,
+            None if created.replace(true) => disk::File::reopen(path)?,
+            None => {
+                disk::create_folder(disk::parent(path), Durability::Unsynced)?;
+                disk::File::create(path)?
+            }
+        };
+        open.write_at(offset, bytes)?;
+        if !open.may_stay_open() {
+            return open.close();
+        }
+        file.set(Some(open));
+        Ok(())
+    }
+
+    fn close(&self) -> Result<()> {
+        self.0.file.take().map_or(Ok(()), disk::File::close)
+    }
+}
