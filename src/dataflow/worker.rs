@@ -113,8 +113,9 @@ impl<'a> Worker<'a> {
 
     /// Writes a table again, so that it outlasts the checkpoint that it came from.
     pub fn copy(&self, folder: &Folder, table: &Table) -> Result<Table> {
+        let table = &table.with_spellings_apart();
         let copy = self.compute(folder, table, table.schema(), |rows| read_batch(table, rows))?;
-        Ok(Table { cuts: table.cuts.clone(), ..copy })
+        Ok(Table { cuts: table.cuts.clone(), ..copy.with_spellings_joined() })
     }
 
     /// Deletes a scratch table once all ranks are done with it. Columns that were written together

@@ -224,7 +224,8 @@ fn recipe(plan: &Plan, stage: &Stage<Op>, earlier: &[Step]) -> Result<Option<Rec
         .map(|(port, links)| (port.name.to_owned(), links.iter().map(ingredient).collect()))
         .collect();
     let (op, op_version) = (stage.interface.name.to_owned(), stage.interface.version);
-    Ok(Some(Recipe { op, op_version, params: stage.built.params.clone(), inputs, sources }))
+    let (params, corrections) = (stage.built.params.clone(), stage.built.op.corrections()?);
+    Ok(Some(Recipe { op, op_version, params, inputs, sources, corrections }))
 }
 
 /// Refuses a plan that would write over one of its own inputs.

@@ -10,9 +10,9 @@ use fastrand::Rng;
 use super::chunked::ChunkedGraph;
 use super::document::Document;
 use super::encode::TableFormat;
-use super::numeric::{Format, IdColumn, NumericFile};
 use super::partition::{Container, Contents, NamedTensor, dgl};
-use super::text::{Dialect, Purpose, TextTable};
+use super::reader::{As, Dialect, Format, Options, Role, TableFile};
+use crate::budget::Budget;
 use crate::disk::{Buffering, Sink};
 use crate::error::Result;
 use crate::formats::assignment::PartitionMeta;
@@ -69,31 +69,18 @@ fn survives(name: &str, samples: &[&[u8]], parse: impl Fn(&Path) -> Result<()>) 
     assert!(outcomes.iter().all(|count| *count > 100), "{outcomes:?}");
 }
 
+fn read_table(path: &Path, options: &Options, how: As) -> Result<()> {
+    let file = TableFile::open(&path.to_owned().into(), options)?;
+    let wanted: Vec<_> = (0..file.columns.len().min(2)).map(|at| (at, how.clone())).collect();
+    let read = |piece| file.read(piece, &wanted, &Budget::new(1 << 12), |_, _| Ok(true)).map(drop);
+    file.pieces(11).iter().try_for_each(read)
+}
+
 fn read_numeric(path: &Path, format: Format) -> Result<()> {
-    let as_ids = || {
-        let (file, _) = NumericFile::inspect_ids(path, format, 2, 11)?;
-        let columns =
-            [(); 2].map(|()| IdColumn { name: "id", bound: 1000, because: String::new() });
-        file.pieces.iter().try_for_each(|piece| file.read_ids(piece, &columns, 64, |_| Ok(())))
-    };
-    let as_feature = || {
-        let file = NumericFile::inspect_feature(path, format, 11)?;
-        let Some(tensor) = file.tensor.as_ref().filter(|_| file.in_place().is_none()) else {
-            return Ok(());
-        };
-        let read = |piece| {
-            file.read_feature(
-                piece,
-                &tensor.with_element(Element::Float64),
-                None,
-                64,
-                |_, _| Ok(()),
-            )
-            .map(drop)
-        };
-        file.pieces.iter().try_for_each(read)
-    };
-    as_ids().or(as_feature())
+    let dialect = Dialect { delimiter: Some(b' '), ..Dialect::default() };
+    let options = |role| Options { format: Some(format), dialect, role, ..Options::default() };
+    let as_feature = read_table(path, &options(Role::Feature), As::Number);
+    read_table(path, &options(Role::Indices(2)), As::Index).or(as_feature)
 }
 
 fn encoded(format: TableFormat, columns: Vec<ArrayRef>) -> Vec<u8> {
@@ -116,7 +103,7 @@ fn numbers_as_text() {
         b"# c\r\na b\r\n\"1\" 2.0\r\n\r\n3 4",
         b"True\nFalse\n",
     ];
-    survives("a.csv", &samples, |path| read_numeric(path, Format::Csv(b' ')));
+    survives("a.csv", &samples, |path| read_numeric(path, Format::Text));
 }
 
 #[test]
@@ -134,24 +121,20 @@ fn numpy_and_parquet() {
 
 #[test]
 fn text_tables() {
-    let samples: [&[u8]; 3] = [
+    let samples: [&[u8]; 7] = [
         b"a,b\n1,\"x\n\"\"y\"\n2,z\n",
         b"# c\nsrc dst\n1 2\n3  4\n",
         b"\xef\xbb\xbfa;b\r\n5;6\r\n;\r\n",
+        b"{\"src\": 1, \"dst\": \"a\"}\n{\"src\": null}\n",
+        b"%%MatrixMarket matrix coordinate real symmetric\n3 3 2\n2 1 0.5\n3 3 1\n",
+        b"3 2 11 1\r\n5 2 1\r\n5 1 1 3 2\r\n5 2 2\r\n",
+        b"sep=;\nx;y\n1,5;\"[1, 2]\"\n",
     ];
-    for purpose in [Purpose::Table, Purpose::Ids(vec![0, 1])] {
-        survives("a.txt", &samples, |path| {
-            let table = TextTable::inspect(
-                path,
-                Dialect { delimiter: None, header: None, comments: None },
-                &purpose,
-            )?;
-            let columns: Vec<_> =
-                (0..table.names.len()).zip([DataType::Int64, DataType::Utf8]).collect();
-            table
-                .pieces(5, false)
-                .iter()
-                .try_for_each(|piece| table.read(piece, &columns, 16, |_| Ok(true)))
+    for role in [Role::Table, Role::Graph { keys: vec![String::new(); 2], text_ids: false }] {
+        let options = Options { role, ..Options::default() };
+        let lists = As::Type(DataType::new_list(DataType::Float64, true));
+        survives("a.graph", &samples, |path| {
+            read_table(path, &options, lists.clone()).or(read_table(path, &options, As::Stored))
         });
     }
 }

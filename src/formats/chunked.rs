@@ -8,8 +8,7 @@ use serde_json::Value;
 
 use super::document::{Document, Fault, typed};
 use super::file_group::FileGroup;
-use super::numeric::Format;
-use super::text;
+use super::reader::{self, Format};
 use crate::error::{Result, ensure, suggest};
 use crate::table::graph::{Graph, Kind, MOST_ROWS, MOST_TYPES, split_edge_type};
 
@@ -187,18 +186,18 @@ impl Group {
         let format = match self.format.name {
             FormatName::Numpy => Format::Numpy,
             FormatName::Parquet => Format::Parquet,
-            FormatName::Csv => {
-                let delimiter = text::delimiter(self.format.delimiter.as_deref().unwrap_or(" "));
-                Format::Csv(delimiter.map_err(|cause| Fault::new(&["format", "delimiter"], cause))?)
-            }
+            FormatName::Csv => Format::Text,
         };
+        let delimiter = self.format.delimiter.as_deref().filter(|_| format == Format::Text);
+        let delimiter = reader::delimiter(delimiter.unwrap_or(" "))
+            .map_err(|cause| Fault::new(&["format", "delimiter"], cause))?;
         let folder = crate::disk::parent(metadata);
         let file = |entry| match entry {
             Entry::Path(path) => (folder.join(path), None),
             Entry::Ranged(path, first, end) => (folder.join(path), Some(first..end)),
         };
         let files = self.data.into_iter().map(file).collect();
-        Ok(FileGroup { what, counted_in: metadata.to_owned(), format, files, rows })
+        Ok(FileGroup { what, counted_in: metadata.to_owned(), format, delimiter, files, rows })
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::numeric::Format;
+use super::reader::{Dialect, Format, Options, Role, TableFile};
 use crate::error::{Result, bail};
 
 /// Files whose rows, end to end, are one column.
@@ -15,6 +15,7 @@ pub struct FileGroup {
     pub what: String,
     pub counted_in: PathBuf,
     pub format: Format,
+    pub delimiter: u8,
     /// Each with the rows that the metadata says it holds, if it says.
     pub files: Vec<(PathBuf, Option<Range<u64>>)>,
     pub rows: Option<u64>,
@@ -23,6 +24,18 @@ pub struct FileGroup {
 impl FileGroup {
     pub fn paths(&self) -> impl Iterator<Item = PathBuf> {
         self.files.iter().map(|(path, _)| path.clone())
+    }
+
+    /// Reads the files' headers, and checks their counts of rows if these tell them.
+    pub fn open(&self, role: Role) -> Result<Vec<TableFile>> {
+        let dialect = Dialect { delimiter: Some(self.delimiter), ..Dialect::default() };
+        let options = Options { format: Some(self.format), dialect, role, ..Options::default() };
+        let files = self.paths().map(|path| TableFile::open(&path.into(), &options));
+        let files: Vec<_> = files.collect::<Result<_>>()?;
+        if files.iter().all(|file| file.rows == 0 || file.text().is_none()) {
+            self.check_rows(&Vec::from_iter(files.iter().map(|file| file.rows)))?;
+        }
+        Ok(files)
     }
 
     /// Compares the rows found in each file with what the metadata says.

@@ -19,15 +19,33 @@ const PREFIX: usize = 10;
 
 /// The type of a file's rows, and where they lie. Reads the header alone.
 pub fn inspect(path: &Path) -> Result<(TensorType, Shard)> {
+    inspect_as(path, false)
+}
+
+/// Like `inspect`, but an `edge_index` of shape 2 x N is seen as N x 2.
+pub fn inspect_edges(path: &Path) -> Result<(TensorType, Shard)> {
+    inspect_as(path, true)
+}
+
+fn inspect_as(path: &Path, edges: bool) -> Result<(TensorType, Shard)> {
     let (file, bytes) = disk::open(path)?;
     let start = disk::read_at(&file, 0, bytes.min(LONGEST_HEADER) as usize).reading(path)?;
-    let (tensor, rows, array) = parse(&start, bytes).reading(path)?;
+    let (tensor, rows, array) = parse(&start, bytes, edges).reading(path)?;
     let storage = Storage::Raw(array);
     Ok((tensor, Shard::in_place(path, rows, bytes, storage)))
 }
 
-fn parse(start: &[u8], file_bytes: u64) -> Result<(TensorType, u64, RawArray), String> {
-    let (header, offset) = parse_header(start)?;
+fn parse(
+    start: &[u8],
+    file_bytes: u64,
+    edges: bool,
+) -> Result<(TensorType, u64, RawArray), String> {
+    let (mut header, offset) = parse_header(start)?;
+    if edges && matches!(header.shape[..], [2, columns] if columns != 2) {
+        header.shape.reverse();
+        let was_fortran = header.layout == Layout::Fortran;
+        header.layout = if was_fortran { Layout::Standard } else { Layout::Fortran };
+    }
     let Value::String(descriptor) = &header.type_descriptor else {
         return Err("its dtype has named fields; save plain numbers".to_owned());
     };

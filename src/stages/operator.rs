@@ -49,6 +49,12 @@ pub trait Operator: Send + Sync {
         Vec::new()
     }
 
+    /// What an earlier release got wrong for these parameters and files. It is part of the key, so
+    /// that just the results that were wrong are made again.
+    fn corrections(&self) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
     /// Says what `run` will make, from headers alone, and refuses whatever these show to be wrong.
     /// It is called on estimates before the run, and on the real inputs before `run`.
     fn describe(&self, inputs: &Inputs) -> Result<Estimate>;

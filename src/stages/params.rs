@@ -8,7 +8,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
 use crate::formats::document::Fault;
-use crate::formats::text::Dialect;
+use crate::formats::listing::{self, Listed};
 use crate::table::tensor::Element;
 
 /// Gives a type a hand-written schema.
@@ -41,7 +41,7 @@ impl Deref for UserPath {
 }
 
 /// Names as a list, or as one string with commas, which is easier to give to `--set`.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(from = "NamesSpelling")]
 pub struct Names(pub Vec<String>);
 schema!(Names, {"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]});
@@ -141,19 +141,28 @@ impl Patterns {
     }
 
     /// The files, in listed order, and those of one pattern in natural order.
-    pub fn files(&self) -> crate::Result<Vec<PathBuf>> {
+    pub fn expand(&self) -> crate::Result<Vec<Listed>> {
         let patterns = self.listed();
         crate::error::ensure!(!patterns.is_empty(), Plan, "the list of paths is empty");
         Ok(patterns
             .iter()
-            .map(|pattern| crate::formats::glob::expand(pattern))
+            .map(|pattern| listing::expand(pattern))
             .collect::<crate::Result<Vec<_>>>()?
             .concat())
+    }
+
+    /// Just the largest file.
+    pub fn sample(&self) -> crate::Result<Vec<Listed>> {
+        Ok(vec![listing::largest(&self.expand()?).clone()])
+    }
+
+    pub fn files(&self) -> crate::Result<Vec<PathBuf>> {
+        Ok(self.expand()?.into_iter().map(|file| file.path).collect())
     }
 }
 
 /// Yes, no, or whichever the data shows: `"auto"`. Strings are accepted so that `--set` can choose.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "serde_json::Value", into = "serde_json::Value")]
 pub struct Switch(pub Option<bool>);
 schema!(Switch, {"anyOf": [{"type": "boolean"}, {"enum": ["auto", "true", "false"]}]});
@@ -193,7 +202,7 @@ impl TryFrom<String> for Delimiter {
 
     fn try_from(spelling: String) -> Result<Self, String> {
         (spelling != "auto")
-            .then(|| crate::formats::text::delimiter(&spelling))
+            .then(|| crate::formats::reader::delimiter(&spelling))
             .transpose()
             .map(Self)
     }
@@ -205,7 +214,57 @@ impl From<Delimiter> for String {
     }
 }
 
-/// What a plan says of a text table.
-pub fn dialect(delimiter: Delimiter, header: Switch, comments: Switch) -> Dialect {
-    Dialect { delimiter: delimiter.0, header: header.0, comments: comments.0 }
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum DecimalMark {
+    #[default]
+    #[serde(rename = ".")]
+    Point,
+    #[serde(rename = ",")]
+    Comma,
 }
+
+/// A parameter that came after its operator is left out at its default, so that keys stay.
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// Ends a struct of parameters with those of text. Serde's `flatten` would let unknown keys pass.
+macro_rules! with_dialect {
+    ($(#[$attribute:meta])* pub struct $name:ident { $($fields:tt)* }) => {
+        $(#[$attribute])*
+        pub struct $name {
+            $($fields)*
+            /// Text: the character between fields. By default a tab, comma, semicolon or bar, or
+            /// in a graph's tables blanks.
+            #[serde(default)]
+            delimiter: $crate::stages::params::Delimiter,
+            /// Text: whether the first line names the columns. Without one they are `0`, `1` and so
+            /// on.
+            #[serde(default)]
+            header: $crate::stages::params::Switch,
+            /// Text: whether lines that start with `#` or `%` are comments.
+            #[serde(default)]
+            comments: $crate::stages::params::Switch,
+            /// Text: whether double quotes enclose fields. By default they do, unless they seem to
+            /// swallow rows.
+            #[serde(default, skip_serializing_if = "crate::stages::params::is_default")]
+            quotes: $crate::stages::params::Switch,
+            /// Text: the mark before a number's fraction. A point, if left out.
+            #[serde(default, skip_serializing_if = "crate::stages::params::is_default")]
+            decimal: $crate::stages::params::DecimalMark,
+        }
+
+        impl $name {
+            fn dialect(&self) -> $crate::formats::reader::Dialect {
+                $crate::formats::reader::Dialect {
+                    delimiter: self.delimiter.0,
+                    header: self.header.0,
+                    comments: self.comments.0,
+                    quotes: self.quotes.0,
+                    decimal_comma: self.decimal == $crate::stages::params::DecimalMark::Comma,
+                }
+            }
+        }
+    };
+}
+pub(super) use with_dialect;

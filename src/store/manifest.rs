@@ -50,6 +50,9 @@ pub struct Recipe {
     /// By port: each input's stage, output and key.
     pub inputs: BTreeMap<String, Vec<Ingredient>>,
     pub sources: BTreeMap<PathBuf, Stamp>,
+    /// What an earlier release got wrong for this stage.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub corrections: Vec<String>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -104,6 +107,12 @@ impl Recipe {
             changes.extend(sources);
         }
         changes.extend(inputs);
+        if changes.is_empty() {
+            let new = self.corrections.iter().filter(|words| !old.corrections.contains(words));
+            changes.extend(
+                new.map(|words| format!("an earlier release's result is corrected: {words}")),
+            );
+        }
         if changes.is_empty() && self.key() != old.key() {
             changes.push("a parameter's entries are in another order".to_owned());
         }

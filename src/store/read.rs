@@ -9,7 +9,7 @@ use arrow_array::{Array, ArrayRef, new_empty_array};
 use arrow_buffer::{NullBuffer, NullBufferBuilder};
 
 use crate::error::{InFile, Result, ensure, error};
-use crate::formats::numeric::convert;
+use crate::formats::tensors::convert;
 use crate::formats::{ipc, raw};
 use crate::table::tensor::elements;
 use crate::table::{Batch, Column, Shard, Storage, Table, concat, copy_rows, ids, length};

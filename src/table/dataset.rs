@@ -89,7 +89,13 @@ impl Dataset {
     /// Like `map`, where the rows change places, and so no longer line up with an assignment.
     pub fn rearrange(&self, mut make: impl FnMut(&Table) -> Result<Table>) -> Result<Self> {
         let graph = self.graph.clone().filter(|_| self.assignment.is_none());
-        Ok(Self { graph, assignment: None, ..self.map(|_, table| make(table))? })
+        Ok(Self {
+            graph,
+            assignment: None,
+            ..self.map(|_, table| {
+                make(&table.with_spellings_apart()).map(Table::with_spellings_joined)
+            })?
+        })
     }
 
     pub fn rows(&self) -> u64 {
@@ -102,7 +108,7 @@ impl Dataset {
 
     pub fn shards_mut(&mut self) -> impl Iterator<Item = &mut Shard> {
         let columns = self.tables.values_mut().flat_map(|table| &mut table.columns);
-        columns.flat_map(|column| &mut column.shards)
+        columns.flat_map(|c| c.shards.iter_mut().chain(c.spelling.iter_mut().flatten()))
     }
 
     pub fn file_bytes(&self) -> u64 {

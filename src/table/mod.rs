@@ -10,6 +10,7 @@ pub mod ids;
 pub mod scattered;
 mod shard;
 mod size;
+mod spelling;
 pub mod tensor;
 
 use std::collections::{HashMap, HashSet};
@@ -42,6 +43,12 @@ pub struct Column {
     /// What readers get. A shard may store the same values in a narrower type.
     pub data_type: DataType,
     pub shards: Vec<Shard>,
+    /// The text of numbers that would be written back otherwise.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spelling: Option<Vec<Shard>>,
+    /// Why text that looks like numbers is text. It then has no order that users would expect.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub doubt: Option<String>,
 }
 
 impl Table {
@@ -107,7 +114,11 @@ impl Table {
 
     /// The columns without their rows.
     pub fn schema(&self) -> Vec<Column> {
-        self.columns.iter().map(|c| Column::new(&c.name, c.data_type.clone())).collect()
+        let empty = |c: &Column| Column {
+            doubt: c.doubt.clone(),
+            ..Column::new(&c.name, c.data_type.clone())
+        };
+        self.columns.iter().map(empty).collect()
     }
 
     /// Puts the rows of a table with the same columns after this one's.
@@ -132,7 +143,7 @@ impl Table {
     }
 
     pub fn shards(&self) -> impl Iterator<Item = &Shard> {
-        self.columns.iter().flat_map(|column| &column.shards)
+        self.columns.iter().flat_map(|c| c.shards.iter().chain(c.spelling.iter().flatten()))
     }
 
     /// One partition as a table of its own. Its shards must not reach into other partitions.
@@ -180,7 +191,7 @@ impl Table {
 
 impl Column {
     pub fn new(name: &str, data_type: DataType) -> Self {
-        Self { name: name.to_owned(), data_type, shards: Vec::new() }
+        Self { name: name.to_owned(), data_type, shards: Vec::new(), spelling: None, doubt: None }
     }
 
     /// Columns of ids. They show as 64-bit integers however narrow they are stored.

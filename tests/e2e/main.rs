@@ -14,6 +14,7 @@ mod map;
 mod partition;
 mod plans;
 mod raw_tables;
+mod reader;
 mod resume;
 mod spellings;
 mod stored;

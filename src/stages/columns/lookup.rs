@@ -84,7 +84,10 @@ impl Operator for Lookup {
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
         let (worker, folder) = (&context.worker, &context.outputs[0]);
         Ok(vec![self.each(inputs, |rows, ids, other| {
-            Ok((worker.copy(folder, rows)?, gather(worker, folder, ids, other)?))
+            Ok((
+                worker.copy(folder, rows)?,
+                gather(worker, folder, ids, &other.with_spellings_apart())?.with_spellings_joined(),
+            ))
         })?])
     }
 }

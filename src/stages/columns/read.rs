@@ -1,43 +1,36 @@
 use arrow_schema::DataType;
 use indexmap::IndexMap;
 
-use crate::formats::text::Purpose;
-use crate::stages::params::{Delimiter, Patterns, Switch, dialect, yes};
+use crate::formats::listing::Listed;
+use crate::formats::reader::{Heading, Role};
+use crate::stages::params::{Patterns, with_dialect, yes};
 use crate::stages::prelude::*;
-use crate::stages::source::{Source, Wanted};
+use crate::stages::source::{Source, Want, Wanted, corrections};
 use crate::table::tensor::Element;
 
-/// Reads NumPy, CSV or Parquet files as one table. A NumPy file is one column, `values`, and stays
-/// where it lies. Text may be gzipped.
-#[derive(Serialize, Deserialize, JsonSchema)]
-pub struct Read {
-    /// A file, a folder or a pattern, or a list of them. Matches are read in natural order.
-    path: Patterns,
-    /// The columns to read. All, if left out.
-    #[serde(default)]
-    columns: Names,
-    /// New names for columns, by their names in the files.
-    #[serde(default)]
-    rename: IndexMap<String, String>,
-    /// Text: the character between fields. By default a tab, comma, semicolon or bar.
-    #[serde(default)]
-    delimiter: Delimiter,
-    /// Text: whether the first line names the columns. Without one they are `0`, `1` and so on.
-    #[serde(default)]
-    header: Switch,
-    /// Text: whether lines that start with `#` or `%` are comments. By default only those above
-    /// the header are.
-    #[serde(default)]
-    comments: Switch,
-    /// Text: whether columns become bool, int64 or float64 where all their values allow it.
-    #[serde(default = "yes")]
-    infer: bool,
-    /// Text: the types of some columns: `string`, `bool`, or a number type such as `float32`.
-    #[serde(default)]
-    types: IndexMap<String, String>,
-    /// The table's name, such as the node type whose features it holds.
-    #[serde(default)]
-    name: String,
+with_dialect! {
+    /// Reads Parquet, NumPy, CSV or JSON lines as one table. A NumPy file is one column, `values`,
+    /// and stays where it lies. Text may be compressed with gzip, zstd or bzip2.
+    #[derive(Serialize, Deserialize, JsonSchema)]
+    pub struct Read {
+        /// A file, a folder or a pattern, or a list of them. Matches are read in natural order.
+        path: Patterns,
+        /// The columns to read. All, if left out.
+        #[serde(default)]
+        columns: Names,
+        /// New names for columns, by their names in the files.
+        #[serde(default)]
+        rename: IndexMap<String, String>,
+        /// Text: whether columns become bool, int64 or float64 where all their values allow it.
+        #[serde(default = "yes")]
+        infer: bool,
+        /// Text: the types of some columns: `string`, `bool`, or a number type such as `float32`.
+        #[serde(default)]
+        types: IndexMap<String, String>,
+        /// The table's name, such as the node type whose features it holds.
+        #[serde(default)]
+        name: String,
+    }
 }
 
 pub static INTERFACE: Interface =
@@ -52,33 +45,25 @@ fn data_type(name: &str) -> Result<DataType, Fault> {
 }
 
 impl Read {
-    fn open(&self, ranks: usize) -> Result<(Source, Vec<Wanted>)> {
-        let files = self.path.files()?;
-        let dialect = dialect(self.delimiter, self.header, self.comments);
-        let source = Source::open(&files, dialect, &Purpose::Table, ranks)?;
-        let position =
-            |name: &String| source.position(name).map_err(|error| error.within(files[0].display()));
-        self.types
-            .keys()
-            .chain(self.rename.keys())
-            .try_for_each(|name| position(name).map(drop))?;
-        ensure!(
-            source.is_text() || self.types.is_empty(),
-            Plan,
-            "`types` is for text, and {} has its own",
-            files[0].display()
-        );
+    fn open(&self, files: &[Listed]) -> Result<(Source, Vec<Wanted>)> {
+        let source = Source::open(files, self.dialect(), Role::Table)?;
+        let mut wants = vec![if self.infer { Want::Any } else { Want::Text }; source.columns.len()];
+        for (at, name) in source.positions(self.types.keys())?.into_iter().zip(self.types.values())
+        {
+            let (file, Heading { name: column, stored }) = (source.name(), &source.columns[at]);
+            ensure!(
+                stored.is_none(),
+                Plan,
+                "`types` is for text, and {file} gives `{column}` its own"
+            );
+            wants[at] = Want::Type(data_type(name).expect("the types were checked"));
+        }
+        source.positions(self.rename.keys())?;
         let positions = match &self.columns.0[..] {
             [] => (0..source.columns.len()).collect(),
-            names => names.iter().map(position).collect::<Result<Vec<_>>>()?,
+            names => source.positions(names)?,
         };
-        let given =
-            |at: usize| self.types.get(&source.columns[at].0).and_then(|name| data_type(name).ok());
-        let wanted = positions
-            .into_iter()
-            .map(|at| (at, given(at).or((!self.infer).then_some(DataType::Utf8))))
-            .collect();
-        Ok((source, wanted))
+        Ok((source, positions.into_iter().map(|at| (at, wants[at].clone())).collect()))
     }
 
     fn dataset(&self, table: Table) -> Result<Dataset> {
@@ -109,8 +94,13 @@ impl Operator for Read {
         self.path.listed().to_vec()
     }
 
+    fn corrections(&self) -> Result<Vec<String>> {
+        let (source, wanted) = self.open(&self.path.sample()?)?;
+        corrections::of_table(&source, &wanted)
+    }
+
     fn describe(&self, _: &Inputs) -> Result<Estimate> {
-        let (source, wanted) = self.open(1)?;
+        let (source, wanted) = self.open(&self.path.expand()?)?;
         Ok(Estimate::of([Dataset {
             estimated: source.is_text(),
             ..self.dataset(source.describe(&wanted)?)?
@@ -118,8 +108,8 @@ impl Operator for Read {
         .holding(source.memory(&wanted)))
     }
 
-    fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
-        let (source, wanted) = context.worker.comm.on_root(|| self.open(inputs.ranks))?;
+    fn run(&self, context: &Context, _: &Inputs) -> Result<Vec<Dataset>> {
+        let (source, wanted) = context.worker.comm.on_root(|| self.open(&self.path.expand()?))?;
         Ok(vec![self.dataset(source.ingest(context, &context.outputs[0], &wanted)?.table)?])
     }
 }

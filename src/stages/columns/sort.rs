@@ -26,6 +26,15 @@ impl Operator for Sort {
 
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
         let planned = |table: &Table| {
+            if let Some(doubt) =
+                self.key.0.iter().find_map(|key| table.column(key).ok()?.doubt.as_ref())
+            {
+                bail!(
+                    Input,
+                    "{doubt}; so it would not sort as numbers do. Mend the value, set `decimal` to \
+                     \",\" for decimal commas, or set its entry in `types` to \"string\""
+                );
+            }
             Order::of(table, &self.key.0, self.descending)
                 .map(|_| Table { cuts: None, ..table.planned_copy() })
         };

@@ -1,13 +1,44 @@
 //! Reading a group of files of ids into a table, for edges and assignments alike.
 
-use super::pieces::{OwnPiece, own_pieces};
-use crate::dataflow::{Collector, piece_bytes};
-use crate::disk;
-use crate::error::{Result, bail};
+use std::borrow::Cow;
+
+use arrow_array::ArrayRef;
+use arrow_array::cast::AsArray;
+use arrow_array::types::Int64Type;
+
+use crate::dataflow::Collector;
 use crate::formats::file_group::FileGroup;
-use crate::formats::numeric::{IdColumn, NumericFile};
-use crate::stages::Context;
-use crate::table::{Batch, Column, Table, ids};
+use crate::formats::reader::{As, Heading, Role, TableFile};
+use crate::formats::tensors::RowFault;
+use crate::stages::prelude::*;
+use crate::stages::source::Pieces;
+use crate::table::ids;
+
+/// What a column of ids stands for, and the bound on them.
+pub struct IdColumn {
+    pub name: &'static str,
+    pub bound: u64,
+    /// Where the bound comes from.
+    pub because: String,
+}
+
+impl IdColumn {
+    fn narrowed(&self, array: &ArrayRef) -> Result<ArrayRef, RowFault> {
+        let wide: Cow<[u64]> = match array.as_primitive_opt::<Int64Type>() {
+            Some(ids) => bytemuck::cast_slice(ids.values()).into(),
+            None => ids::widen(array).into(),
+        };
+        let Some(row) = ids::first_outside(&wide, self.bound) else {
+            return Ok(ids::narrow(wide.iter().copied(), self.bound));
+        };
+        Err(match wide[row] as i64 {
+            id @ ..0 if array.data_type().is_signed_integer() => {
+                (row, format!("{} {id} is negative", self.name))
+            }
+            _ => (row, format!("{} {} is out of range: {}", self.name, wide[row], self.because)),
+        })
+    }
+}
 
 pub struct IdFiles<'a, const N: usize> {
     pub group: &'a FileGroup,
@@ -17,61 +48,56 @@ pub struct IdFiles<'a, const N: usize> {
 }
 
 impl<const N: usize> IdFiles<'_, N> {
-    /// Each file, with the number of columns that it has.
-    fn inspect(&self, ranks: usize) -> Result<Vec<(NumericFile, usize)>> {
-        let piece = piece_bytes(self.group.paths().map(|path| disk::size(&path)).sum(), ranks);
-        let files = self
-            .group
-            .paths()
-            .map(|path| NumericFile::inspect_ids(&path, self.group.format, N, piece));
-        let files: Vec<_> = files.collect::<Result<_>>()?;
-        // Edges may carry weights. A second column in an assignment may well be the partition.
-        if let (1, Some((file, found))) = (N, files.iter().find(|(_, found)| *found > N)) {
-            bail!(
+    fn open(&self) -> Result<Vec<TableFile>> {
+        let files = self.group.open(Role::Indices(N))?;
+        for file in files.iter().filter(|file| file.rows > 0) {
+            let (path, found) = (file.path.display(), file.columns.len());
+            ensure!(found >= N, Input, "{path}: expected {N} columns of ids, not {found}");
+            // Edges may carry weights. A second column in an assignment may well be the partition.
+            let id = self.columns[0].name;
+            ensure!(
+                N > 1 || found == 1,
                 Input,
-                "{}: expected one {} a line, but there are {found} columns",
-                file.path.display(),
-                self.columns[0].name
+                "{path}: expected one {id} a line, not {found} columns"
             );
-        }
-        if files.iter().all(|(file, _)| file.rows_are_exact()) {
-            self.group.check_rows(&files.iter().map(|(file, _)| file.rows).collect::<Vec<_>>())?;
+            for Heading { name, stored } in &file.columns[..N] {
+                if let Some(stored) =
+                    stored.as_ref().filter(|t| !t.is_integer() && !t.is_floating())
+                {
+                    bail!(Input, "{path}: column `{name}` is {stored}, but ids are numbers");
+                }
+            }
         }
         Ok(files)
     }
 
     pub fn describe(&self) -> Result<Table> {
-        let files = self.inspect(1)?;
-        let rows = self.group.rows.unwrap_or_else(|| files.iter().map(|(file, _)| file.rows).sum());
-        let bounds: Vec<_> = self
-            .names
-            .iter()
-            .zip(&self.columns)
-            .map(|(name, column)| (*name, column.bound))
-            .collect();
-        Ok(Table::planned_ids(rows, &bounds))
+        let found = self.open()?.iter().map(|file| file.rows).sum();
+        let bounds = self.names.into_iter().zip(self.columns.iter().map(|column| column.bound));
+        Ok(Table::planned_ids(self.group.rows.unwrap_or(found), &Vec::from_iter(bounds)))
     }
 
     pub fn read(&self, context: &Context) -> Result<Table> {
         let (worker, comm) = (&context.worker, context.worker.comm);
-        let files = comm.on_root(|| self.inspect(comm.size()))?;
-        if let Some((file, found)) = files.iter().find(|(_, found)| *found > N) {
-            context.warn(format!(
-                "{} has {found} columns; only the first {N} are read",
-                file.path.display()
-            ));
+        let files = comm.on_root(|| self.open())?;
+        if let Some(file) = files.iter().find(|file| file.rows > 0 && file.columns.len() > N) {
+            let (path, found) = (file.path.display(), file.columns.len());
+            context.warn(format!("{path} has {found} columns; only the first {N} are read"));
         }
-        let own = own_pieces(worker, &self.group.what, files.iter().map(|(file, _)| file));
-        let (mut collector, mut rows) =
-            (Collector::new(worker, &context.outputs[0]), vec![0; files.len()]);
-        for OwnPiece { place, file, piece } in own {
-            files[file].0.read_ids(piece, &self.columns, worker.budget.batch(), |batch| {
-                rows[file] += batch.len() as u64;
-                let column = |field: usize| {
-                    ids::narrow(batch.iter().map(|row| row[field]), self.columns[field].bound)
-                };
-                collector.push(place, &Batch((0..N).map(column).collect()))?;
-                comm.check()
+        let wanted: Vec<_> = (0..N).map(|at| (at, As::Index)).collect();
+        let pieces = Pieces::cut(worker, &files)?;
+        let mut collector = Collector::new(worker, &context.outputs[0]);
+        let mut rows = vec![0; files.len()];
+        for place in pieces.own(worker, &self.group.what) {
+            let (at, piece) = pieces.get(place);
+            files[at].read(piece, &wanted, &worker.budget, |first, batch| {
+                let narrowed =
+                    self.columns.iter().zip(&batch.0).map(|(c, array)| c.narrowed(array));
+                let narrowed = narrowed.collect::<Result<_, _>>();
+                let fault = |(row, cause)| files[at].fault(piece, first + row as u64, cause);
+                collector.push(place, &Batch(narrowed.map_err(fault)?))?;
+                rows[at] += batch.rows() as u64;
+                comm.check().map(|()| true)
             })?;
             worker.advance(piece.bytes)?;
         }

@@ -1,8 +1,8 @@
-use super::id_files::IdFiles;
+use super::id_files::{IdColumn, IdFiles};
 use crate::formats::assignment::{PARTITION_META, PartitionMeta};
 use crate::formats::chunked::ChunkedGraph;
 use crate::formats::file_group::FileGroup;
-use crate::formats::numeric::{Format, IdColumn};
+use crate::formats::reader::Format;
 use crate::graph::PART;
 use crate::stages::prelude::*;
 use crate::table::Assignment;
@@ -35,7 +35,8 @@ impl ReadAssignment {
             let group = FileGroup {
                 what,
                 counted_in: self.graph.to_path_buf(),
-                format: Format::Csv(b' '),
+                format: Format::Text,
+                delimiter: b' ',
                 files,
                 rows: Some(rows),
             };

@@ -1,7 +1,6 @@
-use super::id_files::IdFiles;
+use super::id_files::{IdColumn, IdFiles};
 use crate::formats::chunked::ChunkedGraph;
 use crate::formats::file_group::FileGroup;
-use crate::formats::numeric::IdColumn;
 use crate::graph::{DESTINATION, SOURCE};
 use crate::stages::prelude::*;
 use crate::table::graph::split_edge_type;

@@ -1,13 +1,13 @@
 use arrow_array::ArrayRef;
 
-use super::pieces::{OwnPiece, own_pieces};
-use crate::dataflow::{Collector, piece_bytes};
-use crate::disk;
+use super::feature_files::FeatureFiles;
+use crate::dataflow::Collector;
 use crate::error::suggest;
 use crate::formats::chunked::{ChunkedGraph, Feature};
-use crate::formats::numeric::{Format, NumericFile};
+use crate::formats::reader::Format;
 use crate::stages::params::Fill;
 use crate::stages::prelude::*;
+use crate::stages::source::{Pieces, corrections};
 use crate::table::graph::Kind;
 use crate::table::tensor::{Element, TensorType};
 
@@ -31,53 +31,6 @@ pub static INTERFACE: Interface = Interface::new(
     &[],
     &[Port::one("features", "By type: one column a feature.")],
 );
-
-/// A feature's files, and the type of row on which they agree.
-#[derive(Serialize, Deserialize)]
-struct Inspected {
-    files: Vec<NumericFile>,
-    tensor: TensorType,
-}
-
-impl Inspected {
-    fn of(feature: &Feature, ranks: usize) -> Result<Self> {
-        let group = &feature.group;
-        let piece = piece_bytes(group.paths().map(|path| disk::size(&path)).sum(), ranks);
-        let files =
-            group.paths().map(|path| NumericFile::inspect_feature(&path, group.format, piece));
-        let files: Vec<_> = files.collect::<Result<_>>()?;
-        if files.iter().all(NumericFile::rows_are_exact) {
-            group.check_rows(&files.iter().map(|file| file.rows).collect::<Vec<_>>())?;
-        }
-        let any_rows = files.iter().any(|file| file.rows > 0);
-        let mut typed = files.iter().filter(|file| file.rows > 0 || !any_rows).filter_map(|file| {
-            let tensor = file.tensor.clone()?;
-            let flat = feature.flat && tensor.shape == [1];
-            Some((
-                file.path.display(),
-                if flat { TensorType::scalar(tensor.element) } else { tensor },
-            ))
-        });
-        let Some((first, tensor)) = typed.next() else {
-            ensure!(!any_rows, Input, "{}: every row is null, so it has no type", group.what);
-            return Ok(Self { files, tensor: TensorType::scalar(Element::Float32) });
-        };
-        if let Some((path, other)) = typed.find(|(_, other)| any_rows && *other != tensor) {
-            bail!(
-                Input,
-                "{path}: its rows of {} are {other}, but those in {first} are {tensor}",
-                group.what
-            );
-        }
-        Ok(Self { files, tensor })
-    }
-
-    fn in_place(&self, name: &str) -> Column {
-        let mut column = Column::new(name, self.tensor.data_type());
-        column.append(self.files.iter().filter_map(|file| file.in_place().cloned()));
-        column
-    }
-}
 
 impl ReadFeatures {
     fn features(&self) -> Result<Vec<Feature>> {
@@ -111,42 +64,42 @@ impl ReadFeatures {
         Ok(dataset)
     }
 
-    fn convert(
-        &self,
-        context: &Context,
-        feature: &Feature,
-        Inspected { files, tensor }: Inspected,
-    ) -> Result<Column> {
+    fn convert(&self, context: &Context, feature: &Feature, found: FeatureFiles) -> Result<Column> {
         let (worker, comm, what) = (&context.worker, context.worker.comm, &feature.group.what);
+        let pieces = Pieces::cut(worker, &found.files)?;
         let mut collector = Collector::new(worker, &context.outputs[0]);
         // A piece's rows and nulls; none if it takes floats and the tensor has integers.
-        let mut read = |own: &OwnPiece, tensor: &TensorType| -> Result<Option<(u64, u64)>> {
+        let mut read = |place: usize, tensor: &TensorType| -> Result<Option<(u64, u64)>> {
             let (mut rows, mut nulls) = (0, 0);
-            collector.discard(own.place)?;
+            collector.discard(place)?;
             let push = |array: ArrayRef, more_nulls: usize| {
                 rows += array.len() as u64;
                 nulls += more_nulls as u64;
-                collector.push(own.place, &Batch(vec![array])).and_then(|()| comm.check())
+                collector.push(place, &Batch(vec![array])).and_then(|()| comm.check())
             };
-            let (file, batch) = (&files[own.file], worker.budget.batch());
-            let complete = file.read_feature(own.piece, tensor, self.fill_nulls.0, batch, push)?;
-            Ok(complete.then_some((rows, nulls)))
+            let (file, piece) = pieces.get(place);
+            let fits = found.read(file, piece, tensor, self.fill_nulls.0, &worker.budget, push)?;
+            worker.advance(piece.bytes)?;
+            Ok(fits.then_some((rows, nulls)))
         };
-        let pieces = own_pieces(worker, what, files.iter());
-        let first_try =
-            |own: &OwnPiece| worker.advance(own.piece.bytes).and_then(|()| read(own, &tensor));
-        let tries: Vec<_> = pieces.iter().map(first_try).collect::<Result<_>>()?;
+        let own = pieces.own(worker, what);
+        let tries = own.iter().map(|&place| read(place, &found.tensor));
+        let tries: Vec<_> = tries.collect::<Result<_>>()?;
         let widened = comm.any(tries.contains(&None))?;
-        let tensor = if widened { tensor.with_element(Element::Float64) } else { tensor };
+        let tensor = found.tensor.with_element(if widened {
+            Element::Float64
+        } else {
+            found.tensor.element
+        });
 
-        let (mut rows, mut nulls) = (vec![0; files.len()], 0);
-        for (own, counts) in pieces.iter().zip(tries) {
+        let (mut rows, mut nulls) = (vec![0; found.files.len()], 0);
+        for (place, counts) in own.into_iter().zip(tries) {
             // Integers are cast when they are read. But among floats a null is NaN, not the fill.
             let (piece_rows, piece_nulls) = match counts {
                 Some(counts @ (_, nulls)) if !widened || nulls == 0 => counts,
-                _ => read(own, &tensor)?.expect("floats hold fractions and NaN"),
+                _ => read(place, &tensor)?.expect("floats hold fractions and NaN"),
             };
-            rows[own.file] += piece_rows;
+            rows[pieces.get(place).0] += piece_rows;
             nulls += piece_nulls;
         }
         feature.group.check_rows(&comm.sum_each(rows)?)?;
@@ -170,11 +123,15 @@ impl Operator for ReadFeatures {
             .collect())
     }
 
+    fn corrections(&self) -> Result<Vec<String>> {
+        corrections::of_features(&self.features()?)
+    }
+
     fn describe(&self, _: &Inputs) -> Result<Estimate> {
         let mut memory = 0;
         let features = self.each_feature(|feature| {
-            let found = Inspected::of(feature, 1)?;
-            memory = found.files.iter().map(|file| file.reader_bytes).fold(memory, u64::max);
+            let found = FeatureFiles::open(feature)?;
+            memory = found.memory().max(memory);
             if feature.group.format == Format::Numpy {
                 return Ok(found.in_place(&feature.name));
             }
@@ -194,7 +151,7 @@ impl Operator for ReadFeatures {
     fn run(&self, context: &Context, _: &Inputs) -> Result<Vec<Dataset>> {
         let comm = context.worker.comm;
         Ok(vec![self.each_feature(|feature| {
-            let found = comm.on_root(|| Inspected::of(feature, comm.size()))?;
+            let found = comm.on_root(|| FeatureFiles::open(feature))?;
             match feature.group.format {
                 Format::Numpy => Ok(found.in_place(&feature.name)),
                 _ => self.convert(context, feature, found),

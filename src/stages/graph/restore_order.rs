@@ -3,11 +3,11 @@ use std::sync::Arc;
 use arrow_array::Int64Array;
 
 use crate::dataflow::{Order, Rows, sort_into_table};
-use crate::formats::glob;
+use crate::formats::listing::{self, Listed};
 use crate::formats::partition::{Contents, Published};
-use crate::formats::text::{Dialect, Purpose};
+use crate::formats::reader::{Dialect, Role};
 use crate::stages::prelude::*;
-use crate::stages::source::Source;
+use crate::stages::source::{Source, Want};
 use crate::store::{read_batch, read_below, read_ids};
 use crate::table::graph::Kind;
 use crate::table::{ids, length};
@@ -52,16 +52,16 @@ impl RestoreOrder {
         Ok((published, name, table))
     }
 
-    fn raw_id_files(&self, published: &Published, name: &str) -> Result<Vec<PathBuf>> {
+    fn raw_id_files(&self, published: &Published, name: &str) -> Result<Vec<Listed>> {
         let folder = published.folder.join("raw_id_mappings").join(name);
         if self.keyed && self.of == Kind::Nodes && folder.is_dir() {
-            glob::expand(&folder)
+            listing::expand(&folder)
         } else {
             Ok(Vec::new())
         }
     }
 
-    fn keys(&self, context: &Context, files: &[PathBuf], like: &Table) -> Result<Table> {
+    fn keys(&self, context: &Context, files: &[Listed], like: &Table) -> Result<Table> {
         let (worker, folder) = (&context.worker, &context.outputs[0]);
         if files.is_empty() {
             let numbers = |rows: std::ops::Range<u64>| {
@@ -70,23 +70,22 @@ impl RestoreOrder {
             return worker
                 .compute(folder, like, Column::ids(&[KEY]), |rows| Ok(Batch(vec![numbers(rows)])));
         }
-        let dialect = Dialect { delimiter: None, header: None, comments: None };
-        let source: Source = worker
-            .comm
-            .on_root(|| Source::open(files, dialect, &Purpose::Table, worker.comm.size()))?;
-        let wanted = [(source.position("new")?, None), (source.position("orig")?, None)];
+        let source =
+            worker.comm.on_root(|| Source::open(files, Dialect::default(), Role::Table))?;
+        let positions = source.positions(["new", "orig"])?;
+        let wanted: Vec<_> = positions.into_iter().map(|at| (at, Want::Any)).collect();
         let mut map = source.ingest(context, &worker.scratch, &wanted)?.table;
         ensure!(
             map.rows == like.rows,
             Input,
             "{}: the map has {} ids, not {}",
-            files[0].display(),
+            source.name(),
             map.rows,
             like.rows
         );
         map.columns[1].name = KEY.to_owned();
         let (by, values) = (crate::graph::id_column(&map, "new")?, map.select(&[KEY])?);
-        permute(context, by, &values).map_err(|error| error.within(files[0].display()))
+        permute(context, by, &values).map_err(|error| error.within(source.name()))
     }
 }
 
@@ -124,8 +123,8 @@ fn permute(context: &Context, places: &Column, table: &Table) -> Result<Table> {
 impl Operator for RestoreOrder {
     fn sources(&self) -> Result<Vec<PathBuf>> {
         let (published, name, _) = self.members()?;
-        Ok([published.paths(Contents::OriginalIds(self.of)), self.raw_id_files(&published, &name)?]
-            .concat())
+        let maps = self.raw_id_files(&published, &name)?.into_iter().map(|file| file.path);
+        Ok(published.paths(Contents::OriginalIds(self.of)).into_iter().chain(maps).collect())
     }
 
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
@@ -167,11 +166,12 @@ impl Operator for RestoreOrder {
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
-        let (members, files): (Table, Vec<PathBuf>) = context.worker.comm.on_root(|| {
+        let (members, files): (Table, Vec<Listed>) = context.worker.comm.on_root(|| {
             let (published, name, members) = self.members()?;
             Ok((members, self.raw_id_files(&published, &name)?))
         })?;
-        let restored = permute(context, &members.columns[0], inputs.one("rows").choose(None)?)?;
+        let rows = inputs.one("rows").choose(None)?.with_spellings_apart();
+        let restored = permute(context, &members.columns[0], &rows)?.with_spellings_joined();
         let keys = if self.keyed {
             self.keys(context, &files, &members)?
         } else {

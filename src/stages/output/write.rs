@@ -83,6 +83,8 @@ impl Write {
                 "`squeeze` needs one row, not {}",
                 table.rows
             );
+            let is_text = matches!(self.format(), TableFormat::Csv | TableFormat::Tsv);
+            let table = if is_text { table.as_spelt() } else { table };
             self.format().check(&table.columns).map(|()| table)
         })
     }
@@ -197,6 +199,14 @@ impl Operator for Write {
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
         let (comm, tables) = (context.worker.comm, self.tables(inputs.one("rows"))?);
         let parts = self.parts(&tables)?;
+        let mut columns = tables.tables.values().flat_map(|table| &table.columns);
+        if let Some(column) = columns.find(|c| c.spelling.is_some() && c.data_type.is_floating()) {
+            context.warn(format!(
+                "column `{}` is written as numbers, without their spelling in the text, so 1.10 \
+                 would be 1.1; set its entry in `types` to \"string\" to keep that",
+                column.name
+            ));
+        }
         context.worker.begin(
             "writing",
             comm.dealt(parts.len()).map(|at| length(&parts[at].2)).sum(),

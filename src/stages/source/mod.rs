@@ -1,241 +1,228 @@
 //! A table that lies in users' files, as far as their headers tell.
 
+pub mod corrections;
 mod ingest;
+mod pieces;
 
-use std::io::Read;
-use std::path::Path;
+use std::collections::HashMap;
 
 use arrow_schema::DataType;
 
 use super::prelude::*;
-use crate::dataflow::piece_bytes;
-use crate::disk;
-use crate::error::{InFile, suggest};
-use crate::formats::parquet::{Parquet, plain_type};
-use crate::formats::text::{Dialect, Guess, Purpose, TextTable};
-use crate::formats::{Piece, npy};
-use crate::table::tensor::type_name;
-use crate::table::{Shard, length};
+use crate::error::suggest;
+use crate::formats::listing::{self, Listed};
+use crate::formats::reader::{As, Dialect, Guess, Heading, Options, Role, TableFile};
+use crate::formats::tensors::common_element;
+use crate::table::tensor::{Element, type_name};
 pub use ingest::Ingested;
+pub use pieces::Pieces;
 
 /// Files with the same columns, whose headers have been read.
 #[derive(Serialize, Deserialize)]
 pub struct Source {
-    files: Vec<File>,
+    files: Vec<TableFile>,
+    /// The file that the others are held against.
+    model: usize,
     pub columns: Vec<Heading>,
     /// Exact, unless the files are text.
     pub rows: u64,
-    /// What reading each column of Parquet takes beside the batches.
-    reader_bytes: Vec<u64>,
-    row_bytes: u64,
-    piece_bytes: u64,
 }
 
-#[derive(Serialize, Deserialize)]
-enum File {
-    Text(TextTable),
-    Parquet(PathBuf, Vec<Piece>),
-    Numpy(Shard),
+/// What a column is read for.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub enum Want {
+    /// In the type that it has, or that its values show.
+    Any,
+    /// In the type that it has, or as text.
+    Text,
+    Type(DataType),
+    /// As integers or strings.
+    Id,
+    /// As numbers, or lists of them.
+    Feature,
 }
 
-/// A column's name and type. In text it has none until its values have been seen.
-type Heading = (String, Option<DataType>);
+/// A column's position, and what it is read for.
+pub type Wanted = (usize, Want);
 
-/// A column to read: its position, and for text the type to read it as, if that is known.
-pub type Wanted = (usize, Option<DataType>);
+/// A column of two files, if one type holds the values of both.
+fn unite(a: &Heading, b: &Heading) -> Option<Heading> {
+    let number = |stored| Element::of(stored).filter(|element| *element != Element::Bool);
+    let stored = match (&a.stored, &b.stored) {
+        (one, other) if one == other => one.clone(),
+        (Some(DataType::Null), typed @ Some(_)) | (typed @ Some(_), Some(DataType::Null)) => {
+            typed.clone()
+        }
+        (Some(a), Some(b)) => Some(common_element(&[number(a)?, number(b)?]).data_type()),
+        _ => return None,
+    };
+    (a.name == b.name).then(|| Heading { name: a.name.clone(), stored })
+}
 
-/// The name of a NumPy file's only column.
-pub const VALUES: &str = "values";
+fn list(columns: &[Heading]) -> String {
+    const LISTED: usize = 30;
+    let describe = |Heading { name, stored }: &Heading| match stored {
+        Some(data_type) => format!("`{name}` ({})", type_name(data_type)),
+        None => format!("`{name}`"),
+    };
+    let more = (columns.len() > LISTED).then(|| "...".to_owned());
+    Vec::from_iter(columns.iter().take(LISTED).map(describe).chain(more)).join(", ")
+}
 
 impl Source {
-    pub fn open(
-        paths: &[PathBuf],
-        dialect: Dialect,
-        purpose: &Purpose,
-        ranks: usize,
-    ) -> Result<Self> {
-        let piece_bytes = piece_bytes(paths.iter().map(|path| disk::size(path)).sum(), ranks);
-        let mut source = Self {
-            files: Vec::new(),
-            columns: Vec::new(),
-            rows: 0,
-            reader_bytes: Vec::new(),
-            row_bytes: 1,
-            piece_bytes,
-        };
-        let mut model: Option<&Path> = None;
-        for path in paths {
-            let (file, columns, rows) = source.open_file(path, dialect, purpose)?;
-            match model {
-                Some(model) if rows > 0 && columns != source.columns => {
-                    let (these, those) = (list(&columns), list(&source.columns));
-                    bail!(
-                        Input,
-                        "{}: its columns are {these}, but those of {} are {those}",
-                        path.display(),
-                        model.display()
-                    )
-                }
-                // A file without rows has a say only until one with rows comes.
-                None if !columns.is_empty() => {
-                    (source.columns, model) = (columns, (rows > 0).then_some(path.as_path()))
-                }
-                _ => {}
-            }
-            source.files.extend((rows > 0).then_some(file));
-            source.rows = source.rows.saturating_add(rows);
-        }
-        ensure!(!source.columns.is_empty(), Input, "{}: the file is empty", paths[0].display());
-        Ok(source)
+    pub fn open(listed: &[Listed], dialect: Dialect, role: Role) -> Result<Self> {
+        let mut options = Options { dialect, role, ..Options::default() };
+        let largest = TableFile::open(listing::largest(listed), &options)?;
+        options.known_header = largest.text().map(|text| text.header.clone()).unwrap_or_default();
+        let files = listed.iter().map(|file| match file.path == largest.path {
+            true => Ok(largest.clone()),
+            false => TableFile::open(file, &options),
+        });
+        Self::of(files.collect::<Result<_>>()?)
     }
 
-    fn open_file(
-        &mut self,
-        path: &Path,
-        dialect: Dialect,
-        purpose: &Purpose,
-    ) -> Result<(File, Vec<Heading>, u64)> {
-        let ((file, bytes), mut magic) = (disk::open(path)?, Vec::new());
-        file.take(4).read_to_end(&mut magic).reading(path)?;
-        if magic == b"\x93NUM" || path.extension().is_some_and(|ending| ending == "npy") {
-            let (tensor, shard) = npy::inspect(path)?;
-            return Ok((
-                File::Numpy(shard.clone()),
-                vec![(VALUES.to_owned(), Some(tensor.data_type()))],
-                length(&shard.rows),
-            ));
+    fn of(files: Vec<TableFile>) -> Result<Self> {
+        // A file without rows has a say only if none has any.
+        let model = files.iter().position(|file| file.rows > 0);
+        let model = model.or_else(|| files.iter().position(|file| !file.columns.is_empty()));
+        let empty = || error!(Input, "{}: the file is empty", files[0].path.display());
+        let model = model.ok_or_else(empty)?;
+        let mut columns = files[model].columns.clone();
+        for file in files.iter().filter(|file| file.rows > 0) {
+            let united = columns.iter().zip(&file.columns).map(|(a, b)| unite(a, b));
+            let united =
+                united.collect::<Option<_>>().filter(|_| columns.len() == file.columns.len());
+            columns = united.ok_or_else(|| {
+                let (these, those) = (list(&file.columns), list(&files[model].columns));
+                let (path, model) = (file.path.display(), files[model].path.display());
+                error!(Input, "{path}: its columns are {these}, but those of {model} are {those}")
+            })?;
         }
-        if magic == b"PAR1"
-            || path.extension().is_some_and(|ending| ending == "parquet") && bytes > 0
-        {
-            let file = Parquet::open(path)?;
-            let columns = file
-                .columns()
-                .into_iter()
-                .map(|(_, field)| (field.name().clone(), Some(plain_type(field.data_type()))));
-            self.row_bytes = self.row_bytes.max(file.row_bytes());
-            self.reader_bytes.resize(self.reader_bytes.len().max(file.columns().len()), 0);
-            for (most, bytes) in self.reader_bytes.iter_mut().zip(file.reader_bytes()) {
-                *most = bytes.max(*most);
-            }
-            return Ok((
-                File::Parquet(path.to_owned(), file.pieces(self.piece_bytes)),
-                columns.collect(),
-                file.rows(),
-            ));
-        }
-        let text = TextTable::inspect(path, dialect, purpose)?;
-        let rows =
-            if text.pieces(u64::MAX, true).is_empty() { 0 } else { text.estimated_rows.max(1) };
-        self.row_bytes = self.row_bytes.max(bytes / rows.max(1) + 4 * text.names.len() as u64);
-        let columns = text.names.iter().map(|name| (name.clone(), None)).collect();
-        Ok((File::Text(text), columns, rows))
+        let rows = files.iter().map(|file| file.rows).fold(0, u64::saturating_add);
+        Ok(Self { files, model, columns, rows })
+    }
+
+    pub fn model(&self) -> &TableFile {
+        &self.files[self.model]
+    }
+
+    pub fn name(&self) -> std::path::Display<'_> {
+        self.model().path.display()
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        self.columns.iter().map(|column| column.name.clone()).collect()
+    }
+
+    pub fn is_text(&self) -> bool {
+        self.model().text().is_some()
+    }
+
+    pub fn positions(&self, wanted: impl IntoIterator<Item: AsRef<str>>) -> Result<Vec<usize>> {
+        let names = self.columns.iter().map(|column| column.name.as_str());
+        let known: HashMap<_, _> = names.clone().enumerate().rev().map(|(at, n)| (n, at)).collect();
+        let find = |name: &str| {
+            let advice = || suggest(name, names.clone());
+            let unknown = || error!(Input, "{}: no column `{name}`; {}", self.name(), advice());
+            known.get(name).copied().ok_or_else(unknown)
+        };
+        wanted.into_iter().map(|name| find(name.as_ref())).collect()
+    }
+
+    /// The nodes that the files say one end of their edges is among, as a table of ids.
+    pub fn counted_nodes(&self, end: usize) -> Option<Self> {
+        let nodes = self.files.iter().filter_map(|file| Some(file.claims.nodes?[end])).max()?;
+        Self::of(vec![TableFile::counted(&self.model().path, nodes)]).ok()
     }
 
     /// The memory that reading these columns takes beside the batches.
     pub fn memory(&self, wanted: &[Wanted]) -> u64 {
-        wanted.iter().filter_map(|(at, _)| self.reader_bytes.get(*at)).sum()
+        let of_file = |file: &TableFile| wanted.iter().map(|(at, _)| file.reader_bytes(*at)).sum();
+        self.files.iter().map(of_file).max().unwrap_or(0)
     }
 
-    pub fn is_text(&self) -> bool {
-        self.columns[0].1.is_none()
+    /// Whether only its values can tell its type.
+    fn is_untyped(&self, (at, want): &Wanted) -> bool {
+        self.columns[*at].stored.is_none() && matches!(want, Want::Any | Want::Feature)
     }
 
-    /// Among whole numbers in these columns of text, `7.0` is then the id `7`.
-    pub fn mark_ids(&mut self, columns: &[usize]) {
-        for file in &mut self.files {
-            if let File::Text(text) = file {
-                text.ids = columns.to_vec();
-            }
-        }
-    }
-
-    /// Whether the first two columns hold numbers.
-    pub fn starts_with_numbers(&self) -> bool {
-        let typed = self
-            .columns
-            .iter()
-            .take(2)
-            .all(|(_, stored)| stored.as_ref().is_none_or(DataType::is_integer));
-        typed
-            && self.files.iter().all(|file| !matches!(file, File::Text(text) if !text.numeric_ids))
-    }
-
-    pub fn position(&self, name: &str) -> Result<usize> {
-        let names = self.columns.iter().map(|(name, _)| name);
-        names
-            .clone()
-            .position(|found| found == name)
-            .ok_or_else(|| error!(Input, "no column `{name}`; {}", suggest(name, names)))
-    }
-
-    /// The wanted columns of text, as text, where their type is open.
-    fn untyped(&self, wanted: &[Wanted]) -> Vec<(usize, DataType)> {
+    fn untyped(&self, wanted: &[Wanted]) -> Vec<(usize, As)> {
         wanted
             .iter()
-            .filter(|(_, given)| self.is_text() && given.is_none())
-            .map(|(at, _)| (*at, DataType::Utf8))
+            .filter(|one| self.is_untyped(one))
+            .map(|(at, _)| (*at, As::Evidence))
             .collect()
     }
 
-    fn schema(&self, wanted: &[Wanted], guesses: &[Guess]) -> Vec<Column> {
-        let mut guesses = guesses.iter().map(Guess::data_type);
-        let column = |(at, given): &Wanted| {
-            let (name, stored) = &self.columns[*at];
-            Column::new(
-                name,
-                stored
-                    .clone()
-                    .or(given.clone())
-                    .or_else(|| guesses.next())
-                    .unwrap_or(DataType::Utf8),
-            )
+    /// The wanted columns, and how to read them. `guesses` are those of the `untyped` ones.
+    fn settle(
+        &self,
+        wanted: &[Wanted],
+        guesses: &[Guess],
+    ) -> Result<(Vec<Column>, Vec<(usize, As)>)> {
+        let mut guesses = guesses.iter();
+        let settle = |(at, want): &Wanted| {
+            let Heading { name, stored } = &self.columns[*at];
+            let mut guess = || guesses.next().expect("each untyped column has a guess");
+            let data_type = match (stored.clone(), want) {
+                (None, Want::Any) => guess().data_type(),
+                (None, Want::Feature) => guess().feature_type(),
+                (None, Want::Type(given)) => given.clone(),
+                (None, Want::Id | Want::Text) | (Some(DataType::Utf8), Want::Id) => DataType::Utf8,
+                (Some(DataType::Utf8), Want::Feature) => {
+                    DataType::new_list(DataType::Float64, true)
+                }
+                (Some(stored), Want::Id) if stored.is_floating() => DataType::Int64,
+                (Some(DataType::Decimal128(_, 0)), Want::Id) => DataType::Utf8,
+                (Some(stored), Want::Id) if !stored.is_integer() => bail!(
+                    Input,
+                    "{}: column `{name}` holds ids, so it must be integers or strings, not {stored}",
+                    self.name()
+                ),
+                (Some(stored), _) => stored,
+            };
+            let how = if *want == Want::Feature { As::Exactly } else { As::Type };
+            Ok((Column::new(name, data_type.clone()), (*at, how(data_type))))
         };
-        wanted.iter().map(column).collect()
+        wanted.iter().map(settle).collect()
     }
 
-    fn in_place(&self, mut schema: Vec<Column>) -> Option<Table> {
-        let shard =
-            |file: &File| if let File::Numpy(shard) = file { Some(shard.clone()) } else { None };
-        let shards: Vec<Shard> = self.files.iter().map(shard).collect::<Option<_>>()?;
-        schema.iter_mut().for_each(|column| column.append(shards.iter().cloned()));
-        Some(Table::new(self.rows, schema))
+    fn in_place(&self, schema: &[Column]) -> Option<Table> {
+        let files = self.files.iter().filter(|file| !file.columns.is_empty());
+        let shards: Vec<_> = files.map(|file| file.in_place().cloned()).collect::<Option<_>>()?;
+        let mut table = Table::new(self.rows, schema.to_vec());
+        table.columns.iter_mut().for_each(|column| column.append(shards.iter().cloned()));
+        (self.columns.len() == 1).then_some(table)
     }
 
-    /// An estimate, in which the first rows of a text decide its types.
-    pub fn describe(&self, wanted: &[Wanted]) -> Result<Table> {
-        let untyped = self.untyped(wanted);
+    /// What the first rows show of the `untyped` columns.
+    fn first_guesses(&self, wanted: &[Wanted]) -> Result<Vec<Guess>> {
+        let (untyped, model) = (self.untyped(wanted), self.model());
         let mut guesses = vec![Guess::default(); untyped.len()];
-        if let (Some(File::Text(text)), false) = (self.files.first(), untyped.is_empty()) {
-            text.read(&text.pieces(u64::MAX, true)[0], &untyped, 1 << 20, |batch| {
-                guesses.iter_mut().zip(&batch.0).for_each(|(guess, column)| guess.observe(column));
-                Ok(false)
-            })?;
+        if !untyped.is_empty() {
+            let columns = model.first_rows(&untyped)?.into_iter().flat_map(|batch| batch.0);
+            for (guess, column) in guesses.iter_mut().zip(columns) {
+                guess.observe(&column, 0, 0, model.decimal_comma);
+            }
         }
-        let schema =
-            self.schema(wanted, &Vec::from_iter(guesses.into_iter().map(Guess::or_numbers)));
-        let planned = |column: &Column| {
-            let row_bytes =
-                column.tensor().map_or(self.row_bytes / self.columns.len() as u64, |tensor| {
-                    tensor.row_bytes() as u64
-                });
-            Column::planned(
-                &column.name,
-                column.data_type.clone(),
-                self.rows,
-                self.rows.saturating_mul(row_bytes),
-            )
-        };
-        Ok(self
-            .in_place(schema.clone())
-            .unwrap_or_else(|| Table::new(self.rows, schema.iter().map(planned).collect())))
+        Ok(guesses)
     }
-}
 
-fn list(columns: &[Heading]) -> String {
-    let describe = |(name, data_type): &Heading| match data_type {
-        Some(data_type) => format!("`{name}` ({})", type_name(data_type)),
-        None => format!("`{name}`"),
-    };
-    columns.iter().map(describe).collect::<Vec<_>>().join(", ")
+    /// An estimate, in which the first rows of a text decide its types, and must fit them.
+    pub fn describe(&self, wanted: &[Wanted]) -> Result<Table> {
+        let guesses = self.first_guesses(wanted)?.into_iter().map(Guess::or_numbers);
+        let (schema, how) = self.settle(wanted, &Vec::from_iter(guesses))?;
+        if self.is_text() {
+            self.model().first_rows(&how)?;
+        }
+        let row_bytes = self.files.iter().map(|file| file.row_bytes).max().unwrap_or(1);
+        let planned = |column: &Column| {
+            let mean = row_bytes / self.columns.len() as u64;
+            let bytes = column.tensor().map_or(mean, |tensor| tensor.row_bytes() as u64);
+            let data_type = column.data_type.clone();
+            Column::planned(&column.name, data_type, self.rows, self.rows.saturating_mul(bytes))
+        };
+        let planned = || Table::new(self.rows, schema.iter().map(planned).collect());
+        Ok(self.in_place(&schema).unwrap_or_else(planned))
+    }
 }

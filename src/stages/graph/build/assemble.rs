@@ -9,9 +9,8 @@ use super::relations::{REVERSE, servable};
 use super::spec::Opened;
 use super::stage::{BuildGraph, Missing};
 use crate::graph::{DESTINATION, SOURCE};
-use crate::random::Draws;
 use crate::stages::prelude::*;
-use crate::stages::source::Ingested;
+use crate::stages::source::{Ingested, Source};
 use crate::store::read_ids;
 use crate::table::graph::{Kind, split_edge_type};
 use crate::table::{Graph, ids};
@@ -25,6 +24,8 @@ pub struct Built {
     pub node_features: Dataset,
     pub edge_features: Dataset,
     pub ids: Dataset,
+    /// By node or edge type: the features, while they still have their nulls.
+    pub unfilled: IndexMap<String, Table>,
 }
 
 impl BuildGraph {
@@ -32,18 +33,20 @@ impl BuildGraph {
     pub(super) fn finish(
         &self,
         mut built: Built,
-        masks: impl Fn(usize, u64, Draws) -> Result<Vec<Column>>,
+        masks: impl Fn(&Built, &str, u64) -> Result<Vec<Column>>,
     ) -> Result<Vec<Dataset>> {
-        let (output, features, counts) = match self.split_on {
-            Kind::Nodes => (1, &mut built.node_features, built.counts.clone()),
-            Kind::Edges => (
-                2,
-                &mut built.edge_features,
-                built.edges.tables.iter().map(|(name, table)| (name.clone(), table.rows)).collect(),
-            ),
+        let edge_counts = built.edges.tables.iter().map(|(name, table)| (name.clone(), table.rows));
+        let counts = match self.split_on {
+            _ if self.split.is_empty() => IndexMap::new(),
+            Kind::Nodes => built.counts.clone(),
+            Kind::Edges => edge_counts.collect(),
         };
-        for (name, rows) in counts.into_iter().filter(|_| !self.split.is_empty()) {
-            let columns = masks(output, rows, Draws::new(self.seed, &name))?;
+        for (name, rows) in counts {
+            let columns = masks(&built, &name, rows)?;
+            let features = match self.split_on {
+                Kind::Nodes => &mut built.node_features,
+                Kind::Edges => &mut built.edge_features,
+            };
             let table = features.tables.entry(name).or_default();
             *table = std::mem::take(table).with_columns(columns)?;
         }
@@ -70,12 +73,29 @@ impl BuildGraph {
                 .get(name)
                 .map_or(Ok(()), |features| extend(&mut built.edge_features, &reverse, features))?;
         }
-        let Built { counts, renamed, mut edges, mut node_features, mut edge_features, ids } = built;
+        let Built { counts, renamed, mut edges, mut node_features, mut edge_features, ids, .. } =
+            built;
         [&mut node_features, &mut edge_features]
             .into_iter()
             .for_each(|features| features.tables.retain(|_, table| !table.columns.is_empty()));
         edges.graph = Some(Graph { name: self.name.clone(), nodes: counts, renamed });
         Ok(vec![edges, node_features, edge_features, ids])
+    }
+
+    /// The nodes that the edges' files count, for each type without a node table. They come in the
+    /// order of their numbers, and some may have no edges.
+    pub(super) fn counted_nodes(&self, edges: &[Opened]) -> IndexMap<&str, Source> {
+        let mut counted = IndexMap::<&str, Source>::new();
+        for (table, opened) in self.edges.iter().zip(edges) {
+            for (end, name) in self.ends(table).into_iter().enumerate() {
+                let is_listed = self.nodes.iter().any(|t| self.node_type(&t.node_type) == name);
+                let nodes = opened.source.counted_nodes(end).filter(|_| !is_listed);
+                let more =
+                    |nodes: &Source| counted.get(name).is_none_or(|old| old.rows < nodes.rows);
+                counted.extend(nodes.filter(more).map(|nodes| (name, nodes)));
+            }
+        }
+        counted
     }
 
     /// Numbers one type's nodes, and adds them with their features.
@@ -84,6 +104,7 @@ impl BuildGraph {
         context: &Context,
         name: &str,
         tables: [&[(&Opened, &'a Ingested<'a>)]; 2],
+        counted: Option<&'a Ingested<'a>>,
         built: &mut Built,
     ) -> Result<Dictionary<'a>> {
         let own: Vec<_> = self
@@ -100,7 +121,9 @@ impl BuildGraph {
                 .map(move |column| Mentions { input, column })
         });
         let ends: Vec<_> = ends.collect();
-        let dictionary = Dictionary::build(context, [&listed[..], &ends].concat())?;
+        let counted = counted.map(|input| Mentions { input, column: 0 });
+        let all = listed.iter().copied().chain(counted).chain(ends.iter().copied());
+        let dictionary = Dictionary::build(context, all.collect())?;
         let mentioned = dictionary.strings().rows;
         let known = own.first().map_or(mentioned, |(_, input)| input.table.rows);
 
@@ -148,6 +171,7 @@ impl BuildGraph {
             name.to_owned(),
             features::finish(context, &context.outputs[1], name, &all, self.fill_nulls)?,
         );
+        built.unfilled.insert(name.to_owned(), all);
         built
             .ids
             .tables
@@ -231,6 +255,7 @@ impl BuildGraph {
                 name.clone(),
                 features::finish(context, &context.outputs[2], &name, &features, self.fill_nulls)?,
             );
+            built.unfilled.insert(name.clone(), features);
             built.edges.tables.insert(
                 name,
                 worker.compute(&context.outputs[0], &table, table.schema(), |rows| {

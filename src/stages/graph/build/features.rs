@@ -1,24 +1,18 @@
 //! Columns of a user's table as features: tensors without nulls.
 
-use std::sync::Arc;
-
-use arrow_array::{Array, BooleanArray, new_null_array};
+use arrow_array::{Array, new_null_array};
 use indexmap::IndexMap;
 
 use crate::formats::npy::checked_tensor;
-use crate::formats::numeric::without_nulls;
-use crate::formats::parquet::tensors::{
-    common_element, element_of, flatten, list_lengths, side_by_side,
+use crate::formats::tensors::{
+    common_element, convert, element_of, flatten, list_lengths, side_by_side, without_nulls,
 };
-use crate::random::Draws;
 use crate::stages::params::Fill;
 use crate::stages::prelude::*;
 use crate::stages::source::Ingested;
 use crate::store::{Folder, read, read_batch};
 use crate::table::Storage;
 use crate::table::tensor::{Element, TensorType};
-
-pub const MASKS: [&str; 3] = ["train_mask", "val_mask", "test_mask"];
 
 fn element(name: &str, columns: &[&Column]) -> Result<Element> {
     let of_column = |column: &&Column| {
@@ -34,13 +28,7 @@ fn element(name: &str, columns: &[&Column]) -> Result<Element> {
             )
         })
     };
-    Ok(columns
-        .iter()
-        .map(of_column)
-        .collect::<Result<Vec<_>>>()?
-        .into_iter()
-        .reduce(common_element)
-        .expect("a feature has columns"))
+    Ok(common_element(&columns.iter().map(of_column).collect::<Result<Vec<_>>>()?))
 }
 
 /// An estimate of the features for this many rows. The lengths of lists are not known yet.
@@ -98,7 +86,7 @@ pub fn tensors(
                         input.fault(rows.start + row as u64, &cause)
                     });
                 let flat = if positions.len() > 1 {
-                    side_by_side(&batch.0, element)?
+                    side_by_side(&batch.0, element).map_err(fault)?
                 } else {
                     flatten(&batch.0[0], &shape).map_err(fault)?
                 };
@@ -177,7 +165,8 @@ pub fn finish(
             &alone,
             vec![Column::new(&column.name, result.data_type())],
             |rows| {
-                let values = without_nulls(&flat(rows.clone())?, result.element, fill.0)
+                let values = convert(&flat(rows.clone())?, result.element)
+                    .and_then(|values| without_nulls(values, fill.0))
                     .map_err(|error| error.within(&what))?;
                 Ok(Batch(vec![
                     result.nest(rows.count(), values.expect("the type holds what nulls become")),
@@ -187,28 +176,4 @@ pub fn finish(
         all.columns.extend(filled.columns);
     }
     Ok(all)
-}
-
-/// Three masks that no two rows share. Each row is drawn by itself, with these chances.
-pub fn masks(
-    context: &Context,
-    folder: &Folder,
-    rows: u64,
-    shares: [f64; 3],
-    draws: Draws,
-) -> Result<Vec<Column>> {
-    let like = Table::new(
-        rows,
-        MASKS.map(|name| Column::planned(name, arrow_schema::DataType::Boolean, rows, rows)).into(),
-    );
-    let bounds = [0.0, shares[0], shares[0] + shares[1], shares.iter().sum()];
-    let masks = context.worker.compute(folder, &like, like.schema(), |rows| {
-        let mask = |bounds: &[f64]| {
-            rows.clone()
-                .map(|row| Some((bounds[0]..bounds[1]).contains(&draws.unit(row))))
-                .collect::<BooleanArray>()
-        };
-        Ok(Batch(bounds.windows(2).map(|bounds| Arc::new(mask(bounds)) as _).collect()))
-    })?;
-    Ok(masks.columns)
 }

@@ -6,4 +6,5 @@ mod features;
 mod nodes;
 mod relations;
 mod spec;
+mod split;
 pub mod stage;

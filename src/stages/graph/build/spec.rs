@@ -3,71 +3,65 @@
 use arrow_schema::DataType;
 use indexmap::IndexMap;
 
-use crate::formats::text::{Dialect, Purpose};
-use crate::stages::params::{Delimiter, Patterns, Switch, dialect};
+use crate::formats::listing::Listed;
+use crate::formats::reader::{Dialect, Role, find_column};
+use crate::stages::params::{Patterns, is_default, with_dialect};
 use crate::stages::prelude::*;
-use crate::stages::source::{Source, Wanted};
+use crate::stages::source::{Source, Want, Wanted};
 
-#[derive(Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, expecting = "a table with `path`")]
-pub struct NodeTable {
-    /// The node type. A type's first table lists its nodes, and later ones add features, by id.
-    #[serde(default, rename = "type")]
-    pub node_type: String,
-    /// A file, a folder or a pattern, or a list of them.
-    pub(super) path: Patterns,
-    /// The column of ids: its name, or else its position from `"0"`. The first, if left out.
-    #[serde(default)]
-    id: String,
-    /// The columns that are features; or features by name, each made of one or more columns.
-    #[serde(default)]
-    features: Features,
-    /// Text: the character between fields. By default a tab, comma, semicolon, bar or blanks.
-    #[serde(default)]
-    delimiter: Delimiter,
-    /// Text: whether the first line names the columns.
-    #[serde(default)]
-    header: Switch,
-    /// Text: whether lines that start with `#` or `%` are comments.
-    #[serde(default)]
-    comments: Switch,
+with_dialect! {
+    #[derive(Serialize, Deserialize, JsonSchema)]
+    #[serde(deny_unknown_fields, expecting = "a table with `path`")]
+    pub struct NodeTable {
+        /// The node type. A type's first table lists its nodes, and later ones add features, by id.
+        #[serde(default, rename = "type")]
+        pub node_type: String,
+        /// A file, a folder or a pattern, or a list of them.
+        pub path: Patterns,
+        /// The column of ids: its name, or else its position from `"0"`. The first, if left out.
+        #[serde(default)]
+        id: String,
+        /// The columns that are features; or features by name, each made of one or more columns.
+        #[serde(default)]
+        features: Features,
+        /// Text: take ids as they stand, even `NA` or `7.0` among whole numbers.
+        #[serde(default, skip_serializing_if = "is_default")]
+        text_ids: bool,
+    }
 }
 
-#[derive(Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, expecting = "a table with `path`")]
-pub struct EdgeTable {
-    /// A file, a folder or a pattern, or a list of them.
-    pub(super) path: Patterns,
-    /// The column of source ids: its name, or else its position from `"0"`. The first, if left out.
-    #[serde(default)]
-    source: String,
-    /// The column of destination ids. The second, if left out.
-    #[serde(default)]
-    destination: String,
-    /// The sources' node type. It may be left out where there is only one.
-    #[serde(default)]
-    pub source_type: String,
-    /// The destinations' node type.
-    #[serde(default)]
-    pub destination_type: String,
-    /// The name of the edges' relation.
-    #[serde(default)]
-    pub relation: String,
-    /// Or the column that names each edge's relation.
-    #[serde(default)]
-    pub relation_column: String,
-    /// As for nodes.
-    #[serde(default)]
-    features: Features,
-    /// As for nodes.
-    #[serde(default)]
-    delimiter: Delimiter,
-    /// As for nodes.
-    #[serde(default)]
-    header: Switch,
-    /// As for nodes.
-    #[serde(default)]
-    comments: Switch,
+with_dialect! {
+    #[derive(Serialize, Deserialize, JsonSchema)]
+    #[serde(deny_unknown_fields, expecting = "a table with `path`")]
+    pub struct EdgeTable {
+        /// A file, a folder or a pattern, or a list of them.
+        pub path: Patterns,
+        /// The column of source ids: its name, or else its position from `"0"`. If both ends are
+        /// left out, they are the columns with names such as `src` and `dst`, or else the first two.
+        #[serde(default)]
+        source: String,
+        /// The column of destination ids.
+        #[serde(default)]
+        destination: String,
+        /// The sources' node type. It may be left out where there is only one.
+        #[serde(default)]
+        pub source_type: String,
+        /// The destinations' node type.
+        #[serde(default)]
+        pub destination_type: String,
+        /// The name of the edges' relation.
+        #[serde(default)]
+        pub relation: String,
+        /// Or the column that names each edge's relation.
+        #[serde(default)]
+        pub relation_column: String,
+        /// As for nodes.
+        #[serde(default)]
+        features: Features,
+        /// As for nodes.
+        #[serde(default, skip_serializing_if = "is_default")]
+        text_ids: bool,
+    }
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -95,119 +89,148 @@ pub struct Opened {
     pub features: IndexMap<String, Vec<usize>>,
 }
 
-/// Each of `keys` is a column's name or position, or empty for its own position among the keys. The
-/// first `ids` of them hold ids.
-fn open(
-    files: &[PathBuf],
-    dialect: Dialect,
-    keys: &[&str],
-    ids: usize,
-    features: &Features,
-    ranks: usize,
-) -> Result<Opened> {
-    let composed: Vec<(&String, &[String])> = match features {
-        Features::Columns(names) => {
-            names.0.iter().map(|name| (name, std::slice::from_ref(name))).collect()
+impl Features {
+    fn composed(&self) -> Vec<(&String, &[String])> {
+        match self {
+            Self::Columns(Names(names)) => {
+                names.iter().map(|name| (name, std::slice::from_ref(name))).collect()
+            }
+            Self::Composed(all) => all.iter().map(|(name, of)| (name, &of.0[..])).collect(),
         }
-        Features::Composed(features) => {
-            features.iter().map(|(name, columns)| (name, &columns.0[..])).collect()
-        }
-    };
-    // A column that is asked for by name shows that there is a header.
-    let mut names = keys
-        .iter()
-        .copied()
-        .chain(composed.iter().flat_map(|(_, columns)| columns.iter().map(String::as_str)));
-    let dialect = Dialect {
-        header: dialect.header.or(names
-            .any(|name| !name.is_empty() && name.parse::<usize>().is_err())
-            .then_some(true)),
-        ..dialect
-    };
-    let position =
-        |(at, key): (usize, &&str)| if key.is_empty() { Some(at) } else { key.parse().ok() };
-    let positions: Option<Vec<usize>> = keys[..ids].iter().enumerate().map(position).collect();
-    let mut source =
-        Source::open(files, dialect, &Purpose::Ids(positions.unwrap_or_default()), ranks)?;
-
-    let (file, count) = (files[0].display(), source.columns.len());
-    let check = |position: usize| {
-        ensure!(
-            position < count,
-            Input,
-            "{file}: expected at least {} columns, but there are {count}; is `delimiter` right?",
-            position.saturating_add(1)
-        );
-        Ok(position)
-    };
-    // A name comes first: pandas names columns `0`, `1` and so on wherever they stand.
-    let find = |name: &str| match (source.position(name), name.parse()) {
-        (Err(_), Ok(position)) => check(position),
-        (named, _) => named.map_err(|error| error.within(&file)),
-    };
-    let mut wanted = Vec::new();
-    for (at, key) in keys.iter().enumerate() {
-        let position = if key.is_empty() { check(at) } else { find(key) }?;
-        let (name, data_type) = &source.columns[position];
-        let fits = |data_type: &DataType| data_type.is_integer() || *data_type == DataType::Utf8;
-        ensure!(
-            data_type.as_ref().is_none_or(fits),
-            Input,
-            "{file}: column `{name}` holds ids, so it must be integers or strings"
-        );
-        wanted.push((position, Some(DataType::Utf8)));
     }
+}
+
+/// Each of `ids`, and `relation`, is a column's name or position, or empty.
+fn open(
+    files: &[Listed],
+    dialect: Dialect,
+    (ids, text_ids): (&[&String], bool),
+    relation: &String,
+    features: &Features,
+) -> Result<Opened> {
+    let composed = features.composed();
+    // A column that is asked for by name shows that there is a header.
+    let columns = composed.iter().flat_map(|(_, columns)| *columns);
+    let mut asked = ids.iter().copied().chain([relation]).chain(columns);
+    let is_named = asked.any(|name| !name.is_empty() && name.parse::<usize>().is_err());
+    let dialect = Dialect { header: dialect.header.or(is_named.then_some(true)), ..dialect };
+    let role = Role::Graph { keys: ids.iter().map(|&id| id.clone()).collect(), text_ids };
+    let source = Source::open(files, dialect, role.clone())?;
+
+    let (names, file) = (source.names(), source.name());
+    let check = |position: Option<usize>, name: &str| match position {
+        Some(at) if at < names.len() => Ok(at),
+        Some(at) => bail!(
+            Input,
+            "{file}: expected at least {} columns, but there are {}; is `delimiter` right?",
+            at.saturating_add(1),
+            names.len()
+        ),
+        None => Ok(source.positions([name])?[0]),
+    };
+    let find = |name: &str| check(find_column(&names, name).or(name.parse().ok()), name);
+    let mut keys = match (ids, &source.model().claims.index[..]) {
+        ([id], [index]) if id.is_empty() && find(index).is_ok() => vec![find(index)],
+        _ => role.id_columns(&names).into_iter().zip(ids).map(|(at, id)| check(at, id)).collect(),
+    };
+    keys.extend((!relation.is_empty()).then(|| find(relation)));
+    let mut wanted = keys.into_iter().map(|at| Ok((at?, Want::Id))).collect::<Result<Vec<_>>>()?;
     let mut features = IndexMap::new();
     for (name, columns) in composed {
         ensure!(!columns.is_empty(), Plan, "feature `{name}` has no columns");
         features.insert(name.clone(), (wanted.len()..wanted.len() + columns.len()).collect());
-        wanted.extend(
-            columns.iter().map(|column| Ok((find(column)?, None))).collect::<Result<Vec<_>>>()?,
-        );
+        for column in columns {
+            wanted.push((find(column)?, Want::Feature));
+        }
     }
-    source.mark_ids(&Vec::from_iter(wanted[..ids].iter().map(|(at, _)| *at)));
     Ok(Opened { source, wanted, features })
 }
 
 impl NodeTable {
-    pub fn files(&self) -> Result<Vec<PathBuf>> {
-        self.path.files()
-    }
-
-    pub fn open(&self, ranks: usize) -> Result<Opened> {
-        let dialect = dialect(self.delimiter, self.header, self.comments);
-        open(&self.files()?, dialect, &[&self.id], 1, &self.features, ranks)
+    pub fn open(&self, files: &[Listed]) -> Result<Opened> {
+        open(files, self.dialect(), (&[&self.id], self.text_ids), &String::new(), &self.features)
     }
 }
 
 impl EdgeTable {
-    pub fn files(&self) -> Result<Vec<PathBuf>> {
-        self.path.files()
-    }
-
-    pub fn open(&self, ranks: usize) -> Result<Opened> {
-        let files = self.files()?;
-        let dialect = dialect(self.delimiter, self.header, self.comments);
-        let keys = [self.source.as_str(), &self.destination, &self.relation_column];
-        let keys = &keys[..2 + usize::from(!self.relation_column.is_empty())];
-        let opened = open(&files, dialect, keys, 2, &self.features, ranks)?;
-        let (file, columns) = (files[0].display(), opened.source.columns.len());
-        let distinct: std::collections::HashSet<_> =
-            opened.wanted.iter().take(keys.len()).map(|key| key.0).collect();
+    /// `ends` are its node types.
+    pub fn open(&self, files: &[Listed], ends: [&str; 2]) -> Result<Opened> {
+        let ids = [&self.source, &self.destination];
+        let opened = open(
+            files,
+            self.dialect(),
+            (&ids, self.text_ids),
+            &self.relation_column,
+            &self.features,
+        )?;
+        let file = opened.source.name();
+        let keys = opened.wanted.iter().filter(|(_, want)| *want == Want::Id).map(|(at, _)| *at);
+        let keys: Vec<_> = keys.collect();
         ensure!(
-            distinct.len() == keys.len(),
+            (1..keys.len()).all(|at| !keys[..at].contains(&keys[at])),
             Plan,
             "{file}: `source`, `destination` and `relation_column` must be different columns"
         );
-        // In a list of triples, the second column is the relation.
-        let is_clear =
-            columns == 2 || !self.destination.is_empty() || opened.source.starts_with_numbers();
         ensure!(
-            is_clear,
+            !opened.source.model().claims.bipartite || ends[0] != ends[1],
             Input,
-            "{file}: there are {columns} columns; set `source` and `destination` to say which \
-             hold the ids"
+            "{file}: its header says that the two ends are numbered apart; set `source_type` and \
+             `destination_type` to two names"
         );
-        Ok(opened)
+        match self.doubt_about_ends(&opened.source) {
+            None => Ok(opened),
+            Some(doubt) => bail!(
+                Input,
+                "{file}: {doubt}; set `source` and `destination` to say which hold the ids"
+            ),
+        }
+    }
+
+    /// Whether the header's names have made other columns the ends than the first two.
+    pub fn has_moved_ends(&self, opened: &Opened) -> bool {
+        let is_given = !self.source.is_empty() || !self.destination.is_empty();
+        !is_given && [opened.wanted[0].0, opened.wanted[1].0] != [0, 1]
+    }
+
+    /// Why the first two columns may not be the ends, if nothing says which are.
+    fn doubt_about_ends(&self, source: &Source) -> Option<String> {
+        const NAMES_OF_ROW_IDS: [&str; 6] = ["id", "eid", "edgeid", "index", "rowid", "unnamed0"];
+        let (names, model) = (source.names(), source.model());
+        let role = Role::Graph { keys: vec![String::new(); 2], text_ids: false };
+        let count = model.own_columns();
+        if count == 2 || !self.destination.is_empty() {
+            return None;
+        }
+        let first = names[0].to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
+        let is_number =
+            |at: usize| source.columns[at].stored.as_ref().is_none_or(DataType::is_numeric);
+        let is_bare = model.text().is_some_and(|text| text.header.is_empty());
+        Some(match () {
+            () if role
+                .named_ids(&names)
+                .is_some_and(|ends| self.source.is_empty() || ends[1] == 1) =>
+            {
+                return None;
+            }
+            () if NAMES_OF_ROW_IDS.contains(&first.as_str()) => {
+                format!(
+                    "the first of its {count} columns, `{}`, seems to number the rows",
+                    names[0]
+                )
+            }
+            () if is_bare && count > 4 && source.rows <= count as u64 => format!(
+                "{} lines of {count} columns look like an `edge_index` or a matrix, but a line must \
+                 be one edge",
+                source.rows
+            ),
+            // In a list of triples, the second column is the relation.
+            () if is_number(0)
+                && is_number(1)
+                && model.text().is_none_or(|t| t.has_numeric_ids()) =>
+            {
+                return None;
+            }
+            () => format!("there are {count} columns"),
+        })
     }
 }

@@ -1,16 +1,20 @@
 use arrow_schema::DataType;
-use indexmap::IndexSet;
+use indexmap::{IndexMap, IndexSet};
 
 use super::assemble::{Built, extend};
-use super::features::{self, MASKS};
+use super::features;
 use super::relations::servable;
 use super::spec::{EdgeTable, NodeTable, Opened};
+use super::split::MASKS;
+use crate::error::suggest;
+use crate::formats::listing::Listed;
 use crate::graph::{DESTINATION, SOURCE};
-use crate::stages::params::Fill;
+use crate::stages::params::{Fill, Patterns, is_default};
 use crate::stages::prelude::*;
+use crate::stages::source::{Want, corrections};
 use crate::table::graph::Kind;
 
-/// Builds a graph from CSV, TSV or Parquet tables whose ids are strings or sparse integers. Nodes
+/// Builds a graph from tables, in any format of `read`, whose ids are strings or integers. Nodes
 /// are numbered in the order of their table; those that only edges imply, by first mention.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct BuildGraph {
@@ -33,9 +37,13 @@ pub struct BuildGraph {
     /// if empty.
     #[serde(default)]
     pub(super) split: Vec<f64>,
-    /// What gets the masks.
+    /// What gets the masks. All edges between the same two nodes get the same one.
     #[serde(default = "nodes")]
     pub(super) split_on: Kind,
+    /// The features that are labels: a row that lacks its label is in no mask. By default, those
+    /// named `label`, `labels`, `class`, `target` or `y`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) labels: Names,
     /// Another seed gives other masks.
     #[serde(default)]
     pub(super) seed: u64,
@@ -112,9 +120,28 @@ impl BuildGraph {
         )
     }
 
-    fn open(&self, ranks: usize) -> Result<(Vec<Opened>, Vec<Opened>)> {
-        let nodes = self.nodes.iter().map(|table| table.open(ranks)).collect::<Result<_>>()?;
-        Ok((nodes, self.edges.iter().map(|table| table.open(ranks)).collect::<Result<_>>()?))
+    fn paths(&self) -> impl Iterator<Item = &Patterns> {
+        self.nodes.iter().map(|table| &table.path).chain(self.edges.iter().map(|table| &table.path))
+    }
+
+    /// The node tables and the edge tables, as far as the files that `list` gives.
+    fn open(
+        &self,
+        list: impl Fn(&Patterns) -> Result<Vec<Listed>>,
+    ) -> Result<(Vec<Opened>, Vec<Opened>)> {
+        let nodes = self.nodes.iter().map(|table| table.open(&list(&table.path)?));
+        let edges =
+            self.edges.iter().map(|table| table.open(&list(&table.path)?, self.ends(table)));
+        let (nodes, edges): (Vec<_>, Vec<_>) =
+            (nodes.collect::<Result<_>>()?, edges.collect::<Result<_>>()?);
+        let split = if self.split_on == Kind::Nodes { &nodes } else { &edges };
+        let features = split.iter().flat_map(|opened| opened.features.keys());
+        if let Some(name) = self.labels.0.iter().find(|name| !features.clone().any(|f| f == *name))
+        {
+            let kind = self.split_on.singular();
+            bail!(Plan, "`labels`: no {kind} feature `{name}`; {}", suggest(name, features));
+        }
+        Ok((nodes, edges))
     }
 }
 
@@ -157,25 +184,42 @@ impl Operator for BuildGraph {
     }
 
     fn sources(&self) -> Result<Vec<PathBuf>> {
-        Ok(self
-            .nodes
-            .iter()
-            .map(NodeTable::files)
-            .chain(self.edges.iter().map(EdgeTable::files))
-            .collect::<Result<Vec<_>>>()?
-            .concat())
+        Ok(self.paths().map(Patterns::files).collect::<Result<Vec<_>>>()?.concat())
     }
 
     fn patterns(&self) -> Vec<PathBuf> {
-        let nodes = self.nodes.iter().map(|table| &table.path);
-        let edges = self.edges.iter().map(|table| &table.path);
-        nodes.chain(edges).flat_map(|path| path.listed().to_vec()).collect()
+        self.paths().flat_map(|path| path.listed().to_vec()).collect()
+    }
+
+    fn corrections(&self) -> Result<Vec<String>> {
+        let (nodes, edges) = self.open(Patterns::sample)?;
+        let mut found = Vec::new();
+        for opened in nodes.iter().chain(&edges) {
+            found.extend(corrections::of_table(&opened.source, &opened.wanted)?);
+            found.extend(corrections::of_composed(
+                &opened.source,
+                &opened.wanted,
+                &opened.features,
+            ));
+        }
+        let moved =
+            self.edges.iter().zip(&edges).any(|(table, opened)| table.has_moved_ends(opened));
+        found.extend(moved.then(|| corrections::ENDS.to_owned()));
+        let mut features = nodes.iter().flat_map(|opened| opened.features.keys());
+        found.extend(match self.split_on {
+            _ if self.split.is_empty() => None,
+            Kind::Nodes => {
+                features.any(|name| self.is_label(name)).then(|| corrections::LABELS.to_owned())
+            }
+            Kind::Edges => Some(corrections::PAIRS.to_owned()),
+        });
+        Ok(found)
     }
 
     fn describe(&self, _: &Inputs) -> Result<Estimate> {
         const USUAL_DEGREE: u64 = 16;
         let ((node_tables, edge_tables), mut built, mut bytes) =
-            (self.open(1)?, Built::default(), 0);
+            (self.open(Patterns::expand)?, Built::default(), 0);
         for (table, opened) in self.nodes.iter().zip(&node_tables) {
             let (name, found) =
                 (self.node_type(&table.node_type), opened.source.describe(&opened.wanted)?);
@@ -220,7 +264,7 @@ impl Operator for BuildGraph {
         };
         built.ids =
             Dataset::of(built.counts.iter().map(|(name, count)| (name.clone(), id_map(*count))));
-        let outputs = self.finish(built, |_, rows, _| {
+        let outputs = self.finish(built, |_, _, rows| {
             Ok(MASKS.map(|name| Column::planned(name, DataType::Boolean, rows, rows)).into())
         })?;
         let opened = node_tables.iter().chain(&edge_tables);
@@ -230,23 +274,37 @@ impl Operator for BuildGraph {
             .spilling(2 * bytes))
     }
 
-    fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
-        let (node_tables, edge_tables) = context.worker.comm.on_root(|| self.open(inputs.ranks))?;
+    fn run(&self, context: &Context, _: &Inputs) -> Result<Vec<Dataset>> {
+        let (node_tables, edge_tables) =
+            context.worker.comm.on_root(|| self.open(Patterns::expand))?;
         let opened = || node_tables.iter().chain(&edge_tables);
         let ingested: Vec<_> = opened()
             .map(|opened| opened.source.ingest(context, &context.worker.scratch, &opened.wanted))
             .collect::<Result<_>>()?;
         let tables: Vec<_> = opened().zip(&ingested).collect();
         let ((nodes, edges), mut built) = (tables.split_at(node_tables.len()), Built::default());
-        let dictionaries = self
-            .node_types()
-            .into_iter()
-            .map(|name| Ok((name, self.add_nodes(context, name, [nodes, edges], &mut built)?)));
+        let counted = self.counted_nodes(&edge_tables);
+        let counted = counted.iter().map(|(name, source)| {
+            Ok((*name, source.ingest(context, &context.worker.scratch, &[(0, Want::Id)])?))
+        });
+        let counted: IndexMap<_, _> = counted.collect::<Result<_>>()?;
+        let dictionaries = self.node_types().into_iter().map(|name| {
+            Ok((
+                name,
+                self.add_nodes(context, name, [nodes, edges], counted.get(name), &mut built)?,
+            ))
+        });
         let dictionaries = dictionaries.collect::<Result<_>>()?;
         self.add_edges(context, edges, &dictionaries, &mut built)?;
-        let shares = self.split[..].try_into().unwrap_or_default();
-        self.finish(built, |output, rows, draws| {
-            features::masks(context, &context.outputs[output], rows, shares, draws)
-        })
+        if let Some(opened) =
+            edge_tables.iter().find(|opened| opened.source.model().claims.undirected)
+            && !self.reverse
+        {
+            let file = opened.source.name();
+            context.warn(format!(
+                "{file} lists each undirected edge once; `reverse` adds the other way"
+            ));
+        }
+        self.finish(built, |built, name, rows| self.masks(context, built, name, rows))
     }
 }

@@ -1,4 +1,4 @@
-//! The fast path: lines of nothing but digits and one delimiter.
+//! The quick path: lines of nothing but digits and one delimiter.
 
 /// The bytes in which all ends of numbers are found at once.
 const STRIDE: usize = 64;
@@ -7,21 +7,15 @@ const MOST_DIGITS: usize = 16;
 /// A stride, and room to load the most digits from any place in it.
 type Window = [u8; STRIDE + MOST_DIGITS];
 
-/// Adds the plain lines from `at` on to `rows` while their ids are within `bounds`, and returns
-/// where it stopped. It leaves the last few bytes of the chunk.
-pub fn lines<const N: usize>(
-    chunk: &[u8],
-    at: usize,
-    delimiter: u8,
-    bounds: [u64; N],
-    rows: &mut Vec<[u64; N]>,
-) -> usize {
+/// Adds the plain lines that `text` starts with to `rows`, and returns their bytes. It leaves the
+/// last few.
+pub fn lines<const N: usize>(text: &[u8], delimiter: u8, rows: &mut Vec<[u64; N]>) -> usize {
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("bmi1") {
         // SAFETY: the processor has these instructions.
-        return at + unsafe { vector::lines(&chunk[at..], delimiter, bounds, rows) };
+        return unsafe { vector::lines(text, delimiter, rows) };
     }
-    at + scan(&chunk[at..], delimiter, bounds, rows, non_digits, number)
+    scan(text, delimiter, rows, non_digits, number)
 }
 
 /// One bit for each byte of the stride.
@@ -38,7 +32,6 @@ fn number(text: &[u8; MOST_DIGITS], digits: usize) -> u64 {
 fn scan<const N: usize>(
     text: &[u8],
     delimiter: u8,
-    bounds: [u64; N],
     rows: &mut Vec<[u64; N]>,
     non_digits: impl Fn(&Window) -> u64,
     number: impl Fn(&[u8; MOST_DIGITS], usize) -> u64,
@@ -46,9 +39,7 @@ fn scan<const N: usize>(
     let mut done = 0;
     while let Some(window) = text[done..].first_chunk() {
         let (mut ends, mut taken) = (non_digits(window), 0);
-        while let Some((ids, next)) = line::<N>(window, taken, &mut ends, delimiter, &number)
-            && (0..N).all(|field| ids[field] < bounds[field])
-        {
+        while let Some((ids, next)) = line::<N>(window, taken, &mut ends, delimiter, &number) {
             rows.push(ids);
             taken = next;
         }
@@ -98,13 +89,8 @@ mod vector {
     use super::{MOST_DIGITS, STRIDE, Window, scan};
 
     #[target_feature(enable = "avx2,bmi1")]
-    pub fn lines<const N: usize>(
-        text: &[u8],
-        delimiter: u8,
-        bounds: [u64; N],
-        rows: &mut Vec<[u64; N]>,
-    ) -> usize {
-        scan(text, delimiter, bounds, rows, |window| non_digits(window), |a, b| number(a, b))
+    pub fn lines<const N: usize>(text: &[u8], delimiter: u8, rows: &mut Vec<[u64; N]>) -> usize {
+        scan(text, delimiter, rows, |window| non_digits(window), |a, b| number(a, b))
     }
 
     #[inline]
@@ -152,9 +138,9 @@ mod tests {
                 text += if rng.u8(..50) == 0 { rng.choice(ODD).unwrap() } else { "" };
                 text += separator;
             }
-            let (bounds, mut rows, mut portable) = ([u64::MAX; 2], Vec::new(), Vec::new());
-            let taken = lines(text.as_bytes(), 0, b' ', bounds, &mut rows);
-            let also = scan(text.as_bytes(), b' ', bounds, &mut portable, non_digits, number);
+            let (mut rows, mut portable) = (Vec::<[u64; 2]>::new(), Vec::new());
+            let taken = lines(text.as_bytes(), b' ', &mut rows);
+            let also = scan(text.as_bytes(), b' ', &mut portable, non_digits, number);
             assert_eq!((taken, &rows), (also, &portable));
             let fields = text[..taken].lines().flat_map(|line| line.split(' '));
             let expected: Vec<u64> = fields.map(|field| field.parse().unwrap()).collect();

@@ -1,0 +1,232 @@
+//! The one way in: any table in a user's file, as Arrow batches.
+//!
+//! A format only yields columns as it stores them, which for text is strings. What a value means,
+//! and whether it fits the type that is wanted, is settled once for all formats, in `values`.
+
+mod cell;
+mod guess;
+mod numpy;
+mod options;
+mod parquet;
+mod recognise;
+mod text;
+mod values;
+
+use std::fmt::Display;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, Int64Array, StringArray};
+use arrow_schema::DataType;
+use serde::{Deserialize, Serialize};
+
+use super::listing::Listed;
+use crate::budget::Budget;
+use crate::error::{Error, Result, ensure, error};
+use crate::table::{Batch, Shard, length, steps};
+pub use guess::{Example, Guess};
+pub use options::{Dialect, Format, Options, Role, delimiter, find_column};
+pub use values::As;
+
+/// A stretch of one file that one rank reads by itself.
+#[derive(Clone, Debug)]
+pub struct Piece {
+    /// Bytes of a text file, row groups of a Parquet file, or else rows.
+    span: Range<u64>,
+    /// About how much work it is.
+    pub bytes: u64,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Heading {
+    pub name: String,
+    /// None if only all of its values can tell, as in text.
+    pub stored: Option<DataType>,
+}
+
+/// What a file says of itself beyond its rows.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Claims {
+    /// How many nodes, numbered from 1, the sources and the destinations are among.
+    pub nodes: Option<[u64; 2]>,
+    /// Whether the two ends are numbered apart.
+    pub bipartite: bool,
+    /// Whether it lists undirected edges in one direction.
+    pub undirected: bool,
+    /// How many records [`TableFile::read`] must find.
+    pub records: Option<u64>,
+    /// The shape of the tensor that its columns hold.
+    pub shape: Option<String>,
+    /// The names of pandas' index.
+    pub index: Vec<String>,
+    /// Whether that index is stored, as one that only counts is not.
+    pub stores_index: bool,
+}
+
+/// A file whose header has been read.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct TableFile {
+    pub path: PathBuf,
+    /// Its own, then those that its folders name. An empty file has none.
+    pub columns: Vec<Heading>,
+    /// An estimate for text, but 0 only if there are none.
+    pub rows: u64,
+    /// About how many bytes a row takes in memory.
+    pub row_bytes: u64,
+    pub claims: Claims,
+    /// The values of its folders' columns.
+    folders: Vec<Option<String>>,
+    pub decimal_comma: bool,
+    body: Body,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+enum Body {
+    Text(text::TextTable),
+    Parquet(parquet::Outline),
+    Numpy(numpy::Matrix),
+    /// The numbers from 1.
+    Count,
+}
+
+/// Takes some rows, and says whether to go on.
+type Emit<'e> = &'e mut dyn FnMut(usize, Vec<ArrayRef>) -> Result<bool>;
+
+impl TableFile {
+    fn new(path: &Path, columns: Vec<Heading>, rows: u64, row_bytes: u64, body: Body) -> Self {
+        let (path, claims) = (path.to_owned(), Claims::default());
+        Self { path, columns, rows, row_bytes, claims, folders: vec![], decimal_comma: false, body }
+    }
+
+    pub fn open(Listed { path, folders }: &Listed, options: &Options) -> Result<Self> {
+        let mut file = match recognise::format(path, options.format)? {
+            None => Self::new(path, Vec::new(), 0, 1, Body::Count),
+            Some(Format::Text) => text::open(path, options)?,
+            Some(Format::Numpy) => numpy::open(path, &options.role)?,
+            Some(Format::Parquet) => parquet::open(path, &options.role)?,
+        };
+        let (found, most) = (file.columns.len(), options.role.most_columns());
+        let name = path.display();
+        ensure!(found <= most, Input, "{name}: {found} columns are above the limit of {most}");
+        file.decimal_comma = options.dialect.decimal_comma;
+        for (name, value) in folders.iter().filter(|_| found > 0) {
+            if file.columns.iter().all(|column| column.name != *name) {
+                file.columns.push(Heading { name: name.clone(), stored: None });
+                file.folders.push(value.clone());
+            }
+        }
+        Ok(file)
+    }
+
+    /// The nodes that the file at `path` only counts.
+    pub fn counted(path: &Path, nodes: u64) -> Self {
+        let ids = Heading { name: "id".to_owned(), stored: Some(DataType::Int64) };
+        Self::new(path, vec![ids], nodes, 8, Body::Count)
+    }
+
+    /// How many of the columns are not its folders'.
+    pub fn own_columns(&self) -> usize {
+        self.columns.len() - self.folders.len()
+    }
+
+    pub fn text(&self) -> Option<&text::TextTable> {
+        if let Body::Text(text) = &self.body { Some(text) } else { None }
+    }
+
+    /// The rows as a shard, if they can be read where they lie.
+    pub fn in_place(&self) -> Option<&Shard> {
+        if let Body::Numpy(matrix) = &self.body { matrix.in_place() } else { None }
+    }
+
+    /// The memory that reading a column takes beside the batches.
+    pub fn reader_bytes(&self, column: usize) -> u64 {
+        if let Body::Parquet(outline) = &self.body { outline.reader_bytes(column) } else { 0 }
+    }
+
+    /// Pieces of about `bytes` each. With `u64::MAX`, there is at most one.
+    pub fn pieces(&self, bytes: u64) -> Vec<Piece> {
+        match &self.body {
+            _ if self.rows == 0 => Vec::new(),
+            Body::Text(text) => text.pieces(bytes),
+            Body::Parquet(outline) => outline.pieces(bytes),
+            Body::Numpy(_) | Body::Count => steps(0..self.rows, bytes / self.row_bytes)
+                .map(|span| Piece { bytes: length(&span) * self.row_bytes, span })
+                .collect(),
+        }
+    }
+
+    /// Reads some columns of a piece, by position. `emit` also gets the batch's first row in the
+    /// piece, and says whether to go on. Returns how many records of a text it has passed.
+    pub fn read(
+        &self,
+        piece: &Piece,
+        wanted: &[(usize, As)],
+        budget: &Budget,
+        mut emit: impl FnMut(u64, Batch) -> Result<bool>,
+    ) -> Result<u64> {
+        let is_own = |(at, _): &&(usize, As)| *at < self.own_columns();
+        let own: Vec<_> = wanted.iter().filter(is_own).cloned().collect();
+        let mut next = 0;
+        let mut convert = |rows: usize, stored: Vec<ArrayRef>| {
+            let first = next;
+            next += rows as u64;
+            let mut stored = stored.into_iter();
+            let column = |(at, how): &(usize, As)| {
+                let array = match at.checked_sub(self.own_columns()) {
+                    None => {
+                        stored.next().expect("a format yields the columns that it is asked for")
+                    }
+                    Some(at) => {
+                        Arc::new(StringArray::from(vec![self.folders[at].as_deref(); rows]))
+                    }
+                };
+                values::convert(array, how, self.decimal_comma).map_err(|(row, cause)| {
+                    let name = &self.columns[*at].name;
+                    self.fault(piece, first + row as u64, format_args!("column `{name}`: {cause}"))
+                })
+            };
+            emit(first, Batch(wanted.iter().map(column).collect::<Result<_>>()?))
+        };
+        let batch_bytes = budget.batch_for(wanted.len());
+        let blocks = steps(piece.span.clone(), batch_bytes as u64 / (2 * self.row_bytes).max(16));
+        match &self.body {
+            Body::Text(text) => return text.read(piece, &own, batch_bytes, &mut convert),
+            Body::Parquet(outline) => {
+                outline.read(&self.path, piece, &own, budget, &mut convert)?
+            }
+            Body::Numpy(matrix) => matrix.read(blocks, &own, &mut convert)?,
+            Body::Count => {
+                for rows in blocks {
+                    let ids = Int64Array::from_iter_values(rows.map(|row| row as i64 + 1));
+                    if !convert(ids.len(), vec![Arc::new(ids)])? {
+                        break;
+                    }
+                }
+            }
+        }
+        Ok(0)
+    }
+
+    /// The first batch, if there are rows.
+    pub fn first_rows(&self, wanted: &[(usize, As)]) -> Result<Option<Batch>> {
+        let mut found = None;
+        for whole in self.pieces(u64::MAX) {
+            self.read(&whole, wanted, &Budget::new(u64::MAX), |_, batch| {
+                found = Some(batch);
+                Ok(false)
+            })?;
+        }
+        Ok(found)
+    }
+
+    /// An error about the row that is this far into a piece.
+    pub fn fault(&self, piece: &Piece, row: u64, cause: impl Display) -> Error {
+        let before = match &self.body {
+            Body::Text(text) => return text.fault_in_row(piece, row, cause),
+            Body::Parquet(outline) => outline.rows_before(piece.span.start),
+            Body::Numpy(_) | Body::Count => piece.span.start,
+        };
+        error!(Input, "{}, row {}: {cause}", self.path.display(), before + row)
+    }
+}

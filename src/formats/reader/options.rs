@@ -1,0 +1,113 @@
+//! What is known of a table before it is opened.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Format {
+    Text,
+    Numpy,
+    Parquet,
+}
+
+/// What the user has said of text. The rest is worked out.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Dialect {
+    pub delimiter: Option<u8>,
+    pub header: Option<bool>,
+    pub comments: Option<bool>,
+    pub quotes: Option<bool>,
+    pub decimal_comma: bool,
+}
+
+/// What a table is read for, which says what to expect in it.
+#[derive(Clone, Default, PartialEq, Serialize)]
+pub enum Role {
+    /// Anything. It has a header as a rule, and its text is kept as it is.
+    #[default]
+    Table,
+    /// All columns together are the rows of one tensor.
+    Feature,
+    /// This many first columns hold row numbers.
+    Indices(usize),
+    /// Nodes, or edges, under the user's ids. Each of the one or two `keys` is a column's name or
+    /// position, or empty if the file is to tell.
+    Graph { keys: Vec<String>, text_ids: bool },
+}
+
+#[derive(Clone, Default, Serialize)]
+pub struct Options {
+    pub format: Option<Format>,
+    pub dialect: Dialect,
+    pub role: Role,
+    /// The header of another file of the same table.
+    pub known_header: Vec<String>,
+}
+
+/// What headers call the two ends of an edge, less `NODE_WORDS`.
+const END_WORDS: [&[&str]; 2] = [
+    &["src", "source", "from", "head", "subject", "startid"],
+    &["dst", "dest", "destination", "target", "tgt", "to", "tail", "object", "endid"],
+];
+const NODE_WORDS: [&str; 7] = ["", "id", "node", "nodeid", "vertex", "index", "idx"];
+
+impl Role {
+    pub fn most_columns(&self) -> usize {
+        if *self == Self::Feature { 1 << 18 } else { 1 << 14 }
+    }
+
+    /// Whether it is part of a chunked graph, whose columns go by position as they do for DGL.
+    pub(super) fn is_numeric(&self) -> bool {
+        matches!(self, Self::Feature | Self::Indices(_))
+    }
+
+    /// The columns that a header names as the ends of edges, or as the ids of nodes.
+    pub fn named_ids(&self, names: &[String]) -> Option<Vec<usize>> {
+        let only = |words: &[&str]| {
+            let is_named = |name: &str| {
+                let name = name.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
+                let mut rests = words.iter().filter_map(|word| name.strip_prefix(word));
+                rests.any(|rest| NODE_WORDS.contains(&rest))
+            };
+            let mut found = (0..names.len()).filter(|&at| is_named(&names[at]));
+            found.next().filter(|_| found.next().is_none())
+        };
+        match self {
+            Self::Graph { keys, .. } if keys.len() == 2 => {
+                END_WORDS.into_iter().map(only).collect()
+            }
+            Self::Graph { .. } => only(&["id", "node"]).map(|at| vec![at]),
+            _ => None,
+        }
+    }
+
+    /// Where the ids are among columns with these names. A position may lie beyond them.
+    pub fn id_columns(&self, names: &[String]) -> Vec<Option<usize>> {
+        let Self::Graph { keys, .. } = self else { return Vec::new() };
+        let named = self.named_ids(names).filter(|_| keys[..] == ["", ""]);
+        let locate = |(at, key): (usize, &String)| match &named {
+            Some(named) => Some(named[at]),
+            None if key.is_empty() => Some(at),
+            // A name comes first: pandas names columns `0`, `1` and so on wherever they stand.
+            None => find_column(names, key).or(key.parse().ok()),
+        };
+        keys.iter().enumerate().map(locate).collect()
+    }
+}
+
+/// The column with this name, or else the only one that has it in other capitals.
+pub fn find_column(names: &[String], name: &str) -> Option<usize> {
+    let mut alike = (0..names.len()).filter(|&at| names[at].eq_ignore_ascii_case(name));
+    let exact = names.iter().position(|found| found == name);
+    exact.or_else(|| alike.next().filter(|_| alike.next().is_none()))
+}
+
+/// A delimiter as plans and metadata spell it.
+pub fn delimiter(spelling: &str) -> Result<u8, String> {
+    match spelling.as_bytes() {
+        b"\\t" => Ok(b'\t'),
+        &[byte] if !byte.is_ascii_alphanumeric() && !b"\"\r\n#.+-".contains(&byte) => Ok(byte),
+        _ => Err(format!(
+            "{spelling:?} cannot be a delimiter; give one character such as \",\" or \" \""
+        )),
+    }
+}

@@ -1,0 +1,91 @@
+//! The types in which columns are decoded, and those in which they are passed on.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
+use arrow_array::cast::AsArray;
+use arrow_schema::{DataType, FieldRef, Schema, TimeUnit};
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
+use parquet::basic::Type;
+use parquet::schema::types::SchemaDescriptor;
+
+/// One spelling for types that hold the same values, so that files of different writers agree.
+pub fn plain(data_type: &DataType) -> DataType {
+    match data_type {
+        DataType::Dictionary(_, values) => plain(values),
+        DataType::LargeUtf8 | DataType::Utf8View => DataType::Utf8,
+        DataType::LargeBinary | DataType::BinaryView => DataType::Binary,
+        DataType::List(item) | DataType::LargeList(item) => {
+            DataType::new_list(plain(item.data_type()), true)
+        }
+        DataType::FixedSizeList(item, length) => {
+            DataType::new_fixed_size_list(plain(item.data_type()), *length, true)
+        }
+        other => other.clone(),
+    }
+}
+
+/// For each field, whether it holds Spark's INT96 times.
+pub fn int96(schema: &SchemaDescriptor) -> Vec<bool> {
+    let mut found = vec![false; schema.root_schema().get_fields().len()];
+    for (leaf, column) in schema.columns().iter().enumerate() {
+        found[schema.get_column_root_idx(leaf)] |= column.physical_type() == Type::INT96;
+    }
+    found
+}
+
+/// INT96 reaches far beyond the years 1677 to 2262, outside which nanoseconds wrap round.
+pub fn decoded(data_type: &DataType, int96: bool) -> DataType {
+    let field = |field: &FieldRef| {
+        Arc::new(field.as_ref().clone().with_data_type(decoded(field.data_type(), int96)))
+    };
+    match data_type {
+        DataType::Timestamp(TimeUnit::Nanosecond, zone) if int96 => {
+            DataType::Timestamp(TimeUnit::Microsecond, zone.clone())
+        }
+        DataType::List(item) => DataType::List(field(item)),
+        DataType::Map(entries, sorted) => DataType::Map(field(entries), *sorted),
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(field).collect()),
+        other => other.clone(),
+    }
+}
+
+/// Strings are decoded as views into their pages, so a long one that a dictionary repeats is not
+/// copied before [`cut`] has seen it.
+pub fn for_decoding(
+    footer: &ArrowReaderMetadata,
+    in_nanoseconds: &[usize],
+) -> parquet::errors::Result<ArrowReaderMetadata> {
+    let fields = footer.schema().fields().iter().zip(int96(footer.parquet_schema())).enumerate();
+    let fields = fields.map(|(at, (field, int96))| {
+        field.as_ref().clone().with_data_type(match plain(field.data_type()) {
+            DataType::Utf8 => DataType::Utf8View,
+            DataType::Binary => DataType::BinaryView,
+            _ => decoded(field.data_type(), int96 && !in_nanoseconds.contains(&at)),
+        })
+    });
+    let schema = Schema::new(fields.collect::<Vec<_>>());
+    let options = ArrowReaderOptions::new().with_schema(Arc::new(schema));
+    ArrowReaderMetadata::try_new(footer.metadata().clone(), options)
+}
+
+/// Stretches of rows whose strings take about `bytes`.
+pub fn cut(batch: &RecordBatch, bytes: usize) -> Vec<Range<usize>> {
+    let views = batch.columns().iter().filter_map(|array| {
+        let strings = array.as_string_view_opt().map(|strings| strings.views());
+        strings.or(array.as_binary_view_opt().map(|strings| strings.views()))
+    });
+    let views: Vec<_> = views.collect();
+    let (mut stretches, mut start, mut taken) = (Vec::new(), 0, 0);
+    for row in (0..batch.num_rows()).filter(|_| !views.is_empty()) {
+        // A view starts with its string's length.
+        taken += views.iter().map(|views| views[row] as u32 as usize).sum::<usize>();
+        if taken >= bytes {
+            stretches.push(std::mem::replace(&mut start, row + 1)..row + 1);
+            taken = 0;
+        }
+    }
+    stretches.extend((start < batch.num_rows()).then_some(start..batch.num_rows()));
+    stretches
+}

@@ -1,0 +1,70 @@
+//! Ids are text. But in a column of numbers, some texts are a fault and others a spelling.
+
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
+
+use super::records::Record;
+use crate::error::quoted;
+use crate::formats::reader::cell::{Cell, is_spreadsheet_error};
+use crate::formats::tensors::{EXACT_IN_FLOAT64, whole_number};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct IdRule {
+    pub column: usize,
+    /// Whether most of the first ids are numbers.
+    pub numeric: bool,
+    /// Whether those are all whole, so that `7.0` is `7`.
+    pub whole: bool,
+    /// Whether the first line was taken for a header on the ground that words are no ids.
+    pub guessed_header: bool,
+}
+
+/// Several numbers in one field: what a wrong delimiter leaves.
+pub fn holds_separator(id: &str) -> bool {
+    matches!(Cell::of(id, false), Cell::Vector | Cell::Grouped)
+        && id.contains([' ', '\t', ',', ';'])
+}
+
+impl IdRule {
+    pub fn of(column: usize, rows: &[Record]) -> Self {
+        let cells = || rows.iter().map(|row| row.cell(column));
+        let is_missing = |cell: &Cell| {
+            matches!(cell, Cell::Empty | Cell::Gap) || matches!(cell, Cell::Real(r) if r.is_nan())
+        };
+        let numbers = cells().filter(|cell| cell.is_finite_number()).count();
+        let others = cells().filter(|cell| !is_missing(cell)).count() - numbers;
+        let numeric = numbers >= others;
+        let is_other = |cell| matches!(cell, Cell::Real(real) if real.fract().abs() > 0.0);
+        let mostly_whole = numeric && others <= 1 + numbers / 100 && !cells().any(is_other);
+        Self { column, numeric, whole: mostly_whole, guessed_header: false }
+    }
+
+    #[inline]
+    pub fn check<'a>(&self, id: &'a str) -> Result<Cow<'a, str>, String> {
+        if !self.numeric || id.bytes().all(|byte| byte.is_ascii_digit()) {
+            return Ok(id.into());
+        }
+        let cause = match Cell::of(id, false) {
+            Cell::Real(value) if value.is_nan() => "marks a missing value",
+            Cell::Gap => "marks a missing value",
+            Cell::Real(value) if self.whole && id.contains(['.', '+']) => {
+                match whole_number(value, EXACT_IN_FLOAT64) {
+                    Ok(whole) => return Ok(whole.to_string().into()),
+                    Err(_) if value.fract() == 0.0 => "was rounded when it became a float",
+                    Err(cause) => cause,
+                }
+            }
+            _ if is_spreadsheet_error(id.as_bytes()) => "is a spreadsheet's error",
+            _ if id.eq_ignore_ascii_case("total") => "starts a row of totals",
+            _ if self.whole && holds_separator(id) => "holds a separator",
+            Cell::Word | Cell::Flag(_) if self.guessed_header => "is a word",
+            _ => return Ok(id.into()),
+        };
+        Err(format!(
+            "the id {} {cause}, and the others in its column are numbers; mend the line, or set \
+             `text_ids` to true if it is an id as it stands",
+            quoted(id)
+        ))
+    }
+}

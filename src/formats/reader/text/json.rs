@@ -1,0 +1,110 @@
+//! JSON lines: one object a row. Its values go on as text, so that numbers keep every digit.
+
+use std::borrow::Cow;
+
+use indexmap::{IndexMap, IndexSet};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::ids::IdRule;
+use super::inspect::Line;
+use super::lines::Lines;
+use super::records::Record;
+use super::{Grammar, STEP, TextTable};
+use crate::error::Result;
+use crate::formats::reader::Role;
+
+/// The keys are those that these first bytes have.
+const SAMPLED_BYTES: u64 = 4 << 20;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Objects {
+    keys: IndexSet<String>,
+    /// Whether a key that comes later would be a column that is lost.
+    all_keys_count: bool,
+}
+
+type Object<'a> = IndexMap<Cow<'a, str>, &'a RawValue>;
+
+/// Whole documents count too, so that they are refused by name.
+pub fn is_json(lines: &[Line]) -> bool {
+    let first = lines.iter().find(|line| !line.is_filler());
+    let bytes = first.into_iter().flat_map(|line| &line.bytes).copied();
+    let start: Vec<u8> = bytes.filter(|byte| !byte.is_ascii_whitespace()).take(2).collect();
+    matches!(&start[..], b"{" | b"[" | b"{\"" | b"{}" | b"[{" | b"[[")
+}
+
+fn parse(line: &[u8]) -> Result<Object<'_>, String> {
+    serde_json::from_slice(line).map_err(|error| {
+        let cause = error.to_string().replace("at line 1 column", "at column");
+        format!("JSON is read as one object a line, but here: {cause}")
+    })
+}
+
+pub fn adopt(table: &mut TextTable, role: &Role) -> Result<Vec<String>> {
+    let text = &table.text;
+    let (mut lines, mut keys) = (Lines::new(text, 0..SAMPLED_BYTES, STEP)?, IndexSet::new());
+    while let Some((offset, line)) = lines.next()? {
+        if !line.trim_ascii().is_empty() {
+            let object = parse(line.trim_ascii()).map_err(|cause| text.fault(offset, cause))?;
+            keys.extend(object.into_keys().map(Cow::into_owned));
+        }
+    }
+    let names: Vec<_> = keys.iter().cloned().collect();
+    table.grammar = Grammar::Json(Objects { keys, all_keys_count: *role == Role::Table });
+    table.trim = false;
+    let mut sample = Vec::new();
+    table.visit(0..STEP as u64, true, |record| {
+        sample.push(record.clone());
+        Ok(true)
+    })?;
+    let columns = role.id_columns(&names).into_iter().flatten();
+    table.ids = columns.map(|column| IdRule::of(column, &sample)).collect();
+    Ok(names)
+}
+
+impl Objects {
+    pub fn visit(
+        &self,
+        mut lines: Lines,
+        keep_quotes: bool,
+        mut visit: impl FnMut(&Record) -> Result<bool>,
+    ) -> Result<u64> {
+        let (text, mut record, mut count) = (lines.text, Record::default(), 0);
+        while let Some((offset, line)) = lines.next()? {
+            if line.trim_ascii().is_empty() {
+                continue;
+            }
+            record.restart(offset);
+            let filled = self.fill(&mut record, line.trim_ascii(), keep_quotes);
+            filled.map_err(|cause| text.fault(offset, cause))?;
+            count += 1;
+            if !visit(&record)? {
+                break;
+            }
+        }
+        Ok(count)
+    }
+
+    fn fill(&self, record: &mut Record, line: &[u8], keep_quotes: bool) -> Result<(), String> {
+        let object = parse(line)?;
+        let mut unknown = object.keys().filter(|key| !self.keys.contains(key.as_ref()));
+        if let Some(key) = unknown.next().filter(|_| self.all_keys_count) {
+            return Err(format!(
+                "the key `{key}` is in no object of the first {} MiB; add it to the first, as null",
+                SAMPLED_BYTES >> 20
+            ));
+        }
+        for key in &self.keys {
+            match object.get(key.as_str()).map(|value| value.get()) {
+                None | Some("null") => record.push(None),
+                Some(string) if string.starts_with('"') && !keep_quotes => {
+                    let string: String = serde_json::from_str(string).map_err(|e| e.to_string())?;
+                    record.push(Some(string.as_bytes()));
+                }
+                Some(other) => record.push(Some(other.as_bytes())),
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,180 @@
+//! Tables in text: delimited fields, JSON lines, and the formats in which graphs are published.
+
+mod delimiter;
+mod file;
+mod ids;
+mod inspect;
+mod json;
+mod lines;
+mod plain;
+mod published;
+mod read;
+mod records;
+
+use std::fmt::Display;
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::Piece;
+use crate::error::{Error, Result, quoted};
+use crate::table::{length, steps};
+use file::Text;
+use ids::IdRule;
+pub use inspect::open;
+use lines::{BYTE_ORDER_MARK, Lines};
+use records::{Record, Records, Syntax};
+
+const STEP: usize = 1 << 16;
+
+#[derive(Clone, Serialize, Deserialize)]
+enum Grammar {
+    Delimited,
+    Json(json::Objects),
+    MatrixMarket(published::Matrix),
+    Metis(published::Adjacency),
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct TextTable {
+    text: Text,
+    grammar: Grammar,
+    syntax: Syntax,
+    /// The offset from which rows may come.
+    start: u64,
+    /// The fields of a record, of which the last may be empty and belong to no column.
+    width: usize,
+    columns: usize,
+    /// The header, if there is one.
+    pub header: Vec<String>,
+    /// Whether fields lose the blanks around them.
+    trim: bool,
+    ids: Vec<IdRule>,
+    /// What the first rows show.
+    pub has_numbers: bool,
+    pub starts_with_flag: bool,
+    pub repeats_header: bool,
+}
+
+impl TextTable {
+    pub fn is_delimited(&self) -> bool {
+        matches!(self.grammar, Grammar::Delimited)
+    }
+
+    pub fn has_numeric_ids(&self) -> bool {
+        self.ids.iter().all(|rule| rule.numeric)
+    }
+
+    pub(super) fn pieces(&self, bytes: u64) -> Vec<Piece> {
+        // In METIS's format, a line's number is its node.
+        if !self.text.is_seekable() || matches!(self.grammar, Grammar::Metis(_)) {
+            return vec![Piece { span: self.start..u64::MAX, bytes: self.text.length() }];
+        }
+        let spans = steps(self.start..self.text.length(), bytes);
+        spans.map(|span| Piece { bytes: length(&span), span }).collect()
+    }
+
+    pub fn may_span_lines(&self) -> bool {
+        self.syntax.multiline
+    }
+
+    /// Whether a quoted field goes on beyond a line. The file must then be read as one piece.
+    pub fn spans_lines(&self, piece: &Piece) -> Result<bool> {
+        let lines = Lines::new(&self.text, piece.span.clone(), STEP)?;
+        let mut records = Records::new(lines, Syntax { multiline: false, ..self.syntax });
+        loop {
+            let ahead = records.lines.ahead()?;
+            match (ahead.len(), memchr::memchr(b'"', ahead)) {
+                (0, _) => return Ok(false),
+                (bytes, None) => records.lines.skip(bytes),
+                // Any other fault shows when the piece is read.
+                _ if records.advance().is_err() => return Ok(records.spanned_lines),
+                _ => {}
+            }
+        }
+    }
+
+    fn records(&self, span: Range<u64>, step: usize) -> Result<Records<'_>> {
+        Ok(Records::new(Lines::new(&self.text, span, step)?, self.syntax))
+    }
+
+    fn is_header(&self, record: &Record) -> bool {
+        let is_name = |(at, name): (usize, &String)| {
+            let field = record.get(at).unwrap_or_default();
+            let field = field.strip_prefix(BYTE_ORDER_MARK).unwrap_or(field);
+            field.trim_ascii().eq_ignore_ascii_case(name.as_bytes())
+        };
+        !self.header.is_empty() && self.header.iter().enumerate().all(is_name)
+    }
+
+    /// Moves on to the next record that is a row.
+    fn next_row(&self, records: &mut Records) -> Result<bool> {
+        while records.advance()? {
+            let record = &records.record;
+            let fault = |cause: String| Err(self.text.fault(record.offset, cause));
+            if record.len() != self.width {
+                return fault(self.wrong_width(record, self.width));
+            }
+            if let Some(at) = (self.columns..self.width).find(|&at| !record.word(at).is_empty()) {
+                return fault(format!("column {at} has no name, but {}", quoted(record.word(at))));
+            }
+            // Files that were joined end to end repeat their header. Words may only look like it.
+            let is_named = |name: &String| name.parse::<f64>().is_err();
+            match self.is_header(record) && self.header.iter().any(is_named) {
+                true if self.has_numbers => {}
+                true if self.columns > 1 => {
+                    return fault("the header stands here again; remove it".to_owned());
+                }
+                _ => return Ok(true),
+            }
+        }
+        Ok(false)
+    }
+
+    fn wrong_width(&self, record: &Record, expected: usize) -> String {
+        format!(
+            "expected {expected} fields separated by {:?}, but {} has {}",
+            char::from(self.syntax.delimiter),
+            quoted(record.line()),
+            record.len()
+        )
+    }
+
+    /// Calls `visit` with each row, for as long as it returns true. Returns the records that it
+    /// has passed. `evidence` keeps the quotes of strings in JSON.
+    fn visit(
+        &self,
+        span: Range<u64>,
+        evidence: bool,
+        mut visit: impl FnMut(&Record) -> Result<bool>,
+    ) -> Result<u64> {
+        let (mut records, mut count) = (self.records(span, STEP)?, 0);
+        let mirror = match &self.grammar {
+            Grammar::Json(objects) => return objects.visit(records.lines, evidence, visit),
+            Grammar::Metis(adjacency) => return adjacency.visit(records.lines, visit),
+            Grammar::MatrixMarket(matrix) => Some(matrix),
+            Grammar::Delimited => None,
+        };
+        while self.next_row(&mut records)? {
+            let record = &records.record;
+            let mirrored = mirror.map(|matrix| matrix.mirrored(record)).transpose();
+            let mirrored = mirrored.map_err(|cause| self.text.fault(record.offset, cause))?;
+            count += 1;
+            if !(visit(record)? && mirrored.flatten().map_or(Ok(true), |other| visit(&other))?) {
+                break;
+            }
+        }
+        Ok(count)
+    }
+
+    /// An error about the row that is this far into a piece.
+    pub(super) fn fault_in_row(&self, piece: &Piece, row: u64, cause: impl Display) -> Error {
+        let (mut found, mut seen) = (piece.span.start, 0);
+        let searched = self.visit(piece.span.clone(), false, |record| {
+            found = record.offset;
+            seen += 1;
+            Ok(seen <= row)
+        });
+        searched.err().unwrap_or_else(|| self.text.fault(found, cause))
+    }
+}

@@ -1,0 +1,109 @@
+//! Rows of text into arrays.
+
+use std::sync::Arc;
+
+use arrow_array::builder::StringBuilder;
+use arrow_array::{ArrayRef, Int64Array};
+
+use super::{TextTable, plain};
+use crate::error::Result;
+use crate::formats::reader::{As, Emit, Piece, values};
+
+/// What a field takes in a batch beside its text.
+const FIELD_BYTES: usize = 12;
+
+impl TextTable {
+    pub(in crate::formats::reader) fn read(
+        &self,
+        piece: &Piece,
+        wanted: &[(usize, As)],
+        batch_bytes: usize,
+        emit: Emit,
+    ) -> Result<u64> {
+        match wanted {
+            [(0, As::Index)] => self.read_indices::<1>(piece, batch_bytes, emit),
+            [(0, As::Index), (1, As::Index)] => self.read_indices::<2>(piece, batch_bytes, emit),
+            _ => self.read_strings(piece, wanted, batch_bytes, emit),
+        }
+    }
+
+    fn read_strings(
+        &self,
+        piece: &Piece,
+        wanted: &[(usize, As)],
+        batch_bytes: usize,
+        emit: Emit,
+    ) -> Result<u64> {
+        let column = |(at, _): &(usize, As)| {
+            let rule = self.ids.iter().find(|rule| rule.column == *at);
+            (*at, rule, StringBuilder::with_capacity(0, 0))
+        };
+        let mut columns: Vec<_> = wanted.iter().map(column).collect();
+        let mut flush = |columns: &mut [(_, _, StringBuilder)], rows: usize| {
+            let arrays = columns.iter_mut().map(|(.., built)| Arc::new(built.finish()) as ArrayRef);
+            emit(rows, arrays.collect())
+        };
+        let evidence = wanted.iter().any(|(_, how)| *how == As::Evidence);
+        let (mut rows, mut bytes) = (0, 0);
+        let records = self.visit(piece.span.clone(), evidence, |record| {
+            let fault = |cause: String| self.text.fault(record.offset, cause);
+            for (at, rule, builder) in &mut columns {
+                let field = record.get(*at).map(str::from_utf8).transpose();
+                let field = field.map_err(|_| fault("this is not UTF-8 text".to_owned()))?;
+                let field = field.map(|field| if self.trim { field.trim_ascii() } else { field });
+                match rule.zip(field) {
+                    Some((rule, id)) => builder.append_value(rule.check(id).map_err(fault)?),
+                    None => builder.append_option(field),
+                }
+                bytes += field.map_or(0, str::len) + FIELD_BYTES;
+            }
+            rows += 1;
+            if bytes.max(FIELD_BYTES * rows) < batch_bytes {
+                return Ok(true);
+            }
+            bytes = 0;
+            flush(&mut columns, std::mem::take(&mut rows))
+        })?;
+        if rows > 0 {
+            flush(&mut columns, rows)?;
+        }
+        Ok(records)
+    }
+
+    /// The quick path: plain lines go straight to integers, and only the others are split.
+    fn read_indices<const N: usize>(
+        &self,
+        piece: &Piece,
+        batch_bytes: usize,
+        emit: Emit,
+    ) -> Result<u64> {
+        let mut records = self.records(piece.span.clone(), batch_bytes.div_ceil(4))?;
+        let (mut rows, mut count) = (Vec::<[u64; N]>::new(), 0);
+        loop {
+            if self.width == N {
+                let taken = plain::lines(records.lines.ahead()?, self.syntax.delimiter, &mut rows);
+                records.lines.skip(taken);
+            }
+            let more = self.next_row(&mut records)?;
+            if more {
+                let (record, mut row) = (&records.record, [0; N]);
+                for (at, id) in row.iter_mut().enumerate() {
+                    let index = values::index(record.get(at).unwrap_or_default().trim_ascii());
+                    *id = index.map_err(|cause| self.text.fault(record.offset, cause))? as u64;
+                }
+                rows.push(row);
+            }
+            if !more || size_of_val(&rows[..]) >= batch_bytes / 8 {
+                let column = |at: usize| {
+                    let ids: Vec<i64> = rows.iter().map(|row| row[at] as i64).collect();
+                    Arc::new(Int64Array::from(ids)) as ArrayRef
+                };
+                count += rows.len() as u64;
+                if !emit(rows.len(), (0..N).map(column).collect())? || !more {
+                    return Ok(count);
+                }
+                rows.clear();
+            }
+        }
+    }
+}
