@@ -80,7 +80,7 @@ impl Table {
     pub fn position(&self, name: &str) -> Result<usize> {
         let names = self.columns.iter().map(|column| &column.name);
         let missing = || error!(Plan, "no column `{name}`; {}", suggest(name, names.clone()));
-        names.clone().position(|found| found == name).ok_or_else(missing)
+        find_name(names.clone(), name).ok_or_else(missing)
     }
 
     pub fn column(&self, name: &str) -> Result<&Column> {
@@ -259,6 +259,17 @@ impl Column {
             None => self.shards_in(rows).map(of_shard).sum(),
         }
     }
+}
+
+/// The position of this name, or else of the only one that differs from it in capitals.
+pub fn find_name<'a>(
+    names: impl IntoIterator<Item = &'a String, IntoIter: Clone>,
+    name: &str,
+) -> Option<usize> {
+    let mut names = names.into_iter();
+    let mut alike = names.clone().enumerate().filter(|(_, other)| other.eq_ignore_ascii_case(name));
+    let exact = names.position(|other| other == name);
+    exact.or_else(|| alike.next().filter(|_| alike.next().is_none()).map(|(at, _)| at))
 }
 
 pub fn length(range: &Range<u64>) -> u64 {

@@ -5,6 +5,8 @@ import os
 import tomllib
 
 import jsonschema
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from conftest import ROOT, call, script
 
@@ -84,3 +86,14 @@ def test_the_manuals_example_loads_a_partition_into_pyg(run, graphs, tmp_path, m
     start, end = index["node_map"]["paper"][0]
     assert data["paper"].feat.shape == (end - start, 128)
     assert data["paper", "cites", "paper"].edge_index[1].max() < end - start
+
+
+def test_a_parquet_page_that_fails_its_checksum_is_refused(run, tmp_path):
+    table, path = pa.table({"key": range(1000)}), tmp_path / "rows.parquet"
+    pq.write_table(table, path, compression=None, use_dictionary=False, write_page_checksum=True)
+    run("sort.toml", input=path, out="sorted")
+    damaged = bytearray(path.read_bytes())
+    damaged[4000] ^= 1
+    path.write_bytes(damaged)
+    with pytest.raises(AssertionError, match="rows.parquet.*checksum"):
+        run("sort.toml", input=path, out="sorted")

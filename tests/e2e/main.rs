@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod columns;
+mod corrections;
 mod dispatch;
 mod drop_in;
 mod faults;

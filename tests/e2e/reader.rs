@@ -100,7 +100,7 @@ fn published_graphs_keep_their_numbering_their_lone_nodes_and_both_halves() {
 #[test]
 fn a_doubt_names_the_line_that_raised_it() {
     let late = |line: &str| format!("a,b\n{}{line}\n", "1,2\n".repeat(5000)).into_bytes();
-    let cases: [(&str, &[u8], &[&str]); 20] = [
+    let cases: [(&str, &[u8], &[&str]); 22] = [
         ("e.tsv", b"1\t2\n2\t\\N\n3\t\\N\n", &["line 2", "missing value", "`text_ids`"]),
         ("e.csv", &late("NA,2"), &["line 5002", "\"NA\""]),
         ("e.csv", &late("from,to"), &["line 5002", "\"from\" is a word"]),
@@ -127,6 +127,8 @@ fn a_doubt_names_the_line_that_raised_it() {
             &["line 3", "1 to 3"],
         ),
         ("e.txt", b"4 6 0\n2 3 4\n1 3 4\n1 2 4\n1 2 3\n", &["line 1", "METIS"]),
+        ("e.csv", b"Report,\nsrc,dst\n1,2\n", &["line 1", "title"]),
+        ("e.csv", "1,2\n2,\u{ff13}\n3,1\n".as_bytes(), &["line 2", "other digits"]),
         ("e.xz", b"\xfd7zXZ\0", &["xz"]),
         (
             "e.csv",
@@ -212,9 +214,13 @@ fn a_key_that_only_looks_like_numbers_is_refused_until_it_is_settled() {
     sort(&sandbox, "in.csv", "").fails(3, &["in.csv, line 2", "\"12,5\"", "`decimal`"]);
     sort(&sandbox, "in.csv", "--set decimal=,").succeeds();
     assert_eq!(sandbox.text("out.csv"), "k,a\n\"9,25\",y\n\"12,5\",x\n\"100,5\",z\n");
+    sandbox.write("in.csv", "K\n$10\n$9\n");
+    sort(&sandbox, "in.csv", "").fails(3, &["line 2", "\"$10\""]);
+    sandbox.write("in.csv", "a,k\nx,1\nTotal,1\n");
+    sort(&sandbox, "in.csv", "").succeeds().says(&["line 3", "totals"]);
     sandbox.write("in.csv", "k\nkg\n10\n9\n");
     sort(&sandbox, "in.csv", "").fails(3, &["line 2", "\"kg\""]);
-    sort(&sandbox, "in.csv", "--set types={k='string'}").succeeds();
+    sort(&sandbox, "in.csv", r#"--set types={"k":"string"}"#).succeeds();
     assert_eq!(sandbox.text("out.csv"), "k\n10\n9\nkg\n");
 }
 

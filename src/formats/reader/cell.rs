@@ -8,7 +8,8 @@ pub enum Cell {
     Flag(bool),
     Integer(i64),
     Real(f64),
-    /// A number with separators, whose meaning depends on the country: `12,5` or `1 200`.
+    /// A number with separators, whose meaning depends on the country: `12,5` or `1 200`. Or
+    /// one with a sign of money, or of per cent.
     Grouped,
     /// Several numbers.
     Vector,
@@ -37,8 +38,8 @@ impl Cell {
             _ if GAPS.contains(&field) => Self::Gap,
             _ if field.eq_ignore_ascii_case("true") => Self::Flag(true),
             _ if field.eq_ignore_ascii_case("false") => Self::Flag(false),
-            _ if !has_digit() => Self::Word,
-            _ if is_grouped(field) => Self::Grouped,
+            _ if !has_digit() || is_spreadsheet_error(field.as_bytes()) => Self::Word,
+            _ if is_grouped(field) || is_amount(field) => Self::Grouped,
             None if vector(field).all(|item| item.is_some()) => Self::Vector,
             _ => Self::Code,
         }
@@ -48,6 +49,11 @@ impl Cell {
     pub fn is_finite_number(self) -> bool {
         matches!(self, Self::Integer(_)) || matches!(self, Self::Real(real) if real.is_finite())
     }
+}
+
+fn is_amount(field: &str) -> bool {
+    let bare = field.trim_matches(['$', '€', '£', '¥', '%']).trim();
+    bare.len() < field.len() && (bare.parse::<f64>().is_ok() || is_grouped(bare))
 }
 
 /// Whether all separators but the last stand before three digits.

@@ -29,6 +29,8 @@ const TIME: u16 = 1 << 11;
 const FAR_TIME: u16 = 1 << 12;
 const TEXT: u16 = GROUPED | VECTOR | CODE | WORD | DIGITS;
 
+const TOTALS: [&str; 3] = ["total", "totals", "grand total"];
+
 /// A value and where it stands. Of two, the earlier is the less.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Example {
@@ -40,10 +42,11 @@ pub struct Example {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Guess {
     seen: u16,
-    /// How many more numbers than words there are.
+    /// How many more numbers than texts there are.
     lead: i64,
     first_text: Option<Example>,
     first_huge: Option<Example>,
+    total: Option<Example>,
 }
 
 fn kind(field: &str, cell: Cell) -> u16 {
@@ -90,7 +93,11 @@ impl Guess {
             let kind = kind(field, Cell::of(field, decimal_comma));
             let example = || Example { piece, row, value: field.chars().take(64).collect() };
             self.seen |= kind;
-            self.lead += i64::from(kind & (INTEGER | REAL) != 0) - i64::from(kind == WORD);
+            self.lead +=
+                i64::from(kind & (INTEGER | REAL) != 0) - i64::from(kind & TEXT & !GROUPED != 0);
+            if kind == WORD && TOTALS.iter().any(|word| word.eq_ignore_ascii_case(field)) {
+                self.total.get_or_insert_with(example);
+            }
             if kind & TEXT != 0 {
                 self.first_text.get_or_insert_with(example);
             } else if kind & HUGE != 0 {
@@ -105,6 +112,7 @@ impl Guess {
             lead: self.lead + other.lead,
             first_text: self.first_text.into_iter().chain(other.first_text).min(),
             first_huge: self.first_huge.into_iter().chain(other.first_huge).min(),
+            total: self.total.into_iter().chain(other.total).min(),
         }
     }
 
@@ -154,7 +162,14 @@ impl Guess {
 
     /// Whether it is text that people take for numbers, and would want in their order.
     pub fn looks_numeric(&self) -> bool {
-        let few_words = !self.has(WORD) || self.lead > 0;
-        self.spoiler().is_some() && !self.has(CODE | DIGITS | VECTOR) && few_words
+        // Whole numbers among codes are codes too.
+        let are_codes = self.has(CODE | DIGITS | VECTOR) && !self.has(REAL);
+        let mostly_numbers = !self.has(TEXT & !GROUPED) || self.lead > 0;
+        self.spoiler().is_some() && mostly_numbers && !are_codes
+    }
+
+    /// The word that may start a row of totals.
+    pub fn total(&self) -> Option<&Example> {
+        self.total.as_ref()
     }
 }

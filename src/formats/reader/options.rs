@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::table::find_name;
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Format {
     Text,
@@ -88,17 +90,10 @@ impl Role {
             Some(named) => Some(named[at]),
             None if key.is_empty() => Some(at),
             // A name comes first: pandas names columns `0`, `1` and so on wherever they stand.
-            None => find_column(names, key).or(key.parse().ok()),
+            None => find_name(names, key).or(key.parse().ok()),
         };
         keys.iter().enumerate().map(locate).collect()
     }
-}
-
-/// The column with this name, or else the only one that has it in other capitals.
-pub fn find_column(names: &[String], name: &str) -> Option<usize> {
-    let mut alike = (0..names.len()).filter(|&at| names[at].eq_ignore_ascii_case(name));
-    let exact = names.iter().position(|found| found == name);
-    exact.or_else(|| alike.next().filter(|_| alike.next().is_none()))
 }
 
 /// A delimiter as plans and metadata spell it.

@@ -58,7 +58,16 @@ impl Read {
             );
             wants[at] = Want::Type(data_type(name).expect("the types were checked"));
         }
-        source.positions(self.rename.keys())?;
+        for (at, name) in source.positions(self.rename.keys())?.into_iter().zip(self.rename.keys())
+        {
+            let found = &source.columns[at].name;
+            ensure!(
+                found == name,
+                Input,
+                "{}: `rename` must spell `{name}` as `{found}`",
+                source.name()
+            );
+        }
         let positions = match &self.columns.0[..] {
             [] => (0..source.columns.len()).collect(),
             names => source.positions(names)?,

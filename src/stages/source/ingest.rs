@@ -83,6 +83,13 @@ impl Source {
                 spoilt += 1;
             }
         }
+        if let Some(total) = guesses.first().and_then(Guess::total) {
+            let (at, piece) = pieces.get(total.piece);
+            let cause = "this may be a row of totals, and is read like any other";
+            context.warn(
+                comm.on_root(|| Ok(self.files[at].fault(piece, total.row, cause).to_string()))?,
+            );
+        }
 
         let mut collector = Collector::new(worker, folder);
         let mut records = vec![0; self.files.len()];

@@ -13,6 +13,7 @@ use crate::error::suggest;
 use crate::formats::listing::{self, Listed};
 use crate::formats::reader::{As, Dialect, Guess, Heading, Options, Role, TableFile};
 use crate::formats::tensors::common_element;
+use crate::table::find_name;
 use crate::table::tensor::{Element, type_name};
 pub use ingest::Ingested;
 pub use pieces::Pieces;
@@ -124,7 +125,7 @@ impl Source {
         let find = |name: &str| {
             let advice = || suggest(name, names.clone());
             let unknown = || error!(Input, "{}: no column `{name}`; {}", self.name(), advice());
-            known.get(name).copied().ok_or_else(unknown)
+            known.get(name).copied().or_else(|| find_name(&self.names(), name)).ok_or_else(unknown)
         };
         wanted.into_iter().map(|name| find(name.as_ref())).collect()
     }

@@ -57,7 +57,10 @@ impl IdRule {
             }
             _ if is_spreadsheet_error(id.as_bytes()) => "is a spreadsheet's error",
             _ if id.eq_ignore_ascii_case("total") => "starts a row of totals",
-            _ if self.whole && holds_separator(id) => "holds a separator",
+            _ if self.whole && (holds_separator(id) || id.contains(char::is_whitespace)) => {
+                "holds a separator"
+            }
+            _ if self.whole && id.chars().all(char::is_numeric) => "is in other digits than 0 to 9",
             Cell::Word | Cell::Flag(_) if self.guessed_header => "is a word",
             _ => return Ok(id.into()),
         };

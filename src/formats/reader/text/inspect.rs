@@ -1,119 +1,23 @@
-//! Working out how a text is to be read. Where its start does not settle that, it is refused with
-//! the line that raises the doubt, and the setting that ends it.
+//! Working out how delimited text is to be read. Where its start does not settle that, it is
+//! refused with the line that raises the doubt, and the setting that ends it.
 
 use std::collections::HashSet;
-use std::io::Read;
-use std::path::Path;
 
 use super::delimiter::sniff;
-use super::file::Text;
 use super::ids::{IdRule, holds_separator};
-use super::lines::{Lines, content};
-use super::records::{Hashes, Record, Syntax};
-use super::{Grammar, STEP, TextTable, json, published};
-use crate::error::{Error, InFile, Result, quoted};
+use super::open::Line;
+use super::records::{Hashes, Record};
+use super::{STEP, TextTable};
+use crate::error::{Error, Result, quoted};
 use crate::formats::reader::cell::Cell;
-use crate::formats::reader::{Body, Claims, Heading, Options, Role, TableFile, recognise};
+use crate::formats::reader::{Options, Role};
 
 const SAMPLED_ROWS: usize = 1000;
 const SAMPLED_BYTES: u64 = 1 << 20;
 
-/// One of the first lines, without its terminator.
-pub struct Line {
-    pub bytes: Vec<u8>,
-    /// The offset of the next.
-    pub end: u64,
-    pub ends_in_return: bool,
-}
-
-impl Line {
-    pub fn is_filler(&self) -> bool {
-        matches!(self.bytes.trim_ascii_start(), [] | [b'#' | b'%', ..])
-    }
-}
-
-/// The first line, and the first that are neither blank nor comments.
-fn first_lines(text: &Text) -> Result<Vec<Line>> {
-    const WANTED: usize = 100;
-    let (mut lines, mut found, mut bytes) = (Lines::new(text, 0..u64::MAX, STEP)?, Vec::new(), 0);
-    while found.len() < WANTED
-        && bytes < STEP
-        && let Some((offset, line)) = lines.next()?
-    {
-        if line.contains(&0) {
-            return Err(text.fault(offset, "this is not UTF-8 text"));
-        }
-        let line = Line {
-            bytes: content(line).to_vec(),
-            end: offset + line.len() as u64,
-            ends_in_return: line.ends_with(b"\r"),
-        };
-        if found.is_empty() || !line.is_filler() {
-            bytes += line.bytes.len();
-            found.push(line);
-        }
-    }
-    Ok(found)
-}
-
-pub fn open(path: &Path, options: &Options) -> Result<TableFile> {
-    let (text, mut signature) = (Text::open(path)?, Vec::new());
-    text.reader(0)?.take(512).read_to_end(&mut signature).reading(path)?;
-    recognise::refuse_others(path, &signature)?;
-    let (lines, Options { dialect, role, .. }) = (first_lines(&text)?, options);
-    let mut table = TextTable {
-        text,
-        grammar: Grammar::Delimited,
-        syntax: Syntax {
-            delimiter: b' ',
-            hashes: if dialect.comments == Some(false) { Hashes::Data } else { Hashes::Comment },
-            quotes: dialect.quotes,
-            multiline: false,
-            empty_records: *role == Role::Feature,
-            most_fields: role.most_columns(),
-        },
-        start: 0,
-        width: 0,
-        columns: 0,
-        header: Vec::new(),
-        trim: *role != Role::Table,
-        ids: Vec::new(),
-        has_numbers: false,
-        starts_with_flag: false,
-        repeats_header: false,
-    };
-    let mut claims = Claims::default();
-    let names = match options.format {
-        Some(_) => None,
-        None if json::is_json(&lines) => Some(json::adopt(&mut table, role)?),
-        None => published::adopt(&mut table, &lines, &mut claims)?,
-    };
-    let names = match names {
-        Some(names) => names,
-        None => table.inspect(&lines, options)?,
-    };
-    if let Role::Graph { text_ids: true, .. } = role {
-        table.ids.iter_mut().for_each(|rule| rule.numeric = false);
-    }
-
-    let (mut rows, mut end) = (0, table.start);
-    table.visit(table.start..u64::MAX, false, |record| {
-        end = record.offset + record.line().len() as u64 + 1;
-        rows += 1;
-        Ok(rows < 16)
-    })?;
-    let bytes_a_row = (end - table.start) as f64 / rows.max(1) as f64;
-    if rows == 16 {
-        rows = rows.max((table.text.length() as f64 / bytes_a_row) as u64);
-    }
-    let row_bytes = bytes_a_row as u64 + 4 * names.len() as u64 + 1;
-    let columns = names.into_iter().map(|name| Heading { name, stored: None }).collect();
-    Ok(TableFile { claims, ..TableFile::new(path, columns, rows, row_bytes, Body::Text(table)) })
-}
-
 impl TextTable {
     /// Settles the syntax, the header and the ids of delimited text, and names its columns.
-    fn inspect(&mut self, lines: &[Line], options: &Options) -> Result<Vec<String>> {
+    pub(super) fn inspect(&mut self, lines: &[Line], options: &Options) -> Result<Vec<String>> {
         let Options { dialect, role, .. } = options;
         let rivals = self.find_delimiter(lines, options);
         self.syntax.multiline = !role.is_numeric() && dialect.quotes != Some(false);
@@ -233,8 +137,17 @@ impl TextTable {
             }
             Role::Table if !(0..words.len()).any(is_number) => return Ok(true),
             Role::Table => "should name the columns, but it holds numbers",
-            _ if role.named_ids(words).is_some() || words[0].is_empty() && ids.contains(&0) => {
-                return Ok(words[0].is_empty() || !ids.iter().any(|&at| is_number(at)));
+            _ if role.named_ids(words).is_some() && !ids.iter().any(|&at| is_number(at)) => {
+                return Ok(true);
+            }
+            // As pandas writes its index, and columns without names.
+            _ if words[0].is_empty() && words.get(1).is_some_and(|w| w == "0" || is_name(1)) => {
+                return Ok(true);
+            }
+            _ if ids.iter().any(|&at| words.get(at).is_some_and(String::is_empty)) => {
+                let line = quoted(first.line());
+                let cause = format!("{line} has no id; remove it if it is a title above the table");
+                return Err(self.text.fault(first.offset, cause));
             }
             _ if !ids.iter().all(|&at| is_name(at)) => return Ok(false),
             _ if ids.iter().any(numbers_below) => return Ok(true),

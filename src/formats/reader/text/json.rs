@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::ids::IdRule;
-use super::inspect::Line;
 use super::lines::Lines;
+use super::open::Line;
 use super::records::Record;
 use super::{Grammar, STEP, TextTable};
 use crate::error::Result;

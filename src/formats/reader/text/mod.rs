@@ -6,6 +6,7 @@ mod ids;
 mod inspect;
 mod json;
 mod lines;
+mod open;
 mod plain;
 mod published;
 mod read;
@@ -21,8 +22,8 @@ use crate::error::{Error, Result, quoted};
 use crate::table::{length, steps};
 use file::Text;
 use ids::IdRule;
-pub use inspect::open;
 use lines::{BYTE_ORDER_MARK, Lines};
+pub use open::open;
 use records::{Record, Records, Syntax};
 
 const STEP: usize = 1 << 16;

@@ -4,8 +4,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::inspect::Line;
 use super::lines::{Lines, content};
+use super::open::Line;
 use super::records::{Hashes, Record};
 use super::{Grammar, TextTable};
 use crate::error::{Result, quoted};

@@ -4,10 +4,11 @@ use arrow_schema::DataType;
 use indexmap::IndexMap;
 
 use crate::formats::listing::Listed;
-use crate::formats::reader::{Dialect, Role, find_column};
+use crate::formats::reader::{Dialect, Role};
 use crate::stages::params::{Patterns, is_default, with_dialect};
 use crate::stages::prelude::*;
 use crate::stages::source::{Source, Want, Wanted};
+use crate::table::find_name;
 
 with_dialect! {
     #[derive(Serialize, Deserialize, JsonSchema)]
@@ -128,7 +129,7 @@ fn open(
         ),
         None => Ok(source.positions([name])?[0]),
     };
-    let find = |name: &str| check(find_column(&names, name).or(name.parse().ok()), name);
+    let find = |name: &str| check(find_name(&names, name).or(name.parse().ok()), name);
     let mut keys = match (ids, &source.model().claims.index[..]) {
         ([id], [index]) if id.is_empty() && find(index).is_ok() => vec![find(index)],
         _ => role.id_columns(&names).into_iter().zip(ids).map(|(at, id)| check(at, id)).collect(),
