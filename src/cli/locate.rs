@@ -29,7 +29,11 @@ impl RunChoice {
             );
         }
         let root = from_here(Path::new(WORK_ROOT))?;
-        let recorded = |work: WorkDir| Some((Stamp::of(&work.run_record()).ok()?.modified, work));
+        let recorded = |work: WorkDir| match work.run_record().metadata() {
+            Err(cause) if disk::is_absence(&cause) => None,
+            // One that cannot be looked at is still a run, and loading it tells the cause.
+            found => Some((found.ok().map(|found| Stamp::from(&found).modified), work)),
+        };
         let runs: Vec<_> =
             disk::entries(&root).into_iter().map(WorkDir).filter_map(recorded).collect();
         let latest =

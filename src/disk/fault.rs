@@ -15,6 +15,7 @@ pub enum Operation<'a> {
     Create(&'a Path),
     CreateFolder(&'a Path),
     Write(&'a Path, u64, usize),
+    Close(&'a Path),
     Sync(&'a Path),
     Rename(&'a Path, &'a Path),
     Remove(&'a Path),

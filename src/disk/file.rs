@@ -4,7 +4,7 @@ use std::fs;
 use std::io;
 use std::num::NonZero;
 use std::ops::Range;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, IntoRawFd};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
@@ -14,6 +14,11 @@ use super::WRITTEN;
 use super::fault::{self, Operation};
 use crate::error::{InFile, Result};
 
+/// Ranks that are threads share the process's descriptors. A new one is the lowest that is free, so
+/// its number tells how many are taken.
+const HIGHEST_KEPT_DESCRIPTOR: i32 = 256;
+
+#[must_use = "only `close` tells whether the writes succeeded"]
 pub struct File {
     handle: fs::File,
     path: PathBuf,
@@ -31,15 +36,25 @@ impl File {
         Ok(Self { handle, path: path.to_owned() })
     }
 
-    pub(super) fn descriptor(&self) -> i32 {
-        self.handle.as_raw_fd()
+    /// A network file system may report only now that a write failed.
+    pub fn close(self) -> Result<()> {
+        let Self { handle, path } = self;
+        let close = || {
+            // SAFETY: the descriptor is open, and `into_raw_fd` leaves it no other owner.
+            let status = unsafe { libc::close(handle.into_raw_fd()) };
+            if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+        };
+        fault::guard(Operation::Close(&path), close).writing(&path)
     }
 
-    /// NFS reports here what it could not write.
-    pub fn close(self) -> Result<()> {
-        // SAFETY: the descriptor is open, and nothing else owns it any more.
-        let status = unsafe { libc::close(std::os::fd::IntoRawFd::into_raw_fd(self.handle)) };
-        if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()).writing(&self.path) }
+    /// Writes the start of the file, and closes it.
+    pub fn finish_with(self, start: &[u8]) -> Result<()> {
+        self.write_at(0, start)?;
+        self.close()
+    }
+
+    fn descriptor(&self) -> i32 {
+        self.handle.as_raw_fd()
     }
 
     pub fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
@@ -50,7 +65,7 @@ impl File {
 
     /// Whether the process has descriptors to spare.
     pub fn may_stay_open(&self) -> bool {
-        self.descriptor() <= super::sink::HIGHEST_KEPT_DESCRIPTOR
+        self.descriptor() <= HIGHEST_KEPT_DESCRIPTOR
     }
 
     /// Makes an empty file `bytes` zeros long. Claims its space where the file system can, which

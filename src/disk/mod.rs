@@ -1,5 +1,6 @@
-//! Every write, sync, rename and removal goes through here, so that tests can fail each in turn.
+//! Every write, close, sync, rename and removal goes through here, so that tests can fail each in turn.
 
+mod checksum;
 mod fault;
 mod file;
 mod sink;
@@ -13,6 +14,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{InFile, Result};
+pub use checksum::Checksum;
 use fault::Operation;
 pub use file::File;
 pub use sink::{Buffering, Sink};
@@ -38,12 +40,23 @@ impl Stamp {
             // Pipes and devices would block or change, and cannot be read by several ranks.
             return Err(io::Error::other("not a regular file"));
         }
-        Ok(Self { bytes: found.len(), modified: (found.mtime(), found.mtime_nsec()) })
+        Ok(Self::from(&found))
     }
 
     pub fn matches(&self, path: &Path) -> bool {
         Self::of(path).is_ok_and(|found| found == *self)
     }
+}
+
+impl From<&fs::Metadata> for Stamp {
+    fn from(found: &fs::Metadata) -> Self {
+        Self { bytes: found.len(), modified: (found.mtime(), found.mtime_nsec()) }
+    }
+}
+
+/// Whether an error says that nothing is at a path, and not that it cannot be looked at.
+pub fn is_absence(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
 }
 
 thread_local! {
@@ -118,16 +131,37 @@ pub fn parent(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-/// Creates a folder and those above it.
+/// Makes the name of `path` durable, and that of each folder above it that a run can have made.
+pub fn sync_way_to(path: &Path, durability: Durability) -> Result<()> {
+    use rustix::fs::{Access, access};
+    let device = |path: &Path| fs::metadata(path).ok().map(|found| found.dev());
+    let own_device = device(path);
+    let can_be_ours = |above: &&Path| {
+        device(above) == own_device && access(*above, Access::READ_OK | Access::WRITE_OK).is_ok()
+    };
+    path.ancestors().skip(1).take_while(can_be_ours).try_for_each(|above| sync(above, durability))
+}
+
+/// Creates a folder and those above it. One that is there may stem from a run that did not sync it.
 pub fn create_folder(path: &Path, durability: Durability) -> Result<()> {
     if path.is_dir() {
-        return Ok(());
+        return if durability == Durability::Synced {
+            sync_way_to(path, durability)
+        } else {
+            Ok(())
+        };
     }
     create_folder(parent(path), durability)?;
+    create_subfolder(path, durability)
+}
+
+/// Creates a folder in one that is durable already.
+pub fn create_subfolder(path: &Path, durability: Durability) -> Result<()> {
     match fault::guard(Operation::CreateFolder(path), || fs::create_dir(path)) {
-        Err(_) if path.is_dir() => Ok(()),
-        created => created.writing(path).and_then(|()| sync(parent(path), durability)),
+        Err(error) if error.kind() == ErrorKind::AlreadyExists && path.is_dir() => {}
+        created => created.writing(path)?,
     }
+    sync(parent(path), durability)
 }
 
 pub fn rename(from: &Path, to: &Path) -> Result<()> {
@@ -137,9 +171,7 @@ pub fn rename(from: &Path, to: &Path) -> Result<()> {
 /// Removes a file, or a folder with all that it holds, if it is there.
 pub fn remove(path: &Path) -> Result<()> {
     match fs::symlink_metadata(path) {
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
-            Ok(())
-        }
+        Err(error) if is_absence(&error) => Ok(()),
         Ok(found) if found.is_dir() => {
             entries(path).iter().try_for_each(|entry| remove(entry))?;
             remove_empty_folder(path).writing(path)
@@ -187,6 +219,6 @@ pub fn promote_draft(path: &Path, durability: Durability) -> Result<()> {
 
 /// Replaces a small file at one stroke.
 pub fn replace(path: &Path, bytes: &[u8], durability: Durability) -> Result<()> {
-    File::create(&draft_of(path))?.write_at(0, bytes)?;
+    File::create(&draft_of(path))?.finish_with(bytes)?;
     promote_draft(path, durability)
 }

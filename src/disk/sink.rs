@@ -4,7 +4,8 @@ use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use super::File;
+use super::checksum::crc_of_zeros;
+use super::{Checksum, File};
 use crate::error::Result;
 
 /// An output is written back behind the cursor in steps of this many bytes, and leaves the page
@@ -18,10 +19,6 @@ const LARGEST_BUFFER: u64 = 256 << 10;
 /// With more sinks than this at a time, each opens its file anew for every write, so that no number
 /// of partitions exhausts the process's descriptors.
 const MOST_OPEN: usize = 32;
-
-/// Ranks that are threads share those descriptors. A new one is the lowest that is free, so its
-/// number tells how many are taken.
-pub(super) const HIGHEST_KEPT_DESCRIPTOR: i32 = 256;
 
 #[derive(Clone, Copy)]
 pub struct Buffering {
@@ -54,40 +51,44 @@ pub struct Sink {
     file: Option<File>,
     buffering: Buffering,
     buffer: Vec<u8>,
+    /// Where the cursor began.
+    start: u64,
     /// Where the buffer's first byte belongs.
     offset: u64,
     /// The bytes of an output whose write-back has been started, and that are still cached.
-    in_flight: Option<Range<u64>>,
-    crc: Option<crc32fast::Hasher>,
+    in_flight: Range<u64>,
+    crc: crc32fast::Hasher,
 }
 
 impl Sink {
-    /// A cursor at `offset` of an existing checkpoint, which stays cached for its readers.
-    pub fn in_checkpoint(path: &Path, offset: u64, buffering: Buffering) -> Self {
+    /// A cursor at `offset` of an existing file for users.
+    pub fn at(path: &Path, offset: u64, buffering: Buffering) -> Self {
         Self {
             path: path.to_owned(),
             file: None,
             buffering,
             buffer: Vec::new(),
+            start: offset,
             offset,
-            in_flight: None,
-            crc: None,
+            in_flight: offset..offset,
+            crc: crc32fast::Hasher::new(),
         }
     }
 
-    /// A cursor at `offset` of an existing file for users.
-    pub fn at(path: &Path, offset: u64, buffering: Buffering) -> Self {
-        Self { in_flight: Some(offset..offset), ..Self::in_checkpoint(path, offset, buffering) }
-    }
-
     pub fn create(path: &Path, buffering: Buffering) -> Result<Self> {
-        File::create(path)?;
+        File::create(path)?.close()?;
         Ok(Self::at(path, 0, buffering))
     }
 
-    /// Keeps a checksum, going on from that of earlier bytes. That of no bytes is 0.
-    pub fn checksummed(self, crc: u32) -> Self {
-        Self { crc: Some(crc32fast::Hasher::new_with_initial(crc)), ..self }
+    /// Goes on from `bytes` bytes with this CRC-32, which are in place at the cursor.
+    pub fn resumed(self, bytes: u64, crc: u32) -> Self {
+        let offset = self.offset + bytes;
+        let in_flight = offset..offset;
+        Self { offset, in_flight, crc: crc32fast::Hasher::new_with_initial(crc), ..self }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 
     pub fn position(&self) -> u64 {
@@ -108,7 +109,7 @@ impl Sink {
                 self.buffer.reserve_exact(size - self.buffer.len());
                 self.buffer.extend_from_slice(&bytes[..taken]);
                 if taken == room {
-                    self.drain()?;
+                    self.empty_buffer()?;
                 }
                 taken
             };
@@ -119,43 +120,59 @@ impl Sink {
 
     /// Passes over bytes of an allocated file, which are zero already.
     pub fn skip_zeros(&mut self, bytes: usize) -> Result<()> {
-        self.drain()?;
-        self.crc.iter_mut().for_each(|crc| crc.update(&vec![0; bytes]));
-        self.offset += bytes as u64;
+        self.empty_buffer()?;
+        let bytes = bytes as u64;
+        self.crc.combine(&crc32fast::Hasher::new_with_initial_len(crc_of_zeros(bytes), bytes));
+        self.offset += bytes;
         Ok(())
     }
 
-    /// Hands what is buffered to the system, and returns the CRC-32 so far if one is kept.
+    /// Writes what is buffered, closes the file, and returns the CRC-32 so far.
     pub fn drain(&mut self) -> Result<u32> {
+        self.empty_buffer()?;
+        self.file.take().map_or(Ok(()), File::close)?;
+        Ok(self.crc.clone().finalize())
+    }
+
+    /// Drains, and returns what the stretch adds to the file's checksum.
+    pub fn finish(mut self) -> Result<Checksum> {
+        let crc = self.drain()?;
+        Ok(Checksum::piece(self.start, self.offset - self.start, crc))
+    }
+
+    fn empty_buffer(&mut self) -> Result<()> {
         if !self.buffer.is_empty() {
             let mut buffer = std::mem::take(&mut self.buffer);
             self.write_out(&buffer)?;
             buffer.clear();
             self.buffer = buffer;
         }
-        Ok(self.crc.clone().map_or(0, crc32fast::Hasher::finalize))
+        Ok(())
     }
 
     fn write_out(&mut self, bytes: &[u8]) -> Result<()> {
         let file = self.file.take().map_or_else(|| File::reopen(&self.path), Ok)?;
-        self.crc.iter_mut().for_each(|crc| crc.update(bytes));
+        self.crc.update(bytes);
         file.write_at(self.offset, bytes)?;
         self.offset += bytes.len() as u64;
         self.write_back(&file)?;
-        let affordable = file.descriptor() <= HIGHEST_KEPT_DESCRIPTOR;
-        self.file = (self.buffering.keep_open && affordable).then_some(file);
+        if !self.buffering.keep_open || !file.may_stay_open() {
+            return file.close();
+        }
+        self.file = Some(file);
         Ok(())
     }
 
     fn write_back(&mut self, file: &File) -> Result<()> {
         let step = if self.buffering.keep_open { WRITE_BACK_STEP } else { LARGEST_BUFFER };
         let end = self.offset / step * step;
-        let Some(earlier) = self.in_flight.clone().filter(|earlier| earlier.end < end) else {
+        let earlier = self.in_flight.clone();
+        if end <= earlier.end {
             return Ok(());
-        };
+        }
         file.start_write_back(earlier.end..end);
         let start = end.saturating_sub(STEPS_IN_FLIGHT * step).max(earlier.start);
-        self.in_flight = Some(start..end);
+        self.in_flight = start..end;
         if start > earlier.start { file.evict(earlier.start..start) } else { Ok(()) }
     }
 }
@@ -181,7 +198,7 @@ mod tests {
         let file = tempfile::NamedTempFile::new().unwrap();
         let mut expected = vec![0; 5 * WRITE_BACK_STEP as usize];
         File::create(file.path()).unwrap().allocate(expected.len() as u64).unwrap();
-        let mut sink = Sink::at(file.path(), 0, Buffering::AMPLE).checksummed(0);
+        let mut sink = Sink::at(file.path(), 0, Buffering::AMPLE);
         for (at, stretch) in expected.chunks_mut(700_001).enumerate() {
             if at % 3 == 2 {
                 sink.skip_zeros(stretch.len()).unwrap();

@@ -3,18 +3,18 @@
 //! Keys flow forwards from the source files. Need flows backwards from the outputs: a finished
 //! stage runs again only if something of its that is needed is gone or damaged.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Options, Plan};
+use super::{Options, Plan, overlap};
 use crate::comm::Comm;
 use crate::disk::Stamp;
 use crate::error::{Error, InFile, Result, bail};
 use crate::plan::{Link, Stage, Target};
 use crate::stages::{Inputs, Op};
 use crate::store::manifest::{Ingredient, Manifest, Recipe};
-use crate::store::{WorkDir, is_intact, publish};
+use crate::store::{WorkDir, is_intact, written};
 use crate::table::Dataset;
 
 #[derive(Serialize, Deserialize)]
@@ -28,6 +28,17 @@ pub struct Step {
     pub manifest: Option<Manifest>,
     pub state: State,
     pub reason: String,
+    /// Whether its outputs are needed, and were looked at.
+    pub examined: bool,
+}
+
+/// What a survey need not read to rely on it.
+#[derive(Clone, Copy)]
+pub struct Trust<'a> {
+    /// Which stages this run has made already.
+    pub fresh: &'a [bool],
+    /// Published files that were never synced, and which a power cut may therefore have spoilt.
+    pub unsynced: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -49,14 +60,13 @@ pub struct Agenda {
 }
 
 impl Agenda {
-    /// `fresh` says which stages this run has made already. What they wrote is trusted.
-    pub fn survey(comm: &Comm, plan: &Plan, options: &Options, fresh: &[bool]) -> Result<Self> {
+    pub fn survey(comm: &Comm, plan: &Plan, options: &Options, trust: Trust) -> Result<Self> {
         let named: Vec<_> =
             options.force.iter().map(|name| plan.position(name)).collect::<Result<_>>()?;
         let until = options.until.as_deref().map(|name| plan.position(name)).transpose()?;
         let steps = comm.on_root(|| compare(plan, &options.work))?;
         let mut agenda = Self::wire(plan, steps, &named, until);
-        for (at, step) in agenda.steps.iter_mut().enumerate().filter(|(at, _)| !fresh[*at]) {
+        for (at, step) in agenda.steps.iter_mut().enumerate().filter(|(at, _)| !trust.fresh[*at]) {
             let reason = match agenda.forced[at] {
                 true if named.contains(&at) => "forced",
                 true => "follows a forced stage",
@@ -67,7 +77,7 @@ impl Agenda {
             };
             (step.manifest, step.reason) = (None, reason.to_owned());
         }
-        agenda.trace_need(comm, plan, &options.work, until, fresh)?;
+        agenda.trace_need(comm, plan, &options.work, until, trust)?;
         Ok(agenda)
     }
 
@@ -94,16 +104,18 @@ impl Agenda {
         plan: &Plan,
         work: &WorkDir,
         until: Option<usize>,
-        fresh: &[bool],
+        trust: Trust,
     ) -> Result<()> {
         let mut in_scope: Vec<_> =
             (0..plan.stages.len()).map(|at| until.is_none_or(|last| last == at)).collect();
         let mut awaited = vec![false; plan.stages.len()];
+        let mut doubted = vec![false; plan.stages.len()];
         for (at, stage) in plan.stages.iter().enumerate().rev() {
             let is_pending = |reader: &usize| self.steps[*reader].state == State::Pending;
             let needed =
                 |output: &usize| self.kept[at] || self.readers[at][*output].iter().any(is_pending);
             let mut needed = (0..stage.interface.outputs.len()).filter(needed);
+            let mut examined = false;
             let (state, reason) = match &self.steps[at].manifest {
                 None if !in_scope[at] => (State::Postponed, Some("comes after --until".to_owned())),
                 None if awaited[at] || self.kept[at] || needed.next().is_some() => {
@@ -112,6 +124,7 @@ impl Agenda {
                 None => (State::Done, Some("nothing needs it".to_owned())),
                 Some(_) if !in_scope[at] => (State::Done, None),
                 Some(manifest) => {
+                    let in_doubt = doubted[at] || !manifest.synced && !trust.unsynced;
                     let mut loss = None;
                     for output in needed {
                         let folder = work.output(&stage.name, stage.interface.outputs[output].name);
@@ -119,9 +132,15 @@ impl Agenda {
                             comm,
                             &manifest.outputs[output],
                             &folder,
-                            fresh[at],
+                            trust.fresh[at],
+                            in_doubt,
                         )?);
+                        examined = true;
                     }
+                    // Publishing again must not take a damaged file back from its writer.
+                    stage
+                        .links()
+                        .for_each(|link| doubted[link.stage] |= in_doubt && loss.is_some());
                     (if loss.is_some() { State::Pending } else { State::Done }, loss)
                 }
             };
@@ -129,6 +148,7 @@ impl Agenda {
             stage.after.iter().for_each(|&before| awaited[before] |= state == State::Pending);
             let step = &mut self.steps[at];
             step.state = state;
+            step.examined = examined;
             step.reason = reason.unwrap_or(std::mem::take(&mut step.reason));
         }
         Ok(())
@@ -193,9 +213,17 @@ fn compare(plan: &Plan, work: &WorkDir) -> Result<Vec<Step>> {
                 .map_or((Some(old), "up to date".to_owned()), |why| (None, why)),
         };
         let key = recipe.as_ref().map(Recipe::key).unwrap_or_default();
-        steps.push(Step { recipe, key, problem, manifest, state: State::Pending, reason });
+        steps.push(Step {
+            recipe,
+            key,
+            problem,
+            manifest,
+            state: State::Pending,
+            reason,
+            examined: false,
+        });
     }
-    check_overwrites(plan, &steps)?;
+    overlap::check_sources(plan, &steps)?;
     Ok(steps)
 }
 
@@ -228,34 +256,6 @@ fn recipe(plan: &Plan, stage: &Stage<Op>, earlier: &[Step]) -> Result<Option<Rec
     Ok(Some(Recipe { op, op_version, params, inputs, sources, corrections }))
 }
 
-/// Refuses a plan that would write over one of its own inputs.
-fn check_overwrites(plan: &Plan, steps: &[Step]) -> Result<()> {
-    let real = |path: &std::path::Path| path.canonicalize().ok();
-    let targets = plan
-        .stages
-        .iter()
-        .filter_map(|stage| Some((real(&stage.built.target.as_ref()?.path())?, &stage.name)));
-    let writers: HashMap<_, _> = targets.collect();
-    for (stage, step) in plan
-        .stages
-        .iter()
-        .zip(steps)
-        .filter(|(stage, _)| stage.after.is_empty() && !writers.is_empty())
-    {
-        for source in step.recipe.iter().flat_map(|recipe| recipe.sources.keys()) {
-            if let Some(writer) = real(source).and_then(|source| writers.get(&source)) {
-                bail!(
-                    Plan,
-                    "stage `{writer}` would write over {}, which stage `{}` reads",
-                    source.display(),
-                    stage.name
-                );
-            }
-        }
-    }
-    Ok(())
-}
-
 /// What is missing from an output, if anything is. The ranks share the checksums. A `fresh` output
 /// needs none, but it may have been freed.
 fn find_loss(
@@ -263,10 +263,12 @@ fn find_loss(
     output: &Dataset,
     folder: &std::path::Path,
     fresh: bool,
+    in_doubt: bool,
 ) -> Result<Option<String>> {
-    let lost_file =
-        output.files.as_ref().filter(|_| comm.is_root() && !fresh).and_then(publish::first_lost);
-    let mut loss = lost_file.map(|path| format!("{} is missing or was changed", path.display()));
+    let mut loss = match &output.files {
+        Some(files) if !fresh => written::find_loss(comm, files, in_doubt)?,
+        _ => None,
+    };
     for shard in output.shards().skip(comm.rank()).step_by(comm.size()) {
         comm.check()?;
         let is_there = || if fresh { shard.path.exists() } else { is_intact(shard) };

@@ -1,6 +1,7 @@
 //! What the pending stages will need, worked out from headers before any data moves.
 
 use super::agenda::{Agenda, State, inputs_of};
+use super::overlap::Searches;
 use super::summary::{Forecast, Summary};
 use super::{Plan, memory};
 use crate::error::Result;
@@ -8,7 +9,13 @@ use crate::plan::{Link, Target};
 use crate::table::Dataset;
 
 /// Fills in the summary's estimates, and refuses whatever headers show to be wrong.
-pub fn make(plan: &Plan, agenda: &Agenda, ranks: usize, summary: &mut Summary) -> Result<()> {
+pub fn make(
+    plan: &Plan,
+    agenda: &Agenda,
+    searches: &mut Searches,
+    ranks: usize,
+    summary: &mut Summary,
+) -> Result<()> {
     let is_pending = |at: usize| agenda.steps[at].state == State::Pending;
     let mut planned: Vec<Option<Vec<Dataset>>> = Vec::new();
     let (mut total, mut live, mut freed) = (Forecast::default(), 0u64, Vec::new());
@@ -33,6 +40,7 @@ pub fn make(plan: &Plan, agenda: &Agenda, ranks: usize, summary: &mut Summary) -
             continue;
         }
         let mut estimate = described.map_err(|error| summary.blame(at, error))?;
+        searches.check_files(at, &estimate.outputs)?;
         let estimated = inputs.estimated();
         estimate.outputs.iter_mut().for_each(|output| output.estimated |= estimated);
 

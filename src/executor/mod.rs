@@ -5,6 +5,8 @@ mod clean;
 mod forecast;
 mod memory;
 mod monitor;
+mod overlap;
+mod settle;
 mod stage;
 mod summary;
 mod walk;
@@ -17,9 +19,10 @@ use crate::error::Result;
 use crate::plan::{self, Source};
 use crate::stages::{self, Op};
 use crate::store::{WorkDir, record};
-use agenda::Agenda;
+use agenda::{Agenda, Trust};
 pub use clean::clean;
 pub use monitor::catch_signals;
+use overlap::Searches;
 pub use summary::{Forecast, StageSummary, Status, Summary};
 pub use walk::run;
 
@@ -48,7 +51,7 @@ pub struct RunRecord {
 
 impl RunRecord {
     pub fn load(work: &WorkDir) -> Result<Option<Self>> {
-        record::load(&work.run_record())
+        record::load_undamaged(&work.run_record(), "`shuffle run` with the plan writes it anew")
     }
 }
 
@@ -56,9 +59,12 @@ impl RunRecord {
 /// its start gives a summary with that error.
 pub fn preview(plan: &Plan, options: &Options, ranks: usize) -> Result<Summary> {
     let look = |comm: &Comm| {
-        let agenda = Agenda::survey(comm, plan, options, &vec![false; plan.stages.len()])?;
+        let mut searches = Searches::of(plan);
+        searches.check_plan(&options.work)?;
+        let fresh = vec![false; plan.stages.len()];
+        let agenda = Agenda::survey(comm, plan, options, Trust { fresh: &fresh, unsynced: true })?;
         let mut summary = Summary::new(plan, &agenda, ranks);
-        let forecast = forecast::make(plan, &agenda, ranks, &mut summary);
+        let forecast = forecast::make(plan, &agenda, &mut searches, ranks, &mut summary);
         if let Err(error) = forecast
             .and_then(|()| options.memory.map_or(Ok(()), |limit| summary.check_memory(limit)))
         {

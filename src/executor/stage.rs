@@ -1,6 +1,7 @@
 //! Running one stage, and committing it.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Instant;
 
@@ -15,6 +16,7 @@ use crate::error::Result;
 use crate::plan::Stage;
 use crate::stages::{Context, Inputs, Op};
 use crate::store::manifest::{Manifest, Notes, Recipe, Usage};
+use crate::store::watch::{self, Watch};
 use crate::store::{Folder, WorkDir, publish};
 use crate::table::Dataset;
 
@@ -49,37 +51,53 @@ pub fn discard(work: &WorkDir, stage: &Stage<Op>, kept: Option<&Resumable>) -> R
     leftovers.iter().try_for_each(|path| disk::remove(path))
 }
 
+/// A stage lists its files anew, so its patterns must still find those in its recipe.
+fn check_listing(stage: &Stage<Op>, recipe: &Recipe) -> Result<()> {
+    if stage.built.op.patterns().is_empty() {
+        return Ok(());
+    }
+    let found = BTreeSet::from_iter(stage.built.op.sources()?);
+    let listed = recipe.sources.keys().cloned().collect();
+    let Some(path) = found.symmetric_difference(&listed).next() else { return Ok(()) };
+    Err(watch::changed(path))
+}
+
 impl Runner<'_> {
     /// The barriers of a stage are the broadcast that starts it and the gather that ends it. No
-    /// rank goes on before the manifest is in place.
+    /// rank goes on before the manifest is in place. Rank 0 may `vet` what the stage will make.
     pub fn run(
         &self,
         stage: &Stage<Op>,
         recipe: &Recipe,
         inputs: &Inputs,
+        watch: &Watch,
         catalogue: u64,
+        vet: impl FnOnce(&[Dataset]) -> Result<()>,
     ) -> Result<Manifest> {
         let comm = self.comm;
         let journal_key = recipe.without(stage.built.op.tuning()).key();
         let resumable =
             Resumable { key: recipe.key(), journal: self.work.journal(&stage.name, &journal_key) };
+        watch.check(comm)?;
         let memory = comm.on_root(|| {
+            check_listing(stage, recipe)?;
             let estimate = stage.built.op.describe(inputs)?;
+            vet(&estimate.outputs)?;
             let own: u64 = estimate.outputs.iter().map(Dataset::catalogue_bytes).sum();
             let overhead = memory::overhead(catalogue + own);
             check_memory(self.memory, estimate.memory.saturating_add(overhead), comm.size())?;
             discard(self.work, stage, Some(&resumable))?;
-            disk::create_folder(&self.work.stage(&stage.name), self.durability_of(stage))?;
+            disk::create_subfolder(&self.work.stage(&stage.name), self.durability_of(stage))?;
             Ok(self.memory - overhead)
         })?;
 
         let start = Instant::now();
         let _ = (comm.take_timings(), disk::take_traffic(), self.monitor.take_peak());
         let (outputs, notes) = match stage.interface.collective {
-            true => self.work_on(comm, stage, &resumable, inputs, memory)?,
-            false => {
-                comm.on_root(|| self.work_on(&comm.alone(), stage, &resumable, inputs, memory))?
-            }
+            true => self.work_on(comm, stage, &resumable, inputs, watch, memory)?,
+            false => comm.on_root(|| {
+                self.work_on(&comm.alone(), stage, &resumable, inputs, watch, memory)
+            })?,
         };
         let (timings, (bytes_read, bytes_written)) = (comm.take_timings(), disk::take_traffic());
         let (seconds, waiting) =
@@ -102,13 +120,16 @@ impl Runner<'_> {
             stage.name
         );
 
+        watch.finish(comm)?;
         let manifest = Manifest {
             recipe: recipe.clone(),
             outputs,
             notes,
             usage: comm.gather(0, usage)?.unwrap_or_default(),
+            synced: self.durability == Durability::Synced,
         };
         comm.on_root(|| {
+            check_listing(stage, recipe)?;
             disk::remove(&self.work.scratch(&stage.name))?;
             manifest.save(self.work, &stage.name, self.durability_of(stage))
         })?;
@@ -126,6 +147,7 @@ impl Runner<'_> {
         stage: &Stage<Op>,
         resumable: &Resumable,
         inputs: &Inputs,
+        watch: &Watch,
         memory: u64,
     ) -> Result<(Vec<Dataset>, Notes)> {
         let name = &stage.name;
@@ -141,6 +163,7 @@ impl Runner<'_> {
             key: &resumable.key,
             journal: resumable.journal.clone(),
             durability: self.durability,
+            watch,
             notes: RefCell::default(),
         };
         let mut outputs = stage.built.op.run(&context, inputs)?;

@@ -8,8 +8,10 @@ use std::time::Instant;
 
 use bytesize::ByteSize;
 
-use super::agenda::{Agenda, State, inputs_of};
+use super::agenda::{Agenda, State, Trust, inputs_of};
 use super::monitor::{Monitor, check_signals};
+use super::overlap::Searches;
+use super::settle::settle;
 use super::stage::{Runner, discard};
 use super::summary::{Status, Summary};
 use super::{Options, Plan, RunRecord, forecast, memory};
@@ -18,7 +20,9 @@ use crate::disk::{self, Durability};
 use crate::error::{Error, Result, ensure, error};
 use crate::plan::Link;
 use crate::stages::Context;
+use crate::store::watch::Sources;
 use crate::store::{Lock, publish, record};
+use crate::table::Dataset;
 
 /// Runs what is pending. Rank 0's summary is the complete one, and holds the failure if any.
 pub fn run(comm: &Comm, plan: &Plan, options: &Options) -> Summary {
@@ -30,6 +34,8 @@ pub fn run(comm: &Comm, plan: &Plan, options: &Options) -> Summary {
         summary: Summary::blank(plan, comm.size()),
         locks: BTreeMap::new(),
         recorded: false,
+        searches: None,
+        sources: Sources::default(),
     };
     let result = Monitor::watch(comm.health(), |monitor| {
         let result = catch_unwind(AssertUnwindSafe(|| walk.walk(monitor)));
@@ -59,12 +65,16 @@ struct Walk<'a> {
     /// By folder.
     locks: BTreeMap<PathBuf, Lock>,
     recorded: bool,
+    /// On rank 0.
+    searches: Option<Searches<'a>>,
+    sources: Sources,
 }
 
 impl Walk<'_> {
     fn walk(&mut self, monitor: &Monitor) -> Result<()> {
         let (comm, plan, options) = (self.comm, self.plan, self.options);
         self.check_agreement()?;
+        comm.on_root(|| self.searches.insert(Searches::of(plan)).check_plan(&options.work))?;
         let memory = memory::agree(comm, options.memory)?;
         let lock =
             Lock::acquire(comm, options.work.path(), "the work directory", options.durability)?;
@@ -117,13 +127,24 @@ impl Walk<'_> {
 
     /// Decides what must run, and refuses now what would fail later.
     fn survey(&mut self, fresh: &[bool], memory: u64) -> Result<Agenda> {
-        let agenda = Agenda::survey(self.comm, self.plan, self.options, fresh)?;
+        let syncs = self.options.durability == Durability::Synced;
+        let trust = Trust { fresh, unsynced: !syncs };
+        let mut agenda = Agenda::survey(self.comm, self.plan, self.options, trust)?;
+        if agenda.steps.iter().any(|step| step.state == State::Pending) {
+            let recipes = agenda.steps.iter().flat_map(|step| &step.recipe);
+            self.sources = Sources::look(self.comm, recipes.flat_map(|recipe| &recipe.sources));
+        }
         self.summary.update(&agenda);
         self.comm.on_root(|| {
-            forecast::make(self.plan, &agenda, self.comm.size(), &mut self.summary)?;
+            let searches = self.searches.as_mut().expect("rank 0 has them");
+            forecast::make(self.plan, &agenda, searches, self.comm.size(), &mut self.summary)?;
             self.summary.check_memory(memory)
         })?;
-        self.lock_outputs(&agenda).map(|()| agenda)
+        self.lock_outputs(&agenda)?;
+        if syncs {
+            settle(self.comm, self.plan, &self.options.work, &mut agenda)?;
+        }
+        Ok(agenda)
     }
 
     /// Locks the folders that will be written, or tidied.
@@ -173,7 +194,7 @@ impl Walk<'_> {
                     .iter()
                     .for_each(|warning| tracing::warn!("{}: {warning}", stage.name));
             }
-            disk::create_folder(&work.stages(), self.options.durability)?;
+            disk::create_subfolder(&work.stages(), self.options.durability)?;
             let mut forced =
                 self.plan.stages.iter().zip(&agenda.forced).filter(|(_, forced)| **forced).rev();
             forced.try_for_each(|(stage, _)| discard(work, stage, None))
@@ -193,7 +214,18 @@ impl Walk<'_> {
         self.summary.stages[at].status = Status::Failed;
         let inputs = inputs_of(stage, self.comm.size(), |link| agenda.output(link));
         let manifest = match step.recipe.as_ref().zip(inputs) {
-            Some((recipe, inputs)) => runner.run(stage, recipe, &inputs, agenda.catalogue_bytes()),
+            Some((recipe, inputs)) => {
+                // Some files are read where they lie, by stages long after the one that names them.
+                let datasets = inputs.ports.iter().flat_map(|(_, datasets)| datasets);
+                let shards =
+                    datasets.flat_map(|dataset| dataset.shards()).map(|shard| &*shard.path);
+                let watch =
+                    self.sources.watch(recipe.sources.keys().map(PathBuf::as_path).chain(shards));
+                let vet = |outputs: &[Dataset]| {
+                    self.searches.as_mut().expect("rank 0 has them").check_files(at, outputs)
+                };
+                runner.run(stage, recipe, &inputs, &watch, agenda.catalogue_bytes(), vet)
+            }
             None => {
                 Err(step.problem.clone().unwrap_or_else(|| error!(Bug, "its inputs are not done")))
             }

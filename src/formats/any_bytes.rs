@@ -92,7 +92,15 @@ fn encoded(format: TableFormat, columns: Vec<ArrayRef>) -> Vec<u8> {
         .collect();
     let (sink, rows) =
         (Sink::create(file.path(), Buffering::AMPLE).unwrap(), columns[0].len() as u64);
-    format.encode(sink, &schema, Some(rows), [Ok(Batch(columns))].into_iter()).unwrap();
+    format
+        .encode(
+            sink,
+            &schema,
+            Some(rows),
+            &mut Default::default(),
+            [Ok(Batch(columns))].into_iter(),
+        )
+        .unwrap();
     std::fs::read(file.path()).unwrap()
 }
 

@@ -13,6 +13,7 @@ use parquet::file::properties::WriterProperties;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::formulas::Formulas;
 use super::npy;
 use super::recut::recut;
 use crate::disk::Sink;
@@ -77,22 +78,23 @@ impl TableFormat {
         }
     }
 
-    /// Writes one file. `rows` is the first dimension of a NumPy file, which a lone row may go
-    /// without.
+    /// Writes one file, and returns its sink, drained. `rows` is the first dimension of a NumPy
+    /// file, which a lone row may go without.
     pub fn encode(
         self,
         sink: Sink,
         columns: &[Column],
         rows: Option<u64>,
+        formulas: &mut Formulas,
         batches: impl Iterator<Item = Result<Batch>>,
-    ) -> Result<()> {
+    ) -> Result<Sink> {
         let mut sink = match self {
             Self::Numpy => encode_numpy(sink, &columns[0], rows, batches),
-            Self::Csv => encode_text(sink, b',', columns, batches),
-            Self::Tsv => encode_text(sink, b'\t', columns, batches),
+            Self::Csv => encode_text(sink, b',', columns, formulas, batches),
+            Self::Tsv => encode_text(sink, b'\t', columns, formulas, batches),
             Self::Parquet => encode_parquet(sink, columns, recut(batches)),
         }?;
-        sink.drain().map(drop)
+        sink.drain().map(|_| sink)
     }
 }
 
@@ -137,6 +139,7 @@ fn encode_text(
     sink: Sink,
     delimiter: u8,
     columns: &[Column],
+    formulas: &mut Formulas,
     batches: impl Iterator<Item = Result<Batch>>,
 ) -> Result<Sink> {
     let failed = |error: csv::Error| match error.into_kind() {
@@ -152,20 +155,29 @@ fn encode_text(
         Some(width) => (0..*width).map(|at| format!("{}_{at}", column.name)).collect(),
         None => vec![column.name.clone()],
     });
-    writer.write_record(names).map_err(failed)?;
+    for name in names {
+        writer.write_field(&*formulas.cell(&name, || "the header".to_owned())).map_err(failed)?;
+    }
+    writer.write_record(None::<&str>).map_err(failed)?;
     for batch in batches {
         let batch = batch?;
         let texts: Vec<_> =
             batch.0.iter().map(|array| as_text(elements(array))).collect::<Result<_>>()?;
+        let is_text: Vec<_> =
+            batch.0.iter().map(|array| !elements(array).data_type().is_primitive()).collect();
         for row in 0..batch.rows() {
-            let fields =
-                texts.iter().zip(&widths).zip(&batch.0).flat_map(|((text, width), array)| {
-                    let width = width.unwrap_or(1);
-                    (row * width..(row + 1) * width).map(move |at| {
-                        if array.is_null(row) || text.is_null(at) { "" } else { text.value(at) }
-                    })
-                });
-            writer.write_record(fields).map_err(failed)?;
+            for (column, (text, array)) in texts.iter().zip(&batch.0).enumerate() {
+                let width = widths[column].unwrap_or(1);
+                let place = || format!("column `{}`", columns[column].name);
+                for at in row * width..(row + 1) * width {
+                    let is_null = array.is_null(row) || text.is_null(at);
+                    let cell = if is_null { "" } else { text.value(at) };
+                    let cell =
+                        if is_text[column] { formulas.cell(cell, place) } else { cell.into() };
+                    writer.write_field(&*cell).map_err(failed)?;
+                }
+            }
+            writer.write_record(None::<&str>).map_err(failed)?;
         }
     }
     Ok(writer.into_inner().map_err(|error| error.into_error())?)

@@ -20,6 +20,7 @@ use crate::formats::document::{Fault, typed};
 use crate::plan::{Built, Interface, Signature, Target};
 use crate::store::Folder;
 use crate::store::manifest::Notes;
+use crate::store::watch::Watch;
 use crate::table::{Assignment, Dataset};
 
 /// An operator is its parameters. The struct and its doc comments are the only source for parsing,
@@ -153,6 +154,8 @@ pub struct Context<'a> {
     /// A folder that outlasts crashes, and changes to the operator's `tuning`.
     pub journal: PathBuf,
     pub durability: Durability,
+    /// On the source files that it reads. An operator checks it before any commit of its own.
+    pub watch: &'a Watch<'a>,
     /// Rank 0's are kept.
     pub notes: RefCell<Notes>,
 }

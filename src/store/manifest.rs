@@ -19,6 +19,9 @@ pub struct Manifest {
     pub notes: Notes,
     /// By rank.
     pub usage: Vec<Usage>,
+    /// Whether the files that it wrote for users, and its journal, are known to be durable.
+    #[serde(default)]
+    pub synced: bool,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]

@@ -7,7 +7,9 @@ mod pack;
 pub mod publish;
 mod read;
 pub mod record;
+pub mod watch;
 mod workdir;
+pub mod written;
 
 pub use checkpoint::{Segment, SegmentWriter, is_intact};
 pub use lock::Lock;

@@ -38,15 +38,19 @@ pub fn staged_path(staging: &Path, name: &str) -> PathBuf {
 }
 
 /// Where a file is now: waiting, or published.
-fn locate(files: &Files, name: &str, stamp: &Stamp) -> Option<PathBuf> {
+pub(super) fn locate(files: &Files, name: &str, stamp: &Stamp) -> Option<PathBuf> {
     let waiting = files.staging.iter().map(|staging| staged_path(staging, name));
     waiting.chain([files.folder.join(name)]).find(|path| stamp.matches(path))
 }
 
-/// The first of the files that is missing, or not as it was written.
-pub fn first_lost(files: &Files) -> Option<PathBuf> {
-    let lost = files.stamps.iter().find(|(name, stamp)| locate(files, name, stamp).is_none());
-    lost.map(|(name, _)| files.folder.join(name))
+const LEDGER_PREFIX: &str = "ledger-";
+
+pub(super) fn ledgers(folder: &Path) -> Vec<PathBuf> {
+    let mut paths = disk::entries(&private(folder));
+    paths.retain(|path| {
+        path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(LEDGER_PREFIX))
+    });
+    paths
 }
 
 pub struct Publisher<'a> {
@@ -61,11 +65,15 @@ impl<'a> Publisher<'a> {
 
     /// Each kind of output has a ledger of its own, so that two kinds can share a folder.
     fn ledger_path(&self) -> PathBuf {
-        private(self.folder).join(format!("ledger-{}", self.marker))
+        private(self.folder).join(format!("{LEDGER_PREFIX}{}", self.marker))
     }
 
-    fn ledger(&self) -> Result<BTreeSet<String>> {
-        let mut names: BTreeSet<String> = record::load(&self.ledger_path())?.unwrap_or_default();
+    /// The files that publishing may replace or delete.
+    pub fn ledger(&self) -> Result<BTreeSet<String>> {
+        let remedy = "it is the ledger of the files that shuffle wrote there, so remove it and the \
+                      old output, or choose another folder";
+        let mut names: BTreeSet<String> =
+            record::load_undamaged(&self.ledger_path(), remedy)?.unwrap_or_default();
         names.retain(|name| {
             Path::new(name).components().all(|part| matches!(part, Component::Normal(_)))
         });
@@ -109,13 +117,17 @@ impl<'a> Publisher<'a> {
             );
             moves.extend((found != place).then_some((found, place)));
         }
+        published.checksums.extend(sets.iter().flat_map(|files| files.checksums.clone()));
         self.check_names(&published)?;
 
         // The ledger names a file before it exists, and until it is durably gone.
         let current: BTreeSet<_> =
             published.stamps.keys().cloned().chain([self.marker.to_owned()]).collect();
         let earlier = self.ledger()?;
-        if !current.is_subset(&earlier) {
+        if current.is_subset(&earlier) {
+            // The run that wrote it may not have synced it.
+            disk::sync_all(&[self.ledger_path(), private(folder)], durability)?;
+        } else {
             record::save(&self.ledger_path(), &(&earlier | &current), durability)?;
         }
         disk::remove(&marker_path)?;
@@ -151,7 +163,7 @@ impl<'a> Publisher<'a> {
         )?;
 
         let draft = private(folder).join(format!("draft-{}", self.marker));
-        disk::File::create(&draft)?.write_at(0, marker)?;
+        disk::File::create(&draft)?.finish_with(marker)?;
         disk::sync(&draft, durability)?;
         disk::rename(&draft, &marker_path)?;
         disk::sync(folder, durability)?;
@@ -162,6 +174,7 @@ impl<'a> Publisher<'a> {
         published
             .stamps
             .insert(self.marker.to_owned(), Stamp::of(&marker_path).writing(&marker_path)?);
+        published.checksums.insert(self.marker.to_owned(), crc32fast::hash(marker));
         Ok(published)
     }
 }

@@ -33,6 +33,9 @@ pub struct Files {
     pub staging: Option<PathBuf>,
     /// By path below the folder.
     pub stamps: IndexMap<String, Stamp>,
+    /// The CRC-32 of each, by the same path. Format 1 has none.
+    #[serde(default)]
+    pub checksums: IndexMap<String, u32>,
     /// What they add to the folder's `metadata.json`.
     pub index: serde_json::Value,
 }

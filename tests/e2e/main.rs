@@ -1,17 +1,21 @@
 //! The real binary, on threads and under a real MPI launcher.
 
 mod bad_input;
+mod changing_inputs;
 mod columns;
 mod corrections;
 mod dispatch;
 mod drop_in;
 mod faults;
+mod formulas;
 #[cfg(feature = "mpi")]
 mod hosts;
 mod inspect;
 #[cfg(feature = "mpi")]
 mod launcher;
 mod map;
+mod metis_signals;
+mod overlap;
 mod partition;
 mod plans;
 mod raw_tables;
@@ -19,6 +23,7 @@ mod reader;
 mod resume;
 mod spellings;
 mod stored;
+mod stored_safely;
 mod support;
 mod tables;
 mod verify;

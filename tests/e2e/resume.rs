@@ -20,20 +20,11 @@ pub fn shop() -> (Sandbox, Snapshot) {
 
 /// The number of the `nth` operation whose line in the trace of a fresh run holds all the words.
 fn operation(sandbox: &Sandbox, piece: u64, words: &[&str], nth: usize) -> Value {
-    std::fs::create_dir(sandbox.path("trace")).unwrap();
-    sandbox
-        .dispatch("--ranks 1")
-        .hooks(json!({"piece": piece, "trace": sandbox.path("trace")}))
-        .succeeds();
-    let log = sandbox.text("trace/log");
-    let line =
-        log.lines().filter(|line| words.iter().all(|word| line.contains(word))).nth(nth).unwrap();
-    sandbox.remove("trace");
-    sandbox.forget();
-    serde_json::from_str::<Value>(line).unwrap()[0].clone()
+    sandbox.operation(&sandbox.dispatch("--ranks 1"), json!({"piece": piece}), words, nth)
 }
 
-fn flip_last_byte(path: &PathBuf) {
+/// Leaves the size and the modification time as they were.
+pub fn flip_last_byte(path: &PathBuf) {
     let (mut bytes, modified) =
         (std::fs::read(path).unwrap(), path.metadata().unwrap().modified().unwrap());
     *bytes.last_mut().unwrap() ^= 1;

@@ -1,15 +1,13 @@
 //! The partition of the coarsest graph, by METIS on one rank.
 
-use std::os::fd::AsFd;
-
 use metis::Idx;
-use metis::option::{NCuts, Seed, UFactor};
 
 use super::Settings;
 use super::level::Level;
+use super::metis_process::Problem;
 use super::ratings::tie_break;
 use crate::dataflow::Worker;
-use crate::error::{Result, error};
+use crate::error::Result;
 use crate::store::read_ids;
 
 /// METIS counts in 32 bits, so weights are scaled to add up to less than this.
@@ -26,7 +24,7 @@ pub fn partition(worker: &Worker, level: &Level, settings: &Settings) -> Result<
         .budget
         .reserve(bytes(level.nodes, most_edges, level.width()), "the coarsest graph")?;
     let owners = if worker.comm.is_root() {
-        run_metis(level, &heaviest_edges(worker, level, most_edges as usize)?, settings)?
+        run_metis(worker, level, heaviest_edges(worker, level, most_edges as usize)?, settings)?
     } else {
         Vec::new()
     };
@@ -90,7 +88,12 @@ fn scaled(weight: u64, total: u64) -> Idx {
     weight.div_ceil(total.div_ceil(MOST_TOTAL).max(1)) as Idx
 }
 
-fn run_metis(level: &Level, edges: &[Edge], settings: &Settings) -> Result<Vec<u64>> {
+fn run_metis(
+    worker: &Worker,
+    level: &Level,
+    edges: Vec<Edge>,
+    settings: &Settings,
+) -> Result<Vec<u64>> {
     let (nodes, total) =
         (level.nodes as usize, 2 * edges.iter().map(|edge| edge.weight).sum::<u64>());
     if nodes <= settings.parts || settings.parts == 1 {
@@ -123,27 +126,17 @@ fn run_metis(level: &Level, edges: &[Edge], settings: &Settings) -> Result<Vec<u
 
     // A small graph gets several tries in the time that a large one takes for one.
     let tries = (400_000 / (nodes + edges.len() + 100 * settings.parts)).clamp(1, 8);
-    let failed = |cause: &dyn std::fmt::Display| error!(Bug, "METIS failed: {cause}");
-    let graph =
-        metis::Graph::new(columns.len() as Idx, settings.parts as Idx, &starts, &neighbours)
-            .map_err(|cause| failed(&cause))?;
-    let graph =
-        graph.set_vwgt(&node_weights).set_adjwgt(&edge_weights).set_option(NCuts(tries as Idx));
-    let graph = graph
-        .set_option(Seed((settings.seed % (1 << 31)) as Idx))
-        .set_option(UFactor((1000.0 * settings.tolerance).max(1.0) as Idx));
-    let mut owners = vec![0; nodes];
-    silently(|| graph.part_kway(&mut owners))?.map_err(|cause| failed(&cause))?;
-    Ok(owners.into_iter().map(|part| part as u64).collect())
-}
-
-/// METIS prints remarks on empty partitions to stdout, which belongs to `--json`.
-fn silently<T>(work: impl FnOnce() -> T) -> std::io::Result<T> {
-    let stdout = std::io::stdout().as_fd().try_clone_to_owned()?;
-    rustix::stdio::dup2_stdout(std::fs::File::options().write(true).open("/dev/null")?)?;
-    let result = work();
-    // SAFETY: a null stream asks the C library to flush all of its own.
-    unsafe { libc::fflush(std::ptr::null_mut()) };
-    rustix::stdio::dup2_stdout(stdout)?;
-    Ok(result)
+    let problem = Problem {
+        starts,
+        neighbours,
+        edge_weights,
+        node_weights,
+        constraints: columns.len() as Idx,
+        parts: settings.parts as Idx,
+        tries: tries as Idx,
+        seed: (settings.seed % (1 << 31)) as Idx,
+        tolerance: (1000.0 * settings.tolerance).max(1.0) as Idx,
+    };
+    drop((edges, columns));
+    Ok(problem.solve(worker.comm)?.into_iter().map(|part| part as u64).collect())
 }

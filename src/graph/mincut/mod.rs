@@ -12,6 +12,7 @@ mod contract;
 mod initial;
 mod level;
 mod loads;
+pub mod metis_process;
 mod ratings;
 mod refine;
 mod repair;

@@ -127,6 +127,10 @@ impl Operator for RestoreOrder {
         Ok(published.paths(Contents::OriginalIds(self.of)).into_iter().chain(maps).collect())
     }
 
+    fn patterns(&self) -> Vec<PathBuf> {
+        Vec::from_iter(self.keyed.then(|| self.partitions.join("raw_id_mappings")))
+    }
+
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
         let ((_, name, members), rows) = (self.members()?, inputs.one("rows").choose(None)?);
         ensure!(

@@ -1,12 +1,12 @@
 //! The results of finished tasks, one line each in the order in which they came, so that a crash
 //! loses none.
 
+use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use crate::disk::{self, Durability};
-use crate::error::InFile;
+use crate::disk::{self, Durability, Stamp};
 use crate::stages::prelude::*;
 use crate::store::record;
 
@@ -36,21 +36,24 @@ impl Journal {
     pub fn open(folder: &Path, durability: Durability) -> Result<Self> {
         let path = folder.join("results.jsonl");
         disk::create_folder(folder, durability)?;
-        let file =
-            if path.exists() { disk::File::reopen(&path)? } else { disk::File::create(&path)? };
+        let file = match Stamp::of(&path).and_then(|_| File::open(&path)) {
+            Ok(_) => disk::File::reopen(&path)?,
+            Err(cause) if disk::is_absence(&cause) => disk::File::create(&path)?,
+            Err(cause) => return Err(record::unreadable(&path, &cause)),
+        };
         // A crash may have cut the last line short.
         let bytes = disk::size(&path);
         file.write_at(bytes, b"\n")?;
-        [folder, disk::parent(folder), disk::parent(disk::parent(folder))]
-            .into_iter()
-            .try_for_each(|folder| disk::sync(folder, durability))?;
+        // An earlier run may not have synced its results.
+        disk::sync_all(&[path.clone(), folder.to_owned()], durability)?;
         Ok(Self { path, file, bytes: bytes + 1, durability, synced: Instant::now(), dirty: false })
     }
 
     /// Damaged lines are skipped, so their tasks run again.
     pub fn replay(&self, mut visit: impl FnMut(Outcome) -> Result<()>) -> Result<()> {
-        for line in BufReader::new(disk::open(&self.path)?.0).split(b'\n') {
-            record::decode(&self.path, &line.reading(&self.path)?)?.map_or(Ok(()), &mut visit)?;
+        let unreadable = |cause| record::unreadable(&self.path, &cause);
+        for line in BufReader::new(File::open(&self.path).map_err(unreadable)?).split(b'\n') {
+            record::decode(&self.path, &line.map_err(unreadable)?)?.map_or(Ok(()), &mut visit)?;
         }
         Ok(())
     }
@@ -60,6 +63,10 @@ impl Journal {
         self.file.write_at(self.bytes, &line)?;
         (self.bytes, self.dirty) = (self.bytes + line.len() as u64, true);
         Ok(())
+    }
+
+    pub fn close(self) -> Result<()> {
+        self.file.close()
     }
 
     pub fn sync_if_due(&mut self) -> Result<()> {

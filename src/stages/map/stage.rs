@@ -158,7 +158,7 @@ impl Map {
             comm.broadcast_array(0, &mut bytes)?;
             let copy = folder.join(at.to_string()).join(path.file_name().unwrap_or_default());
             disk::create_folder(disk::parent(&copy), disk::Durability::Unsynced)?;
-            disk::File::create(&copy)?.write_at(0, &bytes)?;
+            disk::File::create(&copy)?.finish_with(&bytes)?;
             std::fs::set_permissions(&copy, PermissionsExt::from_mode(mode)).writing(&copy)?;
             paths.insert(name.as_str(), copy.to_string_lossy().into_owned());
         }
@@ -174,6 +174,8 @@ impl Map {
             .tempdir()
             .writing(&std::env::temp_dir())?;
         let (files, arguments) = (self.send_files(context, folder.path())?, self.arguments());
+        // Tasks see only copies from here on, so the originals may change.
+        context.watch.finish(comm)?;
         let timeout = (self.timeout > 0.0).then(|| Duration::from_secs_f64(self.timeout));
         let mut runner = Runner::new(comm.health(), folder.path(), self.dir.as_deref(), timeout);
         let work = |task: Task| {

@@ -99,6 +99,7 @@ impl<'a> Tasks<'a> {
             bytes = 0;
             sorter.push(batch(std::mem::take(&mut held)))
         })?;
+        self.journal.close()?;
         sorter.push(batch(held))?;
         if failed > 0 {
             self.context.warn(format!("{failed} of {rows} tasks failed; see the column `status`"));

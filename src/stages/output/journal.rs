@@ -1,16 +1,16 @@
 //! How far the feature files have been filled, durably. Any number of ranks can go on from there.
 
 use super::staging::Staging;
-use crate::disk;
+use crate::disk::{self, Buffering, Sink};
 use crate::formats::partition::Layout;
 use crate::stages::prelude::*;
 use crate::store::record;
 
 /// The start of one feature's array in one partition.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Filled {
-    pub bytes: u64,
-    pub checksum: u32,
+struct Filled {
+    bytes: u64,
+    checksum: u32,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -54,14 +54,16 @@ impl<'a> Journal<'a> {
             if !comm.any(!journal.is_true())? {
                 return Ok(journal);
             }
-            comm.on_root(|| {
+        }
+        comm.on_root(|| {
+            if staging.path(NAME).exists() {
                 tracing::warn!(
-                    "{}: the files that were begun are damaged; starting over",
+                    "{}: the files that were begun, or their journal, are damaged; starting over",
                     context.worker.stage
                 );
-                disk::remove(&staging.path(NAME))
-            })?;
-        }
+            }
+            disk::remove(&staging.path(NAME))
+        })?;
         layouts.iter().try_for_each(|layout| staging.create(layout))?;
         let filled =
             layouts.iter().map(|layout| vec![Filled::default(); layout.slots.len()]).collect();
@@ -83,18 +85,31 @@ impl<'a> Journal<'a> {
         self.reached
     }
 
-    /// `own` counts this rank's partitions.
-    pub fn filled(&self, own: usize, feature: usize) -> Filled {
-        self.filled[own][feature]
+    /// A cursor behind what is filled. `own` counts this rank's partitions.
+    pub fn sink(&self, own: usize, feature: usize, buffering: Buffering) -> Sink {
+        let Filled { bytes, checksum } = self.filled[own][feature];
+        self.staging.sink(&self.layouts[own], &feature, buffering).resumed(bytes, checksum)
+    }
+
+    /// Finishes the files, once all arrays are full.
+    pub fn complete(self) -> Result<()> {
+        for (own, layout) in self.layouts.iter().enumerate() {
+            for &feature in layout.slots.keys() {
+                self.staging.close(self.sink(own, feature, Buffering::AMPLE))?;
+            }
+            self.staging.complete(layout)?;
+        }
+        Ok(())
     }
 
     pub fn fill(&mut self, own: usize, feature: usize, bytes: u64, checksum: u32) {
         self.filled[own][feature] = Filled { bytes, checksum };
     }
 
-    /// Syncs the files, and then records how far they are.
+    /// Syncs the files, and then records how far they are, unless an input has changed.
     pub fn commit(&mut self, reached: (usize, u64)) -> Result<()> {
         let comm = self.context.worker.comm;
+        self.context.watch.check(comm)?;
         self.staging
             .sync(self.layouts.iter().flat_map(|layout| &layout.files).map(|file| &file.name))?;
         self.reached = reached;

@@ -1,10 +1,13 @@
 //! Writing files where they wait to be published.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::path::Path;
 
+use indexmap::IndexMap;
 use serde_json::Value;
 
-use crate::disk::{self, Buffering, Durability, Sink, Stamp};
+use crate::disk::{self, Buffering, Checksum, Durability, Sink, Stamp};
 use crate::error::InFile;
 use crate::formats::partition::{FileLayout, Layout};
 use crate::stages::prelude::*;
@@ -15,6 +18,8 @@ pub struct Staging<'a> {
     context: &'a Context<'a>,
     folder: &'a Path,
     staging: PathBuf,
+    /// Of what this rank has written, by path.
+    checksums: RefCell<HashMap<PathBuf, Checksum>>,
 }
 
 /// What a rank wrote for one partition, or for one place in another order of files.
@@ -60,8 +65,8 @@ pub fn merge(into: &mut Value, more: &Value) {
 impl<'a> Staging<'a> {
     pub fn open(context: &'a Context, folder: &'a Path) -> Result<Self> {
         let staging = publish::staging(folder, context.worker.stage, context.key);
-        context.worker.comm.on_root(|| disk::create_folder(&staging, context.durability))?;
-        Ok(Self { context, folder, staging })
+        context.worker.comm.on_root(|| disk::create_subfolder(&staging, context.durability))?;
+        Ok(Self { context, folder, staging, checksums: RefCell::default() })
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -70,34 +75,58 @@ impl<'a> Staging<'a> {
 
     /// Creates a layout's files, full of zeros.
     pub fn create<K>(&self, layout: &Layout<K>) -> Result<()> {
-        layout
-            .files
-            .iter()
-            .try_for_each(|file| disk::File::create(&self.path(&file.name))?.allocate(file.bytes))
+        for FileLayout { name, bytes, .. } in &layout.files {
+            let file = disk::File::create(&self.path(name))?;
+            file.allocate(*bytes)?;
+            file.close()?;
+        }
+        Ok(())
     }
 
-    /// A cursor that is `done` bytes into an array.
-    pub fn sink<K: Ord>(
-        &self,
-        layout: &Layout<K>,
-        key: &K,
-        done: u64,
-        buffering: Buffering,
-    ) -> Sink {
+    /// A cursor at the start of an array.
+    pub fn sink<K: Ord>(&self, layout: &Layout<K>, key: &K, buffering: Buffering) -> Sink {
         let slot = &layout.slots[key];
-        Sink::at(&self.path(&layout.files[slot.file].name), slot.offset + done, buffering)
+        Sink::at(&self.path(&layout.files[slot.file].name), slot.offset, buffering)
+    }
+
+    /// Ends a stretch of a file. Each byte that is not zero must be in just one stretch that some
+    /// rank closes, or be written by `complete`, for the file's checksum to be right.
+    pub fn close(&self, sink: Sink) -> Result<()> {
+        let path = sink.path().to_owned();
+        sink.finish().map(|piece| self.count(path, piece))
+    }
+
+    fn count(&self, path: PathBuf, piece: Checksum) {
+        self.checksums.borrow_mut().entry(path).or_default().merge(piece);
     }
 
     /// Writes everything between the arrays, which must be in place.
     pub fn complete<K>(&self, layout: &Layout<K>) -> Result<()> {
         for FileLayout { name, fixed, bytes } in &layout.files {
             let file = disk::File::reopen(&self.path(name))?;
-            fixed.iter().try_for_each(|(offset, bytes)| file.write_at(*offset, bytes))?;
+            for (offset, bytes) in fixed {
+                file.write_at(*offset, bytes)?;
+                self.count(self.path(name), Checksum::of(*offset, bytes));
+            }
             if self.context.durability == Durability::Synced {
                 file.start_write_back(0..*bytes);
             }
+            file.close()?;
         }
         Ok(())
+    }
+
+    /// The CRC-32 of each file, from the pieces that all ranks wrote.
+    fn crcs(&self, stamps: &IndexMap<String, Stamp>) -> Result<IndexMap<String, u32>> {
+        let pieces = self.context.worker.comm.all_concat(Vec::from_iter(self.checksums.take()))?;
+        pieces.into_iter().for_each(|(path, piece)| self.count(path, piece));
+        let sums = self.checksums.take();
+        let crc = |(name, stamp): (&String, &Stamp)| {
+            let path = self.path(name);
+            let crc = sums.get(&path).copied().unwrap_or_default().crc(stamp.bytes);
+            Ok((name.clone(), crc.ok_or("it is shorter than what was written").writing(&path)?))
+        };
+        stamps.iter().map(crc).collect()
     }
 
     /// Makes all ranks' files durable, with their names.
@@ -108,8 +137,10 @@ impl<'a> Staging<'a> {
         comm.on_root(|| disk::sync(&self.staging, durability))
     }
 
-    /// Syncs the files and describes them. `index` comes before what the ranks add.
+    /// Syncs the files and describes them, unless an input has changed. `index` comes before what
+    /// the ranks add.
     pub fn finish(self, written: Vec<Written>, mut index: Value) -> Result<Files> {
+        self.context.watch.finish(self.context.worker.comm)?;
         self.sync(written.iter().flat_map(|written| &written.names))?;
         let stamped = |written: Written| {
             let stamp =
@@ -132,6 +163,13 @@ impl<'a> Staging<'a> {
             .flat_map(|(_, stamps, _)| stamps)
             .map(|(stamp, name)| (name, stamp))
             .collect();
-        Ok(Files { folder: self.folder.to_owned(), staging: Some(self.staging), stamps, index })
+        let checksums = self.crcs(&stamps)?;
+        Ok(Files {
+            folder: self.folder.to_owned(),
+            staging: Some(self.staging),
+            stamps,
+            checksums,
+            index,
+        })
     }
 }

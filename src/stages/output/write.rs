@@ -7,6 +7,7 @@ use super::staging::{Staging, Written, planned};
 use crate::disk::{self, Buffering, Sink, Stamp};
 use crate::error::InFile;
 use crate::formats::encode::{ROW_GROUP_BYTES, TableFormat};
+use crate::formats::formulas::Formulas;
 use crate::stages::prelude::*;
 use crate::store::publish::Publisher;
 use crate::store::read_batch;
@@ -35,6 +36,10 @@ pub struct Write {
     /// Write into this subfolder of `out`, and leave it to a `publish` stage to put the files in
     /// place.
     subfolder: Option<String>,
+    /// CSV and TSV: put `'` before text that a spreadsheet would run as a formula, such as `=1+1`.
+    /// If left out, such text is written as it is, with a warning.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    escape_formulas: bool,
 }
 
 fn million() -> u64 {
@@ -128,21 +133,53 @@ impl Write {
         Ok(parts)
     }
 
-    fn encode(&self, context: &Context, path: &Path, (_, table, rows): &Part) -> Result<()> {
+    /// Also returns the first formula that it left in the file.
+    fn encode(
+        &self,
+        context: &Context,
+        path: &Path,
+        (name, table, rows): &Part,
+    ) -> Result<(Sink, Option<String>)> {
         let (worker, sink) = (&context.worker, Sink::create(path, Buffering::AMPLE)?);
         let batches = worker
             .blocks(table, rows.clone())
             .map(|rows| worker.advance(length(&rows)).and_then(|()| read_batch(table, rows)));
-        self.format().encode(sink, &table.columns, (!self.squeeze).then(|| length(rows)), batches)
+        let first_dimension = (!self.squeeze).then(|| length(rows));
+        let mut formulas = Formulas::new(self.escape_formulas);
+        let sink =
+            self.format().encode(sink, &table.columns, first_dimension, &mut formulas, batches)?;
+        Ok((sink, formulas.first.map(|formula| format!("{formula} of {name}"))))
     }
 
     fn write_file(&self, context: &Context, part: &Part) -> Result<Files> {
-        let (folder, draft) = (disk::parent(&self.out), disk::draft_of(&self.out));
-        disk::create_folder(folder, context.durability)?;
-        self.encode(context, &draft, part).inspect_err(|_| drop(disk::remove(&draft)))?;
-        disk::promote_draft(&self.out, context.durability)?;
-        let stamps = [(part.0.clone(), Stamp::of(&self.out).writing(&self.out)?)].into();
-        Ok(Files { folder: folder.to_owned(), stamps, ..Files::default() })
+        let (comm, draft) = (context.worker.comm, disk::draft_of(&self.out));
+        let folder = disk::parent(&self.out);
+        let write_draft = || {
+            disk::create_folder(folder, context.durability)?;
+            let (mut sink, formula) = self.encode(context, &draft, part)?;
+            warn_of_formula(context, formula);
+            sink.drain()
+        };
+        let drafted =
+            comm.on_root(write_draft).and_then(|crc| context.watch.finish(comm).map(|()| crc));
+        if drafted.is_err() && comm.is_root() {
+            let _ = disk::remove(&draft);
+        }
+        let checksums = [(part.0.clone(), drafted?)].into();
+        comm.on_root(|| {
+            disk::promote_draft(&self.out, context.durability)?;
+            let stamps = [(part.0.clone(), Stamp::of(&self.out).writing(&self.out)?)].into();
+            Ok(Files { folder: folder.to_owned(), stamps, checksums, ..Files::default() })
+        })
+    }
+}
+
+fn warn_of_formula(context: &Context, formula: Option<String>) {
+    if let Some(formula) = formula {
+        context.warn(format!(
+            "a spreadsheet would run {formula} as a formula; set `escape_formulas` to true to keep \
+             such cells text"
+        ));
     }
 }
 
@@ -213,20 +250,20 @@ impl Operator for Write {
             "rows",
         );
         if self.single_file().is_some() {
-            return Ok(vec![Dataset::of_files(
-                comm.on_root(|| self.write_file(context, &parts[0]))?,
-            )]);
+            return Ok(vec![Dataset::of_files(self.write_file(context, &parts[0])?)]);
         }
         let staging = Staging::open(context, &self.out)?;
-        let write = |place: usize| {
+        let mut written = Vec::new();
+        let mut first_formula = None;
+        for place in comm.dealt(parts.len()) {
             let name = &parts[place].0;
-            self.encode(context, &staging.path(name), &parts[place]).map(|()| Written {
-                place,
-                names: vec![name.clone()],
-                index: Value::Null,
-            })
-        };
-        let written = comm.dealt(parts.len()).map(write).collect::<Result<_>>()?;
+            let (sink, formula) = self.encode(context, &staging.path(name), &parts[place])?;
+            staging.close(sink)?;
+            first_formula = first_formula.or(formula.map(|formula| (place, formula)));
+            written.push(Written { place, names: vec![name.clone()], index: Value::Null });
+        }
+        let first_formula = comm.all_reduce(first_formula, |a, b| a.into_iter().chain(b).min())?;
+        warn_of_formula(context, first_formula.map(|(_, formula)| formula));
         let files = staging.finish(written, Value::Null)?;
         let publish =
             || Publisher::new(&self.out, MARKER).publish(&[&files], b"", context.durability);

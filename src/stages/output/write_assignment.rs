@@ -60,7 +60,7 @@ impl Operator for WriteAssignment {
                     .try_for_each(|part| writeln!(lines, "{part}"))?;
                 sink.put(&lines).and_then(|()| worker.comm.check())?;
             }
-            sink.drain().map(|_| Written { place, names: vec![name], index: Value::Null })
+            staging.close(sink).map(|()| Written { place, names: vec![name], index: Value::Null })
         };
         let own =
             owners.tables.iter().enumerate().skip(worker.comm.rank()).step_by(worker.comm.size());

@@ -110,7 +110,6 @@ impl Piece<'_> {
     fn write(
         &self,
         context: &Context,
-        staging: &Staging,
         layouts: &[Layout<usize>],
         journal: &mut Journal,
         parts: usize,
@@ -118,11 +117,8 @@ impl Piece<'_> {
         let (worker, Self { at, feature, rows }) = (&context.worker, self);
         let memory = worker.budget.reserve_some(Buffering::wanted_by(layouts.len()));
         let buffering = Buffering::shared(memory.bytes(), layouts.len());
-        let resume = |(own, layout)| {
-            let filled = journal.filled(own, *at);
-            staging.sink(layout, at, filled.bytes, buffering).checksummed(filled.checksum)
-        };
-        let mut sinks: Vec<_> = layouts.iter().enumerate().map(resume).collect();
+        let mut sinks: Vec<_> =
+            (0..layouts.len()).map(|own| journal.sink(own, *at, buffering)).collect();
         let blocks = worker.blocks_to_route(rows.clone(), feature.tensor.row_bytes(), parts);
         let rounds = worker.turns(blocks).map(|rows| {
             Ok(Keyed {
@@ -200,7 +196,7 @@ impl Operator for WriteFeatures {
         );
         let mut uncommitted = 0;
         for (number, piece) in pieces.iter().enumerate().skip(done) {
-            piece.write(context, &staging, &layouts, &mut journal, parts)?;
+            piece.write(context, &layouts, &mut journal, parts)?;
             // Small features share a commit, and the manifest is the last one.
             uncommitted += length(&piece.rows) * piece.feature.tensor.row_bytes() as u64;
             if uncommitted > piece_bytes(parts) / 2 && number + 1 < pieces.len() {
@@ -209,7 +205,7 @@ impl Operator for WriteFeatures {
                 uncommitted = 0;
             }
         }
-        layouts.iter().try_for_each(|layout| staging.complete(layout))?;
+        journal.complete()?;
         let written = worker
             .comm
             .dealt(parts)

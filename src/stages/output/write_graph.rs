@@ -66,10 +66,7 @@ impl WriteGraph {
         staging.create(&layout)?;
         let wanted: Vec<Array> = layout.slots.keys().copied().collect();
         let buffering = Buffering::shared(4 * context.worker.budget.batch() as u64, wanted.len());
-        let sink = |array: &Array| match (self.format, staging.sink(&layout, array, 0, buffering)) {
-            (Structure::GraphBolt, sink) => (*array, sink.checksummed(0)),
-            (_, sink) => (*array, sink),
-        };
+        let sink = |array: &Array| (*array, staging.sink(&layout, array, buffering));
         let mut sinks: BTreeMap<_, _> = wanted.iter().map(sink).collect();
         partition.stream(&context.worker, &wanted, &mut |array, values| {
             let sink = sinks.get_mut(&array).expect("only wanted arrays are streamed");
@@ -90,6 +87,7 @@ impl WriteGraph {
                 partition.part
             );
             checksums.insert(array, sink.drain()?);
+            staging.close(sink)?;
         }
         staging.complete(&self.layout(partition, &checksums))?;
         Ok(Written::partition(partition.part, &layout))

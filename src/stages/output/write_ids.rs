@@ -86,12 +86,12 @@ impl Operator for WriteIds {
             let layout = self.layout(ids, part);
             staging.create(&layout)?;
             for (at, table) in ids.tables.values().enumerate() {
-                let mut sink = staging.sink(&layout, &at, 0, Buffering::AMPLE);
+                let mut sink = staging.sink(&layout, &at, Buffering::AMPLE);
                 for rows in worker.id_blocks(table.part(part)) {
                     worker.advance(length(&rows))?;
                     sink.put(bytemuck::cast_slice(&read_ids(table.column(ORIGINAL_ID)?, rows)?))?;
                 }
-                sink.drain()?;
+                staging.close(sink)?;
             }
             staging.complete(&layout).map(|()| Written::partition(part, &layout))
         };

@@ -3,6 +3,7 @@
 pub mod files;
 pub mod graph;
 mod mpi_settings;
+pub mod pause;
 pub mod power_cut;
 pub mod reference;
 

@@ -13,12 +13,13 @@ enum Operation {
     Create(PathBuf),
     CreateFolder(PathBuf),
     Write(PathBuf, u64, usize),
+    Close(serde::de::IgnoredAny),
     Sync(PathBuf),
     Rename(PathBuf, PathBuf),
     Remove(PathBuf),
     RemoveFolder(PathBuf),
 }
-use Operation::{Create, CreateFolder, Remove, RemoveFolder, Rename, Sync, Write};
+use Operation::{Close, Create, CreateFolder, Remove, RemoveFolder, Rename, Sync, Write};
 
 /// Returns how many writes and folder entries were lost.
 pub fn cut_power(trace: &Path, rng: &mut Rng) -> usize {
@@ -79,7 +80,7 @@ fn undo_entries(
     let (mut synced, mut settled, mut lost) = (HashSet::new(), HashSet::new(), 0);
     for (number, operation) in log.iter().rev() {
         let paths = match operation {
-            Write(..) => continue,
+            Write(..) | Close(_) => continue,
             Sync(path) => {
                 synced.insert(path.as_path());
                 continue;
@@ -102,7 +103,7 @@ fn undo_entries(
             Remove(path) => restore(path),
             RemoveFolder(path) => fs::create_dir(path),
             Rename(from, to) => fs::rename(to, from).inspect(|()| drop(restore(to))),
-            Write(..) | Sync(_) => unreachable!(),
+            Write(..) | Close(_) | Sync(_) => unreachable!(),
         };
         lost += usize::from(undone.is_ok());
     }

@@ -1,0 +1,156 @@
+//! Refuses a plan that would write where it reads.
+//!
+//! A stage may read what another writes only if it comes `after` that one.
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
+
+use super::Plan;
+use super::agenda::Step;
+use crate::disk;
+use crate::error::{Result, bail};
+use crate::formats::reach::{Reach, identify};
+use crate::plan::Target;
+use crate::store::WorkDir;
+use crate::store::publish::Publisher;
+use crate::table::Dataset;
+
+/// Where the plan's folders and patterns look for files.
+pub struct Searches<'a> {
+    plan: &'a Plan,
+    /// Each pattern, with the stage that reads it.
+    patterns: Vec<(usize, PathBuf)>,
+    reach: Reach,
+}
+
+impl<'a> Searches<'a> {
+    pub fn of(plan: &'a Plan) -> Self {
+        let mut patterns = Vec::new();
+        for (at, stage) in plan.stages.iter().enumerate() {
+            // Files that are named outright are left to `check_sources`.
+            let open = stage.built.op.patterns().into_iter().filter(|pattern| !pattern.is_file());
+            patterns.extend(open.map(|pattern| (at, pattern)));
+        }
+        let reach = Reach::of(patterns.iter().map(|(_, pattern)| pattern.as_path()));
+        Self { plan, patterns, reach }
+    }
+
+    /// Checks all that the plan alone tells, before anything is written.
+    pub fn check_plan(&mut self, work: &WorkDir) -> Result<()> {
+        let plan = self.plan;
+        for (at, stage) in plan.stages.iter().enumerate() {
+            let Some(target) = &stage.built.target else { continue };
+            target.folder().map_or(Ok(()), |folder| self.check_path(at, folder))?;
+            if !matches!(target, Target::Staged { .. }) {
+                self.check_path(at, &target.path())?;
+            }
+        }
+        let folders = plan.stages.iter().enumerate().flat_map(|(at, stage)| {
+            stage
+                .interface
+                .outputs
+                .iter()
+                .map(move |port| (at, work.output(&stage.name, port.name)))
+        });
+        let checkpoints = folders.map(|(at, folder)| (Some(at), folder.join("0.pack")));
+        for (writer, path) in [(None, work.run_record())].into_iter().chain(checkpoints) {
+            if let Some((reader, pattern)) = self.finder(writer, &path) {
+                bail!(
+                    Plan,
+                    "stage `{reader}` reads {}, which would take in the files of the work \
+                     directory {}; choose another --work-dir",
+                    pattern.display(),
+                    work.path().display()
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks the files that a stage is about to write into its folder.
+    pub fn check_files(&mut self, writer: usize, outputs: &[Dataset]) -> Result<()> {
+        let target = self.plan.stages[writer].built.target.as_ref();
+        let Some(folder) = target.and_then(Target::folder) else { return Ok(()) };
+        let files = outputs.iter().flat_map(|output| &output.files);
+        let mut names = files.flat_map(|files| files.stamps.keys());
+        names.try_for_each(|name| self.check_path(writer, &folder.join(name)))
+    }
+
+    fn check_path(&mut self, writer: usize, path: &Path) -> Result<()> {
+        let name = &self.plan.stages[writer].name;
+        let Some((reader, pattern)) = self.finder(Some(writer), path) else { return Ok(()) };
+        bail!(
+            Plan,
+            "stage `{name}` would write {} where stage `{reader}` reads {}, so the output would \
+             become input; write it elsewhere",
+            path.display(),
+            pattern.display()
+        )
+    }
+
+    /// A stage that would find `path` without waiting for its writer, and the pattern that does.
+    fn finder(&mut self, writer: Option<usize>, path: &Path) -> Option<(&str, &Path)> {
+        let found = self.reach.finders(path).into_iter().map(|at| &self.patterns[at]);
+        let mut early = found
+            .filter(|(reader, _)| !writer.is_some_and(|writer| awaits(self.plan, *reader, writer)));
+        early.next().map(|(reader, pattern)| (&*self.plan.stages[*reader].name, pattern.as_path()))
+    }
+}
+
+/// Refuses to replace or delete a file that is read. Files in an output folder that are not in its
+/// ledger are safe: publishing never touches them.
+pub fn check_sources(plan: &Plan, steps: &[Step]) -> Result<()> {
+    let mut writers = HashMap::<_, Vec<usize>>::new();
+    for (at, stage) in plan.stages.iter().enumerate() {
+        let paths = match &stage.built.target {
+            Some(Target::File(path)) => vec![path.clone()],
+            Some(Target::Published { folder, marker }) => {
+                let ours = Publisher::new(folder, marker).ledger()?;
+                let names = ours.iter().map(String::as_str).chain([*marker]);
+                names.map(|name| folder.join(name)).collect()
+            }
+            Some(Target::Staged { .. }) | None => Vec::new(),
+        };
+        for file in paths.iter().filter_map(|path| identify(path)) {
+            writers.entry(file).or_default().push(at);
+        }
+    }
+    for (reader, step) in steps.iter().enumerate().filter(|_| !writers.is_empty()) {
+        let mut awaited = BTreeSet::new();
+        for source in step.recipe.iter().flat_map(|recipe| recipe.sources.keys()) {
+            for &writer in
+                identify(source).and_then(|file| writers.get(&file)).into_iter().flatten()
+            {
+                if awaited.insert(writer) && !awaits(plan, reader, writer) {
+                    bail!(
+                        Plan,
+                        "stage `{}` would write over {}, which stage `{}` reads; write elsewhere \
+                         than into {}",
+                        plan.stages[writer].name,
+                        source.display(),
+                        plan.stages[reader].name,
+                        disk::parent(source).display()
+                    );
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Whether `reader` looks for its files only once those of `writer` are in place.
+fn awaits(plan: &Plan, reader: usize, writer: usize) -> bool {
+    if plan.stages[reader].after.is_empty() {
+        return false;
+    }
+    let mut earlier = BTreeSet::new();
+    let mut open = vec![reader];
+    while let Some(at) = open.pop() {
+        open.extend(plan.stages[at].predecessors().filter(|before| earlier.insert(*before)));
+    }
+    if !matches!(plan.stages[writer].built.target, Some(Target::Staged { .. })) {
+        return earlier.contains(&writer);
+    }
+    let publishes = |at: &usize| plan.stages[*at].links().any(|link| link.stage == writer);
+    earlier.iter().any(publishes)
+}

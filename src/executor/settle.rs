@@ -1,0 +1,41 @@
+//! Syncs what a run with `--no-sync` left, before a run without it relies on that.
+
+use super::Plan;
+use super::agenda::{Agenda, State};
+use crate::comm::Comm;
+use crate::disk::{self, Durability::Synced};
+use crate::error::Result;
+use crate::store::{WorkDir, written};
+
+pub fn settle(comm: &Comm, plan: &Plan, work: &WorkDir, agenda: &mut Agenda) -> Result<()> {
+    for (stage, step) in plan.stages.iter().zip(&mut agenda.steps) {
+        let unsynced = step.manifest.as_mut().filter(|manifest| !manifest.synced);
+        let Some(manifest) = unsynced.filter(|_| step.state == State::Done) else { continue };
+        if stage.built.target.is_none() {
+            if comm.is_root() {
+                sync_journals(work, &stage.name)?;
+            }
+        } else if step.examined {
+            let mut files = manifest.outputs.iter().flat_map(|output| &output.files);
+            files.try_for_each(|files| written::sync(comm, files))?;
+            manifest.synced = true;
+            comm.on_root(|| {
+                manifest.save(work, &stage.name, Synced)?;
+                disk::sync_way_to(&work.stage(&stage.name), Synced)
+            })?;
+        }
+    }
+    Ok(())
+}
+
+/// Checkpoints can be made again, but the tasks of a `map` must not run twice.
+fn sync_journals(work: &WorkDir, stage: &str) -> Result<()> {
+    for journal in disk::entries(&work.stage(stage)).iter().filter(|path| WorkDir::is_journal(path))
+    {
+        for file in disk::entries(journal) {
+            disk::sync(&file, Synced)?;
+            disk::sync_way_to(&file, Synced)?;
+        }
+    }
+    Ok(())
+}

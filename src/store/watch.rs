@@ -1,0 +1,113 @@
+//! Noticing that a source file changes while a run depends on it.
+//!
+//! A key holds a file's size and modification time, which a swap can put back. The time of its last
+//! change of status cannot be put back, so a run compares that too. It stays out of keys, because
+//! copying or restoring a file sets it.
+
+use std::cell::Cell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use crate::comm::Comm;
+use crate::disk::Stamp;
+use crate::error::{Error, Result, error};
+
+/// What is seen of a file, a symbolic link or a folder.
+#[derive(Clone, Copy, PartialEq)]
+struct Sighting {
+    stamp: Stamp,
+    changed: (i64, i64),
+    is_folder: bool,
+}
+
+impl Sighting {
+    fn of(found: std::io::Result<Metadata>) -> Option<Self> {
+        let found = found.ok()?;
+        let changed = (found.ctime(), found.ctime_nsec());
+        Some(Self { stamp: Stamp::from(&found), changed, is_folder: found.is_dir() })
+    }
+
+    /// A folder may gain and lose entries, which sets both of its times. Moving it sets only one.
+    fn agrees_with(self, now: Self) -> bool {
+        self == now || self.is_folder && now.is_folder && self.stamp.modified != now.stamp.modified
+    }
+}
+
+/// This rank's share of the source files, as they were when the run looked at them.
+#[derive(Default)]
+pub struct Sources {
+    /// None for a file that had changed already.
+    files: BTreeMap<PathBuf, Option<Sighting>>,
+    /// The folders and symbolic links that lead to them.
+    ways: BTreeMap<PathBuf, Option<Sighting>>,
+}
+
+impl Sources {
+    /// `stamped` is the same on all ranks: the files, with the stamps that went into keys.
+    pub fn look<'a>(comm: &Comm, stamped: impl Iterator<Item = (&'a PathBuf, &'a Stamp)>) -> Self {
+        let mut all = BTreeMap::<_, Vec<_>>::new();
+        stamped.for_each(|(path, stamp)| all.entry(path).or_default().push(*stamp));
+        let mut sources = Self::default();
+        for (path, stamps) in all.into_iter().skip(comm.rank()).step_by(comm.size()) {
+            let as_in_keys = |seen: &Sighting| stamps.iter().all(|stamp| *stamp == seen.stamp);
+            sources.files.insert(path.clone(), Sighting::of(path.metadata()).filter(as_in_keys));
+            for way in path.ancestors().skip(usize::from(!path.is_symlink())) {
+                let look = || Sighting::of(way.symlink_metadata());
+                sources.ways.entry(way.to_owned()).or_insert_with(look);
+            }
+        }
+        sources
+    }
+
+    /// Watches the source files among `paths`.
+    pub fn watch<'a>(&'a self, paths: impl Iterator<Item = &'a Path>) -> Watch<'a> {
+        let files = paths.filter(|path| self.files.contains_key(*path));
+        Watch { sources: self, files: files.collect(), is_over: Cell::new(false) }
+    }
+}
+
+/// This rank's share of the files that one stage reads.
+pub struct Watch<'a> {
+    sources: &'a Sources,
+    files: BTreeSet<&'a Path>,
+    is_over: Cell<bool>,
+}
+
+impl Watch<'_> {
+    /// Fails unless all that the ranks have read so far is what the stage's key says. All ranks
+    /// call it, before a commit.
+    pub fn check(&self, comm: &Comm) -> Result<()> {
+        if self.is_over.get() {
+            return Ok(());
+        }
+        comm.barrier()?;
+        let mut passed = BTreeSet::new();
+        for &file in &self.files {
+            compare(file, self.sources.files[file], file.metadata())?;
+            for way in file.ancestors().take_while(|way| passed.insert(*way)) {
+                if let Some(before) = self.sources.ways.get(way) {
+                    compare(way, *before, way.symlink_metadata())?;
+                }
+            }
+        }
+        comm.barrier()
+    }
+
+    /// The last check, once the stage will read no more. Later changes do it no harm.
+    pub fn finish(&self, comm: &Comm) -> Result<()> {
+        self.check(comm).map(|()| self.is_over.set(true))
+    }
+}
+
+fn compare(path: &Path, before: Option<Sighting>, now: std::io::Result<Metadata>) -> Result<()> {
+    match before.zip(Sighting::of(now)) {
+        Some((before, now)) if before.agrees_with(now) => Ok(()),
+        _ => Err(changed(path)),
+    }
+}
+
+pub fn changed(path: &Path) -> Error {
+    error!(Input, "{} changed during the run; run again once the input is at rest", path.display())
+}
