@@ -36,9 +36,9 @@ impl<'a> Collector<'a> {
         }
     }
 
-    /// A hint of the most rows that a segment will have, which saves shards.
-    pub fn expecting(self, rows: u64) -> Self {
-        Self { expected_rows: rows, ..self }
+    /// A hint of the most rows that each segment from the next on will have, which saves shards.
+    pub fn expect(&mut self, rows: u64) {
+        self.expected_rows = rows;
     }
 
     /// Appends to the segment at `place`, which must be this rank's alone.

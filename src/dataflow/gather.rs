@@ -1,12 +1,11 @@
 //! A table's rows at the positions that a column of ids gives.
 
-use std::ops::Range;
-
 use super::lookup::Lookup;
+use super::wide::Folding;
 use super::{Collector, Order, Rows, Worker, sort, sort_into_table};
 use crate::error::Result;
 use crate::store::{Folder, read_batch, read_below};
-use crate::table::{Batch, Column, Table, ids};
+use crate::table::{Batch, Column, RowSizes, Table, ids, length};
 
 /// Uses the lookup service if the table fits the ranks' memory, and otherwise sorts twice.
 pub fn gather(
@@ -15,67 +14,84 @@ pub fn gather(
     positions: &Column,
     table: &Table,
 ) -> Result<Table> {
-    let count = positions.rows();
-    let read = |rows: Range<u64>| read_below(positions, rows, table.rows);
-    if let Some(lookup) = Lookup::load(worker, table)? {
-        let like = Table::new(
-            count,
-            vec![Column::planned(
-                "",
-                arrow_schema::DataType::Binary,
-                count,
-                count * table.row_bytes(),
-            )],
-        );
-        return worker
-            .compute(folder, &like, table.schema(), |rows| lookup.get(worker, &read(rows)?));
-    }
+    let Some(folding) = Folding::of_table(table)? else {
+        return gather_narrow(worker, folder, positions, table);
+    };
+    let folded = folding.fold_table(worker, table)?;
+    let found = gather_narrow(worker, &worker.scratch, positions, &folded)?;
+    worker.discard(&folded)?;
+    let mut collector = Collector::new(worker, folder);
+    let own = worker.share(found.rows);
+    folding.unfold_into(worker, &mut collector, worker.comm.rank(), &found, own)?;
+    worker.discard(&found)?;
+    collector.finish(table.schema())
+}
 
-    tracing::debug!(
-        "{}: the table does not fit in memory, so it is joined by sorting",
-        worker.stage
-    );
+fn gather_narrow(
+    worker: &Worker,
+    folder: &Folder,
+    positions: &Column,
+    table: &Table,
+) -> Result<Table> {
+    let Some(lookup) = Lookup::load(worker, table)? else {
+        tracing::debug!(
+            "{}: the table does not fit in memory, so it is joined by sorting",
+            worker.stage
+        );
+        return join_by_sorting(worker, folder, positions, table);
+    };
+    let own = worker.share(positions.rows());
+    let mut collector = Collector::new(worker, folder);
+    collector.expect(length(&own));
+    worker.begin("looking up", length(&own), "rows");
+    for rows in worker.in_step(worker.id_blocks(own))? {
+        lookup.get(worker, &read_below(positions, rows, table.rows)?, |batch| {
+            worker.advance(batch.rows() as u64)?;
+            collector.push(worker.comm.rank(), &batch)
+        })?;
+    }
+    collector.finish(table.schema())
+}
+
+/// Sorts the requests by position, answers them in one pass over the table, and sorts them back.
+fn join_by_sorting(
+    worker: &Worker,
+    folder: &Folder,
+    positions: &Column,
+    table: &Table,
+) -> Result<Table> {
+    let count = positions.rows();
     let requests = Rows {
         like: &Table::planned_ids(count, &[("position", table.rows), ("row", count)]),
         read: &|rows| {
-            Ok(Batch(vec![ids::narrow(read(rows.clone())?, table.rows), ids::narrow(rows, count)]))
+            let wanted = read_below(positions, rows.clone(), table.rows)?;
+            Ok(Batch(vec![ids::narrow(wanted, table.rows), ids::narrow(rows, count)]))
         },
     };
-    let (mut found, most) = (
-        Collector::new(worker, &worker.scratch),
-        worker.batch_rows(table.row_bytes() as usize) as usize,
-    );
+    let batch_bytes = worker.budget.batch();
+    let mut found = Collector::new(worker, &worker.scratch);
     sort(worker, &requests, &Order::by_id(), |bucket, batch| {
-        let (wanted, mut done) = (ids::widen(&batch.0[0]), 0);
+        let wanted = ids::widen(&batch.0[0]);
+        let mut done = 0;
         while let Some(&first) = wanted.get(done) {
-            let end = table
-                .blocks(first..table.rows, worker.budget.batch())
-                .next()
-                .map_or(first + 1, |block| block.end);
-            let within: Vec<u64> = wanted[done..]
-                .iter()
-                .take(most)
-                .take_while(|id| **id < end)
-                .map(|id| id - first)
-                .collect();
-            let Batch(values) =
-                read_batch(table, first..first + within[within.len() - 1] + 1)?.take(&within)?;
-            found.push(
-                bucket,
-                &Batch([vec![batch.0[1].slice(done, within.len())], values].concat()),
-            )?;
+            let block = table.blocks(first..table.rows, batch_bytes).next();
+            let end = block.map_or(first + 1, |block| block.end);
+            let near = wanted[done..].iter().take_while(|id| **id < end);
+            let within: Vec<usize> = near.map(|id| (id - first) as usize).collect();
+            let held = read_batch(table, first..wanted[done + within.len() - 1] + 1)?;
+            for stretch in RowSizes::of(&held).cut(within.len(), |at| within[at], 1, batch_bytes) {
+                worker.comm.check()?;
+                let rows = batch.0[1].slice(done + stretch.start, stretch.len());
+                let Batch(values) = held.take(&within[stretch])?;
+                found.push(bucket, &Batch([vec![rows], values].concat()))?;
+            }
             done += within.len();
         }
         Ok(())
     })?;
     let found = found.finish([Column::ids(&["row"]), table.schema()].concat())?;
-    let sorted = sort_into_table(
-        worker,
-        folder,
-        table.schema(),
-        &Rows { like: &found, read: &|rows| read_batch(&found, rows) },
-        &Order::by_id(),
-    )?;
+    let answers = Rows { like: &found, read: &|rows| read_batch(&found, rows) };
+    let sorted = sort_into_table(worker, folder, table.schema(), &answers, &Order::by_id())?;
     worker.discard(&found)?;
     Ok(sorted)
 }

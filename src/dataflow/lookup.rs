@@ -4,7 +4,11 @@
 //! and each `get` becomes an exchange, so all ranks must call it equally often.
 
 use std::ops::Range;
+use std::sync::Arc;
 
+use arrow_array::UInt32Array;
+use arrow_array::cast::AsArray;
+use arrow_array::types::UInt32Type;
 use arrow_buffer::Buffer;
 use bytemuck::{cast_slice, cast_slice_mut};
 use bytesize::ByteSize;
@@ -16,7 +20,7 @@ use crate::error::Result;
 use crate::hooks::HOOKS;
 use crate::store::read_batch;
 use crate::table::tensor::Element;
-use crate::table::{Batch, Table, ids, scattered, steps};
+use crate::table::{Batch, RowSizes, Table, ids, scattered, steps};
 
 /// Shards take stripes of this many rows in turn, so that nearby ids do not all ask one rank.
 const STRIPE_BITS: u32 = 12;
@@ -32,27 +36,18 @@ struct Placement {
 }
 
 impl Placement {
-    /// Copies if this takes no more than `allowed` bytes on every rank.
-    fn choose(
-        worker: &Worker,
-        rows: u64,
-        row_bytes: u64,
-        allowed: u64,
-        what: &str,
-    ) -> Result<(Self, Reservation)> {
-        let (comm, whole) = (worker.comm, rows.saturating_mul(row_bytes));
-        let sharded = comm.any(whole > allowed || HOOKS.sharded)?;
+    fn new(worker: &Worker, rows: u64, sharded: bool) -> Self {
+        let comm = worker.comm;
         let (shards, own) = if sharded { (comm.size() as u64, comm.rank() as u64) } else { (1, 0) };
         let stripe_bits = (rows / shards / 64).max(1).ilog2().min(STRIPE_BITS);
-        let placement = Self { rows, shards, own, stripe_bits };
-        if comm.is_root() && shards > 1 {
-            tracing::info!(
-                "{}: {what} ({}) is sharded over {shards} ranks",
-                worker.stage,
-                ByteSize(whole)
-            );
+        Self { rows, shards, own, stripe_bits }
+    }
+
+    fn announce(self, worker: &Worker, what: &str, bytes: u64) {
+        if worker.comm.is_root() && self.shards > 1 {
+            let (stage, size) = (worker.stage, ByteSize(bytes));
+            tracing::info!("{stage}: {what} ({size}) is sharded over {} ranks", self.shards);
         }
-        Ok((placement, worker.budget.reserve(shard_bytes(rows, row_bytes, shards as usize), what)?))
     }
 
     /// The rows that this rank holds, in the order in which it holds them.
@@ -70,34 +65,40 @@ impl Placement {
         (stripe % self.shards, (stripe / self.shards) << self.stripe_bits | within)
     }
 
-    /// Gets rows from whichever ranks hold them. `answer` gives this rank's rows by position.
+    /// Gets rows from whichever ranks hold them. `sizes` are those of the `rows`, in their order.
+    /// `answer` gives this rank's rows by position.
     fn ask(
         self,
         worker: &Worker,
         rows: &[u64],
-        row_bytes: u64,
+        sizes: &RowSizes,
         answer: impl Fn(&[u64]) -> Result<Batch>,
     ) -> Result<Batch> {
         let (comm, like) = (worker.comm, answer(&[])?);
         let (requests, tickets) = self.requests(rows);
-        // However the requests crowd on one rank, a round brings it no more than its inbox holds.
-        let step = (worker.budget.inbox() / comm.size() / (row_bytes as usize + 8)).max(1);
-        let longest =
-            comm.all_reduce(requests.iter().map(Vec::len).max().unwrap_or(0), usize::max)?;
+        // However the requests crowd on one rank, a round asks no more of it than an inbox holds.
+        let allowance = (worker.budget.inbox() / comm.size()).max(1);
+        let portions = portions(&requests, &tickets, sizes, allowance);
+        let own = [portions.iter().map(Vec::len).max().unwrap_or(0), sizes.largest()];
+        let [rounds, largest] = comm.all_reduce(own, |a, b| [a[0].max(b[0]), a[1].max(b[1])])?;
+        // Where one row is more than a rank may ask for, the ranks take turns.
+        let turns = largest.div_ceil(allowance).clamp(1, comm.size());
         let mut answers = vec![vec![like.clone()]; comm.size()];
-        for start in (0..longest).step_by(step) {
-            let request = |all: &Vec<u64>| {
-                vec![Buffer::from_slice_ref(
-                    &all[start.min(all.len())..all.len().min(start + step)],
-                )]
+        for step in 0..rounds * turns {
+            let is_own_turn = step % turns == comm.rank() % turns;
+            let request = |(all, portions): (&Vec<u64>, &Vec<Range<usize>>)| {
+                let portion = portions.get(step / turns).filter(|_| is_own_turn);
+                vec![Buffer::from_slice_ref(&all[portion.cloned().unwrap_or_default()])]
             };
-            let asked = comm.exchange(requests.iter().map(request).collect())?;
+            let asked = comm.exchange(requests.iter().zip(&portions).map(request).collect())?;
             let reply = |parcel: &Vec<Buffer>| {
                 wire::pack(&answer(&bytemuck::pod_collect_to_vec(&parcel[0]))?, &[])
             };
             let replies = comm.exchange(asked.iter().map(reply).collect::<Result<_>>()?)?;
             for (answers, parcel) in answers.iter_mut().zip(replies) {
-                answers.push(wire::unpack(parcel, &like)?.0);
+                if !parcel.is_empty() {
+                    answers.push(wire::unpack(parcel, &like)?.0);
+                }
             }
         }
         let firsts = crate::table::starts(requests.iter().map(|request| request.len() as u64));
@@ -127,6 +128,29 @@ impl Placement {
     }
 }
 
+/// Cuts each shard's request into portions whose answers have at most `bytes`, or one row.
+fn portions(
+    requests: &[Vec<u64>],
+    tickets: &[(u32, u32)],
+    sizes: &RowSizes,
+    bytes: usize,
+) -> Vec<Vec<Range<usize>>> {
+    const A_POSITION: usize = size_of::<u64>();
+    let cut = |sizes: &RowSizes, count| sizes.cut(count, |at| at, A_POSITION, bytes).collect();
+    let RowSizes::Each(each) = sizes else {
+        return requests.iter().map(|request| cut(sizes, request.len())).collect();
+    };
+    let mut by_shard: Vec<_> = requests.iter().map(|request| vec![0; request.len()]).collect();
+    for (&(shard, at), &size) in tickets.iter().zip(each) {
+        by_shard[shard as usize][at as usize] = size;
+    }
+    let of_shard = |sizes: Vec<u32>| {
+        let count = sizes.len();
+        cut(&RowSizes::Each(sizes), count)
+    };
+    by_shard.into_iter().map(of_shard).collect()
+}
+
 /// The most that one of `ranks` shards takes.
 fn shard_bytes(rows: u64, row_bytes: u64, ranks: usize) -> u64 {
     let even = rows.div_ceil(ranks as u64);
@@ -137,37 +161,75 @@ fn shard_bytes(rows: u64, row_bytes: u64, ranks: usize) -> u64 {
 pub struct Lookup {
     placement: Placement,
     held: Batch,
-    row_bytes: u64,
+    sizes: RowSizes,
     _memory: Reservation,
 }
 
 impl Lookup {
     /// None if not even a shard fits the budget.
     pub fn load(worker: &Worker, table: &Table) -> Result<Option<Self>> {
-        // Rows are held twice while they are joined.
-        let (row_bytes, free) = (table.row_bytes(), worker.budget.free());
-        if worker.comm.any(shard_bytes(table.rows, 2 * row_bytes, worker.comm.size()) > free)? {
-            return Ok(None);
+        for sharded in [HOOKS.sharded, true] {
+            let placement = Placement::new(worker, table.rows, sharded);
+            let bytes: u64 = placement.held(table.rows).map(|rows| table.bytes_in(&rows)).sum();
+            // Arrow's offsets into strings and lists have 32 bits.
+            let has_offsets = table.columns.iter().any(|column| column.tensor().is_none());
+            let addressable = !has_offsets || bytes < 15 << 27;
+            // Rows are held twice while they are joined.
+            let memory = addressable.then(|| worker.budget.try_reserve(2 * bytes)).flatten();
+            if let (false, Some(_memory)) = (worker.comm.any(memory.is_none())?, memory) {
+                placement.announce(worker, "the table", table.bytes());
+                let held = Self::read(table, placement)?;
+                return Ok(Some(Self { placement, sizes: RowSizes::of(&held), held, _memory }));
+            }
         }
-        let (placement, _memory) =
-            Placement::choose(worker, table.rows, 2 * row_bytes, free, "the table")?;
-        let stretches = std::iter::once(0..0).chain(placement.held(table.rows));
+        Ok(None)
+    }
+
+    fn read(table: &Table, placement: Placement) -> Result<Batch> {
+        let stretches = placement.held(table.rows).chain(std::iter::once(0..0));
         let read = |rows: Range<u64>| match read_batch(table, rows)? {
             whole if placement.shards == 1 => Ok(whole),
             // A copy: a slice would keep the block that it was read with.
             stripe => stripe.take(&Vec::from_iter(0..stripe.rows())),
         };
-        let batches: Vec<_> = stretches.map(read).collect::<Result<_>>()?;
-        Ok(Some(Self { placement, held: Batch::concat(&batches)?, row_bytes, _memory }))
+        Batch::concat(&stretches.map(read).collect::<Result<Vec<_>>>()?)
     }
 
-    pub fn get(&self, worker: &Worker, rows: &[u64]) -> Result<Batch> {
-        match self.placement.shards {
-            1 => self.held.take(rows),
-            _ => self
-                .placement
-                .ask(worker, rows, self.row_bytes, |positions| self.held.take(positions)),
+    /// Emits the rows in batches of the usual bytes, however often a long one is asked for.
+    pub fn get(
+        &self,
+        worker: &Worker,
+        rows: &[u64],
+        mut emit: impl FnMut(Batch) -> Result<()>,
+    ) -> Result<()> {
+        let bytes = worker.budget.batch();
+        if self.placement.shards == 1 {
+            let mut stretches = self.sizes.cut(rows.len(), |at| rows[at] as usize, 1, bytes);
+            return stretches.try_for_each(|stretch| emit(self.held.take(&rows[stretch])?));
         }
+        let sizes = self.ask_sizes(worker, rows)?;
+        let stretches = sizes.cut(rows.len(), |at| at, 1, bytes);
+        for stretch in worker.in_step(stretches.map(|at| at.start as u64..at.end as u64))? {
+            let stretch = stretch.start as usize..stretch.end as usize;
+            let answer = |positions: &[u64]| self.held.take(positions);
+            emit(self.placement.ask(
+                worker,
+                &rows[stretch.clone()],
+                &sizes.slice(stretch),
+                answer,
+            )?)?;
+        }
+        Ok(())
+    }
+
+    fn ask_sizes(&self, worker: &Worker, rows: &[u64]) -> Result<RowSizes> {
+        let RowSizes::Each(held) = &self.sizes else { return Ok(self.sizes.slice(0..0)) };
+        let answer = |positions: &[u64]| {
+            let sizes = positions.iter().map(|position| held[*position as usize]);
+            Ok(Batch(vec![Arc::new(UInt32Array::from_iter_values(sizes))]))
+        };
+        let sizes = self.placement.ask(worker, rows, &RowSizes::Equal(size_of::<u32>()), answer)?;
+        Ok(RowSizes::Each(sizes.0[0].as_primitive::<UInt32Type>().values().to_vec()))
     }
 }
 
@@ -211,8 +273,13 @@ impl IdLookup {
     ) -> Result<Self> {
         let (element, free) = (ids::element_below(bound), worker.budget.free());
         let allowed = (free - free / 8).saturating_sub(spare);
-        let (placement, memory) =
-            Placement::choose(worker, rows, element.bytes() as u64, allowed, what)?;
+        let row_bytes = element.bytes() as u64;
+        let whole = rows.saturating_mul(row_bytes);
+        let sharded = worker.comm.any(whole > allowed || HOOKS.sharded)?;
+        let placement = Placement::new(worker, rows, sharded);
+        placement.announce(worker, what, whole);
+        let bytes = shard_bytes(rows, row_bytes, placement.shards as usize);
+        let memory = worker.budget.reserve(bytes, what)?;
         let (mut held, mut filled) = (memory.for_random_access()?, 0);
         for rows in placement.held(worker.batch_rows(16)) {
             worker.comm.check()?;
@@ -232,7 +299,8 @@ impl IdLookup {
         }
         let answer =
             |positions: &[u64]| Ok(Batch(vec![ids::narrow(self.at(positions), self.bound)]));
-        Ok(ids::widen(&self.placement.ask(worker, rows, self.element.bytes() as u64, answer)?.0[0]))
+        let sizes = RowSizes::Equal(self.element.bytes());
+        Ok(ids::widen(&self.placement.ask(worker, rows, &sizes, answer)?.0[0]))
     }
 
     pub fn bound(&self) -> u64 {

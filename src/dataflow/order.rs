@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::Float64Type;
-use arrow_array::{Array, ArrayRef};
-use arrow_row::{RowConverter, Rows, SortField};
+use arrow_array::{Array, ArrayRef, BinaryArray, UInt64Array};
+use arrow_row::{RowConverter, SortField};
 use arrow_schema::{DataType, SortOptions};
 
 use crate::error::Result;
@@ -17,48 +17,67 @@ use crate::table::{Batch, Storage, Table, ids};
 pub struct Order {
     pub columns: Vec<usize>,
     descending: bool,
+    form: Form,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
     /// One column of numbers without nulls, so that a key is one word.
-    plain: bool,
+    Plain,
+    General,
+    /// One column that holds the bytes of the keys of a general order.
+    Encoded,
 }
 
 pub enum Keys {
     Words(Vec<u64>),
-    Rows(Rows),
+    Bytes(BinaryArray),
 }
 
 impl Order {
     /// Ascending by the first column, which holds ids.
     pub fn by_id() -> Self {
-        Self { columns: vec![0], descending: false, plain: true }
+        Self { columns: vec![0], descending: false, form: Form::Plain }
     }
 
     pub fn of(table: &Table, names: &[String], descending: bool) -> Result<Self> {
-        let columns: Vec<_> =
-            names.iter().map(|name| table.position(name)).collect::<Result<_>>()?;
+        let columns = table.positions(names)?;
         let first = &table.columns[columns[0]];
         let no_nulls = first.shards.iter().all(|shard| !matches!(shard.storage, Storage::Ipc(_)));
         let numbers = first.data_type.is_integer() || first.data_type.is_floating();
-        Ok(Self { plain: columns.len() == 1 && numbers && no_nulls, columns, descending })
+        let is_plain = columns.len() == 1 && numbers && no_nulls;
+        Ok(Self { columns, descending, form: if is_plain { Form::Plain } else { Form::General } })
     }
 
-    /// Just the key columns of a batch, and their order.
-    pub fn project(&self, batch: &Batch) -> (Batch, Self) {
-        let keys = Batch(self.columns.iter().map(|&at| batch.0[at].clone()).collect());
-        (keys, Self { columns: (0..self.columns.len()).collect(), ..*self })
+    /// The same order, for batches whose first column is this one's keys as an array.
+    pub fn of_keys(&self) -> Self {
+        let form = if self.form == Form::Plain { Form::Plain } else { Form::Encoded };
+        Self { form, ..Self::by_id() }
+    }
+
+    /// Just the key columns of a batch.
+    pub fn project(&self, batch: &Batch) -> Batch {
+        Batch(self.columns.iter().map(|&at| batch.0[at].clone()).collect())
     }
 
     /// The memory that sorting takes beside the batch itself.
     pub fn overhead(&self, batch: &Batch) -> usize {
         const WORDS_AND_POSITIONS: usize = 28;
-        let encoded =
-            if self.plain { 0 } else { 2 * self.project(batch).0.bytes() + 16 * batch.rows() };
+        let encoded = match self.form {
+            Form::Plain => 0,
+            Form::General => 2 * self.project(batch).bytes() + 16 * batch.rows(),
+            Form::Encoded => 8 * batch.rows(),
+        };
         WORDS_AND_POSITIONS * batch.rows() + encoded
     }
 
     pub fn keys(&self, batch: &Batch) -> Result<Keys> {
+        if self.form == Form::Encoded {
+            return Ok(Keys::from_array(&batch.0[0]));
+        }
         let columns = self.columns.iter().map(|&at| comparable(&batch.0[at]));
         let columns: Vec<_> = columns.collect::<Result<_>>()?;
-        if self.plain {
+        if self.form == Form::Plain {
             let mut words = words(&columns[0]);
             if self.descending {
                 words.iter_mut().for_each(|word| *word = !*word);
@@ -69,7 +88,8 @@ impl Order {
         let fields = columns
             .iter()
             .map(|array| SortField::new_with_options(array.data_type().clone(), options));
-        Ok(Keys::Rows(RowConverter::new(fields.collect())?.convert_columns(&columns)?))
+        let rows = RowConverter::new(fields.collect())?.convert_columns(&columns)?;
+        Ok(Keys::Bytes(rows.try_into_binary()?))
     }
 }
 
@@ -98,10 +118,32 @@ fn words(array: &ArrayRef) -> Vec<u64> {
 }
 
 impl Keys {
+    pub fn into_array(self) -> ArrayRef {
+        match self {
+            Self::Words(words) => Arc::new(UInt64Array::from(words)),
+            Self::Bytes(bytes) => Arc::new(bytes),
+        }
+    }
+
+    pub fn from_array(array: &ArrayRef) -> Self {
+        match array.as_binary_opt() {
+            Some(bytes) => Self::Bytes(bytes.clone()),
+            None => Self::Words(ids::widen(array)),
+        }
+    }
+
+    /// The starts of the keys, which are in the same order but for new ties.
+    pub fn truncated(self, bytes: usize) -> Self {
+        let Self::Bytes(keys) = &self else { return self };
+        let starts =
+            (0..keys.len()).map(|row| keys.value(row)).map(|key| &key[..key.len().min(bytes)]);
+        Self::Bytes(BinaryArray::from_iter_values(starts))
+    }
+
     pub fn len(&self) -> usize {
         match self {
             Self::Words(words) => words.len(),
-            Self::Rows(rows) => rows.num_rows(),
+            Self::Bytes(keys) => keys.len(),
         }
     }
 
@@ -110,8 +152,8 @@ impl Keys {
     pub fn compare(&self, row: usize, other: &Self, other_row: usize) -> Ordering {
         match (self, other) {
             (Self::Words(ours), Self::Words(theirs)) => ours[row].cmp(&theirs[other_row]),
-            (Self::Rows(ours), Self::Rows(theirs)) => {
-                ours.row(row).data().cmp(theirs.row(other_row).data())
+            (Self::Bytes(ours), Self::Bytes(theirs)) => {
+                ours.value(row).cmp(theirs.value(other_row))
             }
             _ => unreachable!("one order gives one kind of keys"),
         }
@@ -148,7 +190,7 @@ impl Keys {
     pub fn sorted(&self) -> Vec<u32> {
         let (mut packed, exact) = match self {
             Self::Words(words) => radix_sort(words),
-            Self::Rows(rows) => (radix_sort(&leading_words(rows)).0, false),
+            Self::Bytes(keys) => (radix_sort(&leading_words(keys)).0, false),
         };
         if !exact {
             for ties in packed.chunk_by_mut(|a, b| a >> 32 == b >> 32).filter(|ties| ties.len() > 1)
@@ -162,18 +204,19 @@ impl Keys {
     }
 }
 
-/// The first eight bytes of each row after those that all rows share.
-fn leading_words(rows: &Rows) -> Vec<u64> {
-    let first = rows.iter().next().map_or(&[][..], |row| row.data());
-    let shared = rows.iter().fold(first.len(), |shared, row| {
-        first[..shared].iter().zip(row.data()).take_while(|(a, b)| a == b).count()
+/// The first eight bytes of each key after those that all keys share.
+fn leading_words(keys: &BinaryArray) -> Vec<u64> {
+    let keys = (0..keys.len()).map(|row| keys.value(row));
+    let shared = keys.clone().reduce(|shared, key| match key.starts_with(shared) {
+        true => shared,
+        false => &shared[..shared.iter().zip(key).take_while(|(a, b)| a == b).count()],
     });
-    let word = |row: arrow_row::Row| {
-        let (rest, mut word) = (&row.data()[shared..], [0; 8]);
+    let word = |key: &[u8]| {
+        let (rest, mut word) = (&key[shared.map_or(0, <[u8]>::len)..], [0; 8]);
         word[..rest.len().min(8)].copy_from_slice(&rest[..rest.len().min(8)]);
         u64::from_be_bytes(word)
     };
-    rows.iter().map(word).collect()
+    keys.map(word).collect()
 }
 
 /// Sorts by the top 32 bits in which the words differ. Each result has those above its row number.

@@ -6,15 +6,16 @@
 
 use std::ops::Range;
 
-use super::{Collector, Keyed, Keys, Order, Sorter, Worker, route_to_table, wire};
+use super::splitters::{rough_splitters, sample_count};
+use super::wide::Folding;
+use super::{Collector, Keyed, Order, Sorter, Worker, route_to_table};
 use crate::error::Result;
-use crate::random::Draws;
 use crate::store::{Folder, read_batch};
-use crate::table::{Batch, Column, Table, length, share};
+use crate::table::{Batch, Column, Table};
 
 /// Rows that any rank can read any stretch of.
 pub struct Rows<'a> {
-    /// A table with as many rows, of about the same size.
+    /// A table with as many rows and about as many columns, whose rows are about as large.
     pub like: &'a Table,
     pub read: &'a dyn Fn(Range<u64>) -> Result<Batch>,
 }
@@ -29,31 +30,12 @@ pub fn bucket_count(worker: &Worker, rows: u64, bytes: u64) -> usize {
     (wanted.div_ceil(ranks).clamp(1, most) * ranks) as usize
 }
 
-/// The keys that cut the rows into about equal `buckets`. They depend on the rows alone.
-pub fn splitters(worker: &Worker, rows: &Rows, order: &Order, buckets: usize) -> Result<Keys> {
-    const SAMPLES_A_BUCKET: u64 = 16;
-    let (total, draws) = (rows.like.rows, Draws::new(0, "splitters"));
-    let count = total.min((SAMPLES_A_BUCKET * buckets as u64).max(1024)) * u64::from(buckets > 1);
-    let (like, projected) = order.project(&(rows.read)(0..0)?);
-    let mut own = vec![like.clone()];
-    for sample in worker.share(count) {
-        let stretch = share(total, sample as usize, count as usize);
-        let row = stretch.start + draws.below(sample, length(&stretch));
-        // Taking the row frees the block that it was read with.
-        own.push(order.project(&(rows.read)(row..row + 1)?).0.take(&[0u32])?);
-        if own.len() == 1024 {
-            own = vec![Batch::concat(&own)?];
-        }
-    }
-    let parcels =
-        worker.comm.exchange(vec![wire::pack(&Batch::concat(&own)?, &[])?; worker.comm.size()])?;
-    let samples = parcels.into_iter().map(|parcel| Ok(wire::unpack(parcel, &like)?.0));
-    let samples = Batch::concat(&samples.collect::<Result<Vec<_>>>()?)?;
-    let sorted = projected.keys(&samples)?.sorted();
-    let chosen: Vec<u32> = (1..buckets)
-        .filter_map(|bucket| sorted.get(bucket * sorted.len() / buckets).copied())
-        .collect();
-    projected.keys(&samples.take(&chosen)?)
+/// Fewer for a wide table, since each column of each bucket becomes a shard that all ranks list.
+fn buckets_for(worker: &Worker, like: &Table) -> usize {
+    const MOST_SHARDS: usize = 1 << 14;
+    let ranks = worker.comm.size();
+    let most = (MOST_SHARDS / like.columns.len().max(1) / ranks).max(1) * ranks;
+    bucket_count(worker, like.rows, like.bytes()).min(most)
 }
 
 /// Sorts rows, stably. `emit` gets each of this rank's buckets in order, with its number; the
@@ -62,21 +44,44 @@ pub fn sort(
     worker: &Worker,
     rows: &Rows,
     order: &Order,
-    emit: impl FnMut(usize, Batch) -> Result<()>,
+    mut emit: impl FnMut(usize, Batch) -> Result<()>,
 ) -> Result<()> {
-    let buckets = bucket_count(worker, rows.like.rows, rows.like.bytes());
-    let splitters = splitters(worker, rows, order, buckets)?;
+    /// Reading one row of a wide table costs as much as reading this many in a batch.
+    const ROWS_A_SAMPLE: u64 = 64;
+    let buckets = buckets_for(worker, rows.like);
+    let samples = sample_count(rows.like.rows, buckets);
+    let Some(folding) = Folding::of(&(rows.read)(0..0)?)? else {
+        let spread = spread(worker, rows, order, buckets, samples)?;
+        return sort_partitions(worker, spread, order, emit);
+    };
+    let read = |rows_to_read| {
+        let batch = (rows.read)(rows_to_read)?;
+        let keys = order.keys(&batch)?.into_array();
+        Ok(Batch([vec![keys], folding.fold(batch)?.0].concat()))
+    };
+    let order = order.of_keys();
+    let samples = samples.min((rows.like.rows / ROWS_A_SAMPLE).max(8 * buckets as u64));
+    let spread = spread(worker, &Rows { like: rows.like, read: &read }, &order, buckets, samples)?;
+    sort_each_part(worker, spread, &order, folding.batch_bytes(worker), |bucket, batch| {
+        emit(bucket, folding.unfold(&batch.0[1..])?)
+    })
+}
+
+/// Routes rows into a scratch table whose partitions are buckets of ascending keys.
+fn spread(
+    worker: &Worker,
+    rows: &Rows,
+    order: &Order,
+    buckets: usize,
+    samples: u64,
+) -> Result<Table> {
+    let splitters = rough_splitters(worker, rows, order, buckets, samples)?;
     worker.begin("spreading rows", rows.like.rows, "rows");
     let rounds = worker.turns(worker.blocks(rows.like, 0..rows.like.rows)).map(|block| {
         let batch = (rows.read)(block)?;
         Ok(Keyed { parts: order.keys(&batch)?.buckets(&splitters), batch })
     });
-    sort_partitions(
-        worker,
-        route_to_table(worker, &worker.scratch, None, buckets, rounds)?,
-        order,
-        emit,
-    )
+    route_to_table(worker, &worker.scratch, None, buckets, rounds)
 }
 
 /// Sorts rows into a table. Columns that come before the schema's serve as keys, and are dropped.
@@ -88,6 +93,7 @@ pub fn sort_into_table(
     order: &Order,
 ) -> Result<Table> {
     let mut collector = Collector::new(worker, folder);
+    collector.expect(2 * rows.like.rows / buckets_for(worker, rows.like) as u64);
     sort(worker, rows, order, |bucket, batch| {
         collector.push(bucket, &Batch(batch.0[batch.0.len() - schema.len()..].to_vec()))
     })?;
@@ -99,12 +105,22 @@ pub fn sort_partitions(
     worker: &Worker,
     table: Table,
     order: &Order,
+    emit: impl FnMut(usize, Batch) -> Result<()>,
+) -> Result<()> {
+    sort_each_part(worker, table, order, worker.budget.batch(), emit)
+}
+
+fn sort_each_part(
+    worker: &Worker,
+    table: Table,
+    order: &Order,
+    batch_bytes: usize,
     mut emit: impl FnMut(usize, Batch) -> Result<()>,
 ) -> Result<()> {
     let own = worker.comm.dealt(table.parts());
     worker.begin("sorting", own.clone().map(|part| table.part_rows(part)).sum(), "rows");
     for part in own {
-        let mut sorter = Sorter::new(worker, order.clone());
+        let mut sorter = Sorter::new(worker, order.clone()).emitting(batch_bytes);
         for rows in table.blocks(table.part(part), worker.budget.batch()) {
             sorter.push(read_batch(&table, rows)?)?;
         }

@@ -3,11 +3,12 @@
 
 use super::Worker;
 use super::order::{Keys, Order};
+use super::worker::ID_ROW_BYTES;
 use crate::budget::Reservation;
 use crate::disk::Buffering;
 use crate::error::Result;
 use crate::store::{SegmentWriter, read_batch};
-use crate::table::{Batch, Column, Table};
+use crate::table::{Batch, Column, RowSizes, Table};
 
 /// Beyond this a run only sorts more slowly, out of cache, and 32-bit row numbers stay safe.
 const LARGEST_MEMORY: u64 = 1 << 30;
@@ -21,6 +22,8 @@ pub struct Sorter<'a> {
     memory: Reservation,
     held: Vec<Batch>,
     held_bytes: usize,
+    batch_bytes: usize,
+    largest_row: usize,
     runs: Vec<Table>,
 }
 
@@ -37,7 +40,21 @@ struct Cursor<'t> {
 impl<'a> Sorter<'a> {
     pub fn new(worker: &'a Worker, order: Order) -> Self {
         let memory = worker.budget.reserve_some(LARGEST_MEMORY);
-        Self { worker, order, memory, held: Vec::new(), held_bytes: 0, runs: Vec::new() }
+        Self {
+            worker,
+            order,
+            memory,
+            held: Vec::new(),
+            held_bytes: 0,
+            batch_bytes: worker.budget.batch(),
+            largest_row: 0,
+            runs: Vec::new(),
+        }
+    }
+
+    /// Emits batches of this size, not of the usual one.
+    pub fn emitting(self, batch_bytes: usize) -> Self {
+        Self { batch_bytes, ..self }
     }
 
     pub fn push(&mut self, batch: Batch) -> Result<()> {
@@ -60,7 +77,9 @@ impl<'a> Sorter<'a> {
         }
         self.spill()?;
         let mut runs = std::mem::take(&mut self.runs);
-        let fan_in = (self.memory.bytes() as usize / (256 << 10)).clamp(2, MOST_RUNS_MERGED);
+        // A merge holds at least a row of each run, in several forms.
+        let a_run = (8 * self.largest_row).max(256 << 10);
+        let fan_in = (self.memory.bytes() as usize / a_run).clamp(2, MOST_RUNS_MERGED);
         while runs.len() > fan_in {
             let merged =
                 runs.chunks(fan_in).map(|group| self.write_run(|emit| self.merge(group, emit)));
@@ -76,15 +95,20 @@ impl<'a> Sorter<'a> {
         let all = Batch::concat(&batches)?;
         drop(batches);
         let order = self.order.keys(&all)?.sorted();
-        let step = self.worker.batch_rows((all.bytes() / all.rows()).max(32)) as usize;
-        order
-            .chunks(step)
-            .try_for_each(|rows| self.worker.comm.check().and_then(|()| emit(all.take(rows)?)))
+        let sizes = RowSizes::of(&all);
+        for rows in sizes.cut(order.len(), |at| order[at] as usize, ID_ROW_BYTES, self.batch_bytes)
+        {
+            self.worker.comm.check()?;
+            emit(all.take(&order[rows])?)?;
+        }
+        Ok(())
     }
 
     fn spill(&mut self) -> Result<()> {
         let held = std::mem::take(&mut self.held);
         self.held_bytes = 0;
+        let largest = held.iter().map(|batch| RowSizes::of(batch).largest());
+        self.largest_row = largest.fold(self.largest_row, usize::max);
         if !held.is_empty() {
             let run = self.write_run(|emit| self.sort(held, emit))?;
             tracing::debug!("{}: spilled a run of {} rows", self.worker.stage, run.rows);
@@ -110,7 +134,7 @@ impl<'a> Sorter<'a> {
 
     /// Merges a batch at a time: whatever no unread row can precede is sorted together, in cache.
     fn merge(&self, runs: &[Table], emit: Emit) -> Result<()> {
-        let share = (self.memory.bytes() as usize / runs.len()).min(self.worker.budget.batch());
+        let share = (self.memory.bytes() as usize / runs.len()).min(self.batch_bytes);
         let load = |run, start: u64| {
             let run: &Table = run;
             let block_bytes =

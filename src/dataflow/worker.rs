@@ -12,7 +12,7 @@ use crate::store::{Folder, read_batch};
 use crate::table::{Batch, Column, Table, length, share, steps};
 
 /// A row of ids, with the positions and keys that go with it.
-const ID_ROW_BYTES: usize = 32;
+pub(super) const ID_ROW_BYTES: usize = 32;
 
 pub struct Worker<'a> {
     pub comm: &'a Comm,
@@ -102,7 +102,8 @@ impl<'a> Worker<'a> {
         mut batch: impl FnMut(Range<u64>) -> Result<Batch>,
     ) -> Result<Table> {
         let own = self.share(like.rows);
-        let mut collector = Collector::new(self, folder).expecting(length(&own));
+        let mut collector = Collector::new(self, folder);
+        collector.expect(length(&own));
         self.begin("computing", length(&own), "rows");
         for rows in self.in_step(self.blocks(like, own))? {
             self.advance(length(&rows))?;

@@ -10,16 +10,34 @@ use crate::table::tensor::TensorType;
 
 const BATCH_BYTES: usize = 256 << 10;
 
+/// Each column of a batch has a cost of its own, so a wide table's batches are larger.
+const COLUMN_BYTES: usize = 256;
+
 /// What a row counts for in a column of any other type than a tensor's, beside its contents.
 const CELL_BYTES: usize = 64;
 
-/// About the size of a row's string or list.
-fn contents(array: &ArrayRef, row: usize) -> usize {
+/// About the size of a row's strings and lists. What a null hides does not count.
+fn contents(array: &dyn Array, row: usize) -> usize {
+    let of_items = |items: &dyn Array| match items.data_type().is_primitive() {
+        true => 8 * items.len(),
+        false => (0..items.len()).map(|item| 8 + contents(items, item)).sum(),
+    };
     match array.data_type() {
         _ if array.is_null(row) => 0,
         DataType::Utf8 => array.as_string::<i32>().value(row).len(),
+        DataType::LargeUtf8 => array.as_string::<i64>().value(row).len(),
+        DataType::Utf8View => array.as_string_view().value(row).len(),
         DataType::Binary => array.as_binary::<i32>().value(row).len(),
-        DataType::List(_) => 8 * array.as_list::<i32>().value_length(row) as usize,
+        DataType::LargeBinary => array.as_binary::<i64>().value(row).len(),
+        DataType::BinaryView => array.as_binary_view().value(row).len(),
+        DataType::FixedSizeBinary(bytes) => (*bytes as usize).saturating_sub(CELL_BYTES),
+        DataType::List(_) => of_items(&array.as_list::<i32>().value(row)),
+        DataType::LargeList(_) => of_items(&array.as_list::<i64>().value(row)),
+        DataType::FixedSizeList(..) => of_items(&array.as_fixed_size_list().value(row)),
+        DataType::Map(..) => of_items(&array.as_map().value(row)),
+        DataType::Struct(_) => {
+            array.as_struct().columns().iter().map(|field| contents(field, row)).sum()
+        }
         _ => 0,
     }
 }
@@ -32,7 +50,7 @@ fn take_up(batch: &Batch, start: usize, room: usize) -> (usize, usize) {
     let varying: Vec<_> = batch.0.iter().filter(|array| tensor(array).is_none()).collect();
     let (mut row, mut bytes) = (start, 0);
     while row < batch.rows() && bytes < room {
-        bytes += fixed + varying.iter().map(|array| contents(array, row)).sum::<usize>();
+        bytes += fixed + varying.iter().map(|array| contents(*array, row)).sum::<usize>();
         row += 1;
     }
     (row - start, bytes)
@@ -45,12 +63,14 @@ pub fn recut(
     let mut rest: Option<(Batch, usize)> = None;
     let mut next = move || {
         let (mut slices, mut bytes) = (Vec::new(), 0);
-        while bytes < BATCH_BYTES {
+        let mut room = BATCH_BYTES;
+        while bytes < room {
             let fresh = || batches.next().map(|batch| batch.map(|batch| (batch, 0)));
             let Some((batch, start)) = rest.take().map(Ok).or_else(fresh).transpose()? else {
                 break;
             };
-            let (rows, more) = take_up(&batch, start, BATCH_BYTES - bytes);
+            room = room.max(COLUMN_BYTES * batch.0.len());
+            let (rows, more) = take_up(&batch, start, room - bytes);
             slices.push(batch.slice(start, rows));
             bytes += more;
             rest = (start + rows < batch.rows()).then_some((batch, start + rows));

@@ -75,8 +75,12 @@ fn wire<Op>(
             None if faults.len() > MOST_SUGGESTIONS => Err(format!("unknown stage `{name}`")),
             None => Err(format!("unknown stage `{name}`; {}", suggest(name, by_name.keys()))),
         };
-        link.map_err(|cause| faults.push(Fault::new(keys, cause).under(&["stages", &draft.name])))
-            .ok()
+        let is_listed = faults.len() < super::MOST_FAULTS;
+        link.map_err(|cause| {
+            faults
+                .extend(is_listed.then(|| Fault::new(keys, cause).under(&["stages", &draft.name])))
+        })
+        .ok()
     };
     let mut by_port = HashMap::new();
     for (port, references) in &draft.wiring.inputs {

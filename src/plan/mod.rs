@@ -22,6 +22,8 @@ pub const VERSION: u64 = 1;
 const LARGEST_PLAN_MIB: u64 = 16;
 const MOST_STAGES: usize = 10_000;
 const MOST_FAULTS_SHOWN: usize = 100;
+/// Broken references beyond these are not even listed.
+const MOST_FAULTS: usize = 1000;
 
 /// All that a plan is made from, so that it can be recorded and made again.
 #[derive(Clone, Serialize, Deserialize)]
@@ -114,7 +116,8 @@ fn as_plan_error(error: Error) -> Error {
 impl<Op> Plan<Op> {
     /// Reports the first fault of every stage and all broken references, one a line.
     pub fn check(source: Source, operators: &[Signature<Op>]) -> Result<Self> {
-        let document = source.document()?;
+        let mut document = source.document()?;
+        let outline = outline(document.value.take());
         let refuse = |mut faults: Vec<Fault>| {
             faults.sort_by_key(|fault| document.line(&fault.keys));
             let mut lines: Vec<_> = faults
@@ -122,21 +125,22 @@ impl<Op> Plan<Op> {
                 .take(MOST_FAULTS_SHOWN)
                 .map(|fault| document.describe(fault))
                 .collect();
-            lines.extend(
-                (faults.len() > MOST_FAULTS_SHOWN)
-                    .then(|| format!("and {} more", faults.len() - MOST_FAULTS_SHOWN)),
-            );
+            match faults.len() {
+                ..=MOST_FAULTS_SHOWN => {}
+                MOST_FAULTS.. => lines.push("and many more".to_owned()),
+                count => lines.push(format!("and {} more", count - MOST_FAULTS_SHOWN)),
+            }
             Error::new(Kind::Plan, lines.join("\n"))
         };
-        let outline = outline(&document.value).map_err(|fault| refuse(vec![fault]))?;
+        let outline = outline.map_err(|fault| refuse(vec![fault]))?;
         let mut params = params::Params::new(outline.params, &source)?;
         let mut faults = params.expand_defaults();
-        let read = |(name, value): (&String, &Value)| {
-            let (draft, found) = stage::Draft::read(name, value, &params, operators);
-            faults.extend(found.into_iter().map(|fault| fault.under(&["stages", name])));
+        let read = |(name, value): (String, Value)| {
+            let (draft, found) = stage::Draft::read(&name, &value, &params, operators);
+            faults.extend(found.into_iter().map(|fault| fault.under(&["stages", &name])));
             draft
         };
-        let drafts = outline.stages.iter().map(read).collect();
+        let drafts = outline.stages.into_iter().map(read).collect();
         match dag::arrange(drafts, &mut faults) {
             Some(stages) if faults.is_empty() => Ok(Self { source, stages }),
             _ => Err(refuse(faults)),
@@ -184,7 +188,7 @@ impl<Op> Stage<Op> {
     }
 }
 
-fn outline(value: &Value) -> Result<Outline, Fault> {
+fn outline(value: Value) -> Result<Outline, Fault> {
     // Checked first: a newer plan may well have keys that this release does not know.
     if let Some(version) = value["version"].as_u64().filter(|version| *version != VERSION) {
         return Err(Fault::new(
@@ -192,7 +196,7 @@ fn outline(value: &Value) -> Result<Outline, Fault> {
             format!("this release reads plans of version {VERSION}, not {version}"),
         ));
     }
-    let outline: Outline = typed(value)?;
+    let outline: Outline = typed(&value)?;
     match outline.stages.len() {
         1..=MOST_STAGES => Ok(outline),
         count => Err(Fault::new(

@@ -6,18 +6,24 @@ use std::path::Path;
 
 use serde_json::{Map, Value};
 
-use super::Source;
+use super::{MOST_FAULTS, Source};
 use crate::error::{Result, error, suggest};
-use crate::formats::document::Fault;
+use crate::formats::document::{DEEPEST_NESTING, Extent, Fault, MOST_IN_A_PLAN};
 
 /// The most that references may add to a plan, so that a small one cannot swell without bound.
 const MOST_EXPANDED_MIB: usize = 64;
+
+/// A suggestion compares a name with those of the parameters, so only the first faults get one.
+const MOST_SUGGESTIONS: usize = 100;
+const MOST_COMPARED: usize = 200;
 
 pub struct Params<'a> {
     values: Map<String, Value>,
     overridden: HashSet<String>,
     source: &'a Source,
-    expanded: Cell<usize>,
+    added_bytes: Cell<usize>,
+    added_values: Cell<usize>,
+    faults: Cell<usize>,
 }
 
 impl<'a> Params<'a> {
@@ -38,7 +44,14 @@ impl<'a> Params<'a> {
             values.insert(key.to_owned(), value);
             overridden.insert(key.to_owned());
         }
-        Ok(Self { values, overridden, source, expanded: Cell::new(0) })
+        Ok(Self {
+            values,
+            overridden,
+            source,
+            added_bytes: Cell::new(0),
+            added_values: Cell::new(0),
+            faults: Cell::new(0),
+        })
     }
 
     /// Lets each default build on the parameters above it. A path that starts with one that was set
@@ -91,14 +104,69 @@ impl<'a> Params<'a> {
                 entries.iter().map(|(key, item)| (key.clone(), below(key, item))).collect()
             }
             Value::String(text) => self.expand_text(text).unwrap_or_else(|cause| {
-                faults.push(Fault::new(&[], cause));
+                if self.faults.replace(self.faults.get() + 1) < MOST_FAULTS {
+                    faults.push(Fault::new(&[], cause));
+                }
                 Value::Null
             }),
             other => other.clone(),
         }
     }
 
+    /// Counts what is about to be added to the plan, and refuses it if that is too much.
+    fn add(&self, values: usize, bytes: usize) -> Result<(), String> {
+        self.added_values.set(self.added_values.get() + values);
+        self.added_bytes.set(self.added_bytes.get() + bytes);
+        if self.added_bytes.get() > MOST_EXPANDED_MIB << 20 {
+            Err(format!("references expand to more than the limit of {MOST_EXPANDED_MIB} MiB"))
+        } else if self.added_values.get() > MOST_IN_A_PLAN {
+            Err(format!(
+                "references and lists of names expand to more than the limit of {MOST_IN_A_PLAN} values"
+            ))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Text with commas may become a list of names.
+    fn add_names(&self, value: &Value) -> Result<(), String> {
+        match value {
+            Value::String(text) => match memchr::memchr_iter(b',', text.as_bytes()).count() {
+                0 => Ok(()),
+                commas => self.add(commas, 0),
+            },
+            Value::Array(items) => items.iter().try_for_each(|item| self.add_names(item)),
+            Value::Object(entries) => entries.values().try_for_each(|item| self.add_names(item)),
+            _ => Ok(()),
+        }
+    }
+
+    fn get(&self, name: &str) -> Result<&Value, String> {
+        let value = self.values.get(name).ok_or_else(|| {
+            if self.faults.get() >= MOST_SUGGESTIONS {
+                return format!("unknown parameter `{name}`");
+            }
+            let known = self.values.keys().take(MOST_COMPARED);
+            format!("unknown parameter `{name}`; {}", suggest(name, known))
+        })?;
+        // Past a limit, not even measuring may take time.
+        self.add(0, 0)?;
+        let extent = Extent::of(value);
+        self.add(extent.values, extent.bytes)?;
+        if extent.depth > DEEPEST_NESTING {
+            return Err(format!(
+                "parameter `{name}` is nested deeper than the limit of {DEEPEST_NESTING} levels"
+            ));
+        }
+        Ok(value)
+    }
+
     fn expand_text(&self, text: &str) -> Result<Value, String> {
+        let expanded = self.replace_references(text)?;
+        self.add_names(&expanded).map(|()| expanded)
+    }
+
+    fn replace_references(&self, text: &str) -> Result<Value, String> {
         let (mut expanded, mut rest) = (String::new(), text);
         while let Some((before, reference)) = rest.split_once("${") {
             if let Some(before) = before.strip_suffix('$') {
@@ -108,16 +176,7 @@ impl<'a> Params<'a> {
             let (name, after) = reference
                 .split_once('}')
                 .ok_or("`${` is not closed; write `$${` for the text itself")?;
-            let value = self.values.get(name).ok_or_else(|| {
-                format!("unknown parameter `{name}`; {}", suggest(name, self.values.keys()))
-            })?;
-            if self.expanded.get() > MOST_EXPANDED_MIB << 20 {
-                return Err(format!(
-                    "references expand to more than the limit of {MOST_EXPANDED_MIB} MiB"
-                ));
-            }
-            let spelt = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-            self.expanded.set(self.expanded.get() + spelt.len());
+            let value = self.get(name)?;
             if text.len() == name.len() + "${}".len() {
                 return Ok(value.clone());
             }
@@ -126,6 +185,7 @@ impl<'a> Params<'a> {
                     "parameter `{name}` is a list or a table, so it must stand alone"
                 ));
             }
+            let spelt = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
             (expanded, rest) = (expanded + before + &spelt, after);
         }
         Ok((expanded + rest).into())

@@ -14,5 +14,5 @@ pub mod written;
 pub use checkpoint::{Segment, SegmentWriter, is_intact};
 pub use lock::Lock;
 pub use pack::{Folder, Pack};
-pub use read::{read, read_batch, read_below, read_ids};
+pub use read::{Reader, read, read_batch, read_below, read_ids};
 pub use workdir::WorkDir;

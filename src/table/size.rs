@@ -94,6 +94,13 @@ impl RowSizes {
         }
     }
 
+    pub fn slice(&self, rows: Range<usize>) -> Self {
+        match self {
+            Self::Equal(bytes) => Self::Equal(*bytes),
+            Self::Each(sizes) => Self::Each(sizes[rows].to_vec()),
+        }
+    }
+
     pub fn largest(&self) -> usize {
         match self {
             Self::Equal(bytes) => *bytes,

@@ -1,6 +1,7 @@
 //! The real binary, on threads and under a real MPI launcher.
 
 mod bad_input;
+mod budgets;
 mod changing_inputs;
 mod columns;
 mod corrections;

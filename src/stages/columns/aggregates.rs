@@ -4,11 +4,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, BooleanArray};
+use arrow_buffer::BooleanBuffer;
 
 use super::totals::Totals;
 use crate::dataflow::{Collector, Order, Rows, sort};
 use crate::stages::prelude::*;
-use crate::store::read;
+use crate::store::Reader;
 use crate::table::{length, steps};
 
 /// Rows in a block, whose totals are added up in a fixed tree.
@@ -48,36 +49,38 @@ impl Aggregates<'_> {
             .collect()
     }
 
-    /// What each aggregate is over. A count needs only to know which rows are null.
+    /// What each aggregate is over.
     pub fn read(&self, rows: Range<u64>) -> Result<Vec<ArrayRef>> {
-        let operand = |(column, totals): (&Option<&Column>, &Totals)| -> Result<ArrayRef> {
-            let array = column.map(|column| read(column, rows.clone())).transpose()?;
-            Ok(match array {
-                Some(array) if !totals.counts() => array,
-                _ => {
-                    let values = arrow_buffer::BooleanBuffer::new_set(length(&rows) as usize);
-                    Arc::new(BooleanArray::new(
-                        values,
-                        array.and_then(|array| array.logical_nulls()),
-                    ))
-                }
-            })
-        };
-        self.columns.iter().zip(&self.totals).map(operand).collect()
+        let mut reader = Reader::default();
+        (0..self.totals.len()).map(|at| self.read_one(&mut reader, at, rows.clone())).collect()
     }
 
-    /// Rows to handle at a time. Their cells are far larger than the numbers that go into them.
-    fn step(&self, context: &Context) -> u64 {
-        context
-            .worker
-            .batch_rows(self.totals.iter().map(|totals| 32 * totals.output().width()).sum())
+    /// A count needs only to know which rows are null.
+    fn read_one(&self, reader: &mut Reader, at: usize, rows: Range<u64>) -> Result<ArrayRef> {
+        let nulls = match self.columns[at] {
+            Some(column) if !self.totals[at].counts() => return reader.read(column, rows),
+            Some(column) => reader.read_nulls(column, rows.clone())?,
+            None => None,
+        };
+        Ok(Arc::new(BooleanArray::new(BooleanBuffer::new_set(length(&rows) as usize), nulls)))
     }
 
-    fn drain(&self, totals: &mut [Totals], groups: usize) -> Result<Vec<ArrayRef>> {
-        let drain = |(name, totals): (&&String, &mut Totals)| {
-            totals.drain(groups).map_err(|error| error.within(format_args!("`{name}`")))
+    /// Columns as large as what `read` gives for this many rows.
+    pub fn operands(&self, rows: u64) -> Vec<Column> {
+        let planned = |totals: &Totals| {
+            let input = totals.input();
+            Column::planned("", input.data_type(), rows, rows * input.row_bytes() as u64)
         };
-        self.names.iter().zip(totals).map(drain).collect()
+        self.totals.iter().map(planned).collect()
+    }
+
+    fn drain(&self, at: usize, totals: &mut Totals, groups: usize) -> Result<ArrayRef> {
+        totals.drain(groups).map_err(|error| error.within(format_args!("`{}`", self.names[at])))
+    }
+
+    /// The results of the one group that is left.
+    fn drain_last(&self, totals: &mut [Totals]) -> Result<Vec<ArrayRef>> {
+        totals.iter_mut().enumerate().map(|(at, totals)| self.drain(at, totals, 1)).collect()
     }
 
     pub fn over_all(&self, context: &Context, rows: u64) -> Result<Table> {
@@ -87,13 +90,14 @@ impl Aggregates<'_> {
         worker.begin("reducing", length(&own) * BLOCK, "rows");
         for index in own {
             let mut totals = empty.clone();
-            for rows in steps(index * BLOCK..rows.min((index + 1) * BLOCK), self.step(context)) {
-                worker.advance(length(&rows))?;
-                totals
-                    .iter_mut()
-                    .zip(self.read(rows)?)
-                    .try_for_each(|(totals, array)| totals.add(&array, |_| 0))?;
+            let block = index * BLOCK..rows.min((index + 1) * BLOCK);
+            let mut reader = Reader::default();
+            for (at, totals) in totals.iter_mut().enumerate() {
+                for rows in steps(block.clone(), worker.batch_rows(totals.group_bytes())) {
+                    totals.add(&self.read_one(&mut reader, at, rows)?, |_| 0)?;
+                }
             }
+            worker.advance(length(&block))?;
             push(&mut stack, Subtotal { level: 0, index, totals });
         }
         let join = |mut earlier: Vec<Subtotal>, later: Vec<Subtotal>| {
@@ -105,7 +109,7 @@ impl Aggregates<'_> {
             stack.iter().for_each(|run| {
                 empty.iter_mut().zip(&run.totals).for_each(|(earlier, later)| earlier.absorb(later))
             });
-            collector.push(0, &Batch(self.drain(&mut empty, 1)?))?;
+            collector.push(0, &Batch(self.drain_last(&mut empty)?))?;
         }
         collector.finish(self.schema())
     }
@@ -123,14 +127,17 @@ impl Aggregates<'_> {
             (Collector::new(&context.worker, &context.outputs[0]), self.totals.clone());
         // The last group so far, which the next batch may go on with.
         let mut open: Option<(usize, Batch)> = None;
-        let mut emit = |bucket: usize, keys: Batch, totals: &mut [Totals]| {
-            let results = self.drain(totals, keys.rows())?;
-            collector.push(bucket, &Batch([keys.0, results].concat()))
+        let last_row = |key: Batch, totals: &mut [Totals]| {
+            self.drain_last(totals).map(|results| Batch([key.0, results].concat()))
         };
-        let step = self.step(context);
+        // The aggregates take turns, so only one holds the cells of many groups at a time.
+        let largest = self.totals.iter().map(Totals::group_bytes).max().unwrap_or(1);
+        let results: usize = self.totals.iter().map(|totals| totals.output().row_bytes()).sum();
+        let fitting = context.worker.budget.batch_for(totals.len()) / results.max(1);
+        let step = context.worker.batch_rows(largest).min(fitting as u64);
         sort(&context.worker, rows, order, |bucket, batch| {
             if let Some((earlier, key)) = open.take_if(|(earlier, _)| *earlier != bucket) {
-                emit(earlier, key, &mut totals)?;
+                collector.push(earlier, &last_row(key, &mut totals)?)?;
             }
             for rows in steps(0..batch.rows() as u64, step) {
                 let batch = batch.slice(rows.start as usize, length(&rows) as usize);
@@ -139,7 +146,7 @@ impl Aggregates<'_> {
                         .take()
                         .map(|(_, key)| key)
                         .into_iter()
-                        .chain([order.project(&batch).0])
+                        .chain([order.project(&batch)])
                         .collect::<Vec<_>>(),
                 )?;
                 let (compared, carried) = (order.keys(&all)?, all.rows() - batch.rows());
@@ -151,17 +158,22 @@ impl Aggregates<'_> {
                     );
                     groups.push(firsts.len() - 1);
                 }
-                for (totals, array) in totals.iter_mut().zip(&batch.0[order.columns.len()..]) {
+                let (complete, last) = firsts.split_at(firsts.len() - 1);
+                let mut finished = all.take(complete)?;
+                let operands = &batch.0[order.columns.len()..];
+                for (at, (totals, array)) in totals.iter_mut().zip(operands).enumerate() {
                     totals.grow(firsts.len());
                     totals.add(array, |row| groups[carried + row])?;
+                    finished.0.push(self.drain(at, totals, complete.len())?);
                 }
-                let (complete, last) = firsts.split_at(firsts.len() - 1);
-                emit(bucket, all.take(complete)?, &mut totals)?;
+                collector.push(bucket, &finished)?;
                 open = Some((bucket, all.take(last)?));
             }
             Ok(())
         })?;
-        open.map_or(Ok(()), |(bucket, key)| emit(bucket, key, &mut totals))?;
+        if let Some((bucket, key)) = open {
+            collector.push(bucket, &last_row(key, &mut totals)?)?;
+        }
         collector.finish([keys.schema(), self.schema()].concat())
     }
 }

@@ -1,3 +1,4 @@
+use std::collections::HashSet;
 use std::ops::Range;
 
 use arrow_array::{Int64Array, new_null_array};
@@ -67,9 +68,11 @@ impl Reduce {
             columns: Vec::new(),
             totals: Vec::new(),
         };
-        for formula in self.compute.values() {
-            let (function, name) = parse(formula).expect("the formulas were checked");
-            let column = name.map(|name| table.column(name)).transpose()?;
+        let parsed = self.compute.values().map(|text| parse(text).expect("it was checked"));
+        let names: Vec<_> = parsed.clone().filter_map(|(_, name)| name).collect();
+        let mut positions = table.positions(&names)?.into_iter();
+        for (function, name) in parsed {
+            let column = name.and_then(|_| positions.next()).map(|at| &table.columns[at]);
             let operand = column
                 .filter(|_| function != Function::Count)
                 .map_or(Ok(TensorType::scalar(Element::Bool)), numeric)?;
@@ -139,7 +142,8 @@ impl Reduce {
                 batch.0[1..].iter().map(|array| new_null_array(array.data_type(), ids.len()));
             Batch::concat(&[batch.clone(), Batch([ids.clone()].into_iter().chain(nulls).collect())])
         };
-        let like = Table { rows: table.rows + nodes.unwrap_or(0), ..table.clone() };
+        let rows = table.rows + nodes.unwrap_or(0);
+        let like = Table::new(rows, [keys.columns.clone(), aggregates.operands(rows)].concat());
         let mut result = aggregates.by_key(
             context,
             &Rows { like: &like, read: &read },
@@ -154,10 +158,11 @@ impl Reduce {
 impl Operator for Reduce {
     fn check(&self) -> Result<(), Fault> {
         Names(self.compute.keys().cloned().collect()).require("compute")?;
+        let keys: HashSet<_> = self.by.0.iter().collect();
         for (name, formula) in &self.compute {
             let fault = |cause| Fault::new(&["compute", name], cause);
             parse(formula).map_err(fault)?;
-            if self.by.0.contains(name) {
+            if keys.contains(name) {
                 return Err(fault("a column of the key has this name".to_owned()));
             }
         }

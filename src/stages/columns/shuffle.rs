@@ -4,7 +4,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, UInt64Array};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::dataflow::{Keyed, Order, Rows, route_to_table, sort_into_table, splitters};
+use crate::dataflow::{KeyRanges, Keyed, Order, Rows, is_wide, route_rows, sort_into_table};
 use crate::formats::encode::as_text;
 use crate::graph::id_column;
 use crate::random::{Draws, scale};
@@ -87,18 +87,21 @@ impl Shuffle {
         Ok(if self.buckets > 1 { permuted.cut_evenly(self.buckets) } else { permuted })
     }
 
+    fn ranges(&self, context: &Context, table: &Table) -> Result<KeyRanges> {
+        let keys = table.select(&self.key.0)?;
+        let rows = Rows { like: &keys, read: &|rows| read_batch(&keys, rows) };
+        KeyRanges::new(&context.worker, &rows, &Order::of(&keys, &self.key.0, false)?, self.buckets)
+    }
+
     fn route(&self, context: &Context, table: &Table) -> Result<Table> {
         let (worker, order, buckets) =
             (&context.worker, Order::of(table, &self.key.0, false)?, self.buckets as u64);
-        let rows = Rows { like: table, read: &|rows| read_batch(table, rows) };
-        let splitters = (self.by == By::Range)
-            .then(|| splitters(worker, &rows, &order, self.buckets))
-            .transpose()?;
+        let ranges = (self.by == By::Range).then(|| self.ranges(context, table)).transpose()?;
         worker.begin("moving rows", table.rows, "rows");
         let rounds = worker.turns(worker.blocks(table, 0..table.rows)).map(|rows| {
             let batch = read_batch(table, rows.clone())?;
-            let parts = match &splitters {
-                Some(splitters) => order.keys(&batch)?.buckets(splitters),
+            let parts = match &ranges {
+                Some(ranges) => ranges.buckets(&order.keys(&batch)?)?,
                 None if self.by == By::Column => {
                     read_below(&table.columns[order.columns[0]], rows, buckets)?
                 }
@@ -110,7 +113,7 @@ impl Shuffle {
             };
             Ok(Keyed { batch, parts })
         });
-        route_to_table(worker, &context.outputs[0], Some(table.schema()), self.buckets, rounds)
+        route_rows(worker, &context.outputs[0], table, self.buckets, rounds)
     }
 }
 
@@ -128,13 +131,16 @@ impl Operator for Shuffle {
     }
 
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
-        Ok(Estimate::of([inputs.one("rows").rearrange(|table| {
-            for name in &self.key.0 {
-                let column = if self.by == By::Column {
-                    id_column(table, name)?
-                } else {
-                    table.column(name)?
-                };
+        let mut spill = 0;
+        let planned = inputs.one("rows").rearrange(|table| {
+            if self.by == By::Random || is_wide(table) {
+                spill = spill.max(table.bytes());
+            }
+            for column in table.select(&self.key.0)?.columns {
+                let name = &column.name;
+                if self.by == By::Column {
+                    id_column(table, name)?;
+                }
                 ensure!(
                     self.by != By::Hash || !column.data_type.is_nested(),
                     Plan,
@@ -142,7 +148,8 @@ impl Operator for Shuffle {
                 );
             }
             Ok(table.planned_copy().cut_evenly(self.buckets))
-        })?]))
+        })?;
+        Ok(Estimate::of([planned]).spilling(spill))
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {

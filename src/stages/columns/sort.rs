@@ -38,7 +38,9 @@ impl Operator for Sort {
             Order::of(table, &self.key.0, self.descending)
                 .map(|_| Table { cuts: None, ..table.planned_copy() })
         };
-        Ok(Estimate::of([inputs.one("rows").rearrange(planned)?]))
+        let rows = inputs.one("rows");
+        let largest = rows.tables.values().map(Table::bytes).max().unwrap_or(0);
+        Ok(Estimate::of([rows.rearrange(planned)?]).spilling(largest))
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {

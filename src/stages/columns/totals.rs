@@ -61,6 +61,15 @@ impl Totals {
         Self { function, input, cells }
     }
 
+    pub fn input(&self) -> &TensorType {
+        &self.input
+    }
+
+    /// A group's cells are far larger than the numbers that go into them.
+    pub fn group_bytes(&self) -> usize {
+        size_of::<Cell<i128>>() * self.input.width()
+    }
+
     pub fn output(&self) -> TensorType {
         self.input.with_element(match self.function {
             Function::Fold(fold) => fold.result(self.input.element),
@@ -110,7 +119,7 @@ impl Totals {
         }
     }
 
-    /// Takes out the results of the first groups.
+    /// Takes out the results of the first groups, and frees their cells.
     pub fn drain(&mut self, groups: usize) -> Result<ArrayRef> {
         let (output, function) = (self.output(), self.function);
         let flat: ArrayRef = with_cells!(&mut self.cells, cells => {
@@ -130,6 +139,7 @@ impl Totals {
                 }
             }
         });
+        with_cells!(&mut self.cells, cells => *cells = cells.to_vec());
         Ok(output.nest(groups, flat))
     }
 }

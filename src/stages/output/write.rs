@@ -226,7 +226,9 @@ impl Operator for Write {
         }
         let largest = tables.tables.values().map(Table::bytes).max().unwrap_or(0);
         let row_group = if self.format() == TableFormat::Parquet {
-            2 * largest.min(ROW_GROUP_BYTES as u64)
+            const A_COLUMN_WRITER: u64 = 8 << 10;
+            let widest = tables.tables.values().map(|table| table.columns.len()).max().unwrap_or(0);
+            2 * largest.min(ROW_GROUP_BYTES as u64) + A_COLUMN_WRITER * widest as u64
         } else {
             0
         };
