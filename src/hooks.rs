@@ -15,9 +15,13 @@ pub struct Hooks {
     pub batch: Option<usize>,
     /// Bytes in a piece: of a text file that is split, and of features between two commits.
     pub piece: Option<u64>,
+    /// Bytes in an extent of an output.
+    pub extent: Option<u64>,
+    /// Take the ranks for those of this many hosts, in turn.
+    pub hosts: Option<usize>,
     /// Store every id in 64 bits.
     pub wide_ids: bool,
-    /// Shard every lookup table.
+    /// Shard every lookup table, and join the ranks' runs of every partition.
     pub sharded: bool,
     /// The disk operation, counted from 1, at which something goes wrong.
     pub fault: Option<(u64, Fault)>,

@@ -8,7 +8,9 @@ mod arrays;
 mod bench;
 mod collectives;
 mod exchange;
+mod host;
 mod launch;
+mod mail;
 #[cfg(feature = "mpi")]
 mod mpi;
 mod process_tree;
@@ -18,7 +20,7 @@ mod transport;
 #[cfg(feature = "mpi")]
 mod watchdog;
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -28,9 +30,10 @@ use serde::de::DeserializeOwned;
 
 use crate::error::{Result, error};
 pub(crate) use bench::{COLLECTIVES, Measurement};
-pub(crate) use exchange::Posted;
+pub(crate) use host::HostMemory;
 pub(crate) use launch::{Job, is_launcher_variable, launcher};
 pub use launch::{run, run_on_threads};
+pub(crate) use mail::Mail;
 pub(crate) use process_tree::Feed;
 pub use schedule::Schedule;
 pub(crate) use transport::Health;
@@ -54,6 +57,7 @@ pub struct Comm {
     /// Calls so far. Each has a tag of its own, so a rank may run ahead without a mix-up.
     calls: Cell<u64>,
     timings: Cell<Timings>,
+    hosts: OnceCell<host::Hosts>,
 }
 
 /// Where a rank's time in collectives went.
@@ -71,7 +75,16 @@ pub struct Timings {
 impl Comm {
     fn new(transport: Arc<dyn Transport>, health: Arc<Health>, rank: usize, size: usize) -> Self {
         let branching = Cell::new(DEFAULT_BRANCHING);
-        Self { transport, health, rank, size, branching, calls: 0.into(), timings: Cell::default() }
+        Self {
+            transport,
+            health,
+            rank,
+            size,
+            branching,
+            calls: 0.into(),
+            timings: Cell::default(),
+            hosts: OnceCell::new(),
+        }
     }
 
     /// This rank's number, from 0.

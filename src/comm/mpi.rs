@@ -63,13 +63,6 @@ impl Mpi {
         self.with_world(|world| world.abort(code.into()))
     }
 
-    /// The next message with this tag from anyone, with its sender.
-    pub fn receive_any(&self, tag: Tag) -> Option<(usize, Buffer)> {
-        let status = self.with_world(|w| w.any_process().immediate_probe_with_tag(tag.0.into()))?;
-        let from = status.source_rank() as usize;
-        Some((from, self.receive(from, tag)?))
-    }
-
     /// The length of the next message, if it has come.
     fn probe(&self, from: usize, tag: Tag) -> Option<usize> {
         let status = self.with_world(|world| {
@@ -105,10 +98,9 @@ impl Mpi {
             backoff.pause();
         }
     }
-}
 
-impl Transport for Mpi {
-    fn send(&self, to: usize, tag: Tag, bytes: Buffer) {
+    fn start_send(&self, to: usize, tag: Tag, bytes: Buffer, confirmed: bool) {
+        let start_sending = if confirmed { ffi::MPI_Issend } else { ffi::MPI_Isend };
         let count = i32::try_from(bytes.len()).expect("messages are chunked");
         let (mut sending, mut request) = (self.lock(), MaybeUninit::uninit());
         // SAFETY: the bytes are immutable, do not move, and are kept until the request has
@@ -116,18 +108,26 @@ impl Transport for Mpi {
         let request = unsafe {
             let (kind, world) = (ffi::RSMPI_UINT8_T, ffi::RSMPI_COMM_WORLD);
             let start = bytes.as_ptr().cast();
-            ffi::MPI_Isend(
-                start,
-                count,
-                kind,
-                to as i32,
-                tag.0.into(),
-                world,
-                request.as_mut_ptr(),
-            );
+            start_sending(start, count, kind, to as i32, tag.0.into(), world, request.as_mut_ptr());
             Request(request.assume_init())
         };
         sending.push(Sending { tag, request, _bytes: bytes });
+    }
+}
+
+impl Transport for Mpi {
+    fn send(&self, to: usize, tag: Tag, bytes: Buffer) {
+        self.start_send(to, tag, bytes, false);
+    }
+
+    fn send_and_confirm(&self, to: usize, tag: Tag, bytes: Buffer) {
+        self.start_send(to, tag, bytes, true);
+    }
+
+    fn receive_any(&self, tag: Tag) -> Option<(usize, Buffer)> {
+        let status = self.with_world(|w| w.any_process().immediate_probe_with_tag(tag.0.into()))?;
+        let from = status.source_rank() as usize;
+        Some((from, self.receive(from, tag)?))
     }
 
     fn in_flight(&self, tag: Tag) -> usize {

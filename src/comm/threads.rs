@@ -44,6 +44,10 @@ impl Transport for Threads {
         self.outbox(self.rank).entry((tag, to)).or_default().push_back(bytes);
     }
 
+    fn send_and_confirm(&self, to: usize, tag: Tag, bytes: Buffer) {
+        self.send(to, tag, bytes);
+    }
+
     fn in_flight(&self, tag: Tag) -> usize {
         let outbox = self.outbox(self.rank);
         outbox.iter().filter(|(key, _)| key.0 == tag).map(|(_, queue)| queue.len()).sum()
@@ -51,6 +55,10 @@ impl Transport for Threads {
 
     fn receive(&self, from: usize, tag: Tag) -> Option<Buffer> {
         self.take(from, tag, |message| message)
+    }
+
+    fn receive_any(&self, tag: Tag) -> Option<(usize, Buffer)> {
+        (0..self.outboxes.len()).find_map(|from| Some((from, self.receive(from, tag)?)))
     }
 
     fn receive_into(&self, from: usize, tag: Tag, into: &mut [u8]) -> Option<Result<(), usize>> {

@@ -24,11 +24,17 @@ pub trait Transport: std::any::Any + Send + Sync {
     /// Starts a send and returns at once.
     fn send(&self, to: usize, tag: Tag, bytes: Buffer);
 
+    /// Like `send`, but it does not finish before the receiver has taken the message.
+    fn send_and_confirm(&self, to: usize, tag: Tag, bytes: Buffer);
+
     /// How many of this rank's sends with this tag have not finished.
     fn in_flight(&self, tag: Tag) -> usize;
 
     /// The next message, if it has come.
     fn receive(&self, from: usize, tag: Tag) -> Option<Buffer>;
+
+    /// The next message from anyone, with its sender.
+    fn receive_any(&self, tag: Tag) -> Option<(usize, Buffer)>;
 
     /// Like `receive`, into memory of the caller's. The error is the length of a message that does
     /// not fit exactly.

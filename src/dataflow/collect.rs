@@ -1,10 +1,7 @@
 //! Putting a table together from the segments that the ranks wrote.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
-
 use super::Worker;
-use crate::budget::{KIB, MIB, Reservation};
+use crate::budget::{KIB, Reservation};
 use crate::disk::Buffering;
 use crate::error::Result;
 use crate::hooks::HOOKS;
@@ -95,15 +92,30 @@ impl<'a> Collector<'a> {
 
     /// A table whose partitions are the places.
     pub fn finish_cut(self, schema: Vec<Column>, places: usize) -> Result<Table> {
+        self.finish_cut_by(schema, places, |place| place)
+    }
+
+    /// A table of `parts` partitions, each of which is some consecutive places.
+    pub fn finish_cut_by(
+        self,
+        schema: Vec<Column>,
+        parts: usize,
+        part_of: impl Fn(usize) -> usize,
+    ) -> Result<Table> {
         let (table, sizes) = self.gather(schema)?;
-        let mut rows = vec![0; places];
-        sizes.into_iter().for_each(|(place, count)| rows[place] += count);
+        let mut rows = vec![0; parts];
+        sizes.into_iter().for_each(|(place, count)| rows[part_of(place)] += count);
         Ok(Table { cuts: Some(starts(rows)), ..table })
+    }
+
+    /// Ends the writing of segments that are not added, so that other ranks may read them.
+    pub(super) fn seal<'s>(&self, segments: impl Iterator<Item = &'s Segment>) -> Result<()> {
+        self.folder.seal(&self.pack, segments.flat_map(Segment::shards))
     }
 
     fn gather(mut self, schema: Vec<Column>) -> Result<(Table, Vec<(usize, u64)>)> {
         self.close()?;
-        self.folder.seal(&self.pack, self.finished.iter().flat_map(|(_, own)| own.shards()))?;
+        self.seal(self.finished.iter().map(|(_, own)| own))?;
         let mut segments = self.worker.comm.all_concat(self.finished)?;
         segments.sort_by_key(|(place, _)| *place);
         let sizes = segments.iter().map(|(place, segment)| (*place, segment.rows)).collect();
@@ -111,26 +123,4 @@ impl<'a> Collector<'a> {
         segments.into_iter().for_each(|(_, segment)| segment.append_to(&mut table));
         Ok((table, sizes))
     }
-}
-
-/// How large the pieces should be into which `total` bytes of files are cut.
-pub fn piece_bytes(total: u64, ranks: usize) -> u64 {
-    HOOKS.piece.unwrap_or((total / (8 * ranks as u64)).clamp(4 * MIB, 256 * MIB))
-}
-
-/// The pieces that fall to this rank, ascending, when all get about the same bytes. Starts a phase
-/// of progress that counts those bytes.
-pub fn share_pieces(worker: &Worker, phase: &str, bytes: Vec<u64>) -> Vec<usize> {
-    let mut pieces: Vec<usize> = (0..bytes.len()).collect();
-    pieces.sort_by_key(|&piece| Reverse(bytes[piece]));
-    let mut loads: BinaryHeap<_> = (0..worker.comm.size()).map(|rank| Reverse((0, rank))).collect();
-    pieces.retain(|&piece| {
-        let mut lightest = loads.peek_mut().expect("there is a rank");
-        let Reverse((load, rank)) = &mut *lightest;
-        *load += bytes[piece].max(1);
-        *rank == worker.comm.rank()
-    });
-    pieces.sort_unstable();
-    worker.begin(phase, pieces.iter().map(|&piece| bytes[piece]).sum(), "bytes");
-    pieces
 }

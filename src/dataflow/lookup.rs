@@ -27,7 +27,7 @@ const STRIPE_BITS: u32 = 12;
 
 /// Which rank holds a row, and where.
 #[derive(Clone, Copy)]
-struct Placement {
+struct Stripes {
     rows: u64,
     /// 1 where every rank holds all rows.
     shards: u64,
@@ -35,7 +35,7 @@ struct Placement {
     stripe_bits: u32,
 }
 
-impl Placement {
+impl Stripes {
     fn new(worker: &Worker, rows: u64, sharded: bool) -> Self {
         let comm = worker.comm;
         let (shards, own) = if sharded { (comm.size() as u64, comm.rank() as u64) } else { (1, 0) };
@@ -159,7 +159,7 @@ fn shard_bytes(rows: u64, row_bytes: u64, ranks: usize) -> u64 {
 
 /// The service over whole rows.
 pub struct Lookup {
-    placement: Placement,
+    stripes: Stripes,
     held: Batch,
     sizes: RowSizes,
     _memory: Reservation,
@@ -169,26 +169,26 @@ impl Lookup {
     /// None if not even a shard fits the budget.
     pub fn load(worker: &Worker, table: &Table) -> Result<Option<Self>> {
         for sharded in [HOOKS.sharded, true] {
-            let placement = Placement::new(worker, table.rows, sharded);
-            let bytes: u64 = placement.held(table.rows).map(|rows| table.bytes_in(&rows)).sum();
+            let stripes = Stripes::new(worker, table.rows, sharded);
+            let bytes: u64 = stripes.held(table.rows).map(|rows| table.bytes_in(&rows)).sum();
             // Arrow's offsets into strings and lists have 32 bits.
             let has_offsets = table.columns.iter().any(|column| column.tensor().is_none());
             let addressable = !has_offsets || bytes < 15 << 27;
             // Rows are held twice while they are joined.
             let memory = addressable.then(|| worker.budget.try_reserve(2 * bytes)).flatten();
             if let (false, Some(_memory)) = (worker.comm.any(memory.is_none())?, memory) {
-                placement.announce(worker, "the table", table.bytes());
-                let held = Self::read(table, placement)?;
-                return Ok(Some(Self { placement, sizes: RowSizes::of(&held), held, _memory }));
+                stripes.announce(worker, "the table", table.bytes());
+                let held = Self::read(table, stripes)?;
+                return Ok(Some(Self { stripes, sizes: RowSizes::of(&held), held, _memory }));
             }
         }
         Ok(None)
     }
 
-    fn read(table: &Table, placement: Placement) -> Result<Batch> {
-        let stretches = placement.held(table.rows).chain(std::iter::once(0..0));
+    fn read(table: &Table, stripes: Stripes) -> Result<Batch> {
+        let stretches = stripes.held(table.rows).chain(std::iter::once(0..0));
         let read = |rows: Range<u64>| match read_batch(table, rows)? {
-            whole if placement.shards == 1 => Ok(whole),
+            whole if stripes.shards == 1 => Ok(whole),
             // A copy: a slice would keep the block that it was read with.
             stripe => stripe.take(&Vec::from_iter(0..stripe.rows())),
         };
@@ -203,7 +203,7 @@ impl Lookup {
         mut emit: impl FnMut(Batch) -> Result<()>,
     ) -> Result<()> {
         let bytes = worker.budget.batch();
-        if self.placement.shards == 1 {
+        if self.stripes.shards == 1 {
             let mut stretches = self.sizes.cut(rows.len(), |at| rows[at] as usize, 1, bytes);
             return stretches.try_for_each(|stretch| emit(self.held.take(&rows[stretch])?));
         }
@@ -212,7 +212,7 @@ impl Lookup {
         for stretch in worker.in_step(stretches.map(|at| at.start as u64..at.end as u64))? {
             let stretch = stretch.start as usize..stretch.end as usize;
             let answer = |positions: &[u64]| self.held.take(positions);
-            emit(self.placement.ask(
+            emit(self.stripes.ask(
                 worker,
                 &rows[stretch.clone()],
                 &sizes.slice(stretch),
@@ -228,14 +228,14 @@ impl Lookup {
             let sizes = positions.iter().map(|position| held[*position as usize]);
             Ok(Batch(vec![Arc::new(UInt32Array::from_iter_values(sizes))]))
         };
-        let sizes = self.placement.ask(worker, rows, &RowSizes::Equal(size_of::<u32>()), answer)?;
+        let sizes = self.stripes.ask(worker, rows, &RowSizes::Equal(size_of::<u32>()), answer)?;
         Ok(RowSizes::Each(sizes.0[0].as_primitive::<UInt32Type>().values().to_vec()))
     }
 }
 
 /// The service over one number a row, packed as narrowly as their bound allows.
 pub struct IdLookup {
-    placement: Placement,
+    stripes: Stripes,
     bound: u64,
     element: Element,
     held: MmapMut,
@@ -276,12 +276,12 @@ impl IdLookup {
         let row_bytes = element.bytes() as u64;
         let whole = rows.saturating_mul(row_bytes);
         let sharded = worker.comm.any(whole > allowed || HOOKS.sharded)?;
-        let placement = Placement::new(worker, rows, sharded);
-        placement.announce(worker, what, whole);
-        let bytes = shard_bytes(rows, row_bytes, placement.shards as usize);
+        let stripes = Stripes::new(worker, rows, sharded);
+        stripes.announce(worker, what, whole);
+        let bytes = shard_bytes(rows, row_bytes, stripes.shards as usize);
         let memory = worker.budget.reserve(bytes, what)?;
         let (mut held, mut filled) = (memory.for_random_access()?, 0);
-        for rows in placement.held(worker.batch_rows(16)) {
+        for rows in stripes.held(worker.batch_rows(16)) {
             worker.comm.check()?;
             let values = source(rows)?;
             with_integer!(element, T => {
@@ -290,17 +290,17 @@ impl IdLookup {
             });
             filled += values.len();
         }
-        Ok(Self { placement, bound, element, held, _memory: memory })
+        Ok(Self { stripes, bound, element, held, _memory: memory })
     }
 
     pub fn get(&self, worker: &Worker, rows: &[u64]) -> Result<Vec<u64>> {
-        if self.placement.shards == 1 {
+        if self.stripes.shards == 1 {
             return Ok(self.at(rows));
         }
         let answer =
             |positions: &[u64]| Ok(Batch(vec![ids::narrow(self.at(positions), self.bound)]));
         let sizes = RowSizes::Equal(self.element.bytes());
-        Ok(ids::widen(&self.placement.ask(worker, rows, &sizes, answer)?.0[0]))
+        Ok(ids::widen(&self.stripes.ask(worker, rows, &sizes, answer)?.0[0]))
     }
 
     pub fn bound(&self) -> u64 {
@@ -308,15 +308,14 @@ impl IdLookup {
     }
 
     pub fn is_sharded(&self) -> bool {
-        self.placement.shards > 1
+        self.stripes.shards > 1
     }
 
     /// Changes a row, if this rank holds it. All ranks make the same changes.
     #[inline]
     pub fn update(&mut self, row: u64, change: impl FnOnce(u64) -> u64) {
-        let (shard, position) =
-            if self.is_sharded() { self.placement.locate(row) } else { (0, row) };
-        if shard == self.placement.own {
+        let (shard, position) = if self.is_sharded() { self.stripes.locate(row) } else { (0, row) };
+        if shard == self.stripes.own {
             with_integer!(self.element, T => {
                 let slot = &mut cast_slice_mut::<u8, T>(&mut self.held)[position as usize];
                 *slot = change(u64::from(*slot)) as T;
@@ -327,8 +326,8 @@ impl IdLookup {
     fn at(&self, positions: &[u64]) -> Vec<u64> {
         with_integer!(self.element, T => {
             let values: &[T] = cast_slice(&self.held);
-            let found = scattered::gather(values, positions, |position| position as usize);
-            found.map(|(_, value)| u64::from(value)).collect()
+            let found = scattered::visit(values, positions, |position| position as usize);
+            found.map(|(_, value)| u64::from(*value)).collect()
         })
     }
 }

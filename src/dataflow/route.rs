@@ -1,15 +1,21 @@
-//! Route by key: a stable counting sort across ranks.
+//! Route by key: a stable counting sort across ranks, in which no row is sent.
 //!
-//! In each round the ranks take consecutive blocks of the input, sort them by partition and
-//! exchange them. A receiver takes its parcels in rank order, so each partition gets its rows in
-//! input order and only ever appends. No row needs to carry an id or an offset.
+//! Each rank sorts its own share of the input by partition, into its own pack. The shares ascend
+//! with the ranks, so a partition is the ranks' runs of it in rank order, and only the index of
+//! those runs travels.
 
-use super::{Collector, Worker, wire};
-use crate::comm::Posted;
+use std::collections::BTreeMap;
+
+use super::{Collector, Worker};
+use crate::budget::{KIB, MIB};
 use crate::disk::Buffering;
 use crate::error::Result;
-use crate::store::{Folder, SegmentWriter};
+use crate::hooks::HOOKS;
+use crate::store::{Folder, Segment, SegmentWriter, read_batch};
 use crate::table::{Batch, Column, Table};
+
+/// Every rank lists all runs of a table. Beyond this many, neighbouring ranks join theirs.
+const MOST_RUNS: usize = 8192;
 
 /// Rows with the partition that each goes to.
 pub struct Keyed {
@@ -17,90 +23,148 @@ pub struct Keyed {
     pub parts: Vec<u64>,
 }
 
-/// Hands `deliver` the rows of each partition `p`, in input order, on rank `p mod ranks`.
-///
-/// `rounds` yields this rank's block of each round, as [`Worker::turns`] deals them.
-pub fn route(
+impl Keyed {
+    /// The rows in the order of their partitions, and each partition that has any with their count.
+    pub fn grouped(&self, parts: usize) -> Result<(Batch, Vec<(usize, usize)>)> {
+        if self.parts.iter().all(|part| *part == self.parts[0]) {
+            let only = self.parts.first().map(|&part| (part as usize, self.parts.len()));
+            return Ok((self.batch.clone(), Vec::from_iter(only)));
+        }
+        let mut cursors = vec![0u32; parts];
+        self.parts.iter().for_each(|&part| cursors[part as usize] += 1);
+        let counts = cursors.iter().map(|&count| count as usize).enumerate();
+        let counts = counts.filter(|(_, count)| *count > 0).collect();
+        cursors.iter_mut().fold(0, |start, cursor| start + std::mem::replace(cursor, start));
+        let mut order = vec![0u32; self.parts.len()];
+        for (row, &part) in self.parts.iter().enumerate() {
+            let cursor = &mut cursors[part as usize];
+            order[*cursor as usize] = row as u32;
+            *cursor += 1;
+        }
+        Ok((self.batch.take(&order)?, counts))
+    }
+}
+
+/// This rank's batches of the rows to route, in order. There is at least one, which may be empty.
+pub trait Share: Iterator<Item = Result<Keyed>> {}
+impl<T: Iterator<Item = Result<Keyed>>> Share for T {}
+
+/// Writes this rank's run of each partition. Also returns the batches' columns, without names.
+fn write_runs(
     worker: &Worker,
+    collector: &Collector,
     parts: usize,
-    rounds: impl Iterator<Item = Result<Keyed>>,
-    mut deliver: impl FnMut(usize, Batch) -> Result<()>,
-) -> Result<()> {
-    let comm = worker.comm;
-    let mut receive = |(posted, like): (Posted, Batch)| {
-        comm.collect(posted, worker.budget.inbox(), |_, parcel| {
-            let ((batch, counts), mut start) = (wire::unpack(parcel, &like)?, 0);
-            for (part, count) in comm.dealt(parts).zip(counts).filter(|(_, count)| *count > 0) {
-                deliver(part, batch.slice(start, count as usize))?;
-                start += count as usize;
-            }
-            Ok(())
-        })
-    };
-    // Each round is sent before the one before it is received, so ranks seldom wait.
-    let mut earlier = None;
-    for keyed in rounds {
-        let (sorted, counts) = sort_by_owner(&keyed?, parts, comm.size())?;
-        let mut start = 0;
-        let parcel = |counts: &Vec<u32>| {
-            let rows = counts.iter().sum::<u32>() as usize;
-            start += rows;
-            wire::pack(&sorted.slice(start - rows, rows), counts)
-        };
-        let posted = comm.post(counts.iter().map(parcel).collect::<Result<_>>()?);
-        earlier.replace((posted, sorted)).map_or(Ok(()), &mut receive)?;
+    share: impl Share,
+) -> Result<(Vec<(usize, Segment)>, Vec<Column>)> {
+    // Larger buffers would save few system calls, and leave the cache.
+    const ALL_BUFFERS: u64 = 32 * MIB;
+    const LEAST_BUFFER: u64 = 16 * KIB;
+    let mut share = share.peekable();
+    let arrays = share.peek().into_iter().flatten().flat_map(|first| &first.batch.0);
+    let schema = Vec::from_iter(arrays.map(|array| Column::new("", array.data_type().clone())));
+    let sinks = parts * schema.len();
+    let wanted = Buffering::wanted_by(sinks).min(ALL_BUFFERS.max(sinks as u64 * LEAST_BUFFER));
+    let memory = worker.budget.reserve_some(wanted);
+    let buffering = Buffering::shared(memory.bytes(), sinks);
+    let mut writers: Vec<SegmentWriter> = (0..parts).map(|_| collector.writer(buffering)).collect();
+    for keyed in share {
+        let ((batch, counts), mut start) = (keyed?.grouped(parts)?, 0);
+        for (part, count) in counts {
+            writers[part].push(&batch.slice(start, count))?;
+            start += count;
+        }
+        worker.comm.check()?;
     }
-    earlier.map_or(Ok(()), receive)
+    let runs = writers.into_iter().map(SegmentWriter::finish).collect::<Result<Vec<_>>>()?;
+    Ok((runs.into_iter().enumerate().filter(|(_, run)| run.rows > 0).collect(), schema))
 }
 
-/// The rows in the order of rank, then partition, and for each rank its partitions' row counts.
-fn sort_by_owner(keyed: &Keyed, parts: usize, ranks: usize) -> Result<(Batch, Vec<Vec<u32>>)> {
-    let mut cursors = vec![0u32; parts];
-    keyed.parts.iter().for_each(|&part| cursors[part as usize] += 1);
-    let mut total = 0;
-    let mut claim = |part: usize| {
-        let count = std::mem::replace(&mut cursors[part], total);
-        total += count;
-        count
-    };
-    let counts =
-        (0..ranks).map(|rank| (rank..parts).step_by(ranks).map(&mut claim).collect()).collect();
-    let mut order = vec![0u32; keyed.parts.len()];
-    for (row, &part) in keyed.parts.iter().enumerate() {
-        let cursor = &mut cursors[part as usize];
-        order[*cursor as usize] = row as u32;
-        *cursor += 1;
-    }
-    Ok((keyed.batch.take(&order)?, counts))
+/// Scratch rows in buckets, each of which only the rank that takes it knows of.
+#[must_use = "all ranks must discard it"]
+pub struct Routed {
+    /// This rank's buckets that have rows, ascending.
+    pub buckets: BTreeMap<usize, Table>,
+    /// What this rank wrote.
+    written: Vec<Segment>,
 }
 
-/// Routes rows into a table that is cut into partitions. Without a `schema`, its columns have no
-/// names and the types of the batches.
+impl Routed {
+    /// About how many rows this rank has, as a hint, and the bucket of each partition's run here.
+    fn new(
+        worker: &Worker,
+        (parts, rows): (usize, u64),
+        bucket_of: impl Fn(usize) -> usize,
+        share: impl Share,
+    ) -> Result<Self> {
+        let mut collector = Collector::new(worker, &worker.scratch);
+        collector.expect(expected_run(worker, parts, rows));
+        let (runs, schema) = write_runs(worker, &collector, parts, share)?;
+        collector.seal(runs.iter().map(|(_, run)| run))?;
+        let mut by_taker = BTreeMap::<usize, Vec<_>>::new();
+        for (part, run) in &runs {
+            let bucket = bucket_of(*part);
+            by_taker
+                .entry(worker.placement.taker_of(bucket))
+                .or_default()
+                .push((bucket, run.clone()));
+        }
+        let mut buckets = BTreeMap::new();
+        for (bucket, run) in worker.comm.deliver(by_taker)?.into_iter().flat_map(|(_, runs)| runs) {
+            run.append_to(buckets.entry(bucket).or_insert_with(|| Table::new(0, schema.clone())));
+        }
+        Ok(Self { buckets, written: runs.into_iter().map(|(_, run)| run).collect() })
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.buckets.values().map(|table| table.rows).sum()
+    }
+
+    pub fn discard(self, worker: &Worker) -> Result<()> {
+        worker.comm.barrier()?;
+        worker.scratch.release(self.written.iter().flat_map(Segment::shards))
+    }
+}
+
+/// A little more than a run has if the rows spread evenly.
+fn expected_run(worker: &Worker, parts: usize, rows: u64) -> u64 {
+    let mean = rows / (parts * worker.comm.size()) as u64;
+    mean + mean / 4
+}
+
+/// Routes about this many rows, over all ranks, into buckets.
+pub fn route(worker: &Worker, buckets: usize, rows: u64, share: impl Share) -> Result<Routed> {
+    Routed::new(worker, (buckets, rows), |bucket| bucket, share)
+}
+
+/// Routes about as many rows as `like` has into a table with its columns, cut into partitions.
 pub fn route_to_table(
     worker: &Worker,
     folder: &Folder,
-    schema: Option<Vec<Column>>,
+    like: &Table,
     parts: usize,
-    rounds: impl Iterator<Item = Result<Keyed>>,
+    share: impl Share,
 ) -> Result<Table> {
-    let mut rounds = rounds.peekable();
-    let schema = match (schema, rounds.peek()) {
-        (Some(schema), _) => schema,
-        (None, Some(Ok(first))) => {
-            first.batch.0.iter().map(|a| Column::new("", a.data_type().clone())).collect()
-        }
-        (None, _) => Vec::new(),
-    };
-    let ranks = worker.comm.size();
-    let sinks = parts.div_ceil(ranks) * schema.len();
-    let memory = worker.budget.reserve_some(Buffering::wanted_by(sinks));
-    let buffering = Buffering::shared(memory.bytes(), sinks);
+    let (rank, ranks) = (worker.comm.rank(), worker.comm.size());
+    let most_runs = if HOOKS.sharded { parts } else { MOST_RUNS.max(2 * parts) };
+    let joined = (parts * ranks).div_ceil(most_runs);
+    let runs_a_part = ranks.div_ceil(joined);
+    let place = |part: usize| part * runs_a_part + rank / joined;
     let mut collector = Collector::new(worker, folder);
-    let mut writers: Vec<SegmentWriter> =
-        worker.comm.dealt(parts).map(|_| collector.writer(buffering)).collect();
-    route(worker, parts, rounds, |part, batch| writers[part / ranks].push(&batch))?;
-    for (part, writer) in worker.comm.dealt(parts).zip(writers) {
-        collector.add(part, writer.finish()?);
+    if joined == 1 {
+        collector.expect(expected_run(worker, parts, like.rows));
+        for (part, run) in write_runs(worker, &collector, parts, share)?.0 {
+            collector.add(place(part), run);
+        }
+    } else {
+        let routed = Routed::new(worker, (parts, like.rows), place, share)?;
+        for (&place, runs) in &routed.buckets {
+            collector.expect(runs.rows);
+            for rows in worker.blocks(runs, 0..runs.rows) {
+                collector.push(place, &read_batch(runs, rows)?)?;
+                worker.comm.check()?;
+            }
+        }
+        routed.discard(worker)?;
     }
-    collector.finish_cut(schema, parts)
+    collector.finish_cut_by(like.schema(), parts, |place| place / runs_a_part)
 }

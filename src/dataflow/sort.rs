@@ -6,9 +6,10 @@
 
 use std::ops::Range;
 
+use super::route::route;
 use super::splitters::{rough_splitters, sample_count};
 use super::wide::Folding;
-use super::{Collector, Keyed, Order, Sorter, Worker, route_to_table};
+use super::{Collector, Keyed, Order, Routed, Sorter, Worker};
 use crate::error::Result;
 use crate::store::{Folder, read_batch};
 use crate::table::{Batch, Column, Table};
@@ -52,7 +53,7 @@ pub fn sort(
     let samples = sample_count(rows.like.rows, buckets);
     let Some(folding) = Folding::of(&(rows.read)(0..0)?)? else {
         let spread = spread(worker, rows, order, buckets, samples)?;
-        return sort_partitions(worker, spread, order, emit);
+        return sort_buckets(worker, spread, order, emit);
     };
     let read = |rows_to_read| {
         let batch = (rows.read)(rows_to_read)?;
@@ -62,26 +63,26 @@ pub fn sort(
     let order = order.of_keys();
     let samples = samples.min((rows.like.rows / ROWS_A_SAMPLE).max(8 * buckets as u64));
     let spread = spread(worker, &Rows { like: rows.like, read: &read }, &order, buckets, samples)?;
-    sort_each_part(worker, spread, &order, folding.batch_bytes(worker), |bucket, batch| {
+    sort_each(worker, spread, &order, folding.batch_bytes(worker), |bucket, batch| {
         emit(bucket, folding.unfold(&batch.0[1..])?)
     })
 }
 
-/// Routes rows into a scratch table whose partitions are buckets of ascending keys.
+/// Routes rows into buckets of ascending keys.
 fn spread(
     worker: &Worker,
     rows: &Rows,
     order: &Order,
     buckets: usize,
     samples: u64,
-) -> Result<Table> {
+) -> Result<Routed> {
     let splitters = rough_splitters(worker, rows, order, buckets, samples)?;
     worker.begin("spreading rows", rows.like.rows, "rows");
-    let rounds = worker.turns(worker.blocks(rows.like, 0..rows.like.rows)).map(|block| {
+    let share = worker.own_blocks(rows.like).map(|block| {
         let batch = (rows.read)(block)?;
         Ok(Keyed { parts: order.keys(&batch)?.buckets(&splitters), batch })
     });
-    route_to_table(worker, &worker.scratch, None, buckets, rounds)
+    route(worker, buckets, rows.like.rows, share)
 }
 
 /// Sorts rows into a table. Columns that come before the schema's serve as keys, and are dropped.
@@ -100,34 +101,32 @@ pub fn sort_into_table(
     collector.finish(schema)
 }
 
-/// Sorts each partition of a scratch table on the rank that wrote it, and deletes it.
-pub fn sort_partitions(
+/// Sorts each of this rank's buckets, and then deletes them all.
+pub fn sort_buckets(
     worker: &Worker,
-    table: Table,
+    routed: Routed,
     order: &Order,
     emit: impl FnMut(usize, Batch) -> Result<()>,
 ) -> Result<()> {
-    sort_each_part(worker, table, order, worker.budget.batch(), emit)
+    sort_each(worker, routed, order, worker.budget.batch(), emit)
 }
 
-fn sort_each_part(
+fn sort_each(
     worker: &Worker,
-    table: Table,
+    routed: Routed,
     order: &Order,
     batch_bytes: usize,
     mut emit: impl FnMut(usize, Batch) -> Result<()>,
 ) -> Result<()> {
-    let own = worker.comm.dealt(table.parts());
-    worker.begin("sorting", own.clone().map(|part| table.part_rows(part)).sum(), "rows");
-    for part in own {
+    worker.begin("sorting", routed.rows(), "rows");
+    for (&bucket, table) in &routed.buckets {
         let mut sorter = Sorter::new(worker, order.clone()).emitting(batch_bytes);
-        for rows in table.blocks(table.part(part), worker.budget.batch()) {
-            sorter.push(read_batch(&table, rows)?)?;
+        for rows in table.blocks(0..table.rows, worker.budget.batch()) {
+            sorter.push(read_batch(table, rows)?)?;
         }
-        worker.scratch.release(table.only_part(part).shards())?;
         sorter.finish(&mut |batch| {
-            worker.advance(batch.rows() as u64).and_then(|()| emit(part, batch))
+            worker.advance(batch.rows() as u64).and_then(|()| emit(bucket, batch))
         })?;
     }
-    Ok(())
+    routed.discard(worker)
 }

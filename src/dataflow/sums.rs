@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use super::{Collector, Keyed, Order, Worker, bucket_count, route_to_table, sort_partitions};
+use super::route::{Share, route};
+use super::{Collector, Order, Routed, Worker, bucket_count, sort_buckets};
 use crate::error::Result;
 use crate::table::{Batch, Column, Table, ids, length, steps};
 
@@ -11,12 +12,14 @@ use crate::table::{Batch, Column, Table, ids, length, steps};
 pub struct Buckets {
     pub bound: u64,
     bits: u32,
+    /// About how many will be routed.
+    rows: u64,
 }
 
 impl Buckets {
     pub fn new(worker: &Worker, bound: u64, rows: u64) -> Self {
         let wanted = bucket_count(worker, rows, 0).max(4 * worker.comm.size());
-        Self { bound, bits: bound.div_ceil(wanted as u64).max(1).ilog2() }
+        Self { bound, rows, bits: bound.div_ceil(wanted as u64).max(1).ilog2() }
     }
 
     pub fn count(self) -> usize {
@@ -31,12 +34,8 @@ impl Buckets {
         (bucket as u64) << self.bits..self.bound.min((bucket as u64 + 1) << self.bits)
     }
 
-    pub fn route(
-        self,
-        worker: &Worker,
-        rounds: impl Iterator<Item = Result<Keyed>>,
-    ) -> Result<Table> {
-        route_to_table(worker, &worker.scratch, None, self.count(), rounds)
+    pub fn route(self, worker: &Worker, share: impl Share) -> Result<Routed> {
+        route(worker, self.count(), self.rows, share)
     }
 }
 
@@ -57,8 +56,8 @@ impl<'a> RowSums<'a> {
     pub fn new(worker: &'a Worker, buckets: Buckets, width: usize, bound: u64) -> Self {
         let step = worker.batch_rows(8 * width).min(1 << buckets.bits);
         let stretches = worker
-            .comm
-            .dealt(buckets.count())
+            .placement
+            .buckets(buckets.count())
             .flat_map(|bucket| steps(buckets.range(bucket), step).map(move |span| (bucket, span)));
         let mut pending: Vec<_> = stretches.collect();
         pending.reverse();
@@ -98,10 +97,10 @@ impl<'a> RowSums<'a> {
     }
 
     /// Adds up rows of an id and its amounts, which may come in any order.
-    pub fn of_rows(mut self, rounds: impl Iterator<Item = Result<Keyed>>) -> Result<Table> {
-        sort_partitions(
+    pub fn of_rows(mut self, share: impl Share) -> Result<Table> {
+        sort_buckets(
             self.worker,
-            self.buckets.route(self.worker, rounds)?,
+            self.buckets.route(self.worker, share)?,
             &Order::by_id(),
             |_, batch| {
                 let columns: Vec<_> = batch.0.iter().map(|array| ids::widen(array)).collect();

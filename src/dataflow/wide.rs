@@ -11,6 +11,7 @@ use arrow_array::{Array, ArrayRef};
 use arrow_row::{RowConverter, SortField};
 use arrow_schema::DataType;
 
+use super::route::Share;
 use super::{Collector, Keyed, Worker, route_to_table};
 use crate::error::Result;
 use crate::store::{Folder, read_batch};
@@ -78,11 +79,15 @@ impl Folding {
         Ok(Batch(self.is_folded.iter().filter_map(next).collect()))
     }
 
-    /// A folded copy of a table, in scratch.
-    pub fn fold_table(&self, worker: &Worker, table: &Table) -> Result<Table> {
+    fn schema(&self, table: &Table) -> Vec<Column> {
         let columns = table.schema().into_iter().zip(&self.is_folded);
         let apart = columns.filter_map(|(column, is_folded)| (!is_folded).then_some(column));
-        let schema = std::iter::once(Column::new("", DataType::Binary)).chain(apart).collect();
+        std::iter::once(Column::new("", DataType::Binary)).chain(apart).collect()
+    }
+
+    /// A folded copy of a table, in scratch.
+    pub fn fold_table(&self, worker: &Worker, table: &Table) -> Result<Table> {
+        let schema = self.schema(table);
         worker.compute(&worker.scratch, table, schema, |rows| self.fold(read_batch(table, rows)?))
     }
 
@@ -115,18 +120,21 @@ pub fn route_rows(
     folder: &Folder,
     table: &Table,
     parts: usize,
-    rounds: impl Iterator<Item = Result<Keyed>>,
+    share: impl Share,
 ) -> Result<Table> {
     let Some(folding) = Folding::of_table(table)? else {
-        return route_to_table(worker, folder, Some(table.schema()), parts, rounds);
+        return route_to_table(worker, folder, table, parts, share);
     };
     let fold = |Keyed { batch, parts }| Ok(Keyed { batch: folding.fold(batch)?, parts });
-    let rounds = rounds.map(|keyed| keyed.and_then(fold));
-    let folded = route_to_table(worker, &worker.scratch, None, parts, rounds)?;
+    let share = share.map(|keyed| keyed.and_then(fold));
+    let like = Table::new(table.rows, folding.schema(table));
+    let folded = route_to_table(worker, &worker.scratch, &like, parts, share)?;
     let mut collector = Collector::new(worker, folder);
-    for part in worker.comm.dealt(parts) {
-        folding.unfold_into(worker, &mut collector, part, &folded, folded.part(part))?;
+    let teams = worker.placement.teams((0..parts).map(|part| folded.part_rows(part)), |_| true);
+    for member in teams.own() {
+        let rows = member.within(folded.part(member.part));
+        folding.unfold_into(worker, &mut collector, member.place(), &folded, rows)?;
     }
     worker.discard(&folded)?;
-    collector.finish_cut(table.schema(), parts)
+    Ok(Table { cuts: folded.cuts, ..collector.finish(table.schema())? })
 }

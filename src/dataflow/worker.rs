@@ -4,18 +4,20 @@ use std::cell::RefCell;
 use std::ops::Range;
 
 use super::Collector;
+use super::placement::Placement;
 use super::progress::Progress;
 use crate::budget::Budget;
 use crate::comm::Comm;
 use crate::error::Result;
 use crate::store::{Folder, read_batch};
-use crate::table::{Batch, Column, Table, length, share, steps};
+use crate::table::{Batch, Column, Table, length, steps};
 
 /// A row of ids, with the positions and keys that go with it.
 pub(super) const ID_ROW_BYTES: usize = 32;
 
 pub struct Worker<'a> {
     pub comm: &'a Comm,
+    pub placement: Placement<'a>,
     /// Of the same size on every rank, so that all cut rows into the same blocks.
     pub budget: Budget,
     /// For files that go when the stage ends.
@@ -26,7 +28,14 @@ pub struct Worker<'a> {
 
 impl<'a> Worker<'a> {
     pub fn new(comm: &'a Comm, budget: Budget, scratch: Folder, stage: &'a str) -> Self {
-        Self { comm, budget, scratch, stage, progress: RefCell::default() }
+        Self {
+            comm,
+            placement: Placement::new(comm),
+            budget,
+            scratch,
+            stage,
+            progress: RefCell::default(),
+        }
     }
 
     /// Starts a phase whose progress rank 0 reports, counting what it passes to `advance`.
@@ -72,24 +81,24 @@ impl<'a> Worker<'a> {
 
     /// This rank's share of `rows` rows, cut into one stretch a rank.
     pub fn share(&self, rows: u64) -> Range<u64> {
-        share(rows, self.comm.rank(), self.comm.size())
+        self.placement.share(rows)
     }
 
-    /// Deals blocks out to the ranks in turn, and yields this rank's one of each round; an empty
-    /// one if they have run out. Every rank goes through the same number of rounds, at least one.
-    pub fn turns(
+    /// This rank's share of a table in batches, to be routed.
+    pub fn own_blocks(&self, table: &Table) -> impl Iterator<Item = Range<u64>> {
+        self.counted(self.blocks(table, self.share(table.rows)))
+    }
+
+    /// Blocks of this rank's share, at least one, whose progress counts for that of all ranks.
+    pub fn counted(
         &self,
-        blocks: impl Iterator<Item = Range<u64>>,
+        blocks: impl IntoIterator<Item = Range<u64>>,
     ) -> impl Iterator<Item = Range<u64>> {
-        let (mut blocks, mut first) = (blocks.peekable(), true);
-        std::iter::from_fn(move || {
-            (std::mem::take(&mut first) || blocks.peek().is_some()).then(|| {
-                let round: Vec<_> = blocks.by_ref().take(self.comm.size()).collect();
-                // A failure shows at the exchange that every round has.
-                let _ = self.advance(round.iter().map(length).sum());
-                round.get(self.comm.rank()).cloned().unwrap_or_default()
-            })
-        })
+        let mut blocks = blocks.into_iter();
+        let first = blocks.next().unwrap_or_default();
+        // Routing checks for a failure itself.
+        let count = |rows: &Range<u64>| drop(self.advance(length(rows) * self.comm.size() as u64));
+        std::iter::once(first).chain(blocks).inspect(count)
     }
 
     /// Makes a table whose rows `batch` computes, each rank for its share of those of `like`.

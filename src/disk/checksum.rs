@@ -35,12 +35,17 @@ impl Checksum {
         (self.end <= file_bytes).then(|| self.linear_at(file_bytes) ^ crc_of_zeros(file_bytes))
     }
 
+    /// The CRC-32 of `bytes` bytes from `offset`, within which all the pieces lie.
+    pub fn crc_within(self, offset: u64, bytes: u64) -> u32 {
+        self.linear_at(offset + bytes) ^ crc_of_zeros(bytes)
+    }
+
     fn linear_at(self, end: u64) -> u32 {
-        shifted(self.linear, end - self.end)
+        if self.linear == 0 { 0 } else { shifted(self.linear, end - self.end) }
     }
 }
 
-pub(super) fn crc_of_zeros(bytes: u64) -> u32 {
+fn crc_of_zeros(bytes: u64) -> u32 {
     !shifted(!0, bytes)
 }
 

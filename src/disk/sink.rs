@@ -4,8 +4,7 @@ use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use super::checksum::crc_of_zeros;
-use super::{Checksum, File};
+use super::{Checksum, Durability, File};
 use crate::error::Result;
 
 /// An output is written back behind the cursor in steps of this many bytes, and leaves the page
@@ -80,17 +79,6 @@ impl Sink {
         Ok(Self::at(path, 0, buffering))
     }
 
-    /// Goes on from `bytes` bytes with this CRC-32, which are in place at the cursor.
-    pub fn resumed(self, bytes: u64, crc: u32) -> Self {
-        let offset = self.offset + bytes;
-        let in_flight = offset..offset;
-        Self { offset, in_flight, crc: crc32fast::Hasher::new_with_initial(crc), ..self }
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-
     pub fn position(&self) -> u64 {
         self.offset + self.buffer.len() as u64
     }
@@ -118,26 +106,16 @@ impl Sink {
         Ok(())
     }
 
-    /// Passes over bytes of an allocated file, which are zero already.
-    pub fn skip_zeros(&mut self, bytes: usize) -> Result<()> {
+    /// Writes what is buffered, closes the file, and returns what the stretch adds to its checksum.
+    pub fn finish(mut self, durability: Durability) -> Result<Checksum> {
         self.empty_buffer()?;
-        let bytes = bytes as u64;
-        self.crc.combine(&crc32fast::Hasher::new_with_initial_len(crc_of_zeros(bytes), bytes));
-        self.offset += bytes;
-        Ok(())
-    }
-
-    /// Writes what is buffered, closes the file, and returns the CRC-32 so far.
-    pub fn drain(&mut self) -> Result<u32> {
-        self.empty_buffer()?;
-        self.file.take().map_or(Ok(()), File::close)?;
-        Ok(self.crc.clone().finalize())
-    }
-
-    /// Drains, and returns what the stretch adds to the file's checksum.
-    pub fn finish(mut self) -> Result<Checksum> {
-        let crc = self.drain()?;
-        Ok(Checksum::piece(self.start, self.offset - self.start, crc))
+        if let Some(file) = self.file.take() {
+            if durability == Durability::Synced && self.in_flight.end < self.offset {
+                file.start_write_back(self.in_flight.end..self.offset);
+            }
+            file.close()?;
+        }
+        Ok(Checksum::piece(self.start, self.offset - self.start, self.crc.finalize()))
     }
 
     fn empty_buffer(&mut self) -> Result<()> {
@@ -183,7 +161,7 @@ impl io::Write for Sink {
         Ok(bytes.len())
     }
 
-    /// Encoders flush after every message. Only `drain` empties the buffer.
+    /// Encoders flush after every message. Only `finish` empties the buffer.
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
@@ -194,20 +172,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_output_keeps_its_bytes_and_checksum_across_zeros_and_evictions() {
+    fn an_output_keeps_its_bytes_and_checksum_across_evictions() {
         let file = tempfile::NamedTempFile::new().unwrap();
         let mut expected = vec![0; 5 * WRITE_BACK_STEP as usize];
         File::create(file.path()).unwrap().allocate(expected.len() as u64).unwrap();
         let mut sink = Sink::at(file.path(), 0, Buffering::AMPLE);
         for (at, stretch) in expected.chunks_mut(700_001).enumerate() {
-            if at % 3 == 2 {
-                sink.skip_zeros(stretch.len()).unwrap();
-            } else {
-                stretch.fill(at as u8 + 1);
-                sink.put(stretch).unwrap();
-            }
+            stretch.fill(at as u8 + 1);
+            sink.put(stretch).unwrap();
         }
-        assert_eq!(sink.drain().unwrap(), crc32fast::hash(&expected));
+        let checksum = sink.finish(Durability::Synced).unwrap();
+        assert_eq!(checksum.crc(expected.len() as u64), Some(crc32fast::hash(&expected)));
         assert!(std::fs::read(file.path()).unwrap() == expected);
     }
 

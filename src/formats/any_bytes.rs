@@ -9,7 +9,7 @@ use fastrand::Rng;
 
 use super::chunked::ChunkedGraph;
 use super::document::Document;
-use super::encode::TableFormat;
+use super::encode::{Start, TableFormat, encode_parquet};
 use super::partition::{Container, Contents, NamedTensor, dgl};
 use super::reader::{As, Dialect, Format, Options, Role, TableFile};
 use crate::budget::Budget;
@@ -90,17 +90,15 @@ fn encoded(format: TableFormat, columns: Vec<ArrayRef>) -> Vec<u8> {
         .zip(["a", "b"])
         .map(|(array, name)| Column::new(name, array.data_type().clone()))
         .collect();
-    let (sink, rows) =
-        (Sink::create(file.path(), Buffering::AMPLE).unwrap(), columns[0].len() as u64);
-    format
-        .encode(
-            sink,
-            &schema,
-            Some(rows),
-            &mut Default::default(),
-            [Ok(Batch(columns))].into_iter(),
-        )
-        .unwrap();
+    let mut sink = Sink::create(file.path(), Buffering::AMPLE).unwrap();
+    let start = Some(Start { rows: Some(columns[0].len() as u64) });
+    let batches = [Ok(Batch(columns))].into_iter();
+    match format {
+        TableFormat::Parquet => encode_parquet(&mut sink, &schema, batches),
+        _ => format.encode_rows(&mut sink, &schema, start, &mut Default::default(), batches),
+    }
+    .unwrap();
+    sink.finish(crate::disk::Durability::Unsynced).unwrap();
     std::fs::read(file.path()).unwrap()
 }
 

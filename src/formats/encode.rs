@@ -1,5 +1,6 @@
 //! Writing tables for users: NumPy, CSV and Parquet.
 
+use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -78,43 +79,49 @@ impl TableFormat {
         }
     }
 
-    /// Writes one file, and returns its sink, drained. `rows` is the first dimension of a NumPy
-    /// file, which a lone row may go without.
-    pub fn encode(
+    /// Writes some rows of a file in any format but Parquet, whose row groups depend on all that
+    /// came before. The first rows come with the `start` of the file.
+    pub fn encode_rows(
         self,
-        sink: Sink,
+        out: &mut dyn Write,
         columns: &[Column],
-        rows: Option<u64>,
+        start: Option<Start>,
         formulas: &mut Formulas,
         batches: impl Iterator<Item = Result<Batch>>,
-    ) -> Result<Sink> {
-        let mut sink = match self {
-            Self::Numpy => encode_numpy(sink, &columns[0], rows, batches),
-            Self::Csv => encode_text(sink, b',', columns, formulas, batches),
-            Self::Tsv => encode_text(sink, b'\t', columns, formulas, batches),
-            Self::Parquet => encode_parquet(sink, columns, recut(batches)),
-        }?;
-        sink.drain().map(|_| sink)
+    ) -> Result<()> {
+        match self {
+            Self::Numpy => encode_numpy(out, &columns[0], start, batches),
+            Self::Csv => encode_text(out, b',', columns, start, formulas, batches),
+            Self::Tsv => encode_text(out, b'\t', columns, start, formulas, batches),
+            Self::Parquet => bail!(Bug, "a Parquet file is written whole"),
+        }
     }
 }
 
+/// What a file's header needs to know.
+#[derive(Clone, Copy)]
+pub struct Start {
+    /// The first dimension of a NumPy file, which a lone row may go without.
+    pub rows: Option<u64>,
+}
+
 fn encode_numpy(
-    mut sink: Sink,
+    out: &mut dyn Write,
     column: &Column,
-    rows: Option<u64>,
+    start: Option<Start>,
     batches: impl Iterator<Item = Result<Batch>>,
-) -> Result<Sink> {
+) -> Result<()> {
     let tensor = column.tensor().expect("the column was checked");
-    sink.put(&npy::header(
-        tensor.element,
-        &tensor.full_shape(rows.unwrap_or(1))[usize::from(rows.is_none())..],
-    ))?;
+    if let Some(Start { rows }) = start {
+        let shape = tensor.full_shape(rows.unwrap_or(1));
+        out.write_all(&npy::header(tensor.element, &shape[usize::from(rows.is_none())..]))?;
+    }
     for batch in batches {
         let nulls =
             || error!(Input, "column `{}` has nulls, which a NumPy file cannot hold", column.name);
-        sink.put(&raw_bytes(&batch?.0[0]).ok_or_else(nulls)?)?;
+        out.write_all(&raw_bytes(&batch?.0[0]).ok_or_else(nulls)?)?;
     }
-    Ok(sink)
+    Ok(())
 }
 
 /// Scalars as the text that reads back as the same value.
@@ -136,17 +143,18 @@ pub fn as_text(array: &ArrayRef) -> Result<StringArray> {
 
 /// A tensor becomes one column an element.
 fn encode_text(
-    sink: Sink,
+    out: &mut dyn Write,
     delimiter: u8,
     columns: &[Column],
+    start: Option<Start>,
     formulas: &mut Formulas,
     batches: impl Iterator<Item = Result<Batch>>,
-) -> Result<Sink> {
+) -> Result<()> {
     let failed = |error: csv::Error| match error.into_kind() {
         csv::ErrorKind::Io(cause) => Error::from(cause),
         other => error!(Bug, "{other:?}"),
     };
-    let mut writer = csv::WriterBuilder::new().delimiter(delimiter).from_writer(sink);
+    let mut writer = csv::WriterBuilder::new().delimiter(delimiter).from_writer(out);
     let widths: Vec<_> = columns
         .iter()
         .map(|column| column.tensor().filter(|t| !t.shape.is_empty()).map(|t| t.width()))
@@ -155,10 +163,14 @@ fn encode_text(
         Some(width) => (0..*width).map(|at| format!("{}_{at}", column.name)).collect(),
         None => vec![column.name.clone()],
     });
-    for name in names {
-        writer.write_field(&*formulas.cell(&name, || "the header".to_owned())).map_err(failed)?;
+    if start.is_some() {
+        for name in names {
+            writer
+                .write_field(&*formulas.cell(&name, || "the header".to_owned()))
+                .map_err(failed)?;
+        }
+        writer.write_record(None::<&str>).map_err(failed)?;
     }
-    writer.write_record(None::<&str>).map_err(failed)?;
     for batch in batches {
         let batch = batch?;
         let texts: Vec<_> =
@@ -180,15 +192,14 @@ fn encode_text(
             writer.write_record(None::<&str>).map_err(failed)?;
         }
     }
-    Ok(writer.into_inner().map_err(|error| error.into_error())?)
+    Ok(writer.flush()?)
 }
 
-/// Pages end where batches do, so they must be cut by the data alone.
-fn encode_parquet(
-    sink: Sink,
+pub fn encode_parquet(
+    sink: &mut Sink,
     columns: &[Column],
     batches: impl Iterator<Item = Result<Batch>>,
-) -> Result<Sink> {
+) -> Result<()> {
     let failed = |error: ParquetError| match error {
         ParquetError::External(cause) => cause
             .downcast::<std::io::Error>()
@@ -207,11 +218,12 @@ fn encode_parquet(
     }
     let mut writer =
         ArrowWriter::try_new(sink, schema.clone(), Some(properties.build())).map_err(failed)?;
-    for batch in batches {
+    // Pages end where batches do, so they must be cut by the data alone.
+    for batch in recut(batches) {
         writer.write(&RecordBatch::try_new(schema.clone(), batch?.0)?).map_err(failed)?;
         if writer.in_progress_size() >= ROW_GROUP_BYTES {
             writer.flush().map_err(failed)?;
         }
     }
-    writer.into_inner().map_err(failed)
+    writer.into_inner().map(drop).map_err(failed)
 }

@@ -11,12 +11,12 @@ mod spread;
 mod structure;
 
 pub use features::Feature;
-pub use halo::{HaloSet, find_halo};
+pub use halo::{HaloSet, HaloTeams, find_halo};
 pub use mask::Mask;
 pub use numbering::Numbering;
 pub use quality::Quality;
 pub use spread::Spread;
-pub use structure::{Partition, Partitions, Values};
+pub use structure::{Partitions, Put, Streams, Values};
 
 use std::ops::Range;
 
@@ -100,13 +100,17 @@ impl<'a> Edges<'a> {
             .map(|((name, count), first)| (name.as_str(), first..first + count))
     }
 
-    /// This rank's block of each round over all edges, as [`Worker::turns`] deals them.
-    pub fn turns<'s>(
+    /// This rank's share of all edges, the types end to end, in batches to be routed.
+    pub fn own_blocks<'s>(
         &'s self,
         worker: &'s Worker,
     ) -> impl Iterator<Item = (&'s EdgeType<'a>, Range<u64>)> {
-        self.types.iter().flat_map(|edges| {
-            worker.turns(worker.id_blocks(0..edges.rows)).map(move |rows| (edges, rows))
+        let own = worker.share(self.edge_count());
+        let firsts = starts(self.types.iter().map(|edges| edges.rows));
+        self.types.iter().zip(firsts).flat_map(move |(edges, first)| {
+            let row = |edge: u64| edge.saturating_sub(first).min(edges.rows);
+            let blocks = worker.id_blocks(row(own.start)..row(own.end));
+            worker.counted(blocks).map(move |rows| (edges, rows))
         })
     }
 }
@@ -150,10 +154,15 @@ pub fn id_column<'a>(table: &'a Table, name: &str) -> Result<&'a Column> {
     Ok(column)
 }
 
-/// How many rows of this rank's share belong to each partition.
-pub fn count_parts(worker: &Worker, owners: &Column, parts: usize) -> Result<Vec<u64>> {
+/// How many of these rows belong to each partition.
+pub fn count_parts(
+    worker: &Worker,
+    owners: &Column,
+    rows: Range<u64>,
+    parts: usize,
+) -> Result<Vec<u64>> {
     let mut counts = vec![0; parts];
-    for rows in worker.id_blocks(worker.share(owners.rows())) {
+    for rows in worker.id_blocks(rows) {
         worker.comm.check()?;
         read_below(owners, rows, parts as u64)?
             .into_iter()

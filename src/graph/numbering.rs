@@ -2,14 +2,24 @@
 
 use std::ops::Range;
 
+use crate::dataflow::Worker;
 use crate::error::{Result, ensure};
-use crate::table::{Dataset, starts};
+use crate::table::{Dataset, Table, length, starts};
 
 pub struct Numbering {
     pub types: Vec<String>,
     pub parts: usize,
     /// The first id of each partition's each type, then the total.
     starts: Vec<u64>,
+}
+
+/// Some consecutive ids of one type in one partition, and where they are in that type's table.
+pub struct Block<'a> {
+    pub part: usize,
+    pub type_id: usize,
+    pub ids: Range<u64>,
+    pub table: &'a Table,
+    pub rows: Range<u64>,
 }
 
 impl Numbering {
@@ -35,6 +45,36 @@ impl Numbering {
 
     pub fn part(&self, part: usize) -> Range<u64> {
         self.starts[part * self.types.len()]..self.starts[(part + 1) * self.types.len()]
+    }
+
+    /// Each partition's count.
+    pub fn sizes(&self) -> impl Iterator<Item = u64> {
+        (0..self.parts).map(|part| length(&self.part(part)))
+    }
+
+    /// Cuts a range of ids into batches of the `dataset` that they number.
+    pub fn blocks<'a>(
+        &'a self,
+        worker: &'a Worker,
+        dataset: &'a Dataset,
+        ids: Range<u64>,
+    ) -> impl Iterator<Item = Block<'a>> + use<'a> {
+        let first = self.starts.partition_point(|start| *start <= ids.start) - 1;
+        let end = self.starts.partition_point(|start| *start < ids.end);
+        (first..end.min(self.starts.len() - 1)).flat_map(move |at| {
+            let (part, type_id) = (at / self.types.len(), at % self.types.len());
+            let table = &dataset.tables[type_id];
+            let row = move |id: u64| id - self.starts[at] + table.part(part).start;
+            let within = ids.start.max(self.starts[at])..ids.end.min(self.starts[at + 1]);
+            let block = move |ids: Range<u64>| Block {
+                part,
+                type_id,
+                table,
+                rows: row(ids.start)..row(ids.end),
+                ids,
+            };
+            worker.id_blocks(within).map(block)
+        })
     }
 
     /// The type of each id. It is quickest where they ascend.

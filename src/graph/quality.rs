@@ -3,12 +3,12 @@
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use super::{DESTINATION, Mask, Numbering, Partitions, SOURCE};
-use crate::dataflow::Worker;
+use super::{DESTINATION, Mask, Partitions, SOURCE};
+use crate::dataflow::{Member, Worker};
 use crate::error::Result;
 use crate::random::{Draws, scale};
 use crate::store::{read_below, read_ids};
-use crate::table::{Column, length, steps};
+use crate::table::{Column, length};
 
 /// Beyond this many partitions, neighbouring ones share a row and a column of the matrix.
 const MOST_CELLS: usize = 64;
@@ -78,12 +78,9 @@ impl Quality {
     ) -> Result<Self> {
         let (parts, all_nodes, all_edges) =
             (graph.nodes.parts, graph.nodes.total(), graph.edges.total());
-        let sizes = |numbering: &Numbering| {
-            (0..parts).map(|part| length(&numbering.part(part))).collect::<Vec<_>>()
-        };
         let (nodes, edges, halo_nodes) = (
-            sizes(&graph.nodes),
-            sizes(&graph.edges),
+            Vec::from_iter(graph.nodes.sizes()),
+            Vec::from_iter(graph.edges.sizes()),
             Vec::from_iter((0..parts).map(|part| graph.halo.part_rows(part))),
         );
         let (tally, parts_per_cell) = (Tally::count(worker, graph)?, parts.div_ceil(MOST_CELLS));
@@ -172,26 +169,27 @@ impl Tally {
         let (mut matrix, mut degrees) =
             (vec![0; cells * cells], vec![0; graph.nodes.total().div_ceil(spacing) as usize]);
         let (mut inner, mut random_cut, mut random_loads) = (0, 0, vec![0; parts]);
-        worker.begin(
-            "counting",
-            comm.dealt(parts).map(|part| length(&graph.edges.part(part))).sum(),
-            "edges",
-        );
-        for part in comm.dealt(parts) {
-            let mut from = vec![0; parts];
-            for table in graph.placed.tables.values() {
-                for rows in worker.id_blocks(table.part(part)) {
-                    worker.advance(length(&rows))?;
-                    for source in read_below(table.column(SOURCE)?, rows, graph.nodes.total())? {
-                        from[finder.part_of(source) as usize] += 1;
-                        if source & (spacing - 1) == 0 {
-                            degrees[(source >> spacing.ilog2()) as usize] += 1;
-                        }
+        let teams = worker.placement.teams(graph.edges.sizes(), |_| true);
+        let own = |member: &Member| member.within(graph.edges.part(member.part));
+        worker.begin("counting", teams.own().map(|member| length(&own(&member))).sum(), "edges");
+        for member in teams.own() {
+            let (part, mut from) = (member.part, vec![0; parts]);
+            for block in graph.edges.blocks(worker, graph.placed, own(&member)) {
+                let (table, rows) = (block.table, block.rows);
+                worker.advance(length(&rows))?;
+                for source in read_below(table.column(SOURCE)?, rows.clone(), graph.nodes.total())?
+                {
+                    from[finder.part_of(source) as usize] += 1;
+                    if source & (spacing - 1) == 0 {
+                        degrees[(source >> spacing.ilog2()) as usize] += 1;
                     }
                 }
-                for rows in steps(table.part(part), SAMPLE_BLOCK)
-                    .filter(|rows| draws.below(rows.start, every) == 0)
-                {
+                // Samples are cut from the partition's start, and belong to the block that has theirs.
+                let whole = table.part(part);
+                let first = whole.start + (rows.start - whole.start).next_multiple_of(SAMPLE_BLOCK);
+                let samples = (first..rows.end).step_by(SAMPLE_BLOCK as usize);
+                for start in samples.filter(|start| draws.below(*start, every) == 0) {
+                    let rows = start..whole.end.min(start + SAMPLE_BLOCK);
                     let [sources, destinations] =
                         [SOURCE, DESTINATION].map(|end| read_ids(table.column(end)?, rows.clone()));
                     for ends in sources?.into_iter().zip(destinations?) {

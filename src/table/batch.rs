@@ -77,7 +77,7 @@ pub fn take<I: Position>(array: &dyn Array, rows: &[I]) -> Result<ArrayRef> {
         let values: &[T] = bytes.typed_data();
         Buffer::from_vec(match bytes.len() <= CACHED_BYTES {
             true => rows.iter().map(|row| values[row.index()]).collect(),
-            false => scattered::gather(values, rows, I::index).map(|(_, value)| value).collect(),
+            false => scattered::visit(values, rows, I::index).map(|(_, value)| *value).collect(),
         })
     }
     // Arrow would gather a tensor's rows element by element.

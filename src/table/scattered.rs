@@ -19,15 +19,15 @@ fn prefetch<T>(values: &[T], at: usize) {
 
 /// Each key with the element at its `position`, which has been fetched ahead.
 #[inline(always)]
-pub fn gather<'a, T: Copy, K: Copy>(
+pub fn visit<'a, T, K: Copy>(
     values: &'a [T],
     keys: &'a [K],
     position: impl Fn(K) -> usize + 'a,
-) -> impl Iterator<Item = (K, T)> + 'a {
+) -> impl Iterator<Item = (K, &'a T)> + 'a {
     keys.iter().enumerate().map(move |(at, &key)| {
         if let Some(&later) = keys.get(at + AHEAD) {
             prefetch(values, position(later));
         }
-        (key, values[position(key)])
+        (key, &values[position(key)])
     })
 }

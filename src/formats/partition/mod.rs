@@ -15,6 +15,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::disk::Checksum;
 use crate::error::suggest;
 use crate::table::graph::Kind;
 use crate::table::tensor::{Element, TensorType};
@@ -49,7 +50,20 @@ pub struct Slot {
     pub element: Element,
 }
 
+impl Slot {
+    /// Where in the file an element is.
+    pub fn offset_of(&self, position: u64) -> u64 {
+        self.offset + position * self.element.bytes() as u64
+    }
+}
+
 impl<K: Ord> Layout<K> {
+    /// The CRC-32 of each array, from the sum of its pieces. Those are in the order of the slots.
+    pub fn crcs(self, sums: &[Checksum]) -> BTreeMap<K, u32> {
+        let slots = self.slots.into_iter().zip(sums);
+        slots.map(|((key, slot), sum)| (key, sum.crc_within(slot.offset, slot.bytes))).collect()
+    }
+
     fn new() -> Self {
         Self { files: Vec::new(), slots: BTreeMap::new(), entry: Value::Null }
     }

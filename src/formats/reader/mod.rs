@@ -38,6 +38,14 @@ pub struct Piece {
     pub bytes: u64,
 }
 
+impl Piece {
+    /// Takes in the piece that follows it in its file.
+    pub fn extend(&mut self, next: &Self) {
+        self.span.end = next.span.end;
+        self.bytes += next.bytes;
+    }
+}
+
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Heading {
     pub name: String,
@@ -123,6 +131,16 @@ impl TableFile {
     pub fn counted(path: &Path, nodes: u64) -> Self {
         let ids = Heading { name: "id".to_owned(), stored: Some(DataType::Int64) };
         Self::new(path, vec![ids], nodes, 8, Body::Count)
+    }
+
+    /// About how much of a piece's `bytes` a row is.
+    pub fn stored_row_bytes(&self) -> u64 {
+        self.pieces(u64::MAX).iter().map(|whole| whole.bytes / self.rows).sum()
+    }
+
+    /// A little more than the rows that a piece is likely to have.
+    pub fn expected_rows(&self, piece: &Piece) -> u64 {
+        piece.bytes / self.stored_row_bytes().max(1) / 4 * 5
     }
 
     /// How many of the columns are not its folders'.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::cluster::Clusters;
 use super::level::{Level, LevelBuilder};
 use super::sweep::Walk;
-use crate::dataflow::{Buckets, IdLookup, Keyed, Order, RowSums, Worker, sort_partitions};
+use crate::dataflow::{Buckets, IdLookup, Keyed, Order, Routed, RowSums, Worker, sort_buckets};
 use crate::error::{Result, ensure};
 use crate::store::read_ids;
 use crate::table::{Batch, Column, Table, ids};
@@ -23,13 +23,13 @@ pub fn contract(worker: &Worker, fine: &Level, clusters: Clusters) -> Result<(Le
     );
     let mapping = number(worker, fine.nodes, clusters)?;
     let (buckets, column) = (Buckets::new(worker, nodes, fine.nodes), &mapping.columns[0]);
-    let rounds = worker.turns(worker.blocks(&fine.weights, 0..fine.nodes)).map(|rows| {
+    let share = worker.own_blocks(&fine.weights).map(|rows| {
         let (coarse, mut batch) =
             (read_ids(column, rows.clone())?, crate::store::read_batch(&fine.weights, rows)?);
         batch.0.insert(0, ids::narrow(coarse.iter().copied(), nodes));
         Ok(Keyed { parts: buckets.of(coarse.into_iter()), batch })
     });
-    let weights = RowSums::new(worker, buckets, fine.width(), u64::MAX).of_rows(rounds)?;
+    let weights = RowSums::new(worker, buckets, fine.width(), u64::MAX).of_rows(share)?;
 
     let buckets = Buckets::new(worker, nodes, fine.entries.rows / 2);
     let labels =
@@ -81,14 +81,14 @@ fn route_pairs(
     fine: &Level,
     labels: &IdLookup,
     buckets: Buckets,
-) -> Result<Table> {
+) -> Result<Routed> {
     let (nodes, blocks) = (labels.bound(), Vec::from_iter(0..fine.blocks()));
     worker.begin("contracting", fine.entries.rows / worker.comm.size() as u64, "edges");
-    let mut walk = Walk::new(worker, fine, labels, &blocks, true)?;
+    let mut walk = Walk::new(worker, fine, labels, &blocks)?;
     // Pairs that come up often are added up here, and leave only when another takes their slot.
     let mut recent = vec![(0, 0, 0); worker.batch_rows(32).next_power_of_two() as usize];
     let (mask, mut gone) = (recent.len() - 1, Vec::new());
-    let rounds = (0..=walk.steps_left()).rev().map(|left| {
+    let share = (0..=walk.steps_left()).rev().map(|left| {
         walk.step(|node, stretch| {
             for (at, &other) in
                 stretch.labels.iter().enumerate().filter(|(_, other)| **other != node.label)
@@ -114,13 +114,13 @@ fn route_pairs(
             batch: Batch(vec![keys, weights]),
         })
     });
-    buckets.route(worker, rounds)
+    buckets.route(worker, share)
 }
 
 /// Sorts the pairs, and makes one entry of equal ones.
 fn add_up<'a>(
     worker: &Worker,
-    pairs: Table,
+    pairs: Routed,
     mut builder: LevelBuilder<'a>,
     nodes: u64,
 ) -> Result<LevelBuilder<'a>> {
@@ -134,7 +134,7 @@ fn add_up<'a>(
     };
     // The last sum is held back, since the next batch may add to it.
     let (mut sums, mut current): (Vec<(u64, u64)>, _) = (Vec::new(), 0);
-    sort_partitions(worker, pairs, &Order::by_id(), |bucket, batch| {
+    sort_buckets(worker, pairs, &Order::by_id(), |bucket, batch| {
         if bucket != current {
             push(std::mem::replace(&mut current, bucket), &std::mem::take(&mut sums))?;
         }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::Constraint;
-use crate::dataflow::{Buckets, Collector, Keyed, Order, RowSums, Worker, sort_partitions};
+use crate::dataflow::{Buckets, Collector, Keyed, Order, RowSums, Worker, sort_buckets};
 use crate::error::Result;
 use crate::graph::Edges;
 use crate::table::{Batch, Column, Table, ids, length, starts};
@@ -84,7 +84,7 @@ impl Level {
             .collect::<Result<_>>()?;
         let buckets = Buckets::new(worker, nodes, most_entries);
         worker.begin("listing neighbours", edges.edge_count(), "edges");
-        let rounds = edges.turns(worker).map(|(edge_type, rows)| {
+        let share = edges.own_blocks(worker).map(|(edge_type, rows)| {
             let [sources, destinations] = [0, 1].map(|end| edge_type.ends[end].read(rows.clone()));
             let (mut owners, mut neighbours) = (
                 Vec::with_capacity(2 * length(&rows) as usize),
@@ -102,9 +102,9 @@ impl Level {
                 batch: Batch(vec![ids::narrow(owners, nodes), ids::narrow(neighbours, nodes)]),
             })
         });
-        let routed = buckets.route(worker, rounds)?;
+        let routed = buckets.route(worker, share)?;
         let mut builder = LevelBuilder::new(worker, buckets, most_entries);
-        sort_partitions(worker, routed, &Order::by_id(), |bucket, batch| {
+        sort_buckets(worker, routed, &Order::by_id(), |bucket, batch| {
             builder.push(bucket, &ids::widen(&batch.0[0]), &Batch(batch.0[1..].to_vec()))
         })?;
         builder.finish(false, Table::new(nodes, weights))

@@ -48,7 +48,7 @@ impl Constraint<'_> {
             Self::Mask(mask) => flags(&|rows| mask.read(rows)),
             Self::Edges => {
                 let buckets = Buckets::new(worker, nodes, edges.edge_count());
-                let rounds = edges.turns(worker).map(|(edge_type, rows)| {
+                let share = edges.own_blocks(worker).map(|(edge_type, rows)| {
                     let (owners, ones) =
                         (edge_type.ends[1].read(rows.clone())?, ids::narrow(rows.map(|_| 1), 2));
                     Ok(Keyed {
@@ -56,7 +56,7 @@ impl Constraint<'_> {
                         batch: Batch(vec![ids::narrow(owners, nodes), ones]),
                     })
                 });
-                RowSums::new(worker, buckets, 1, edges.edge_count() + 1).of_rows(rounds)
+                RowSums::new(worker, buckets, 1, edges.edge_count() + 1).of_rows(share)
             }
         }?;
         Ok(table.columns.remove(0))

@@ -49,7 +49,8 @@ pub struct Stretch<'a> {
     pub last: bool,
 }
 
-/// A walk over this rank's share of some blocks. All ranks take the same number of steps.
+/// A walk over this rank's share of some blocks. If the labels are sharded, all ranks take the same
+/// number of steps.
 pub struct Walk<'a> {
     worker: &'a Worker<'a>,
     level: &'a Level,
@@ -72,13 +73,11 @@ struct Block {
 }
 
 impl<'a> Walk<'a> {
-    /// `in_step` is for callers that communicate after each step.
     pub fn new(
         worker: &'a Worker,
         level: &'a Level,
         labels: &'a IdLookup,
         blocks: &[u64],
-        in_step: bool,
     ) -> Result<Self> {
         let of_block = |block: u64| {
             let entries = level.block_entries(block);
@@ -88,7 +87,7 @@ impl<'a> Walk<'a> {
         };
         let mut steps: Vec<_> =
             worker.comm.dealt(blocks.len()).flat_map(|at| of_block(blocks[at])).collect();
-        if in_step || labels.is_sharded() {
+        if labels.is_sharded() {
             steps.resize(worker.comm.all_reduce(steps.len().max(1), usize::max)?, (None, 0..0));
         }
         steps.reverse();
@@ -168,7 +167,7 @@ pub fn rate(
     mut decide: impl FnMut(Node, &Ratings),
 ) -> Result<()> {
     let (mut walk, mut ratings) =
-        (Walk::new(worker, level, labels, blocks, false)?, Ratings::new(labels.bound()));
+        (Walk::new(worker, level, labels, blocks)?, Ratings::new(labels.bound()));
     while walk.steps_left() > 0 {
         walk.step(|node, stretch| {
             if stretch.first {

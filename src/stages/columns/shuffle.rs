@@ -98,7 +98,7 @@ impl Shuffle {
             (&context.worker, Order::of(table, &self.key.0, false)?, self.buckets as u64);
         let ranges = (self.by == By::Range).then(|| self.ranges(context, table)).transpose()?;
         worker.begin("moving rows", table.rows, "rows");
-        let rounds = worker.turns(worker.blocks(table, 0..table.rows)).map(|rows| {
+        let share = worker.own_blocks(table).map(|rows| {
             let batch = read_batch(table, rows.clone())?;
             let parts = match &ranges {
                 Some(ranges) => ranges.buckets(&order.keys(&batch)?)?,
@@ -113,7 +113,7 @@ impl Shuffle {
             };
             Ok(Keyed { batch, parts })
         });
-        route_rows(worker, &context.outputs[0], table, self.buckets, rounds)
+        route_rows(worker, &context.outputs[0], table, self.buckets, share)
     }
 }
 

@@ -90,6 +90,7 @@ impl<const N: usize> IdFiles<'_, N> {
         let mut rows = vec![0; files.len()];
         for place in pieces.own(worker, &self.group.what) {
             let (at, piece) = pieces.get(place);
+            collector.expect(files[at].expected_rows(piece));
             files[at].read(piece, &wanted, &worker.budget, |first, batch| {
                 let narrowed =
                     self.columns.iter().zip(&batch.0).map(|(c, array)| c.narrowed(array));
@@ -97,9 +98,8 @@ impl<const N: usize> IdFiles<'_, N> {
                 let fault = |(row, cause)| files[at].fault(piece, first + row as u64, cause);
                 collector.push(place, &Batch(narrowed.map_err(fault)?))?;
                 rows[at] += batch.rows() as u64;
-                comm.check().map(|()| true)
+                Pieces::advance(worker, &files[at], batch.rows()).map(|()| true)
             })?;
-            worker.advance(piece.bytes)?;
         }
         self.group.check_rows(&comm.sum_each(rows)?)?;
         collector.finish(Column::ids(&self.names))

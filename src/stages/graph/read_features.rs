@@ -72,14 +72,14 @@ impl ReadFeatures {
         let mut read = |place: usize, tensor: &TensorType| -> Result<Option<(u64, u64)>> {
             let (mut rows, mut nulls) = (0, 0);
             collector.discard(place)?;
+            let (file, piece) = pieces.get(place);
             let push = |array: ArrayRef, more_nulls: usize| {
                 rows += array.len() as u64;
                 nulls += more_nulls as u64;
-                collector.push(place, &Batch(vec![array])).and_then(|()| comm.check())
+                Pieces::advance(worker, &found.files[file], array.len())?;
+                collector.push(place, &Batch(vec![array]))
             };
-            let (file, piece) = pieces.get(place);
             let fits = found.read(file, piece, tensor, self.fill_nulls.0, &worker.budget, push)?;
-            worker.advance(piece.bytes)?;
             Ok(fits.then_some((rows, nulls)))
         };
         let own = pieces.own(worker, what);

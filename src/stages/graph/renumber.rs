@@ -21,13 +21,14 @@ pub static INTERFACE: Interface = Interface::new(
 /// The input ids of one type's nodes, by partition.
 fn members(worker: &Worker, folder: &Folder, owners: &Column, parts: usize) -> Result<Table> {
     worker.begin("moving nodes", owners.rows(), "nodes");
-    let rounds = worker.turns(worker.id_blocks(0..owners.rows())).map(|rows| {
+    let like = Table::new(owners.rows(), Column::ids(&[ORIGINAL_ID]));
+    let share = worker.own_blocks(&like).map(|rows| {
         Ok(Keyed {
             parts: read_below(owners, rows.clone(), parts as u64)?,
             batch: Batch(vec![ids::narrow(rows, owners.rows())]),
         })
     });
-    route_to_table(worker, folder, Some(Column::ids(&[ORIGINAL_ID])), parts, rounds)
+    route_to_table(worker, folder, &like, parts, share)
 }
 
 /// A counting sort without the moving: a prefix scan of the ranks' counts says where each starts.
@@ -40,7 +41,9 @@ fn new_ids(
 ) -> Result<Table> {
     let column = owners.column(PART)?;
     let add = |a: Vec<u64>, b: Vec<u64>| a.iter().zip(b).map(|(a, b)| a + b).collect::<Vec<_>>();
-    let before = worker.comm.scan(count_parts(worker, column, numbering.parts)?, add)?;
+    let before = worker
+        .comm
+        .scan(count_parts(worker, column, worker.share(owners.rows), numbering.parts)?, add)?;
     let firsts = (0..numbering.parts).map(|part| numbering.range(part, type_id).start).collect();
     let mut next = before.into_iter().fold(firsts, add);
     worker.compute(folder, owners, Column::ids(&[NEW_ID]), |rows| {

@@ -53,9 +53,13 @@ impl Operator for RouteEdges {
         worker.begin("moving edges", edges.edge_count(), "edges");
         let placed = self.describe(inputs)?.outputs[0].map(|type_id, planned| {
             let edge_type = &edges.types[type_id];
-            let blocks =
-                worker.blocks_to_route(0..edge_type.rows, planned.row_bytes() as usize, parts);
-            let rounds = worker.turns(blocks).map(|rows| {
+            let blocks = worker.blocks_to_route(
+                worker.share(edge_type.rows),
+                planned.row_bytes() as usize,
+                parts,
+            );
+            // Lookups in a sharded table are collectives.
+            let share = worker.counted(worker.in_step(blocks)?).map(|rows| {
                 let sources = new_ids.get(worker, &edge_type.ends[0].read(rows.clone())?)?;
                 let sources = ids::narrow(sources, nodes);
                 let destinations = new_ids.get(worker, &edge_type.ends[1].read(rows.clone())?)?;
@@ -67,7 +71,7 @@ impl Operator for RouteEdges {
                 ]);
                 Ok(Keyed { batch, parts })
             });
-            route_to_table(worker, &context.outputs[0], Some(planned.schema()), parts, rounds)
+            route_to_table(worker, &context.outputs[0], planned, parts, share)
         })?;
         Ok(vec![placed])
     }

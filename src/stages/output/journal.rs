@@ -1,123 +1,94 @@
 //! How far the feature files have been filled, durably. Any number of ranks can go on from there.
 
+use std::path::Path;
+
 use super::staging::Staging;
-use crate::disk::{self, Buffering, Sink};
+use crate::disk::{self, Checksum};
 use crate::formats::partition::Layout;
 use crate::stages::prelude::*;
 use crate::store::record;
+use crate::table::length;
 
 /// The start of one feature's array in one partition.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-struct Filled {
-    bytes: u64,
-    checksum: u32,
+pub struct Filled {
+    pub bytes: u64,
+    pub checksum: u32,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Entry {
+pub struct Entry {
     /// A feature's position, and its rows that are done. All earlier features are done.
-    reached: (usize, u64),
+    pub reached: (usize, u64),
     /// By partition, then feature.
-    filled: Vec<Vec<Filled>>,
+    pub filled: Vec<Vec<Filled>>,
 }
 
 pub struct Journal<'a> {
     context: &'a Context<'a>,
-    staging: &'a Staging<'a>,
-    /// Of this rank's partitions, as is `filled`.
-    layouts: &'a [Layout<usize>],
-    filled: Vec<Vec<Filled>>,
-    reached: (usize, u64),
+    /// It lies with the files that it is about, so they come and go together.
+    path: PathBuf,
 }
 
-/// It lies with the files that it is about, so they come and go together.
-const NAME: &str = "journal.json";
-
 impl<'a> Journal<'a> {
-    /// Goes on from the last commit if the files still hold what it says, and starts anew if not.
-    pub fn open(
-        context: &'a Context,
-        staging: &'a Staging,
-        layouts: &'a [Layout<usize>],
-        parts: usize,
-    ) -> Result<Self> {
-        let comm = context.worker.comm;
-        let entry: Option<Entry> = comm.on_root(|| record::load(&staging.path(NAME)))?;
-        if let Some(Entry { reached, filled }) = entry {
-            let journal = Self {
-                context,
-                staging,
-                layouts,
-                filled: comm.dealt(parts).map(|part| filled[part].clone()).collect(),
-                reached,
-            };
-            if !comm.any(!journal.is_true())? {
-                return Ok(journal);
-            }
-        }
-        comm.on_root(|| {
-            if staging.path(NAME).exists() {
-                tracing::warn!(
-                    "{}: the files that were begun, or their journal, are damaged; starting over",
-                    context.worker.stage
-                );
-            }
-            disk::remove(&staging.path(NAME))
-        })?;
-        layouts.iter().try_for_each(|layout| staging.create(layout))?;
-        let filled =
-            layouts.iter().map(|layout| vec![Filled::default(); layout.slots.len()]).collect();
-        Ok(Self { context, staging, layouts, filled, reached: (0, 0) })
+    pub fn of(staging: &Staging<'a>) -> Self {
+        Self { context: staging.context, path: staging.path("journal.json") }
     }
 
-    fn is_true(&self) -> bool {
-        self.layouts.iter().zip(&self.filled).all(|(layout, filled)| {
-            layout.slots.values().zip(filled).all(|(slot, filled)| {
-                let (file, found) = (&layout.files[slot.file], |crc| crc == filled.checksum);
-                let path = self.staging.path(&file.name);
-                disk::size(&path) <= file.bytes
-                    && disk::checksum(&path, slot.offset, filled.bytes).is_ok_and(found)
-            })
+    pub fn load(&self) -> Result<Option<Entry>> {
+        self.context.worker.comm.on_root(|| record::load(&self.path))
+    }
+
+    /// Whether the files still hold what an entry says. The ranks share the reading.
+    pub fn is_true(
+        &self,
+        entry: &Entry,
+        staging: &Staging,
+        layouts: &[Layout<usize>],
+    ) -> Result<bool> {
+        let worker = &self.context.worker;
+        let arrays = layouts.iter().zip(&entry.filled).flat_map(|(layout, filled)| {
+            layout
+                .slots
+                .values()
+                .zip(filled)
+                .map(|(slot, filled)| (&layout.files[slot.file], slot, filled))
+        });
+        let arrays: Vec<_> = arrays.collect();
+        let teams =
+            worker.placement.teams(arrays.iter().map(|(.., filled)| filled.bytes), |_| true);
+        let read = |path: &Path, offset: u64, bytes: u64| {
+            Some(Checksum::piece(offset, bytes, disk::checksum(path, offset, bytes).ok()?))
+        };
+        let own = teams.own().map(|member| {
+            let (file, slot, filled) = arrays[member.part];
+            let (path, own) = (staging.path(&file.name), member.share(filled.bytes));
+            let found = read(&path, slot.offset + own.start, length(&own));
+            (member.part, found.filter(|_| disk::size(&path) <= file.bytes))
+        });
+        let found = worker.comm.all_concat(own.collect())?;
+        Ok(found.chunk_by(|a, b| a.0 == b.0).all(|shares| {
+            let ((_, slot, filled), mut sum) = (arrays[shares[0].0], Checksum::default());
+            shares.iter().all(|(_, share)| share.map(|share| sum.merge(share)).is_some())
+                && sum.crc_within(slot.offset, filled.bytes) == filled.checksum
+        }))
+    }
+
+    /// For a start from nothing.
+    pub fn clear(&self) -> Result<()> {
+        self.context.worker.comm.on_root(|| {
+            if self.path.exists() {
+                tracing::warn!(
+                    "{}: the files that were begun, or their journal, are damaged; starting over",
+                    self.context.worker.stage
+                );
+            }
+            disk::remove(&self.path)
         })
     }
 
-    pub fn reached(&self) -> (usize, u64) {
-        self.reached
-    }
-
-    /// A cursor behind what is filled. `own` counts this rank's partitions.
-    pub fn sink(&self, own: usize, feature: usize, buffering: Buffering) -> Sink {
-        let Filled { bytes, checksum } = self.filled[own][feature];
-        self.staging.sink(&self.layouts[own], &feature, buffering).resumed(bytes, checksum)
-    }
-
-    /// Finishes the files, once all arrays are full.
-    pub fn complete(self) -> Result<()> {
-        for (own, layout) in self.layouts.iter().enumerate() {
-            for &feature in layout.slots.keys() {
-                self.staging.close(self.sink(own, feature, Buffering::AMPLE))?;
-            }
-            self.staging.complete(layout)?;
-        }
-        Ok(())
-    }
-
-    pub fn fill(&mut self, own: usize, feature: usize, bytes: u64, checksum: u32) {
-        self.filled[own][feature] = Filled { bytes, checksum };
-    }
-
-    /// Syncs the files, and then records how far they are, unless an input has changed.
-    pub fn commit(&mut self, reached: (usize, u64)) -> Result<()> {
-        let comm = self.context.worker.comm;
-        self.context.watch.check(comm)?;
-        self.staging
-            .sync(self.layouts.iter().flat_map(|layout| &layout.files).map(|file| &file.name))?;
-        self.reached = reached;
-        let Some(by_rank) = comm.gather(0, self.filled.clone())? else { return Ok(()) };
-        let parts = 0..by_rank.iter().map(Vec::len).sum();
-        let filled = parts
-            .map(|part: usize| by_rank[part % comm.size()][part / comm.size()].clone())
-            .collect();
-        record::save(&self.staging.path(NAME), &Entry { reached, filled }, self.context.durability)
+    /// Rank 0 calls it, once the files are synced.
+    pub fn save(&self, entry: &Entry) -> Result<()> {
+        record::save(&self.path, entry, self.context.durability)
     }
 }

@@ -1,5 +1,9 @@
 //! Operators that write files for users.
 
+mod arrays;
+mod encoded;
+mod feature_mover;
+mod feature_rows;
 mod journal;
 pub mod publish;
 mod staging;

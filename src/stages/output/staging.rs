@@ -1,43 +1,75 @@
 //! Writing files where they wait to be published.
 
-use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use indexmap::IndexMap;
 use serde_json::Value;
 
-use crate::disk::{self, Buffering, Checksum, Durability, Sink, Stamp};
+use crate::dataflow::{Extents, Outlet, Receipt, Run};
+use crate::disk::{self, Checksum, Stamp};
 use crate::error::InFile;
-use crate::formats::partition::{FileLayout, Layout};
+use crate::formats::partition::Layout;
 use crate::stages::prelude::*;
 use crate::store::publish;
 use crate::table::Files;
 
 pub struct Staging<'a> {
-    context: &'a Context<'a>,
+    pub context: &'a Context<'a>,
     folder: &'a Path,
-    staging: PathBuf,
-    /// Of what this rank has written, by path.
-    checksums: RefCell<HashMap<PathBuf, Checksum>>,
+    /// None for a lone file, which waits as a draft beside its place.
+    staging: Option<PathBuf>,
 }
 
-/// What a rank wrote for one partition, or for one place in another order of files.
-pub struct Written {
+/// The files of one partition, or of one place in another order, as one rank makes them known.
+#[derive(Serialize, Deserialize)]
+pub struct Declared {
     pub place: usize,
-    pub names: Vec<String>,
-    /// What it adds to the index.
+    /// Each one's name and size.
+    pub files: Vec<(String, u64)>,
+    /// What they add to the index.
     pub index: Value,
 }
 
-impl Written {
+impl Declared {
     pub fn partition<K>(part: usize, layout: &Layout<K>) -> Self {
-        let names = layout.files.iter().map(|file| file.name.clone()).collect();
+        let files = layout.files.iter().map(|file| (file.name.clone(), file.bytes)).collect();
         Self {
             place: part,
-            names,
+            files,
             index: serde_json::json!({ format!("part-{part}"): layout.entry }),
         }
+    }
+}
+
+/// All files of a stage, numbered alike on every rank.
+pub struct StagedFiles<'a> {
+    staging: Staging<'a>,
+    declared: Vec<Declared>,
+    /// The number of each place's first file.
+    firsts: BTreeMap<usize, usize>,
+    pub paths: Vec<PathBuf>,
+}
+
+/// What a rank has written and not yet synced, and the checksums of all that it has made.
+#[derive(Default)]
+pub struct Progress {
+    unsynced: BTreeSet<usize>,
+    checksums: BTreeMap<usize, Checksum>,
+}
+
+impl Progress {
+    pub fn add(&mut self, Receipt { checksums, written }: Receipt) {
+        self.unsynced.extend(written);
+        checksums.into_iter().for_each(|(file, checksum)| self.count(file, checksum));
+    }
+
+    /// Each byte that is not zero must be counted once, by some rank.
+    pub fn count(&mut self, file: usize, checksum: Checksum) {
+        self.checksums.entry(file).or_default().merge(checksum);
+    }
+
+    pub fn touch(&mut self, files: impl IntoIterator<Item = usize>) {
+        self.unsynced.extend(files);
     }
 }
 
@@ -66,16 +98,24 @@ impl<'a> Staging<'a> {
     pub fn open(context: &'a Context, folder: &'a Path) -> Result<Self> {
         let staging = publish::staging(folder, context.worker.stage, context.key);
         context.worker.comm.on_root(|| disk::create_subfolder(&staging, context.durability))?;
-        Ok(Self { context, folder, staging, checksums: RefCell::default() })
+        Ok(Self { context, folder, staging: Some(staging) })
+    }
+
+    pub fn for_lone_file(context: &'a Context, folder: &'a Path) -> Result<Self> {
+        context.worker.comm.on_root(|| disk::create_folder(folder, context.durability))?;
+        Ok(Self { context, folder, staging: None })
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        publish::staged_path(&self.staging, name)
+        match &self.staging {
+            Some(staging) => publish::staged_path(staging, name),
+            None => disk::draft_of(&self.folder.join(name)),
+        }
     }
 
-    /// Creates a layout's files, full of zeros.
-    pub fn create<K>(&self, layout: &Layout<K>) -> Result<()> {
-        for FileLayout { name, bytes, .. } in &layout.files {
+    /// Creates files full of zeros. Other ranks may write to them after the next collective.
+    pub fn create(&self, declared: &Declared) -> Result<()> {
+        for (name, bytes) in &declared.files {
             let file = disk::File::create(&self.path(name))?;
             file.allocate(*bytes)?;
             file.close()?;
@@ -83,93 +123,81 @@ impl<'a> Staging<'a> {
         Ok(())
     }
 
-    /// A cursor at the start of an array.
-    pub fn sink<K: Ord>(&self, layout: &Layout<K>, key: &K, buffering: Buffering) -> Sink {
-        let slot = &layout.slots[key];
-        Sink::at(&self.path(&layout.files[slot.file].name), slot.offset, buffering)
-    }
-
-    /// Ends a stretch of a file. Each byte that is not zero must be in just one stretch that some
-    /// rank closes, or be written by `complete`, for the file's checksum to be right.
-    pub fn close(&self, sink: Sink) -> Result<()> {
-        let path = sink.path().to_owned();
-        sink.finish().map(|piece| self.count(path, piece))
-    }
-
-    fn count(&self, path: PathBuf, piece: Checksum) {
-        self.checksums.borrow_mut().entry(path).or_default().merge(piece);
-    }
-
-    /// Writes everything between the arrays, which must be in place.
-    pub fn complete<K>(&self, layout: &Layout<K>) -> Result<()> {
-        for FileLayout { name, fixed, bytes } in &layout.files {
-            let file = disk::File::reopen(&self.path(name))?;
-            for (offset, bytes) in fixed {
-                file.write_at(*offset, bytes)?;
-                self.count(self.path(name), Checksum::of(*offset, bytes));
-            }
-            if self.context.durability == Durability::Synced {
-                file.start_write_back(0..*bytes);
-            }
-            file.close()?;
+    /// Makes the files that each rank declares known to all.
+    pub fn declare(self, own: Vec<Declared>) -> Result<StagedFiles<'a>> {
+        let mut declared = self.context.worker.comm.all_concat(own)?;
+        declared.sort_by_key(|declared| declared.place);
+        let (mut firsts, mut paths) = (BTreeMap::new(), Vec::new());
+        for Declared { place, files, .. } in &declared {
+            firsts.insert(*place, paths.len());
+            paths.extend(files.iter().map(|(name, _)| self.path(name)));
         }
-        Ok(())
+        Ok(StagedFiles { staging: self, declared, firsts, paths })
+    }
+}
+
+impl<'a> StagedFiles<'a> {
+    /// The number of one of a place's files.
+    pub fn number(&self, place: usize, file: usize) -> usize {
+        self.firsts[&place] + file
     }
 
-    /// The CRC-32 of each file, from the pieces that all ranks wrote.
-    fn crcs(&self, stamps: &IndexMap<String, Stamp>) -> Result<IndexMap<String, u32>> {
-        let pieces = self.context.worker.comm.all_concat(Vec::from_iter(self.checksums.take()))?;
-        pieces.into_iter().for_each(|(path, piece)| self.count(path, piece));
-        let sums = self.checksums.take();
-        let crc = |(name, stamp): (&String, &Stamp)| {
-            let path = self.path(name);
-            let crc = sums.get(&path).copied().unwrap_or_default().crc(stamp.bytes);
-            Ok((name.clone(), crc.ok_or("it is shorter than what was written").writing(&path)?))
-        };
-        stamps.iter().map(crc).collect()
+    fn files(&self) -> impl Iterator<Item = &(String, u64)> {
+        self.declared.iter().flat_map(|declared| &declared.files)
     }
 
-    /// Makes all ranks' files durable, with their names.
-    pub fn sync<'n>(&self, names: impl Iterator<Item = &'n String>) -> Result<()> {
-        let (comm, durability) = (self.context.worker.comm, self.context.durability);
-        disk::sync_all(&names.map(|name| self.path(name)).collect::<Vec<_>>(), durability)?;
-        comm.barrier()?;
-        comm.on_root(|| disk::sync(&self.staging, durability))
+    /// All ranks call it, each with the runs that it will put into the files.
+    pub fn extents(&self, runs: Vec<Run>) -> Result<Extents> {
+        let sizes = Vec::from_iter(self.files().map(|(_, bytes)| *bytes));
+        self.staging.context.worker.placement.extents(&sizes, runs)
+    }
+
+    pub fn outlet<'o>(&'o self, extents: &'o Extents) -> Outlet<'o> {
+        let context = self.staging.context;
+        Outlet::open(&context.worker, &self.paths, extents, context.durability)
+    }
+
+    /// Makes what all ranks have written durable, with the files' names.
+    pub fn sync(&self, progress: &mut Progress) -> Result<()> {
+        let Staging { context, staging, .. } = &self.staging;
+        let unsynced = std::mem::take(&mut progress.unsynced).into_iter();
+        disk::sync_all(
+            &Vec::from_iter(unsynced.map(|at| self.paths[at].clone())),
+            context.durability,
+        )?;
+        context.worker.comm.barrier()?;
+        let sync_names =
+            || staging.iter().try_for_each(|path| disk::sync(path, context.durability));
+        context.worker.comm.on_root(sync_names)
     }
 
     /// Syncs the files and describes them, unless an input has changed. `index` comes before what
-    /// the ranks add.
-    pub fn finish(self, written: Vec<Written>, mut index: Value) -> Result<Files> {
-        self.context.watch.finish(self.context.worker.comm)?;
-        self.sync(written.iter().flat_map(|written| &written.names))?;
-        let stamped = |written: Written| {
-            let stamp =
-                |name: String| Ok((Stamp::of(&self.path(&name)).writing(&self.path(&name))?, name));
-            Ok((
-                written.place,
-                written.names.into_iter().map(stamp).collect::<Result<Vec<_>>>()?,
-                written.index,
-            ))
-        };
-        let mut all = self
-            .context
-            .worker
-            .comm
-            .all_concat(written.into_iter().map(stamped).collect::<Result<_>>()?)?;
-        all.sort_by_key(|(place, ..)| *place);
-        all.iter().for_each(|(_, _, more)| merge(&mut index, more));
-        let stamps = all
-            .into_iter()
-            .flat_map(|(_, stamps, _)| stamps)
-            .map(|(stamp, name)| (name, stamp))
-            .collect();
-        let checksums = self.crcs(&stamps)?;
-        Ok(Files {
-            folder: self.folder.to_owned(),
-            staging: Some(self.staging),
-            stamps,
-            checksums,
-            index,
-        })
+    /// they add.
+    pub fn finish(self, mut progress: Progress, mut index: Value) -> Result<Files> {
+        let context = self.staging.context;
+        let comm = context.worker.comm;
+        context.watch.finish(comm)?;
+        self.sync(&mut progress)?;
+        let stamp = |at: usize| Ok((at, Stamp::of(&self.paths[at]).writing(&self.paths[at])?));
+        let stamps: Vec<_> = comm.dealt(self.paths.len()).map(stamp).collect::<Result<_>>()?;
+        let own = (BTreeMap::from_iter(stamps), progress.checksums);
+        let (stamps, sums) =
+            comm.all_reduce(own, |(mut stamps, mut sums), (more_stamps, more)| {
+                stamps.extend(more_stamps);
+                more.into_iter().for_each(|(at, sum)| sums.entry(at).or_default().merge(sum));
+                (stamps, sums)
+            })?;
+        self.declared.iter().for_each(|declared| merge(&mut index, &declared.index));
+        let (folder, staging) = (self.staging.folder.to_owned(), self.staging.staging.clone());
+        let mut files = Files { folder, staging, index, ..Files::default() };
+        for (at, (name, bytes)) in self.files().enumerate() {
+            let crc = sums.get(&at).copied().unwrap_or_default().crc(*bytes);
+            let crc = crc.filter(|_| stamps[&at].bytes == *bytes);
+            let crc =
+                crc.ok_or("it has another size than what was written").writing(&self.paths[at])?;
+            files.stamps.insert(name.clone(), stamps[&at]);
+            files.checksums.insert(name.clone(), crc);
+        }
+        Ok(files)
     }
 }

@@ -1,21 +1,20 @@
+use std::cell::RefCell;
 use std::ops::Range;
-use std::path::Path;
 
-use serde_json::Value;
-
-use super::staging::{Staging, Written, planned};
-use crate::disk::{self, Buffering, Sink, Stamp};
-use crate::error::InFile;
-use crate::formats::encode::{ROW_GROUP_BYTES, TableFormat};
+use super::encoded::{self, Encoder};
+use super::staging::{Staging, planned};
+use crate::dataflow::{Member, Worker};
+use crate::disk::{self, Sink};
+use crate::formats::encode::{ROW_GROUP_BYTES, Start, TableFormat, encode_parquet};
 use crate::formats::formulas::Formulas;
 use crate::stages::prelude::*;
 use crate::store::publish::Publisher;
 use crate::store::read_batch;
 use crate::table::{Files, length, steps};
 
-/// Writes tables as NumPy, CSV or Parquet. One rank writes a single file. All ranks write a folder,
-/// whose files are in order by name, and which is complete once it holds `_SUCCESS`. A table that
-/// is cut into partitions gives one file each, and tables by type give one subfolder each.
+/// Writes tables as NumPy, CSV or Parquet. All ranks share the work, but a Parquet file is one
+/// rank's. A folder's files are in order by name, and it is complete once it holds `_SUCCESS`. A
+/// table that is cut into partitions gives one file each, and tables by type one subfolder each.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Write {
     /// A file that ends in `.npy`, `.csv`, `.tsv`, `.parquet` or `.pq`; anything else is a folder.
@@ -133,53 +132,58 @@ impl Write {
         Ok(parts)
     }
 
-    /// Also returns the first formula that it left in the file.
-    fn encode(
-        &self,
-        context: &Context,
-        path: &Path,
-        (name, table, rows): &Part,
-    ) -> Result<(Sink, Option<String>)> {
-        let (worker, sink) = (&context.worker, Sink::create(path, Buffering::AMPLE)?);
-        let batches = worker
-            .blocks(table, rows.clone())
-            .map(|rows| worker.advance(length(&rows)).and_then(|()| read_batch(table, rows)));
-        let first_dimension = (!self.squeeze).then(|| length(rows));
-        let mut formulas = Formulas::new(self.escape_formulas);
-        let sink =
-            self.format().encode(sink, &table.columns, first_dimension, &mut formulas, batches)?;
-        Ok((sink, formulas.first.map(|formula| format!("{formula} of {name}"))))
-    }
-
-    fn write_file(&self, context: &Context, part: &Part) -> Result<Files> {
-        let (comm, draft) = (context.worker.comm, disk::draft_of(&self.out));
-        let folder = disk::parent(&self.out);
-        let write_draft = || {
-            disk::create_folder(folder, context.durability)?;
-            let (mut sink, formula) = self.encode(context, &draft, part)?;
-            warn_of_formula(context, formula);
-            sink.drain()
-        };
-        let drafted =
-            comm.on_root(write_draft).and_then(|crc| context.watch.finish(comm).map(|()| crc));
-        if drafted.is_err() && comm.is_root() {
-            let _ = disk::remove(&draft);
-        }
-        let checksums = [(part.0.clone(), drafted?)].into();
-        comm.on_root(|| {
-            disk::promote_draft(&self.out, context.durability)?;
-            let stamps = [(part.0.clone(), Stamp::of(&self.out).writing(&self.out)?)].into();
-            Ok(Files { folder: folder.to_owned(), stamps, checksums, ..Files::default() })
-        })
+    fn write_file(&self, context: &Context, encoder: &Tables) -> Result<Files> {
+        let staging = Staging::for_lone_file(context, disk::parent(&self.out))?;
+        let files = encoded::write(staging, encoder)
+            .inspect_err(|_| drop(disk::remove(&disk::draft_of(&self.out))))?;
+        context.worker.comm.on_root(|| disk::promote_draft(&self.out, context.durability))?;
+        Ok(files)
     }
 }
 
-fn warn_of_formula(context: &Context, formula: Option<String>) {
-    if let Some(formula) = formula {
-        context.warn(format!(
-            "a spreadsheet would run {formula} as a formula; set `escape_formulas` to true to keep \
-             such cells text"
-        ));
+struct Tables<'a> {
+    op: &'a Write,
+    worker: &'a Worker<'a>,
+    parts: Vec<Part<'a>>,
+    /// The first formula that this rank left in a file.
+    formula: RefCell<Option<String>>,
+}
+
+impl Tables<'_> {
+    fn batches(&self, member: &Member) -> impl Iterator<Item = Result<Batch>> {
+        let (_, table, rows) = &self.parts[member.part];
+        let read = |rows| self.worker.advance(length(&rows)).and_then(|()| read_batch(table, rows));
+        self.worker.blocks(table, member.within(rows.clone())).map(read)
+    }
+}
+
+impl Encoder for Tables<'_> {
+    fn files(&self) -> Vec<(String, u64)> {
+        self.parts.iter().map(|(name, table, rows)| (name.clone(), table.bytes_in(rows))).collect()
+    }
+
+    fn may_split(&self) -> bool {
+        self.op.format() != TableFormat::Parquet
+    }
+
+    fn encode_share(&self, member: &Member, out: &mut dyn std::io::Write) -> Result<()> {
+        let (name, table, rows) = &self.parts[member.part];
+        let start = Start { rows: (!self.op.squeeze).then(|| length(rows)) };
+        let (start, batches) = (member.is_first().then_some(start), self.batches(member));
+        let mut formulas = Formulas::new(self.op.escape_formulas);
+        self.op.format().encode_rows(out, &table.columns, start, &mut formulas, batches)?;
+        let found = formulas.first.map(|formula| format!("{formula} of {name}"));
+        self.formula.replace_with(|earlier| earlier.take().or(found));
+        Ok(())
+    }
+
+    fn encode_whole(&self, member: &Member, sink: &mut Sink) -> Result<()> {
+        match self.op.format() {
+            TableFormat::Parquet => {
+                encode_parquet(sink, &self.parts[member.part].1.columns, self.batches(member))
+            }
+            _ => self.encode_share(member, sink),
+        }
     }
 }
 
@@ -246,33 +250,23 @@ impl Operator for Write {
                 column.name
             ));
         }
-        context.worker.begin(
-            "writing",
-            comm.dealt(parts.len()).map(|at| length(&parts[at].2)).sum(),
-            "rows",
-        );
-        if self.single_file().is_some() {
-            return Ok(vec![Dataset::of_files(self.write_file(context, &parts[0])?)]);
+        let worker = &context.worker;
+        worker.begin("writing", tables.rows() / comm.size().min(parts.len()).max(1) as u64, "rows");
+        let encoder = Tables { op: self, worker, parts, formula: RefCell::default() };
+        let mut files = match self.single_file() {
+            Some(_) => self.write_file(context, &encoder)?,
+            None => encoded::write(Staging::open(context, &self.out)?, &encoder)?,
+        };
+        if let Some(formula) = comm.all_reduce(encoder.formula.take(), Option::or)? {
+            context.warn(format!(
+                "a spreadsheet would run {formula} as a formula; set `escape_formulas` to true to \
+                 keep such cells text"
+            ));
         }
-        let staging = Staging::open(context, &self.out)?;
-        let mut written = Vec::new();
-        let mut first_formula = None;
-        for place in comm.dealt(parts.len()) {
-            let name = &parts[place].0;
-            let (sink, formula) = self.encode(context, &staging.path(name), &parts[place])?;
-            staging.close(sink)?;
-            first_formula = first_formula.or(formula.map(|formula| (place, formula)));
-            written.push(Written { place, names: vec![name.clone()], index: Value::Null });
+        if let Some(Target::Published { .. }) = self.target() {
+            let publisher = Publisher::new(&self.out, MARKER);
+            files = comm.on_root(|| publisher.publish(&[&files], b"", context.durability))?;
         }
-        let first_formula = comm.all_reduce(first_formula, |a, b| a.into_iter().chain(b).min())?;
-        warn_of_formula(context, first_formula.map(|(_, formula)| formula));
-        let files = staging.finish(written, Value::Null)?;
-        let publish =
-            || Publisher::new(&self.out, MARKER).publish(&[&files], b"", context.durability);
-        Ok(vec![Dataset::of_files(if self.subfolder.is_some() {
-            files.clone()
-        } else {
-            comm.on_root(publish)?
-        })])
+        Ok(vec![Dataset::of_files(files)])
     }
 }

@@ -1,9 +1,8 @@
 use std::io::Write;
 
-use serde_json::Value;
-
-use super::staging::{Staging, Written, planned};
-use crate::disk::{Buffering, Sink};
+use super::encoded::{self, Encoder};
+use super::staging::{Staging, planned};
+use crate::dataflow::{Member, Worker};
 use crate::error::InFile;
 use crate::formats::assignment::{PARTITION_META, PartitionMeta};
 use crate::graph::{PART, id_column};
@@ -23,6 +22,29 @@ pub static INTERFACE: Interface = Interface::new(
     &[Port::one("owners", "The nodes' assignment.")],
     &[Port::one("files", "The published folder.")],
 );
+
+struct Lines<'a> {
+    worker: &'a Worker<'a>,
+    owners: &'a Dataset,
+}
+
+impl Encoder for Lines<'_> {
+    fn files(&self) -> Vec<(String, u64)> {
+        self.owners.tables.iter().map(|(name, table)| (format!("{name}.txt"), table.rows)).collect()
+    }
+
+    fn encode_share(&self, member: &Member, out: &mut dyn Write) -> Result<()> {
+        let table = &self.owners.tables[member.part];
+        for rows in self.worker.id_blocks(member.share(table.rows)) {
+            let mut lines = Vec::new();
+            let parts = read_ids(table.column(PART)?, rows)?;
+            parts.into_iter().try_for_each(|part| writeln!(lines, "{part}"))?;
+            out.write_all(&lines)?;
+            self.worker.comm.check()?;
+        }
+        Ok(())
+    }
+}
 
 impl Operator for WriteAssignment {
     fn target(&self) -> Option<Target> {
@@ -50,23 +72,8 @@ impl Operator for WriteAssignment {
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
         let (worker, owners, staging) =
             (&context.worker, inputs.one("owners"), Staging::open(context, &self.out)?);
-        let write = |(place, (name, table)): (usize, (&String, &Table))| {
-            let name = format!("{name}.txt");
-            let mut sink = Sink::create(&staging.path(&name), Buffering::AMPLE)?;
-            for rows in worker.id_blocks(0..table.rows) {
-                let mut lines = Vec::new();
-                read_ids(table.column(PART)?, rows)?
-                    .into_iter()
-                    .try_for_each(|part| writeln!(lines, "{part}"))?;
-                sink.put(&lines).and_then(|()| worker.comm.check())?;
-            }
-            staging.close(sink).map(|()| Written { place, names: vec![name], index: Value::Null })
-        };
-        let own =
-            owners.tables.iter().enumerate().skip(worker.comm.rank()).step_by(worker.comm.size());
-        let written = own.map(write).collect::<Result<_>>()?;
-        let (files, assignment) =
-            (staging.finish(written, Value::Null)?, inputs.assignment("owners")?);
+        let files = encoded::write(staging, &Lines { worker, owners })?;
+        let assignment = inputs.assignment("owners")?;
         let meta = PartitionMeta {
             version: "1.0.0".into(),
             num_parts: assignment.parts,

@@ -1,22 +1,13 @@
-use std::ops::Range;
-
-use serde_json::Value;
-
+use super::feature_mover::Mover;
+use super::feature_rows::{self, Piece, piece_bytes};
 use super::journal::Journal;
 use super::some_partitions;
-use super::staging::{Staging, Written, planned_layouts};
-use crate::budget::MIB;
-use crate::dataflow::{Keyed, route};
-use crate::disk::Buffering;
+use super::staging::{Staging, planned_layouts};
 use crate::formats::partition::{Container, Contents, Layout, NamedTensor, check_feature};
-use crate::graph::{Feature, count_parts};
-use crate::hooks::HOOKS;
+use crate::graph::Feature;
 use crate::stages::prelude::*;
-use crate::store::read;
-use crate::store::read_below;
 use crate::table::graph::Kind;
-use crate::table::tensor::raw_bytes;
-use crate::table::{length, share, steps};
+use crate::table::{length, share};
 
 /// Moves every feature row to the partition of its node or edge, straight into `node_feat.dgl`,
 /// `edge_feat.dgl`, or NumPy files. It commits in pieces, so a crash costs only the last one.
@@ -44,11 +35,6 @@ pub static INTERFACE: Interface = Interface::new(
     ],
     &[Port::one("files", "For `publish`.")],
 );
-
-/// Each commit syncs a file for every partition, so pieces grow with their number.
-fn piece_bytes(parts: usize) -> u64 {
-    HOOKS.piece.unwrap_or((256 * MIB).max(MIB * parts as u64))
-}
 
 impl WriteFeatures {
     fn features<'a>(inputs: &Inputs<'a>) -> Result<Vec<Feature<'a>>> {
@@ -79,62 +65,24 @@ impl WriteFeatures {
         &self,
         context: &Context,
         features: &[Feature],
+        pieces: &[Piece],
         parts: usize,
-    ) -> Result<Vec<Vec<u64>>> {
-        let (worker, mut counts) = (&context.worker, Vec::new());
-        for group in features.chunk_by(|a, b| a.owner == b.owner) {
-            let rows = worker.comm.sum_each(count_parts(worker, group[0].owners, parts)?)?;
-            if let (Some(empty), Container::Dgl) =
-                (some_partitions((0..parts).filter(|&part| rows[part] == 0)), self.format)
-            {
-                let (kind, owner) = (self.of.singular(), group[0].owner);
+    ) -> Vec<Vec<u64>> {
+        let mut counts = vec![vec![0; parts]; features.len()];
+        pieces.iter().for_each(|piece| counts[piece.feature].clone_from(&piece.filled));
+        let mut of_types: Vec<_> =
+            features.iter().map(|feature| feature.owner).zip(&counts).collect();
+        of_types.dedup_by_key(|(owner, _)| *owner);
+        for (owner, rows) in of_types.into_iter().filter(|_| self.format == Container::Dgl) {
+            if let Some(empty) = some_partitions((0..parts).filter(|&part| rows[part] == 0)) {
                 context.warn(format!(
-                    "{kind} type `{owner}` has features, but no member in {empty}, so DGL's \
-                     server will not start there"
+                    "{} type `{owner}` has features, but no member in {empty}, so DGL's server \
+                     will not start there",
+                    self.of.singular()
                 ));
             }
-            counts.extend(std::iter::repeat_n(rows, group.len()));
         }
-        Ok(counts)
-    }
-}
-
-/// The rows of one feature that are moved between two commits.
-struct Piece<'a> {
-    at: usize,
-    feature: &'a Feature<'a>,
-    rows: Range<u64>,
-}
-
-impl Piece<'_> {
-    fn write(
-        &self,
-        context: &Context,
-        layouts: &[Layout<usize>],
-        journal: &mut Journal,
-        parts: usize,
-    ) -> Result<()> {
-        let (worker, Self { at, feature, rows }) = (&context.worker, self);
-        let memory = worker.budget.reserve_some(Buffering::wanted_by(layouts.len()));
-        let buffering = Buffering::shared(memory.bytes(), layouts.len());
-        let mut sinks: Vec<_> =
-            (0..layouts.len()).map(|own| journal.sink(own, *at, buffering)).collect();
-        let blocks = worker.blocks_to_route(rows.clone(), feature.tensor.row_bytes(), parts);
-        let rounds = worker.turns(blocks).map(|rows| {
-            Ok(Keyed {
-                parts: read_below(feature.owners, rows.clone(), parts as u64)?,
-                batch: Batch(vec![read(feature.column, rows)?]),
-            })
-        });
-        route(worker, parts, rounds, |part, batch| {
-            let bytes = raw_bytes(&batch.0[0])
-                .ok_or_else(|| error!(Input, "feature `{}` has nulls", feature.key()))?;
-            sinks[part / worker.comm.size()].put(&bytes)
-        })?;
-        for (own, sink) in sinks.iter_mut().enumerate() {
-            journal.fill(own, *at, sink.position() - layouts[own].slots[at].offset, sink.drain()?);
-        }
-        Ok(())
+        counts
     }
 }
 
@@ -159,58 +107,47 @@ impl Operator for WriteFeatures {
         };
         let widest =
             features.iter().map(|feature| feature.tensor.row_bytes() as u64).max().unwrap_or(0);
-        Ok(Estimate::of([planned_layouts(&self.out, (0..parts).map(layout))]).holding(6 * widest))
+        // Every rank knows each partition's layout, and has a cursor in it.
+        let bookkeeping = parts as u64 * (1024 + 256 * features.len() as u64);
+        let files = planned_layouts(&self.out, (0..parts).map(layout));
+        Ok(Estimate::of([files]).holding(6 * widest + bookkeeping))
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
         let (worker, staging) = (&context.worker, Staging::open(context, &self.out)?);
         let (features, parts) = (Self::features(inputs)?, inputs.assignment("owners")?.parts);
-        let counts = self.counts(context, &features, parts)?;
-        let layouts: Vec<_> = worker
-            .comm
-            .dealt(parts)
-            .map(|part| self.layout(part, &features, |at| counts[at][part]))
-            .collect();
-        let mut journal = Journal::open(context, &staging, &layouts, parts)?;
-
-        let mut pieces = Vec::new();
-        for (at, feature) in features.iter().enumerate() {
-            let rows = piece_bytes(parts) / feature.tensor.row_bytes().max(1) as u64;
-            pieces.extend(steps(0..feature.owners.rows(), rows).map(|rows| Piece {
-                at,
-                feature,
-                rows,
-            }));
-        }
-        let done = pieces.partition_point(|piece| (piece.at, piece.rows.end) <= journal.reached());
-        if let Some(next) = pieces.get_mut(done).filter(|next| next.at == journal.reached().0) {
-            next.rows.start = journal.reached().1;
-        }
+        let journal = Journal::of(&staging);
+        let entry = journal.load()?;
+        let reached = entry.as_ref().map_or((0, 0), |entry| entry.reached);
+        let pieces = feature_rows::count(worker, &features, parts, reached)?;
+        let counts = self.counts(context, &features, &pieces, parts);
+        let layouts: Vec<_> =
+            (0..parts).map(|part| self.layout(part, &features, |at| counts[at][part])).collect();
+        let entry = match entry {
+            Some(entry) if journal.is_true(&entry, &staging, &layouts)? => Some(entry),
+            _ => journal.clear().map(|()| None)?,
+        };
+        let is_done = |piece: &Piece| entry.is_some() && (piece.feature, piece.rows.end) <= reached;
+        let pending = &pieces[pieces.partition_point(is_done)..];
         context.record("pieces", pieces.len());
-        context.record("pieces_reused", done);
+        context.record("pieces_reused", pieces.len() - pending.len());
 
-        worker.begin(
-            "moving rows",
-            pieces[done..].iter().map(|piece| length(&piece.rows)).sum(),
-            "rows",
-        );
+        let mut mover = Mover::start(staging, &features, &layouts, pending, entry)?;
+        let rows: u64 = pending.iter().map(|piece| length(&piece.rows)).sum();
+        worker.begin("moving rows", rows / worker.comm.size() as u64, "rows");
         let mut uncommitted = 0;
-        for (number, piece) in pieces.iter().enumerate().skip(done) {
-            piece.write(context, &layouts, &mut journal, parts)?;
+        for (number, piece) in pending.iter().enumerate() {
+            mover.write(piece)?;
             // Small features share a commit, and the manifest is the last one.
-            uncommitted += length(&piece.rows) * piece.feature.tensor.row_bytes() as u64;
-            if uncommitted > piece_bytes(parts) / 2 && number + 1 < pieces.len() {
-                journal.commit((piece.at, piece.rows.end))?;
+            uncommitted += length(&piece.rows) * features[piece.feature].tensor.row_bytes() as u64;
+            if uncommitted > piece_bytes(parts, worker.comm.size()) / 2
+                && number + 1 < pending.len()
+            {
+                mover.commit(&journal, piece)?;
                 Context::stop_if_requested(worker.comm)?;
                 uncommitted = 0;
             }
         }
-        journal.complete()?;
-        let written = worker
-            .comm
-            .dealt(parts)
-            .zip(&layouts)
-            .map(|(part, layout)| Written::partition(part, layout));
-        Ok(vec![Dataset::of_files(staging.finish(written.collect(), Value::Null)?)])
+        Ok(vec![Dataset::of_files(mover.finish()?)])
     }
 }

@@ -1,16 +1,18 @@
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use serde_json::{Value, json};
 
+use super::arrays::{self, Arrays};
 use super::some_partitions;
-use super::staging::{Staging, Written, planned_layouts};
-use crate::disk::Buffering;
+use super::staging::{Staging, planned_layouts};
+use crate::dataflow::{Member, Teams};
 use crate::formats::partition::{Array, Extras, Layout, Structure, check_graph_names};
-use crate::graph::{HaloSet, Partition, Partitions, Values};
+use crate::graph::{HaloSet, Partitions, Put, Streams};
 use crate::stages::graph::partitions;
 use crate::stages::params::yes;
 use crate::stages::prelude::*;
-use crate::table::length;
+use crate::table::{ids, length};
 
 /// Writes each partition's structure: `graph.dgl`, GraphBolt's `fused_csc_sampling_graph.pt`, or
 /// NumPy files.
@@ -52,45 +54,13 @@ impl WriteGraph {
         }
     }
 
-    fn layout(&self, partition: &Partition, checksums: &BTreeMap<Array, u32>) -> Layout<Array> {
-        self.format.layout(&partition.shape(), self.extras(), checksums)
-    }
-
-    fn write(
+    fn layout(
         &self,
-        context: &Context,
-        staging: &Staging,
-        partition: &Partition,
-    ) -> Result<Written> {
-        let layout = self.layout(partition, &BTreeMap::new());
-        staging.create(&layout)?;
-        let wanted: Vec<Array> = layout.slots.keys().copied().collect();
-        let buffering = Buffering::shared(4 * context.worker.budget.batch() as u64, wanted.len());
-        let sink = |array: &Array| (*array, staging.sink(&layout, array, buffering));
-        let mut sinks: BTreeMap<_, _> = wanted.iter().map(sink).collect();
-        partition.stream(&context.worker, &wanted, &mut |array, values| {
-            let sink = sinks.get_mut(&array).expect("only wanted arrays are streamed");
-            let element = layout.slots[&array].element;
-            match values {
-                // Such are the types of the first relation's edges, and the halo's inner flags.
-                Values::Same(0, count) => sink.skip_zeros(count * element.bytes()),
-                values => sink.put(&values.bytes(element)),
-            }
-        })?;
-        let mut checksums = BTreeMap::new();
-        for (array, mut sink) in sinks {
-            let slot = layout.slots[&array];
-            ensure!(
-                sink.position() == slot.offset + slot.bytes,
-                Bug,
-                "{array:?} of partition {} has the wrong length",
-                partition.part
-            );
-            checksums.insert(array, sink.drain()?);
-            staging.close(sink)?;
-        }
-        staging.complete(&self.layout(partition, &checksums))?;
-        Ok(Written::partition(partition.part, &layout))
+        graph: &Partitions,
+        part: usize,
+        crcs: &BTreeMap<Array, u32>,
+    ) -> Layout<Array> {
+        self.format.layout(&graph.shape(part), self.extras(), crcs)
     }
 
     fn index(&self, graph: &Partitions, method: &str) -> Value {
@@ -114,6 +84,31 @@ impl WriteGraph {
     }
 }
 
+struct GraphArrays<'a> {
+    op: &'a WriteGraph,
+    streams: Streams<'a>,
+}
+
+impl Arrays for GraphArrays<'_> {
+    type Key = Array;
+
+    fn teams(&self) -> &Teams {
+        self.streams.teams()
+    }
+
+    fn layout(&self, part: usize, crcs: &BTreeMap<Array, u32>) -> Layout<Array> {
+        self.op.layout(self.streams.graph, part, crcs)
+    }
+
+    fn span(&self, member: &Member, array: Array) -> Range<u64> {
+        self.streams.span(member, array)
+    }
+
+    fn stream(&self, member: &Member, put: Put) -> Result<()> {
+        self.streams.stream(member, put)
+    }
+}
+
 impl Operator for WriteGraph {
     fn target(&self) -> Option<Target> {
         Some(Target::Staged { folder: self.out.to_path_buf(), pattern: "part*/graph.*".to_owned() })
@@ -125,17 +120,18 @@ impl Operator for WriteGraph {
             check_graph_names(&graph.graph.name, &graph.nodes.types, &graph.edges.types)?;
         }
         let layouts =
-            (0..graph.nodes.parts).map(|part| self.layout(&graph.get(part), &BTreeMap::new()));
+            (0..graph.nodes.parts).map(|part| self.layout(&graph, part, &BTreeMap::new()));
         let (nodes, edges) = (graph.nodes.total(), graph.edges.total());
-        let sorts = !matches!(
-            self.format,
-            Structure::Numpy | Structure::Dgl { csr: false, csc: false, .. }
-        );
-        let sorted_at_once =
-            edges / graph.nodes.parts as u64 * inputs.ranks.min(graph.nodes.parts) as u64;
+        // A sorted copy of the edges stays for each order, and one more is there while it is made.
+        let copies = match self.format {
+            Structure::Numpy | Structure::Dgl { csr: false, csc: false, .. } => 0,
+            Structure::Dgl { csr, csc, .. } => 1 + u64::from(csr) + u64::from(csc),
+            Structure::GraphBolt => 2,
+        };
+        let edge_bytes = 3 * ids::element_below(nodes.max(edges)).bytes() as u64;
         let estimate = Estimate::of([planned_layouts(&self.out, layouts)])
             .holding(HaloSet::bytes(nodes, edges) + crate::budget::MIB);
-        Ok(estimate.spilling(if sorts { 12 * sorted_at_once } else { 0 }))
+        Ok(estimate.spilling(edges.saturating_mul(copies * edge_bytes)))
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
@@ -148,19 +144,13 @@ impl Operator for WriteGraph {
                  fewer partitions, or the format `graphbolt`"
             ));
         }
-        let own = context.worker.comm.dealt(parts);
-        let arrays: Vec<_> =
-            self.layout(&graph.get(0), &BTreeMap::new()).slots.into_keys().collect();
-        context.worker.begin(
-            "writing",
-            Partition::passes(&arrays) * own.clone().map(edges_of).sum::<u64>(),
-            "edges",
-        );
-        let written = own
-            .map(|part| self.write(context, &staging, &graph.get(part)))
-            .collect::<Result<_>>()?;
-        Ok(vec![Dataset::of_files(
-            staging.finish(written, self.index(&graph, &inputs.assignment("edges")?.method))?,
-        )])
+        let wanted = self.layout(&graph, 0, &BTreeMap::new()).slots.into_keys().collect();
+        let streams = Streams::prepare(&context.worker, &graph, wanted)?;
+        let index = self.index(&graph, &inputs.assignment("edges")?.method);
+        Ok(vec![Dataset::of_files(arrays::write(
+            staging,
+            &GraphArrays { op: self, streams },
+            index,
+        )?)])
     }
 }

@@ -1,14 +1,17 @@
+use std::collections::BTreeMap;
+use std::ops::Range;
+
 use serde_json::Value;
 
-use super::staging::{Staging, Written, planned_layouts};
-use crate::disk::Buffering;
+use super::arrays::{self, Arrays};
+use super::staging::{Staging, planned_layouts};
+use crate::dataflow::{Member, Teams, Worker};
 use crate::formats::partition::{Container, Contents, Layout, NamedTensor};
-use crate::graph::{Numbering, ORIGINAL_ID, id_column};
+use crate::graph::{Numbering, ORIGINAL_ID, Put, Values, id_column};
 use crate::stages::params::yes;
 use crate::stages::prelude::*;
 use crate::store::read_ids;
 use crate::table::graph::Kind;
-use crate::table::length;
 use crate::table::tensor::{Element, TensorType};
 
 /// Writes each partition's input ids of nodes or edges: `orig_nids.dgl`, `orig_eids.dgl`, or NumPy
@@ -53,6 +56,45 @@ impl WriteIds {
     }
 }
 
+/// One array for each type.
+struct IdArrays<'a> {
+    op: &'a WriteIds,
+    worker: &'a Worker<'a>,
+    ids: &'a Dataset,
+    numbering: Numbering,
+    teams: Teams,
+}
+
+impl Arrays for IdArrays<'_> {
+    type Key = usize;
+
+    fn teams(&self) -> &Teams {
+        &self.teams
+    }
+
+    fn layout(&self, part: usize, _: &BTreeMap<usize, u32>) -> Layout<usize> {
+        self.op.layout(self.ids, part)
+    }
+
+    fn span(&self, member: &Member, type_id: usize) -> Range<u64> {
+        let own = member.within(self.numbering.part(member.part));
+        let all = self.numbering.range(member.part, type_id);
+        let position = |id: u64| id.clamp(all.start, all.end) - all.start;
+        position(own.start)..position(own.end)
+    }
+
+    fn stream(&self, member: &Member, put: Put<usize>) -> Result<()> {
+        let own = member.within(self.numbering.part(member.part));
+        for block in self.numbering.blocks(self.worker, self.ids, own) {
+            let position = block.rows.start - block.table.part(member.part).start;
+            let ids = read_ids(block.table.column(ORIGINAL_ID)?, block.rows)?;
+            put(block.type_id, position, Values::Each(&ids))?;
+            self.worker.advance(ids.len() as u64)?;
+        }
+        Ok(())
+    }
+}
+
 impl Operator for WriteIds {
     fn target(&self) -> Option<Target> {
         Some(Target::Staged {
@@ -74,28 +116,10 @@ impl Operator for WriteIds {
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
         let (worker, ids, staging) =
             (&context.worker, inputs.one("ids"), Staging::open(context, &self.out)?);
-        let own = worker.comm.dealt(self.parts(inputs)?);
-        worker.begin(
-            "writing",
-            own.clone()
-                .flat_map(|part| ids.tables.values().map(move |table| table.part_rows(part)))
-                .sum(),
-            "ids",
-        );
-        let write = |part: usize| {
-            let layout = self.layout(ids, part);
-            staging.create(&layout)?;
-            for (at, table) in ids.tables.values().enumerate() {
-                let mut sink = staging.sink(&layout, &at, Buffering::AMPLE);
-                for rows in worker.id_blocks(table.part(part)) {
-                    worker.advance(length(&rows))?;
-                    sink.put(bytemuck::cast_slice(&read_ids(table.column(ORIGINAL_ID)?, rows)?))?;
-                }
-                staging.close(sink)?;
-            }
-            staging.complete(&layout).map(|()| Written::partition(part, &layout))
-        };
-        let written = own.map(write).collect::<Result<_>>()?;
-        Ok(vec![Dataset::of_files(staging.finish(written, Value::Null)?)])
+        let numbering = Numbering::of(ids, inputs.assignment("ids")?.parts)?;
+        let teams = worker.placement.teams(numbering.sizes().take(self.parts(inputs)?), |_| true);
+        worker.begin("writing", numbering.total() / worker.comm.size() as u64, "ids");
+        let arrays = IdArrays { op: self, worker, ids, numbering, teams };
+        Ok(vec![Dataset::of_files(arrays::write(staging, &arrays, Value::Null)?)])
     }
 }

@@ -34,9 +34,8 @@ impl Source {
                 for (guess, column) in guesses.iter_mut().zip(&batch.0) {
                     guess.observe(column, place, first, self.files[at].decimal_comma);
                 }
-                worker.comm.check().map(|()| true)
+                Pieces::advance(worker, &self.files[at], batch.rows()).map(|()| true)
             })?;
-            worker.advance(piece.bytes)?;
         }
         let merge = |a: Vec<Guess>, b| a.into_iter().zip(b).map(|(a, b)| a.merge(b)).collect();
         worker.comm.all_reduce(guesses, merge)
@@ -95,10 +94,11 @@ impl Source {
         let mut records = vec![0; self.files.len()];
         for place in pieces.own(worker, "reading") {
             let (at, piece) = pieces.get(place);
+            collector.expect(self.files[at].expected_rows(piece));
             records[at] += self.files[at].read(piece, &how, &worker.budget, |_, batch| {
-                collector.push(place, &batch).and_then(|()| comm.check()).map(|()| true)
+                collector.push(place, &batch)?;
+                Pieces::advance(worker, &self.files[at], batch.rows()).map(|()| true)
             })?;
-            worker.advance(piece.bytes)?;
         }
         for (file, found) in self.files.iter().zip(comm.sum_each(records)?) {
             let (path, stated) = (file.path.display(), file.claims.records.unwrap_or(found));

@@ -1,11 +1,25 @@
 //! Files cut into the pieces that the ranks share.
 
-use crate::dataflow::{Worker, piece_bytes, share_pieces};
+use crate::budget::KIB;
+use crate::dataflow::Worker;
 use crate::error::Result;
 use crate::formats::reader::{Piece, TableFile};
+use crate::hooks::HOOKS;
 
-/// Each piece has its file's position, and its own is its place.
-pub struct Pieces(Vec<(usize, Piece)>);
+/// A piece's position is its place.
+pub struct Pieces(Vec<Placed>);
+
+struct Placed {
+    file: usize,
+    piece: Piece,
+    reader: usize,
+}
+
+/// Small, so that the ranks' shares come out even. Those of one rank are joined again.
+fn piece_bytes(total: u64, ranks: usize) -> u64 {
+    const PIECES_A_RANK: u64 = 32;
+    HOOKS.piece.unwrap_or((total / (PIECES_A_RANK * ranks as u64)).max(4 * KIB))
+}
 
 impl Pieces {
     /// A text is cut only if no quoted field spans its lines, which takes a look at all of it.
@@ -31,7 +45,26 @@ impl Pieces {
             }
         }
         let of_file = |(at, pieces): (usize, Vec<Piece>)| pieces.into_iter().map(move |p| (at, p));
-        Ok(Self(by_file.into_iter().enumerate().flat_map(of_file).collect()))
+        let pieces = Vec::from_iter(by_file.into_iter().enumerate().flat_map(of_file));
+        let readers =
+            worker.placement.readers(&Vec::from_iter(pieces.iter().map(|(_, p)| p.bytes)));
+        let placed = pieces.into_iter().zip(readers);
+        let mut placed =
+            Vec::from_iter(placed.map(|((file, piece), reader)| Placed { file, piece, reader }));
+        placed.dedup_by(|next, last| {
+            let joins =
+                (next.file, next.reader) == (last.file, last.reader) && HOOKS.piece.is_none();
+            if joins {
+                last.piece.extend(&next.piece);
+            }
+            joins
+        });
+        Ok(Self(placed))
+    }
+
+    /// Reports progress after a batch of this many rows, and fails if the job has.
+    pub fn advance(worker: &Worker, file: &TableFile, rows: usize) -> Result<()> {
+        worker.advance(rows as u64 * file.stored_row_bytes())
     }
 
     pub fn count(&self) -> usize {
@@ -39,12 +72,14 @@ impl Pieces {
     }
 
     pub fn get(&self, place: usize) -> (usize, &Piece) {
-        let (file, piece) = &self.0[place];
+        let Placed { file, piece, .. } = &self.0[place];
         (*file, piece)
     }
 
     /// The places that fall to this rank. Starts a phase of progress that counts their bytes.
     pub fn own(&self, worker: &Worker, phase: &str) -> Vec<usize> {
-        share_pieces(worker, phase, self.0.iter().map(|(_, piece)| piece.bytes).collect())
+        let own = (0..self.0.len()).filter(|&place| self.0[place].reader == worker.comm.rank());
+        worker.begin(phase, own.clone().map(|place| self.0[place].piece.bytes).sum(), "bytes");
+        own.collect()
     }
 }

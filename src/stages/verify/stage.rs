@@ -1,7 +1,7 @@
 use std::ops::Range;
 
 use super::members::Members;
-use super::{FirstDifference, structure};
+use super::structure;
 use crate::dataflow::{IdLookup, Order, Rows, Worker, gather, sort_into_table};
 use crate::error::Kind as ErrorKind;
 use crate::formats::partition::{Contents, INDEX, Published};
@@ -233,20 +233,9 @@ impl Operator for Verify {
         )?;
         let placed = check.placed(&listed_edges, &nodes, &new_ids)?;
         let halo = find_halo(worker, &worker.scratch, &placed, &nodes)?;
-        let (graph, mut first) = (
-            Partitions { graph: check.edges.graph, nodes, edges, placed: &placed, halo: &halo },
-            FirstDifference::default(),
-        );
-        worker.begin("comparing edges", graph.edges.total() / worker.comm.size() as u64, "edges");
-        for part in worker.comm.dealt(parts) {
-            let difference = structure::compare(worker, &check.published, &graph.get(part))
-                .or_else(|error| {
-                    worker.comm.check()?;
-                    if error.is_in_input() { Ok(Some(error.to_string())) } else { Err(error) }
-                })?;
-            difference.into_iter().for_each(|difference| first.note(part as u64, || difference));
-        }
-        first.settle(worker)?;
+        let graph =
+            Partitions { graph: check.edges.graph, nodes, edges, placed: &placed, halo: &halo };
+        structure::compare(worker, &check.published, &graph)?;
         let features = check.features(Kind::Nodes, &listed_nodes)?
             + check.features(Kind::Edges, &listed_edges)?;
 

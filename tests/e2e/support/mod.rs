@@ -207,7 +207,7 @@ impl Invocation {
 
     /// Makes small data take the paths of huge data: many rounds, spills, shards and wide ids.
     pub fn cramped(self) -> Self {
-        self.hooks(json!({"batch": 256, "piece": 200, "wide_ids": true, "sharded": true}))
+        self.hooks(json!({"batch": 256, "piece": 200, "extent": 64, "hosts": 2, "wide_ids": true, "sharded": true}))
     }
 
     pub fn start(&self) -> Running {

@@ -52,7 +52,7 @@ pub fn split(
         of.numbers(Mentions { input, column }, rows)
     });
     worker.begin("numbering edges", input.table.rows, "edges");
-    let rounds = worker.turns(worker.blocks(features, 0..input.table.rows)).map(|rows| {
+    let share = worker.own_blocks(features).map(|rows| {
         let (sources, destinations) = (
             numbers(ends[0].dictionary, 0, rows.clone())?,
             numbers(ends[1].dictionary, 1, rows.clone())?,
@@ -69,9 +69,7 @@ pub fn split(
         batch.0.extend(read_batch(features, rows)?.0);
         Ok(Keyed { batch: batch.take(&kept)?, parts: kept.iter().map(|&row| parts[row]).collect() })
     });
-    let (schema, count) = (
-        [Column::ids(&[SOURCE, DESTINATION]), features.schema()].concat(),
-        relations.map_or(1, |relations| relations.strings().rows),
-    );
-    route_to_table(worker, &worker.scratch, Some(schema), count.max(1) as usize, rounds)
+    let schema = [Column::ids(&[SOURCE, DESTINATION]), features.schema()].concat();
+    let parts = relations.map_or(1, |relations| relations.strings().rows.max(1)) as usize;
+    route_to_table(worker, &worker.scratch, &Table::new(features.rows, schema), parts, share)
 }

@@ -146,7 +146,7 @@ impl<'a> Dictionary<'a> {
     ) -> Result<Table> {
         let (worker, rows) = (&context.worker, table.rows);
         let buckets = Buckets::new(worker, count, rows);
-        let rounds = worker.turns(worker.id_blocks(0..rows)).map(|block| {
+        let share = worker.counted(worker.id_blocks(worker.share(rows))).map(|block| {
             let (nodes, ones) =
                 (self.numbers(ids_of, block.clone())?, ids::narrow(block.clone().map(|_| 1), 2));
             Ok(Keyed {
@@ -155,7 +155,7 @@ impl<'a> Dictionary<'a> {
             })
         });
         // For each node: how many rows it has, and the sum of their numbers.
-        let sums = RowSums::new(worker, buckets, 2, u64::MAX).of_rows(rounds)?;
+        let sums = RowSums::new(worker, buckets, 2, u64::MAX).of_rows(share)?;
         let mut doubled = None;
         let positions = worker.compute(&worker.scratch, &sums, Column::ids(&[""]), |nodes| {
             let (counts, found) = (

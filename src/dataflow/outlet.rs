@@ -1,0 +1,175 @@
+//! Where a rank puts the bytes that it makes of output files. It writes those in its own extents,
+//! and mails the others to their writers.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use arrow_buffer::Buffer;
+
+use super::Worker;
+use super::placement::Extents;
+use crate::comm::Mail;
+use crate::disk::{Buffering, Checksum, Durability, File, Sink};
+use crate::error::Result;
+
+/// A message starts with its file and its offset.
+const HEADER: usize = 2 * size_of::<u64>();
+
+pub struct Outlet<'a> {
+    worker: &'a Worker<'a>,
+    extents: &'a Extents,
+    durability: Durability,
+    mail: Mail<'a>,
+    inbox: Inbox<'a>,
+    /// By file: of the bytes that this rank made.
+    checksums: BTreeMap<usize, Checksum>,
+}
+
+/// What a rank has done through an outlet.
+#[derive(Default)]
+pub struct Receipt {
+    pub checksums: BTreeMap<usize, Checksum>,
+    /// The files that it wrote to, and so must sync.
+    pub written: BTreeSet<usize>,
+}
+
+/// A place in a file, from which bytes are put in order.
+pub struct Cursor {
+    file: usize,
+    offset: u64,
+    buffering: Buffering,
+    /// With the offset at which the next rank's extents start.
+    stretch: Option<(Stretch, u64)>,
+    checksum: Checksum,
+}
+
+enum Stretch {
+    Own(Sink),
+    Others { writer: usize, message: Vec<u8> },
+}
+
+impl Cursor {
+    pub fn new(file: usize, offset: u64, buffering: Buffering) -> Self {
+        Self { file, offset, buffering, stretch: None, checksum: Checksum::default() }
+    }
+
+    pub fn offset(&self) -> u64 {
+        self.offset
+    }
+}
+
+struct Inbox<'a> {
+    paths: &'a [PathBuf],
+    written: BTreeSet<usize>,
+    /// The file of the last message, which the next is likely to go on with.
+    open: Option<(usize, File)>,
+}
+
+impl Inbox<'_> {
+    fn write(&mut self, message: &[u8]) -> Result<()> {
+        let [file, offset]: [u64; 2] = bytemuck::pod_read_unaligned(&message[..HEADER]);
+        let file = file as usize;
+        self.open.take_if(|(open, _)| *open != file).map_or(Ok(()), |(_, open)| open.close())?;
+        let (_, open) = match &mut self.open {
+            Some(open) => open,
+            none => none.insert((file, File::reopen(&self.paths[file])?)),
+        };
+        self.written.insert(file);
+        open.write_at(offset, &message[HEADER..])
+    }
+}
+
+impl<'a> Outlet<'a> {
+    /// All ranks open it, and enter no collective until they have finished it.
+    pub fn open(
+        worker: &'a Worker<'a>,
+        paths: &'a [PathBuf],
+        extents: &'a Extents,
+        durability: Durability,
+    ) -> Self {
+        let inbox = Inbox { paths, written: BTreeSet::new(), open: None };
+        let mail = worker.comm.mail();
+        Self { worker, extents, durability, mail, inbox, checksums: BTreeMap::new() }
+    }
+
+    #[inline]
+    pub fn put(&mut self, cursor: &mut Cursor, mut bytes: &[u8]) -> Result<()> {
+        while !bytes.is_empty() {
+            let (stretch, end) = match &mut cursor.stretch {
+                Some(stretch) => stretch,
+                None => cursor.stretch.insert(self.stretch(
+                    cursor.file,
+                    cursor.offset,
+                    cursor.buffering,
+                )),
+            };
+            let (taken, rest) = bytes.split_at(bytes.len().min((*end - cursor.offset) as usize));
+            match stretch {
+                Stretch::Own(sink) => sink.put(taken)?,
+                Stretch::Others { message, .. } => message.extend_from_slice(taken),
+            }
+            cursor.offset += taken.len() as u64;
+            bytes = rest;
+            if cursor.offset == *end {
+                self.end_stretch(cursor)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn stretch(&mut self, file: usize, offset: u64, buffering: Buffering) -> (Stretch, u64) {
+        let (writer, end) = self.extents.writer(file, offset);
+        if writer == self.worker.comm.rank() {
+            self.inbox.written.insert(file);
+            return (Stretch::Own(Sink::at(&self.inbox.paths[file], offset, buffering)), end);
+        }
+        let end = end.min((offset + 1).next_multiple_of(buffering.bytes() as u64));
+        let mut message = Vec::with_capacity(HEADER + (end - offset) as usize);
+        message.extend_from_slice(bytemuck::bytes_of(&[file as u64, offset]));
+        (Stretch::Others { writer, message }, end)
+    }
+
+    fn end_stretch(&mut self, cursor: &mut Cursor) -> Result<()> {
+        let checksum = match cursor.stretch.take() {
+            None => return Ok(()),
+            Some((Stretch::Own(sink), _)) => sink.finish(self.durability)?,
+            Some((Stretch::Others { writer, message }, _)) => {
+                let bytes = &message[HEADER..];
+                let checksum = Checksum::of(cursor.offset - bytes.len() as u64, bytes);
+                let deliver = &mut |_, message: Buffer| self.inbox.write(&message);
+                self.mail.send(writer, Buffer::from_vec(message), deliver)?;
+                checksum
+            }
+        };
+        cursor.checksum.merge(checksum);
+        Ok(())
+    }
+
+    /// Moves on to a later offset. What lies between is zero already, or another's to put.
+    pub fn seek(&mut self, cursor: &mut Cursor, offset: u64) -> Result<()> {
+        if offset != cursor.offset {
+            self.end_stretch(cursor)?;
+            cursor.offset = offset;
+        }
+        Ok(())
+    }
+
+    /// Returns the checksum of what was put through the cursor.
+    pub fn close(&mut self, mut cursor: Cursor) -> Result<Checksum> {
+        self.end_stretch(&mut cursor)?;
+        self.checksums.entry(cursor.file).or_default().merge(cursor.checksum);
+        Ok(cursor.checksum)
+    }
+
+    /// Writes what others have sent. They wait for that, so it is called once a batch.
+    pub fn serve(&mut self) -> Result<()> {
+        self.mail.poll(&mut |_, message| self.inbox.write(&message))
+    }
+
+    pub fn finish(self) -> Result<Receipt> {
+        let Self { mail, mut inbox, checksums, .. } = self;
+        mail.settle(&mut |_, message| inbox.write(&message))?;
+        inbox.open.map_or(Ok(()), |(_, file)| file.close())?;
+        Ok(Receipt { checksums, written: inbox.written })
+    }
+}

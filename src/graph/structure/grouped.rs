@@ -1,0 +1,136 @@
+//! All edges grouped by one end, partition by partition: the order of CSR or CSC.
+//!
+//! It is one distributed sort, so all ranks share it by ranges of keys. The sort is stable, so edge
+//! types ascend within each group, as sampling needs.
+
+use std::ops::Range;
+
+use super::Partitions;
+use crate::dataflow::{Order, Rows, Worker, sort_into_table};
+use crate::error::{Result, error};
+use crate::formats::partition::End;
+use crate::graph::{DESTINATION, NEW_ID, SOURCE};
+use crate::store::read_ids;
+use crate::table::{Batch, Column, Table, ids, length};
+
+pub struct Grouped<'a> {
+    graph: &'a Partitions<'a>,
+    pub end: End,
+    /// By position: the key of that end, the other end's id, and the edge's.
+    table: Table,
+}
+
+/// Keys ascend with the partitions, and within one as its local ids do: owned nodes, then the halo.
+fn key(graph: &Partitions, end: End, part: usize) -> impl Fn(u64) -> u64 + use<> {
+    let (owned, nodes) = (graph.nodes.part(part), graph.nodes.total());
+    move |node| match (end, owned.contains(&node)) {
+        (End::Destination, true) => node,
+        (End::Destination, false) => u64::MAX,
+        (End::Source, is_owned) => (2 * part as u64 + u64::from(!is_owned)) * nodes + node,
+    }
+}
+
+impl<'a> Grouped<'a> {
+    pub fn sort(worker: &Worker, graph: &'a Partitions<'a>, end: End) -> Result<Self> {
+        let (nodes, edges) = (graph.nodes.total(), graph.edges.total());
+        let keys = match end {
+            End::Destination => Some(nodes),
+            End::Source => nodes.checked_mul(2 * graph.nodes.parts as u64),
+        };
+        let keys = keys.ok_or_else(|| error!(Input, "there are too many nodes for CSR"))?;
+        let [own, other] =
+            [end, end.other()].map(|end| if end == End::Source { SOURCE } else { DESTINATION });
+        let read = |edge_ids: Range<u64>| {
+            let (mut grouping, mut others) = (Vec::new(), Vec::new());
+            for block in graph.edges.blocks(worker, graph.placed, edge_ids.clone()) {
+                let ends = read_ids(block.table.column(own)?, block.rows.clone())?;
+                grouping.extend(ends.into_iter().map(key(graph, end, block.part)));
+                others.extend(read_ids(block.table.column(other)?, block.rows)?);
+            }
+            let columns = [
+                ids::narrow(grouping, keys),
+                ids::narrow(others, nodes),
+                ids::narrow(edge_ids, edges),
+            ];
+            Ok(Batch(columns.into()))
+        };
+        let like = Table::planned_ids(edges, &[("", keys), ("", nodes), ("", edges)]);
+        let rows = Rows { like: &like, read: &read };
+        let table =
+            sort_into_table(worker, &worker.scratch, like.schema(), &rows, &Order::by_id())?;
+        Ok(Self { graph, end, table })
+    }
+
+    /// The global ids of the sources, the destinations and the edges at these positions.
+    pub fn read(&self, positions: Range<u64>) -> Result<[Vec<u64>; 3]> {
+        let [keys, others, ids] =
+            [0, 1, 2].map(|at| read_ids(&self.table.columns[at], positions.clone()));
+        let nodes = self.graph.nodes.total();
+        Ok(match self.end {
+            End::Destination => [others?, keys?, ids?],
+            End::Source => [keys?.into_iter().map(|key| key % nodes).collect(), others?, ids?],
+        })
+    }
+
+    /// By edge: its position.
+    pub fn positions(&self, worker: &Worker) -> Result<Column> {
+        let edges = self.table.rows;
+        let read = |positions: Range<u64>| {
+            let edge_ids = read_ids(&self.table.columns[2], positions.clone())?;
+            Ok(Batch(vec![ids::narrow(edge_ids, edges), ids::narrow(positions, edges)]))
+        };
+        let rows = Rows { like: &Table::planned_ids(edges, &[("", edges); 2]), read: &read };
+        let sorted =
+            sort_into_table(worker, &worker.scratch, Column::ids(&[""]), &rows, &Order::by_id());
+        Ok(sorted?.columns.remove(0))
+    }
+
+    /// For some of a partition's local nodes, and one beyond them: how many of its edges come
+    /// before the node's own.
+    pub fn pointers(
+        &self,
+        worker: &Worker,
+        part: usize,
+        local: Range<u64>,
+        mut put: impl FnMut(u64, &[u64]) -> Result<()>,
+    ) -> Result<()> {
+        let (graph, column) = (self.graph, &self.table.columns[0]);
+        let (edges, key_of) = (graph.edges.part(part), key(graph, self.end, part));
+        let mut position = None;
+        for block in worker.id_blocks(local) {
+            let (owned, halo) = graph.split_local(part, block.clone());
+            let nodes = owned.chain(read_ids(graph.halo.column(NEW_ID)?, halo)?);
+            let mut pointers: Vec<u64> = nodes.map(&key_of).collect();
+            pointers.resize(length(&block) as usize, u64::MAX);
+            let mut at =
+                position.map_or_else(|| first_from(column, edges.clone(), pointers[0]), Ok)?;
+            let mut ahead = Vec::new().into_iter().peekable();
+            for pointer in &mut pointers {
+                while at < edges.end {
+                    match ahead.peek() {
+                        Some(key) if *key >= *pointer => break,
+                        Some(_) => at += u64::from(ahead.next().is_some()),
+                        None => {
+                            let next = at..edges.end.min(at + worker.batch_rows(32));
+                            ahead = read_ids(column, next)?.into_iter().peekable();
+                        }
+                    }
+                }
+                *pointer = at - edges.start;
+            }
+            position = Some(at);
+            put(block.start, &pointers)?;
+        }
+        Ok(())
+    }
+}
+
+/// The first of these rows, which ascend, that is not below `key`.
+fn first_from(column: &Column, mut rows: Range<u64>, key: u64) -> Result<u64> {
+    while !rows.is_empty() {
+        let middle = rows.start.midpoint(rows.end);
+        let is_below = read_ids(column, middle..middle + 1)?[0] < key;
+        rows = if is_below { middle + 1..rows.end } else { rows.start..middle };
+    }
+    Ok(rows.start)
+}
