@@ -94,7 +94,10 @@ fn trace<T>(
     }
     let result = run()?;
     let line = serde_json::to_string(&(number, operation))? + "\n";
-    let mut log = fs::File::options().create(true).append(true).open(folder.join("log"))?;
-    log.write_all(line.as_bytes())?;
+    let own_log = format!("log of {}", std::thread::current().name().unwrap_or("a helper"));
+    for name in ["log", &own_log] {
+        let mut log = fs::File::options().create(true).append(true).open(folder.join(name))?;
+        log.write_all(line.as_bytes())?;
+    }
     Ok(result)
 }

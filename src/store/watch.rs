@@ -14,6 +14,9 @@ use crate::comm::Comm;
 use crate::disk::Stamp;
 use crate::error::{Error, Result, error};
 
+/// How many folders above a file are watched. Those further up are other people's too.
+const NEAR: usize = 2;
+
 /// What is seen of a file, a symbolic link or a folder.
 #[derive(Clone, Copy, PartialEq)]
 struct Sighting {
@@ -29,9 +32,12 @@ impl Sighting {
         Some(Self { stamp: Stamp::from(&found), changed, is_folder: found.is_dir() })
     }
 
-    /// A folder may gain and lose entries, which sets both of its times. Moving it sets only one.
+    /// A folder may gain and lose entries, which sets both of its times alike. Moving it sets only
+    /// one.
     fn agrees_with(self, now: Self) -> bool {
-        self == now || self.is_folder && now.is_folder && self.stamp.modified != now.stamp.modified
+        let has_other_entries =
+            self.stamp.modified != now.stamp.modified || now.changed == now.stamp.modified;
+        self == now || self.is_folder && now.is_folder && has_other_entries
     }
 }
 
@@ -53,7 +59,9 @@ impl Sources {
         for (path, stamps) in all.into_iter().skip(comm.rank()).step_by(comm.size()) {
             let as_in_keys = |seen: &Sighting| stamps.iter().all(|stamp| *stamp == seen.stamp);
             sources.files.insert(path.clone(), Sighting::of(path.metadata()).filter(as_in_keys));
-            for way in path.ancestors().skip(usize::from(!path.is_symlink())) {
+            let near =
+                |(depth, way): &(usize, &Path)| (1..=NEAR).contains(depth) || way.is_symlink();
+            for (_, way) in path.ancestors().enumerate().filter(near) {
                 let look = || Sighting::of(way.symlink_metadata());
                 sources.ways.entry(way.to_owned()).or_insert_with(look);
             }
@@ -88,7 +96,9 @@ impl Watch<'_> {
             compare(file, self.sources.files[file], file.metadata())?;
             for way in file.ancestors().take_while(|way| passed.insert(*way)) {
                 if let Some(before) = self.sources.ways.get(way) {
-                    compare(way, *before, way.symlink_metadata())?;
+                    // A look may fall between the two times that a new entry sets.
+                    let look = || compare(way, *before, way.symlink_metadata());
+                    look().or_else(|_| look())?;
                 }
             }
         }

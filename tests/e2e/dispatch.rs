@@ -44,7 +44,7 @@ fn the_bytes_are_the_same_on_any_number_of_mpi_ranks_and_on_threads() {
 }
 
 #[test]
-fn a_small_budget_shards_and_spills_and_changes_no_byte() {
+fn a_small_budget_shards_and_changes_no_byte() {
     let sandbox = Sandbox::new();
     let run = sandbox.run("demo.toml", "--set nodes=600000 --set edges=400000 --set parts=3 --set method=random --set format=graphbolt --set out=out");
     run.clone().threads(2).succeeds();
@@ -53,7 +53,22 @@ fn a_small_budget_shards_and_spills_and_changes_no_byte() {
     run.args("--memory 2MiB --log-level debug")
         .mpi(3)
         .succeeds()
-        .says(&["is sharded over 3 ranks", "spilled a run"]);
+        .says(&["is sharded over 3 ranks"]);
+    assert_same(&sandbox.snapshot("out"), &expected);
+}
+
+#[test]
+fn a_bucket_that_skew_has_swollen_spills_and_keeps_its_order() {
+    let sandbox = Sandbox::new();
+    let run = sandbox.stages(
+        "stages.graph = { op = 'generate', nodes = 40000, edges = 0 }
+        stages.sorted = { op = 'sort', inputs.rows = 'graph.features', key = 'train_mask' }
+        stages.write = { op = 'write', inputs.rows = 'sorted', columns = 'feat', out = 'out/f.npy' }",
+    );
+    run.clone().threads(1).succeeds();
+    let expected = sandbox.snapshot("out");
+    sandbox.forget();
+    run.args("--memory 2MiB --log-level debug").threads(2).succeeds().says(&["spilled a run"]);
     assert_same(&sandbox.snapshot("out"), &expected);
 }
 

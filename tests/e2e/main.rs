@@ -18,6 +18,7 @@ mod map;
 mod metis_signals;
 mod overlap;
 mod partition;
+mod placement;
 mod plans;
 mod raw_tables;
 mod reader;
