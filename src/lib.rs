@@ -25,6 +25,7 @@ mod executor;
 mod formats;
 mod graph;
 mod hooks;
+mod meter;
 mod plan;
 mod random;
 mod stages;

@@ -7,7 +7,7 @@ use arrow_buffer::Buffer;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::transport::{Tag, wait_until};
+use super::transport::Tag;
 use super::{Comm, decode, encode};
 use crate::error::Result;
 
@@ -66,7 +66,7 @@ impl Mail<'_> {
             None => done().then_some(None),
         };
         while let Some((from, message)) =
-            comm.timed(|t| &mut t.wait, || wait_until(&comm.health, &mut next))?
+            comm.timed(|t| &mut t.wait, || comm.wait_until(&mut next))?
         {
             deliver(from, message)?;
         }

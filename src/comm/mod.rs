@@ -37,7 +37,7 @@ pub(crate) use mail::Mail;
 pub(crate) use process_tree::Feed;
 pub use schedule::Schedule;
 pub(crate) use transport::Health;
-use transport::{Tag, Transport, wait_until};
+use transport::{Tag, Transport};
 
 /// The most bytes in one message of the transport.
 const CHUNK: usize = 1 << 20;
@@ -159,10 +159,14 @@ impl Comm {
         result
     }
 
+    fn wait_until<T>(&self, poll: impl FnMut() -> Option<T>) -> Result<T> {
+        transport::wait_until(&*self.transport, &self.health, poll)
+    }
+
     /// Waits until at most `most` messages with this tag are still on their way out.
     fn settle(&self, tag: Tag, most: usize) -> Result<()> {
         let settled = || (self.transport.in_flight(tag) <= most).then_some(());
-        self.timed(|t| &mut t.send, || wait_until(&self.health, settled))
+        self.timed(|t| &mut t.send, || self.wait_until(settled))
     }
 
     /// Sends one chunk to each of `peers`, once the window has room.
@@ -175,12 +179,12 @@ impl Comm {
 
     fn receive_chunk(&self, from: usize, tag: Tag) -> Result<Buffer> {
         let arrived = || self.transport.receive(from, tag);
-        self.timed(|t| &mut t.wait, || wait_until(&self.health, arrived))
+        self.timed(|t| &mut t.wait, || self.wait_until(arrived))
     }
 
     fn receive_chunk_into(&self, from: usize, tag: Tag, into: &mut [u8]) -> Result<()> {
         let arrived = || self.transport.receive_into(from, tag, into);
-        self.timed(|t| &mut t.wait, || wait_until(&self.health, arrived))?.map_err(|sent| {
+        self.timed(|t| &mut t.wait, || self.wait_until(arrived))?.map_err(|sent| {
             let rank = self.rank;
             error!(Other, "ranks {from} and {rank} disagree on a length: {sent} bytes came")
         })

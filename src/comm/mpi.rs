@@ -14,6 +14,7 @@ use mpi::{Threading, ffi};
 
 use super::transport::{Backoff, Tag, Transport};
 use crate::error::{Result, ensure, error};
+use crate::meter;
 
 struct Request(ffi::MPI_Request);
 
@@ -95,11 +96,15 @@ impl Mpi {
         });
         let backoff = Backoff::start();
         while !self.with_world(|_| request.finished()) {
-            backoff.pause();
+            // The tests themselves move the message.
+            let idle_from = meter::cpu_time();
+            backoff.pause(self);
+            meter::count_idle(meter::cpu_time() - idle_from);
         }
     }
 
     fn start_send(&self, to: usize, tag: Tag, bytes: Buffer, confirmed: bool) {
+        meter::count_message(bytes.len());
         let start_sending = if confirmed { ffi::MPI_Issend } else { ffi::MPI_Isend };
         let count = i32::try_from(bytes.len()).expect("messages are chunked");
         let (mut sending, mut request) = (self.lock(), MaybeUninit::uninit());

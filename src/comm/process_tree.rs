@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::transport::{Backoff, Tag};
 use super::{CHUNK, Comm, WINDOW, decode, encode, terminated_chunks};
 use crate::error::{Error, Result, ensure, error};
+use crate::meter;
 
 const HAND_BACK_AFTER: Duration = Duration::from_millis(50);
 
@@ -144,16 +145,19 @@ impl Comm {
         };
         let ((assign, assigned), (report, reports)) = (channel(), channel());
         std::thread::scope(|scope| {
-            scope.spawn(move || {
+            let worker = scope.spawn(move || {
                 let guarded = |task| {
                     catch_unwind(AssertUnwindSafe(|| work(task)))
                         .unwrap_or_else(|panic| Err(Error::from_panic(&*panic)))
                 };
                 let _ =
                     assigned.into_iter().map(guarded).try_for_each(|result| report.send(result));
+                meter::cpu_time()
             });
             // The failure is on record before the scope waits for the worker.
-            manager.run(feed, assign, &reports).map_err(|error| self.health.fail(error))
+            manager.run(feed, assign, &reports).map_err(|error| self.health.fail(error))?;
+            meter::count_help(worker.join().unwrap_or_default());
+            Ok(())
         })
     }
 }
@@ -168,6 +172,7 @@ impl<T: Serialize + DeserializeOwned, R: Serialize + DeserializeOwned> Manager<'
         let (mut quiet, mut outstanding) = (Backoff::start(), 0);
         while !self.finishing || self.children_left > 0 {
             self.comm.check()?;
+            let turn_began = meter::cpu_time();
             let mut active = self.listen()?;
             match &mut feed {
                 Some(feed) => self.lead(*feed, &mut outstanding)?,
@@ -194,14 +199,15 @@ impl<T: Serialize + DeserializeOwned, R: Serialize + DeserializeOwned> Manager<'
             ) {
                 self.results.push(result?);
                 (self.working, self.stalled, quiet) = (false, false, Backoff::start());
+            } else if !active {
+                meter::count_idle(meter::cpu_time() - turn_began);
             }
         }
         if feed.is_none() {
             self.send(0, &Message::Finished)?;
         }
-        super::transport::wait_until(&self.comm.health, || {
-            (!self.pump() && self.outbox.is_empty()).then_some(())
-        })?;
+        let comm = self.comm;
+        comm.wait_until(|| (!self.pump() && self.outbox.is_empty()).then_some(()))?;
         self.comm.settle(self.tag, 0)
     }
 

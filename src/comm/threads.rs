@@ -1,47 +1,94 @@
 //! The transport between threads of one process. Messages are shared, not copied.
 
-use std::collections::hash_map::Entry;
-use std::collections::{HashMap, VecDeque};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::time::Duration;
 
 use arrow_buffer::Buffer;
 
 use super::transport::{Tag, Transport};
+use crate::meter;
 
-/// One sender's messages that have not been taken, by tag and receiver.
-type Outbox = HashMap<(Tag, usize), VecDeque<Buffer>>;
+/// Nothing wakes a resting rank when the job fails, so it looks this often.
+const LONGEST_REST: Duration = Duration::from_millis(100);
+
+/// All that a rank can wait for.
+#[derive(Default)]
+struct Mailbox {
+    /// By tag and sender. No queue is empty.
+    arrived: BTreeMap<(Tag, usize), VecDeque<Buffer>>,
+    /// How many of its own messages have not been taken. No count is zero.
+    in_flight: BTreeMap<Tag, usize>,
+    /// Whether either has changed since the rank last rested.
+    has_news: bool,
+    is_resting: bool,
+}
+
+#[derive(Default)]
+struct Address {
+    mailbox: Mutex<Mailbox>,
+    bell: Condvar,
+}
+
+impl Address {
+    fn open(&self) -> MutexGuard<'_, Mailbox> {
+        self.mailbox.lock().expect("nothing panics while it holds a mailbox")
+    }
+
+    fn tell(&self, change: impl FnOnce(&mut Mailbox)) {
+        let mut mailbox = self.open();
+        change(&mut mailbox);
+        mailbox.has_news = true;
+        let was_resting = std::mem::take(&mut mailbox.is_resting);
+        drop(mailbox);
+        if was_resting {
+            self.bell.notify_one();
+        }
+    }
+}
 
 struct Threads {
     rank: usize,
-    outboxes: Arc<[Mutex<Outbox>]>,
+    addresses: Arc<[Address]>,
 }
 
 /// The transports of `size` ranks, in rank order.
 pub fn connect(size: usize) -> Vec<Arc<dyn Transport>> {
-    let outboxes: Arc<[_]> = (0..size).map(|_| Mutex::default()).collect();
-    (0..size).map(|rank| Arc::new(Threads { rank, outboxes: outboxes.clone() }) as _).collect()
+    let addresses: Arc<[_]> = (0..size).map(|_| Address::default()).collect();
+    (0..size).map(|rank| Arc::new(Threads { rank, addresses: addresses.clone() }) as _).collect()
 }
 
 impl Threads {
-    fn outbox(&self, rank: usize) -> MutexGuard<'_, Outbox> {
-        self.outboxes[rank].lock().expect("nothing panics while it holds an outbox")
+    fn own(&self) -> MutexGuard<'_, Mailbox> {
+        self.addresses[self.rank].open()
     }
 
     /// `read` runs before the sender can see that the message is gone.
     fn take<T>(&self, from: usize, tag: Tag, read: impl FnOnce(Buffer) -> T) -> Option<T> {
-        let mut outbox = self.outbox(from);
-        let Entry::Occupied(mut queue) = outbox.entry((tag, self.rank)) else { return None };
-        let message = queue.get_mut().pop_front();
-        if queue.get().is_empty() {
-            queue.remove();
+        let mut own = self.own();
+        let queue = own.arrived.get_mut(&(tag, from))?;
+        let message = queue.pop_front()?;
+        if queue.is_empty() {
+            own.arrived.remove(&(tag, from));
         }
-        message.map(read)
+        drop(own);
+        let result = read(message);
+        self.addresses[from].tell(|sender| {
+            if let Some(count @ 2..) = sender.in_flight.remove(&tag) {
+                sender.in_flight.insert(tag, count - 1);
+            }
+        });
+        Some(result)
     }
 }
 
 impl Transport for Threads {
     fn send(&self, to: usize, tag: Tag, bytes: Buffer) {
-        self.outbox(self.rank).entry((tag, to)).or_default().push_back(bytes);
+        meter::count_message(bytes.len());
+        *self.own().in_flight.entry(tag).or_default() += 1;
+        self.addresses[to].tell(|receiver| {
+            receiver.arrived.entry((tag, self.rank)).or_default().push_back(bytes)
+        });
     }
 
     fn send_and_confirm(&self, to: usize, tag: Tag, bytes: Buffer) {
@@ -49,8 +96,7 @@ impl Transport for Threads {
     }
 
     fn in_flight(&self, tag: Tag) -> usize {
-        let outbox = self.outbox(self.rank);
-        outbox.iter().filter(|(key, _)| key.0 == tag).map(|(_, queue)| queue.len()).sum()
+        self.own().in_flight.get(&tag).copied().unwrap_or(0)
     }
 
     fn receive(&self, from: usize, tag: Tag) -> Option<Buffer> {
@@ -58,7 +104,8 @@ impl Transport for Threads {
     }
 
     fn receive_any(&self, tag: Tag) -> Option<(usize, Buffer)> {
-        (0..self.outboxes.len()).find_map(|from| Some((from, self.receive(from, tag)?)))
+        let (_, from) = *self.own().arrived.range((tag, 0)..=(tag, usize::MAX)).next()?.0;
+        Some((from, self.receive(from, tag)?))
     }
 
     fn receive_into(&self, from: usize, tag: Tag, into: &mut [u8]) -> Option<Result<(), usize>> {
@@ -67,5 +114,16 @@ impl Transport for Threads {
                 .then(|| into.copy_from_slice(&message))
                 .ok_or(message.len())
         })
+    }
+
+    fn rest(&self, _: Duration) {
+        let mut own = self.own();
+        if !own.has_news {
+            own.is_resting = true;
+            let woken = self.addresses[self.rank].bell.wait_timeout(own, LONGEST_REST);
+            own = woken.expect("nothing panics while it holds a mailbox").0;
+        }
+        own.is_resting = false;
+        own.has_news = false;
     }
 }

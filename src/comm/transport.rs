@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 use arrow_buffer::Buffer;
 
 use crate::error::{Error, Result};
+use crate::meter;
 
 /// Messages with one sender, receiver and tag arrive in the order in which they were sent.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Tag(pub u16);
 
 impl Tag {
@@ -39,6 +40,12 @@ pub trait Transport: std::any::Any + Send + Sync {
     /// Like `receive`, into memory of the caller's. The error is the length of a message that does
     /// not fit exactly.
     fn receive_into(&self, from: usize, tag: Tag, into: &mut [u8]) -> Option<Result<(), usize>>;
+
+    /// Gives up the core for about `nap`. A transport that can tell when a poll is worth making
+    /// again returns at that moment instead.
+    fn rest(&self, nap: Duration) {
+        std::thread::sleep(nap);
+    }
 }
 
 /// The first failure of a job, as far as this process knows.
@@ -60,8 +67,9 @@ impl Health {
 pub struct Backoff(Instant);
 
 impl Backoff {
-    const EAGER: Duration = Duration::from_millis(2);
-    const LONGEST_NAP: Duration = Duration::from_millis(2);
+    /// A few times what it takes to fall asleep and wake up.
+    const EAGER: Duration = Duration::from_micros(250);
+    const LONGEST_NAP: Duration = Duration::from_millis(16);
 
     pub fn start() -> Self {
         Self(Instant::now())
@@ -72,23 +80,35 @@ impl Backoff {
         (self.0.elapsed() / 16).min(Self::LONGEST_NAP)
     }
 
-    pub fn pause(&self) {
+    pub fn pause(&self, transport: &dyn Transport) {
         if self.0.elapsed() < Self::EAGER {
             std::thread::yield_now();
         } else {
-            std::thread::sleep(self.nap());
+            transport.rest(self.nap());
         }
     }
 }
 
-/// Polls until there is a result, or the job has failed.
-pub fn wait_until<T>(health: &Health, mut poll: impl FnMut() -> Option<T>) -> Result<T> {
+/// Polls the transport until there is a result, or the job has failed. Only the first poll and the
+/// last count as work.
+pub fn wait_until<T>(
+    transport: &dyn Transport,
+    health: &Health,
+    mut poll: impl FnMut() -> Option<T>,
+) -> Result<T> {
+    health.check()?;
+    if let Some(result) = poll() {
+        return Ok(result);
+    }
+    let idle_from = meter::cpu_time();
     let backoff = Backoff::start();
     loop {
+        backoff.pause(transport);
         health.check()?;
+        let idle_until = meter::cpu_time();
         if let Some(result) = poll() {
+            meter::count_idle(idle_until - idle_from);
             return Ok(result);
         }
-        backoff.pause();
     }
 }

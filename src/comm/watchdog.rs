@@ -18,7 +18,9 @@ use crate::error::{Error, error};
 const BEAT: Tag = Tag(Tag::CALLS);
 const FAILURE: Tag = Tag(Tag::CALLS + 1);
 
-const TICK: Duration = Duration::from_millis(20);
+/// A failure takes up to two ticks to reach rank 0.
+const TICK: Duration = Duration::from_millis(100);
+const SHORTEST_TICK: Duration = Duration::from_millis(1);
 const BETWEEN_BEATS: Duration = Duration::from_millis(500);
 const SILENCE_BEFORE_WARNING: Duration = Duration::from_secs(30);
 
@@ -55,7 +57,7 @@ impl Watchdog<'_> {
             let start = Instant::now();
             let ending = beating && finished.recv_timeout(TICK) != Err(RecvTimeoutError::Timeout);
             if !beating {
-                std::thread::sleep(Duration::from_millis(1));
+                std::thread::sleep((last_beat.elapsed() / 16).clamp(SHORTEST_TICK, TICK));
             }
             if ending || beating && last_beat.elapsed() > BETWEEN_BEATS {
                 let beat = Buffer::from_vec(vec![u8::from(ending)]);

@@ -10,9 +10,9 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::Advice;
 
-use super::WRITTEN;
 use super::fault::{self, Operation};
 use crate::error::{InFile, Result};
+use crate::meter;
 
 /// Ranks that are threads share the process's descriptors. A new one is the lowest that is free, so
 /// its number tells how many are taken.
@@ -27,6 +27,7 @@ pub struct File {
 impl File {
     /// Creates the file, or empties it.
     pub fn create(path: &Path) -> Result<Self> {
+        meter::count_file();
         let handle = fault::guard(Operation::Create(path), || fs::File::create(path));
         Ok(Self { handle: handle.writing(path)?, path: path.to_owned() })
     }
@@ -58,7 +59,7 @@ impl File {
     }
 
     pub fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
-        WRITTEN.set(WRITTEN.get() + bytes.len() as u64);
+        meter::count_written(bytes.len() as u64);
         let write = |length: usize| self.handle.write_all_at(&bytes[..length], offset);
         fault::guard_write(&self.path, offset, bytes.len(), write).writing(&self.path)
     }

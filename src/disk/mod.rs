@@ -5,7 +5,6 @@ mod fault;
 mod file;
 mod sink;
 
-use std::cell::Cell;
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
@@ -14,6 +13,8 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{InFile, Result};
+use crate::meter;
+pub use crate::meter::count_read;
 pub use checksum::Checksum;
 use fault::Operation;
 pub use file::File;
@@ -57,20 +58,6 @@ impl From<&fs::Metadata> for Stamp {
 /// Whether an error says that nothing is at a path, and not that it cannot be looked at.
 pub fn is_absence(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
-}
-
-thread_local! {
-    static READ: Cell<u64> = const { Cell::new(0) };
-    static WRITTEN: Cell<u64> = const { Cell::new(0) };
-}
-
-/// The bytes that this thread has read and written since it last asked.
-pub fn take_traffic() -> (u64, u64) {
-    (READ.take(), WRITTEN.take())
-}
-
-pub fn count_read(bytes: u64) {
-    READ.set(READ.get() + bytes);
 }
 
 /// Opens a regular file for reading, and tells its length.
@@ -121,9 +108,13 @@ pub fn sync_all(paths: &[PathBuf], durability: Durability) -> Result<()> {
     }
     std::thread::scope(|scope| {
         let shares = paths.chunks(paths.len().div_ceil(SIDE_BY_SIDE));
-        let threads: Vec<_> = shares.map(|share| scope.spawn(move || sync_each(share))).collect();
-        let mut results = threads.into_iter().map(|thread| thread.join());
-        results.try_for_each(|result| result.unwrap_or_else(|p| std::panic::resume_unwind(p)))
+        let start = |share| scope.spawn(move || (sync_each(share), meter::cpu_time()));
+        let threads: Vec<_> = shares.map(start).collect();
+        threads.into_iter().try_for_each(|thread| {
+            let (result, time) = thread.join().unwrap_or_else(|p| std::panic::resume_unwind(p));
+            meter::count_help(time);
+            result
+        })
     })
 }
 

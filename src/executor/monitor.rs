@@ -9,11 +9,16 @@ use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1, SIGXFSZ};
 use signal_hook::flag;
 
 use super::memory;
-use crate::comm::Health;
+use crate::comm::{Comm, launcher};
 use crate::error::{Result, error};
+use crate::meter;
 use crate::stages::STOP_REQUESTED;
 
 const TICK: Duration = Duration::from_millis(25);
+
+/// For a process that has done next to nothing since the last tick, and for all but one of the ranks
+/// that are threads of one.
+const SLOW_TICK: Duration = Duration::from_millis(200);
 
 /// How long a rank that is deep in a system call or a library gets to notice a signal.
 const GRACE: Duration = Duration::from_secs(3);
@@ -47,13 +52,23 @@ pub struct Monitor {
 }
 
 impl Monitor {
-    pub fn watch<T>(health: &Health, work: impl FnOnce(&Self) -> T) -> T {
+    pub fn watch<T>(comm: &Comm, work: impl FnOnce(&Self) -> T) -> T {
+        let health = &**comm.health();
+        let samples = comm.is_root() || launcher().is_some();
         let (monitor, (running, finished)) = (&Self::default(), channel::<()>());
         std::thread::scope(|scope| {
             scope.spawn(move || {
                 let mut deadline = None;
-                while finished.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
-                    monitor.sampled_peak.fetch_max(memory::resident(), Relaxed);
+                let mut tick = TICK;
+                let mut worked = meter::process_cpu_time();
+                while finished.recv_timeout(tick) == Err(RecvTimeoutError::Timeout) {
+                    let mut is_active = false;
+                    if samples {
+                        monitor.sampled_peak.fetch_max(memory::resident(), Relaxed);
+                        let before = std::mem::replace(&mut worked, meter::process_cpu_time());
+                        is_active = worked - before > tick / 100;
+                    }
+                    tick = if is_active { TICK } else { SLOW_TICK.min(2 * tick) };
                     let Err(error) = check_signals().map_err(|error| health.fail(error)) else {
                         continue;
                     };

@@ -13,6 +13,7 @@ use crate::comm::Comm;
 use crate::dataflow::Worker;
 use crate::disk::{self, Durability};
 use crate::error::Result;
+use crate::meter::Spent;
 use crate::plan::Stage;
 use crate::stages::{Context, Inputs, Op};
 use crate::store::manifest::{Manifest, Notes, Recipe, Usage};
@@ -75,6 +76,7 @@ impl Runner<'_> {
         vet: impl FnOnce(&[Dataset]) -> Result<()>,
     ) -> Result<Manifest> {
         let comm = self.comm;
+        let spent_before = Spent::so_far();
         let journal_key = recipe.without(stage.built.op.tuning()).key();
         let resumable =
             Resumable { key: recipe.key(), journal: self.work.journal(&stage.name, &journal_key) };
@@ -92,35 +94,34 @@ impl Runner<'_> {
         })?;
 
         let start = Instant::now();
-        let _ = (comm.take_timings(), disk::take_traffic(), self.monitor.take_peak());
+        let _ = (comm.take_timings(), self.monitor.take_peak());
         let (outputs, notes) = match stage.interface.collective {
             true => self.work_on(comm, stage, &resumable, inputs, watch, memory)?,
             false => comm.on_root(|| {
                 self.work_on(&comm.alone(), stage, &resumable, inputs, watch, memory)
             })?,
         };
-        let (timings, (bytes_read, bytes_written)) = (comm.take_timings(), disk::take_traffic());
-        let (seconds, waiting) =
-            (start.elapsed().as_secs_f64(), (timings.send + timings.wait).as_secs_f64());
+        let timings = comm.take_timings();
+        let seconds = start.elapsed().as_secs_f64();
+        watch.finish(comm)?;
         let usage = Usage {
             seconds,
-            waiting,
-            bytes_read,
-            bytes_written,
+            waiting: (timings.send + timings.wait).as_secs_f64(),
             peak_memory: self.monitor.take_peak(),
+            spent: Spent::since(spent_before),
         };
         tracing::debug!(
             stage = stage.name,
             seconds,
-            waiting,
-            bytes_read,
-            bytes_written,
+            waiting = usage.waiting,
+            busy_seconds = usage.spent.busy_seconds,
+            bytes_read = usage.spent.bytes_read,
+            bytes_written = usage.spent.bytes_written,
             peak_memory = usage.peak_memory,
             "{}: finished",
             stage.name
         );
 
-        watch.finish(comm)?;
         let manifest = Manifest {
             recipe: recipe.clone(),
             outputs,

@@ -14,6 +14,9 @@ pub struct Summary {
     pub stages: Vec<StageSummary>,
     pub ranks: usize,
     pub seconds: f64,
+    /// By rank, of the whole run: the stages, and deciding which to run.
+    #[serde(default)]
+    pub busy_seconds: Vec<f64>,
     /// For all stages that were pending at the start.
     pub estimate: Option<Forecast>,
     pub exit_code: u8,
@@ -31,6 +34,17 @@ pub struct StageSummary {
     pub seconds: f64,
     pub bytes_read: u64,
     pub bytes_written: u64,
+    /// By rank: CPU time outside waiting.
+    #[serde(default)]
+    pub busy_seconds: Vec<f64>,
+    #[serde(default)]
+    pub bytes_written_by_rank: Vec<u64>,
+    #[serde(default)]
+    pub bytes_sent: u64,
+    #[serde(default)]
+    pub messages_sent: u64,
+    #[serde(default)]
+    pub files_created: u64,
     /// Of the process that needed the most.
     pub peak_memory: u64,
     pub estimate: Option<Forecast>,
@@ -78,6 +92,11 @@ impl Summary {
             seconds: 0.0,
             bytes_read: 0,
             bytes_written: 0,
+            busy_seconds: Vec::new(),
+            bytes_written_by_rank: Vec::new(),
+            bytes_sent: 0,
+            messages_sent: 0,
+            files_created: 0,
             peak_memory: 0,
             estimate: None,
             warnings: Vec::new(),
@@ -167,8 +186,14 @@ pub(super) fn check_memory(limit: u64, least: u64, ranks: usize) -> Result<()> {
 impl StageSummary {
     pub(super) fn ran(&mut self, manifest: &Manifest, seconds: f64) {
         (self.status, self.seconds) = (Status::Ran, seconds);
-        self.bytes_read = manifest.usage.iter().map(|usage| usage.bytes_read).sum();
-        self.bytes_written = manifest.usage.iter().map(|usage| usage.bytes_written).sum();
+        let by_rank = || manifest.usage.iter().map(|usage| usage.spent);
+        self.busy_seconds = by_rank().map(|spent| spent.busy_seconds).collect();
+        self.bytes_written_by_rank = by_rank().map(|spent| spent.bytes_written).collect();
+        self.bytes_written = self.bytes_written_by_rank.iter().sum();
+        self.bytes_read = by_rank().map(|spent| spent.bytes_read).sum();
+        self.bytes_sent = by_rank().map(|spent| spent.bytes_sent).sum();
+        self.messages_sent = by_rank().map(|spent| spent.messages_sent).sum();
+        self.files_created = by_rank().map(|spent| spent.files_created).sum();
         self.peak_memory = manifest.usage.iter().map(|usage| usage.peak_memory).max().unwrap_or(0);
         (self.warnings, self.facts) =
             (manifest.notes.warnings.clone(), manifest.notes.facts.clone());

@@ -18,6 +18,7 @@ use super::{Options, Plan, RunRecord, forecast, memory};
 use crate::comm::Comm;
 use crate::disk::{self, Durability};
 use crate::error::{Error, Result, ensure, error};
+use crate::meter::Spent;
 use crate::plan::Link;
 use crate::stages::Context;
 use crate::store::watch::Sources;
@@ -37,7 +38,7 @@ pub fn run(comm: &Comm, plan: &Plan, options: &Options) -> Summary {
         searches: None,
         sources: Sources::default(),
     };
-    let result = Monitor::watch(comm.health(), |monitor| {
+    let result = Monitor::watch(comm, |monitor| {
         let result = catch_unwind(AssertUnwindSafe(|| walk.walk(monitor)));
         let result = result.unwrap_or_else(|panic| {
             Err(Error::from_panic(&*panic).within(format_args!("rank {}", comm.rank())))
@@ -73,6 +74,8 @@ struct Walk<'a> {
 impl Walk<'_> {
     fn walk(&mut self, monitor: &Monitor) -> Result<()> {
         let (comm, plan, options) = (self.comm, self.plan, self.options);
+        let spent_before = Spent::so_far();
+        let mut busy_by_stage = vec![0.0; plan.stages.len()];
         self.check_agreement()?;
         comm.on_root(|| self.searches.insert(Searches::of(plan)).check_plan(&options.work))?;
         let memory = memory::agree(comm, options.memory)?;
@@ -96,15 +99,30 @@ impl Walk<'_> {
                 continue;
             }
             if agenda.steps[at].state == State::Pending {
+                let spent_before = Spent::so_far();
                 check_signals()?;
                 Context::stop_if_requested(comm)?;
                 self.run_stage(&runner, &mut agenda, at)?;
                 (fresh[at], ran_since_survey) = (true, true);
                 self.free(&agenda, Agenda::touched_by(plan, at))?;
+                busy_by_stage[at] += Spent::since(spent_before).busy_seconds;
             }
             at += 1;
         }
-        self.tidy(&agenda)
+        self.tidy(&agenda)?;
+        self.gather_busy_time(Spent::since(spent_before).busy_seconds, busy_by_stage)
+    }
+
+    /// A manifest cannot hold what it took to save it, and to free checkpoints after that.
+    fn gather_busy_time(&mut self, in_all: f64, by_stage: Vec<f64>) -> Result<()> {
+        let Some(ranks) = self.comm.gather(0, (in_all, by_stage))? else { return Ok(()) };
+        self.summary.busy_seconds = ranks.iter().map(|(in_all, _)| *in_all).collect();
+        for (at, stage) in self.summary.stages.iter_mut().enumerate() {
+            if stage.status == Status::Ran {
+                stage.busy_seconds = ranks.iter().map(|(_, by_stage)| by_stage[at]).collect();
+            }
+        }
+        Ok(())
     }
 
     fn check_agreement(&self) -> Result<()> {

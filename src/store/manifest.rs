@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::{WorkDir, record};
 use crate::disk::{Durability, Stamp};
 use crate::error::Result;
+use crate::meter::Spent;
 use crate::table::{Dataset, shared_path};
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -38,9 +39,10 @@ pub struct Usage {
     pub seconds: f64,
     /// The part of that time spent waiting for other ranks.
     pub waiting: f64,
-    pub bytes_read: u64,
-    pub bytes_written: u64,
     pub peak_memory: u64,
+    /// Until the manifest was made.
+    #[serde(flatten)]
+    pub spent: Spent,
 }
 
 /// Everything that a stage's outputs depend on. The key that decides whether it runs again and the

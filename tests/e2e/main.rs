@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod budgets;
+mod busy;
 mod changing_inputs;
 mod columns;
 mod corrections;

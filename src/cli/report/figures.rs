@@ -134,6 +134,41 @@ pub fn timeline(summary: &Summary, usage: &[Vec<Usage>]) -> Value {
     })
 }
 
+/// For each stage that has them, a bar for each rank's CPU time outside waiting.
+pub fn busy(summary: &Summary, usage: &[Vec<Usage>]) -> Value {
+    let mut rows = Vec::new();
+    let mut critical_path = 0.0;
+    let mut even_path = 0.0;
+    for (at, (stage, of_ranks)) in summary.stages.iter().zip(usage).enumerate() {
+        let seconds = Vec::from_iter(of_ranks.iter().map(|usage| usage.spent.busy_seconds));
+        let most = seconds.iter().copied().fold(0.0, f64::max);
+        if most == 0.0 {
+            continue;
+        }
+        let mean = seconds.iter().sum::<f64>() / seconds.len() as f64;
+        critical_path += most;
+        even_path += mean;
+        let bar = |(rank, seconds): (usize, &f64)| {
+            json!({
+                "share": format!("{:.3}", seconds / most),
+                "title": format!("{}, rank {rank}: {seconds:.4} s busy", stage.name),
+            })
+        };
+        rows.push(json!({
+            "name": stage.name,
+            "colour": colour(at),
+            "most": format!("{most:.3}"),
+            "mean": format!("{mean:.3}"),
+            "bars": seconds.iter().enumerate().map(bar).collect::<Vec<_>>(),
+        }));
+    }
+    json!({
+        "stages": rows,
+        "critical_path": format!("{critical_path:.3}"),
+        "even_path": format!("{even_path:.3}"),
+    })
+}
+
 pub fn partitions(stage: &str, quality: &Quality) -> Value {
     let chart = |(title, counts): (&str, &Vec<u64>)| {
         let (most, group) =

@@ -45,6 +45,7 @@ pub fn report(args: &ReportArgs) -> Result<()> {
         "stages": summary.stages.iter().zip(&usage).enumerate().map(row).collect::<Vec<_>>(),
         "dag": figures::dag(&plan, &summary),
         "timeline": figures::timeline(&summary, &usage),
+        "busy": figures::busy(&summary, &usage),
         "qualities": qualities.collect::<Vec<_>>(),
     });
     let html =
@@ -68,8 +69,9 @@ fn row((at, (stage, usage)): (usize, (&StageSummary, &Vec<Usage>))) -> Value {
         "warnings": stage.warnings,
         "colour": figures::colour(at),
         "seconds": seconds.map_or("-".to_owned(), |seconds| format!("{seconds:.2}")),
-        "read": total(|usage| usage.bytes_read),
-        "written": total(|usage| usage.bytes_written),
+        "read": total(|usage| usage.spent.bytes_read),
+        "written": total(|usage| usage.spent.bytes_written),
+        "sent": total(|usage| usage.spent.bytes_sent),
         "memory": tables::size(usage.iter().map(|usage| usage.peak_memory).max().unwrap_or(0)),
     })
 }

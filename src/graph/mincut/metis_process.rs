@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::comm::Comm;
 use crate::error::{Error, Result, error};
+use crate::meter;
 
 const PROGRAM_NAME: &str = "shuffle-metis";
 const OUT_OF_MEMORY: u8 = 7;
@@ -62,8 +63,11 @@ impl Problem {
         while socket.read_to_end(&mut answer).is_err_and(|e| e.kind() == ErrorKind::WouldBlock) {
             comm.check()?;
         }
-        if running.0.wait()?.success() {
-            return Ok(bytemuck::pod_collect_to_vec(&answer));
+        if running.0.wait()?.success()
+            && let Some((owners, nanoseconds)) = answer.split_last_chunk()
+        {
+            meter::count_help(Duration::from_nanos(u64::from_ne_bytes(*nanoseconds)));
+            return Ok(bytemuck::pod_collect_to_vec(owners));
         }
         let ended = Instant::now();
         while ended.elapsed() < SIGNAL_LAG {
@@ -137,5 +141,6 @@ fn serve() -> Result<(), Box<dyn std::error::Error>> {
         .set_option(Seed(problem.seed))
         .set_option(UFactor(problem.tolerance))
         .part_kway(&mut owners)?;
-    Ok(socket.write_all(bytemuck::cast_slice(&owners))?)
+    socket.write_all(bytemuck::cast_slice(&owners))?;
+    Ok(socket.write_all(&(meter::cpu_time().as_nanos() as u64).to_ne_bytes())?)
 }
