@@ -17,6 +17,7 @@ mod process_tree;
 mod schedule;
 mod threads;
 mod transport;
+mod turns;
 #[cfg(feature = "mpi")]
 mod watchdog;
 
@@ -56,6 +57,8 @@ pub struct Comm {
     branching: Cell<usize>,
     /// Calls so far. Each has a tag of its own, so a rank may run ahead without a mix-up.
     calls: Cell<u64>,
+    /// The rank that gets the next item that is dealt out `in_turn`.
+    turn: Cell<usize>,
     timings: Cell<Timings>,
     hosts: OnceCell<host::Hosts>,
 }
@@ -82,6 +85,7 @@ impl Comm {
             size,
             branching,
             calls: 0.into(),
+            turn: 0.into(),
             timings: Cell::default(),
             hosts: OnceCell::new(),
         }

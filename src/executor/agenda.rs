@@ -3,19 +3,19 @@
 //! Keys flow forwards from the source files. Need flows backwards from the outputs: a finished
 //! stage runs again only if something of its that is needed is gone or damaged.
 
-use std::collections::BTreeMap;
+use std::any::Any;
 
 use serde::{Deserialize, Serialize};
 
+use super::files::StageFiles;
 use super::{Options, Plan, overlap};
 use crate::comm::Comm;
-use crate::disk::Stamp;
-use crate::error::{Error, InFile, Result, bail};
+use crate::error::{Error, Result};
 use crate::plan::{Link, Stage, Target};
 use crate::stages::{Inputs, Op};
 use crate::store::manifest::{Ingredient, Manifest, Recipe};
-use crate::store::{WorkDir, is_intact, written};
-use crate::table::Dataset;
+use crate::store::{WorkDir, first_damaged, written};
+use crate::table::{Dataset, files_of};
 
 #[derive(Serialize, Deserialize)]
 pub struct Step {
@@ -51,6 +51,8 @@ pub enum State {
 
 pub struct Agenda {
     pub steps: Vec<Step>,
+    /// By stage.
+    pub files: Vec<Result<StageFiles>>,
     /// For each stage's each output, the stages that read it.
     readers: Vec<Vec<Vec<usize>>>,
     /// Whether a stage's outputs are results in their own right, and never freed.
@@ -64,8 +66,11 @@ impl Agenda {
         let named: Vec<_> =
             options.force.iter().map(|name| plan.position(name)).collect::<Result<_>>()?;
         let until = options.until.as_deref().map(|name| plan.position(name)).transpose()?;
-        let steps = comm.on_root(|| compare(plan, &options.work))?;
-        let mut agenda = Self::wire(plan, steps, &named, until);
+        let files =
+            Vec::from_iter(plan.stages.iter().map(|stage| StageFiles::list(comm, &stage.built.op)));
+        let steps = comm.on_root(|| compare(plan, &files, &options.work))?;
+        overlap::check_sources(comm, plan, &steps)?;
+        let mut agenda = Self::wire(plan, steps, files, &named, until);
         for (at, step) in agenda.steps.iter_mut().enumerate().filter(|(at, _)| !trust.fresh[*at]) {
             let reason = match agenda.forced[at] {
                 true if named.contains(&at) => "forced",
@@ -81,7 +86,13 @@ impl Agenda {
         Ok(agenda)
     }
 
-    fn wire(plan: &Plan, steps: Vec<Step>, named: &[usize], until: Option<usize>) -> Self {
+    fn wire(
+        plan: &Plan,
+        steps: Vec<Step>,
+        files: Vec<Result<StageFiles>>,
+        named: &[usize],
+        until: Option<usize>,
+    ) -> Self {
         let (mut readers, mut forced) = (Vec::<Vec<Vec<usize>>>::new(), Vec::new());
         for (at, stage) in plan.stages.iter().enumerate() {
             readers.push(vec![Vec::new(); stage.interface.outputs.len()]);
@@ -94,7 +105,7 @@ impl Agenda {
             stage.keep || publishes || until == Some(at) || readers[at].iter().all(Vec::is_empty)
         };
         let kept = plan.stages.iter().enumerate().map(kept).collect();
-        Self { steps, readers, kept, forced }
+        Self { steps, files, readers, kept, forced }
     }
 
     /// Settles each stage's state, from the last to the first.
@@ -154,6 +165,25 @@ impl Agenda {
         Ok(())
     }
 
+    /// Whether a stage must run, and its files are there to be looked at: those of one that waits for
+    /// another may not exist yet.
+    pub fn is_foreseeable(&self, plan: &Plan, at: usize) -> bool {
+        let is_pending = |at: &usize| self.steps[*at].state == State::Pending;
+        let reads_files = self.steps[at].recipe.as_ref().is_none_or(|r| !r.sources.is_empty());
+        is_pending(&at) && !(reads_files && plan.stages[at].after.iter().any(is_pending))
+    }
+
+    /// Reads the headers that a forecast needs. All ranks call it.
+    pub fn open_pending(&self, comm: &Comm, plan: &Plan) {
+        for at in (0..self.steps.len()).filter(|&at| self.is_foreseeable(plan, at)) {
+            self.open(comm, plan, at);
+        }
+    }
+
+    pub fn open(&self, comm: &Comm, plan: &Plan, at: usize) {
+        self.files[at].iter().for_each(|files| files.open(comm, &plan.stages[at].built.op));
+    }
+
     /// What every rank holds to describe the outputs of the stages that have a manifest.
     pub fn catalogue_bytes(&self) -> u64 {
         let manifests = self.steps.iter().flat_map(|step| &step.manifest);
@@ -174,12 +204,18 @@ impl Agenda {
             .chain((0..stage.interface.outputs.len()).map(move |output| Link { stage: at, output }))
     }
 
+    /// Of a stage that has been opened.
+    pub fn headers(&self, at: usize) -> Result<&dyn Any> {
+        self.steps[at].problem.clone().map_or(Ok(()), Err)?;
+        self.files[at].as_ref().map_err(Error::clone)?.headers()
+    }
+
     pub fn output(&self, link: Link) -> Option<&Dataset> {
         self.steps[link.stage].manifest.as_ref().map(|manifest| &manifest.outputs[link.output])
     }
 }
 
-/// A stage's inputs, if `output` knows them all.
+/// A stage's inputs, if `output` knows them all. They lack its headers.
 pub fn inputs_of<'a>(
     stage: &Stage<Op>,
     ranks: usize,
@@ -189,14 +225,17 @@ pub fn inputs_of<'a>(
     let ports = ports.map(|(port, links)| {
         Some((port.name, links.iter().map(|&link| output(link)).collect::<Option<_>>()?))
     });
-    Some(Inputs { ports: ports.collect::<Option<_>>()?, ranks })
+    Some(Inputs { ports: ports.collect::<Option<_>>()?, ranks, headers: &() })
 }
 
 /// Compares every stage's recipe with that in its manifest.
-fn compare(plan: &Plan, work: &WorkDir) -> Result<Vec<Step>> {
+fn compare(plan: &Plan, files: &[Result<StageFiles>], work: &WorkDir) -> Result<Vec<Step>> {
     let mut steps: Vec<Step> = Vec::new();
-    for stage in &plan.stages {
-        let (recipe, problem) = recipe(plan, stage, &steps)
+    for (stage, files) in plan.stages.iter().zip(files) {
+        let (recipe, problem) = files
+            .as_ref()
+            .map_err(Error::clone)
+            .and_then(|files| recipe(plan, stage, files, &steps))
             .map_or_else(|error| (None, Some(error)), |recipe| (recipe, None));
         let (manifest, reason) = match (&recipe, Manifest::load(work, &stage.name)?) {
             (None, _) => (
@@ -223,18 +262,15 @@ fn compare(plan: &Plan, work: &WorkDir) -> Result<Vec<Step>> {
             examined: false,
         });
     }
-    overlap::check_sources(plan, &steps)?;
     Ok(steps)
 }
 
-fn recipe(plan: &Plan, stage: &Stage<Op>, earlier: &[Step]) -> Result<Option<Recipe>> {
-    let stamped =
-        |path: std::path::PathBuf| Stamp::of(&path).reading(&path).map(|stamp| (path, stamp));
-    let sources: BTreeMap<_, _> =
-        stage.built.op.sources()?.into_iter().map(stamped).collect::<Result<_>>()?;
-    if let Some(path) = sources.keys().find(|path| path.to_str().is_none()) {
-        bail!(Input, "{}: the name is not UTF-8", path.display());
-    }
+fn recipe(
+    plan: &Plan,
+    stage: &Stage<Op>,
+    files: &StageFiles,
+    earlier: &[Step],
+) -> Result<Option<Recipe>> {
     if stage.links().any(|link| earlier[link.stage].recipe.is_none()) {
         return Ok(None);
     }
@@ -252,7 +288,8 @@ fn recipe(plan: &Plan, stage: &Stage<Op>, earlier: &[Step]) -> Result<Option<Rec
         .map(|(port, links)| (port.name.to_owned(), links.iter().map(ingredient).collect()))
         .collect();
     let (op, op_version) = (stage.interface.name.to_owned(), stage.interface.version);
-    let (params, corrections) = (stage.built.params.clone(), stage.built.op.corrections()?);
+    let (params, corrections) = (stage.built.params.clone(), files.corrections.clone()?);
+    let sources = files.stamps.clone();
     Ok(Some(Recipe { op, op_version, params, inputs, sources, corrections }))
 }
 
@@ -265,21 +302,23 @@ fn find_loss(
     fresh: bool,
     in_doubt: bool,
 ) -> Result<Option<String>> {
-    let mut loss = match &output.files {
-        Some(files) if !fresh => written::find_loss(comm, files, in_doubt)?,
-        _ => None,
-    };
-    for shard in output.shards().skip(comm.rank()).step_by(comm.size()) {
-        comm.check()?;
-        let is_there = || if fresh { shard.path.exists() } else { is_intact(shard) };
-        if loss.is_none() && !is_there() {
-            let damaged = format!("checkpoint {} is missing or damaged", shard.path.display());
-            loss = Some(if folder.exists() {
-                damaged
-            } else {
-                "its checkpoint was freed, and is needed again".to_owned()
-            });
-        }
+    if let Some(files) = output.files.as_ref().filter(|_| !fresh)
+        && let Some(loss) = written::find_loss(comm, files, in_doubt)?
+    {
+        return Ok(Some(loss));
     }
-    comm.all_reduce(loss, Option::or)
+    let lost = if fresh {
+        let files = Vec::from_iter(files_of(output.shards()));
+        let are_there = comm.in_turn(&files, |file| Ok(file.exists()))?;
+        are_there.iter().position(|is_there| !is_there).map(|at| files[at])
+    } else {
+        first_damaged(comm, output.shards())?.map(|shard| &*shard.path)
+    };
+    let explain = |file: &std::path::Path| {
+        comm.once(|| match folder.exists() {
+            true => Ok(format!("checkpoint {} is missing or damaged", file.display())),
+            false => Ok("its checkpoint was freed, and is needed again".to_owned()),
+        })
+    };
+    lost.map(explain).transpose()
 }

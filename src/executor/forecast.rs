@@ -1,39 +1,56 @@
 //! What the pending stages will need, worked out from headers before any data moves.
 
+use std::collections::BTreeMap;
+
 use super::agenda::{Agenda, State, inputs_of};
 use super::overlap::Searches;
 use super::summary::{Forecast, Summary};
 use super::{Plan, memory};
 use crate::error::Result;
 use crate::plan::{Link, Target};
+use crate::stages::Estimate;
 use crate::table::Dataset;
 
-/// Fills in the summary's estimates, and refuses whatever headers show to be wrong.
+/// The memory that a stage needs on each rank.
+#[derive(Clone, Copy)]
+pub struct Needs {
+    pub to_work: u64,
+    /// For the descriptions of its outputs.
+    pub catalogue: u64,
+}
+
+impl Needs {
+    pub fn of(estimate: &Estimate) -> Self {
+        let catalogue = estimate.outputs.iter().map(Dataset::catalogue_bytes).sum();
+        Self { to_work: estimate.memory, catalogue }
+    }
+}
+
+/// Fills in the summary's estimates, and refuses whatever headers show to be wrong. Returns, by
+/// stage, the needs of those without inputs, which will be no different when they run.
 pub fn make(
     plan: &Plan,
     agenda: &Agenda,
     searches: &mut Searches,
     ranks: usize,
     summary: &mut Summary,
-) -> Result<()> {
-    let is_pending = |at: usize| agenda.steps[at].state == State::Pending;
+) -> Result<BTreeMap<usize, Needs>> {
+    let mut settled = BTreeMap::new();
     let mut planned: Vec<Option<Vec<Dataset>>> = Vec::new();
     let (mut total, mut live, mut freed) = (Forecast::default(), 0u64, Vec::new());
     let mut catalogue = agenda.catalogue_bytes();
-    for (at, (stage, step)) in plan.stages.iter().zip(&agenda.steps).enumerate() {
+    for (at, stage) in plan.stages.iter().enumerate() {
         planned.push(None);
         // A stage that only rebuilds what was lost will make just what its manifest says.
         let output = |link: Link| {
             agenda.output(link).or_else(|| Some(&planned[link.stage].as_ref()?[link.output]))
         };
-        // The files of a stage that waits for another may not exist yet.
-        let waits = stage.after.iter().any(|&before| is_pending(before))
-            && step.recipe.as_ref().is_none_or(|r| !r.sources.is_empty());
-        let Some(inputs) = inputs_of(stage, ranks, output).filter(|_| is_pending(at) && !waits)
-        else {
-            continue;
-        };
-        let described = step.problem.clone().map_or_else(|| stage.built.op.describe(&inputs), Err);
+        let inputs = inputs_of(stage, ranks, output).filter(|_| agenda.is_foreseeable(plan, at));
+        let Some(mut inputs) = inputs else { continue };
+        let described = agenda.headers(at).and_then(|headers| {
+            inputs.headers = headers;
+            stage.built.op.describe(&inputs)
+        });
         // A guess may disagree with a finished input. The stage is checked again before it runs.
         let has_finished_input = stage.links().any(|link| agenda.output(link).is_some());
         if described.is_err() && inputs.estimated() && has_finished_input {
@@ -41,6 +58,9 @@ pub fn make(
         }
         let mut estimate = described.map_err(|error| summary.blame(at, error))?;
         searches.check_files(at, &estimate.outputs)?;
+        if stage.links().next().is_none() {
+            settled.insert(at, Needs::of(&estimate));
+        }
         let estimated = inputs.estimated();
         estimate.outputs.iter_mut().for_each(|output| output.estimated |= estimated);
 
@@ -84,5 +104,5 @@ pub fn make(
         }
     }
     summary.estimate = Some(total);
-    Ok(())
+    Ok(settled)
 }

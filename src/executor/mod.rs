@@ -2,6 +2,7 @@
 
 mod agenda;
 mod clean;
+mod files;
 mod forecast;
 mod memory;
 mod monitor;
@@ -64,9 +65,10 @@ pub fn preview(plan: &Plan, options: &Options, ranks: usize) -> Result<Summary> 
         let fresh = vec![false; plan.stages.len()];
         let agenda = Agenda::survey(comm, plan, options, Trust { fresh: &fresh, unsynced: true })?;
         let mut summary = Summary::new(plan, &agenda, ranks);
+        agenda.open_pending(comm, plan);
         let forecast = forecast::make(plan, &agenda, &mut searches, ranks, &mut summary);
         if let Err(error) = forecast
-            .and_then(|()| options.memory.map_or(Ok(()), |limit| summary.check_memory(limit)))
+            .and_then(|_| options.memory.map_or(Ok(()), |limit| summary.check_memory(limit)))
         {
             summary.fail(&error);
         }

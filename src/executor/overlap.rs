@@ -3,10 +3,12 @@
 //! A stage may read what another writes only if it comes `after` that one.
 
 use std::collections::{BTreeSet, HashMap};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::Plan;
 use super::agenda::Step;
+use crate::comm::Comm;
 use crate::disk;
 use crate::error::{Result, bail};
 use crate::formats::reach::{Reach, identify};
@@ -99,8 +101,37 @@ impl<'a> Searches<'a> {
 
 /// Refuses to replace or delete a file that is read. Files in an output folder that are not in its
 /// ledger are safe: publishing never touches them.
-pub fn check_sources(plan: &Plan, steps: &[Step]) -> Result<()> {
-    let mut writers = HashMap::<_, Vec<usize>>::new();
+pub fn check_sources(comm: &Comm, plan: &Plan, steps: &[Step]) -> Result<()> {
+    let mut read = Vec::new();
+    for (at, step) in steps.iter().enumerate() {
+        let sources = step.recipe.iter().flat_map(|recipe| recipe.sources.keys());
+        read.extend(sources.map(|path| (at, path.clone())));
+    }
+    let mut replaced = comm.on_root(|| replaced_files(plan))?;
+    // Device numbers differ between hosts, so the ranks only sift out files that may be the same.
+    let inodes = |files: &[(usize, PathBuf)]| {
+        comm.in_turn(files, |(_, path)| Ok(path.metadata().ok().map(|found| found.ino())))
+    };
+    let replaced_inodes = inodes(&replaced)?;
+    if replaced_inodes.iter().all(Option::is_none) {
+        return Ok(());
+    }
+    let read_inodes = inodes(&read)?;
+    comm.on_root(|| {
+        let keep_shared = |files: &mut Vec<_>, inodes: &[Option<u64>], others: &[Option<u64>]| {
+            let others = BTreeSet::from_iter(others.iter().flatten());
+            let mut are_shared = inodes.iter().map(|i| i.is_some_and(|i| others.contains(&i)));
+            files.retain(|_| are_shared.next() == Some(true));
+        };
+        keep_shared(&mut replaced, &replaced_inodes, &read_inodes);
+        keep_shared(&mut read, &read_inodes, &replaced_inodes);
+        check_apart(plan, &replaced, &read)
+    })
+}
+
+/// Each with the stage that would replace it.
+fn replaced_files(plan: &Plan) -> Result<Vec<(usize, PathBuf)>> {
+    let mut files = Vec::new();
     for (at, stage) in plan.stages.iter().enumerate() {
         let paths = match &stage.built.target {
             Some(Target::File(path)) => vec![path.clone()],
@@ -111,27 +142,33 @@ pub fn check_sources(plan: &Plan, steps: &[Step]) -> Result<()> {
             }
             Some(Target::Staged { .. }) | None => Vec::new(),
         };
-        for file in paths.iter().filter_map(|path| identify(path)) {
-            writers.entry(file).or_default().push(at);
-        }
+        files.extend(paths.into_iter().map(|path| (at, path)));
     }
-    for (reader, step) in steps.iter().enumerate().filter(|_| !writers.is_empty()) {
-        let mut awaited = BTreeSet::new();
-        for source in step.recipe.iter().flat_map(|recipe| recipe.sources.keys()) {
-            for &writer in
-                identify(source).and_then(|file| writers.get(&file)).into_iter().flatten()
-            {
-                if awaited.insert(writer) && !awaits(plan, reader, writer) {
-                    bail!(
-                        Plan,
-                        "stage `{}` would write over {}, which stage `{}` reads; write elsewhere \
-                         than into {}",
-                        plan.stages[writer].name,
-                        source.display(),
-                        plan.stages[reader].name,
-                        disk::parent(source).display()
-                    );
-                }
+    Ok(files)
+}
+
+fn check_apart(
+    plan: &Plan,
+    replaced: &[(usize, PathBuf)],
+    read: &[(usize, PathBuf)],
+) -> Result<()> {
+    let mut writers = HashMap::<_, Vec<usize>>::new();
+    for (writer, path) in replaced {
+        identify(path).into_iter().for_each(|file| writers.entry(file).or_default().push(*writer));
+    }
+    let mut awaited = BTreeSet::new();
+    for (reader, source) in read {
+        for &writer in identify(source).and_then(|file| writers.get(&file)).into_iter().flatten() {
+            if awaited.insert((reader, writer)) && !awaits(plan, *reader, writer) {
+                bail!(
+                    Plan,
+                    "stage `{}` would write over {}, which stage `{}` reads; write elsewhere than \
+                     into {}",
+                    plan.stages[writer].name,
+                    source.display(),
+                    plan.stages[*reader].name,
+                    disk::parent(source).display()
+                );
             }
         }
     }

@@ -1,10 +1,11 @@
 //! Running one stage, and committing it.
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Instant;
 
+use super::files::check_listing;
+use super::forecast::Needs;
 use super::memory;
 use super::monitor::Monitor;
 use super::summary::check_memory;
@@ -17,7 +18,7 @@ use crate::meter::Spent;
 use crate::plan::Stage;
 use crate::stages::{Context, Inputs, Op};
 use crate::store::manifest::{Manifest, Notes, Recipe, Usage};
-use crate::store::watch::{self, Watch};
+use crate::store::watch::Watch;
 use crate::store::{Folder, WorkDir, publish};
 use crate::table::Dataset;
 
@@ -52,20 +53,9 @@ pub fn discard(work: &WorkDir, stage: &Stage<Op>, kept: Option<&Resumable>) -> R
     leftovers.iter().try_for_each(|path| disk::remove(path))
 }
 
-/// A stage lists its files anew, so its patterns must still find those in its recipe.
-fn check_listing(stage: &Stage<Op>, recipe: &Recipe) -> Result<()> {
-    if stage.built.op.patterns().is_empty() {
-        return Ok(());
-    }
-    let found = BTreeSet::from_iter(stage.built.op.sources()?);
-    let listed = recipe.sources.keys().cloned().collect();
-    let Some(path) = found.symmetric_difference(&listed).next() else { return Ok(()) };
-    Err(watch::changed(path))
-}
-
 impl Runner<'_> {
     /// The barriers of a stage are the broadcast that starts it and the gather that ends it. No
-    /// rank goes on before the manifest is in place. Rank 0 may `vet` what the stage will make.
+    /// rank goes on before the manifest is in place. Rank 0 works out what it `needs`.
     pub fn run(
         &self,
         stage: &Stage<Op>,
@@ -73,21 +63,20 @@ impl Runner<'_> {
         inputs: &Inputs,
         watch: &Watch,
         catalogue: u64,
-        vet: impl FnOnce(&[Dataset]) -> Result<()>,
+        needs: impl FnOnce() -> Result<Needs>,
     ) -> Result<Manifest> {
         let comm = self.comm;
         let spent_before = Spent::so_far();
         let journal_key = recipe.without(stage.built.op.tuning()).key();
         let resumable =
             Resumable { key: recipe.key(), journal: self.work.journal(&stage.name, &journal_key) };
-        watch.check(comm)?;
+        if watch.has_files {
+            watch.check(comm)?;
+        }
         let memory = comm.on_root(|| {
-            check_listing(stage, recipe)?;
-            let estimate = stage.built.op.describe(inputs)?;
-            vet(&estimate.outputs)?;
-            let own: u64 = estimate.outputs.iter().map(Dataset::catalogue_bytes).sum();
-            let overhead = memory::overhead(catalogue + own);
-            check_memory(self.memory, estimate.memory.saturating_add(overhead), comm.size())?;
+            let needs = needs()?;
+            let overhead = memory::overhead(catalogue + needs.catalogue);
+            check_memory(self.memory, needs.to_work.saturating_add(overhead), comm.size())?;
             discard(self.work, stage, Some(&resumable))?;
             disk::create_subfolder(&self.work.stage(&stage.name), self.durability_of(stage))?;
             Ok(self.memory - overhead)
@@ -95,15 +84,21 @@ impl Runner<'_> {
 
         let start = Instant::now();
         let _ = (comm.take_timings(), self.monitor.take_peak());
+        let scratch = Folder::for_scratch(&self.work.scratch(&stage.name), comm.rank());
+        let work_on = |comm: &Comm| {
+            let worker = Worker::new(comm, Budget::new(memory), scratch.clone(), &stage.name);
+            self.work_on(worker, stage, &resumable, inputs, watch)
+        };
         let (outputs, notes) = match stage.interface.collective {
-            true => self.work_on(comm, stage, &resumable, inputs, watch, memory)?,
-            false => comm.on_root(|| {
-                self.work_on(&comm.alone(), stage, &resumable, inputs, watch, memory)
-            })?,
+            true => work_on(comm)?,
+            false => comm.on_root(|| work_on(&comm.alone()))?,
         };
         let timings = comm.take_timings();
         let seconds = start.elapsed().as_secs_f64();
-        watch.finish(comm)?;
+        comm.barrier()?;
+        watch.check_share()?;
+        check_listing(comm, &stage.built.op, recipe)?;
+        scratch.release_all()?;
         let usage = Usage {
             seconds,
             waiting: (timings.send + timings.wait).as_secs_f64(),
@@ -130,7 +125,6 @@ impl Runner<'_> {
             synced: self.durability == Durability::Synced,
         };
         comm.on_root(|| {
-            check_listing(stage, recipe)?;
             disk::remove(&self.work.scratch(&stage.name))?;
             manifest.save(self.work, &stage.name, self.durability_of(stage))
         })?;
@@ -144,17 +138,16 @@ impl Runner<'_> {
 
     fn work_on(
         &self,
-        comm: &Comm,
+        worker: Worker,
         stage: &Stage<Op>,
         resumable: &Resumable,
         inputs: &Inputs,
         watch: &Watch,
-        memory: u64,
     ) -> Result<(Vec<Dataset>, Notes)> {
         let name = &stage.name;
-        let scratch = Folder::for_scratch(&self.work.scratch(name), comm.rank());
+        let comm = worker.comm;
         let context = Context {
-            worker: Worker::new(comm, Budget::new(memory), scratch, name),
+            worker,
             outputs: stage
                 .interface
                 .outputs

@@ -17,6 +17,9 @@ pub struct Summary {
     /// By rank, of the whole run: the stages, and deciding which to run.
     #[serde(default)]
     pub busy_seconds: Vec<f64>,
+    /// By rank, of the whole run too.
+    #[serde(default)]
+    pub bytes_read_by_rank: Vec<u64>,
     /// For all stages that were pending at the start.
     pub estimate: Option<Forecast>,
     pub exit_code: u8,

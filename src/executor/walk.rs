@@ -9,6 +9,8 @@ use std::time::Instant;
 use bytesize::ByteSize;
 
 use super::agenda::{Agenda, State, Trust, inputs_of};
+use super::files::StageFiles;
+use super::forecast::Needs;
 use super::monitor::{Monitor, check_signals};
 use super::overlap::Searches;
 use super::settle::settle;
@@ -20,7 +22,7 @@ use crate::disk::{self, Durability};
 use crate::error::{Error, Result, ensure, error};
 use crate::meter::Spent;
 use crate::plan::Link;
-use crate::stages::Context;
+use crate::stages::{Context, Inputs};
 use crate::store::watch::Sources;
 use crate::store::{Lock, publish, record};
 use crate::table::Dataset;
@@ -36,6 +38,7 @@ pub fn run(comm: &Comm, plan: &Plan, options: &Options) -> Summary {
         locks: BTreeMap::new(),
         recorded: false,
         searches: None,
+        settled_needs: BTreeMap::new(),
         sources: Sources::default(),
     };
     let result = Monitor::watch(comm, |monitor| {
@@ -68,6 +71,8 @@ struct Walk<'a> {
     recorded: bool,
     /// On rank 0.
     searches: Option<Searches<'a>>,
+    /// On rank 0, from the forecast.
+    settled_needs: BTreeMap<usize, Needs>,
     sources: Sources,
 }
 
@@ -110,13 +115,15 @@ impl Walk<'_> {
             at += 1;
         }
         self.tidy(&agenda)?;
-        self.gather_busy_time(Spent::since(spent_before).busy_seconds, busy_by_stage)
+        self.gather_spent(Spent::since(spent_before), busy_by_stage)
     }
 
     /// A manifest cannot hold what it took to save it, and to free checkpoints after that.
-    fn gather_busy_time(&mut self, in_all: f64, by_stage: Vec<f64>) -> Result<()> {
+    fn gather_spent(&mut self, in_all: Spent, by_stage: Vec<f64>) -> Result<()> {
         let Some(ranks) = self.comm.gather(0, (in_all, by_stage))? else { return Ok(()) };
-        self.summary.busy_seconds = ranks.iter().map(|(in_all, _)| *in_all).collect();
+        self.summary.busy_seconds = ranks.iter().map(|(in_all, _)| in_all.busy_seconds).collect();
+        self.summary.bytes_read_by_rank =
+            ranks.iter().map(|(in_all, _)| in_all.bytes_read).collect();
         for (at, stage) in self.summary.stages.iter_mut().enumerate() {
             if stage.status == Status::Ran {
                 stage.busy_seconds = ranks.iter().map(|(_, by_stage)| by_stage[at]).collect();
@@ -152,10 +159,12 @@ impl Walk<'_> {
             let recipes = agenda.steps.iter().flat_map(|step| &step.recipe);
             self.sources = Sources::look(self.comm, recipes.flat_map(|recipe| &recipe.sources));
         }
+        agenda.open_pending(self.comm, self.plan);
         self.summary.update(&agenda);
         self.comm.on_root(|| {
             let searches = self.searches.as_mut().expect("rank 0 has them");
-            forecast::make(self.plan, &agenda, searches, self.comm.size(), &mut self.summary)?;
+            self.settled_needs =
+                forecast::make(self.plan, &agenda, searches, self.comm.size(), &mut self.summary)?;
             self.summary.check_memory(memory)
         })?;
         self.lock_outputs(&agenda)?;
@@ -230,24 +239,33 @@ impl Walk<'_> {
             tracing::info!(stage = stage.name, "{}: running ({})", stage.name, step.reason);
         }
         self.summary.stages[at].status = Status::Failed;
-        let inputs = inputs_of(stage, self.comm.size(), |link| agenda.output(link));
-        let manifest = match step.recipe.as_ref().zip(inputs) {
-            Some((recipe, inputs)) => {
-                // Some files are read where they lie, by stages long after the one that names them.
-                let datasets = inputs.ports.iter().flat_map(|(_, datasets)| datasets);
-                let shards =
-                    datasets.flat_map(|dataset| dataset.shards()).map(|shard| &*shard.path);
-                let watch =
-                    self.sources.watch(recipe.sources.keys().map(PathBuf::as_path).chain(shards));
-                let vet = |outputs: &[Dataset]| {
-                    self.searches.as_mut().expect("rank 0 has them").check_files(at, outputs)
-                };
-                runner.run(stage, recipe, &inputs, &watch, agenda.catalogue_bytes(), vet)
-            }
-            None => {
-                Err(step.problem.clone().unwrap_or_else(|| error!(Bug, "its inputs are not done")))
-            }
-        };
+        agenda.open(self.comm, self.plan, at);
+        let manifest = agenda.headers(at).and_then(|headers| {
+            let inputs = inputs_of(stage, self.comm.size(), |link| agenda.output(link));
+            let ready = step.recipe.as_ref().zip(inputs);
+            let (recipe, inputs) = ready.ok_or_else(|| error!(Bug, "its inputs are not done"))?;
+            let inputs = Inputs { headers, ..inputs };
+            // Some files are read where they lie, by stages long after the one that names them.
+            let datasets = inputs.ports.iter().flat_map(|(_, datasets)| datasets);
+            let shards = datasets.flat_map(|dataset| dataset.shards());
+            let in_place =
+                shards.filter(|shard| shard.checksum.is_none()).map(|shard| &*shard.path);
+            let watch =
+                self.sources.watch(recipe.sources.keys().map(PathBuf::as_path).chain(in_place));
+            let needs = || {
+                if let Some(needs) = self.settled_needs.get(&at) {
+                    return Ok(*needs);
+                }
+                let estimate = stage.built.op.describe(&inputs)?;
+                self.searches
+                    .as_mut()
+                    .expect("rank 0 has them")
+                    .check_files(at, &estimate.outputs)?;
+                Ok(Needs::of(&estimate))
+            };
+            runner.run(stage, recipe, &inputs, &watch, agenda.catalogue_bytes(), needs)
+        });
+        agenda.files[at].iter_mut().for_each(StageFiles::close);
         let manifest = manifest.map_err(|error| self.summary.blame(at, error))?;
         if self.comm.is_root() {
             manifest
@@ -271,17 +289,17 @@ impl Walk<'_> {
             let stage = &self.plan.stages[link.stage];
             let folder =
                 self.options.work.output(&stage.name, stage.interface.outputs[link.output].name);
-            let shards = agenda
-                .output(link)
-                .into_iter()
-                .flat_map(|output| output.shards())
-                .filter(|shard| shard.path.starts_with(&folder));
             if folders.insert(folder.clone()) {
-                crate::table::files_of(shards)
+                let shards = agenda.output(link).into_iter().flat_map(Dataset::shards);
+                let files = crate::table::files_of(shards).filter(|file| file.starts_with(&folder));
+                files
                     .skip(self.comm.rank())
                     .step_by(self.comm.size())
                     .try_for_each(disk::remove)?;
             }
+        }
+        if folders.is_empty() {
+            return Ok(());
         }
         self.comm.barrier()?;
         self.comm.on_root(|| folders.iter().try_for_each(|folder| disk::remove(folder)))

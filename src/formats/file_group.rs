@@ -3,9 +3,11 @@
 use std::ops::Range;
 use std::path::PathBuf;
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::reader::{Dialect, Format, Options, Role, TableFile};
+use crate::comm::Comm;
 use crate::error::{Result, bail};
 
 /// Files whose rows, end to end, are one column.
@@ -26,16 +28,26 @@ impl FileGroup {
         self.files.iter().map(|(path, _)| path.clone())
     }
 
-    /// Reads the files' headers, and checks their counts of rows if these tell them.
-    pub fn open(&self, role: Role) -> Result<Vec<TableFile>> {
+    /// Reads the files' headers, and checks their counts of rows if these tell them. The rank that
+    /// opens a file may `inspect` it further.
+    pub fn open<T: Serialize + DeserializeOwned>(
+        &self,
+        comm: &Comm,
+        role: Role,
+        inspect: impl Fn(&TableFile) -> T,
+    ) -> Result<(Vec<TableFile>, Vec<T>)> {
         let dialect = Dialect { delimiter: Some(self.delimiter), ..Dialect::default() };
         let options = Options { format: Some(self.format), dialect, role, ..Options::default() };
-        let files = self.paths().map(|path| TableFile::open(&path.into(), &options));
-        let files: Vec<_> = files.collect::<Result<_>>()?;
+        let opened = comm.in_turn(self.paths(), |path| {
+            let file = TableFile::open(&path.into(), &options)?;
+            let finding = inspect(&file);
+            Ok((file, finding))
+        })?;
+        let (files, findings): (Vec<_>, Vec<_>) = opened.into_iter().unzip();
         if files.iter().all(|file| file.rows == 0 || file.text().is_none()) {
             self.check_rows(&Vec::from_iter(files.iter().map(|file| file.rows)))?;
         }
-        Ok(files)
+        Ok((files, findings))
     }
 
     /// Compares the rows found in each file with what the metadata says.

@@ -12,7 +12,7 @@ mod verify;
 use std::sync::LazyLock;
 
 use crate::plan::Signature;
-pub use operator::{Context, Inputs, Op, STOP_REQUESTED};
+pub use operator::{Context, Estimate, Headers, Inputs, Listing, Op, STOP_REQUESTED};
 
 /// What nearly every operator's file needs.
 mod prelude {
@@ -21,8 +21,9 @@ mod prelude {
     pub use schemars::JsonSchema;
     pub use serde::{Deserialize, Serialize};
 
-    pub use super::operator::{Context, Estimate, Inputs, Operator};
+    pub use super::operator::{Context, Estimate, Headers, Inputs, Listing, Operator};
     pub use super::params::{Names, UserPath};
+    pub use crate::comm::Comm;
     pub use crate::error::Result;
     pub(crate) use crate::error::{bail, ensure, error};
     pub use crate::formats::document::Fault;

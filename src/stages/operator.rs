@@ -1,5 +1,6 @@
 //! What an operator is, and what it is given.
 
+use std::any::Any;
 use std::cell::RefCell;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -17,6 +18,7 @@ use crate::dataflow::Worker;
 use crate::disk::Durability;
 use crate::error::{Result, ensure, error};
 use crate::formats::document::{Fault, typed};
+use crate::formats::listing::{Listed, largest};
 use crate::plan::{Built, Interface, Signature, Target};
 use crate::store::Folder;
 use crate::store::manifest::Notes;
@@ -40,9 +42,10 @@ pub trait Operator: Send + Sync {
         &[]
     }
 
-    /// Every file that it reads.
-    fn sources(&self) -> Result<Vec<PathBuf>> {
-        Ok(Vec::new())
+    /// Every file that it reads. All ranks call this, `corrections` and `open` together, and must
+    /// get the same result or the same error: see `Comm::in_turn`.
+    fn list(&self, _: &Comm) -> Result<Listing> {
+        Ok(Listing::default())
     }
 
     /// The folders and patterns by which it finds those files, where a new file would be read too.
@@ -52,8 +55,13 @@ pub trait Operator: Send + Sync {
 
     /// What an earlier release got wrong for these parameters and files. It is part of the key, so
     /// that just the results that were wrong are made again.
-    fn corrections(&self) -> Result<Vec<String>> {
+    fn corrections(&self, _: &Comm, _: &Listing) -> Result<Vec<String>> {
         Ok(Vec::new())
+    }
+
+    /// Reads the headers of its files, if it must run. `describe` and `run` find them in their inputs.
+    fn open(&self, _: &Comm, _: &Listing) -> Result<Headers> {
+        Ok(Box::new(()))
     }
 
     /// Says what `run` will make, from headers alone, and refuses whatever these show to be wrong.
@@ -63,6 +71,36 @@ pub trait Operator: Send + Sync {
     /// Makes one dataset for each output, the same on every rank.
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>>;
 }
+
+#[derive(Default)]
+pub struct Listing {
+    /// The files that parameters or other files name outright.
+    pub named: Vec<PathBuf>,
+    /// The files that patterns find, by table.
+    pub tables: Vec<Vec<Listed>>,
+}
+
+impl Listing {
+    pub fn of_named(named: Vec<PathBuf>) -> Self {
+        Self { named, tables: Vec::new() }
+    }
+
+    pub fn of_tables(tables: Vec<Vec<Listed>>) -> Self {
+        Self { named: Vec::new(), tables }
+    }
+
+    pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+        self.named.iter().chain(self.tables.iter().flatten().map(|file| &file.path))
+    }
+
+    /// Just the largest file of each table.
+    pub fn sample(&self) -> Self {
+        Self::of_tables(self.tables.iter().map(|files| vec![largest(files).clone()]).collect())
+    }
+}
+
+/// Of a type that only the operator knows.
+pub type Headers = Box<dyn Any>;
 
 pub type Op = Box<dyn Operator>;
 
@@ -90,9 +128,15 @@ pub struct Inputs<'a> {
     pub ports: Vec<(&'static str, Vec<&'a Dataset>)>,
     /// How many ranks will run the stage.
     pub ranks: usize,
+    pub headers: &'a dyn Any,
 }
 
 impl<'a> Inputs<'a> {
+    /// What the operator's `open` returned.
+    pub fn headers<T: Any>(&self) -> &'a T {
+        self.headers.downcast_ref().expect("an operator knows the type of its headers")
+    }
+
     pub fn many(&self, port: &str) -> &[&'a Dataset] {
         &self.ports.iter().find(|(name, _)| *name == port).expect("the interface has the port").1
     }

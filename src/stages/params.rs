@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
+use crate::comm::Comm;
 use crate::formats::document::Fault;
 use crate::formats::listing::{self, Listed};
 use crate::table::tensor::Element;
@@ -141,23 +142,9 @@ impl Patterns {
     }
 
     /// The files, in listed order, and those of one pattern in natural order.
-    pub fn expand(&self) -> crate::Result<Vec<Listed>> {
-        let patterns = self.listed();
-        crate::error::ensure!(!patterns.is_empty(), Plan, "the list of paths is empty");
-        Ok(patterns
-            .iter()
-            .map(|pattern| listing::expand(pattern))
-            .collect::<crate::Result<Vec<_>>>()?
-            .concat())
-    }
-
-    /// Just the largest file.
-    pub fn sample(&self) -> crate::Result<Vec<Listed>> {
-        Ok(vec![listing::largest(&self.expand()?).clone()])
-    }
-
-    pub fn files(&self) -> crate::Result<Vec<PathBuf>> {
-        Ok(self.expand()?.into_iter().map(|file| file.path).collect())
+    pub fn expand(&self, comm: &Comm) -> crate::Result<Vec<Listed>> {
+        crate::error::ensure!(!self.listed().is_empty(), Plan, "the list of paths is empty");
+        listing::expand(comm, self.listed())
     }
 }
 

@@ -1,8 +1,11 @@
 //! The proof that a stage is done: what went into it, and where its results lie.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -140,21 +143,28 @@ fn differences<'a, K: Ord, V: PartialEq>(
 impl Manifest {
     pub fn load(work: &WorkDir, stage: &str) -> Result<Option<Self>> {
         let mut manifest: Option<Self> = record::load(&work.manifest(stage))?;
-        let outputs = manifest.iter_mut().flat_map(|manifest| &mut manifest.outputs);
-        outputs
-            .flat_map(Dataset::shards_mut)
-            .for_each(|shard| shard.path = shared_path(&work.stage(stage).join(&shard.path)));
+        let folder = work.stage(stage);
+        manifest.iter_mut().for_each(|manifest| manifest.relocate(|path| folder.join(path)));
         Ok(manifest)
     }
 
     /// Checkpoints are stored by relative path, so that a work directory can be moved.
     pub fn save(&self, work: &WorkDir, stage: &str, durability: Durability) -> Result<()> {
         let (mut stored, folder) = (self.clone(), work.stage(stage));
-        for shard in stored.outputs.iter_mut().flat_map(Dataset::shards_mut) {
-            if let Ok(relative) = shard.path.strip_prefix(&folder) {
-                shard.path = shared_path(relative);
-            }
-        }
+        stored.relocate(|path| path.strip_prefix(&folder).unwrap_or(path).to_owned());
         record::save(&work.manifest(stage), &stored, durability)
+    }
+
+    /// Many shards lie in one file, whose new path is worked out once.
+    fn relocate(&mut self, new_path: impl Fn(&Path) -> PathBuf) {
+        let mut moved = FxHashMap::<OsString, Arc<Path>>::default();
+        for shard in self.outputs.iter_mut().flat_map(Dataset::shards_mut) {
+            let old = shard.path.as_os_str();
+            shard.path = moved.get(old).cloned().unwrap_or_else(|| {
+                let new = shared_path(&new_path(&shard.path));
+                moved.insert(old.to_owned(), new.clone());
+                new
+            });
+        }
     }
 }

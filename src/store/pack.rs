@@ -1,7 +1,7 @@
 //! Packs: the files in which a rank keeps its shards, many to a file.
 
 use std::cell::{Cell, OnceCell, RefCell};
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 use std::path::Path;
 use std::rc::Rc;
@@ -79,6 +79,13 @@ impl Folder {
             }
         }
         Ok(())
+    }
+
+    /// Gives up all that this rank still has here, if it is a scratch folder.
+    pub fn release_all(&self) -> Result<()> {
+        let Packs::ByTable { needed, .. } = &self.0.packs else { return Ok(()) };
+        let packs = BTreeSet::from_iter(needed.take().into_keys());
+        packs.iter().try_for_each(|pack| disk::remove(pack))
     }
 }
 

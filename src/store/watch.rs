@@ -69,10 +69,12 @@ impl Sources {
         sources
     }
 
-    /// Watches the source files among `paths`.
+    /// Watches the source files among `paths`, which are the same on all ranks.
     pub fn watch<'a>(&'a self, paths: impl Iterator<Item = &'a Path>) -> Watch<'a> {
+        let mut paths = paths.peekable();
+        let has_files = paths.peek().is_some();
         let files = paths.filter(|path| self.files.contains_key(*path));
-        Watch { sources: self, files: files.collect(), is_over: Cell::new(false) }
+        Watch { sources: self, files: files.collect(), has_files, is_over: Cell::new(false) }
     }
 }
 
@@ -80,6 +82,8 @@ impl Sources {
 pub struct Watch<'a> {
     sources: &'a Sources,
     files: BTreeSet<&'a Path>,
+    /// Whether any rank may have some.
+    pub has_files: bool,
     is_over: Cell<bool>,
 }
 
@@ -91,6 +95,15 @@ impl Watch<'_> {
             return Ok(());
         }
         comm.barrier()?;
+        self.check_share()?;
+        comm.barrier()
+    }
+
+    /// This rank's part of a check, for a caller that has barriers of its own around it.
+    pub fn check_share(&self) -> Result<()> {
+        if self.is_over.get() {
+            return Ok(());
+        }
         let mut passed = BTreeSet::new();
         for &file in &self.files {
             compare(file, self.sources.files[file], file.metadata())?;
@@ -102,7 +115,7 @@ impl Watch<'_> {
                 }
             }
         }
-        comm.barrier()
+        Ok(())
     }
 
     /// The last check, once the stage will read no more. Later changes do it no harm.

@@ -6,6 +6,7 @@ mod busy;
 mod changing_inputs;
 mod columns;
 mod corrections;
+mod dealt;
 mod dispatch;
 mod drop_in;
 mod faults;

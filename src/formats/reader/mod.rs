@@ -107,7 +107,7 @@ impl TableFile {
         Self { path, columns, rows, row_bytes, claims, folders: vec![], decimal_comma: false, body }
     }
 
-    pub fn open(Listed { path, folders }: &Listed, options: &Options) -> Result<Self> {
+    pub fn open(Listed { path, folders, .. }: &Listed, options: &Options) -> Result<Self> {
         let mut file = match recognise::format(path, options.format)? {
             None => Self::new(path, Vec::new(), 0, 1, Body::Count),
             Some(Format::Text) => text::open(path, options)?,

@@ -1,7 +1,6 @@
 use arrow_schema::DataType;
 use indexmap::IndexMap;
 
-use crate::formats::listing::Listed;
 use crate::formats::reader::{Heading, Role};
 use crate::stages::params::{Patterns, with_dialect, yes};
 use crate::stages::prelude::*;
@@ -44,9 +43,11 @@ fn data_type(name: &str) -> Result<DataType, Fault> {
     }
 }
 
+type Opened = (Source, Vec<Wanted>);
+
 impl Read {
-    fn open(&self, files: &[Listed]) -> Result<(Source, Vec<Wanted>)> {
-        let source = Source::open(files, self.dialect(), Role::Table)?;
+    fn open_table(&self, comm: &Comm, listing: &Listing) -> Result<Opened> {
+        let source = Source::open(comm, &listing.tables[0], self.dialect(), Role::Table)?;
         let mut wants = vec![if self.infer { Want::Any } else { Want::Text }; source.columns.len()];
         for (at, name) in source.positions(self.types.keys())?.into_iter().zip(self.types.values())
         {
@@ -95,30 +96,36 @@ impl Operator for Read {
         })
     }
 
-    fn sources(&self) -> Result<Vec<PathBuf>> {
-        self.path.files()
+    fn list(&self, comm: &Comm) -> Result<Listing> {
+        Ok(Listing::of_tables(vec![self.path.expand(comm)?]))
     }
 
     fn patterns(&self) -> Vec<PathBuf> {
         self.path.listed().to_vec()
     }
 
-    fn corrections(&self) -> Result<Vec<String>> {
-        let (source, wanted) = self.open(&self.path.sample()?)?;
-        corrections::of_table(&source, &wanted)
+    fn corrections(&self, comm: &Comm, listing: &Listing) -> Result<Vec<String>> {
+        comm.once(|| {
+            let (source, wanted) = self.open_table(&comm.alone(), &listing.sample())?;
+            corrections::of_table(&source, &wanted)
+        })
     }
 
-    fn describe(&self, _: &Inputs) -> Result<Estimate> {
-        let (source, wanted) = self.open(&self.path.expand()?)?;
+    fn open(&self, comm: &Comm, listing: &Listing) -> Result<Headers> {
+        Ok(Box::new(self.open_table(comm, listing)?))
+    }
+
+    fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
+        let (source, wanted) = inputs.headers::<Opened>();
         Ok(Estimate::of([Dataset {
             estimated: source.is_text(),
-            ..self.dataset(source.describe(&wanted)?)?
+            ..self.dataset(source.describe(wanted)?)?
         }])
-        .holding(source.memory(&wanted)))
+        .holding(source.memory(wanted)))
     }
 
-    fn run(&self, context: &Context, _: &Inputs) -> Result<Vec<Dataset>> {
-        let (source, wanted) = context.worker.comm.on_root(|| self.open(&self.path.expand()?))?;
-        Ok(vec![self.dataset(source.ingest(context, &context.outputs[0], &wanted)?.table)?])
+    fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
+        let (source, wanted) = inputs.headers::<Opened>();
+        Ok(vec![self.dataset(source.ingest(context, &context.outputs[0], wanted)?.table)?])
     }
 }

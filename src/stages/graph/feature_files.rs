@@ -14,7 +14,6 @@ use crate::formats::tensors::{
 use crate::stages::prelude::*;
 use crate::table::tensor::{Element, TensorType};
 
-#[derive(Serialize, Deserialize)]
 pub struct FeatureFiles {
     pub files: Vec<TableFile>,
     /// By file: the type of a row as its columns or lists have it; none if no row reveals it.
@@ -73,13 +72,14 @@ fn stated_type(file: &TableFile, natural: &TensorType) -> Result<TensorType> {
 }
 
 impl FeatureFiles {
-    pub fn open(feature: &Feature) -> Result<Self> {
-        let (files, what) = (feature.group.open(Role::Feature)?, &feature.group.what);
+    pub fn open(comm: &Comm, feature: &Feature) -> Result<Self> {
+        let what = &feature.group.what;
         // Writers give a file without rows any type.
         let lenient = |file: &TableFile| {
             natural_type(file).or_else(|e| if file.rows > 0 { Err(e) } else { Ok(None) })
         };
-        let natural: Vec<_> = files.iter().map(lenient).collect::<Result<_>>()?;
+        let (files, natural) = feature.group.open(comm, Role::Feature, lenient)?;
+        let natural: Vec<_> = natural.into_iter().collect::<Result<_>>()?;
         let any_rows = files.iter().any(|file| file.rows > 0);
         let mut agreed: Option<(&TableFile, TensorType)> = None;
         for (file, natural) in files.iter().zip(&natural).filter(|(f, _)| f.rows > 0 || !any_rows) {

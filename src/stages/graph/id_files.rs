@@ -40,21 +40,28 @@ impl IdColumn {
     }
 }
 
-pub struct IdFiles<'a, const N: usize> {
-    pub group: &'a FileGroup,
+/// Files of ids whose headers have been read.
+pub struct IdFiles<const N: usize> {
+    pub group: FileGroup,
     /// The names of the table's columns.
-    pub names: [&'static str; N],
-    pub columns: [IdColumn; N],
+    names: [&'static str; N],
+    columns: [IdColumn; N],
+    files: Vec<TableFile>,
 }
 
-impl<const N: usize> IdFiles<'_, N> {
-    fn open(&self) -> Result<Vec<TableFile>> {
-        let files = self.group.open(Role::Indices(N))?;
+impl<const N: usize> IdFiles<N> {
+    pub fn open(
+        comm: &Comm,
+        group: FileGroup,
+        names: [&'static str; N],
+        columns: [IdColumn; N],
+    ) -> Result<Self> {
+        let (files, _) = group.open(comm, Role::Indices(N), |_| ())?;
         for file in files.iter().filter(|file| file.rows > 0) {
             let (path, found) = (file.path.display(), file.columns.len());
             ensure!(found >= N, Input, "{path}: expected {N} columns of ids, not {found}");
             // Edges may carry weights. A second column in an assignment may well be the partition.
-            let id = self.columns[0].name;
+            let id = columns[0].name;
             ensure!(
                 N > 1 || found == 1,
                 Input,
@@ -68,24 +75,24 @@ impl<const N: usize> IdFiles<'_, N> {
                 }
             }
         }
-        Ok(files)
+        Ok(Self { group, names, columns, files })
     }
 
     pub fn describe(&self) -> Result<Table> {
-        let found = self.open()?.iter().map(|file| file.rows).sum();
+        let found = self.files.iter().map(|file| file.rows).sum();
         let bounds = self.names.into_iter().zip(self.columns.iter().map(|column| column.bound));
         Ok(Table::planned_ids(self.group.rows.unwrap_or(found), &Vec::from_iter(bounds)))
     }
 
     pub fn read(&self, context: &Context) -> Result<Table> {
         let (worker, comm) = (&context.worker, context.worker.comm);
-        let files = comm.on_root(|| self.open())?;
+        let files = &self.files;
         if let Some(file) = files.iter().find(|file| file.rows > 0 && file.columns.len() > N) {
             let (path, found) = (file.path.display(), file.columns.len());
             context.warn(format!("{path} has {found} columns; only the first {N} are read"));
         }
         let wanted: Vec<_> = (0..N).map(|at| (at, As::Index)).collect();
-        let pieces = Pieces::cut(worker, &files)?;
+        let pieces = Pieces::cut(worker, files)?;
         let mut collector = Collector::new(worker, &context.outputs[0]);
         let mut rows = vec![0; files.len()];
         for place in pieces.own(worker, &self.group.what) {

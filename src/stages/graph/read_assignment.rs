@@ -24,12 +24,35 @@ impl ReadAssignment {
     fn file(&self, node_type: &str) -> PathBuf {
         self.assignment.join(format!("{node_type}.txt"))
     }
+}
 
-    fn each_type(&self, table: impl Fn(IdFiles<1>) -> Result<Table>) -> Result<Dataset> {
-        let (graph, meta) =
-            (ChunkedGraph::load(&self.graph)?.graph, PartitionMeta::load(&self.assignment)?);
+struct Opened {
+    assignment: Assignment,
+    types: Vec<(String, IdFiles<1>)>,
+}
+
+impl Opened {
+    fn each_type(&self, table: impl Fn(&IdFiles<1>) -> Result<Table>) -> Result<Dataset> {
+        let tables = self.types.iter().map(|(name, files)| Ok((name.clone(), table(files)?)));
+        let tables = tables.collect::<Result<Vec<_>>>()?;
+        Ok(Dataset { assignment: Some(self.assignment.clone()), ..Dataset::of(tables) })
+    }
+}
+
+impl Operator for ReadAssignment {
+    fn list(&self, comm: &Comm) -> Result<Listing> {
+        let nodes = comm.once(|| Ok(ChunkedGraph::load(&self.graph)?.graph.nodes))?;
+        let mut named = vec![self.graph.to_path_buf(), self.assignment.join(PARTITION_META)];
+        named.extend(nodes.keys().map(|name| self.file(name)));
+        Ok(Listing::of_named(named))
+    }
+
+    fn open(&self, comm: &Comm, _: &Listing) -> Result<Headers> {
+        let (graph, meta) = comm.once(|| {
+            Ok((ChunkedGraph::load(&self.graph)?.graph, PartitionMeta::load(&self.assignment)?))
+        })?;
         let parts = meta.num_parts;
-        let read = |(name, rows): (String, u64)| {
+        let open = |(name, rows): (String, u64)| {
             let (what, files) =
                 (format!("the assignment of `{name}`"), vec![(self.file(&name), None)]);
             let group = FileGroup {
@@ -42,26 +65,18 @@ impl ReadAssignment {
             };
             let because = format!("{PARTITION_META} has {parts} partitions, numbered from 0");
             let columns = [IdColumn { name: "partition", bound: parts as u64, because }];
-            Ok((name, table(IdFiles { group: &group, names: [PART], columns })?))
+            Ok((name, IdFiles::open(comm, group, [PART], columns)?))
         };
-        let tables = graph.nodes.into_iter().map(read).collect::<Result<Vec<_>>>()?;
+        let types = graph.nodes.into_iter().map(open).collect::<Result<_>>()?;
         let method = meta.algo_name.unwrap_or_else(|| "custom".to_owned());
-        Ok(Dataset { assignment: Some(Assignment { parts, method }), ..Dataset::of(tables) })
-    }
-}
-
-impl Operator for ReadAssignment {
-    fn sources(&self) -> Result<Vec<PathBuf>> {
-        let nodes = ChunkedGraph::load(&self.graph)?.graph.nodes;
-        let descriptions = [self.graph.to_path_buf(), self.assignment.join(PARTITION_META)];
-        Ok(descriptions.into_iter().chain(nodes.keys().map(|name| self.file(name))).collect())
+        Ok(Box::new(Opened { assignment: Assignment { parts, method }, types }))
     }
 
-    fn describe(&self, _: &Inputs) -> Result<Estimate> {
-        Ok(Estimate::of([self.each_type(|files| files.describe())?]))
+    fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
+        Ok(Estimate::of([inputs.headers::<Opened>().each_type(IdFiles::describe)?]))
     }
 
-    fn run(&self, context: &Context, _: &Inputs) -> Result<Vec<Dataset>> {
-        Ok(vec![self.each_type(|files| files.read(context))?])
+    fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
+        Ok(vec![inputs.headers::<Opened>().each_type(|files| files.read(context))?])
     }
 }

@@ -3,7 +3,7 @@ use crate::formats::chunked::ChunkedGraph;
 use crate::formats::file_group::FileGroup;
 use crate::graph::{DESTINATION, SOURCE};
 use crate::stages::prelude::*;
-use crate::table::graph::split_edge_type;
+use crate::table::graph::{Graph, split_edge_type};
 
 /// Reads the edges of a graph in DGL's chunked format, and checks every id.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -15,11 +15,39 @@ pub struct ReadEdges {
 pub static INTERFACE: Interface =
     Interface::new("read_edges", &[], &[Port::one("edges", "By edge type: `src` and `dst`.")]);
 
-impl ReadEdges {
-    fn each_type(&self, table: impl Fn(IdFiles<2>) -> Result<Table>) -> Result<Dataset> {
-        let ChunkedGraph { graph, edges, .. } = ChunkedGraph::load(&self.graph)?;
-        let read = |(name, group): (&String, &FileGroup)| {
-            let [source, _, destination] = split_edge_type(name).expect("the metadata was checked");
+struct Opened {
+    graph: Graph,
+    types: Vec<(String, IdFiles<2>)>,
+}
+
+impl Opened {
+    fn each_type(&self, table: impl Fn(&IdFiles<2>) -> Result<Table>) -> Result<Dataset> {
+        let tables = self.types.iter().map(|(name, files)| Ok((name.clone(), table(files)?)));
+        let tables = tables.collect::<Result<Vec<_>>>()?;
+        let estimated = self.types.iter().any(|(_, files)| files.group.rows.is_none());
+        Ok(Dataset { graph: Some(self.graph.clone()), estimated, ..Dataset::of(tables) })
+    }
+}
+
+impl Operator for ReadEdges {
+    fn list(&self, comm: &Comm) -> Result<Listing> {
+        let named = comm.once(|| {
+            let edges = ChunkedGraph::load(&self.graph)?.edges;
+            Ok(edges
+                .values()
+                .flat_map(FileGroup::paths)
+                .chain([self.graph.to_path_buf()])
+                .collect())
+        });
+        named.map(Listing::of_named)
+    }
+
+    fn open(&self, comm: &Comm, _: &Listing) -> Result<Headers> {
+        let (graph, edges) =
+            comm.once(|| ChunkedGraph::load(&self.graph).map(|found| (found.graph, found.edges)))?;
+        let open = |(name, group): (String, FileGroup)| {
+            let [source, _, destination] =
+                split_edge_type(&name).expect("the metadata was checked");
             let columns = [("source id", source), ("destination id", destination)].map(
                 |(name, node_type)| {
                     let bound = graph.nodes[node_type];
@@ -32,30 +60,17 @@ impl ReadEdges {
                     }
                 },
             );
-            Ok((name.clone(), table(IdFiles { group, names: [SOURCE, DESTINATION], columns })?))
+            Ok((name, IdFiles::open(comm, group, [SOURCE, DESTINATION], columns)?))
         };
-        let tables = edges.iter().map(read).collect::<Result<Vec<_>>>()?;
-        let estimated = edges.values().any(|group| group.rows.is_none());
-        Ok(Dataset { graph: Some(graph), estimated, ..Dataset::of(tables) })
-    }
-}
-
-impl Operator for ReadEdges {
-    fn sources(&self) -> Result<Vec<PathBuf>> {
-        let chunked = ChunkedGraph::load(&self.graph)?;
-        Ok(chunked
-            .edges
-            .values()
-            .flat_map(FileGroup::paths)
-            .chain([self.graph.to_path_buf()])
-            .collect())
+        let types = edges.into_iter().map(open).collect::<Result<_>>()?;
+        Ok(Box::new(Opened { graph, types }))
     }
 
-    fn describe(&self, _: &Inputs) -> Result<Estimate> {
-        Ok(Estimate::of([self.each_type(|files| files.describe())?]))
+    fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
+        Ok(Estimate::of([inputs.headers::<Opened>().each_type(IdFiles::describe)?]))
     }
 
-    fn run(&self, context: &Context, _: &Inputs) -> Result<Vec<Dataset>> {
-        Ok(vec![self.each_type(|files| files.read(context))?])
+    fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
+        Ok(vec![inputs.headers::<Opened>().each_type(|files| files.read(context))?])
     }
 }

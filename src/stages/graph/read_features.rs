@@ -32,6 +32,8 @@ pub static INTERFACE: Interface = Interface::new(
     &[Port::one("features", "By type: one column a feature.")],
 );
 
+type Opened = Vec<(Feature, FeatureFiles)>;
+
 impl ReadFeatures {
     fn features(&self) -> Result<Vec<Feature>> {
         let mut features = ChunkedGraph::load(&self.graph)?.features(self.of).to_vec();
@@ -50,21 +52,29 @@ impl ReadFeatures {
         Ok(features)
     }
 
-    fn each_feature(&self, mut column: impl FnMut(&Feature) -> Result<Column>) -> Result<Dataset> {
+    fn each_feature(
+        inputs: &Inputs,
+        mut column: impl FnMut(&Feature, &FeatureFiles) -> Result<Column>,
+    ) -> Result<Dataset> {
         let mut dataset = Dataset::default();
-        for feature in self.features()? {
-            let column = column(&feature)?;
+        for (feature, found) in inputs.headers::<Opened>() {
+            let column = column(feature, found)?;
             dataset.estimated |= feature.group.rows.is_none();
             let table = dataset
                 .tables
-                .entry(feature.owner)
+                .entry(feature.owner.clone())
                 .or_insert_with(|| Table::new(column.rows(), Vec::new()));
             table.columns.push(column);
         }
         Ok(dataset)
     }
 
-    fn convert(&self, context: &Context, feature: &Feature, found: FeatureFiles) -> Result<Column> {
+    fn convert(
+        &self,
+        context: &Context,
+        feature: &Feature,
+        found: &FeatureFiles,
+    ) -> Result<Column> {
         let (worker, comm, what) = (&context.worker, context.worker.comm, &feature.group.what);
         let pieces = Pieces::cut(worker, &found.files)?;
         let mut collector = Collector::new(worker, &context.outputs[0]);
@@ -114,23 +124,25 @@ impl ReadFeatures {
 }
 
 impl Operator for ReadFeatures {
-    fn sources(&self) -> Result<Vec<PathBuf>> {
-        Ok(self
-            .features()?
-            .iter()
-            .flat_map(|feature| feature.group.paths())
-            .chain([self.graph.to_path_buf()])
-            .collect())
+    fn list(&self, comm: &Comm) -> Result<Listing> {
+        let features = comm.once(|| self.features())?;
+        let files = features.iter().flat_map(|feature| feature.group.paths());
+        Ok(Listing::of_named(files.chain([self.graph.to_path_buf()]).collect()))
     }
 
-    fn corrections(&self) -> Result<Vec<String>> {
-        corrections::of_features(&self.features()?)
+    fn corrections(&self, comm: &Comm, _: &Listing) -> Result<Vec<String>> {
+        corrections::of_features(comm, &comm.once(|| self.features())?)
     }
 
-    fn describe(&self, _: &Inputs) -> Result<Estimate> {
+    fn open(&self, comm: &Comm, _: &Listing) -> Result<Headers> {
+        let features = comm.once(|| self.features())?.into_iter();
+        let open = |feature| FeatureFiles::open(comm, &feature).map(|files| (feature, files));
+        Ok(Box::new(features.map(open).collect::<Result<Opened>>()?))
+    }
+
+    fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
         let mut memory = 0;
-        let features = self.each_feature(|feature| {
-            let found = FeatureFiles::open(feature)?;
+        let features = Self::each_feature(inputs, |feature, found| {
             memory = found.memory().max(memory);
             if feature.group.format == Format::Numpy {
                 return Ok(found.in_place(&feature.name));
@@ -148,14 +160,10 @@ impl Operator for ReadFeatures {
         Ok(Estimate::of([features]).holding(memory))
     }
 
-    fn run(&self, context: &Context, _: &Inputs) -> Result<Vec<Dataset>> {
-        let comm = context.worker.comm;
-        Ok(vec![self.each_feature(|feature| {
-            let found = comm.on_root(|| FeatureFiles::open(feature))?;
-            match feature.group.format {
-                Format::Numpy => Ok(found.in_place(&feature.name)),
-                _ => self.convert(context, feature, found),
-            }
+    fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
+        Ok(vec![Self::each_feature(inputs, |feature, found| match feature.group.format {
+            Format::Numpy => Ok(found.in_place(&feature.name)),
+            _ => self.convert(context, feature, found),
         })?])
     }
 }

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use arrow_array::Int64Array;
 
 use crate::dataflow::{Order, Rows, sort_into_table};
-use crate::formats::listing::{self, Listed};
+use crate::formats::listing;
 use crate::formats::partition::{Contents, Published};
 use crate::formats::reader::{Dialect, Role};
 use crate::stages::prelude::*;
@@ -39,39 +39,36 @@ pub static INTERFACE: Interface = Interface::new(
 
 const KEY: &str = "id";
 
+struct Opened {
+    type_name: String,
+    /// The type's input ids, in partition order.
+    members: Table,
+    raw_ids: Option<Source>,
+}
+
 impl RestoreOrder {
-    /// The type's name, and its input ids in partition order.
-    fn members(&self) -> Result<(Published, String, Table)> {
+    /// The partitions, and the name of the type.
+    fn find_type(&self) -> Result<(Published, String)> {
         let published = Published::open(&self.partitions)?;
-        let all = published.original_ids(self.of)?;
+        published.require_original_ids(self.of)?;
+        let all = published.members(self.of);
         let name = match all.tables.keys().collect::<Vec<_>>()[..] {
             [only] if self.of_type.is_empty() => only.clone(),
             _ => self.of_type.clone(),
         };
-        let table = all.table(&name).map_err(|error| error.within("`type`"))?.clone();
-        Ok((published, name, table))
+        all.table(&name).map_err(|error| error.within("`type`"))?;
+        Ok((published, name))
     }
 
-    fn raw_id_files(&self, published: &Published, name: &str) -> Result<Vec<Listed>> {
-        let folder = published.folder.join("raw_id_mappings").join(name);
-        if self.keyed && self.of == Kind::Nodes && folder.is_dir() {
-            listing::expand(&folder)
-        } else {
-            Ok(Vec::new())
-        }
-    }
-
-    fn keys(&self, context: &Context, files: &[Listed], like: &Table) -> Result<Table> {
+    fn keys(&self, context: &Context, raw_ids: Option<&Source>, like: &Table) -> Result<Table> {
         let (worker, folder) = (&context.worker, &context.outputs[0]);
-        if files.is_empty() {
+        let Some(source) = raw_ids else {
             let numbers = |rows: std::ops::Range<u64>| {
                 Arc::new(Int64Array::from_iter_values(rows.map(|id| id as i64)))
             };
             return worker
                 .compute(folder, like, Column::ids(&[KEY]), |rows| Ok(Batch(vec![numbers(rows)])));
-        }
-        let source =
-            worker.comm.on_root(|| Source::open(files, Dialect::default(), Role::Table))?;
+        };
         let positions = source.positions(["new", "orig"])?;
         let wanted: Vec<_> = positions.into_iter().map(|at| (at, Want::Any)).collect();
         let mut map = source.ingest(context, &worker.scratch, &wanted)?.table;
@@ -121,10 +118,26 @@ fn permute(context: &Context, places: &Column, table: &Table) -> Result<Table> {
 }
 
 impl Operator for RestoreOrder {
-    fn sources(&self) -> Result<Vec<PathBuf>> {
-        let (published, name, _) = self.members()?;
-        let maps = self.raw_id_files(&published, &name)?.into_iter().map(|file| file.path);
-        Ok(published.paths(Contents::OriginalIds(self.of)).into_iter().chain(maps).collect())
+    fn list(&self, comm: &Comm) -> Result<Listing> {
+        let (named, raw_ids) = comm.once(|| {
+            let (published, name) = self.find_type()?;
+            let folder = published.folder.join("raw_id_mappings").join(name);
+            let has_raw_ids = self.keyed && self.of == Kind::Nodes && folder.is_dir();
+            Ok((published.paths(Contents::OriginalIds(self.of)), has_raw_ids.then_some(folder)))
+        })?;
+        let tables = raw_ids.into_iter().map(|folder| listing::expand(comm, &[folder]));
+        Ok(Listing { named, tables: tables.collect::<Result<_>>()? })
+    }
+
+    fn open(&self, comm: &Comm, listing: &Listing) -> Result<Headers> {
+        let (type_name, members) = comm.once(|| {
+            let (published, name) = self.find_type()?;
+            let members = published.original_ids(self.of)?.table(&name)?.clone();
+            Ok((name, members))
+        })?;
+        let open = |files: &Vec<_>| Source::open(comm, files, Dialect::default(), Role::Table);
+        let raw_ids = listing.tables.first().map(open).transpose()?;
+        Ok(Box::new(Opened { type_name, members, raw_ids }))
     }
 
     fn patterns(&self) -> Vec<PathBuf> {
@@ -132,7 +145,8 @@ impl Operator for RestoreOrder {
     }
 
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
-        let ((_, name, members), rows) = (self.members()?, inputs.one("rows").choose(None)?);
+        let Opened { type_name: name, members, .. } = inputs.headers();
+        let rows = inputs.one("rows").choose(None)?;
         ensure!(
             rows.rows == members.rows || inputs.estimated(),
             Input,
@@ -170,14 +184,11 @@ impl Operator for RestoreOrder {
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
-        let (members, files): (Table, Vec<Listed>) = context.worker.comm.on_root(|| {
-            let (published, name, members) = self.members()?;
-            Ok((members, self.raw_id_files(&published, &name)?))
-        })?;
+        let Opened { members, raw_ids, .. } = inputs.headers();
         let rows = inputs.one("rows").choose(None)?.with_spellings_apart();
         let restored = permute(context, &members.columns[0], &rows)?.with_spellings_joined();
         let keys = if self.keyed {
-            self.keys(context, &files, &members)?
+            self.keys(context, raw_ids.as_ref(), members)?
         } else {
             Table::new(members.rows, Vec::new())
         };

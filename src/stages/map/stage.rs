@@ -229,8 +229,8 @@ impl Operator for Map {
         }
     }
 
-    fn sources(&self) -> Result<Vec<PathBuf>> {
-        Ok(self.files.values().map(|path| path.to_path_buf()).collect())
+    fn list(&self, _: &Comm) -> Result<Listing> {
+        Ok(Listing::of_named(self.files.values().map(|path| path.to_path_buf()).collect()))
     }
 
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {

@@ -8,6 +8,7 @@ use arrow_schema::DataType;
 use indexmap::IndexMap;
 
 use super::{Source, Want, Wanted};
+use crate::comm::Comm;
 use crate::error::Result;
 use crate::formats::chunked::Feature;
 use crate::formats::reader::{Format, Heading, Options, TableFile};
@@ -62,12 +63,11 @@ pub fn of_composed(
     those_that_apply([(features.values().any(is_narrowed), NARROW_FLOATS)])
 }
 
-pub fn of_features(features: &[Feature]) -> Result<Vec<String>> {
+pub fn of_features(comm: &Comm, features: &[Feature]) -> Result<Vec<String>> {
     let groups = features.iter().map(|feature| &feature.group);
     let firsts =
         groups.filter(|group| group.format == Format::Parquet).filter_map(|g| g.paths().next());
-    let files = firsts.map(|path| TableFile::open(&path.into(), &Options::default()));
-    let files: Vec<_> = files.collect::<Result<_>>()?;
+    let files = comm.in_turn(firsts, |path| TableFile::open(&path.into(), &Options::default()))?;
     Ok(those_that_apply([
         (
             files.iter().any(|file| file.claims.stores_index),

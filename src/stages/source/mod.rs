@@ -19,7 +19,6 @@ pub use ingest::Ingested;
 pub use pieces::Pieces;
 
 /// Files with the same columns, whose headers have been read.
-#[derive(Serialize, Deserialize)]
 pub struct Source {
     files: Vec<TableFile>,
     /// The file that the others are held against.
@@ -30,7 +29,7 @@ pub struct Source {
 }
 
 /// What a column is read for.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq)]
 pub enum Want {
     /// In the type that it has, or that its values show.
     Any,
@@ -71,15 +70,15 @@ fn list(columns: &[Heading]) -> String {
 }
 
 impl Source {
-    pub fn open(listed: &[Listed], dialect: Dialect, role: Role) -> Result<Self> {
+    pub fn open(comm: &Comm, listed: &[Listed], dialect: Dialect, role: Role) -> Result<Self> {
         let mut options = Options { dialect, role, ..Options::default() };
-        let largest = TableFile::open(listing::largest(listed), &options)?;
+        let largest = comm.once(|| TableFile::open(listing::largest(listed), &options))?;
         options.known_header = largest.text().map(|text| text.header.clone()).unwrap_or_default();
-        let files = listed.iter().map(|file| match file.path == largest.path {
-            true => Ok(largest.clone()),
-            false => TableFile::open(file, &options),
-        });
-        Self::of(files.collect::<Result<_>>()?)
+        let is_largest = |file: &Listed| file.path == largest.path;
+        let others = listed.iter().filter(|file| !is_largest(file));
+        let mut others = comm.in_turn(others, |file| TableFile::open(file, &options))?.into_iter();
+        let opened = |file| if is_largest(file) { Some(largest.clone()) } else { others.next() };
+        Self::of(listed.iter().filter_map(opened).collect())
     }
 
     fn of(files: Vec<TableFile>) -> Result<Self> {

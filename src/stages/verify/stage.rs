@@ -184,8 +184,9 @@ fn members<'a>(kind: Kind, name: &str, listed: &'a Dataset) -> Members<'a> {
 }
 
 impl Operator for Verify {
-    fn sources(&self) -> Result<Vec<PathBuf>> {
-        Ok(vec![Published::open(&self.partitions)?.folder.join(INDEX)])
+    fn list(&self, comm: &Comm) -> Result<Listing> {
+        let folder = comm.once(|| Ok(Published::open(&self.partitions)?.folder))?;
+        Ok(Listing::of_named(vec![folder.join(INDEX)]))
     }
 
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {

@@ -82,7 +82,6 @@ impl Default for Features {
 }
 
 /// A table's files, and the columns to read from them: first the keys, then those of the features.
-#[derive(Serialize, Deserialize)]
 pub struct Opened {
     pub source: Source,
     pub wanted: Vec<Wanted>,
@@ -103,6 +102,7 @@ impl Features {
 
 /// Each of `ids`, and `relation`, is a column's name or position, or empty.
 fn open(
+    comm: &Comm,
     files: &[Listed],
     dialect: Dialect,
     (ids, text_ids): (&[&String], bool),
@@ -116,7 +116,7 @@ fn open(
     let is_named = asked.any(|name| !name.is_empty() && name.parse::<usize>().is_err());
     let dialect = Dialect { header: dialect.header.or(is_named.then_some(true)), ..dialect };
     let role = Role::Graph { keys: ids.iter().map(|&id| id.clone()).collect(), text_ids };
-    let source = Source::open(files, dialect, role.clone())?;
+    let source = Source::open(comm, files, dialect, role.clone())?;
 
     let (names, file) = (source.names(), source.name());
     let check = |position: Option<usize>, name: &str| match position {
@@ -148,16 +148,24 @@ fn open(
 }
 
 impl NodeTable {
-    pub fn open(&self, files: &[Listed]) -> Result<Opened> {
-        open(files, self.dialect(), (&[&self.id], self.text_ids), &String::new(), &self.features)
+    pub fn open(&self, comm: &Comm, files: &[Listed]) -> Result<Opened> {
+        open(
+            comm,
+            files,
+            self.dialect(),
+            (&[&self.id], self.text_ids),
+            &String::new(),
+            &self.features,
+        )
     }
 }
 
 impl EdgeTable {
     /// `ends` are its node types.
-    pub fn open(&self, files: &[Listed], ends: [&str; 2]) -> Result<Opened> {
+    pub fn open(&self, comm: &Comm, files: &[Listed], ends: [&str; 2]) -> Result<Opened> {
         let ids = [&self.source, &self.destination];
         let opened = open(
+            comm,
             files,
             self.dialect(),
             (&ids, self.text_ids),

@@ -7,7 +7,6 @@ use super::relations::servable;
 use super::spec::{EdgeTable, NodeTable, Opened};
 use super::split::MASKS;
 use crate::error::suggest;
-use crate::formats::listing::Listed;
 use crate::graph::{DESTINATION, SOURCE};
 use crate::stages::params::{Fill, Patterns, is_default};
 use crate::stages::prelude::*;
@@ -80,6 +79,9 @@ pub static INTERFACE: Interface = Interface::new(
     ],
 );
 
+/// The node tables, and the edge tables.
+type Tables = (Vec<Opened>, Vec<Opened>);
+
 impl BuildGraph {
     /// A graph in which nothing is named gets the names by which DGL knows a homogeneous one.
     pub(super) fn node_type<'a>(&'a self, given: &'a str) -> &'a str {
@@ -124,14 +126,11 @@ impl BuildGraph {
         self.nodes.iter().map(|table| &table.path).chain(self.edges.iter().map(|table| &table.path))
     }
 
-    /// The node tables and the edge tables, as far as the files that `list` gives.
-    fn open(
-        &self,
-        list: impl Fn(&Patterns) -> Result<Vec<Listed>>,
-    ) -> Result<(Vec<Opened>, Vec<Opened>)> {
-        let nodes = self.nodes.iter().map(|table| table.open(&list(&table.path)?));
-        let edges =
-            self.edges.iter().map(|table| table.open(&list(&table.path)?, self.ends(table)));
+    fn open_tables(&self, comm: &Comm, listing: &Listing) -> Result<Tables> {
+        let (node_files, edge_files) = listing.tables.split_at(self.nodes.len());
+        let nodes = self.nodes.iter().zip(node_files).map(|(table, files)| table.open(comm, files));
+        let edges = self.edges.iter().zip(edge_files);
+        let edges = edges.map(|(table, files)| table.open(comm, files, self.ends(table)));
         let (nodes, edges): (Vec<_>, Vec<_>) =
             (nodes.collect::<Result<_>>()?, edges.collect::<Result<_>>()?);
         let split = if self.split_on == Kind::Nodes { &nodes } else { &edges };
@@ -142,6 +141,30 @@ impl BuildGraph {
             bail!(Plan, "`labels`: no {kind} feature `{name}`; {}", suggest(name, features));
         }
         Ok((nodes, edges))
+    }
+
+    fn corrections_for(&self, (nodes, edges): Tables) -> Result<Vec<String>> {
+        let mut found = Vec::new();
+        for opened in nodes.iter().chain(&edges) {
+            found.extend(corrections::of_table(&opened.source, &opened.wanted)?);
+            found.extend(corrections::of_composed(
+                &opened.source,
+                &opened.wanted,
+                &opened.features,
+            ));
+        }
+        let moved =
+            self.edges.iter().zip(&edges).any(|(table, opened)| table.has_moved_ends(opened));
+        found.extend(moved.then(|| corrections::ENDS.to_owned()));
+        let mut features = nodes.iter().flat_map(|opened| opened.features.keys());
+        found.extend(match self.split_on {
+            _ if self.split.is_empty() => None,
+            Kind::Nodes => {
+                features.any(|name| self.is_label(name)).then(|| corrections::LABELS.to_owned())
+            }
+            Kind::Edges => Some(corrections::PAIRS.to_owned()),
+        });
+        Ok(found)
     }
 }
 
@@ -183,44 +206,28 @@ impl Operator for BuildGraph {
         Err(Fault::new(&[key], cause))
     }
 
-    fn sources(&self) -> Result<Vec<PathBuf>> {
-        Ok(self.paths().map(Patterns::files).collect::<Result<Vec<_>>>()?.concat())
+    fn list(&self, comm: &Comm) -> Result<Listing> {
+        self.paths().map(|path| path.expand(comm)).collect::<Result<_>>().map(Listing::of_tables)
     }
 
     fn patterns(&self) -> Vec<PathBuf> {
         self.paths().flat_map(|path| path.listed().to_vec()).collect()
     }
 
-    fn corrections(&self) -> Result<Vec<String>> {
-        let (nodes, edges) = self.open(Patterns::sample)?;
-        let mut found = Vec::new();
-        for opened in nodes.iter().chain(&edges) {
-            found.extend(corrections::of_table(&opened.source, &opened.wanted)?);
-            found.extend(corrections::of_composed(
-                &opened.source,
-                &opened.wanted,
-                &opened.features,
-            ));
-        }
-        let moved =
-            self.edges.iter().zip(&edges).any(|(table, opened)| table.has_moved_ends(opened));
-        found.extend(moved.then(|| corrections::ENDS.to_owned()));
-        let mut features = nodes.iter().flat_map(|opened| opened.features.keys());
-        found.extend(match self.split_on {
-            _ if self.split.is_empty() => None,
-            Kind::Nodes => {
-                features.any(|name| self.is_label(name)).then(|| corrections::LABELS.to_owned())
-            }
-            Kind::Edges => Some(corrections::PAIRS.to_owned()),
-        });
-        Ok(found)
+    fn corrections(&self, comm: &Comm, listing: &Listing) -> Result<Vec<String>> {
+        comm.once(|| self.corrections_for(self.open_tables(&comm.alone(), &listing.sample())?))
     }
 
-    fn describe(&self, _: &Inputs) -> Result<Estimate> {
+    fn open(&self, comm: &Comm, listing: &Listing) -> Result<Headers> {
+        Ok(Box::new(self.open_tables(comm, listing)?))
+    }
+
+    fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
         const USUAL_DEGREE: u64 = 16;
-        let ((node_tables, edge_tables), mut built, mut bytes) =
-            (self.open(Patterns::expand)?, Built::default(), 0);
-        for (table, opened) in self.nodes.iter().zip(&node_tables) {
+        let (node_tables, edge_tables) = inputs.headers::<Tables>();
+        let mut built = Built::default();
+        let mut bytes = 0;
+        for (table, opened) in self.nodes.iter().zip(node_tables) {
             let (name, found) =
                 (self.node_type(&table.node_type), opened.source.describe(&opened.wanted)?);
             let count = *built.counts.entry(name.to_owned()).or_insert(found.rows);
@@ -236,7 +243,7 @@ impl Operator for BuildGraph {
             )?)?;
             bytes += found.bytes();
         }
-        for (table, opened) in self.edges.iter().zip(&edge_tables) {
+        for (table, opened) in self.edges.iter().zip(edge_tables) {
             let found = opened.source.describe(&opened.wanted)?;
             let counts = self.ends(table).map(|name| {
                 *built.counts.entry(name.to_owned()).or_insert(found.rows.div_ceil(USUAL_DEGREE))
@@ -267,23 +274,22 @@ impl Operator for BuildGraph {
         let outputs = self.finish(built, |_, _, rows| {
             Ok(MASKS.map(|name| Column::planned(name, DataType::Boolean, rows, rows)).into())
         })?;
-        let opened = node_tables.iter().chain(&edge_tables);
+        let opened = node_tables.iter().chain(edge_tables);
         let memory = opened.map(|table| table.source.memory(&table.wanted)).max().unwrap_or(0);
         Ok(Estimate::of(outputs.into_iter().map(|output| Dataset { estimated: true, ..output }))
             .holding(memory)
             .spilling(2 * bytes))
     }
 
-    fn run(&self, context: &Context, _: &Inputs) -> Result<Vec<Dataset>> {
-        let (node_tables, edge_tables) =
-            context.worker.comm.on_root(|| self.open(Patterns::expand))?;
-        let opened = || node_tables.iter().chain(&edge_tables);
+    fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
+        let (node_tables, edge_tables) = inputs.headers::<Tables>();
+        let opened = || node_tables.iter().chain(edge_tables);
         let ingested: Vec<_> = opened()
             .map(|opened| opened.source.ingest(context, &context.worker.scratch, &opened.wanted))
             .collect::<Result<_>>()?;
         let tables: Vec<_> = opened().zip(&ingested).collect();
         let ((nodes, edges), mut built) = (tables.split_at(node_tables.len()), Built::default());
-        let counted = self.counted_nodes(&edge_tables);
+        let counted = self.counted_nodes(edge_tables);
         let counted = counted.iter().map(|(name, source)| {
             Ok((*name, source.ingest(context, &context.worker.scratch, &[(0, Want::Id)])?))
         });

@@ -1,0 +1,57 @@
+//! The files that a stage reads. The ranks share the looks at them, and each keeps all that was found.
+
+use std::any::Any;
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use crate::comm::Comm;
+use crate::disk::Stamp;
+use crate::error::{InFile, Result};
+use crate::stages::{Headers, Listing, Op};
+use crate::store::manifest::Recipe;
+use crate::store::watch;
+
+pub struct StageFiles {
+    listing: Listing,
+    pub stamps: BTreeMap<PathBuf, Stamp>,
+    /// They count only once the stage's inputs are known, and so does a failure to find them.
+    pub corrections: Result<Vec<String>>,
+    headers: OnceCell<Result<Headers>>,
+}
+
+impl StageFiles {
+    /// Finds what a stage's key needs. All ranks call it, and fail alike.
+    pub fn list(comm: &Comm, op: &Op) -> Result<Self> {
+        let listing = op.list(comm)?;
+        let stamps = comm.in_turn(listing.paths(), |path| Stamp::of(path).reading(path))?;
+        let stamps = listing.paths().cloned().zip(stamps).collect();
+        let corrections = op.corrections(comm, &listing);
+        Ok(Self { listing, stamps, corrections, headers: OnceCell::new() })
+    }
+
+    /// Reads the headers, unless that has been done. All ranks call it, once the files are watched.
+    pub fn open(&self, comm: &Comm, op: &Op) {
+        self.headers.get_or_init(|| op.open(comm, &self.listing));
+    }
+
+    pub fn headers(&self) -> Result<&dyn Any> {
+        self.headers.get().expect("it was opened").as_deref().map_err(Clone::clone)
+    }
+
+    /// Frees the headers.
+    pub fn close(&mut self) {
+        self.headers.take();
+    }
+}
+
+/// Fails unless the stage's patterns still find just the files in its recipe. All ranks call it.
+pub fn check_listing(comm: &Comm, op: &Op, recipe: &Recipe) -> Result<()> {
+    if op.patterns().is_empty() {
+        return Ok(());
+    }
+    let listing = op.list(comm)?;
+    let found = BTreeSet::from_iter(listing.paths());
+    let listed = recipe.sources.keys().collect();
+    found.symmetric_difference(&listed).next().map_or(Ok(()), |path| Err(watch::changed(path)))
+}
