@@ -129,8 +129,8 @@ pub struct ResumeArgs {
 
 #[derive(Args)]
 pub struct JobArgs {
-    /// The memory of one rank, such as 256MiB or 2GB [default: half of the host's, shared among its
-    /// ranks]
+    /// The memory of one rank, such as 256MiB or 2GB [default: half of the host's or the Slurm
+    /// job's, shared among its ranks]
     #[arg(long, value_name = "SIZE")]
     pub memory: Option<ByteSize>,
     /// Threads to run as ranks where there is no launcher [default: one a core]

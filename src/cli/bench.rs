@@ -4,7 +4,7 @@ use bytesize::ByteSize;
 
 use super::args::CollectivesArgs;
 use super::{log, print, print_json, run, tables};
-use crate::comm::{COLLECTIVES, Job, Measurement};
+use crate::comm::{COLLECTIVES, Job, Measurement, launcher};
 use crate::error::{Result, ensure};
 
 pub fn collectives(args: &CollectivesArgs) -> Result<()> {
@@ -18,7 +18,8 @@ pub fn collectives(args: &CollectivesArgs) -> Result<()> {
     );
     let threads = args.ranks.map_or_else(run::default_ranks, |ranks| ranks as usize);
     let branchings: Vec<_> = args.branching.iter().map(|&branching| branching as usize).collect();
-    Job { threads, timeout: None, report: log::report }.run(|comm| {
+    let launcher = launcher(args.ranks.is_some());
+    Job { launcher, threads, timeout: None, report: log::report }.run(|comm| {
         let mut results = Vec::new();
         for collective in COLLECTIVES
             .into_iter()

@@ -81,7 +81,7 @@ pub fn dispatch(mut args: DispatchArgs) -> Result<()> {
     let hosts = args
         .ip_config
         .as_deref()
-        .filter(|_| launcher().is_none())
+        .filter(|_| launcher(args.job.ranks.is_some()).is_none())
         .map(read_hosts)
         .transpose()
         .map_err(|error| run::refusal(&args.job, &error))?

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::args::{JobArgs, ResumeArgs, RunArgs, ScopeArgs};
 use super::{locate, log, print, print_json, tables};
-use crate::comm::{Job, launcher};
+use crate::comm::{Job, launcher, slurm};
 use crate::disk::Durability;
 use crate::error::{Error, Result};
 use crate::executor::{self, Options, Plan, Status, Summary};
@@ -39,7 +39,9 @@ pub fn options(work: WorkDir, job: Option<&JobArgs>, scope: &ScopeArgs) -> Optio
 }
 
 pub fn default_ranks() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    // A site need not bind a job to its cores.
+    slurm::cpus().map_or(cores, |cpus| cores.min(cpus as usize))
 }
 
 /// Runs a plan on all ranks. `idle` is said if nothing had to run.
@@ -61,44 +63,41 @@ pub fn launch(
         Ok((plan, options(work, Some(args), scope)))
     });
     let threads = args.ranks.map_or_else(default_ranks, |ranks| ranks as usize);
+    let launcher = launcher(args.ranks.is_some());
     if args.dry_run {
         // One rank looks, and speaks for as many as a run would have.
-        return Job { threads: 1, timeout: None, report: log::report }.run(|comm| {
+        return Job { launcher, threads: 1, timeout: None, report: log::report }.run(|comm| {
             comm.on_root(|| {
                 let (plan, options) = checked.as_ref().map_err(|error| refusal(args, error))?;
-                let ranks = if launcher().is_some() { comm.size() } else { threads };
+                let ranks = if launcher.is_some() { comm.size() } else { threads };
                 dry_run(plan, options, ranks, args.json)
             })
         });
     }
     executor::catch_signals()?;
-    Job { threads, timeout: args.rank_timeout.map(Duration::from_secs), report: log::report }.run(
-        |comm| {
-            let _span = tracing::error_span!("rank", rank = comm.rank()).entered();
-            let refuse =
-                |error: &Error| if comm.is_root() { refusal(args, error) } else { error.clone() };
-            let (plan, options) = checked.as_ref().map_err(refuse)?;
-            if comm.is_root()
-                && launcher().is_some()
-                && args.ranks.is_some_and(|ranks| ranks as usize != comm.size())
-            {
-                tracing::warn!(
-                    "--ranks has no effect under a launcher, which started {}",
-                    comm.size()
-                );
+    let timeout = args.rank_timeout.map(Duration::from_secs);
+    Job { launcher, threads, timeout, report: log::report }.run(|comm| {
+        let _span = tracing::error_span!("rank", rank = comm.rank()).entered();
+        let refuse =
+            |error: &Error| if comm.is_root() { refusal(args, error) } else { error.clone() };
+        let (plan, options) = checked.as_ref().map_err(refuse)?;
+        if comm.is_root()
+            && launcher.is_some()
+            && args.ranks.is_some_and(|ranks| ranks as usize != comm.size())
+        {
+            tracing::warn!("--ranks has no effect under a launcher, which started {}", comm.size());
+        }
+        let summary = executor::run(comm, plan, options);
+        if comm.is_root() {
+            match summary.stages.iter().any(|stage| stage.status == Status::Ran) {
+                _ if summary.failure.is_some() => {}
+                true => log::block(&tables::closing(&summary)),
+                false => tracing::info!("{idle}"),
             }
-            let summary = executor::run(comm, plan, options);
-            if comm.is_root() {
-                match summary.stages.iter().any(|stage| stage.status == Status::Ran) {
-                    _ if summary.failure.is_some() => {}
-                    true => log::block(&tables::closing(&summary)),
-                    false => tracing::info!("{idle}"),
-                }
-                args.json.then(|| print_json(&summary)).transpose()?;
-            }
-            summary.failure.map_or(Ok(()), Err)
-        },
-    )
+            args.json.then(|| print_json(&summary)).transpose()?;
+        }
+        summary.failure.map_or(Ok(()), Err)
+    })
 }
 
 /// Passes on an error that keeps a run from starting, once `--json` has its object.

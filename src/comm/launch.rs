@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::transport::Health;
-use super::{Comm, threads};
+use super::{Comm, slurm, threads};
 use crate::error::{Error, Result, ensure, error};
 
 /// Runs `body` on every rank of a job.
@@ -15,7 +15,8 @@ use crate::error::{Error, Result, ensure, error};
 ///
 /// Otherwise the ranks are `threads` threads, and the result is rank 0's, or the first error.
 pub fn run<T: Send>(threads: usize, body: impl Fn(&Comm) -> Result<T> + Sync) -> Result<T> {
-    Job { threads, timeout: None, report: |error| eprintln!("error: {error}") }.run(body)
+    let report = |error: &Error| eprintln!("error: {error}");
+    Job { launcher: launcher(false), threads, timeout: None, report }.run(body)
 }
 
 /// Runs `body` on `ranks` threads, even under a launcher. Returns every rank's result, or the
@@ -54,24 +55,61 @@ fn guarded<T>(comm: &Comm, body: impl FnOnce(&Comm) -> Result<T>) -> Result<T> {
 }
 
 /// What the environment says of the launcher that started this process.
+#[derive(Clone, Copy)]
 pub struct Launcher {
     variable: &'static str,
     /// The job has at least this many ranks.
     ranks: usize,
 }
 
-pub fn launcher() -> Option<Launcher> {
-    const SIZES: [&str; 4] =
-        ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MPI_LOCALNRANKS", "SLURM_STEP_NUM_TASKS"];
+const SLURM_TASKS: &str = "SLURM_STEP_NUM_TASKS";
+
+/// `threads_asked` is the user's word that a script under a plain `srun` starts only this process.
+pub fn launcher(threads_asked: bool) -> Option<Launcher> {
     let read = |variable| {
         let ranks = std::env::var(variable).ok()?.parse().ok()?;
-        // A lone Slurm task, such as an interactive shell, is not an MPI launch. And where an MPI
-        // launcher runs inside Slurm, the step's tasks are its daemons, so it comes first.
-        (variable != "SLURM_STEP_NUM_TASKS" || ranks > 1).then_some(Launcher { variable, ranks })
+        Some(Launcher { variable, ranks })
     };
-    let pmix =
-        || std::env::var_os("PMIX_RANK").map(|_| Launcher { variable: "PMIX_RANK", ranks: 1 });
-    SIZES.into_iter().find_map(read).or_else(pmix)
+    let by_mpirun = read("OMPI_COMM_WORLD_SIZE").or_else(|| read("MPI_LOCALNRANKS")).is_some();
+    if !by_mpirun && slurm::in_interactive_shell() {
+        return None;
+    }
+    let pmix = std::env::var_os("PMIX_RANK").map(|_| Launcher { variable: "PMIX_RANK", ranks: 1 });
+    let alone = threads_asked && pmix.is_none() && slurm::below_first_task();
+    // A lone Slurm task is not an MPI launch. And where an MPI launcher runs inside Slurm, the
+    // step's tasks are its daemons, so it comes first.
+    let srun = read(SLURM_TASKS).filter(|step| step.ranks > 1 && !alone);
+    let sizes = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MPI_LOCALNRANKS"];
+    sizes.into_iter().find_map(read).or(srun).or(pmix)
+}
+
+#[cfg(feature = "mpi")]
+impl Launcher {
+    /// Open MPI aborts as it starts under such an `srun`, with advice to rebuild it.
+    fn check_before_start(&self) -> Result<()> {
+        let plain_srun = self.variable == SLURM_TASKS && std::env::var_os("PMIX_RANK").is_none();
+        let open_mpi =
+            || mpi::environment::library_version().is_ok_and(|name| name.starts_with("Open MPI"));
+        if plain_srun && open_mpi() { self.check_size(1) } else { Ok(()) }
+    }
+
+    fn check_size(&self, size: usize) -> Result<()> {
+        let Self { variable, ranks } = *self;
+        ensure!(
+            size >= ranks || variable != SLURM_TASKS,
+            Environment,
+            "srun started {ranks} tasks ({variable}) that MPI cannot join: use `srun --mpi=pmix`, \
+             another type from `srun --mpi=list`, or mpirun; if only the first task starts \
+             shuffle, give --ranks to run on threads"
+        );
+        ensure!(
+            size >= ranks,
+            Environment,
+            "the launcher started {ranks} processes ({variable}), but MPI sees {size}: it belongs \
+             to another MPI than the one that this program was built with"
+        );
+        Ok(())
+    }
 }
 
 /// Whether a child that inherited this variable would take itself for a rank of our job.
@@ -86,13 +124,14 @@ pub fn is_launcher_variable(name: &str) -> bool {
         "HYDRA_",
         "HYDI_",
         "MPI_LOCAL",
-        "SLURM_STEP_NUM_TASKS",
+        SLURM_TASKS,
     ];
     PREFIXES.iter().any(|prefix| name.starts_with(prefix))
 }
 
 #[cfg_attr(not(feature = "mpi"), expect(dead_code))]
 pub struct Job {
+    pub launcher: Option<Launcher>,
     /// The ranks, where there is no launcher.
     pub threads: usize,
     /// How long an MPI rank may be silent.
@@ -103,7 +142,7 @@ pub struct Job {
 
 impl Job {
     pub fn run<T: Send>(&self, body: impl Fn(&Comm) -> Result<T> + Sync) -> Result<T> {
-        match launcher() {
+        match self.launcher {
             Some(launcher) => self.run_on_mpi(&launcher, body),
             None => Ok(run_on_threads(self.threads, body)?.swap_remove(0)),
         }
@@ -129,16 +168,10 @@ impl Job {
         let _ =
             rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL));
 
+        launcher.check_before_start()?;
         let (universe, mpi) = super::mpi::Mpi::start()?;
         let (rank, size) = (universe.world().rank() as usize, universe.world().size() as usize);
-        ensure!(
-            size >= launcher.ranks,
-            Environment,
-            "the launcher started {} processes ({}), but MPI sees {size}: it belongs to another MPI \
-             than the one that this program was built with",
-            launcher.ranks,
-            launcher.variable
-        );
+        launcher.check_size(size)?;
         let (mpi, health) = (Arc::new(mpi), Arc::<Health>::default());
         let comm = Comm::new(mpi.clone(), health.clone(), rank, size);
         let hosts = comm.host_names().unwrap_or_else(|error| self.end(&mpi, &error));

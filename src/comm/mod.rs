@@ -15,6 +15,7 @@ mod mail;
 mod mpi;
 mod process_tree;
 mod schedule;
+pub(crate) mod slurm;
 mod threads;
 mod transport;
 mod turns;

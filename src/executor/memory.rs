@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::budget::{KIB, MIB};
-use crate::comm::Comm;
+use crate::comm::{Comm, slurm};
 use crate::error::Result;
 
 /// The budget of every rank: the least that any is given, or that any host can spare.
@@ -11,7 +11,7 @@ pub fn agree(comm: &Comm, given: Option<u64>) -> Result<u64> {
     let hosts = comm.host_names()?;
     let neighbours = hosts.iter().filter(|host| **host == hosts[comm.rank()]).count() as u64;
     // The other half is for the page cache, on which speed depends, and for what the budget omits.
-    comm.all_reduce(given.unwrap_or_else(|| available() / 2 / neighbours), u64::min)
+    comm.all_reduce(given.unwrap_or_else(|| available(neighbours) / 2 / neighbours), u64::min)
 }
 
 /// The part of the budget that goes to the descriptions of outputs, which are `catalogue` bytes.
@@ -20,10 +20,12 @@ pub fn overhead(catalogue: u64) -> u64 {
     catalogue.saturating_sub(16 * MIB).next_multiple_of(MIB)
 }
 
-fn available() -> u64 {
+/// What the `ranks` on this host may use together.
+fn available(ranks: u64) -> u64 {
     let total = kib_field("/proc/meminfo", "MemTotal:").unwrap_or(4096 * MIB);
     let groups = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    cgroup_limit(Path::new("/sys/fs/cgroup"), &groups).map_or(total, |limit| limit.min(total))
+    let limits = [cgroup_limit(Path::new("/sys/fs/cgroup"), &groups), slurm::memory(ranks)];
+    limits.into_iter().flatten().fold(total, u64::min)
 }
 
 /// The tightest limit on the process's control group or any above it, in version 1 or 2.

@@ -54,7 +54,7 @@ pub struct Monitor {
 impl Monitor {
     pub fn watch<T>(comm: &Comm, work: impl FnOnce(&Self) -> T) -> T {
         let health = &**comm.health();
-        let samples = comm.is_root() || launcher().is_some();
+        let samples = comm.is_root() || launcher(false).is_some();
         let (monitor, (running, finished)) = (&Self::default(), channel::<()>());
         std::thread::scope(|scope| {
             scope.spawn(move || {

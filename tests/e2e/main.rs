@@ -25,6 +25,7 @@ mod plans;
 mod raw_tables;
 mod reader;
 mod resume;
+mod slurm;
 mod spellings;
 mod stored;
 mod stored_safely;
