@@ -45,6 +45,9 @@ pub enum Want {
 /// A column's position, and what it is read for.
 pub type Wanted = (usize, Want);
 
+/// A column's position, and how it is read.
+type Reading = (usize, As);
+
 /// A column of two files, if one type holds the values of both.
 fn unite(a: &Heading, b: &Heading) -> Option<Heading> {
     let number = |stored| Element::of(stored).filter(|element| *element != Element::Bool);
@@ -146,7 +149,7 @@ impl Source {
         self.columns[*at].stored.is_none() && matches!(want, Want::Any | Want::Feature)
     }
 
-    fn untyped(&self, wanted: &[Wanted]) -> Vec<(usize, As)> {
+    fn untyped(&self, wanted: &[Wanted]) -> Vec<Reading> {
         wanted
             .iter()
             .filter(|one| self.is_untyped(one))
@@ -155,11 +158,7 @@ impl Source {
     }
 
     /// The wanted columns, and how to read them. `guesses` are those of the `untyped` ones.
-    fn settle(
-        &self,
-        wanted: &[Wanted],
-        guesses: &[Guess],
-    ) -> Result<(Vec<Column>, Vec<(usize, As)>)> {
+    fn settle(&self, wanted: &[Wanted], guesses: &[Guess]) -> Result<(Vec<Column>, Vec<Reading>)> {
         let mut guesses = guesses.iter();
         let settle = |(at, want): &Wanted| {
             let Heading { name, stored } = &self.columns[*at];
