@@ -4,7 +4,6 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use bytesize::ByteSize;
-use memmap2::MmapMut;
 
 use crate::error::{Result, error};
 use crate::hooks::HOOKS;
@@ -99,18 +98,6 @@ impl Budget {
 impl Reservation {
     pub fn bytes(&self) -> u64 {
         self.bytes
-    }
-
-    /// This much zeroed memory, in huge pages where the system has them. With small ones, finding
-    /// the page takes longer than a random read itself.
-    pub fn for_random_access(&self) -> Result<MmapMut> {
-        let map = MmapMut::map_anon(self.bytes as usize);
-        let map = map.map_err(|cause| {
-            error!(Memory, "the system refuses {}: {cause}", ByteSize(self.bytes))
-        })?;
-        #[cfg(target_os = "linux")]
-        let _ = map.advise(memmap2::Advice::HugePage);
-        Ok(map)
     }
 }
 

@@ -19,6 +19,10 @@ pub struct Hooks {
     pub extent: Option<u64>,
     /// Take the ranks for those of this many hosts, in turn.
     pub hosts: Option<usize>,
+    /// Nodes for each committee of `mincut`. A level with 16 times as many counts as large.
+    pub committee: Option<u64>,
+    /// The most sweeps in which `mincut` anneals a level.
+    pub hot_sweeps: Option<u64>,
     /// Store every id in 64 bits.
     pub wide_ids: bool,
     /// Shard every lookup table, and join the ranks' runs of every partition.

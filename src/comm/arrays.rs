@@ -107,6 +107,37 @@ impl Comm {
         Ok(counts)
     }
 
+    /// Gives `root` each rank's message, in rank order and without a copy on the way. The others
+    /// get none, and do not wait for each other.
+    pub(crate) fn gather_directly(&self, root: usize, message: Buffer) -> Result<Vec<Buffer>> {
+        let tag = self.next_tag();
+        if self.rank != root {
+            self.send_chunk(&[root], tag, message)?;
+            return self.settle(tag, 0).map(|()| Vec::new());
+        }
+        let of =
+            |rank| if rank == root { Ok(message.clone()) } else { self.receive_chunk(rank, tag) };
+        (0..self.size).map(of).collect()
+    }
+
+    /// All ranks' lists, end to end.
+    pub(crate) fn all_concat_plain<T: Pod + Send + Sync>(
+        &self,
+        mut list: Vec<T>,
+    ) -> Result<Vec<T>> {
+        let (schedule, tag) = (self.schedule(0)?, self.next_tag());
+        for child in schedule.children() {
+            let start = list.len();
+            list.resize(start + self.receive_length(child, tag)?, T::zeroed());
+            for chunk in list[start..].chunks_mut(chunk_length::<T>()) {
+                self.receive_chunk_into(child, tag, cast_slice_mut(chunk))?;
+            }
+        }
+        self.send_array(schedule.parent.as_slice(), tag, &mut list)?;
+        self.broadcast_array(0, &mut list)?;
+        Ok(list)
+    }
+
     /// Sends an array straight from where it lies.
     fn send_array<T: Pod + Send + Sync>(
         &self,

@@ -5,7 +5,8 @@ use std::time::Instant;
 use arrow_buffer::Buffer;
 use serde::Serialize;
 
-use super::Comm;
+use super::schedule::pairwise;
+use super::{Comm, terminated_chunks};
 use crate::error::Result;
 
 #[derive(Serialize)]
@@ -142,13 +143,17 @@ impl Comm {
             ("gather", _) => self.gather(0, Blob(share())).map(drop),
             ("scatter", _) => self.scatter(0, self.is_root().then(shares)).map(drop),
             ("scan", _) => self.scan(Blob(whole.clone()), add).map(drop),
-            (_, Variant::Bulk) => self.collect(
-                self.post(vec![vec![Buffer::from(share())]; self.size]),
-                4 << 20,
-                |_, _| Ok(()),
-            ),
+            (_, Variant::Bulk) => self.mail_to_all(&Buffer::from(share())),
             _ => self.all_to_all(shares()).map(drop),
         }
+    }
+
+    fn mail_to_all(&self, bytes: &Buffer) -> Result<()> {
+        let (mail, mut ignore) = (self.mail(), |_, _| Ok(()));
+        for (to, _) in pairwise(self.rank, self.size) {
+            terminated_chunks(bytes).try_for_each(|chunk| mail.send(to, chunk, &mut ignore))?;
+        }
+        mail.settle(&mut ignore)
     }
 
     #[cfg(feature = "mpi")]

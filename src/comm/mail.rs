@@ -21,7 +21,7 @@ pub type Deliver<'d> = &'d mut dyn FnMut(usize, Buffer) -> Result<()>;
 #[must_use = "all ranks must settle it"]
 pub struct Mail<'a> {
     comm: &'a Comm,
-    tag: Tag,
+    pub(super) tag: Tag,
 }
 
 impl Mail<'_> {

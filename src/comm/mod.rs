@@ -7,7 +7,7 @@
 mod arrays;
 mod bench;
 mod collectives;
-mod exchange;
+mod consult;
 mod host;
 mod launch;
 mod mail;

@@ -44,12 +44,11 @@ fn gather_narrow(
     let mut collector = Collector::new(worker, folder);
     collector.expect(length(&own));
     worker.begin("looking up", length(&own), "rows");
-    for rows in worker.in_step(worker.id_blocks(own))? {
-        lookup.get(worker, &read_below(positions, rows, table.rows)?, |batch| {
-            worker.advance(batch.rows() as u64)?;
-            collector.push(worker.comm.rank(), &batch)
-        })?;
-    }
+    let read = |rows| read_below(positions, rows, table.rows);
+    lookup.get(worker, own, read, |batch| {
+        worker.advance(batch.rows() as u64)?;
+        collector.push(worker.comm.rank(), &batch)
+    })?;
     collector.finish(table.schema())
 }
 

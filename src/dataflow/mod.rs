@@ -20,7 +20,7 @@ mod worker;
 
 pub use collect::Collector;
 pub use gather::gather;
-pub use lookup::IdLookup;
+pub use lookup::{IdLookup, Pace};
 pub use number::{Numbered, number_strings};
 pub use order::{Keys, Order, comparable};
 pub use outlet::{Cursor, Outlet, Receipt};

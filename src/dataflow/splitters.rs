@@ -6,6 +6,8 @@ use std::cmp::Ordering;
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef};
+use arrow_buffer::Buffer;
+use bytes::Bytes;
 
 use super::{Collector, Keys, Order, Rows, Worker, sort_into_table, wire};
 use crate::error::Result;
@@ -63,10 +65,10 @@ pub fn rough_splitters(
             own = vec![concat(&own)?];
         }
     }
-    let parcel = wire::pack(&Batch(vec![concat(&own)?]), &[])?;
-    let parcels = worker.comm.exchange(vec![parcel; worker.comm.size()])?;
+    let own = wire::pack(&Batch(vec![concat(&own)?]))?;
+    let all = worker.comm.all_gather(Bytes::from(own.to_vec()))?;
     let like = Batch(vec![none]);
-    let samples = parcels.into_iter().map(|parcel| Ok(wire::unpack(parcel, &like)?.0));
+    let samples = all.into_iter().map(|bytes| wire::unpack(&Buffer::from(&bytes[..]), &like));
     let samples = Batch::concat(&samples.collect::<Result<Vec<_>>>()?)?.0.remove(0);
     let sorted = Keys::from_array(&samples).sorted();
     let chosen: Vec<u32> = places(sorted.len(), buckets).map(|at| sorted[at]).collect();

@@ -14,6 +14,7 @@ mod formulas;
 #[cfg(feature = "mpi")]
 mod hosts;
 mod inspect;
+mod large_levels;
 #[cfg(feature = "mpi")]
 mod launcher;
 mod map;

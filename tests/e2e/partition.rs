@@ -6,12 +6,12 @@ use serde_json::json;
 use crate::support::graph::{EdgeType, Feature, Graph, NodeType};
 use crate::support::{Invocation, Sandbox, assert_same, reference};
 
-fn partition(sandbox: &Sandbox, arguments: &str) -> Invocation {
+pub fn partition(sandbox: &Sandbox, arguments: &str) -> Invocation {
     sandbox.run("partition.toml", "--set graph=graph/metadata.json --set out=out").args(arguments)
 }
 
 /// The graph with the assignment that was written.
-fn assigned(sandbox: &Sandbox, graph: &Graph) -> Graph {
+pub fn assigned(sandbox: &Sandbox, graph: &Graph) -> Graph {
     let mut graph = Graph {
         parts: sandbox.json("out/assignment/partition_meta.json")["num_parts"].as_u64().unwrap()
             as usize,
@@ -27,20 +27,20 @@ fn assigned(sandbox: &Sandbox, graph: &Graph) -> Graph {
     graph
 }
 
-fn counts(parts: usize, owners: impl Iterator<Item = usize>) -> Vec<usize> {
+pub fn counts(parts: usize, owners: impl Iterator<Item = usize>) -> Vec<usize> {
     let mut counts = vec![0; parts];
     owners.for_each(|part| counts[part] += 1);
     counts
 }
 
 #[track_caller]
-fn assert_balanced(counts: Vec<usize>) {
+pub fn assert_balanced(counts: Vec<usize>) {
     let total: usize = counts.iter().sum();
     let limit = total.div_ceil(counts.len()).max(total * 103 / 100 / counts.len());
     assert!(counts.iter().all(|count| *count <= limit), "{counts:?}");
 }
 
-fn cut(graph: &Graph) -> f64 {
+pub fn cut(graph: &Graph) -> f64 {
     let crossing = graph.edges.iter().flat_map(|edges| {
         edges.pairs.iter().map(|pair| {
             graph.nodes[edges.ends[0]].owners[pair[0]] != graph.nodes[edges.ends[1]].owners[pair[1]]

@@ -3,9 +3,10 @@
 use bytemuck::{Pod, Zeroable};
 use rustc_hash::FxHashMap;
 
+use super::committees::{self, Committee, Docket};
 use super::level::Level;
 use super::ratings::tie_break;
-use super::sweep::{self, ROUND_NODES};
+use super::sweep;
 use crate::dataflow::{IdLookup, Worker};
 use crate::error::Result;
 use crate::random::Draws;
@@ -35,8 +36,20 @@ struct Proposal {
     sizes: [u64; 3],
 }
 
-/// How the clusters' sizes have changed since a round's snapshot.
-type Changes = FxHashMap<u64, i64>;
+const WORDS: usize = size_of::<Proposal>() / size_of::<u64>();
+
+fn proposals(docket: &Docket) -> impl Iterator<Item = &Proposal> {
+    docket.proposals(WORDS).map(|words| bytemuck::from_bytes(bytemuck::cast_slice(words)))
+}
+
+/// What one rank's committees have decided in a round.
+#[derive(Default)]
+struct Outcome {
+    /// Nodes with their new clusters.
+    moves: Vec<[u64; 2]>,
+    /// Clusters with what they gain, which wraps around.
+    growth: Vec<[u64; 2]>,
+}
 
 pub fn find(
     worker: &Worker,
@@ -46,8 +59,8 @@ pub fn find(
     draws: Draws,
 ) -> Result<Clusters> {
     let (nodes, size_bound) = (level.nodes, limit + 1);
-    let round =
-        worker.budget.reserve(sweep::round_bytes(nodes, level.width()), "a round of clustering")?;
+    let bytes = committees::round_bytes(nodes, level.width(), worker.comm.size());
+    let round = worker.budget.reserve(bytes, "a round of clustering")?;
     // Beside the labels come the sizes, and later the clusters' new numbers, which are wider.
     let spare = IdLookup::least_bytes(nodes, nodes + 1, worker.comm.size());
     let labels = IdLookup::load(worker, "the table of clusters", (nodes, nodes), spare, |rows| {
@@ -70,8 +83,7 @@ pub fn find(
     for sweep in 0..MOST_SWEEPS {
         let (draws, mut moved) = (draws.branch(sweep), 0);
         for blocks in sweep::rounds(level, draws) {
-            let proposals = clusters.propose(worker, level, &blocks, draws, false)?;
-            moved += clusters.commit(&proposals);
+            moved += clusters.move_nodes(worker, level, &blocks, draws)?;
         }
         if moved < nodes / 100 {
             break;
@@ -79,9 +91,9 @@ pub fn find(
     }
     if clusters.count > nodes / 2 {
         let blocks: Vec<u64> = (0..level.blocks()).collect();
-        for blocks in blocks.chunks((ROUND_NODES >> level.block_bits) as usize) {
-            let proposals = clusters.propose(worker, level, blocks, draws, true)?;
-            clusters.group_loners(&proposals);
+        let size = (committees::round_nodes(nodes) >> level.block_bits).max(1);
+        for blocks in blocks.chunks(size as usize) {
+            clusters.group_loners(worker, level, blocks, draws)?;
         }
     }
     drop(round);
@@ -89,8 +101,7 @@ pub fn find(
 }
 
 impl Clusters {
-    /// All ranks' proposals, in one order: of the nodes that would gain by a move, or of
-    /// `everyone`.
+    /// This rank's proposals, by node: of those that would gain by a move, or of `everyone`.
     fn propose(
         &self,
         worker: &Worker,
@@ -100,26 +111,33 @@ impl Clusters {
         everyone: bool,
     ) -> Result<Vec<Proposal>> {
         let mut own = Vec::new();
-        sweep::rate(worker, level, &self.labels, blocks, |node, ratings| {
-            let (salt, stay) = (draws.bits(node.id), ratings.of(node.label));
-            let mut best = [((stay, tie_break(node.label, salt)), NONE); 2];
-            for &(label, weight) in
-                ratings.items().iter().filter(|item| item.1 >= stay && item.0 != node.label)
-            {
-                let rated = ((weight, tie_break(label, salt)), label);
-                if rated.0 > best[1].0 {
-                    best = if rated.0 > best[0].0 { [rated, best[0]] } else { [best[0], rated] };
+        sweep::rate(
+            worker,
+            level,
+            &self.labels,
+            sweep::deal(worker, level, blocks),
+            |node, ratings| {
+                let (salt, stay) = (draws.bits(node.id), ratings.of(node.label));
+                let mut best = [((stay, tie_break(node.label, salt)), NONE); 2];
+                for &(label, weight) in
+                    ratings.items().iter().filter(|item| item.1 >= stay && item.0 != node.label)
+                {
+                    let rated = ((weight, tie_break(label, salt)), label);
+                    if rated.0 > best[1].0 {
+                        best =
+                            if rated.0 > best[0].0 { [rated, best[0]] } else { [best[0], rated] };
+                    }
                 }
-            }
-            if (everyone || best[0].1 != NONE) && node.weights[0] < self.limit {
-                own.push(Proposal {
-                    node: node.id,
-                    weight: node.weights[0],
-                    clusters: [node.label, best[0].1, best[1].1],
-                    sizes: [0; 3],
-                });
-            }
-        })?;
+                if (everyone || best[0].1 != NONE) && node.weights[0] < self.limit {
+                    own.push(Proposal {
+                        node: node.id,
+                        weight: node.weights[0],
+                        clusters: [node.label, best[0].1, best[1].1],
+                        sizes: [0; 3],
+                    });
+                }
+            },
+        )?;
         let asked: Vec<u64> = own
             .iter()
             .flat_map(|proposal| proposal.clusters)
@@ -128,66 +146,123 @@ impl Clusters {
         own.iter_mut()
             .zip(self.sizes.get(worker, &asked)?.as_chunks().0)
             .for_each(|(proposal, sizes)| proposal.sizes = *sizes);
-        own.retain(|p| {
-            everyone
-                || (1..3).any(|at| p.clusters[at] != NONE && p.sizes[at] + p.weight <= self.limit)
-        });
-        let mut all = worker.comm.all_concat_plain(own)?;
-        all.sort_by_key(|proposal| proposal.node);
-        Ok(all)
+        Ok(own)
     }
 
-    fn commit(&mut self, proposals: &[Proposal]) -> u64 {
-        let (mut changes, mut moved) =
-            (Changes::with_capacity_and_hasher(proposals.len(), Default::default()), 0);
-        for proposal in proposals {
-            let size = |at: usize| {
-                proposal.sizes[at]
-                    .wrapping_add_signed(changes.get(&proposal.clusters[at]).copied().unwrap_or(0))
-            };
-            let (own, was_alone) = (size(0), proposal.sizes[0] == proposal.weight);
+    /// One round. A cluster takes new members through one committee alone, so none outgrows the
+    /// limit. Returns how many nodes moved.
+    fn move_nodes(
+        &mut self,
+        worker: &Worker,
+        level: &Level,
+        blocks: &[u64],
+        draws: Draws,
+    ) -> Result<u64> {
+        let among = committees::count(level.nodes);
+        let committee_of =
+            |cluster| (((tie_break(cluster, 0) >> 32) * among as u64) >> 32) as usize;
+        let mut own = vec![Vec::new(); among];
+        for mut proposal in self.propose(worker, level, blocks, draws, false)? {
+            let Proposal { weight, clusters, sizes, .. } = proposal;
+            let has_room = |at: &usize| clusters[*at] != NONE && sizes[*at] + weight <= self.limit;
+            let Some(choice) = (1..3).find(has_room) else { continue };
+            let committee = committee_of(clusters[choice]);
+            for cluster in &mut proposal.clusters[1..] {
+                if committee_of(*cluster) != committee {
+                    *cluster = NONE;
+                }
+            }
+            own[committee].extend_from_slice(bytemuck::cast_slice(&[proposal]));
+        }
+        if among > 1 {
+            // All of a round's nodes may want to join one hub.
+            committees::keep_first(worker, &mut own, WORDS, 2 * committees::committee_nodes())?;
+        }
+        let mut outcome = Outcome::default();
+        for (committee, docket) in committees::convene(worker, own)? {
+            self.admit(committee, &docket, &mut outcome);
+        }
+        self.apply(worker, outcome)
+    }
+
+    /// How many more clusters a committee may empty.
+    fn spare(&self, committee: Committee) -> u64 {
+        committee.quota(self.count.saturating_sub(self.least))
+    }
+
+    fn admit(&self, committee: Committee, docket: &Docket, outcome: &mut Outcome) {
+        // Since the round's snapshot.
+        let mut growth = FxHashMap::<u64, u64>::default();
+        growth.reserve(docket.count(WORDS));
+        let mut spare = self.spare(committee);
+        for &Proposal { node, weight, clusters, sizes } in proposals(docket) {
+            let size = |at: usize| sizes[at].wrapping_add(*growth.get(&clusters[at]).unwrap_or(&0));
+            let own = size(0);
+            let was_alone = sizes[0] == weight;
             // A lone node that has just been joined stays, or two neighbours would only swap.
-            if was_alone && own > proposal.weight
-                || own == proposal.weight && self.count <= self.least
-            {
+            if was_alone && own > weight || own == weight && spare == 0 {
                 continue;
             }
             let has_room = |at: &usize| {
-                proposal.clusters[*at] != NONE
-                    && (1..=self.limit - proposal.weight).contains(&size(*at))
+                clusters[*at] != NONE && (1..=self.limit - weight).contains(&size(*at))
             };
-            let Some(target) = (1..3).find(has_room).map(|at| proposal.clusters[at]) else {
-                continue;
-            };
-            *changes.entry(proposal.clusters[0]).or_default() -= proposal.weight as i64;
-            *changes.entry(target).or_default() += proposal.weight as i64;
-            self.labels.update(proposal.node, |_| target);
-            (self.count, moved) = (self.count - u64::from(own == proposal.weight), moved + 1);
+            let Some(target) = (1..3).find(has_room).map(|at| clusters[at]) else { continue };
+            for (cluster, amount) in [(clusters[0], weight.wrapping_neg()), (target, weight)] {
+                let grown = growth.entry(cluster).or_default();
+                *grown = grown.wrapping_add(amount);
+            }
+            outcome.moves.push([node, target]);
+            spare -= u64::from(own == weight);
         }
-        changes.into_iter().for_each(|(cluster, change)| {
-            self.sizes.update(cluster, |size| size.wrapping_add_signed(change))
-        });
-        moved
+        outcome.growth.extend(growth.into_iter().map(<[u64; 2]>::from));
+    }
+
+    /// Returns how many nodes moved, over all ranks.
+    fn apply(&mut self, worker: &Worker, outcome: Outcome) -> Result<u64> {
+        self.labels.set(worker, &outcome.moves)?;
+        let emptied = self.sizes.add(worker, &outcome.growth)?;
+        let totals = worker.comm.sum_each(vec![outcome.moves.len() as u64, emptied as u64])?;
+        self.count = self.count.wrapping_sub(totals[1]);
+        Ok(totals[0])
     }
 
     /// The leaves of a full hub, and nodes without edges, find no cluster to join. Those that would
-    /// have joined the same one are put together.
-    fn group_loners(&mut self, proposals: &[Proposal]) {
-        let mut groups: FxHashMap<u64, (u64, u64)> = FxHashMap::default();
-        for loner in proposals.iter().filter(|proposal| proposal.sizes[0] == proposal.weight) {
-            let [own, favourite, _] = loner.clusters;
-            match groups
-                .get_mut(&favourite)
-                .filter(|(_, size)| size + loner.weight <= self.limit && self.count > self.least)
+    /// have joined the same one are put together. Each committee takes a stretch of the `blocks`,
+    /// which are consecutive.
+    fn group_loners(
+        &mut self,
+        worker: &Worker,
+        level: &Level,
+        blocks: &[u64],
+        draws: Draws,
+    ) -> Result<()> {
+        let first = blocks[0] << level.block_bits;
+        let stretch = committees::small_round();
+        let among = ((blocks.len() as u64) << level.block_bits).div_ceil(stretch);
+        let mut own = vec![Vec::new(); among as usize];
+        let everyone = self.propose(worker, level, blocks, draws, true)?.into_iter();
+        for loner in everyone.filter(|proposal| proposal.sizes[0] == proposal.weight) {
+            let committee = ((loner.node - first) / stretch) as usize;
+            own[committee].extend_from_slice(bytemuck::cast_slice(&[loner]));
+        }
+        let mut outcome = Outcome::default();
+        for (committee, docket) in committees::convene(worker, own)? {
+            let mut spare = self.spare(committee);
+            let mut groups: FxHashMap<u64, (u64, u64)> = FxHashMap::default();
+            for &Proposal { node, weight, clusters: [own, favourite, _], .. } in proposals(&docket)
             {
-                Some((group, size)) => {
-                    (*size, self.count) = (*size + loner.weight, self.count - 1);
-                    self.labels.update(loner.node, |_| *group);
-                    self.sizes.update(*group, |_| *size);
-                    self.sizes.update(own, |_| 0);
+                let open = groups.get_mut(&favourite);
+                match open.filter(|(_, size)| size + weight <= self.limit && spare > 0) {
+                    Some((group, size)) => {
+                        *size += weight;
+                        spare -= 1;
+                        outcome.moves.push([node, *group]);
+                        outcome.growth.extend([[*group, weight], [own, weight.wrapping_neg()]]);
+                    }
+                    None => drop(groups.insert(favourite, (own, weight))),
                 }
-                None => drop(groups.insert(favourite, (own, loner.weight))),
             }
         }
+        self.apply(worker, outcome).map(drop)
     }
 }

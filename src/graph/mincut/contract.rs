@@ -1,14 +1,14 @@
 //! From clusters to the next level: a node for each, and an edge for each pair that edges join.
 
-use std::ops::Range;
-
 use super::cluster::Clusters;
 use super::level::{Level, LevelBuilder};
-use super::sweep::Walk;
-use crate::dataflow::{Buckets, IdLookup, Keyed, Order, Routed, RowSums, Worker, sort_buckets};
+use super::sweep::{self, Walk};
+use crate::dataflow::{
+    Buckets, Collector, IdLookup, Keyed, Order, Routed, RowSums, Worker, sort_buckets,
+};
 use crate::error::{Result, ensure};
 use crate::store::read_ids;
-use crate::table::{Batch, Column, Table, ids};
+use crate::table::{Batch, Table, ids};
 
 /// A pair of coarse nodes is one 64-bit key.
 const MOST_COARSE_NODES: u64 = (1 << 32) - 1;
@@ -52,27 +52,34 @@ fn number(
     Clusters { labels, sizes, count, .. }: Clusters,
 ) -> Result<Table> {
     let like = Table::planned_ids(fine_nodes, &[("", fine_nodes)]);
-    let get = |lookup: &IdLookup, rows: Range<u64>| lookup.get(worker, &rows.collect::<Vec<_>>());
-    let mut own = 0;
-    for rows in worker.in_step(worker.id_blocks(worker.share(fine_nodes)))? {
-        own += get(&sizes, rows)?.iter().filter(|size| **size > 0).count() as u64;
+    let own = worker.share(fine_nodes);
+    let blocks = worker.in_step(worker.id_blocks(own))?;
+    let own_sizes = || sizes.get_each(worker, &blocks, |rows| Ok(rows.collect()));
+    let mut inhabited = 0;
+    for sizes in own_sizes()? {
+        inhabited += sizes?.iter().filter(|size| **size > 0).count() as u64;
     }
-    let mut next = worker.comm.scan(own, |a, b| a + b)?.unwrap_or(0);
-    let numbers = worker.compute(&worker.scratch, &like, Column::ids(&[""]), |rows| {
+    let mut next = worker.comm.scan(inhabited, |a, b| a + b)?.unwrap_or(0);
+    let mut numbers = Collector::new(worker, &worker.scratch);
+    for sizes in own_sizes()? {
         let number = |size: u64| {
             next += u64::from(size > 0);
             next.saturating_sub(1)
         };
-        Ok(Batch(vec![ids::narrow(get(&sizes, rows)?.into_iter().map(number), count)]))
-    })?;
+        let batch = Batch(vec![ids::narrow(sizes?.into_iter().map(number), count)]);
+        numbers.push(worker.comm.rank(), &batch)?;
+    }
+    let numbers = numbers.finish(like.schema())?;
     drop(sizes);
+    let names = labels.translate(worker, &worker.scratch, &like, |rows| Ok(rows.collect()))?;
+    drop(labels);
     let lookup = IdLookup::load(worker, "the table of numbers", (fine_nodes, count), 0, |rows| {
         read_ids(&numbers.columns[0], rows)
     })?;
-    worker.discard(&numbers)?;
-    worker.compute(&worker.scratch, &like, Column::ids(&[""]), |rows| {
-        Ok(Batch(vec![ids::narrow(lookup.get(worker, &get(&labels, rows)?)?, count)]))
-    })
+    let mapping = lookup
+        .translate(worker, &worker.scratch, &like, |rows| read_ids(&names.columns[0], rows))?;
+    [&numbers, &names].into_iter().try_for_each(|table| worker.discard(table))?;
+    Ok(mapping)
 }
 
 /// Routes the entries between different clusters, as a key and a weight.
@@ -82,9 +89,9 @@ fn route_pairs(
     labels: &IdLookup,
     buckets: Buckets,
 ) -> Result<Routed> {
-    let (nodes, blocks) = (labels.bound(), Vec::from_iter(0..fine.blocks()));
+    let nodes = labels.bound();
     worker.begin("contracting", fine.entries.rows / worker.comm.size() as u64, "edges");
-    let mut walk = Walk::new(worker, fine, labels, &blocks)?;
+    let mut walk = Walk::new(worker, fine, labels, &sweep::own_blocks(worker, fine))?;
     // Pairs that come up often are added up here, and leave only when another takes their slot.
     let mut recent = vec![(0, 0, 0); worker.batch_rows(32).next_power_of_two() as usize];
     let (mask, mut gone) = (recent.len() - 1, Vec::new());

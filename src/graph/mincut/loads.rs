@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::Settings;
+use super::committees::Committee;
 use super::level::Level;
 use crate::dataflow::{Buckets, IdLookup, Keyed, RowSums, Worker};
 use crate::error::Result;
@@ -63,6 +64,19 @@ impl Constraint<'_> {
     }
 }
 
+/// How the moves that one rank has committed change the loads. The amounts wrap around.
+pub struct Shifts(Vec<u64>);
+
+impl Shifts {
+    pub fn add(&mut self, weights: &[u64], from: u64, to: u64) {
+        for (at, weight) in weights.iter().enumerate() {
+            let [from, to] = [from, to].map(|part| part as usize * weights.len() + at);
+            self.0[from] = self.0[from].wrapping_sub(*weight);
+            self.0[to] = self.0[to].wrapping_add(*weight);
+        }
+    }
+}
+
 /// Every rank has the same.
 pub struct Loads {
     /// By partition, then constraint.
@@ -81,8 +95,10 @@ impl Loads {
     ) -> Result<Self> {
         let (width, parts) = (level.width(), settings.parts);
         let mut held = vec![0; parts * width];
-        for rows in worker.in_step(worker.id_blocks(worker.share(level.nodes)))? {
-            let owners = owners.get(worker, &rows.clone().collect::<Vec<_>>())?;
+        let blocks = worker.in_step(worker.id_blocks(worker.share(level.nodes)))?;
+        let found = owners.get_each(worker, &blocks, |rows| Ok(rows.collect()))?;
+        for (rows, owners) in blocks.iter().zip(found) {
+            let owners = owners?;
             for (at, column) in level.weights.columns.iter().enumerate() {
                 owners
                     .iter()
@@ -99,6 +115,27 @@ impl Loads {
                 .max((*total as f64 / parts as f64 * (1.0 + settings.tolerance)) as u64)
         };
         Ok(Self { held, limits: totals.iter().map(limit).collect(), totals, parts })
+    }
+
+    /// The loads as a committee sees them: with its quota of each one's room, or of its excess.
+    pub fn quota(&self, committee: Committee) -> Self {
+        let seen = |(&held, &limit): (&u64, &u64)| match held.checked_sub(limit) {
+            Some(excess) => limit + committee.quota(excess),
+            None => limit - committee.quota(limit - held),
+        };
+        let held = self.held.iter().zip(self.limits.iter().cycle()).map(seen).collect();
+        Self { held, totals: self.totals.clone(), limits: self.limits.clone(), parts: self.parts }
+    }
+
+    pub fn no_shifts(&self) -> Shifts {
+        Shifts(vec![0; self.held.len()])
+    }
+
+    /// Takes in the shifts of all ranks.
+    pub fn settle(&mut self, worker: &Worker, own: Shifts) -> Result<()> {
+        let pairs = self.held.iter_mut().zip(worker.comm.sum_each(own.0)?);
+        pairs.for_each(|(held, shift)| *held = held.wrapping_add(shift));
+        Ok(())
     }
 
     fn of(&self, part: u64) -> &[u64] {
@@ -119,7 +156,9 @@ impl Loads {
 
     pub fn shift(&mut self, weights: &[u64], from: u64, to: u64) {
         for (at, weight) in weights.iter().enumerate() {
-            self.held[from as usize * weights.len() + at] -= weight;
+            // A quota may show less than a committee's nodes weigh.
+            let source = &mut self.held[from as usize * weights.len() + at];
+            *source = source.saturating_sub(*weight);
             self.held[to as usize * weights.len() + at] += weight;
         }
     }

@@ -4,14 +4,16 @@
 //! then projects back and refines at each level.
 //!
 //! The result depends on the graph, the parameters and the seed alone. Nodes move in synchronous
-//! rounds over fixed blocks: all decide on the same snapshot, and every rank then commits their
-//! proposals in the same order.
+//! rounds over fixed blocks: all decide on the same snapshot, and committees then take their
+//! proposals in a fixed order.
 
 mod cluster;
+mod committees;
 mod contract;
 mod initial;
 mod level;
 mod loads;
+mod members;
 pub mod metis_process;
 mod ratings;
 mod refine;
@@ -25,7 +27,6 @@ use crate::dataflow::{IdLookup, Worker};
 use crate::error::Result;
 use crate::random::Draws;
 use crate::store::read_ids;
-use crate::table::{Batch, Column, Table, ids};
 use level::Level;
 use loads::Loads;
 pub use loads::{Constraint, MOST_CONSTRAINTS};
@@ -59,8 +60,10 @@ impl Settings<'_> {
     /// The most that one rank holds at once. Without `coarsening`, the partitions are only
     /// balanced.
     pub fn least_bytes(&self, nodes: u64, edges: u64, ranks: usize, coarsening: bool) -> u64 {
-        let rounds = sweep::round_bytes(nodes, self.constraints.len())
-            + 8 * (self.parts * self.constraints.len()) as u64;
+        // The loads, a committee's quota of them, and their shifts on the way to being summed.
+        const BYTES_A_LOAD: u64 = 40;
+        let rounds = committees::round_bytes(nodes, self.constraints.len(), ranks)
+            + BYTES_A_LOAD * (self.parts * self.constraints.len()) as u64;
         let refining = rounds + 2 * IdLookup::least_bytes(nodes, self.parts as u64, ranks);
         let clustering = rounds + 2 * IdLookup::least_bytes(nodes, nodes + 1, ranks);
         let metis = initial::bytes(
@@ -131,14 +134,8 @@ pub fn partition(worker: &Worker, edges: &Edges, settings: &Settings) -> Result<
             draws.branch(!(finer.len() as u64)),
         )?;
         let Some((fine, mapping)) = finer.pop() else { break };
-        let project = |rows| {
-            Ok(Batch(vec![ids::narrow(
-                owners.get(worker, &read_ids(&mapping.columns[0], rows)?)?,
-                settings.parts as u64,
-            )]))
-        };
-        let projected: Table =
-            worker.compute(&worker.scratch, &mapping, Column::ids(&[""]), project)?;
+        let coarse_nodes = |rows| read_ids(&mapping.columns[0], rows);
+        let projected = owners.translate(worker, &worker.scratch, &mapping, coarse_nodes)?;
         drop(owners);
         owners =
             load_owners(worker, &fine, settings, |rows| read_ids(&projected.columns[0], rows))?;
@@ -169,7 +166,7 @@ fn load_owners(
     settings: &Settings,
     source: impl FnMut(Range<u64>) -> Result<Vec<u64>>,
 ) -> Result<IdLookup> {
-    let spare = sweep::round_bytes(level.nodes, level.width());
+    let spare = committees::round_bytes(level.nodes, level.width(), worker.comm.size());
     IdLookup::load(
         worker,
         "the table of partitions",

@@ -1,21 +1,32 @@
 //! Meeting the constraints, at the least cost to the cut.
+//!
+//! A sweep finds the cheapest moves of the whole level, which are few enough for every rank to hold.
+//! Where a large level needs far more, committees each make the cheapest among their own nodes.
 
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::Settings;
+use super::committees::{self, Committee};
 use super::level::Level;
 use super::loads::Loads;
+use super::members::Members;
 use super::ratings::{Ratings, tie_break};
-use super::sweep::{self, Node, ROUND_NODES};
+use super::sweep::{self, Node};
 use crate::dataflow::{IdLookup, Worker};
 use crate::error::Result;
 use crate::graph::Edges;
-use crate::table::starts;
-
-const MOST_CANDIDATES: usize = ROUND_NODES as usize / 4;
 
 /// How many partitions a node tries beyond those of its neighbours.
 const STRANGERS_TRIED: u64 = 32;
+
+/// In one sweep, a committee moves at most one in this many of its nodes.
+const NODES_A_MOVE: u64 = 32;
+const MOST_COMMITTEE_SWEEPS: u64 = 256;
+
+fn most_candidates() -> usize {
+    committees::small_round() as usize / 4
+}
 
 #[derive(Serialize, Deserialize)]
 struct Candidate {
@@ -26,42 +37,111 @@ struct Candidate {
     weights: Vec<u64>,
 }
 
-/// The cheapest moves over all nodes. `rate` gives a node's cost and favourite partition.
+/// A node's cost of moving and its favourite partition, if it is a candidate.
+trait Price: Fn(Node, &Ratings) -> Option<(f64, Option<u64>)> {}
+impl<T: Fn(Node, &Ratings) -> Option<(f64, Option<u64>)>> Price for T {}
+
+fn keep_cheapest(mut candidates: Vec<Candidate>, most: usize) -> Vec<Candidate> {
+    // Equal costs are not taken in id order, which would drain one partition of a range first.
+    candidates.sort_by(|a, b| {
+        a.cost.total_cmp(&b.cost).then_with(|| tie_break(a.node, 0).cmp(&tie_break(b.node, 0)))
+    });
+    candidates.truncate(most);
+    candidates
+}
+
+/// The cheapest moves in this rank's `blocks`.
+fn cheapest_in(
+    worker: &Worker,
+    level: &Level,
+    owners: &IdLookup,
+    blocks: &[u64],
+    most: usize,
+    price: impl Price,
+) -> Result<Vec<Candidate>> {
+    let mut own = Vec::new();
+    let mut dearest = f64::INFINITY;
+    sweep::rate(worker, level, owners, blocks, |node, ratings| {
+        let Some((cost, favourite)) = price(node, ratings).filter(|(cost, _)| *cost <= dearest)
+        else {
+            return;
+        };
+        let weights = node.weights.to_vec();
+        own.push(Candidate { cost, node: node.id, from: node.label, favourite, weights });
+        if own.len() == 2 * most {
+            own = keep_cheapest(std::mem::take(&mut own), most);
+            dearest = own[most - 1].cost;
+        }
+    })?;
+    Ok(keep_cheapest(own, most))
+}
+
+/// The cheapest moves over all nodes.
 fn cheapest(
     worker: &Worker,
     level: &Level,
     owners: &IdLookup,
-    rate: impl Fn(Node, &Ratings) -> Option<(f64, Option<u64>)>,
+    price: impl Price,
 ) -> Result<Vec<Candidate>> {
-    let keep_cheapest = |mut candidates: Vec<Candidate>| {
-        // Equal costs are not taken in id order, which would drain one partition of a range first.
-        candidates.sort_by(|a, b| {
-            a.cost.total_cmp(&b.cost).then_with(|| tie_break(a.node, 0).cmp(&tie_break(b.node, 0)))
-        });
-        candidates.truncate(MOST_CANDIDATES);
-        candidates
+    let most = most_candidates();
+    let own = cheapest_in(worker, level, owners, &sweep::own_blocks(worker, level), most, price)?;
+    worker.comm.all_reduce(own, |a, b| keep_cheapest(a.into_iter().chain(b).collect(), most))
+}
+
+/// Makes moves that all ranks know of.
+fn make_known_moves(worker: &Worker, owners: &mut IdLookup, moves: &[[u64; 2]]) -> Result<()> {
+    let own = worker.share(moves.len() as u64);
+    owners.set(worker, &moves[own.start as usize..own.end as usize])?;
+    worker.comm.barrier()
+}
+
+/// Prices the nodes whose leaving would relieve their partition.
+fn price_of_relief(loads: &Loads) -> impl Price {
+    |node: Node, ratings: &Ratings| {
+        let relief = Some(loads.relief(node.label, node.weights)).filter(|relief| *relief > 0.0)?;
+        let open = ratings
+            .items()
+            .iter()
+            .filter(|(part, _)| *part != node.label && loads.has_room(*part, node.weights));
+        let best = open.max_by_key(|(part, weight)| (*weight, *part));
+        let loss = ratings.of(node.label) as f64 - best.map_or(0.0, |(_, weight)| *weight as f64);
+        Some((if loss > 0.0 { loss / relief } else { loss * relief }, best.map(|(part, _)| *part)))
+    }
+}
+
+/// Where a node should go, if its move helps.
+fn destination(
+    loads: &Loads,
+    node: u64,
+    from: u64,
+    favourite: Option<u64>,
+    weights: &[u64],
+    round: u64,
+) -> Option<u64> {
+    if loads.relief(from, weights) == 0.0 {
+        return None;
+    }
+    let parts = loads.parts as u64;
+    let first = tie_break(node, round) >> 32;
+    let strangers = (0..parts.min(STRANGERS_TRIED))
+        .map(|step| (first + step) % parts)
+        .filter(|part| *part != from);
+    // A move that overfills its target still helps if it evens the loads out: the target can shed
+    // other nodes in the next round.
+    let rated = strangers
+        .map(|part| (!loads.has_room(part, weights), loads.strain(weights, from, part), part));
+    let stranger = || {
+        rated
+            .filter(|(full, strain, _)| !full || *strain < 0.0)
+            .min_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)))
     };
-    let (mut own, mut dearest) = (Vec::new(), f64::INFINITY);
-    sweep::rate(worker, level, owners, &Vec::from_iter(0..level.blocks()), |node, ratings| {
-        let Some((cost, favourite)) = rate(node, ratings).filter(|(cost, _)| *cost <= dearest)
-        else {
-            return;
-        };
-        own.push(Candidate {
-            cost,
-            node: node.id,
-            from: node.label,
-            favourite,
-            weights: node.weights.to_vec(),
-        });
-        if own.len() == 2 * MOST_CANDIDATES {
-            own = keep_cheapest(std::mem::take(&mut own));
-            dearest = own[MOST_CANDIDATES - 1].cost;
-        }
-    })?;
-    worker
-        .comm
-        .all_reduce(keep_cheapest(own), |a, b| keep_cheapest(a.into_iter().chain(b).collect()))
+    favourite.filter(|part| loads.has_room(*part, weights)).or_else(|| Some(stranger()?.2))
+}
+
+impl Candidate {
+    fn destination(&self, loads: &Loads, round: u64) -> Option<u64> {
+        destination(loads, self.node, self.from, self.favourite, &self.weights, round)
+    }
 }
 
 /// Moves nodes out of partitions that are over a limit, for as long as that helps.
@@ -72,116 +152,99 @@ pub fn rebalance(
     loads: &mut Loads,
     mut members: Option<&mut Members>,
 ) -> Result<()> {
+    let most = most_candidates();
     // Coarse nodes may be too heavy to balance. The finest level has the last word.
-    let rounds = if members.is_some() { 64 + level.nodes / MOST_CANDIDATES as u64 } else { 4 };
+    let rounds = if members.is_some() { 64 + level.nodes / most as u64 } else { 4 };
+    let is_large = committees::is_large(level.nodes);
+    let mut committee_sweeps = 0..MOST_COMMITTEE_SWEEPS;
     for round in 0..rounds {
         if loads.is_balanced() {
             break;
         }
-        let candidates = cheapest(worker, level, owners, |node, ratings| {
-            let relief =
-                Some(loads.relief(node.label, node.weights)).filter(|relief| *relief > 0.0)?;
-            let open = ratings
-                .items()
-                .iter()
-                .filter(|(part, _)| *part != node.label && loads.has_room(*part, node.weights));
-            let best = open.max_by_key(|(part, weight)| (*weight, *part));
-            let loss =
-                ratings.of(node.label) as f64 - best.map_or(0.0, |(_, weight)| *weight as f64);
-            Some((
-                if loss > 0.0 { loss / relief } else { loss * relief },
-                best.map(|(part, _)| *part),
-            ))
-        })?;
-        let mut moved = false;
-        for Candidate { node, from, favourite, weights, .. } in candidates {
-            if loads.relief(from, &weights) == 0.0
-                || members.as_ref().is_some_and(|members| members.is_last(node, from))
-            {
-                continue;
+        // Among very many nodes, cheap ones that can go nowhere would crowd out all others.
+        let price = |node: Node, ratings: &Ratings| {
+            price_of_relief(loads)(node, ratings).filter(|&(_, favourite)| {
+                let to = || destination(loads, node.id, node.label, favourite, node.weights, round);
+                !is_large || to().is_some()
+            })
+        };
+        let candidates = cheapest(worker, level, owners, price)?;
+        let mut moves = Vec::new();
+        for candidate in candidates {
+            let Candidate { node, from, .. } = candidate;
+            let is_last = members.as_ref().is_some_and(|members| members.is_last(node, from));
+            if !is_last && let Some(to) = candidate.destination(loads, round) {
+                loads.shift(&candidate.weights, from, to);
+                members.iter_mut().for_each(|members| members.shift(node, from, to));
+                moves.push([node, to]);
             }
-            let (parts, first) = (loads.parts as u64, tie_break(node, round) >> 32);
-            let strangers = (0..parts.min(STRANGERS_TRIED))
-                .map(|step| (first + step) % parts)
-                .filter(|part| *part != from);
-            // A move that overfills its target still helps if it evens the loads out: the target
-            // can shed other nodes in the next round.
-            let rated = strangers.map(|part| {
-                (!loads.has_room(part, &weights), loads.strain(&weights, from, part), part)
-            });
-            let stranger = || {
-                rated
-                    .filter(|(full, strain, _)| !full || *strain < 0.0)
-                    .min_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)))
-            };
-            let Some(to) = favourite
-                .filter(|part| loads.has_room(*part, &weights))
-                .or_else(|| Some(stranger()?.2))
-            else {
-                continue;
-            };
-            loads.shift(&weights, from, to);
-            owners.update(node, |_| to);
-            members.iter_mut().for_each(|members| members.shift(node, from, to));
-            moved = true;
         }
-        if !moved && (loads.parts as u64 <= STRANGERS_TRIED || round > 16) {
+        make_known_moves(worker, owners, &moves)?;
+        log_moves(worker, level, moves.len() as u64);
+        if moves.is_empty() && (loads.parts as u64 <= STRANGERS_TRIED || round > 16) {
             break;
+        }
+        // Many moves are a sign that many more are needed.
+        let mut moved = moves.len() as u64;
+        while is_large
+            && moved >= most as u64 / 8
+            && !loads.is_balanced()
+            && let Some(sweep) = committee_sweeps.next()
+        {
+            moved = relieve_by_committees(worker, level, owners, loads, members.as_deref(), sweep)?;
+            members.iter_mut().try_for_each(|members| members.recount(worker, owners))?;
+            log_moves(worker, level, moved);
         }
     }
     Ok(())
 }
 
-/// How many nodes of each type each partition has. DGL's server needs one of each type with
-/// features.
-pub struct Members {
-    firsts: Vec<u64>,
-    parts: usize,
-    counts: Vec<u64>,
+fn log_moves(worker: &Worker, level: &Level, moved: u64) {
+    if worker.comm.is_root() {
+        tracing::debug!("{}: {} nodes, a sweep of repair moves {moved}", worker.stage, level.nodes);
+    }
 }
 
-impl Members {
-    fn count(worker: &Worker, edges: &Edges, owners: &IdLookup, parts: usize) -> Result<Self> {
-        let (types, firsts) =
-            (edges.graph.nodes.len(), starts(edges.graph.nodes.values().copied()));
-        let mut members = Self { firsts, parts, counts: vec![0; types * parts] };
-        for rows in worker.in_step(worker.id_blocks(worker.share(edges.node_count())))? {
-            for (node, part) in rows.clone().zip(owners.get(worker, &rows.collect::<Vec<_>>())?) {
-                let at = members.type_of(node) * parts + part as usize;
-                members.counts[at] += 1;
+/// Each committee takes blocks from all over the level, and its quota of each excess and of all
+/// room. Returns how many nodes moved.
+fn relieve_by_committees(
+    worker: &Worker,
+    level: &Level,
+    owners: &mut IdLookup,
+    loads: &mut Loads,
+    members: Option<&Members>,
+    sweep: u64,
+) -> Result<u64> {
+    let among = level.nodes.div_ceil(committees::small_round()).min(level.blocks()) as usize;
+    let most = level.nodes.div_ceil(among as u64 * NODES_A_MOVE) as usize;
+    let mut shifts = loads.no_shifts();
+    let mut moves = Vec::new();
+    let own = worker.placement.buckets(among).map(|number| number as u64..level.blocks());
+    for blocks in worker.in_step(own)? {
+        let committee = Committee { number: blocks.start as usize, among };
+        let blocks = Vec::from_iter(blocks.step_by(among));
+        let mut quota = loads.quota(committee);
+        let mut left = FxHashMap::<usize, u64>::default();
+        for candidate in cheapest_in(worker, level, owners, &blocks, most, price_of_relief(&quota))?
+        {
+            let Candidate { node, from, ref weights, .. } = candidate;
+            let Some(to) = candidate.destination(&quota, sweep) else { continue };
+            if let Some(members) = members {
+                let group = members.group(node, from);
+                let left = left.entry(group).or_default();
+                if *left == committee.quota(members.spare(group)) {
+                    continue;
+                }
+                *left += 1;
             }
+            quota.shift(weights, from, to);
+            shifts.add(weights, from, to);
+            moves.push([node, to]);
         }
-        Ok(Self { counts: worker.comm.sum_each(members.counts)?, ..members })
     }
-
-    fn type_of(&self, node: u64) -> usize {
-        self.firsts.partition_point(|first| *first <= node) - 1
-    }
-
-    fn has_enough(&self, node_type: usize) -> bool {
-        self.firsts[node_type + 1] - self.firsts[node_type] >= self.parts as u64
-    }
-
-    fn is_last(&self, node: u64, part: u64) -> bool {
-        let node_type = self.type_of(node);
-        self.has_enough(node_type) && self.counts[node_type * self.parts + part as usize] == 1
-    }
-
-    fn shift(&mut self, node: u64, from: u64, to: u64) {
-        let first = self.type_of(node) * self.parts;
-        self.counts[first + from as usize] -= 1;
-        self.counts[first + to as usize] += 1;
-    }
-
-    /// By type, the partitions that have none of it although there are enough.
-    fn lacking(&self) -> Vec<Vec<u64>> {
-        let lacking = |(node_type, counts): (usize, &[u64])| {
-            (0..self.parts as u64)
-                .filter(|&part| counts[part as usize] == 0 && self.has_enough(node_type))
-                .collect()
-        };
-        self.counts.chunks(self.parts).enumerate().map(lacking).collect()
-    }
+    loads.settle(worker, shifts)?;
+    owners.set(worker, &moves)?;
+    worker.comm.sum(moves.len() as u64)
 }
 
 /// Gives every partition a node of each type, meets the limits, and says which could not be met.
@@ -197,20 +260,22 @@ pub fn finish(
     let mut lacking = members.lacking();
     // The cheapest candidate can always move, so every round helps.
     while lacking.iter().any(|parts| !parts.is_empty()) {
-        let candidates = cheapest(worker, level, owners, |node, ratings| {
+        let candidates = cheapest(worker, level, owners, |node: Node, ratings: &Ratings| {
             let wanted = !lacking[members.type_of(node.id)].is_empty()
                 && !members.is_last(node.id, node.label);
             wanted.then(|| (ratings.of(node.label) as f64, None))
         })?;
+        let mut moves = Vec::new();
         for Candidate { node, from, weights, .. } in candidates {
             if let Some(to) =
                 lacking[members.type_of(node)].pop_if(|_| !members.is_last(node, from))
             {
                 loads.shift(&weights, from, to);
-                owners.update(node, |_| to);
                 members.shift(node, from, to);
+                moves.push([node, to]);
             }
         }
+        make_known_moves(worker, owners, &moves)?;
     }
     rebalance(worker, level, owners, loads, Some(&mut members))?;
     Ok(loads.shortfalls(&settings.constraints))

@@ -1,35 +1,52 @@
 //! Going through a level's nodes with the labels of their neighbours, a batch at a time.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 
+use super::committees::round_nodes;
 use super::level::Level;
 use super::ratings::Ratings;
-use crate::dataflow::{IdLookup, Worker};
+use crate::dataflow::{IdLookup, Pace, Worker};
 use crate::error::Result;
 use crate::random::Draws;
 use crate::store::read_ids;
-use crate::table::{length, steps};
-
-/// The most nodes that decide on one snapshot. Every rank holds all their proposals.
-pub const ROUND_NODES: u64 = 1 << 16;
+use crate::table::{length, starts, steps};
 
 /// With fewer rounds in a sweep, too many neighbours would move at once, against each other.
 const LEAST_ROUNDS: u64 = 16;
 
-/// The memory of a round, for nodes with `width` weights, and of the lists of all blocks.
-pub fn round_bytes(nodes: u64, width: usize) -> u64 {
-    nodes.min(ROUND_NODES) * (256 + 24 * width as u64) + Ratings::BYTES.min(32 * nodes) + nodes / 8
-}
+/// Rating a node takes about as long as this many of its entries do.
+const ENTRIES_A_NODE: u64 = 4;
 
-/// The blocks of each round of a sweep, in an order that `draws` picks.
+/// The blocks of each round of a sweep, which `draws` picks. Those of a round ascend.
 pub fn rounds(level: &Level, draws: Draws) -> impl Iterator<Item = Vec<u64>> + use<> {
     let mut blocks: Vec<u64> = (0..level.blocks()).collect();
     blocks.sort_by_cached_key(|&block| draws.bits(block));
-    let size =
-        level.blocks().div_ceil(LEAST_ROUNDS).clamp(1, ROUND_NODES >> level.block_bits) as usize;
+    let most = round_nodes(level.nodes) >> level.block_bits;
+    let size = level.blocks().div_ceil(LEAST_ROUNDS).min(most).max(1) as usize;
+    blocks.chunks_mut(size).for_each(<[u64]>::sort_unstable);
     (0..blocks.len())
         .step_by(size)
         .map(move |first| blocks[first..blocks.len().min(first + size)].to_vec())
+}
+
+/// This rank's stretch of some blocks. The stretches ascend with the ranks, and are about as much
+/// work each.
+pub fn deal<'b>(worker: &Worker, level: &Level, blocks: &'b [u64]) -> &'b [u64] {
+    let work =
+        |block: &u64| length(&level.block_entries(*block)) + (ENTRIES_A_NODE << level.block_bits);
+    // With no block below half the mean, no rank gets more than three times its share of nodes.
+    let least = blocks.iter().map(work).sum::<u64>().div_ceil(2 * blocks.len().max(1) as u64);
+    let starts = starts(blocks.iter().map(|block| work(block).max(least)));
+    let own = worker.share(starts[blocks.len()]);
+    let middles = Vec::from_iter(starts.windows(2).map(|pair| pair[0].midpoint(pair[1])));
+    let [from, to] = [own.start, own.end].map(|end| middles.partition_point(|at| *at < end));
+    &blocks[from..to]
+}
+
+/// This rank's stretch of the whole level.
+pub fn own_blocks(worker: &Worker, level: &Level) -> Vec<u64> {
+    deal(worker, level, &Vec::from_iter(0..level.blocks())).to_vec()
 }
 
 #[derive(Clone, Copy)]
@@ -49,7 +66,7 @@ pub struct Stretch<'a> {
     pub last: bool,
 }
 
-/// A walk over this rank's share of some blocks. If the labels are sharded, all ranks take the same
+/// A walk over some blocks, which are this rank's own. If the labels are sharded, all ranks take the same
 /// number of steps.
 pub struct Walk<'a> {
     worker: &'a Worker<'a>,
@@ -57,6 +74,9 @@ pub struct Walk<'a> {
     labels: &'a IdLookup,
     /// Entries, each with the block that they start, if they do. The next one is last.
     steps: Vec<(Option<u64>, Range<u64>)>,
+    /// The labels for the next steps: of their entries, then of the nodes of a block that starts.
+    ready: VecDeque<Vec<u64>>,
+    pace: Pace,
     block: Block,
 }
 
@@ -85,13 +105,24 @@ impl<'a> Walk<'a> {
                 .chain(entries.is_empty().then_some(0..0));
             batches.enumerate().map(move |(at, batch)| ((at == 0).then_some(block), batch))
         };
-        let mut steps: Vec<_> =
-            worker.comm.dealt(blocks.len()).flat_map(|at| of_block(blocks[at])).collect();
-        if labels.is_sharded() {
-            steps.resize(worker.comm.all_reduce(steps.len().max(1), usize::max)?, (None, 0..0));
-        }
+        let mut steps: Vec<_> = blocks.iter().copied().flat_map(of_block).collect();
+        let asked = steps.iter().map(|(_, entries)| length(entries) + (1 << level.block_bits));
+        let pace = labels.pace(worker, asked)?;
+        steps.resize(pace.steps, (None, 0..0));
         steps.reverse();
-        Ok(Self { worker, level, labels, steps, block: Block::default() })
+        let ready = VecDeque::new();
+        Ok(Self { worker, level, labels, steps, ready, pace, block: Block::default() })
+    }
+
+    fn look_ahead(&mut self) -> Result<()> {
+        let nodes_of = |(starts_block, entries): &(Option<u64>, Range<u64>)| {
+            let mut ids = read_ids(&self.level.entries.columns[0], entries.clone())?;
+            ids.extend(starts_block.map(|block| self.level.block_nodes(block)).unwrap_or_default());
+            Ok(ids)
+        };
+        let lists = self.steps.iter().rev().take(self.pace.together).map(nodes_of);
+        self.ready = self.labels.get_lists(self.worker, lists.collect::<Result<_>>()?)?.into();
+        Ok(())
     }
 
     pub fn steps_left(&self) -> usize {
@@ -99,18 +130,21 @@ impl<'a> Walk<'a> {
     }
 
     pub fn step(&mut self, mut visit: impl FnMut(Node, Stretch)) -> Result<()> {
-        let (level, Some((starts_block, entries))) = (self.level, self.steps.pop()) else {
+        if self.ready.is_empty() && !self.steps.is_empty() {
+            self.look_ahead()?;
+        }
+        let level = self.level;
+        let Some(((starts_block, entries), mut labels)) =
+            self.steps.pop().zip(self.ready.pop_front())
+        else {
             return Ok(());
         };
         self.worker.advance(length(&entries))?;
-        let mut ids = read_ids(&level.entries.columns[0], entries.clone())?;
         let weights = level
             .entries
             .columns
             .get(1)
             .map_or(Ok(Vec::new()), |column| read_ids(column, entries.clone()))?;
-        ids.extend(starts_block.map(|block| level.block_nodes(block)).unwrap_or_default());
-        let mut labels = self.labels.get(self.worker, &ids)?;
         if let Some(nodes) = starts_block.map(|block| level.block_nodes(block)) {
             let columns: Vec<_> = level
                 .weights
@@ -158,7 +192,7 @@ impl<'a> Walk<'a> {
     }
 }
 
-/// Calls `decide` for each node of this rank's share of `blocks`.
+/// Calls `decide` for each node of `blocks`, which are this rank's own.
 pub fn rate(
     worker: &Worker,
     level: &Level,

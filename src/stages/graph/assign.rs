@@ -1,7 +1,7 @@
 use std::ops::Range;
 
 use crate::error::suggest;
-use crate::graph::mincut::{self, Constraint, MOST_CONSTRAINTS, Settings};
+use crate::graph::mincut::{self, Constraint, MOST_CONSTRAINTS, Partitioned, Settings};
 use crate::graph::{Edges, Mask, PART, Spread};
 use crate::stages::prelude::*;
 use crate::table::graph::MOST_PARTS;
@@ -198,14 +198,17 @@ impl Operator for Assign {
             partitioned.shortfalls.iter().for_each(|shortfall| context.warn(shortfall.clone()));
         }
         Ok(vec![self.dataset(&edges, |planned, first| {
-            worker.compute(&context.outputs[0], &planned, planned.schema(), |rows| {
-                let nodes = first + rows.start..first + rows.end;
-                let owners = match &partitioned {
-                    Some(partitioned) => partitioned.owners.get(worker, &Vec::from_iter(nodes))?,
-                    None => self.spread(&edges, nodes),
-                };
-                Ok(Batch(vec![ids::narrow(owners, self.parts as u64)]))
-            })
+            let folder = &context.outputs[0];
+            let nodes = |rows: Range<u64>| first + rows.start..first + rows.end;
+            match &partitioned {
+                Some(Partitioned { owners, .. }) => {
+                    owners.translate(worker, folder, &planned, |rows| Ok(nodes(rows).collect()))
+                }
+                None => worker.compute(folder, &planned, planned.schema(), |rows| {
+                    let owners = self.spread(&edges, nodes(rows));
+                    Ok(Batch(vec![ids::narrow(owners, self.parts as u64)]))
+                }),
+            }
         })?])
     }
 }

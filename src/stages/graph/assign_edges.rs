@@ -2,7 +2,6 @@ use crate::dataflow::IdLookup;
 use crate::graph::{EdgeType, Edges, PART, over_all_nodes};
 use crate::stages::prelude::*;
 use crate::store::read_below;
-use crate::table::ids;
 
 /// Assigns every edge to the partition of its destination, so that its features can follow it.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -54,12 +53,8 @@ impl Operator for AssignEdges {
                 read_below(&column, rows, parts)
             })?;
         for (edge_type, table) in wanted.into_iter().zip(output.tables.values_mut()) {
-            *table = worker.compute(&context.outputs[0], table, table.schema(), |rows| {
-                Ok(Batch(vec![ids::narrow(
-                    owners.get(worker, &edge_type.ends[1].read(rows)?)?,
-                    parts,
-                )]))
-            })?;
+            let destinations = |rows| edge_type.ends[1].read(rows);
+            *table = owners.translate(worker, &context.outputs[0], table, destinations)?;
         }
         Ok(vec![output])
     }

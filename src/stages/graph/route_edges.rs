@@ -58,11 +58,13 @@ impl Operator for RouteEdges {
                 planned.row_bytes() as usize,
                 parts,
             );
-            // Lookups in a sharded table are collectives.
-            let share = worker.counted(worker.in_step(blocks)?).map(|rows| {
-                let sources = new_ids.get(worker, &edge_type.ends[0].read(rows.clone())?)?;
-                let sources = ids::narrow(sources, nodes);
-                let destinations = new_ids.get(worker, &edge_type.ends[1].read(rows.clone())?)?;
+            let blocks = worker.in_step(blocks.chain((edge_type.rows == 0).then_some(0..0)))?;
+            let ends = |end: usize| {
+                new_ids.get_each(worker, &blocks, move |rows| edge_type.ends[end].read(rows))
+            };
+            let ends = ends(0)?.zip(ends(1)?);
+            let share = worker.counted(blocks.clone()).zip(ends).map(|(rows, ends)| {
+                let (sources, destinations) = (ids::narrow(ends.0?, nodes), ends.1?);
                 let parts = destinations.iter().map(|&id| finder.part_of(id)).collect();
                 let batch = Batch(vec![
                     sources,
