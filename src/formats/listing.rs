@@ -26,11 +26,9 @@ impl From<PathBuf> for Listed {
 }
 
 /// Entries that show that a folder's files are not simply its table.
-const WARNING_SIGNS: [(&str, &str); 5] = [
+const WARNING_SIGNS: [(&str, &str); 3] = [
     ("_delta_log", "a Delta table, whose log says which files count; export it as Parquet"),
     (".hoodie", "a Hudi table, whose log says which files count; export it as Parquet"),
-    ("metadata/version-hint.text", "an Iceberg table; export it as Parquet"),
-    ("../metadata/version-hint.text", "part of an Iceberg table; export it as Parquet"),
     ("_temporary", "the output of a Spark or Hadoop job that has not finished"),
 ];
 
@@ -168,11 +166,16 @@ fn column(folder: &Path) -> Option<(String, Option<String>)> {
 
 fn check_folder(folder: &Path) -> Result<()> {
     let name = folder.display();
-    let may_be_iceberg = folder.ends_with("data");
-    for (sign, what) in WARNING_SIGNS.iter().filter(|(s, _)| may_be_iceberg || !s.starts_with(".."))
-    {
+    for (sign, what) in WARNING_SIGNS {
         ensure!(!folder.join(sign).exists(), Input, "{name} has `{sign}`, so it is {what}");
     }
+    let log = folder.join(if folder.ends_with("data") { "../metadata" } else { "metadata" });
+    let mut entries = std::fs::read_dir(log).into_iter().flatten().flatten();
+    ensure!(
+        !entries.any(|entry| entry.file_name().to_string_lossy().ends_with(".metadata.json")),
+        Input,
+        "{name} holds an Iceberg table, whose log says which files count; export it as Parquet"
+    );
     let is_ours = folder.join(".shuffle/ledger-_SUCCESS").exists();
     ensure!(
         !is_ours || folder.join("_SUCCESS").exists(),

@@ -57,7 +57,7 @@ fn one_graph_in_every_format_and_layout() {
     let mut bzip2 = bzip2::write::BzEncoder::new(Vec::new(), Default::default());
     bzip2.write_all(plain).unwrap();
     let floats = Arc::new(Float64Array::from(vec![2.0, 3.0, 1.0]));
-    let files: [(&str, &[u8]); 17] = [
+    let files: [(&str, &[u8]); 20] = [
         ("e.txt.gz", &gzip(plain)),
         ("e.txt.bz2", &bzip2.finish().unwrap()),
         ("e.zst", &zstd::encode_all(&plain[..], 1).unwrap()),
@@ -74,6 +74,9 @@ fn one_graph_in_every_format_and_layout() {
         ("named.csv", b"edge_id,Source Node,Target Node\n7,1,2\n8,2,3\n9,3,1\n"),
         ("indexed.csv", b",src,dst\n0,1,2.0\n1,2,3.0\n2,3,1.0\n"),
         ("joined.csv", b"\xef\xbb\xbfa,b\n1,2\n\xef\xbb\xbfa,b\n2,3\nA,B\n3,1\n"),
+        ("mail.csv", b"subject,from,to,object\na,1,2,b\nc,2,3,d\ne,3,1,f\n"),
+        ("cited.csv", b"source,src,dst\nweb,1,2\nweb,2,3\nbook,3,1\n"),
+        ("friends.csv", b"id,friend,w\n1,2,1\n2,3,1\n3,1e+00,1\n"),
         ("commas.csv", b"1;2;0,5\n2;3;1,25\n3;1;2,0\n"),
     ];
     let sandbox = with_files(&files);
@@ -88,10 +91,14 @@ fn published_graphs_keep_their_numbering_their_lone_nodes_and_both_halves() {
         ("a.mtx", b"%%MatrixMarket matrix coordinate pattern symmetric\n4 4 2\n3 1\n3 3\n"),
         ("a.graph", b"% c\r\n4 2 11\r\n7 3 1\r\n7\r\n% c\r\n7 1 1 4 2\r\n7 3 2\r\n"),
         ("b.graph", b"4 1\n3\n\n1\n\n"),
+        ("c.graph", b"4 3\n2 3\n1 3\n1 2\n\n"),
     ]);
-    for (name, expected) in
-        [("a.mtx", "3>1 1>3 3>3"), ("a.graph", "1>3 3>1 3>4 4>3"), ("b.graph", "1>3 3>1")]
-    {
+    for (name, expected) in [
+        ("a.mtx", "3>1 1>3 3>3"),
+        ("a.graph", "1>3 3>1 3>4 4>3"),
+        ("b.graph", "1>3 3>1"),
+        ("c.graph", "1>2 1>3 2>1 2>3 3>1 3>2"),
+    ] {
         assert_eq!(edges(&sandbox, &format!("path = '{name}'")), expected);
         assert_eq!(sandbox.text("ids.out.csv"), "orig,new\n1,0\n2,1\n3,2\n4,3\n");
     }
@@ -100,7 +107,16 @@ fn published_graphs_keep_their_numbering_their_lone_nodes_and_both_halves() {
 #[test]
 fn a_doubt_names_the_line_that_raised_it() {
     let late = |line: &str| format!("a,b\n{}{line}\n", "1,2\n".repeat(5000)).into_bytes();
-    let cases: [(&str, &[u8], &[&str]); 22] = [
+    let cases: [(&str, &[u8], &[&str]); 31] = [
+        ("e.csv", b"person,firm,from,to\n1,2,1999,2004\n", &["two times", "`source`"]),
+        ("e.csv", b"u1,034545104X\nu2,155061224\nu3,446520802\n", &["line 1", "`header`"]),
+        ("e.csv", b"1,2\n3,1.23457E+11\n", &["line 2", "rounded"]),
+        ("e.csv", b"src,dst\n1,2\ndst,src\n3,4\n", &["line 3", "another order"]),
+        ("e.csv", b"src,dst\n\"a \\\"b\\\" c\",d\n", &["line 2", "backslash"]),
+        ("e.json", b"{\"src\":{\"0\":1},\"dst\":{\"0\":2}}", &["line 1", "lines=True"]),
+        ("e.npy", &npy("|u1", &[5, 5], &[1u8; 25]), &["5 columns", "matrix"]),
+        ("e.csv", b"0,1,2,3\n1,2,3,0\n", &["4 columns", "edge_index"]),
+        ("e.txt", b"\"a\" \"b\"\n\"1\" 5 6\n\"2\" 6 7\n", &["line 1", "row names"]),
         ("e.tsv", b"1\t2\n2\t\\N\n3\t\\N\n", &["line 2", "missing value", "`text_ids`"]),
         ("e.csv", &late("NA,2"), &["line 5002", "\"NA\""]),
         ("e.csv", &late("from,to"), &["line 5002", "\"from\" is a word"]),
@@ -142,6 +158,8 @@ fn a_doubt_names_the_line_that_raised_it() {
             .says(&[name]);
     }
     let sandbox = with_files(&[("a.tsv", b"1\tNA\n2\t3\n"), ("b.tsv", b"1\t\"a\n2\tb\"\n")]);
+    sandbox.write("c.csv", "src,w,dst\n1,5,2\n");
+    assert_eq!(edges(&sandbox, "path = 'c.csv', source = 'src'"), "1>2");
     assert_eq!(edges(&sandbox, "path = 'a.tsv', text_ids = true"), "1>NA 2>3");
     assert_eq!(edges(&sandbox, "path = 'b.tsv', quotes = false"), r#"1>"""a" 2>"b""""#);
 }
@@ -156,12 +174,15 @@ fn the_files_of_a_folder_may_be_empty_or_of_other_widths() {
         ("hive/day=1/a.parquet", &parquet(vec![("a", narrow(1)), ("b", narrow(2))])),
         ("hive/day=2/a.parquet", &parquet(vec![("a", integers(&[2])), ("b", integers(&[3]))])),
         ("hive/_SUCCESS", b""),
+        ("json/part-0.json", b"{\"src\":1,\"w\":0.25,\"dst\":2}\n"),
+        ("json/part-1.json", b"{\"src\":2,\"dst\":3}\n"),
     ]);
-    for folder in ["text", "hive"] {
+    for folder in ["text", "hive", "json"] {
         assert_eq!(edges(&sandbox, &format!("path = '{folder}'")), "1>2 2>3");
     }
     for (entry, word) in [
         ("_delta_log/0.json", "Delta"),
+        ("metadata/00001-a.metadata.json", "Iceberg"),
         ("_temporary/0/a.parquet", "has not finished"),
         ("old/a.parquet", "`column=value`"),
     ] {
@@ -332,6 +353,20 @@ fn pandas_index_is_no_feature_but_may_hold_the_ids() {
     );
     sort(&sandbox, "in.parquet", "").succeeds();
     assert_eq!(sandbox.text("out.csv"), "x,k\n3,6\n2,8\n1,10\n");
+    build(&sandbox, "path = 'in.parquet'").fails(3, &["index `k`", "`source`"]);
+
+    sandbox.write("e.csv", "src,dst\n2,3\n");
+    for (first, ids) in
+        [("user_id", "orig,new\n1,0\n2,1\n3,2\n"), ("age", "orig,new\n10,0\n8,1\n6,2\n")]
+    {
+        let nodes = parquet_of(vec![(first, integers(&[1, 2, 3]))], range, Default::default());
+        sandbox.write("n.parquet", nodes);
+        sandbox.stages(
+            "stages.graph = { op = 'build_graph', missing = 'drop', nodes = [{ path = 'n.parquet' }], edges = [{ path = 'e.csv' }] }
+            stages.ids = { op = 'write', inputs.rows = 'graph.ids', out = 'ids.csv' }",
+        ).succeeds();
+        assert_eq!(sandbox.text("ids.csv"), ids);
+    }
 }
 
 fn node_features(sandbox: &Sandbox, settings: &str) -> Invocation {

@@ -39,7 +39,9 @@ impl Cell {
             _ if field.eq_ignore_ascii_case("true") => Self::Flag(true),
             _ if field.eq_ignore_ascii_case("false") => Self::Flag(false),
             _ if !has_digit() || is_spreadsheet_error(field.as_bytes()) => Self::Word,
-            _ if is_grouped(field) || is_amount(field) => Self::Grouped,
+            _ if is_grouped(field) || is_amount(field) || has_comma_and_power(field) => {
+                Self::Grouped
+            }
             None if vector(field).all(|item| item.is_some()) => Self::Vector,
             _ => Self::Code,
         }
@@ -49,6 +51,11 @@ impl Cell {
     pub fn is_finite_number(self) -> bool {
         matches!(self, Self::Integer(_)) || matches!(self, Self::Real(real) if real.is_finite())
     }
+}
+
+/// As in `1,5E-05`.
+fn has_comma_and_power(field: &str) -> bool {
+    field.contains(',') && field.replacen(',', ".", 1).parse::<f64>().is_ok()
 }
 
 fn is_amount(field: &str) -> bool {

@@ -26,7 +26,7 @@ use crate::budget::Budget;
 use crate::error::{Error, Result, ensure, error};
 use crate::table::{Batch, Shard, length, steps};
 pub use guess::{Example, Guess};
-pub use options::{Dialect, Format, Options, Role, delimiter};
+pub use options::{Dialect, Format, Options, Role, delimiter, plain_name};
 pub use values::As;
 
 /// A stretch of one file that one rank reads by itself.

@@ -45,12 +45,21 @@ pub struct Options {
     pub known_header: Vec<String>,
 }
 
-/// What headers call the two ends of an edge, less `NODE_WORDS`.
-const END_WORDS: [&[&str]; 2] = [
-    &["src", "source", "from", "head", "subject", "startid"],
-    &["dst", "dest", "destination", "target", "tgt", "to", "tail", "object", "endid"],
+/// What headers call the two ends of an edge, less `NODE_WORDS`. Of several pairs the first counts,
+/// since `source` or `subject` may as well be an attribute.
+const END_WORDS: [[&[&str]; 2]; 5] = [
+    [&["src", "startid"], &["dst", "endid"]],
+    [&["src", "source"], &["dst", "dest", "destination", "target", "tgt"]],
+    [&["head"], &["tail"]],
+    [&["from"], &["to"]],
+    [&["subject"], &["object"]],
 ];
 const NODE_WORDS: [&str; 7] = ["", "id", "node", "nodeid", "vertex", "index", "idx"];
+
+/// A column's name without its capitals and punctuation.
+pub fn plain_name(name: &str) -> String {
+    name.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "")
+}
 
 impl Role {
     pub fn most_columns(&self) -> usize {
@@ -66,7 +75,7 @@ impl Role {
     pub fn named_ids(&self, names: &[String]) -> Option<Vec<usize>> {
         let only = |words: &[&str]| {
             let is_named = |name: &str| {
-                let name = name.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
+                let name = plain_name(name);
                 let mut rests = words.iter().filter_map(|word| name.strip_prefix(word));
                 rests.any(|rest| NODE_WORDS.contains(&rest))
             };
@@ -75,7 +84,7 @@ impl Role {
         };
         match self {
             Self::Graph { keys, .. } if keys.len() == 2 => {
-                END_WORDS.into_iter().map(only).collect()
+                END_WORDS.into_iter().find_map(|pair| pair.into_iter().map(only).collect())
             }
             Self::Graph { .. } => only(&["id", "node"]).map(|at| vec![at]),
             _ => None,
@@ -85,12 +94,12 @@ impl Role {
     /// Where the ids are among columns with these names. A position may lie beyond them.
     pub fn id_columns(&self, names: &[String]) -> Vec<Option<usize>> {
         let Self::Graph { keys, .. } = self else { return Vec::new() };
-        let named = self.named_ids(names).filter(|_| keys[..] == ["", ""]);
+        let named = self.named_ids(names).filter(|_| keys.len() == 2);
         let locate = |(at, key): (usize, &String)| match &named {
-            Some(named) => Some(named[at]),
-            None if key.is_empty() => Some(at),
             // A name comes first: pandas names columns `0`, `1` and so on wherever they stand.
-            None => find_name(names, key).or(key.parse().ok()),
+            _ if !key.is_empty() => find_name(names, key).or(key.parse().ok()),
+            Some(named) => Some(named[at]),
+            None => Some(at),
         };
         keys.iter().enumerate().map(locate).collect()
     }

@@ -16,6 +16,7 @@ use crate::formats::tensors::{common_element, element_of};
 use crate::table::tensor::Element;
 
 pub const ENDS: &str = "the header's names say which columns are the ends";
+pub const INDEX: &str = "pandas' named index holds the ids";
 pub const LABELS: &str = "nodes without a label are in no mask";
 pub const PAIRS: &str = "all edges between two nodes are in the same mask";
 const NARROW_FLOATS: &str = "small integers beside floats do not widen them";
@@ -33,6 +34,8 @@ pub fn of_table(source: &Source, wanted: &[Wanted]) -> Result<Vec<String>> {
     let is_far = |guess: &super::Guess| {
         matches!(guess.data_type(), DataType::Timestamp(arrow_schema::TimeUnit::Microsecond, _))
     };
+    let is_index = |(at, _): &Wanted| model.claims.index.contains(&source.columns[*at].name);
+    let has_range_index = !model.claims.stores_index && wanted.iter().any(is_index);
     let text = model.text();
     if text.is_some() {
         model.first_rows(&how)?;
@@ -40,6 +43,7 @@ pub fn of_table(source: &Source, wanted: &[Wanted]) -> Result<Vec<String>> {
     Ok(those_that_apply([
         (text.is_some_and(|text| !text.is_delimited()), "the file is read in its own format"),
         (text.is_some_and(|text| text.repeats_header), "a repeated header is no row"),
+        (is_plain && has_range_index, "pandas' named index is a column"),
         (is_plain && changed || guesses.iter().any(is_far), "values do not change in passing"),
         ((model.own_columns()..model.columns.len()).any(is_wanted), "folders' names are columns"),
     ]))

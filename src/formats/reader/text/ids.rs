@@ -18,6 +18,15 @@ pub struct IdRule {
     pub whole: bool,
     /// Whether the first line was taken for a header on the ground that words are no ids.
     pub guessed_header: bool,
+    /// Whether the user has said that every text is an id.
+    pub takes_all: bool,
+}
+
+/// Whether a power of ten stands for lost digits, as in Excel's `1.23457E+11`, but not R's `1e+05`.
+fn is_shortened(id: &str) -> bool {
+    let Some((mantissa, power)) = id.split_once('+') else { return false };
+    let digits = mantissa.bytes().filter(u8::is_ascii_digit).count();
+    power.parse().is_ok_and(|power| digits <= power) && (mantissa.ends_with('E') || digits > 4)
 }
 
 /// Several numbers in one field: what a wrong delimiter leaves.
@@ -37,17 +46,18 @@ impl IdRule {
         let numeric = numbers >= others;
         let is_other = |cell| matches!(cell, Cell::Real(real) if real.fract().abs() > 0.0);
         let mostly_whole = numeric && others <= 1 + numbers / 100 && !cells().any(is_other);
-        Self { column, numeric, whole: mostly_whole, guessed_header: false }
+        Self { column, numeric, whole: mostly_whole, guessed_header: false, takes_all: false }
     }
 
     #[inline]
     pub fn check<'a>(&self, id: &'a str) -> Result<Cow<'a, str>, String> {
-        if !self.numeric || id.bytes().all(|byte| byte.is_ascii_digit()) {
+        if !self.numeric || self.takes_all || id.bytes().all(|byte| byte.is_ascii_digit()) {
             return Ok(id.into());
         }
         let cause = match Cell::of(id, false) {
             Cell::Real(value) if value.is_nan() => "marks a missing value",
             Cell::Gap => "marks a missing value",
+            Cell::Real(_) if self.whole && is_shortened(id) => "was rounded when it was saved",
             Cell::Real(value) if self.whole && id.contains(['.', '+']) => {
                 match whole_number(value, EXACT_IN_FLOAT64) {
                     Ok(whole) => return Ok(whole.to_string().into()),

@@ -114,7 +114,10 @@ impl TextTable {
         let like_last = sample.iter().filter(|record| record.len() == last.len()).count();
         if first.len() != last.len() && 2 * like_last > sample.len() {
             let width = self.wrong_width(first, last.len());
-            return fault(format!("{width}; remove any title above the table, or set `delimiter`"));
+            let rows = if first.len() + 1 == last.len() { " and R's row names" } else { "" };
+            return fault(format!(
+                "{width}; remove any title above the table{rows}, or set `delimiter`"
+            ));
         }
         match role {
             Role::Indices(count) if first.len() < *count => fault(self.wrong_width(first, *count)),
@@ -150,7 +153,11 @@ impl TextTable {
                 return Err(self.text.fault(first.offset, cause));
             }
             _ if !ids.iter().all(|&at| is_name(at)) => return Ok(false),
-            _ if ids.iter().any(numbers_below) => return Ok(true),
+            // A code may be an id among numbers, as an ISBN that ends in X is.
+            _ if ids.iter().all(numbers_below) => return Ok(true),
+            _ if ids.iter().any(|at| first.cell(*at) == Cell::Word && numbers_below(at)) => {
+                return Ok(true);
+            }
             _ => "may be a header or a row, since the ids are words too",
         };
         let line = quoted(first.line());

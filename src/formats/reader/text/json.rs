@@ -12,10 +12,11 @@ use super::open::Line;
 use super::records::Record;
 use super::{Grammar, STEP, TextTable};
 use crate::error::Result;
-use crate::formats::reader::Role;
+use crate::formats::reader::{Options, Role};
 
 /// The keys are those that these first bytes have.
 const SAMPLED_BYTES: u64 = 4 << 20;
+const SAMPLED_FIELDS: usize = 1 << 18;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Objects {
@@ -41,22 +42,37 @@ fn parse(line: &[u8]) -> Result<Object<'_>, String> {
     })
 }
 
-pub fn adopt(table: &mut TextTable, role: &Role) -> Result<Vec<String>> {
-    let text = &table.text;
-    let (mut lines, mut keys) = (Lines::new(text, 0..SAMPLED_BYTES, STEP)?, IndexSet::new());
+pub fn adopt(table: &mut TextTable, options: &Options) -> Result<Vec<String>> {
+    let Options { role, known_header, .. } = options;
+    let (text, most) = (&table.text, role.most_columns());
+    // Spark leaves out nulls, so the parts of one table differ in their keys.
+    let mut keys: IndexSet<_> = known_header.iter().cloned().collect();
+    let (mut lines, mut objects, mut has_values) =
+        (Lines::new(text, 0..SAMPLED_BYTES, STEP)?, 0, false);
     while let Some((offset, line)) = lines.next()? {
         if !line.trim_ascii().is_empty() {
             let object = parse(line.trim_ascii()).map_err(|cause| text.fault(offset, cause))?;
+            objects += 1;
+            has_values |= object.values().any(|value| !value.get().starts_with(['{', '[']));
             keys.extend(object.into_keys().map(Cow::into_owned));
         }
+        if keys.len() > most {
+            return Err(text.fault(offset, format!("the keys are above the limit of {most}")));
+        }
+    }
+    if objects == 1 && !has_values && !keys.is_empty() {
+        let cause = "JSON is read as one object a line, but this one holds whole columns; in pandas, \
+                     save it with `orient=\"records\", lines=True`";
+        return Err(text.fault(0, cause));
     }
     let names: Vec<_> = keys.iter().cloned().collect();
     table.grammar = Grammar::Json(Objects { keys, all_keys_count: *role == Role::Table });
+    table.header = names.clone();
     table.trim = false;
     let mut sample = Vec::new();
     table.visit(0..STEP as u64, true, |record| {
         sample.push(record.clone());
-        Ok(true)
+        Ok(sample.len() * names.len() < SAMPLED_FIELDS)
     })?;
     let columns = role.id_columns(&names).into_iter().flatten();
     table.ids = columns.map(|column| IdRule::of(column, &sample)).collect();

@@ -108,6 +108,14 @@ impl TextTable {
         !self.header.is_empty() && self.header.iter().enumerate().all(is_name)
     }
 
+    fn swaps_ends(&self, record: &Record) -> bool {
+        let has_name_of = |one: &IdRule, other: &IdRule| {
+            let name = self.header.get(other.column).filter(|name| name.parse::<u64>().is_err());
+            name.is_some_and(|name| record.get(one.column) == Some(name.as_bytes()))
+        };
+        matches!(&self.ids[..], [a, b] if has_name_of(a, b) && has_name_of(b, a))
+    }
+
     /// Moves on to the next record that is a row.
     fn next_row(&self, records: &mut Records) -> Result<bool> {
         while records.advance()? {
@@ -118,6 +126,9 @@ impl TextTable {
             }
             if let Some(at) = (self.columns..self.width).find(|&at| !record.word(at).is_empty()) {
                 return fault(format!("column {at} has no name, but {}", quoted(record.word(at))));
+            }
+            if self.swaps_ends(record) {
+                return fault("the header stands here again, in another order".to_owned());
             }
             // Files that were joined end to end repeat their header. Words may only look like it.
             let is_named = |name: &String| name.parse::<f64>().is_err();

@@ -77,7 +77,7 @@ pub fn open(path: &Path, options: &Options) -> Result<TableFile> {
     let mut claims = Claims::default();
     let names = match options.format {
         Some(_) => None,
-        None if json::is_json(&lines) => Some(json::adopt(&mut table, role)?),
+        None if json::is_json(&lines) => Some(json::adopt(&mut table, options)?),
         None => published::adopt(&mut table, &lines, &mut claims)?,
     };
     let names = match names {
@@ -85,7 +85,7 @@ pub fn open(path: &Path, options: &Options) -> Result<TableFile> {
         None => table.inspect(&lines, options)?,
     };
     if let Role::Graph { text_ids: true, .. } = role {
-        table.ids.iter_mut().for_each(|rule| rule.numeric = false);
+        table.ids.iter_mut().for_each(|rule| rule.takes_all = true);
     }
 
     let (mut rows, mut end) = (0, table.start);

@@ -156,7 +156,10 @@ impl Adjacency {
             let doubt = "this may be the header of METIS's format; if it is, name the file *.graph";
             return if fits { Err(table.text.fault(rows[0].end - 1, doubt)) } else { Ok(None) };
         }
-        if is_table && !is_regular {
+        // Nodes without neighbours have empty lines, which are not among the `rows`.
+        let lists = rows.len() as u64 - 1;
+        let adds_up = edges > 0 && lists <= nodes && lists * degree == 2 * edges;
+        if is_table && !is_regular && !adds_up {
             return Ok(None);
         }
         claims.nodes = Some([nodes; 2]);

@@ -171,6 +171,8 @@ impl<'a> Records<'a> {
     /// The text of a field that has a quote at `opening`, and where the field ends.
     fn quoted(&mut self, start: usize, opening: usize) -> Result<(Range<usize>, usize)> {
         const UNCLOSED: &str = "a quote is not closed; set `quotes` to false if it is just text";
+        const BACKSLASH: &str = "a quote is escaped with a backslash, but must be doubled; in Spark, \
+                                 save with `escape='\"'`, or as Parquet";
         let (mut from, line_length) = (opening + 1, self.record.bytes.len());
         let closing = loop {
             let bytes = &mut self.record.bytes;
@@ -193,10 +195,10 @@ impl<'a> Records<'a> {
         let bytes = &mut self.record.bytes;
         if !bytes[closing + 1..end].trim_ascii().is_empty() {
             // Quotes around a part of a field, as in `"Weird Al" Yankovic`, belong to it.
-            return if closing < line_length {
-                Ok((start..end, end))
-            } else {
-                Err(self.fault(UNCLOSED))
+            return match bytes[closing - 1] {
+                b'\\' => Err(self.fault(BACKSLASH)),
+                _ if closing < line_length => Ok((start..end, end)),
+                _ => Err(self.fault(UNCLOSED)),
             };
         }
         let (mut read, mut written) = (opening + 1, opening + 1);

@@ -2,6 +2,7 @@
 
 mod assemble;
 mod edges;
+mod ends;
 mod features;
 mod nodes;
 mod relations;

@@ -1,10 +1,10 @@
 //! The tables that a graph is built from, as a plan describes them, and their opening.
 
-use arrow_schema::DataType;
 use indexmap::IndexMap;
 
+use super::ends::doubt_about_ends;
 use crate::formats::listing::Listed;
-use crate::formats::reader::{Dialect, Role};
+use crate::formats::reader::{Dialect, Role, plain_name};
 use crate::stages::params::{Patterns, is_default, with_dialect};
 use crate::stages::prelude::*;
 use crate::stages::source::{Source, Want, Wanted};
@@ -19,7 +19,8 @@ with_dialect! {
         pub node_type: String,
         /// A file, a folder or a pattern, or a list of them.
         pub path: Patterns,
-        /// The column of ids: its name, or else its position from `"0"`. The first, if left out.
+        /// The column of ids: its name, or else its position from `"0"`. If left out, the
+        /// first, or a named index from pandas.
         #[serde(default)]
         id: String,
         /// The columns that are features; or features by name, each made of one or more columns.
@@ -130,8 +131,12 @@ fn open(
         None => Ok(source.positions([name])?[0]),
     };
     let find = |name: &str| check(find_name(&names, name).or(name.parse().ok()), name);
+    let is_feature = |name: &String| composed.iter().any(|(_, columns)| columns.contains(name));
+    let is_id = |name: &String| plain_name(name).ends_with("id") && !is_feature(name);
     let mut keys = match (ids, &source.model().claims.index[..]) {
-        ([id], [index]) if id.is_empty() && find(index).is_ok() => vec![find(index)],
+        ([id], [index]) if id.is_empty() && !is_id(&names[0]) && find(index).is_ok() => {
+            vec![find(index)]
+        }
         _ => role.id_columns(&names).into_iter().zip(ids).map(|(at, id)| check(at, id)).collect(),
     };
     keys.extend((!relation.is_empty()).then(|| find(relation)));
@@ -148,6 +153,11 @@ fn open(
 }
 
 impl NodeTable {
+    /// Whether pandas' index has taken the first column's place as the ids.
+    pub fn has_moved_ids(&self, opened: &Opened) -> bool {
+        self.id.is_empty() && opened.wanted[0].0 != 0
+    }
+
     pub fn open(&self, comm: &Comm, files: &[Listed]) -> Result<Opened> {
         open(
             comm,
@@ -186,7 +196,7 @@ impl EdgeTable {
             "{file}: its header says that the two ends are numbered apart; set `source_type` and \
              `destination_type` to two names"
         );
-        match self.doubt_about_ends(&opened.source) {
+        match doubt_about_ends(&opened.source, ids.map(|id| !id.is_empty())) {
             None => Ok(opened),
             Some(doubt) => bail!(
                 Input,
@@ -197,49 +207,7 @@ impl EdgeTable {
 
     /// Whether the header's names have made other columns the ends than the first two.
     pub fn has_moved_ends(&self, opened: &Opened) -> bool {
-        let is_given = !self.source.is_empty() || !self.destination.is_empty();
-        !is_given && [opened.wanted[0].0, opened.wanted[1].0] != [0, 1]
-    }
-
-    /// Why the first two columns may not be the ends, if nothing says which are.
-    fn doubt_about_ends(&self, source: &Source) -> Option<String> {
-        const NAMES_OF_ROW_IDS: [&str; 6] = ["id", "eid", "edgeid", "index", "rowid", "unnamed0"];
-        let (names, model) = (source.names(), source.model());
-        let role = Role::Graph { keys: vec![String::new(); 2], text_ids: false };
-        let count = model.own_columns();
-        if count == 2 || !self.destination.is_empty() {
-            return None;
-        }
-        let first = names[0].to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
-        let is_number =
-            |at: usize| source.columns[at].stored.as_ref().is_none_or(DataType::is_numeric);
-        let is_bare = model.text().is_some_and(|text| text.header.is_empty());
-        Some(match () {
-            () if role
-                .named_ids(&names)
-                .is_some_and(|ends| self.source.is_empty() || ends[1] == 1) =>
-            {
-                return None;
-            }
-            () if NAMES_OF_ROW_IDS.contains(&first.as_str()) => {
-                format!(
-                    "the first of its {count} columns, `{}`, seems to number the rows",
-                    names[0]
-                )
-            }
-            () if is_bare && count > 4 && source.rows <= count as u64 => format!(
-                "{} lines of {count} columns look like an `edge_index` or a matrix, but a line must \
-                 be one edge",
-                source.rows
-            ),
-            // In a list of triples, the second column is the relation.
-            () if is_number(0)
-                && is_number(1)
-                && model.text().is_none_or(|t| t.has_numeric_ids()) =>
-            {
-                return None;
-            }
-            () => format!("there are {count} columns"),
-        })
+        let given = [&self.source, &self.destination];
+        (0..2).any(|end| given[end].is_empty() && opened.wanted[end].0 != end)
     }
 }

@@ -156,6 +156,9 @@ impl BuildGraph {
         let moved =
             self.edges.iter().zip(&edges).any(|(table, opened)| table.has_moved_ends(opened));
         found.extend(moved.then(|| corrections::ENDS.to_owned()));
+        let moved =
+            self.nodes.iter().zip(&nodes).any(|(table, opened)| table.has_moved_ids(opened));
+        found.extend(moved.then(|| corrections::INDEX.to_owned()));
         let mut features = nodes.iter().flat_map(|opened| opened.features.keys());
         found.extend(match self.split_on {
             _ if self.split.is_empty() => None,
