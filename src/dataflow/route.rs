@@ -12,10 +12,12 @@ use crate::disk::Buffering;
 use crate::error::Result;
 use crate::hooks::HOOKS;
 use crate::store::{Folder, Segment, SegmentWriter, read_batch};
-use crate::table::{Batch, Column, Table};
+use crate::table::{Batch, Column, Table, runs_a_part};
 
-/// Every rank lists all runs of a table. Beyond this many, neighbouring ranks join theirs.
-const MOST_RUNS: usize = 8192;
+/// What routing takes to keep track of its runs: their writers, and the copies of their index.
+pub fn routing_bytes(parts: usize, columns: usize) -> u64 {
+    (parts * columns) as u64 * KIB
+}
 
 /// Rows with the partition that each goes to.
 pub struct Keyed {
@@ -145,9 +147,9 @@ pub fn route_to_table(
     share: impl Share,
 ) -> Result<Table> {
     let (rank, ranks) = (worker.comm.rank(), worker.comm.size());
-    let most_runs = if HOOKS.sharded { parts } else { MOST_RUNS.max(2 * parts) };
-    let joined = (parts * ranks).div_ceil(most_runs);
-    let runs_a_part = ranks.div_ceil(joined);
+    let runs_a_part = if HOOKS.sharded { 1 } else { runs_a_part(like.rows, parts, ranks) };
+    let joined = ranks.div_ceil(runs_a_part);
+    let _index = worker.budget.reserve_some(routing_bytes(parts, like.columns.len()));
     let place = |part: usize| part * runs_a_part + rank / joined;
     let mut collector = Collector::new(worker, folder);
     if joined == 1 {

@@ -44,8 +44,24 @@ impl Stamp {
         Ok(Self::from(&found))
     }
 
+    /// For a file that other hosts may just have written to.
+    pub fn afresh(path: &Path) -> io::Result<Self> {
+        refresh(path)?;
+        Self::of(path)
+    }
+
     pub fn matches(&self, path: &Path) -> bool {
-        Self::of(path).is_ok_and(|found| found == *self)
+        Self::afresh(path).is_ok_and(|found| found == *self)
+    }
+}
+
+/// Asks the file's server for its size and times. An NFS client would keep them for up to a minute.
+pub fn refresh(path: &Path) -> io::Result<()> {
+    use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
+    match statx(CWD, path, AtFlags::STATX_FORCE_SYNC, StatxFlags::BASIC_STATS) {
+        // Kernels before 4.11 cannot be asked.
+        Ok(_) | Err(rustix::io::Errno::NOSYS) => Ok(()),
+        Err(error) => Err(error.into()),
     }
 }
 

@@ -187,7 +187,11 @@ impl Agenda {
     /// What every rank holds to describe the outputs of the stages that have a manifest.
     pub fn catalogue_bytes(&self) -> u64 {
         let manifests = self.steps.iter().flat_map(|step| &step.manifest);
-        manifests.flat_map(|manifest| &manifest.outputs).map(Dataset::catalogue_bytes).sum()
+        // Their shards are written, so the number of ranks no longer matters.
+        manifests
+            .flat_map(|manifest| &manifest.outputs)
+            .map(|output| output.catalogue_bytes(1))
+            .sum()
     }
 
     /// Whether no stage will read an output again.

@@ -20,8 +20,8 @@ pub struct Needs {
 }
 
 impl Needs {
-    pub fn of(estimate: &Estimate) -> Self {
-        let catalogue = estimate.outputs.iter().map(Dataset::catalogue_bytes).sum();
+    pub fn of(estimate: &Estimate, ranks: usize) -> Self {
+        let catalogue = estimate.outputs.iter().map(|output| output.catalogue_bytes(ranks)).sum();
         Self { to_work: estimate.memory, catalogue }
     }
 }
@@ -59,7 +59,7 @@ pub fn make(
         let mut estimate = described.map_err(|error| summary.blame(at, error))?;
         searches.check_files(at, &estimate.outputs)?;
         if stage.links().next().is_none() {
-            settled.insert(at, Needs::of(&estimate));
+            settled.insert(at, Needs::of(&estimate, ranks));
         }
         let estimated = inputs.estimated();
         estimate.outputs.iter_mut().for_each(|output| output.estimated |= estimated);
@@ -75,7 +75,7 @@ pub fn make(
         let writes =
             !(passes_files_on && matches!(stage.built.target, Some(Target::Published { .. })));
         let (checkpoints, files) = (sum(&Dataset::checkpoint_bytes), sum(&Dataset::file_bytes));
-        catalogue += sum(&Dataset::catalogue_bytes);
+        catalogue += sum(&|output| output.catalogue_bytes(ranks));
         let forecast = Forecast {
             memory: estimate.memory.saturating_add(memory::overhead(catalogue)),
             scratch_bytes: checkpoints.saturating_add(estimate.spill),

@@ -261,7 +261,7 @@ impl Walk<'_> {
                     .as_mut()
                     .expect("rank 0 has them")
                     .check_files(at, &estimate.outputs)?;
-                Ok(Needs::of(&estimate))
+                Ok(Needs::of(&estimate, self.comm.size()))
             };
             runner.run(stage, recipe, &inputs, &watch, agenda.catalogue_bytes(), needs)
         });

@@ -11,7 +11,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::comm::Comm;
-use crate::disk::Stamp;
+use crate::disk::{self, Stamp};
 use crate::error::{Error, Result, error};
 
 /// How many folders above a file are watched. Those further up are other people's too.
@@ -106,7 +106,8 @@ impl Watch<'_> {
         }
         let mut passed = BTreeSet::new();
         for &file in &self.files {
-            compare(file, self.sources.files[file], file.metadata())?;
+            let now = disk::refresh(file).and_then(|()| file.metadata());
+            compare(file, self.sources.files[file], now)?;
             for way in file.ancestors().take_while(|way| passed.insert(*way)) {
                 if let Some(before) = self.sources.ways.get(way) {
                     // A look may fall between the two times that a new entry sets.

@@ -124,13 +124,16 @@ impl Dataset {
 
     /// The memory that this description takes, or will once the rows are written. It counts the
     /// copies that are made to send and save it.
-    pub fn catalogue_bytes(&self) -> u64 {
+    pub fn catalogue_bytes(&self, ranks: usize) -> u64 {
         const A_SHARD: u64 = 512;
         const A_BLOCK: u64 = 128;
         let of_shard = |table: &Table, shard: &Shard| match &shard.storage {
             Storage::Raw(_) => A_SHARD,
             Storage::Ipc(blocks) => A_SHARD + A_BLOCK * blocks.len() as u64,
-            Storage::Planned => A_SHARD * table.rows.min(table.parts() as u64),
+            Storage::Planned => {
+                let runs = table.parts() * runs_a_part(table.rows, table.parts(), ranks);
+                A_SHARD * table.rows.min(runs as u64)
+            }
         };
         let of_table =
             |table: &Table| table.shards().map(|shard| of_shard(table, shard)).sum::<u64>();
@@ -142,4 +145,12 @@ impl Dataset {
         let own = |s: &&Shard| s.checksum.is_some() || matches!(s.storage, Storage::Planned);
         self.shards().filter(own).map(|shard| shard.bytes).fold(0, u64::saturating_add)
     }
+}
+
+/// Into how many shards each partition of a column comes when all ranks write it. Every rank lists
+/// all shards, so neighbouring ranks join theirs where these would be many or small.
+pub fn runs_a_part(rows: u64, parts: usize, ranks: usize) -> usize {
+    const ROWS_WORTH_A_RUN: u64 = 4096;
+    let most = (rows / ROWS_WORTH_A_RUN).clamp(256, 8192.max(2 * parts as u64)) as usize;
+    ranks.div_ceil((parts * ranks).div_ceil(most.max(parts)).max(1))
 }

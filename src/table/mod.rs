@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Result, bail, error, suggest};
 pub use batch::{Batch, concat, copy_rows, take};
-pub use dataset::{Dataset, Files};
+pub use dataset::{Dataset, Files, runs_a_part};
 pub use graph::{Assignment, Graph};
 pub use shard::{IpcBlock, RawArray, Shard, Storage, files_of, shared_path};
 pub use size::{RowSizes, array_bytes};

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use arrow_buffer::Buffer;
 
 use super::set::{HaloSet, Word, bitmap_bytes, suits_bitmap};
-use crate::budget::Reservation;
+use crate::budget::{Budget, MIB, Reservation};
 use crate::comm::HostMemory;
 use crate::dataflow::{Member, Teams, Worker};
 use crate::error::Result;
@@ -31,11 +31,22 @@ impl<'a> HaloTeams<'a> {
         edges: &Numbering,
         work: impl IntoIterator<Item = u64>,
     ) -> Result<Self> {
+        let (bitmap, work) = (bitmap_bytes(nodes), Vec::from_iter(work));
+        let may_split = |part| suits_bitmap(nodes, length(&edges.part(part)));
+        let mut teams = worker.placement.teams(work.iter().copied(), may_split);
         // A rank may share its first partition and its last, and have others to itself between.
-        let bitmap = bitmap_bytes(nodes);
-        let fits = !worker.comm.any(4 * bitmap > worker.budget.free())?;
-        let may_split = |part| fits && suits_bitmap(nodes, length(&edges.part(part)));
-        let teams = worker.placement.teams(work, may_split);
+        let own = teams.own().filter(|member| !member.is_alone()).count() as u64;
+        let needed = (own + u64::from(teams.own().any(|member| member.is_alone()))) * bitmap;
+        if worker.comm.any(own > 0 && needed > worker.budget.free() / 4 * 3)? {
+            teams = worker.placement.teams(work, |_| false);
+            if worker.comm.is_root() && worker.comm.size() > edges.parts {
+                tracing::warn!(
+                    "only {} ranks work on the halos; for all to, give --memory {}MiB",
+                    edges.parts,
+                    Budget::needed_for(4 * bitmap) / MIB
+                );
+            }
+        }
         let shared_by = |rank| teams.of(rank).filter(|member| !member.is_alone()).map(|m| m.part);
         let neighbours = worker.comm.hosts()?.neighbours.iter();
         let mut shared: Vec<_> = neighbours.flat_map(|&rank| shared_by(rank)).collect();

@@ -104,16 +104,19 @@ impl<'a> Grouped<'a> {
             pointers.resize(length(&block) as usize, u64::MAX);
             let mut at =
                 position.map_or_else(|| first_from(column, edges.clone(), pointers[0]), Ok)?;
-            let mut ahead = Vec::new().into_iter().peekable();
+            let (mut keys, mut passed) = (Vec::new(), 0);
             for pointer in &mut pointers {
                 while at < edges.end {
-                    match ahead.peek() {
-                        Some(key) if *key >= *pointer => break,
-                        Some(_) => at += u64::from(ahead.next().is_some()),
-                        None => {
-                            let next = at..edges.end.min(at + worker.batch_rows(32));
-                            ahead = read_ids(column, next)?.into_iter().peekable();
-                        }
+                    if passed == keys.len() {
+                        let next = at..edges.end.min(at + worker.batch_rows(32));
+                        (keys, passed) = (read_ids(column, next)?, 0);
+                        // Other ranks may be waiting for this one to take their bytes.
+                        put(block.start, &[])?;
+                    }
+                    let below = count_below(&keys[passed..], *pointer);
+                    (passed, at) = (passed + below, at + below as u64);
+                    if passed < keys.len() {
+                        break;
                     }
                 }
                 *pointer = at - edges.start;
@@ -123,6 +126,16 @@ impl<'a> Grouped<'a> {
         }
         Ok(())
     }
+}
+
+/// Takes time by the logarithm of its answer, so that a node with many edges costs little more.
+fn count_below(ascending: &[u64], key: u64) -> usize {
+    let mut reach = 1;
+    while ascending.get(reach - 1).is_some_and(|value| *value < key) {
+        reach *= 2;
+    }
+    let open = &ascending[reach / 2..ascending.len().min(reach - 1)];
+    reach / 2 + open.partition_point(|value| *value < key)
 }
 
 /// The first of these rows, which ascend, that is not below `key`.

@@ -1,4 +1,4 @@
-use crate::dataflow::{Keyed, Worker, route_to_table};
+use crate::dataflow::{Keyed, Worker, route_to_table, routing_bytes};
 use crate::graph::{NEW_ID, Numbering, ORIGINAL_ID, PART, count_parts, id_column};
 use crate::stages::prelude::*;
 use crate::store::Folder;
@@ -68,7 +68,7 @@ impl Operator for Renumber {
         let nodes = owners.map(|_, table| {
             Ok(Table::planned_ids(table.rows, &[(ORIGINAL_ID, table.rows)]).cut_evenly(parts))
         })?;
-        Ok(Estimate::of([ids, nodes]))
+        Ok(Estimate::of([ids, nodes]).holding(routing_bytes(parts, 1)))
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {

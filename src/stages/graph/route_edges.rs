@@ -1,4 +1,4 @@
-use crate::dataflow::{IdLookup, Keyed, route_to_table};
+use crate::dataflow::{IdLookup, Keyed, route_to_table, routing_bytes};
 use crate::graph::{DESTINATION, Edges, NEW_ID, Numbering, ORIGINAL_ID, SOURCE, over_all_nodes};
 use crate::stages::prelude::*;
 use crate::store::read_below;
@@ -38,7 +38,8 @@ impl Operator for RouteEdges {
             .one("edges")
             .map(|_, table| Ok(planned(table.rows).cut_evenly(assignment.parts)))?;
         let estimate = Estimate::of([Dataset { assignment: Some(assignment.clone()), ..placed }]);
-        Ok(estimate.holding(IdLookup::least_bytes(nodes, nodes, inputs.ranks)))
+        let lookup = IdLookup::least_bytes(nodes, nodes, inputs.ranks);
+        Ok(estimate.holding(lookup + routing_bytes(assignment.parts, 3)))
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {

@@ -178,7 +178,7 @@ impl<'a> StagedFiles<'a> {
         let comm = context.worker.comm;
         context.watch.finish(comm)?;
         self.sync(&mut progress)?;
-        let stamp = |at: usize| Ok((at, Stamp::of(&self.paths[at]).writing(&self.paths[at])?));
+        let stamp = |at: usize| Ok((at, Stamp::afresh(&self.paths[at]).writing(&self.paths[at])?));
         let stamps: Vec<_> = comm.dealt(self.paths.len()).map(stamp).collect::<Result<_>>()?;
         let own = (BTreeMap::from_iter(stamps), progress.checksums);
         let (stamps, sums) =
