@@ -121,7 +121,7 @@ impl<'a> Outlet<'a> {
         let (writer, end) = self.extents.writer(file, offset);
         if writer == self.worker.comm.rank() {
             self.inbox.written.insert(file);
-            return (Stretch::Own(Sink::at(&self.inbox.paths[file], offset, buffering)), end);
+            return (Stretch::Own(Sink::at(&self.inbox.paths[file], offset..end, buffering)), end);
         }
         let end = end.min((offset + 1).next_multiple_of(buffering.bytes() as u64));
         let mut message = Vec::with_capacity(HEADER + (end - offset) as usize);

@@ -51,13 +51,16 @@ impl Keyed {
 pub trait Share: Iterator<Item = Result<Keyed>> {}
 impl<T: Iterator<Item = Result<Keyed>>> Share for T {}
 
+/// Each with its partition.
+type Runs = Vec<(usize, Segment)>;
+
 /// Writes this rank's run of each partition. Also returns the batches' columns, without names.
 fn write_runs(
     worker: &Worker,
     collector: &Collector,
     parts: usize,
     share: impl Share,
-) -> Result<(Vec<(usize, Segment)>, Vec<Column>)> {
+) -> Result<(Runs, Vec<Column>)> {
     // Larger buffers would save few system calls, and leave the cache.
     const ALL_BUFFERS: u64 = 32 * MIB;
     const LEAST_BUFFER: u64 = 16 * KIB;

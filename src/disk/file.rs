@@ -86,9 +86,14 @@ impl File {
     pub(super) fn evict(&self, bytes: Range<u64>) -> Result<()> {
         // An error is reported once, so a later sync would not see it.
         self.sync_range(&bytes, libc::SYNC_FILE_RANGE_WAIT_BEFORE).writing(&self.path)?;
-        let length = NonZero::new(bytes.end - bytes.start);
-        let _ = rustix::fs::fadvise(&self.handle, bytes.start, length, Advice::DontNeed);
+        self.drop_clean_pages(bytes);
         Ok(())
+    }
+
+    pub(super) fn drop_clean_pages(&self, bytes: Range<u64>) {
+        if let length @ Some(_) = NonZero::new(bytes.end - bytes.start) {
+            let _ = rustix::fs::fadvise(&self.handle, bytes.start, length, Advice::DontNeed);
+        }
     }
 
     fn sync_range(&self, bytes: &Range<u64>, flags: u32) -> io::Result<()> {

@@ -7,9 +7,11 @@ use std::path::{Path, PathBuf};
 use super::{Checksum, Durability, File};
 use crate::error::Result;
 
-/// An output is written back behind the cursor in steps of this many bytes, and leaves the page
-/// cache a few steps later. So it pushes out no checkpoint, and the same few pages serve again.
-const WRITE_BACK_STEP: u64 = 4 << 20;
+/// An output is written back behind the cursor in steps, and leaves the page cache a few steps
+/// later. So it pushes out no checkpoint, and the same few pages serve again.
+const LARGEST_STEP: u64 = 4 << 20;
+/// The more ranks share a file, the shorter their stretches, and the less each may keep in flight.
+const STEPS_A_STRETCH: u64 = 32;
 const STEPS_IN_FLIGHT: u64 = 2;
 
 /// Larger buffers save no more system calls worth the cache that they take.
@@ -56,12 +58,16 @@ pub struct Sink {
     offset: u64,
     /// The bytes of an output whose write-back has been started, and that are still cached.
     in_flight: Range<u64>,
+    step: u64,
     crc: crc32fast::Hasher,
 }
 
 impl Sink {
-    /// A cursor at `offset` of an existing file for users.
-    pub fn at(path: &Path, offset: u64, buffering: Buffering) -> Self {
+    /// A cursor that will write no more than this stretch of an existing file for users.
+    pub fn at(path: &Path, stretch: Range<u64>, buffering: Buffering) -> Self {
+        let largest = if buffering.keep_open { LARGEST_STEP } else { LARGEST_BUFFER };
+        let step = ((stretch.end - stretch.start) / STEPS_A_STRETCH).clamp(LARGEST_BUFFER, largest);
+        let offset = stretch.start;
         Self {
             path: path.to_owned(),
             file: None,
@@ -70,13 +76,14 @@ impl Sink {
             start: offset,
             offset,
             in_flight: offset..offset,
+            step: 1 << step.ilog2(),
             crc: crc32fast::Hasher::new(),
         }
     }
 
     pub fn create(path: &Path, buffering: Buffering) -> Result<Self> {
         File::create(path)?.close()?;
-        Ok(Self::at(path, 0, buffering))
+        Ok(Self::at(path, 0..u64::MAX, buffering))
     }
 
     pub fn position(&self) -> u64 {
@@ -113,6 +120,7 @@ impl Sink {
             if durability == Durability::Synced && self.in_flight.end < self.offset {
                 file.start_write_back(self.in_flight.end..self.offset);
             }
+            file.drop_clean_pages(self.in_flight.clone());
             file.close()?;
         }
         Ok(Checksum::piece(self.start, self.offset - self.start, self.crc.finalize()))
@@ -142,7 +150,7 @@ impl Sink {
     }
 
     fn write_back(&mut self, file: &File) -> Result<()> {
-        let step = if self.buffering.keep_open { WRITE_BACK_STEP } else { LARGEST_BUFFER };
+        let step = self.step;
         let end = self.offset / step * step;
         let earlier = self.in_flight.clone();
         if end <= earlier.end {
@@ -174,9 +182,9 @@ mod tests {
     #[test]
     fn an_output_keeps_its_bytes_and_checksum_across_evictions() {
         let file = tempfile::NamedTempFile::new().unwrap();
-        let mut expected = vec![0; 5 * WRITE_BACK_STEP as usize];
+        let mut expected = vec![0; 5 * LARGEST_STEP as usize];
         File::create(file.path()).unwrap().allocate(expected.len() as u64).unwrap();
-        let mut sink = Sink::at(file.path(), 0, Buffering::AMPLE);
+        let mut sink = Sink::at(file.path(), 0..u64::MAX, Buffering::AMPLE);
         for (at, stretch) in expected.chunks_mut(700_001).enumerate() {
             stretch.fill(at as u8 + 1);
             sink.put(stretch).unwrap();

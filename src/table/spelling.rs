@@ -41,7 +41,7 @@ impl Table {
     }
 
     /// With the text in place of the numbers that have one.
-    pub fn as_spelt(mut self) -> Self {
+    pub fn into_spelt(mut self) -> Self {
         for column in &mut self.columns {
             if let Some(shards) = column.spelling.take() {
                 *column = Column { shards, ..Column::new(&column.name, DataType::Utf8) };

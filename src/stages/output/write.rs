@@ -88,7 +88,7 @@ impl Write {
                 table.rows
             );
             let is_text = matches!(self.format(), TableFormat::Csv | TableFormat::Tsv);
-            let table = if is_text { table.as_spelt() } else { table };
+            let table = if is_text { table.into_spelt() } else { table };
             self.format().check(&table.columns).map(|()| table)
         })
     }

@@ -89,8 +89,9 @@ impl Matrix {
             "hermitian" => Some((0..values.len()).map(|at| at == 1).collect()),
             other => return Err(format!("unknown symmetry `{other}`")),
         };
-        let sizes = rows.first().and_then(|line| words(&line.bytes).map(count).collect());
-        let Some(&[height, width, entries]) = sizes.as_ref().map(Vec::as_slice) else {
+        let sizes: Option<Vec<u64>> =
+            rows.first().and_then(|line| words(&line.bytes).map(count).collect());
+        let Some(&[height, width, entries]) = sizes.as_deref() else {
             return Err("the line with the rows, columns and entries is missing".to_owned());
         };
         claims.nodes = Some([height, width]);
