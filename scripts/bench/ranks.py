@@ -24,6 +24,11 @@ class Figures:
     def critical_path(self) -> float:
         return float(sum(max(stage["busy_seconds"]) for stage in self.stages))
 
+    def evenness(self) -> float:
+        """Efficiency against this run's own total, which leaves out the cost of sharing cores."""
+        means = (statistics.mean(stage["busy_seconds"]) for stage in self.stages)
+        return float(sum(means) / self.critical_path())
+
     def total(self, field: str) -> int:
         return int(sum(stage[field] for stage in self.stages))
 
@@ -45,6 +50,7 @@ def report(name: str, ranks: int, runs: list[Figures], alone: list[Figures]) -> 
     print(
         f"  {name} on {ranks}: path {path:.3f} s of {whole:.2f} s, "
         f"efficiency {whole / ranks / path:.2f}; "
+        f"evenness {statistics.median(run.evenness() for run in runs):.2f}; "
         f"most written {last.most_written_over_mean():.2f} of the mean; "
         f"sent {sent / 1e6:.0f} MB ({sent / last.output_bytes:.1%} of the output) "
         f"in {last.total('messages_sent')} messages; {last.total('files_created')} files"
@@ -85,12 +91,14 @@ def dispatching(args: argparse.Namespace) -> None:
 
 
 def on_sixteen(args: argparse.Namespace, plan: str, **settings: object) -> None:
-    runs = []
-    for ranks in 1, 16:
-        flags = "--json", "--no-sync", "--memory", "512MiB"
-        run_plan(args, plan, *flags, ranks=ranks, parts=2, out=args.data / "run/out", **settings)
-        runs.append(last_run(args))
-    report(plan, 16, runs[1:], runs[:1])
+    runs: dict[int, list[Figures]] = {1: [], 16: []}
+    flags = "--json", "--no-sync", "--memory", "512MiB"
+    out = args.data / "run/out"
+    for _ in range(args.repeat):
+        for ranks, done in runs.items():
+            run_plan(args, plan, *flags, ranks=ranks, parts=2, out=out, **settings)
+            done.append(last_run(args))
+    report(plan, 16, runs[16], runs[1])
 
 
 def partitioning(args: argparse.Namespace) -> None:
