@@ -16,7 +16,8 @@ use crate::table::{Batch, Column, Table, runs_a_part};
 
 /// What routing takes to keep track of its runs: their writers, and the copies of their index.
 pub fn routing_bytes(parts: usize, columns: usize) -> u64 {
-    (parts * columns) as u64 * KIB
+    const A_COLUMN_OF_A_RUN: u64 = 384;
+    (parts * columns) as u64 * A_COLUMN_OF_A_RUN
 }
 
 /// Rows with the partition that each goes to.
