@@ -176,10 +176,7 @@ impl Keys {
     /// For each key, how many of the ascending `splitters` do not come after it.
     pub fn buckets(&self, splitters: &Self) -> Vec<u64> {
         match (self, splitters) {
-            (Self::Words(words), Self::Words(splitters)) => words
-                .iter()
-                .map(|word| splitters.partition_point(|splitter| splitter <= word) as u64)
-                .collect(),
+            (Self::Words(words), Self::Words(splitters)) => count_up_to(splitters, words),
             _ => {
                 (0..self.len()).map(|row| splitters.count_before(self, row, true) as u64).collect()
             }
@@ -202,6 +199,23 @@ impl Keys {
         }
         packed.iter().map(|&word| word as u32).collect()
     }
+}
+
+/// For each word: how many of the `ascending` are not above it. Their range is cut into many more
+/// cells than they are, so that most words need no search.
+fn count_up_to(ascending: &[u64], words: &[u64]) -> Vec<u64> {
+    let [low, high] = [ascending.first(), ascending.last()].map(|end| end.copied().unwrap_or(0));
+    let cells = (16 * ascending.len()).min(words.len()).max(2).next_power_of_two();
+    let shift = (u64::BITS - (high - low).leading_zeros()).saturating_sub(cells.ilog2());
+    let cell_of = |word: u64| ((word.clamp(low, high) - low) >> shift) as usize;
+    let mut starts = vec![0u32; cells + 1];
+    ascending.iter().for_each(|&word| starts[cell_of(word) + 1] += 1);
+    (1..=cells).for_each(|cell| starts[cell] += starts[cell - 1]);
+    let count = |&word: &u64| {
+        let [start, end] = [0, 1].map(|next| starts[cell_of(word) + next] as usize);
+        (start + ascending[start..end].partition_point(|splitter| *splitter <= word)) as u64
+    };
+    words.iter().map(count).collect()
 }
 
 /// The first eight bytes of each key after those that all keys share.
@@ -250,4 +264,22 @@ fn radix_sort(words: &[u64]) -> (Vec<u64>, bool) {
         std::mem::swap(&mut packed, &mut spare);
     }
     (packed, dropped == 0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_cells_count_as_a_search_of_all_splitters_does() {
+        let mut rng = fastrand::Rng::with_seed(3);
+        for bits in 0..64 {
+            let mut draw = |count| Vec::from_iter((0..count).map(|_| rng.u64(..) >> bits));
+            let (mut splitters, mut words) = (draw(bits % 9 * 5), draw(bits * 3));
+            splitters.sort_unstable();
+            words.extend(splitters.iter().chain(&[0, u64::MAX]));
+            let searched = words.iter().map(|w| splitters.partition_point(|s| s <= w) as u64);
+            assert_eq!(count_up_to(&splitters, &words), Vec::from_iter(searched));
+        }
+    }
 }

@@ -119,8 +119,9 @@ fn sort_each(
     mut emit: impl FnMut(usize, Batch) -> Result<()>,
 ) -> Result<()> {
     worker.begin("sorting", routed.rows(), "rows");
+    // A sorter for each bucket would hand its pages back to the system, and fault them in again.
+    let mut sorter = Sorter::new(worker, order.clone()).emitting(batch_bytes);
     for (&bucket, table) in &routed.buckets {
-        let mut sorter = Sorter::new(worker, order.clone()).emitting(batch_bytes);
         for rows in table.blocks(0..table.rows, worker.budget.batch()) {
             sorter.push(read_batch(table, rows)?)?;
         }

@@ -69,16 +69,17 @@ impl<'a> Sorter<'a> {
         self.worker.comm.check()
     }
 
-    /// Emits all rows in order.
-    pub fn finish(mut self, emit: Emit) -> Result<()> {
+    /// Emits all rows in order, and is then empty again.
+    pub fn finish(&mut self, emit: Emit) -> Result<()> {
         if self.runs.is_empty() {
+            self.held_bytes = 0;
             let held = std::mem::take(&mut self.held);
             return self.sort(held, emit);
         }
         self.spill()?;
         let mut runs = std::mem::take(&mut self.runs);
         // A merge holds at least a row of each run, in several forms.
-        let a_run = (8 * self.largest_row).max(256 << 10);
+        let a_run = (8 * std::mem::take(&mut self.largest_row)).max(256 << 10);
         let fan_in = (self.memory.bytes() as usize / a_run).clamp(2, MOST_RUNS_MERGED);
         while runs.len() > fan_in {
             let merged =
