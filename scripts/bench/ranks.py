@@ -15,6 +15,8 @@ from typing import Any
 import numpy as np
 from measure import dispatch, graph, run_chosen, run_plan, size
 
+FLAGS = "--json", "--no-sync", "--log-level=error"
+
 
 @dataclass
 class Figures:
@@ -38,8 +40,7 @@ class Figures:
 
 
 def last_run(args: argparse.Namespace) -> Figures:
-    lines = (args.data / "last.log").read_text().splitlines()
-    summary = json.loads(next(line for line in lines if line.startswith("{")))
+    summary = json.loads((args.data / "last.log").read_text())
     return Figures(summary["stages"], size(args.data / "run/out"))
 
 
@@ -83,8 +84,7 @@ def dispatching(args: argparse.Namespace) -> None:
         runs: dict[int, list[Figures]] = {ranks: [] for ranks in [1, *counts]}
         for _ in range(args.repeat):
             for ranks, done in runs.items():
-                flags = "--json", "--no-sync", "--memory", "256MiB"
-                dispatch(args, data, *flags, ranks=ranks, assignment=assignment)
+                dispatch(args, data, *FLAGS, "--memory=256MiB", ranks=ranks, assignment=assignment)
                 done.append(last_run(args))
         for ranks in counts:
             report(f"{parts} partitions", ranks, runs[ranks], runs[1])
@@ -92,7 +92,7 @@ def dispatching(args: argparse.Namespace) -> None:
 
 def on_sixteen(args: argparse.Namespace, plan: str, **settings: object) -> None:
     runs: dict[int, list[Figures]] = {1: [], 16: []}
-    flags = "--json", "--no-sync", "--memory", "512MiB"
+    flags = *FLAGS, "--memory=512MiB"
     out = args.data / "run/out"
     for _ in range(args.repeat):
         for ranks, done in runs.items():
