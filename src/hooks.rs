@@ -27,6 +27,8 @@ pub struct Hooks {
     pub wide_ids: bool,
     /// Shard every lookup table, and join the ranks' runs of every partition.
     pub sharded: bool,
+    /// The seconds after which a lease in a bucket expires.
+    pub lease: Option<f64>,
     /// The disk operation, counted from 1, at which something goes wrong.
     pub fault: Option<(u64, Fault)>,
     /// A folder that receives a log of disk operations and the files that they destroyed.
@@ -40,6 +42,8 @@ pub enum Fault {
     Error,
     /// This operation fails, and so does each later one that needs space.
     Full,
+    /// The file system lacks this operation.
+    Unsupported,
     Panic,
     /// The process gets this signal, halfway through if the operation is a write.
     Signal(i32),

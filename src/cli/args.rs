@@ -70,7 +70,7 @@ pub enum Command {
     /// Partition a chunked graph, with the flags of DGL's dispatch_data.py
     #[command(infer_long_args = true, args_override_self = true, after_help = DISPATCH_EXAMPLE)]
     Dispatch(Box<super::dispatch::DispatchArgs>),
-    /// Write a shipped plan, or the dispatch_data.py that GraphStorm calls
+    /// Write a shipped plan, or the stand-ins for DGL's tools that GraphStorm calls
     Init(InitArgs),
     /// Check a plan, without reading its inputs
     Validate(PlanArgs),
@@ -91,6 +91,9 @@ pub enum Command {
         #[arg(long)]
         markdown: bool,
     },
+    /// Print what this host can give a job. `dispatch` asks the hosts of its list
+    #[command(hide = true)]
+    Capacity { host: usize },
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -108,7 +111,7 @@ pub struct PlanArgs {
 pub struct RunArgs {
     #[command(flatten)]
     pub plan: PlanArgs,
-    /// Where checkpoints go; all ranks must share it [default: .shuffle/<plan name>]
+    /// Where checkpoints go: a folder, or s3://bucket/key [default: .shuffle/<plan name>]
     #[arg(long, value_name = "DIR")]
     pub work_dir: Option<PathBuf>,
     #[command(flatten)]
@@ -139,6 +142,12 @@ pub struct JobArgs {
     /// Skip syncs: the results survive kills, but not power cuts
     #[arg(long)]
     pub no_sync: bool,
+    /// Each host has its own work directory and output folder; partition i ends on host i mod hosts
+    #[arg(long)]
+    pub local_disks: bool,
+    /// A rank on each line of the host list. `dispatch` gives it to the ranks that it starts
+    #[arg(long, hide = true, value_delimiter = ',')]
+    pub home_ranks: Vec<usize>,
     /// End the job when an MPI rank has not answered for this long; a slow rank still answers
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..))]
     pub rank_timeout: Option<u64>,

@@ -1,17 +1,16 @@
 //! `dispatch`: the shipped dispatch plan behind the flags of DGL's `dispatch_data.py`.
 
-use std::net::{ToSocketAddrs, UdpSocket};
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use clap::Args;
 
 use super::args::{JobArgs, ScopeArgs};
+use super::host_list::HostList;
+use super::run::{Occasion, Order};
 use super::{init, locate, run};
 use crate::comm::launcher;
-use crate::error::{InFile, Result, ensure, error, quoted};
-use crate::formats::document::read_text;
+use crate::disk;
+use crate::error::Result;
 use crate::plan::Source;
 use crate::store::WorkDir;
 
@@ -29,8 +28,8 @@ pub struct DispatchArgs {
     /// Where metadata.json and the partitions go
     #[arg(long, value_name = "DIR")]
     out_dir: String,
-    /// One host a line, one rank each. If it names only this machine, or is left out, no ssh is
-    /// needed
+    /// One host a line; each runs a rank for each core. If it names only this machine, or is left
+    /// out, no ssh is needed
     #[arg(long, value_name = "FILE")]
     ip_config: Option<PathBuf>,
     /// The port of the other hosts' ssh servers
@@ -78,28 +77,23 @@ pub struct DispatchArgs {
 }
 
 pub fn dispatch(mut args: DispatchArgs) -> Result<()> {
-    let hosts = args
-        .ip_config
-        .as_deref()
-        .filter(|_| launcher(args.job.ranks.is_some()).is_none())
-        .map(read_hosts)
-        .transpose()
-        .map_err(|error| run::refusal(&args.job, &error))?
-        .unwrap_or_default();
-    if !hosts.iter().all(|host| is_this_machine(host)) {
-        if !args.job.dry_run {
-            return start_on(&hosts, args.ssh_port)
-                .map_err(|error| run::refusal(&args.job, &error));
+    // That is how a script prints that it has no list.
+    let list = args.ip_config.take().filter(|path| path != Path::new("None") || path.exists());
+    if let Some(list) = list.filter(|_| launcher(args.job.ranks.is_some()).is_none()) {
+        let refuse = |error| run::refusal(&args.job, &error);
+        let hosts = HostList::read(&list, args.ssh_port).map_err(refuse)?;
+        if hosts.names_others() && !args.job.dry_run {
+            return hosts.start(&args.job).map_err(refuse);
         }
-        args.job.ranks = args.job.ranks.or(Some(hosts.len() as u32));
+        args.job.ranks = args.job.ranks.or(hosts.names_others().then(|| hosts.guess_ranks()));
     }
     args.job.rank_timeout =
         args.job.rank_timeout.or(Some(args.process_group_timeout).filter(|seconds| *seconds > 0));
-    run::launch(args.prepare(), &args.job, &ScopeArgs::default(), "everything is up to date")
+    run::launch(args.prepare(), &args.job, &ScopeArgs::default(), Occasion::Run)
 }
 
 impl DispatchArgs {
-    fn prepare(&self) -> Result<(Source, WorkDir)> {
+    fn prepare(&self) -> Result<Order> {
         let settings = [
             format!("graph={}", Path::new(&self.in_dir).join(&self.metadata_filename).display()),
             format!("assignment={}", self.partitions_dir),
@@ -115,70 +109,17 @@ impl DispatchArgs {
             format!("store_inner_node={}", self.store_inner_node),
             format!("store_inner_edge={}", self.store_inner_edge),
         ];
-        let (out, (name, text)) = (locate::from_here(self.out_dir.as_ref())?, init::DISPATCH);
-        let beside = out
-            .with_file_name(format!(".{}.shuffle", out.file_name().unwrap_or_default().display()));
-        Ok((
-            Source::of_text(name.as_ref(), text.to_owned(), &settings)?,
-            WorkDir(locate::from_here(self.work_dir.as_ref().unwrap_or(&beside))?),
-        ))
-    }
-}
-
-/// A line may go on with a port, as those of DGL's training do.
-fn read_hosts(path: &Path) -> Result<Vec<String>> {
-    let (text, mut hosts) = (read_text(path, 16)?, Vec::new());
-    for (line, number) in text.trim_start_matches('\u{feff}').lines().zip(1..) {
-        let Some(host) = line.split_whitespace().next().filter(|word| !word.starts_with('#'))
-        else {
-            continue;
+        let (name, text) = init::DISPATCH;
+        let source = Source::of_text(name.as_ref(), text.to_owned(), &settings)?;
+        let work = match &self.work_dir {
+            Some(given) => locate::from_here(given)?,
+            None => beside(&locate::from_here(self.out_dir.as_ref())?),
         };
-        // It ends up on the command lines of mpirun and ssh.
-        let plain =
-            host.chars().all(|letter| letter.is_ascii_alphanumeric() || "._-".contains(letter))
-                && !host.starts_with('-');
-        ensure!(
-            plain || host == "::1",
-            Input,
-            "{}, line {number}: {} is not a host's name or IPv4 address",
-            path.display(),
-            quoted(host)
-        );
-        hosts.push(host.to_owned());
+        Ok(Order { source, work: WorkDir(work), local_disks: self.job.local_disks })
     }
-    Ok(hosts)
 }
 
-/// Only this machine's own addresses can be bound. Nothing is sent.
-fn is_this_machine(host: &str) -> bool {
-    let is_own = |address| UdpSocket::bind(address).is_ok();
-    rustix::system::uname().nodename().to_bytes() == host.as_bytes()
-        || (host, 0).to_socket_addrs().into_iter().flatten().any(is_own)
-}
-
-/// Becomes mpirun, so that signals reach the job and the exit status is the job's.
-fn start_on(hosts: &[String], ssh_port: u16) -> Result<()> {
-    ensure!(
-        cfg!(feature = "mpi"),
-        Environment,
-        "--ip-config names other machines, but this build has no MPI"
-    );
-    let (program, folder) = (
-        std::env::current_exe().reading("this program".as_ref())?,
-        locate::from_here("".as_ref())?,
-    );
-    let mut mpirun = Command::new("mpirun");
-    mpirun
-        .args(["-host", &hosts.join(","), "-n", &hosts.len().to_string(), "-wdir"])
-        .args([folder, program])
-        .args(std::env::args_os().skip(1));
-    // Each MPI reads its own of these. DGL's users work as root in containers as a rule.
-    for name in ["OMPI_MCA_plm_rsh_args", "PRTE_MCA_plm_ssh_args", "HYDRA_LAUNCHER_EXTRA_ARGS"] {
-        mpirun.env(
-            name,
-            format!("-p {ssh_port} {}", std::env::var(name).unwrap_or_default()).trim_end(),
-        );
-    }
-    mpirun.envs([("OMPI_ALLOW_RUN_AS_ROOT", "1"), ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1")]);
-    Err(error!(Environment, "cannot start mpirun: {}", mpirun.exec()))
+fn beside(out: &Path) -> PathBuf {
+    // A bucket has nothing beside it, so there it is inside.
+    disk::parent(out).join(format!(".{}.shuffle", out.file_name().unwrap_or_default().display()))
 }

@@ -1,13 +1,21 @@
 //! `init`: the shipped plans, built into the binary.
 
+use std::os::unix::fs::PermissionsExt;
+
 use super::args::InitArgs;
 use super::print;
 use crate::disk::{self, Durability};
-use crate::error::{InFile, Result, ensure};
+use crate::error::{InFile, Result, ensure, error};
 
 macro_rules! shipped {
     ($name:literal) => {
         ($name, include_str!(concat!("../../plans/", $name)))
+    };
+}
+
+macro_rules! tool {
+    ($name:literal) => {
+        ($name, include_str!(concat!("dgl_tools/", $name)))
     };
 }
 
@@ -26,7 +34,17 @@ const TEMPLATES: &[(&str, &[File])] = &[
     ("sum", &[shipped!("sum.toml")]),
     ("sort", &[shipped!("sort.toml")]),
     ("sweep", &[shipped!("sweep.json"), shipped!("arguments.csv")]),
-    ("dgl-tools", &[("dispatch_data.py", include_str!("dispatch_data.py"))]),
+    (
+        "dgl-tools",
+        &[
+            tool!("dispatch_data.py"),
+            tool!("gpartition.py"),
+            tool!("pm_dglpart"),
+            tool!("distpartitioning/parmetis_preprocess.py"),
+            tool!("distpartitioning/parmetis_postprocess.py"),
+            ("distpartitioning/partition.toml", shipped!("partition.toml").1),
+        ],
+    ),
 ];
 
 pub fn names() -> Vec<&'static str> {
@@ -40,18 +58,25 @@ pub fn init(args: &InitArgs) -> Result<()> {
     );
     let files =
         TEMPLATES.iter().filter(|(name, _)| *name == args.template).flat_map(|(_, files)| *files);
+    let dir = disk::join("".as_ref(), &args.dir).map_err(|cause| error!(Plan, "{cause}"))?;
     let files: Vec<_> = files
-        .map(|(name, text)| {
-            (args.dir.join(name), text.replace("\"@BINARY@\"", &binary.to_string()))
-        })
+        .map(|(name, text)| (dir.join(name), text.replace("\"@BINARY@\"", &binary.to_string())))
         .collect();
-    for (path, text) in files.iter().filter(|(path, _)| path.exists() && !args.force) {
-        let same = std::fs::read(path).is_ok_and(|found| found == text.as_bytes());
-        ensure!(same, Plan, "{} exists and differs; --force replaces it", path.display());
+    for (path, text) in files.iter().filter(|_| !args.force) {
+        let same = || disk::read_own(path).is_ok_and(|found| found == text.as_bytes());
+        ensure!(
+            !disk::exists(path)? || same(),
+            Plan,
+            "{} exists and differs; --force replaces it",
+            path.display()
+        );
     }
-    disk::create_folder(&args.dir, Durability::Unsynced)?;
     files.iter().try_for_each(|(path, text)| {
+        disk::create_folder(disk::parent(path), Durability::Unsynced)?;
         disk::replace(path, text.as_bytes(), Durability::Synced)?;
+        if text.starts_with("#!") && !disk::is_object(path) {
+            std::fs::set_permissions(path, PermissionsExt::from_mode(0o755)).writing(path)?;
+        }
         print(format_args!("wrote {}", path.display()))
     })
 }

@@ -4,10 +4,11 @@ use bytesize::ByteSize;
 
 use super::args::{CleanArgs, GraphArgs, PlanArgs, ScopeArgs, StatusArgs};
 use super::{diagram, log, print, print_json, run, tables};
+use crate::disk;
 use crate::error::Result;
 use crate::executor::{self, Plan, RunRecord, Status, Summary};
 use crate::plan::Source;
-use crate::store::{Lock, WorkDir};
+use crate::store::{LocalDisks, Lock, WorkDir};
 
 pub fn validate(args: &PlanArgs) -> Result<()> {
     let plan = executor::check(Source::read(&args.plan, &args.settings)?)?;
@@ -15,10 +16,12 @@ pub fn validate(args: &PlanArgs) -> Result<()> {
 }
 
 /// The stages as they stand now. One that failed in the last run shows as that until it is done.
-pub fn current_state(work: &WorkDir, plan: &Plan, last: Option<&Summary>) -> Result<Summary> {
+pub fn current_state(work: &WorkDir, plan: &Plan, record: Option<&RunRecord>) -> Result<Summary> {
+    let last = record.and_then(|record| record.summary.as_ref());
     let ranks = last.map_or_else(run::default_ranks, |summary| summary.ranks);
-    let mut summary =
-        executor::preview(plan, &run::options(work.clone(), None, &ScopeArgs::default()), ranks)?;
+    let mut options = run::options(work.clone(), None, &ScopeArgs::default());
+    options.local_disks = record.filter(|record| record.local_disks).map(|_| LocalDisks::default());
+    let mut summary = executor::preview(plan, &options, ranks)?;
     for failed in
         last.iter().flat_map(|last| &last.stages).filter(|stage| stage.status == Status::Failed)
     {
@@ -34,8 +37,8 @@ pub fn current_state(work: &WorkDir, plan: &Plan, last: Option<&Summary>) -> Res
 }
 
 /// How the last run ended, in words.
-pub fn outcome(work: &WorkDir, record: Option<&RunRecord>) -> String {
-    match (Lock::holder(work.path()), record.map(|record| &record.summary)) {
+pub fn outcome(work: &WorkDir, record: Option<&RunRecord>) -> Result<String> {
+    Ok(match (Lock::holder(work.path())?, record.map(|record| &record.summary)) {
         (Some(holder), _) => format!("a run is going on ({holder})"),
         (_, None) => "no run is recorded".to_owned(),
         (_, Some(None)) => "the last run was killed".to_owned(),
@@ -43,21 +46,20 @@ pub fn outcome(work: &WorkDir, record: Option<&RunRecord>) -> String {
             format!("the last run ended early: {error}")
         }
         (_, Some(Some(summary))) => format!("the last run finished in {:.2} s", summary.seconds),
-    }
+    })
 }
 
 pub fn status(args: &StatusArgs) -> Result<()> {
     let (work, plan, record) = args.subject.resolve("show")?;
-    let summary =
-        current_state(&work, &plan, record.as_ref().and_then(|record| record.summary.as_ref()))?;
+    let summary = current_state(&work, &plan, record.as_ref())?;
     if args.json {
         return print_json(&summary);
     }
-    let (folder, bytes) = (work.path().display(), ByteSize(crate::disk::size(work.path())));
+    let (folder, bytes) = (work.path().display(), ByteSize(disk::size(work.path())?));
     print(log::printable(&format!(
         "{}\n{folder} holds {bytes}; {}",
         tables::status(&summary),
-        outcome(&work, record.as_ref())
+        outcome(&work, record.as_ref())?
     )))
 }
 
@@ -67,7 +69,7 @@ pub fn graph(args: &GraphArgs) -> Result<()> {
 
 pub fn clean(args: &CleanArgs) -> Result<()> {
     let work = args.run.work()?;
-    if !work.stages().exists() && !work.run_record().exists() {
+    if !disk::exists(&work.stages())? && !disk::exists(&work.run_record())? {
         return print(format_args!("there is nothing to clean in {}", work.path().display()));
     }
     // Cleaning is the way out of a work directory that cannot be read, so it must not need to.

@@ -17,7 +17,8 @@ pub fn work_dir(given: Option<&Path>, plan: &Path) -> Result<WorkDir> {
 }
 
 pub fn from_here(path: &Path) -> Result<PathBuf> {
-    Ok(absolute(&std::env::current_dir().reading(Path::new("the working directory"))?, path))
+    let here = std::env::current_dir().reading(Path::new("the working directory"))?;
+    absolute(&here, path).map_err(|cause| error!(Plan, "{cause}"))
 }
 
 impl RunChoice {
@@ -35,7 +36,7 @@ impl RunChoice {
             found => Some((found.ok().map(|found| Stamp::from(&found).modified), work)),
         };
         let runs: Vec<_> =
-            disk::entries(&root).into_iter().map(WorkDir).filter_map(recorded).collect();
+            disk::entries(&root)?.into_iter().map(WorkDir).filter_map(recorded).collect();
         let latest =
             runs.iter().max_by_key(|(modified, _)| *modified).map(|(_, work)| work.clone());
         if let (2.., Some(latest)) = (runs.len(), &latest) {

@@ -7,9 +7,12 @@ use std::time::Instant;
 
 use tracing::field::Field;
 use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields, FormattedFields};
+use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::registry::LookupSpan;
+use tracing_subscriber::util::SubscriberInitExt;
 
 use super::args::{LogFormat, LogLevel};
 use crate::error::Error;
@@ -28,10 +31,13 @@ pub fn start(level: LogLevel, format: LogFormat) {
         .with_max_level(level)
         .with_ansi(false)
         .log_internal_errors(false);
+    // What the libraries say of requests may quote a secret.
+    let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
     match FORMAT.get_or_init(|| format) {
-        LogFormat::Text => builder.event_format(Plain(Instant::now())).init(),
+        LogFormat::Text => builder.event_format(Plain(Instant::now())).finish().with(ours).init(),
         LogFormat::Json => {
-            builder.json().flatten_event(true).with_span_list(false).with_target(false).init()
+            let json = builder.json().flatten_event(true).with_span_list(false).with_target(false);
+            json.finish().with(ours).init()
         }
     }
     // Panics are caught and reported like any failure, once.

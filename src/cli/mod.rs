@@ -4,6 +4,7 @@ mod args;
 mod bench;
 mod diagram;
 mod dispatch;
+mod host_list;
 mod init;
 mod inspect;
 mod locate;
@@ -59,6 +60,7 @@ fn execute(command: Command) -> Result<()> {
         Command::Schema { markdown: false } => {
             print(format_args!("{:#}", reference::json_schema(operators())))
         }
+        Command::Capacity { host } => host_list::print_capacity(host),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "shuffle", &mut script);

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::args::{JobArgs, ResumeArgs, RunArgs, ScopeArgs};
 use super::{locate, log, print, print_json, tables};
 use crate::comm::{Job, launcher, slurm};
@@ -9,19 +11,38 @@ use crate::disk::Durability;
 use crate::error::{Error, Result};
 use crate::executor::{self, Options, Plan, Status, Summary};
 use crate::plan::Source;
-use crate::store::WorkDir;
+use crate::store::{LocalDisks, WorkDir};
+
+/// What to run, and where.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Order {
+    pub source: Source,
+    pub work: WorkDir,
+    pub local_disks: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Occasion {
+    Run,
+    Resume,
+}
 
 pub fn run(args: &RunArgs) -> Result<()> {
     let prepare = || {
         let source = Source::read(&args.plan.plan, &args.plan.settings)?;
-        Ok((source, locate::work_dir(args.work_dir.as_deref(), &args.plan.plan)?))
+        let work = locate::work_dir(args.work_dir.as_deref(), &args.plan.plan)?;
+        Ok(Order { source, work, local_disks: args.job.local_disks })
     };
-    launch(prepare(), &args.job, &args.scope, "everything is up to date")
+    launch(prepare(), &args.job, &args.scope, Occasion::Run)
 }
 
 pub fn resume(args: &ResumeArgs) -> Result<()> {
-    let prepared = args.run.recorded("resume").map(|(work, record)| (record.source, work));
-    launch(prepared, &args.job, &args.scope, "there is nothing to resume: everything is up to date")
+    let order = args.run.recorded("resume").map(|(work, record)| Order {
+        source: record.source,
+        work,
+        local_disks: args.job.local_disks || record.local_disks,
+    });
+    launch(order, &args.job, &args.scope, Occasion::Resume)
 }
 
 pub fn options(work: WorkDir, job: Option<&JobArgs>, scope: &ScopeArgs) -> Options {
@@ -35,6 +56,7 @@ pub fn options(work: WorkDir, job: Option<&JobArgs>, scope: &ScopeArgs) -> Optio
         } else {
             Durability::Synced
         },
+        local_disks: None,
     }
 }
 
@@ -44,24 +66,26 @@ pub fn default_ranks() -> usize {
     slurm::cpus().map_or(cores, |cpus| cores.min(cpus as usize))
 }
 
-/// Runs a plan on all ranks. `idle` is said if nothing had to run.
+/// Runs a plan on all ranks.
 ///
 /// A plan that could not be read is reported from inside the job, so that it is said once.
 pub fn launch(
-    prepared: Result<(Source, WorkDir)>,
+    order: Result<Order>,
     args: &JobArgs,
     scope: &ScopeArgs,
-    idle: &str,
+    occasion: Occasion,
 ) -> Result<()> {
-    let checked = prepared.and_then(|(source, work)| {
+    let check = |Order { source, work, local_disks }| {
         let plan = executor::check(source)?;
         scope
             .force
             .iter()
             .chain(&scope.until)
             .try_for_each(|name| plan.position(name).map(drop))?;
-        Ok((plan, options(work, Some(args), scope)))
-    });
+        let local_disks = bool::then(local_disks, || LocalDisks { homes: args.home_ranks.clone() });
+        Result::Ok((plan, Options { local_disks, ..options(work, Some(args), scope) }))
+    };
+    let checked = order.clone().and_then(check);
     let threads = args.ranks.map_or_else(default_ranks, |ranks| ranks as usize);
     let launcher = launcher(args.ranks.is_some());
     if args.dry_run {
@@ -80,9 +104,16 @@ pub fn launch(
         let _span = tracing::error_span!("rank", rank = comm.rank()).entered();
         let refuse =
             |error: &Error| if comm.is_root() { refusal(args, error) } else { error.clone() };
-        let (plan, options) = checked.as_ref().map_err(refuse)?;
+        // A host that replaces a lost one has no record of the run, and need not have the plan.
+        let mut lent = None;
+        if launcher.is_some() && (occasion == Occasion::Resume || args.local_disks) {
+            let found = comm.all_reduce(order.clone().ok(), Option::or)?;
+            lent = found.filter(|found| found.local_disks && order.is_err()).map(check);
+        }
+        let (plan, options) = lent.as_ref().unwrap_or(&checked).as_ref().map_err(refuse)?;
         if comm.is_root()
             && launcher.is_some()
+            && args.home_ranks.is_empty()
             && args.ranks.is_some_and(|ranks| ranks as usize != comm.size())
         {
             tracing::warn!("--ranks has no effect under a launcher, which started {}", comm.size());
@@ -92,7 +123,8 @@ pub fn launch(
             match summary.stages.iter().any(|stage| stage.status == Status::Ran) {
                 _ if summary.failure.is_some() => {}
                 true => log::block(&tables::closing(&summary)),
-                false => tracing::info!("{idle}"),
+                false if occasion == Occasion::Run => tracing::info!("everything is up to date"),
+                false => tracing::info!("there is nothing to resume: everything is up to date"),
             }
             args.json.then(|| print_json(&summary)).transpose()?;
         }

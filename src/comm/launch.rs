@@ -174,7 +174,7 @@ impl Job {
         launcher.check_size(size)?;
         let (mpi, health) = (Arc::new(mpi), Arc::<Health>::default());
         let comm = Comm::new(mpi.clone(), health.clone(), rank, size);
-        let hosts = comm.host_names().unwrap_or_else(|error| self.end(&mpi, &error));
+        let hosts = self.meet(&comm, &mpi);
         let watchdog = super::watchdog::Watchdog {
             mpi: &mpi,
             health: &health,
@@ -196,6 +196,33 @@ impl Job {
                     std::thread::park();
                 },
             }
+        })
+    }
+
+    /// The first exchange, which tells the ranks' hosts. The watchdog needs those, and cannot guard it.
+    #[cfg(feature = "mpi")]
+    fn meet(&self, comm: &Comm, mpi: &super::mpi::Mpi) -> Vec<String> {
+        use std::sync::mpsc::{RecvTimeoutError, channel};
+        const LONGEST_WAIT: Duration = Duration::from_secs(120);
+        let patience = self.timeout.map_or(LONGEST_WAIT, |given| given.min(LONGEST_WAIT));
+        // Rank 0 speaks for all, if it can.
+        let deadline = patience + Duration::from_secs(if comm.is_root() { 0 } else { 3 });
+        let (meeting, met) = channel::<()>();
+        std::thread::scope(|scope| {
+            scope.spawn(move || {
+                if met.recv_timeout(deadline) == Err(RecvTimeoutError::Timeout) {
+                    let error = error!(
+                        Timeout,
+                        "the ranks have started, but have not reached each other in {} s; name the \
+                         network to use, for Open MPI in OMPI_MCA_btl_tcp_if_include",
+                        patience.as_secs()
+                    );
+                    (self.report)(&error);
+                    std::process::exit(error.exit_code().into());
+                }
+            });
+            let _meeting = meeting;
+            comm.host_names().unwrap_or_else(|error| self.end(mpi, &error))
         })
     }
 

@@ -8,6 +8,7 @@ mod arrays;
 mod bench;
 mod collectives;
 mod consult;
+mod desk;
 mod host;
 mod launch;
 mod mail;

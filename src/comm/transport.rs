@@ -13,7 +13,7 @@ use crate::meter;
 pub struct Tag(pub u16);
 
 impl Tag {
-    /// MPI guarantees tags up to 32,767. Those from here on are the watchdog's.
+    /// MPI guarantees tags up to 32,767. Those from here on are the watchdog's and the desk's.
     pub const CALLS: u16 = 32_000;
 
     pub fn of_call(call: u64) -> Self {

@@ -1,5 +1,7 @@
 //! Small jobs, such as a look at a file, that one rank does for all.
 
+use std::collections::VecDeque;
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -13,8 +15,19 @@ impl Comm {
     pub(crate) fn in_turn<I, T: Serialize + DeserializeOwned>(
         &self,
         items: impl IntoIterator<Item = I>,
+        work: impl FnMut(I) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        self.in_turn_ahead(items, |_| {}, work)
+    }
+
+    /// Like `in_turn`, where `expect` sees each item a little before its turn, to start its requests.
+    pub(crate) fn in_turn_ahead<I, T: Serialize + DeserializeOwned>(
+        &self,
+        items: impl IntoIterator<Item = I>,
+        expect: impl Fn(&I),
         mut work: impl FnMut(I) -> Result<T>,
     ) -> Result<Vec<T>> {
+        const AHEAD: usize = 16;
         let items = Vec::from_iter(items);
         if items.is_empty() {
             return Ok(Vec::new());
@@ -22,7 +35,11 @@ impl Comm {
         let first_rank = self.turn.replace((self.turn.get() + items.len()) % self.size);
         let first_own = (self.rank + self.size - first_rank) % self.size;
         let mut own = Vec::new();
-        for (at, item) in items.into_iter().enumerate().skip(first_own).step_by(self.size) {
+        let dealt = items.into_iter().enumerate().skip(first_own).step_by(self.size);
+        let mut coming = dealt.inspect(|(_, item)| expect(item));
+        let mut expected = VecDeque::from_iter(coming.by_ref().take(AHEAD));
+        while let Some((at, item)) = expected.pop_front() {
+            expected.extend(coming.next());
             self.check()?;
             let result = work(item);
             let has_failed = result.is_err();

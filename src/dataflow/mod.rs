@@ -23,7 +23,7 @@ pub use gather::gather;
 pub use lookup::{IdLookup, Pace};
 pub use number::{Numbered, number_strings};
 pub use order::{Keys, Order, comparable};
-pub use outlet::{Cursor, Outlet, Receipt};
+pub use outlet::{Cursor, Destination, Outlet, Receipt};
 pub use placement::{Extents, Member, Run, Teams};
 pub use route::{Keyed, Routed, route_to_table, routing_bytes};
 pub use sort::{Rows, bucket_count, sort, sort_buckets, sort_into_table};

@@ -1,19 +1,30 @@
 //! Where a rank puts the bytes that it makes of output files. It writes those in its own extents,
 //! and mails the others to their writers.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use arrow_buffer::Buffer;
+use bytes::Bytes;
 
 use super::Worker;
 use super::placement::Extents;
 use crate::comm::Mail;
-use crate::disk::{Buffering, Checksum, Durability, File, Sink};
+use crate::disk::{Buffering, Checksum, Durability, File, Parts, Sink};
 use crate::error::Result;
 
 /// A message starts with its file and its offset.
 const HEADER: usize = 2 * size_of::<u64>();
+
+/// The files that outlets write to, by number.
+pub struct Destination {
+    pub paths: Vec<PathBuf>,
+    /// Those that are whole already. Their bytes are dropped.
+    pub kept: BTreeSet<usize>,
+    /// Where the files are uploads.
+    pub parts: Option<RefCell<Parts>>,
+}
 
 pub struct Outlet<'a> {
     worker: &'a Worker<'a>,
@@ -45,12 +56,18 @@ pub struct Cursor {
 
 enum Stretch {
     Own(Sink),
-    Others { writer: usize, message: Vec<u8> },
+    Mailed { writer: usize, message: Vec<u8> },
+    Dropped,
 }
 
 impl Cursor {
     pub fn new(file: usize, offset: u64, buffering: Buffering) -> Self {
         Self { file, offset, buffering, stretch: None, checksum: Checksum::default() }
+    }
+
+    /// For bytes that the file has already.
+    pub fn dropping(self) -> Self {
+        Self { stretch: Some((Stretch::Dropped, u64::MAX)), ..self }
     }
 
     pub fn offset(&self) -> u64 {
@@ -59,20 +76,29 @@ impl Cursor {
 }
 
 struct Inbox<'a> {
-    paths: &'a [PathBuf],
+    to: &'a Destination,
     written: BTreeSet<usize>,
     /// The file of the last message, which the next is likely to go on with.
     open: Option<(usize, File)>,
 }
 
 impl Inbox<'_> {
-    fn write(&mut self, message: &[u8]) -> Result<()> {
+    fn write(&mut self, message: Buffer) -> Result<()> {
         let [file, offset]: [u64; 2] = bytemuck::pod_read_unaligned(&message[..HEADER]);
         let file = file as usize;
+        if let Some(parts) = &self.to.parts {
+            let memory = message.capacity() as u64;
+            return parts.borrow_mut().put(
+                file,
+                offset,
+                Bytes::from(message).slice(HEADER..),
+                memory,
+            );
+        }
         self.open.take_if(|(open, _)| *open != file).map_or(Ok(()), |(_, open)| open.close())?;
         let (_, open) = match &mut self.open {
             Some(open) => open,
-            none => none.insert((file, File::reopen(&self.paths[file])?)),
+            none => none.insert((file, File::reopen(&self.to.paths[file])?)),
         };
         self.written.insert(file);
         open.write_at(offset, &message[HEADER..])
@@ -83,11 +109,11 @@ impl<'a> Outlet<'a> {
     /// All ranks open it, and enter no collective until they have finished it.
     pub fn open(
         worker: &'a Worker<'a>,
-        paths: &'a [PathBuf],
+        to: &'a Destination,
         extents: &'a Extents,
         durability: Durability,
     ) -> Self {
-        let inbox = Inbox { paths, written: BTreeSet::new(), open: None };
+        let inbox = Inbox { to, written: BTreeSet::new(), open: None };
         let mail = worker.comm.mail();
         Self { worker, extents, durability, mail, inbox, checksums: BTreeMap::new() }
     }
@@ -106,7 +132,8 @@ impl<'a> Outlet<'a> {
             let (taken, rest) = bytes.split_at(bytes.len().min((*end - cursor.offset) as usize));
             match stretch {
                 Stretch::Own(sink) => sink.put(taken)?,
-                Stretch::Others { message, .. } => message.extend_from_slice(taken),
+                Stretch::Mailed { message, .. } => message.extend_from_slice(taken),
+                Stretch::Dropped => {}
             }
             cursor.offset += taken.len() as u64;
             bytes = rest;
@@ -118,25 +145,29 @@ impl<'a> Outlet<'a> {
     }
 
     fn stretch(&mut self, file: usize, offset: u64, buffering: Buffering) -> (Stretch, u64) {
+        let to = self.inbox.to;
+        if to.kept.contains(&file) {
+            return (Stretch::Dropped, u64::MAX);
+        }
         let (writer, end) = self.extents.writer(file, offset);
-        if writer == self.worker.comm.rank() {
+        if writer == self.worker.comm.rank() && to.parts.is_none() {
             self.inbox.written.insert(file);
-            return (Stretch::Own(Sink::at(&self.inbox.paths[file], offset..end, buffering)), end);
+            return (Stretch::Own(Sink::at(&to.paths[file], offset..end, buffering)), end);
         }
         let end = end.min((offset + 1).next_multiple_of(buffering.bytes() as u64));
         let mut message = Vec::with_capacity(HEADER + (end - offset) as usize);
         message.extend_from_slice(bytemuck::bytes_of(&[file as u64, offset]));
-        (Stretch::Others { writer, message }, end)
+        (Stretch::Mailed { writer, message }, end)
     }
 
     fn end_stretch(&mut self, cursor: &mut Cursor) -> Result<()> {
         let checksum = match cursor.stretch.take() {
-            None => return Ok(()),
+            None | Some((Stretch::Dropped, _)) => return Ok(()),
             Some((Stretch::Own(sink), _)) => sink.finish(self.durability)?,
-            Some((Stretch::Others { writer, message }, _)) => {
+            Some((Stretch::Mailed { writer, message }, _)) => {
                 let bytes = &message[HEADER..];
                 let checksum = Checksum::of(cursor.offset - bytes.len() as u64, bytes);
-                let deliver = &mut |_, message: Buffer| self.inbox.write(&message);
+                let deliver = &mut |_, message| self.inbox.write(message);
                 self.mail.send(writer, Buffer::from_vec(message), deliver)?;
                 checksum
             }
@@ -163,12 +194,12 @@ impl<'a> Outlet<'a> {
 
     /// Writes what others have sent. They wait for that, so it is called once a batch.
     pub fn serve(&mut self) -> Result<()> {
-        self.mail.poll(&mut |_, message| self.inbox.write(&message))
+        self.mail.poll(&mut |_, message| self.inbox.write(message))
     }
 
     pub fn finish(self) -> Result<Receipt> {
         let Self { mail, mut inbox, checksums, .. } = self;
-        mail.settle(&mut |_, message| inbox.write(&message))?;
+        mail.settle(&mut |_, message| inbox.write(message))?;
         inbox.open.map_or(Ok(()), |(_, file)| file.close())?;
         Ok(Receipt { checksums, written: inbox.written })
     }

@@ -9,7 +9,7 @@ use super::progress::Progress;
 use crate::budget::Budget;
 use crate::comm::Comm;
 use crate::error::Result;
-use crate::store::{Folder, read_batch};
+use crate::store::{Disks, Folder, read_batch};
 use crate::table::{Batch, Column, Table, length, steps};
 
 /// A row of ids, with the positions and keys that go with it.
@@ -27,10 +27,16 @@ pub struct Worker<'a> {
 }
 
 impl<'a> Worker<'a> {
-    pub fn new(comm: &'a Comm, budget: Budget, scratch: Folder, stage: &'a str) -> Self {
+    pub fn new(
+        comm: &'a Comm,
+        disks: &'a Disks,
+        budget: Budget,
+        scratch: Folder,
+        stage: &'a str,
+    ) -> Self {
         Self {
             comm,
-            placement: Placement::new(comm),
+            placement: Placement::new(comm, disks),
             budget,
             scratch,
             stage,

@@ -1,4 +1,5 @@
-//! Fault injection and tracing for the tests. Without hooks, each function just runs its operation.
+//! Fault injection and tracing for the tests. Without hooks, each function just runs its operation,
+//! and adds advice to its error.
 
 use std::fs;
 use std::io::{self, Write};
@@ -8,6 +9,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use super::with_advice;
 use crate::hooks::{Fault, HOOKS};
 
 #[derive(Clone, Copy, Serialize)]
@@ -26,7 +28,7 @@ pub enum Operation<'a> {
 static COUNT: Mutex<u64> = Mutex::new(0);
 
 pub fn guard<T>(operation: Operation, run: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
-    intercept(operation, || Ok(()), run)
+    intercept(operation, || Ok(()), run).map_err(with_advice)
 }
 
 /// `write` is told how many of the bytes to write.
@@ -37,6 +39,7 @@ pub fn guard_write(
     write: impl Fn(usize) -> io::Result<()>,
 ) -> io::Result<()> {
     intercept(Operation::Write(path, offset, bytes), || write(bytes / 2), || write(bytes))
+        .map_err(with_advice)
 }
 
 fn intercept<T>(
@@ -71,6 +74,7 @@ fn inject(fault: Fault) -> io::Result<()> {
     match fault {
         Fault::Error => Err(io::Error::from_raw_os_error(libc::EIO)),
         Fault::Full => Err(io::Error::from_raw_os_error(libc::ENOSPC)),
+        Fault::Unsupported => Err(io::Error::from_raw_os_error(libc::ENOSYS)),
         Fault::Panic => panic!("the test asked for it"),
         Fault::Signal(signal) => signal_hook::low_level::raise(signal),
         Fault::Slow(seconds) => {

@@ -18,6 +18,10 @@ use crate::meter;
 /// its number tells how many are taken.
 const HIGHEST_KEPT_DESCRIPTOR: i32 = 256;
 
+pub(super) fn is_spare(file: &fs::File) -> bool {
+    file.as_raw_fd() <= HIGHEST_KEPT_DESCRIPTOR
+}
+
 #[must_use = "only `close` tells whether the writes succeeded"]
 pub struct File {
     handle: fs::File,
@@ -33,7 +37,8 @@ impl File {
     }
 
     pub fn reopen(path: &Path) -> Result<Self> {
-        let handle = fs::File::options().write(true).open(path).writing(path)?;
+        let handle = super::local::open_new(path, fs::File::options().write(true));
+        let handle = handle.map_err(super::with_advice).writing(path)?;
         Ok(Self { handle, path: path.to_owned() })
     }
 
@@ -66,7 +71,7 @@ impl File {
 
     /// Whether the process has descriptors to spare.
     pub fn may_stay_open(&self) -> bool {
-        self.descriptor() <= HIGHEST_KEPT_DESCRIPTOR
+        is_spare(&self.handle)
     }
 
     /// Makes an empty file `bytes` zeros long. Claims its space where the file system can, which

@@ -10,11 +10,12 @@ use serde::{Deserialize, Serialize};
 use super::files::StageFiles;
 use super::{Options, Plan, overlap};
 use crate::comm::Comm;
+use crate::disk;
 use crate::error::{Error, Result};
 use crate::plan::{Link, Stage, Target};
 use crate::stages::{Inputs, Op};
 use crate::store::manifest::{Ingredient, Manifest, Recipe};
-use crate::store::{WorkDir, first_damaged, written};
+use crate::store::{Site, WorkDir, first_damaged, written};
 use crate::table::{Dataset, files_of};
 
 #[derive(Serialize, Deserialize)]
@@ -39,6 +40,8 @@ pub struct Trust<'a> {
     pub fresh: &'a [bool],
     /// Published files that were never synced, and which a power cut may therefore have spoilt.
     pub unsynced: bool,
+    /// That the hosts which cannot be asked still hold what they did.
+    pub other_hosts: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -62,13 +65,20 @@ pub struct Agenda {
 }
 
 impl Agenda {
-    pub fn survey(comm: &Comm, plan: &Plan, options: &Options, trust: Trust) -> Result<Self> {
+    pub fn survey(
+        comm: &Comm,
+        site: &Site,
+        plan: &Plan,
+        options: &Options,
+        trust: Trust,
+    ) -> Result<Self> {
         let named: Vec<_> =
             options.force.iter().map(|name| plan.position(name)).collect::<Result<_>>()?;
         let until = options.until.as_deref().map(|name| plan.position(name)).transpose()?;
-        let files =
-            Vec::from_iter(plan.stages.iter().map(|stage| StageFiles::list(comm, &stage.built.op)));
-        let steps = comm.on_root(|| compare(plan, &files, &options.work))?;
+        disk::forget_all();
+        let list = |stage: &Stage<Op>| StageFiles::list(comm, site, &stage.built.op);
+        let files = Vec::from_iter(plan.stages.iter().map(list));
+        let steps = comm.on_root(|| compare(plan, &files, &options.work, trust))?;
         overlap::check_sources(comm, plan, &steps)?;
         let mut agenda = Self::wire(plan, steps, files, &named, until);
         for (at, step) in agenda.steps.iter_mut().enumerate().filter(|(at, _)| !trust.fresh[*at]) {
@@ -82,7 +92,7 @@ impl Agenda {
             };
             (step.manifest, step.reason) = (None, reason.to_owned());
         }
-        agenda.trace_need(comm, plan, &options.work, until, trust)?;
+        agenda.trace_need(comm, site, plan, &options.work, until, trust)?;
         Ok(agenda)
     }
 
@@ -112,6 +122,7 @@ impl Agenda {
     fn trace_need(
         &mut self,
         comm: &Comm,
+        site: &Site,
         plan: &Plan,
         work: &WorkDir,
         until: Option<usize>,
@@ -133,7 +144,7 @@ impl Agenda {
                     (State::Pending, None)
                 }
                 None => (State::Done, Some("nothing needs it".to_owned())),
-                Some(_) if !in_scope[at] => (State::Done, None),
+                Some(_) if !in_scope[at] || trust.other_hosts => (State::Done, None),
                 Some(manifest) => {
                     let in_doubt = doubted[at] || !manifest.synced && !trust.unsynced;
                     let mut loss = None;
@@ -141,6 +152,7 @@ impl Agenda {
                         let folder = work.output(&stage.name, stage.interface.outputs[output].name);
                         loss = loss.or(find_loss(
                             comm,
+                            site,
                             &manifest.outputs[output],
                             &folder,
                             trust.fresh[at],
@@ -232,26 +244,42 @@ pub fn inputs_of<'a>(
     Some(Inputs { ports: ports.collect::<Option<_>>()?, ranks, headers: &() })
 }
 
+/// A stage's manifest, or why it has none.
+fn find_manifest(work: &WorkDir, stage: &str) -> Result<Result<Manifest, &'static str>> {
+    Ok(match Manifest::load(work, stage)? {
+        Some(manifest) => Ok(manifest),
+        None if !disk::exists(&work.stage(stage))? => Err("has not run"),
+        None if disk::exists(&work.manifest(stage))? => Err("its manifest is damaged"),
+        None => Err("did not finish"),
+    })
+}
+
 /// Compares every stage's recipe with that in its manifest.
-fn compare(plan: &Plan, files: &[Result<StageFiles>], work: &WorkDir) -> Result<Vec<Step>> {
+fn compare(
+    plan: &Plan,
+    files: &[Result<StageFiles>],
+    work: &WorkDir,
+    trust: Trust,
+) -> Result<Vec<Step>> {
+    let names = Vec::from_iter(plan.stages.iter().map(|stage| stage.name.as_str()));
+    let manifests = disk::each_in(work.path(), &names, |name| find_manifest(work, name))?;
     let mut steps: Vec<Step> = Vec::new();
-    for (stage, files) in plan.stages.iter().zip(files) {
-        let (recipe, problem) = files
+    for ((stage, files), old) in plan.stages.iter().zip(files).zip(manifests) {
+        let (mut recipe, problem) = files
             .as_ref()
             .map_err(Error::clone)
             .and_then(|files| recipe(plan, stage, files, &steps))
             .map_or_else(|error| (None, Some(error)), |recipe| (recipe, None));
-        let (manifest, reason) = match (&recipe, Manifest::load(work, &stage.name)?) {
+        if let (Some(recipe), Ok(old), true) = (&mut recipe, &old, trust.other_hosts) {
+            recipe.adopt_digests(&old.recipe);
+        }
+        let (manifest, reason) = match (&recipe, old) {
             (None, _) => (
                 None,
                 problem.as_ref().map_or("an input is not known yet".to_owned(), Error::to_string),
             ),
-            (_, None) if work.manifest(&stage.name).exists() => {
-                (None, "its manifest is damaged".to_owned())
-            }
-            (_, None) if work.stage(&stage.name).exists() => (None, "did not finish".to_owned()),
-            (_, None) => (None, "has not run".to_owned()),
-            (Some(recipe), Some(old)) => recipe
+            (_, Err(why)) => (None, why.to_owned()),
+            (Some(recipe), Ok(old)) => recipe
                 .changes_since(&old.recipe)
                 .map_or((Some(old), "up to date".to_owned()), |why| (None, why)),
         };
@@ -301,25 +329,26 @@ fn recipe(
 /// needs none, but it may have been freed.
 fn find_loss(
     comm: &Comm,
+    site: &Site,
     output: &Dataset,
     folder: &std::path::Path,
     fresh: bool,
     in_doubt: bool,
 ) -> Result<Option<String>> {
     if let Some(files) = output.files.as_ref().filter(|_| !fresh)
-        && let Some(loss) = written::find_loss(comm, files, in_doubt)?
+        && let Some(loss) = written::find_loss(comm, site.disks(&files.folder), files, in_doubt)?
     {
         return Ok(Some(loss));
     }
     let lost = if fresh {
         let files = Vec::from_iter(files_of(output.shards()));
-        let are_there = comm.in_turn(&files, |file| Ok(file.exists()))?;
+        let are_there = comm.in_turn(&files, |file| Ok(disk::find(file)?.is_some()))?;
         are_there.iter().position(|is_there| !is_there).map(|at| files[at])
     } else {
         first_damaged(comm, output.shards())?.map(|shard| &*shard.path)
     };
     let explain = |file: &std::path::Path| {
-        comm.once(|| match folder.exists() {
+        comm.once(|| match disk::is_folder(folder)? {
             true => Ok(format!("checkpoint {} is missing or damaged", file.display())),
             false => Ok("its checkpoint was freed, and is needed again".to_owned()),
         })

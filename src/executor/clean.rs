@@ -5,9 +5,10 @@ use std::path::PathBuf;
 
 use super::Plan;
 use crate::comm::{Comm, run_on_threads};
-use crate::disk::{self, Durability};
+use crate::disk::{self, Durability::Unsynced};
 use crate::error::Result;
-use crate::store::{Lock, WorkDir, publish};
+use crate::plan::Target;
+use crate::store::{Lock, Site, WorkDir, publish, staged};
 
 /// Removes checkpoints and unpublished files, or with `everything` also the manifests and journals.
 /// Returns what was removed, with sizes; in a `preview`, what would be.
@@ -18,41 +19,36 @@ pub fn clean(
     preview: bool,
 ) -> Result<Vec<(PathBuf, u64)>> {
     let clean = |comm: &Comm| {
-        let targets = plan
-            .iter()
-            .flat_map(|plan| &plan.stages)
-            .filter_map(|stage| stage.built.target.as_ref()?.folder());
-        let folders: BTreeSet<_> =
-            targets.filter(|folder| !publish::stagings(folder).is_empty()).collect();
+        let site = Site::explore(comm, work.path(), None)?;
+        let targets =
+            plan.iter().flat_map(|plan| &plan.stages).flat_map(|stage| &stage.built.target);
         let mut locks = Vec::new();
         if !preview {
-            locks.push(Lock::acquire(
-                comm,
-                work.path(),
-                "the work directory",
-                Durability::Unsynced,
-            )?);
-            for folder in &folders {
-                locks.push(publish::lock(comm, folder, Durability::Unsynced)?);
+            let (folder, what) = (work.path(), "the work directory");
+            locks.push(Lock::acquire(comm, &site, site.disks(folder), folder, what, Unsynced)?);
+        }
+        // Each with its output folder, if it is a staging folder.
+        let mut doomed = Vec::new();
+        for folder in BTreeSet::from_iter(targets.clone().filter_map(Target::folder)) {
+            if !preview && !staged::stagings(folder)?.is_empty() {
+                locks.push(publish::lock(comm, &site, folder, Unsynced)?);
             }
+            doomed.extend(staged::stagings(folder)?.into_iter().map(|(_, at)| (at, Some(folder))));
         }
-        let mut doomed: Vec<_> = folders
-            .iter()
-            .flat_map(|folder| publish::stagings(folder))
-            .map(|(_, path)| path)
-            .collect();
-        if everything {
-            doomed.extend(work.stage_folders().into_iter().chain([work.run_record()]));
-        } else {
-            let contents = work.stage_folders().into_iter().flat_map(|stage| disk::entries(&stage));
-            doomed.extend(contents.filter(|path| path.is_dir() && !WorkDir::is_journal(path)));
+        doomed.extend(in_work_dir(work, everything)?.into_iter().map(|path| (path, None)));
+        let sized = doomed.iter().map(|(path, _)| Ok((path.clone(), disk::size(path)?)));
+        let sized = sized.collect::<Result<Vec<_>>>()?;
+        if preview {
+            return Ok(sized);
         }
-        let sized: Vec<_> =
-            doomed.into_iter().map(|path| (path.clone(), disk::size(&path))).collect();
-        if !preview {
-            sized.iter().try_for_each(|(path, _)| disk::remove(path))?;
+        for (path, folder) in &doomed {
+            folder.map_or_else(|| disk::remove(path), |folder| staged::abandon(folder, path))?;
         }
-        if everything && !preview {
+        for target in targets.filter(|target| target.folder().is_none()) {
+            staged::abort_uploads(&target.path())?;
+        }
+        // A lease goes by itself.
+        if everything && !disk::is_object(work.path()) {
             Lock::FILES
                 .iter()
                 .map(|name| work.path().join(name))
@@ -64,4 +60,18 @@ pub fn clean(
         Ok(sized)
     };
     Ok(run_on_threads(1, clean)?.remove(0))
+}
+
+fn in_work_dir(work: &WorkDir, everything: bool) -> Result<Vec<PathBuf>> {
+    let stages = work.stage_folders()?;
+    if everything {
+        return Ok(stages.into_iter().chain([work.run_record()]).collect());
+    }
+    let mut checkpoints = Vec::new();
+    for path in disk::each_in(work.path(), &stages, |stage| disk::entries(stage))?.concat() {
+        if !WorkDir::is_journal(&path) && disk::is_folder(&path)? {
+            checkpoints.push(path);
+        }
+    }
+    Ok(checkpoints)
 }

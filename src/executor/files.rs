@@ -5,12 +5,13 @@ use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
+use super::copies;
 use crate::comm::Comm;
 use crate::disk::Stamp;
-use crate::error::{InFile, Result};
+use crate::error::Result;
 use crate::stages::{Headers, Listing, Op};
 use crate::store::manifest::Recipe;
-use crate::store::watch;
+use crate::store::{Site, watch};
 
 pub struct StageFiles {
     listing: Listing,
@@ -22,10 +23,9 @@ pub struct StageFiles {
 
 impl StageFiles {
     /// Finds what a stage's key needs. All ranks call it, and fail alike.
-    pub fn list(comm: &Comm, op: &Op) -> Result<Self> {
-        let listing = op.list(comm)?;
-        let stamps = comm.in_turn(listing.paths(), |path| Stamp::of(path).reading(path))?;
-        let stamps = listing.paths().cloned().zip(stamps).collect();
+    pub fn list(comm: &Comm, site: &Site, op: &Op) -> Result<Self> {
+        let listing = op.list(comm).map_err(|error| site.explain_absence(error))?;
+        let stamps = copies::stamp(comm, site, &listing)?;
         let corrections = op.corrections(comm, &listing);
         Ok(Self { listing, stamps, corrections, headers: OnceCell::new() })
     }

@@ -6,6 +6,7 @@ use super::agenda::{Agenda, State, inputs_of};
 use super::overlap::Searches;
 use super::summary::{Forecast, Summary};
 use super::{Plan, memory};
+use crate::disk;
 use crate::error::Result;
 use crate::plan::{Link, Target};
 use crate::stages::Estimate;
@@ -17,12 +18,18 @@ pub struct Needs {
     pub to_work: u64,
     /// For the descriptions of its outputs.
     pub catalogue: u64,
+    /// For the parts of uploads that are larger than usual.
+    pub large_parts: u64,
 }
 
 impl Needs {
     pub fn of(estimate: &Estimate, ranks: usize) -> Self {
         let catalogue = estimate.outputs.iter().map(|output| output.catalogue_bytes(ranks)).sum();
-        Self { to_work: estimate.memory, catalogue }
+        let files = estimate.outputs.iter().flat_map(|output| &output.files);
+        let uploads = files.filter(|files| disk::is_object(&files.folder));
+        let largest = uploads.flat_map(|files| files.stamps.values()).map(|s| s.bytes).max();
+        let large_parts = disk::allowance::for_parts_of(largest.unwrap_or(0));
+        Self { to_work: estimate.memory, catalogue, large_parts }
     }
 }
 
@@ -58,8 +65,9 @@ pub fn make(
         }
         let mut estimate = described.map_err(|error| summary.blame(at, error))?;
         searches.check_files(at, &estimate.outputs)?;
+        let needs = Needs::of(&estimate, ranks);
         if stage.links().next().is_none() {
-            settled.insert(at, Needs::of(&estimate, ranks));
+            settled.insert(at, needs);
         }
         let estimated = inputs.estimated();
         estimate.outputs.iter_mut().for_each(|output| output.estimated |= estimated);
@@ -77,7 +85,7 @@ pub fn make(
         let (checkpoints, files) = (sum(&Dataset::checkpoint_bytes), sum(&Dataset::file_bytes));
         catalogue += sum(&|output| output.catalogue_bytes(ranks));
         let forecast = Forecast {
-            memory: estimate.memory.saturating_add(memory::overhead(catalogue)),
+            memory: estimate.memory.saturating_add(memory::overhead(catalogue) + needs.large_parts),
             scratch_bytes: checkpoints.saturating_add(estimate.spill),
             output_bytes: if writes { files } else { 0 },
         };

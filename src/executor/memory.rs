@@ -10,8 +10,13 @@ use crate::error::Result;
 pub fn agree(comm: &Comm, given: Option<u64>) -> Result<u64> {
     let hosts = comm.host_names()?;
     let neighbours = hosts.iter().filter(|host| **host == hosts[comm.rank()]).count() as u64;
-    // The other half is for the page cache, on which speed depends, and for what the budget omits.
-    comm.all_reduce(given.unwrap_or_else(|| available(neighbours) / 2 / neighbours), u64::min)
+    comm.all_reduce(given.unwrap_or_else(|| for_ranks(neighbours) / neighbours), u64::min)
+}
+
+/// What the budgets of this host's `ranks` may add up to. The other half is for the page cache, on
+/// which speed depends, and for what a budget omits.
+pub fn for_ranks(ranks: u64) -> u64 {
+    available(ranks) / 2
 }
 
 /// The part of the budget that goes to the descriptions of outputs, which are `catalogue` bytes.

@@ -2,6 +2,7 @@
 
 mod agenda;
 mod clean;
+mod copies;
 mod files;
 mod forecast;
 mod memory;
@@ -10,6 +11,7 @@ mod overlap;
 mod settle;
 mod stage;
 mod summary;
+mod sweep;
 mod walk;
 
 use serde::{Deserialize, Serialize};
@@ -19,9 +21,10 @@ use crate::disk::Durability;
 use crate::error::Result;
 use crate::plan::{self, Source};
 use crate::stages::{self, Op};
-use crate::store::{WorkDir, record};
+use crate::store::{LocalDisks, Site, WorkDir, record};
 use agenda::{Agenda, Trust};
 pub use clean::clean;
+pub use memory::for_ranks as memory_for_ranks;
 pub use monitor::catch_signals;
 use overlap::Searches;
 pub use summary::{Forecast, StageSummary, Status, Summary};
@@ -40,6 +43,7 @@ pub struct Options {
     pub force: Vec<String>,
     pub until: Option<String>,
     pub durability: Durability,
+    pub local_disks: Option<LocalDisks>,
 }
 
 /// What a work directory remembers of its last run.
@@ -48,6 +52,9 @@ pub struct RunRecord {
     pub source: Source,
     /// None while it runs, and if it was killed.
     pub summary: Option<Summary>,
+    /// Whether other hosts hold parts of it.
+    #[serde(default)]
+    pub local_disks: bool,
 }
 
 impl RunRecord {
@@ -63,7 +70,10 @@ pub fn preview(plan: &Plan, options: &Options, ranks: usize) -> Result<Summary> 
         let mut searches = Searches::of(plan);
         searches.check_plan(&options.work)?;
         let fresh = vec![false; plan.stages.len()];
-        let agenda = Agenda::survey(comm, plan, options, Trust { fresh: &fresh, unsynced: true })?;
+        let trust =
+            Trust { fresh: &fresh, unsynced: true, other_hosts: options.local_disks.is_some() };
+        let site = Site::explore(comm, options.work.path(), None)?;
+        let agenda = Agenda::survey(comm, &site, plan, options, trust)?;
         let mut summary = Summary::new(plan, &agenda, ranks);
         agenda.open_pending(comm, plan);
         let forecast = forecast::make(plan, &agenda, &mut searches, ranks, &mut summary);

@@ -110,7 +110,10 @@ pub fn check_sources(comm: &Comm, plan: &Plan, steps: &[Step]) -> Result<()> {
     let mut replaced = comm.on_root(|| replaced_files(plan))?;
     // Device numbers differ between hosts, so the ranks only sift out files that may be the same.
     let inodes = |files: &[(usize, PathBuf)]| {
-        comm.in_turn(files, |(_, path)| Ok(path.metadata().ok().map(|found| found.ino())))
+        comm.in_turn(files, |(_, path)| match disk::is_object(path) {
+            true => Ok(Some(xxhash_rust::xxh3::xxh3_64(path.as_os_str().as_encoded_bytes()))),
+            false => Ok(path.metadata().ok().map(|found| found.ino())),
+        })
     };
     let replaced_inodes = inodes(&replaced)?;
     if replaced_inodes.iter().all(Option::is_none) {

@@ -5,9 +5,15 @@ use super::agenda::{Agenda, State};
 use crate::comm::Comm;
 use crate::disk::{self, Durability::Synced};
 use crate::error::Result;
-use crate::store::{WorkDir, written};
+use crate::store::{Site, WorkDir, written};
 
-pub fn settle(comm: &Comm, plan: &Plan, work: &WorkDir, agenda: &mut Agenda) -> Result<()> {
+pub fn settle(
+    comm: &Comm,
+    site: &Site,
+    plan: &Plan,
+    work: &WorkDir,
+    agenda: &mut Agenda,
+) -> Result<()> {
     for (stage, step) in plan.stages.iter().zip(&mut agenda.steps) {
         let unsynced = step.manifest.as_mut().filter(|manifest| !manifest.synced);
         let Some(manifest) = unsynced.filter(|_| step.state == State::Done) else { continue };
@@ -17,9 +23,9 @@ pub fn settle(comm: &Comm, plan: &Plan, work: &WorkDir, agenda: &mut Agenda) -> 
             }
         } else if step.examined {
             let mut files = manifest.outputs.iter().flat_map(|output| &output.files);
-            files.try_for_each(|files| written::sync(comm, files))?;
+            files.try_for_each(|files| written::sync(comm, site.disks(&files.folder), files))?;
             manifest.synced = true;
-            comm.on_root(|| {
+            site.disks(work.path()).on_each(comm, || {
                 manifest.save(work, &stage.name, Synced)?;
                 disk::sync_way_to(&work.stage(&stage.name), Synced)
             })?;
@@ -30,9 +36,8 @@ pub fn settle(comm: &Comm, plan: &Plan, work: &WorkDir, agenda: &mut Agenda) -> 
 
 /// Checkpoints can be made again, but the tasks of a `map` must not run twice.
 fn sync_journals(work: &WorkDir, stage: &str) -> Result<()> {
-    for journal in disk::entries(&work.stage(stage)).iter().filter(|path| WorkDir::is_journal(path))
-    {
-        for file in disk::entries(journal) {
+    for journal in disk::entries(&work.stage(stage))?.iter().filter(|at| WorkDir::is_journal(at)) {
+        for file in disk::entries(journal)? {
             disk::sync(&file, Synced)?;
             disk::sync_way_to(&file, Synced)?;
         }

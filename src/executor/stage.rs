@@ -15,19 +15,32 @@ use crate::dataflow::Worker;
 use crate::disk::{self, Durability};
 use crate::error::Result;
 use crate::meter::Spent;
-use crate::plan::Stage;
+use crate::plan::{Stage, Target};
 use crate::stages::{Context, Inputs, Op};
 use crate::store::manifest::{Manifest, Notes, Recipe, Usage};
 use crate::store::watch::Watch;
-use crate::store::{Folder, WorkDir, publish};
+use crate::store::{Folder, Site, WorkDir, keeping_inputs_open, staged};
 use crate::table::Dataset;
 
 pub struct Runner<'a> {
     pub comm: &'a Comm,
+    pub site: &'a Site,
     pub work: &'a WorkDir,
     pub memory: u64,
     pub durability: Durability,
     pub monitor: &'a Monitor,
+}
+
+/// A stage that is about to run.
+pub struct Task<'a> {
+    pub stage: &'a Stage<Op>,
+    pub recipe: &'a Recipe,
+    pub inputs: &'a Inputs<'a>,
+    pub watch: &'a Watch<'a>,
+    /// From a run with the same recipe, some of whose results are lost.
+    pub earlier: Option<&'a Manifest>,
+    /// The memory that the descriptions of earlier outputs take.
+    pub catalogue: u64,
 }
 
 /// What a run of a stage can go on from.
@@ -36,35 +49,51 @@ pub struct Resumable {
     journal: PathBuf,
 }
 
-/// Removes what a stage has left behind, except what is `kept`.
-pub fn discard(work: &WorkDir, stage: &Stage<Op>, kept: Option<&Resumable>) -> Result<()> {
-    disk::remove(&work.manifest(&stage.name))?;
-    let mut leftovers = disk::entries(&work.stage(&stage.name));
-    leftovers.retain(|path| kept.is_none_or(|kept| *path != kept.journal));
-    if let Some(folder) = stage.built.target.as_ref().and_then(|target| target.folder()) {
-        let current = kept.map(|kept| publish::staging(folder, &stage.name, &kept.key));
-        let stagings = publish::stagings(folder).into_iter();
-        leftovers.extend(
-            stagings
-                .filter(|(name, path)| *name == stage.name && Some(path) != current.as_ref())
-                .map(|(_, path)| path),
-        );
-    }
-    leftovers.iter().try_for_each(|path| disk::remove(path))
-}
-
 impl Runner<'_> {
+    /// Removes what a stage has left behind, except what is `kept`. All ranks call it.
+    pub fn discard(&self, stage: &Stage<Op>, kept: Option<&Resumable>) -> Result<()> {
+        let Self { comm, site, work, .. } = self;
+        site.disks(work.path()).on_each(comm, || {
+            let mut leftovers = disk::entries(&work.stage(&stage.name))?;
+            leftovers.retain(|path| kept.is_none_or(|kept| *path != kept.journal));
+            // It goes first, since it vouches for the rest.
+            leftovers.sort_by_key(|path| *path != work.manifest(&stage.name));
+            leftovers.iter().try_for_each(|path| disk::remove(path))?;
+            let durability = self.durability_of(stage);
+            kept.map_or(Ok(()), |_| disk::create_subfolder(&work.stage(&stage.name), durability))
+        })?;
+        let Some(folder) = stage.built.target.as_ref().and_then(Target::folder) else {
+            return Ok(());
+        };
+        let current = kept.map(|kept| staged::staging(folder, &stage.name, &kept.key));
+        site.disks(folder).on_each(comm, || {
+            let mut stagings = staged::stagings(folder)?;
+            stagings.retain(|(name, path)| *name == stage.name && Some(path) != current.as_ref());
+            stagings.iter().try_for_each(|(_, path)| staged::abandon(folder, path))
+        })
+    }
+
+    /// Divides a rank's memory between the stage's budget and its transfers.
+    fn divide_memory(&self, task: &Task, needs: Needs) -> Result<(u64, u64)> {
+        let overhead = memory::overhead(task.catalogue + needs.catalogue);
+        let least = needs.to_work.saturating_add(overhead + needs.large_parts);
+        check_memory(self.memory, least, self.comm.size())?;
+        let datasets = task.inputs.ports.iter().flat_map(|(_, datasets)| datasets);
+        let shards = datasets.flat_map(|dataset| dataset.shards()).map(|shard| &*shard.path);
+        let mut paths = (shards.chain(task.recipe.sources.keys().map(PathBuf::as_path)))
+            .chain(task.stage.built.target.as_ref().map(Target::place))
+            .chain([self.work.path()]);
+        let transfers = match self.site.is_scattered() || paths.any(disk::is_object) {
+            true => needs.large_parts + disk::allowance::share_of(self.memory - least),
+            false => 0,
+        };
+        Ok((self.memory - overhead - transfers, transfers))
+    }
+
     /// The barriers of a stage are the broadcast that starts it and the gather that ends it. No
     /// rank goes on before the manifest is in place. Rank 0 works out what it `needs`.
-    pub fn run(
-        &self,
-        stage: &Stage<Op>,
-        recipe: &Recipe,
-        inputs: &Inputs,
-        watch: &Watch,
-        catalogue: u64,
-        needs: impl FnOnce() -> Result<Needs>,
-    ) -> Result<Manifest> {
+    pub fn run(&self, task: &Task, needs: impl FnOnce() -> Result<Needs>) -> Result<Manifest> {
+        let &Task { stage, recipe, watch, .. } = task;
         let comm = self.comm;
         let spent_before = Spent::so_far();
         let journal_key = recipe.without(stage.built.op.tuning()).key();
@@ -73,26 +102,22 @@ impl Runner<'_> {
         if watch.has_files {
             watch.check(comm)?;
         }
-        let memory = comm.on_root(|| {
-            let needs = needs()?;
-            let overhead = memory::overhead(catalogue + needs.catalogue);
-            check_memory(self.memory, needs.to_work.saturating_add(overhead), comm.size())?;
-            discard(self.work, stage, Some(&resumable))?;
-            disk::create_subfolder(&self.work.stage(&stage.name), self.durability_of(stage))?;
-            Ok(self.memory - overhead)
-        })?;
+        let (memory, transfers) = comm.on_root(|| self.divide_memory(task, needs()?))?;
+        disk::allowance::set(transfers);
+        self.discard(stage, Some(&resumable))?;
+        let own_folder = self.work.stage(&stage.name);
+        disk::forget_below(&own_folder);
 
         let start = Instant::now();
         let _ = (comm.take_timings(), self.monitor.take_peak());
-        let scratch = Folder::for_scratch(&self.work.scratch(&stage.name), comm.rank());
-        let work_on = |comm: &Comm| {
-            let worker = Worker::new(comm, Budget::new(memory), scratch.clone(), &stage.name);
-            self.work_on(worker, stage, &resumable, inputs, watch)
-        };
-        let (outputs, notes) = match stage.interface.collective {
-            true => work_on(comm)?,
-            false => comm.on_root(|| work_on(&comm.alone()))?,
-        };
+        let writer = self.site.writer_name(comm.rank(), self.work.path());
+        let scratch = Folder::for_scratch(&self.work.scratch(&stage.name), &writer);
+        let place = stage.built.target.as_ref().map_or(self.work.path(), Target::place);
+        let disks = self.site.disks(place);
+        let worker = Worker::new(comm, disks, Budget::new(memory), scratch.clone(), &stage.name);
+        let (outputs, notes) =
+            keeping_inputs_open(&own_folder, || self.work_on(worker, task, &resumable, &writer))?;
+        disk::free_read_ahead();
         let timings = comm.take_timings();
         let seconds = start.elapsed().as_secs_f64();
         comm.barrier()?;
@@ -117,18 +142,25 @@ impl Runner<'_> {
             stage.name
         );
 
-        let manifest = Manifest {
-            recipe: recipe.clone(),
-            outputs,
-            notes,
-            usage: comm.gather(0, usage)?.unwrap_or_default(),
-            synced: self.durability == Durability::Synced,
+        let work_disks = self.site.disks(self.work.path());
+        // Every disk gets the manifest, so that any host may be lost.
+        let (usage, notes) = match work_disks.are_several() {
+            true => (comm.all_gather(usage)?, comm.on_root(|| Ok(notes))?),
+            false => (comm.gather(0, usage)?.unwrap_or_default(), notes),
         };
-        comm.on_root(|| {
+        let synced = self.durability == Durability::Synced;
+        let manifest = Manifest { recipe: recipe.clone(), outputs, notes, usage, synced };
+        work_disks.on_each(comm, || {
             disk::remove(&self.work.scratch(&stage.name))?;
             manifest.save(self.work, &stage.name, self.durability_of(stage))
         })?;
         Ok(manifest)
+    }
+
+    /// Gives this rank's disk the manifest of a stage that is done. Its host may be new to the job.
+    pub fn restore(&self, stage: &Stage<Op>, manifest: &Manifest) -> Result<()> {
+        disk::create_subfolder(&self.work.stage(&stage.name), self.durability_of(stage))?;
+        manifest.save(self.work, &stage.name, self.durability_of(stage))
     }
 
     /// A manifest is synced where the files that it speaks of are.
@@ -139,23 +171,22 @@ impl Runner<'_> {
     fn work_on(
         &self,
         worker: Worker,
-        stage: &Stage<Op>,
+        &Task { stage, inputs, watch, earlier, .. }: &Task,
         resumable: &Resumable,
-        inputs: &Inputs,
-        watch: &Watch,
+        writer: &str,
     ) -> Result<(Vec<Dataset>, Notes)> {
         let name = &stage.name;
-        let comm = worker.comm;
         let context = Context {
             worker,
             outputs: stage
                 .interface
                 .outputs
                 .iter()
-                .map(|port| Folder::for_output(&self.work.output(name, port.name), comm.rank()))
+                .map(|port| Folder::for_output(&self.work.output(name, port.name), writer))
                 .collect(),
             key: &resumable.key,
             journal: resumable.journal.clone(),
+            earlier_files: earlier.and_then(|manifest| manifest.outputs.first()?.files.as_ref()),
             durability: self.durability,
             watch,
             notes: RefCell::default(),

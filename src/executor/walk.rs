@@ -14,18 +14,18 @@ use super::forecast::Needs;
 use super::monitor::{Monitor, check_signals};
 use super::overlap::Searches;
 use super::settle::settle;
-use super::stage::{Runner, discard};
+use super::stage::{Runner, Task};
 use super::summary::{Status, Summary};
-use super::{Options, Plan, RunRecord, forecast, memory};
+use super::{Options, Plan, RunRecord, forecast, memory, sweep};
 use crate::comm::Comm;
 use crate::disk::{self, Durability};
 use crate::error::{Error, Result, ensure, error};
 use crate::meter::Spent;
-use crate::plan::Link;
 use crate::stages::{Context, Inputs};
 use crate::store::watch::Sources;
-use crate::store::{Lock, publish, record};
-use crate::table::Dataset;
+use crate::store::{Lock, Site, publish, record, staged};
+
+const WORK_DIR: &str = "the work directory";
 
 /// Runs what is pending. Rank 0's summary is the complete one, and holds the failure if any.
 pub fn run(comm: &Comm, plan: &Plan, options: &Options) -> Summary {
@@ -36,7 +36,7 @@ pub fn run(comm: &Comm, plan: &Plan, options: &Options) -> Summary {
         options,
         summary: Summary::blank(plan, comm.size()),
         locks: BTreeMap::new(),
-        recorded: false,
+        records: false,
         searches: None,
         settled_needs: BTreeMap::new(),
         sources: Sources::default(),
@@ -52,7 +52,7 @@ pub fn run(comm: &Comm, plan: &Plan, options: &Options) -> Summary {
     if let Err(error) = &result {
         walk.summary.fail(error);
     }
-    if walk.recorded && comm.is_root() {
+    if walk.records {
         // After a failure the disk may refuse this too. The first error is the one to tell.
         if let (Err(error), Ok(())) = (walk.record(Some(walk.summary.clone())), result) {
             walk.summary.fail(&error);
@@ -68,7 +68,8 @@ struct Walk<'a> {
     summary: Summary,
     /// By folder.
     locks: BTreeMap<PathBuf, Lock>,
-    recorded: bool,
+    /// Whether this rank has written a record of the run.
+    records: bool,
     /// On rank 0.
     searches: Option<Searches<'a>>,
     /// On rank 0, from the forecast.
@@ -80,19 +81,41 @@ impl Walk<'_> {
     fn walk(&mut self, monitor: &Monitor) -> Result<()> {
         let (comm, plan, options) = (self.comm, self.plan, self.options);
         let spent_before = Spent::so_far();
-        let mut busy_by_stage = vec![0.0; plan.stages.len()];
         self.check_agreement()?;
         comm.on_root(|| self.searches.insert(Searches::of(plan)).check_plan(&options.work))?;
         let memory = memory::agree(comm, options.memory)?;
-        let lock =
-            Lock::acquire(comm, options.work.path(), "the work directory", options.durability)?;
-        self.locks.insert(options.work.path().to_owned(), lock);
-        let mut fresh = vec![false; plan.stages.len()];
-        let mut agenda = self.survey(&fresh, memory)?;
-        self.prepare(&agenda, memory)?;
+        let site = &self.explore()?;
+        let work = &options.work;
+        let (folder, durability) = (work.path(), options.durability);
+        let lock = Lock::acquire(comm, site, site.disks(folder), folder, WORK_DIR, durability)?;
+        self.locks.insert(folder.to_owned(), lock);
+        let runner = Runner { comm, site, work, memory, durability, monitor };
+        let busy_by_stage = site.lending(comm, || self.run_pending(&runner))?;
+        self.gather_spent(Spent::since(spent_before), busy_by_stage)?;
+        if site.disks(folder).are_several() {
+            self.summary = comm.on_root(|| Ok(self.summary.clone()))?;
+        }
+        Ok(())
+    }
 
-        let runner =
-            Runner { comm, work: &options.work, memory, durability: options.durability, monitor };
+    /// Finds the hosts, and refuses folders that they should share and do not.
+    fn explore(&self) -> Result<Site> {
+        let (comm, work) = (self.comm, self.options.work.path());
+        let mut site = Site::explore(comm, work, self.options.local_disks.clone())?;
+        site.probe(comm, work, WORK_DIR)?;
+        for target in self.plan.stages.iter().flat_map(|stage| &stage.built.target) {
+            site.probe(comm, target.place(), "the output folder")?;
+        }
+        Ok(site)
+    }
+
+    /// Returns the time that this rank was busy, by stage.
+    fn run_pending(&mut self, runner: &Runner) -> Result<Vec<f64>> {
+        let (comm, plan) = (self.comm, self.plan);
+        let mut busy_by_stage = vec![0.0; plan.stages.len()];
+        let mut fresh = vec![false; plan.stages.len()];
+        let mut agenda = self.survey(runner, &fresh)?;
+        self.prepare(runner, &agenda)?;
         let (mut at, mut looked_again, mut ran_since_survey) = (0, BTreeSet::new(), false);
         while let Some(stage) = plan.stages.get(at) {
             // A stage that comes after others may read files that they have just written.
@@ -100,22 +123,25 @@ impl Walk<'_> {
                 agenda.steps[at].recipe.as_ref().is_none_or(|recipe| !recipe.sources.is_empty());
             if !stage.after.is_empty() && reads_files && ran_since_survey && looked_again.insert(at)
             {
-                (agenda, at, ran_since_survey) = (self.survey(&fresh, memory)?, 0, false);
+                (agenda, at, ran_since_survey) = (self.survey(runner, &fresh)?, 0, false);
                 continue;
             }
             if agenda.steps[at].state == State::Pending {
                 let spent_before = Spent::so_far();
                 check_signals()?;
                 Context::stop_if_requested(comm)?;
-                self.run_stage(&runner, &mut agenda, at)?;
+                self.run_stage(runner, &mut agenda, at)?;
                 (fresh[at], ran_since_survey) = (true, true);
-                self.free(&agenda, Agenda::touched_by(plan, at))?;
+                sweep::free(runner, plan, &agenda, Agenda::touched_by(plan, at))?;
                 busy_by_stage[at] += Spent::since(spent_before).busy_seconds;
             }
             at += 1;
         }
-        self.tidy(&agenda)?;
-        self.gather_spent(Spent::since(spent_before), busy_by_stage)
+        sweep::free_leftovers(runner, plan, &agenda)?;
+        if self.options.until.is_none() {
+            sweep::abandon_stagings(runner, plan, &self.output_folders(&agenda, State::Done))?;
+        }
+        Ok(busy_by_stage)
     }
 
     /// A manifest cannot hold what it took to save it, and to free checkpoints after that.
@@ -139,6 +165,7 @@ impl Walk<'_> {
             options.force.clone(),
             options.until.clone(),
             options.durability == Durability::Synced,
+            options.local_disks.as_ref().map(|_| options.work.path().to_owned()),
         );
         let same = self.comm.on_root(|| Ok(ours.clone()))? == ours;
         ensure!(
@@ -151,13 +178,15 @@ impl Walk<'_> {
     }
 
     /// Decides what must run, and refuses now what would fail later.
-    fn survey(&mut self, fresh: &[bool], memory: u64) -> Result<Agenda> {
+    fn survey(&mut self, runner: &Runner, fresh: &[bool]) -> Result<Agenda> {
+        let &Runner { site, memory, .. } = runner;
         let syncs = self.options.durability == Durability::Synced;
-        let trust = Trust { fresh, unsynced: !syncs };
-        let mut agenda = Agenda::survey(self.comm, self.plan, self.options, trust)?;
+        let trust = Trust { fresh, unsynced: !syncs, other_hosts: false };
+        let mut agenda = Agenda::survey(self.comm, site, self.plan, self.options, trust)?;
         if agenda.steps.iter().any(|step| step.state == State::Pending) {
             let recipes = agenda.steps.iter().flat_map(|step| &step.recipe);
-            self.sources = Sources::look(self.comm, recipes.flat_map(|recipe| &recipe.sources));
+            self.sources =
+                Sources::look(site.input_disks(), recipes.flat_map(|recipe| &recipe.sources));
         }
         agenda.open_pending(self.comm, self.plan);
         self.summary.update(&agenda);
@@ -167,23 +196,24 @@ impl Walk<'_> {
                 forecast::make(self.plan, &agenda, searches, self.comm.size(), &mut self.summary)?;
             self.summary.check_memory(memory)
         })?;
-        self.lock_outputs(&agenda)?;
+        self.lock_outputs(site, &agenda)?;
         if syncs {
-            settle(self.comm, self.plan, &self.options.work, &mut agenda)?;
+            settle(self.comm, site, self.plan, &self.options.work, &mut agenda)?;
         }
         Ok(agenda)
     }
 
     /// Locks the folders that will be written, or tidied.
-    fn lock_outputs(&mut self, agenda: &Agenda) -> Result<()> {
-        let folders: Vec<PathBuf> = self.comm.on_root(|| {
-            let done = self.output_folders(agenda, State::Done).into_iter();
-            let untidy = done.filter(|folder| !publish::stagings(folder).is_empty());
-            Ok(self.output_folders(agenda, State::Pending).into_iter().chain(untidy).collect())
-        })?;
+    fn lock_outputs(&mut self, site: &Site, agenda: &Agenda) -> Result<()> {
+        let mut folders = self.output_folders(agenda, State::Pending);
+        for folder in &self.output_folders(agenda, State::Done) - &folders {
+            let is_untidy =
+                site.disks(&folder).is_keeper() && !staged::stagings(&folder)?.is_empty();
+            folders.extend(self.comm.any(is_untidy)?.then_some(folder));
+        }
         for folder in folders {
-            if let Entry::Vacant(free) = self.locks.entry(publish::private(&folder)) {
-                free.insert(publish::lock(self.comm, &folder, self.options.durability)?);
+            if let Entry::Vacant(free) = self.locks.entry(staged::private(&folder)) {
+                free.insert(publish::lock(self.comm, site, &folder, self.options.durability)?);
             }
         }
         Ok(())
@@ -195,41 +225,52 @@ impl Walk<'_> {
         stages.filter_map(|(stage, _)| stage.built.target.as_ref()?.folder().cloned()).collect()
     }
 
-    fn prepare(&mut self, agenda: &Agenda, memory: u64) -> Result<()> {
+    fn prepare(&mut self, runner: &Runner, agenda: &Agenda) -> Result<()> {
         let (comm, work) = (self.comm, &self.options.work);
-        self.recorded = true;
-        comm.on_root(|| {
+        let disks = runner.site.disks(work.path());
+        self.records = disks.is_keeper();
+        disks.on_each(comm, || {
             self.record(None)?;
-            let pending = agenda.steps.iter().filter(|step| step.state == State::Pending).count();
-            if let (1.., Some(estimate)) = (pending, self.summary.estimate) {
-                let (name, total, ranks) =
-                    (self.plan.source.name(), agenda.steps.len(), comm.size());
-                tracing::info!(
-                    "{name}: {pending} of {total} stages to run; ranks: {ranks}, with {} each",
-                    ByteSize(memory)
-                );
-                warn_of_space(work.path(), estimate.scratch_bytes);
-                let folders = Vec::from_iter(self.output_folders(agenda, State::Pending));
-                folders
-                    .iter()
-                    .filter(|_| folders.len() == 1)
-                    .for_each(|folder| warn_of_space(folder, estimate.output_bytes));
-            }
-            for stage in &self.summary.stages {
-                stage
-                    .warnings
-                    .iter()
-                    .for_each(|warning| tracing::warn!("{}: {warning}", stage.name));
-            }
             disk::create_subfolder(&work.stages(), self.options.durability)?;
-            let mut forced =
-                self.plan.stages.iter().zip(&agenda.forced).filter(|(_, forced)| **forced).rev();
-            forced.try_for_each(|(stage, _)| discard(work, stage, None))
-        })
+            let steps = self.plan.stages.iter().zip(&agenda.steps);
+            for (stage, step) in
+                steps.filter(|(_, s)| disks.are_several() && s.state == State::Done)
+            {
+                step.manifest.iter().try_for_each(|manifest| runner.restore(stage, manifest))?;
+            }
+            Ok(())
+        })?;
+        if comm.is_root() {
+            self.announce(agenda, runner.memory);
+        }
+        let forced = self.plan.stages.iter().zip(&agenda.forced).filter(|(_, forced)| **forced);
+        forced.rev().try_for_each(|(stage, _)| runner.discard(stage, None))
+    }
+
+    fn announce(&self, agenda: &Agenda, memory: u64) {
+        let (comm, work) = (self.comm, &self.options.work);
+        let pending = agenda.steps.iter().filter(|step| step.state == State::Pending).count();
+        if let (1.., Some(estimate)) = (pending, self.summary.estimate) {
+            let (name, total, ranks) = (self.plan.source.name(), agenda.steps.len(), comm.size());
+            tracing::info!(
+                "{name}: {pending} of {total} stages to run; ranks: {ranks}, with {} each",
+                ByteSize(memory)
+            );
+            warn_of_space(work.path(), estimate.scratch_bytes);
+            let folders = Vec::from_iter(self.output_folders(agenda, State::Pending));
+            folders
+                .iter()
+                .filter(|_| folders.len() == 1)
+                .for_each(|folder| warn_of_space(folder, estimate.output_bytes));
+        }
+        for stage in &self.summary.stages {
+            stage.warnings.iter().for_each(|warning| tracing::warn!("{}: {warning}", stage.name));
+        }
     }
 
     fn record(&self, summary: Option<Summary>) -> Result<()> {
-        let record = RunRecord { source: self.plan.source.clone(), summary };
+        let local_disks = self.options.local_disks.is_some();
+        let record = RunRecord { source: self.plan.source.clone(), summary, local_disks };
         record::save(&self.options.work.run_record(), &record, self.options.durability)
     }
 
@@ -263,7 +304,11 @@ impl Walk<'_> {
                     .check_files(at, &estimate.outputs)?;
                 Ok(Needs::of(&estimate, self.comm.size()))
             };
-            runner.run(stage, recipe, &inputs, &watch, agenda.catalogue_bytes(), needs)
+            let (earlier, catalogue) = (step.manifest.as_ref(), agenda.catalogue_bytes());
+            runner.run(
+                &Task { stage, recipe, inputs: &inputs, watch: &watch, earlier, catalogue },
+                needs,
+            )
         });
         agenda.files[at].iter_mut().for_each(StageFiles::close);
         let manifest = manifest.map_err(|error| self.summary.blame(at, error))?;
@@ -276,60 +321,6 @@ impl Walk<'_> {
         }
         self.summary.stages[at].ran(&manifest, start.elapsed().as_secs_f64());
         (agenda.steps[at].manifest, agenda.steps[at].state) = (Some(manifest), State::Done);
-        Ok(())
-    }
-
-    /// Deletes the checkpoints among `outputs` that nothing will read again. The ranks share the
-    /// work.
-    fn free(&self, agenda: &Agenda, outputs: impl Iterator<Item = Link>) -> Result<()> {
-        let mut folders = BTreeSet::new();
-        for link in outputs.filter(|&link| {
-            agenda.is_spent(link, |reader| agenda.steps[reader].state == State::Done)
-        }) {
-            let stage = &self.plan.stages[link.stage];
-            let folder =
-                self.options.work.output(&stage.name, stage.interface.outputs[link.output].name);
-            if folders.insert(folder.clone()) {
-                let shards = agenda.output(link).into_iter().flat_map(Dataset::shards);
-                let files = crate::table::files_of(shards).filter(|file| file.starts_with(&folder));
-                files
-                    .skip(self.comm.rank())
-                    .step_by(self.comm.size())
-                    .try_for_each(disk::remove)?;
-            }
-        }
-        if folders.is_empty() {
-            return Ok(());
-        }
-        self.comm.barrier()?;
-        self.comm.on_root(|| folders.iter().try_for_each(|folder| disk::remove(folder)))
-    }
-
-    /// Removes what runs that were cut short have left.
-    fn tidy(&self, agenda: &Agenda) -> Result<()> {
-        let outputs = self.plan.stages.iter().enumerate().flat_map(|(stage, found)| {
-            (0..found.interface.outputs.len()).map(move |output| Link { stage, output })
-        });
-        let left = |link: &Link| {
-            let stage = &self.plan.stages[link.stage];
-            self.options
-                .work
-                .output(&stage.name, stage.interface.outputs[link.output].name)
-                .exists()
-        };
-        let left: Vec<(usize, usize)> = self
-            .comm
-            .on_root(|| Ok(outputs.filter(left).map(|link| (link.stage, link.output)).collect()))?;
-        self.free(agenda, left.into_iter().map(|(stage, output)| Link { stage, output }))?;
-        if self.comm.is_root() && self.options.until.is_none() {
-            let stagings = self
-                .output_folders(agenda, State::Done)
-                .into_iter()
-                .flat_map(|folder| publish::stagings(&folder));
-            stagings
-                .filter(|(stage, _)| self.plan.position(stage).is_ok())
-                .try_for_each(|(_, path)| disk::remove(&path))?;
-        }
         Ok(())
     }
 }

@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::document::{Document, Fault, typed};
 use super::file_group::FileGroup;
 use super::reader::{self, Format};
+use crate::disk;
 use crate::error::{Result, ensure, suggest};
 use crate::table::graph::{Graph, Kind, MOST_ROWS, MOST_TYPES, split_edge_type};
 
@@ -80,7 +81,7 @@ type Counts = IndexMap<String, Option<u64>>;
 impl ChunkedGraph {
     pub fn load(path: &Path) -> Result<Self> {
         ensure!(
-            !path.is_dir(),
+            !disk::is_folder(path)?,
             Input,
             "{} is a folder; name the graph's metadata.json",
             path.display()
@@ -191,12 +192,15 @@ impl Group {
         let delimiter = self.format.delimiter.as_deref().filter(|_| format == Format::Text);
         let delimiter = reader::delimiter(delimiter.unwrap_or(" "))
             .map_err(|cause| Fault::new(&["format", "delimiter"], cause))?;
-        let folder = crate::disk::parent(metadata);
-        let file = |entry| match entry {
-            Entry::Path(path) => (folder.join(path), None),
-            Entry::Ranged(path, first, end) => (folder.join(path), Some(first..end)),
+        let file = |(at, entry): (usize, Entry)| {
+            let (path, rows) = match entry {
+                Entry::Path(path) => (path, None),
+                Entry::Ranged(path, first, end) => (path, Some(first..end)),
+            };
+            let path = disk::join(disk::parent(metadata), &path);
+            Ok((path.map_err(|cause| Fault::new(&["data", &at.to_string()], cause))?, rows))
         };
-        let files = self.data.into_iter().map(file).collect();
+        let files = self.data.into_iter().enumerate().map(file).collect::<Result<_, Fault>>()?;
         Ok(FileGroup { what, counted_in: metadata.to_owned(), format, delimiter, files, rows })
     }
 }

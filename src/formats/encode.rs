@@ -17,7 +17,6 @@ use serde::{Deserialize, Serialize};
 use super::formulas::Formulas;
 use super::npy;
 use super::recut::recut;
-use crate::disk::Sink;
 use crate::error::{Error, Result, bail, ensure, error};
 use crate::table::tensor::{elements, raw_bytes};
 use crate::table::{Batch, Column};
@@ -196,7 +195,7 @@ fn encode_text(
 }
 
 pub fn encode_parquet(
-    sink: &mut Sink,
+    sink: &mut (dyn std::io::Write + Send),
     columns: &[Column],
     batches: impl Iterator<Item = Result<Batch>>,
 ) -> Result<()> {

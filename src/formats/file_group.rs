@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::reader::{Dialect, Format, Options, Role, TableFile};
 use crate::comm::Comm;
+use crate::disk;
 use crate::error::{Result, bail};
 
 /// Files whose rows, end to end, are one column.
@@ -38,11 +39,15 @@ impl FileGroup {
     ) -> Result<(Vec<TableFile>, Vec<T>)> {
         let dialect = Dialect { delimiter: Some(self.delimiter), ..Dialect::default() };
         let options = Options { format: Some(self.format), dialect, role, ..Options::default() };
-        let opened = comm.in_turn(self.paths(), |path| {
-            let file = TableFile::open(&path.into(), &options)?;
-            let finding = inspect(&file);
-            Ok((file, finding))
-        })?;
+        let opened = comm.in_turn_ahead(
+            self.paths(),
+            |path| disk::expect_header(path),
+            |path| {
+                let file = TableFile::open(&path.into(), &options)?;
+                let finding = inspect(&file);
+                Ok((file, finding))
+            },
+        )?;
         let (files, findings): (Vec<_>, Vec<_>) = opened.into_iter().unzip();
         if files.iter().all(|file| file.rows == 0 || file.text().is_none()) {
             self.check_rows(&Vec::from_iter(files.iter().map(|file| file.rows)))?;

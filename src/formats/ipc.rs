@@ -1,6 +1,5 @@
 //! Arrow IPC, for the columns that NumPy cannot hold: strings, nulls and nested types.
 
-use std::fs::File;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, RecordBatch};
@@ -12,7 +11,7 @@ use arrow_ipc::writer::{
 use arrow_ipc::{Block, MetadataVersion};
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 
-use crate::disk;
+use crate::disk::Input;
 use crate::error::{Result, ensure, error};
 use crate::table::IpcBlock;
 
@@ -57,8 +56,8 @@ pub fn encode_block(array: &ArrayRef) -> Result<Vec<u8>> {
     Ok(message)
 }
 
-pub fn read_block(file: &File, block: &IpcBlock, data_type: &DataType) -> Result<ArrayRef> {
-    let bytes = Buffer::from_vec(disk::read_at(file, block.offset, block.bytes as usize)?);
+pub fn read_block(file: &Input, block: &IpcBlock, data_type: &DataType) -> Result<ArrayRef> {
+    let bytes = Buffer::from_vec(file.read_at(block.offset, block.bytes as usize)?);
     // A message is a marker, the length of its metadata, the metadata and the body.
     let metadata = 8 + i32::from_le_bytes([bytes[4], bytes[5], bytes[6], bytes[7]]);
     let whole = Block::new(0, metadata, block.bytes as i64 - i64::from(metadata));

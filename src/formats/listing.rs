@@ -8,7 +8,8 @@ use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 
 use crate::comm::Comm;
-use crate::error::{InFile, Result, ensure};
+use crate::disk::{self, Entry};
+use crate::error::{Result, ensure};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Listed {
@@ -49,14 +50,28 @@ enum Search {
 impl Search {
     fn of(pattern: &Path) -> Result<Self> {
         // What exists is taken literally, whatever characters its name has.
-        let base = pattern.ancestors().find(|above| above.exists()).unwrap_or(Path::new("/"));
+        let (base, entry) = nearest_present(pattern)?;
         let rest = match pattern.strip_prefix(base).map_or("".into(), Path::to_string_lossy) {
-            rest if rest.is_empty() && base.is_dir() => ALL_ENTRIES.to_owned(),
+            rest if rest.is_empty() && entry == Entry::Folder => ALL_ENTRIES.to_owned(),
             rest if rest.contains(['*', '?', '[']) => rest.into_owned(),
-            _ => return Ok(Self::File { bytes: file_bytes(pattern).unwrap_or(0) }),
+            _ if base == pattern => {
+                return Ok(Self::File { bytes: file_bytes(entry).unwrap_or(0) });
+            }
+            _ => return Ok(Self::File { bytes: 0 }),
         };
         check_folder(base)?;
         Ok(Self::Below { base: base.to_owned(), rest })
+    }
+}
+
+/// The path itself or the nearest above it that exists, and what that is.
+pub(super) fn nearest_present(path: &Path) -> Result<(&Path, Entry)> {
+    let mut above = path;
+    loop {
+        match disk::find(above)? {
+            None if disk::parent(above) != above => above = disk::parent(above),
+            found => return Ok((above, found.unwrap_or(Entry::Folder))),
+        }
     }
 }
 
@@ -108,14 +123,17 @@ fn find(comm: &Comm, searches: &[Search]) -> Result<Vec<Vec<Listed>>> {
         }
     }
     for depth in 0..=DEEPEST_FOLDERS {
-        let matches = comm.in_turn(&level, |(_, folder, pattern)| matching(folder, pattern))?;
+        let matches =
+            comm.in_turn(&level, |(_, folder, pattern)| disk::matching(folder, pattern))?;
         let mut entries = Vec::new();
         for ((search, ..), paths) in level.drain(..).zip(matches) {
             entries.extend(paths.into_iter().map(|path| (search, path)));
         }
-        let sizes = comm.in_turn(&entries, |(_, path)| Ok(file_bytes(path)))?;
-        for ((search, path), size) in entries.into_iter().zip(sizes) {
-            if let Some(bytes) = size {
+        let unknown = entries.iter().filter(|(_, (_, entry))| entry.is_none());
+        let mut looks = comm.in_turn(unknown, |(_, (path, _))| disk::find(path))?.into_iter();
+        for (search, (path, entry)) in entries {
+            // What cannot be looked at counts as a file, and fails when it is opened.
+            if let Some(bytes) = entry.or_else(|| looks.next()?).map_or(Some(0), file_bytes) {
                 if !MARKERS.iter().any(|marker| path.ends_with(marker)) {
                     files[search].push(Listed { bytes, ..path.into() });
                 }
@@ -134,27 +152,8 @@ fn find(comm: &Comm, searches: &[Search]) -> Result<Vec<Vec<Listed>>> {
     Ok(files)
 }
 
-fn matching(folder: &Path, pattern: &str) -> Result<Vec<PathBuf>> {
-    let options =
-        glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-    let pattern = format!("{}/{pattern}", glob::Pattern::escape(&folder.to_string_lossy()));
-    let paths = glob::glob_with(&pattern, options).reading(folder)?;
-    paths
-        .map(|path| path.reading(folder).and_then(|path| require_utf8(&path).map(|()| path)))
-        .collect()
-}
-
-/// Other names can be neither sent to a rank nor put in a key.
-fn require_utf8(path: &Path) -> Result<()> {
-    ensure!(path.to_str().is_some(), Input, "{}: the name is not UTF-8", path.display());
-    Ok(())
-}
-
-/// None for a folder. What cannot be looked at counts as a file, and fails when it is opened.
-fn file_bytes(path: &Path) -> Option<u64> {
-    let Ok(entry) = path.symlink_metadata() else { return Some(0) };
-    let is_folder = entry.is_dir() || entry.is_symlink() && path.is_dir();
-    (!is_folder).then_some(entry.len())
+fn file_bytes(entry: Entry) -> Option<u64> {
+    if let Entry::File { bytes } = entry { Some(bytes) } else { None }
 }
 
 fn column(folder: &Path) -> Option<(String, Option<String>)> {
@@ -166,19 +165,26 @@ fn column(folder: &Path) -> Option<(String, Option<String>)> {
 
 fn check_folder(folder: &Path) -> Result<()> {
     let name = folder.display();
-    for (sign, what) in WARNING_SIGNS {
-        ensure!(!folder.join(sign).exists(), Input, "{name} has `{sign}`, so it is {what}");
+    let beside = if folder.ends_with("data") { disk::parent(folder) } else { folder };
+    let iceberg_log = beside.join("metadata");
+    let mut signs = vec![iceberg_log.clone()];
+    signs.extend([".shuffle/ledger-_SUCCESS", "_SUCCESS"].map(|sign| folder.join(sign)));
+    signs.extend(WARNING_SIGNS.map(|(sign, _)| folder.join(sign)));
+    let found = Vec::from_iter(disk::find_each(&signs)?.iter().map(Option::is_some));
+    let [has_log, is_ours, has_marker, ref warnings @ ..] = found[..] else {
+        unreachable!("each sign has an answer")
+    };
+    for ((sign, what), is_there) in WARNING_SIGNS.iter().zip(warnings) {
+        ensure!(!is_there, Input, "{name} has `{sign}`, so it is {what}");
     }
-    let log = folder.join(if folder.ends_with("data") { "../metadata" } else { "metadata" });
-    let mut entries = std::fs::read_dir(log).into_iter().flatten().flatten();
+    let is_log = |entry: &PathBuf| entry.to_string_lossy().ends_with(".metadata.json");
     ensure!(
-        !entries.any(|entry| entry.file_name().to_string_lossy().ends_with(".metadata.json")),
+        !has_log || !disk::entries(&iceberg_log)?.iter().any(is_log),
         Input,
         "{name} holds an Iceberg table, whose log says which files count; export it as Parquet"
     );
-    let is_ours = folder.join(".shuffle/ledger-_SUCCESS").exists();
     ensure!(
-        !is_ours || folder.join("_SUCCESS").exists(),
+        !is_ours || has_marker,
         Input,
         "{name} has no `_SUCCESS`: the run that writes it has not finished"
     );

@@ -29,7 +29,7 @@ pub fn inspect_edges(path: &Path) -> Result<(TensorType, Shard)> {
 
 fn inspect_as(path: &Path, edges: bool) -> Result<(TensorType, Shard)> {
     let (file, bytes) = disk::open(path)?;
-    let start = disk::read_at(&file, 0, bytes.min(LONGEST_HEADER) as usize).reading(path)?;
+    let start = file.read_at(0, bytes.min(LONGEST_HEADER) as usize).reading(path)?;
     let (tensor, rows, array) = parse(&start, bytes, edges).reading(path)?;
     let storage = Storage::Raw(array);
     Ok((tensor, Shard::in_place(path, rows, bytes, storage)))

@@ -1,19 +1,18 @@
 //! Rows of a plain array that lies inside a file.
 
-use std::fs::File;
 use std::io;
 use std::ops::Range;
 
 use arrow_array::ArrayRef;
 use arrow_buffer::Buffer;
 
-use crate::disk;
+use crate::disk::Input;
 use crate::table::tensor::TensorType;
 use crate::table::{RawArray, length};
 
 /// Reads `rows` of an array that has `total` rows of this shape.
 pub fn read(
-    file: &File,
+    file: &Input,
     array: &RawArray,
     shape: &[usize],
     total: u64,
@@ -26,14 +25,14 @@ pub fn read(
         let mut bytes = vec![0; count * row_bytes];
         for position in 0..tensor.width() {
             let first = column_major_position(shape, position) as u64 * total + rows.start;
-            let column = disk::read_at(file, array.offset + first * size as u64, count * size)?;
+            let column = file.read_at(array.offset + first * size as u64, count * size)?;
             for (row, element) in bytes.chunks_exact_mut(row_bytes).zip(column.chunks_exact(size)) {
                 row[position * size..][..size].copy_from_slice(element);
             }
         }
         bytes
     } else {
-        disk::read_at(file, array.offset + rows.start * row_bytes as u64, count * row_bytes)?
+        file.read_at(array.offset + rows.start * row_bytes as u64, count * row_bytes)?
     };
     if array.big_endian {
         bytes.chunks_exact_mut(size).for_each(<[u8]>::reverse);

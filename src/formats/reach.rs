@@ -1,6 +1,7 @@
 //! Whether folders and patterns would find a file that need not exist yet.
 //!
 //! Folders are compared by inode, so no symbolic link or second mount hides that two are one.
+//! Objects have one name each, and are compared by that.
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
@@ -20,6 +21,8 @@ const ANY_DEPTH: &str = "**";
 pub struct Reach {
     /// By folder: the number of each pattern that gets there, and its parts that are left.
     searches: HashMap<FolderId, Vec<(usize, Vec<Pattern>)>>,
+    /// The number of each pattern in a bucket, and the pattern.
+    in_buckets: Vec<(usize, PathBuf)>,
     /// What `ways_to` said of folders so far.
     known: HashMap<PathBuf, Vec<(FolderId, PathBuf)>>,
 }
@@ -28,6 +31,10 @@ impl Reach {
     pub fn of<'a>(patterns: impl Iterator<Item = &'a Path>) -> Self {
         let mut reach = Self::default();
         for (number, pattern) in patterns.enumerate() {
+            if disk::is_object(pattern) {
+                reach.in_buckets.push((number, pattern.to_owned()));
+                continue;
+            }
             // What exists is taken literally, whatever characters its name has.
             let base = pattern.ancestors().find(|above| above.exists()).unwrap_or(pattern);
             let rest = pattern.iter().skip(base.iter().count()).map(|part| {
@@ -77,6 +84,10 @@ impl Reach {
 
     /// The numbers of the patterns that would find `path`, or a folder that holds it.
     pub fn finders(&mut self, path: &Path) -> Vec<usize> {
+        if disk::is_object(path) {
+            let finding = self.in_buckets.iter().filter(|(_, pattern)| finds_object(pattern, path));
+            return finding.map(|(number, _)| *number).collect();
+        }
         if self.searches.is_empty() {
             return Vec::new();
         }
@@ -96,6 +107,18 @@ impl Reach {
         }
         numbers
     }
+}
+
+fn finds_object(pattern: &Path, object: &Path) -> bool {
+    let names =
+        |path: &Path| Vec::from_iter(path.iter().map(|name| name.to_string_lossy().into_owned()));
+    let (parts, names) = (names(pattern), names(object));
+    let as_pattern = |part: &String| Pattern::new(part).unwrap_or_else(|_| literal(part));
+    // The start of a pattern may name a folder that has such characters.
+    (0..=parts.len()).any(|literals| {
+        let start = parts[..literals].iter().map(|part| literal(part));
+        finds(&Vec::from_iter(start.chain(parts[literals..].iter().map(as_pattern))), &names)
+    })
 }
 
 fn finds(parts: &[Pattern], names: &[String]) -> bool {
@@ -142,6 +165,9 @@ fn ways_to(path: &Path) -> Vec<(FolderId, PathBuf)> {
 /// What is the same for all paths to one existing file, but not for its hard links, which outlast
 /// its replacement.
 pub fn identify(file: &Path) -> Option<(FolderId, OsString)> {
+    if disk::is_object(file) {
+        return Some((FolderId::default(), file.into()));
+    }
     let real = file.canonicalize().ok()?;
     Some((folder_id(real.parent()?)?, real.file_name()?.to_owned()))
 }

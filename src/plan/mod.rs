@@ -13,6 +13,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::disk;
 use crate::error::{Error, InFile, Kind, Result, ensure, error, suggest};
 use crate::formats::document::{Document, Fault, read_text, typed};
 pub use paths::absolute;
@@ -74,9 +75,13 @@ struct Outline {
 
 impl Source {
     pub fn read(path: &Path, settings: &[String]) -> Result<Self> {
+        let path = &disk::join(Path::new(""), path).map_err(|cause| error!(Plan, "{cause}"))?;
         let text = read_text(path, LARGEST_PLAN_MIB).map_err(as_plan_error)?;
+        if disk::is_object(path) {
+            return Self::of_text(path, text, settings);
+        }
         Self::of_text(
-            &std::fs::canonicalize(crate::disk::parent(path))
+            &std::fs::canonicalize(disk::parent(path))
                 .reading(path)?
                 .join(path.file_name().unwrap_or_default()),
             text,
@@ -90,7 +95,7 @@ impl Source {
             ensure!(path.to_str().is_some(), Plan, "the path {} is not UTF-8", path.display());
         }
         Ok(Self {
-            path: working_folder.join(path),
+            path: if disk::is_object(path) { path.to_owned() } else { working_folder.join(path) },
             text,
             settings: settings.to_vec(),
             working_folder,

@@ -5,17 +5,22 @@ use std::path::{Component, Path, PathBuf};
 use serde_json::Value;
 
 use super::params::Params;
+use crate::disk;
 use crate::formats::document::Fault;
 
 /// `base` holds no symbolic links, so a leading `..` can simply take a folder off it.
-pub fn absolute(base: &Path, path: &Path) -> PathBuf {
+pub fn absolute(base: &Path, path: &Path) -> Result<PathBuf, String> {
+    let plainly_joined = disk::join(base, path)?;
+    if disk::is_object(&plainly_joined) {
+        return Ok(plainly_joined);
+    }
     let mut components = path.components().filter(|part| *part != Component::CurDir).peekable();
     let mut joined = base.to_owned();
     while components.next_if_eq(&Component::ParentDir).is_some() {
         joined.pop();
     }
     joined.extend(components);
-    joined
+    Ok(joined)
 }
 
 /// `spelling` is the same value before its references were replaced.
@@ -34,8 +39,8 @@ pub fn resolve(
             if path.is_empty() {
                 return Err(Fault::new(&[], "the path is empty"));
             }
-            *path =
-                absolute(params.base_of(spelling), Path::new(path)).to_string_lossy().into_owned();
+            let whole = absolute(params.base_of(spelling), Path::new(path));
+            *path = whole.map_err(|cause| Fault::new(&[], cause))?.to_string_lossy().into_owned();
         }
         Value::Array(items) if schema["items"].is_object() => {
             for (at, item) in items.iter_mut().enumerate() {

@@ -1,7 +1,7 @@
 //! What a plan needs to know of an operator.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
@@ -20,8 +20,6 @@ pub struct Interface {
     pub version: u32,
     pub inputs: &'static [Port],
     pub outputs: &'static [Port],
-    /// Whether all ranks run it. If not, rank 0 does.
-    pub collective: bool,
     /// Whether a finished run of it counts. A check must look again.
     pub reusable: bool,
 }
@@ -73,6 +71,14 @@ impl Target {
         }
     }
 
+    /// The folder in which its files lie, its own or not.
+    pub fn place(&self) -> &Path {
+        match self {
+            Self::File(path) => crate::disk::parent(path),
+            Self::Staged { folder, .. } | Self::Published { folder, .. } => folder,
+        }
+    }
+
     pub fn folder(&self) -> Option<&PathBuf> {
         match self {
             Self::File(_) => None,
@@ -87,7 +93,7 @@ impl Interface {
         inputs: &'static [Port],
         outputs: &'static [Port],
     ) -> Self {
-        Self { name, version: 1, inputs, outputs, collective: true, reusable: true }
+        Self { name, version: 1, inputs, outputs, reusable: true }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::cell::RefCell;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
 
@@ -22,8 +22,9 @@ use crate::formats::listing::{Listed, largest};
 use crate::plan::{Built, Interface, Signature, Target};
 use crate::store::Folder;
 use crate::store::manifest::Notes;
+use crate::store::publish::Publisher;
 use crate::store::watch::Watch;
-use crate::table::{Assignment, Dataset};
+use crate::table::{Assignment, Dataset, Files};
 
 /// An operator is its parameters. The struct and its doc comments are the only source for parsing,
 /// the JSON Schema and the stage reference.
@@ -197,6 +198,8 @@ pub struct Context<'a> {
     pub key: &'a str,
     /// A folder that outlasts crashes, and changes to the operator's `tuning`.
     pub journal: PathBuf,
+    /// What it wrote for users when it last ran with this key, of which some is lost.
+    pub earlier_files: Option<&'a Files>,
     pub durability: Durability,
     /// On the source files that it reads. An operator checks it before any commit of its own.
     pub watch: &'a Watch<'a>,
@@ -216,6 +219,18 @@ impl Context<'_> {
     pub fn add(&self, fact: &str, count: u64) {
         let before = self.notes.borrow().facts.get(fact).and_then(Value::as_u64);
         self.record(fact, before.unwrap_or(0) + count);
+    }
+
+    /// Puts staged files in place in their folder, and then the marker. All ranks call it.
+    pub fn publish(
+        &self,
+        folder: &Path,
+        sets: &[&Files],
+        marker: &str,
+        text: &[u8],
+    ) -> Result<Files> {
+        let Worker { comm, placement, .. } = &self.worker;
+        Publisher::new(folder, marker).publish(comm, placement.disks, sets, text, self.durability)
     }
 
     /// Ends the run here if a stop was requested. All ranks call it, just after a commit.

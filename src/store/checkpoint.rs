@@ -8,7 +8,8 @@ use arrow_array::{Array, ArrayRef};
 use serde::{Deserialize, Serialize};
 
 use super::Pack;
-use crate::disk::{self, Buffering};
+use super::read::open_shard;
+use crate::disk::Buffering;
 use crate::error::Result;
 use crate::formats::ipc;
 use crate::table::tensor::{TensorType, raw_bytes};
@@ -338,7 +339,8 @@ impl IpcEncoder {
 /// Whether a shard is as it was written. Source files are covered by their stage's key instead.
 pub fn is_intact(shard: &Shard) -> bool {
     shard.checksum.is_none_or(|expected| {
-        disk::checksum(&shard.path, shard.offset, shard.bytes).is_ok_and(|found| found == expected)
+        let found = open_shard(shard).and_then(|file| file.checksum(shard.offset, shard.bytes));
+        found.is_ok_and(|found| found == expected)
     })
 }
 
@@ -367,7 +369,7 @@ mod tests {
         ]);
         let schema = all.0.iter().map(|array| Column::new("", array.data_type().clone()));
         let path = tempfile::tempdir().unwrap();
-        let folder = Folder::for_output(path.path(), 0);
+        let folder = Folder::for_output(path.path(), "0");
         let pack = folder.pack();
         let mut writers =
             [(1, 0), (64, 100), (4096, 0), (256, ROWS as u64)].map(|(bytes, rows)| {
@@ -389,6 +391,6 @@ mod tests {
             segment.append_to(&mut table);
             assert_eq!(read_batch(&table, 0..ROWS as u64).unwrap().0, all.0);
         }
-        assert_eq!(disk::entries(path.path()).len(), 1);
+        assert_eq!(crate::disk::entries(path.path()).unwrap().len(), 1);
     }
 }

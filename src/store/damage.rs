@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::checkpoint::is_intact;
+use super::read::open_shard;
 use crate::comm::Comm;
-use crate::disk::{self, Checksum};
+use crate::disk::Checksum;
 use crate::error::Result;
 use crate::table::Shard;
 
@@ -34,7 +35,8 @@ pub fn first_damaged<'a>(
             is_intact(shard)
         } else {
             let skipped = own.start.saturating_sub(start);
-            let crc = disk::checksum(&shard.path, shard.offset + skipped, bytes);
+            let crc =
+                open_shard(shard).and_then(|file| file.checksum(shard.offset + skipped, bytes));
             crc.map(|crc| pieces.push((at, Checksum::piece(skipped, bytes, crc)))).is_ok()
         };
         if !is_sound {

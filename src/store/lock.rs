@@ -1,127 +1,144 @@
-//! Keeps two runs out of one folder, and proves that all ranks see the same folder.
+//! Keeps two runs out of one folder.
 //!
-//! The locks are the kernel's, so they end with their process however it ends.
+//! On a file system the locks are the kernel's, so they end with their process however it ends. In a
+//! bucket the lock is a lease.
 
 use std::fs::{File, TryLockError};
-use std::os::unix::fs::FileExt;
-use std::path::Path;
-use std::time::{Duration, Instant, SystemTime};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
+use super::{Disks, Site};
 use crate::comm::Comm;
-use crate::disk::{self, Durability};
-use crate::error::{InFile, Result, bail, ensure};
+use crate::disk::{self, Durability, Lease};
+use crate::error::{Error, InFile, Result, bail, ensure, error};
 
-/// Rank 0's lock, which also says who holds it.
+/// The lock of the rank that keeps the disk.
 const OWNER: &str = "shuffle.lock";
 
-/// Every rank shares this one, because ranks of a killed run can outlive their rank 0.
+/// Every rank shares this one, because ranks of a killed run can outlive their keeper.
 const RANKS: &str = "shuffle-ranks.lock";
 
-/// How long stragglers get to die, and a network file system to show a new file.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// Says who holds the locks. On SMB, nobody else could read it from a locked file.
+const HOLDER: &str = "shuffle-holder";
 
+/// How long stragglers get to die, and someone who only looks at the lock to let go of it.
+const STRAGGLERS: Duration = Duration::from_secs(5);
+const ONLOOKERS: Duration = Duration::from_millis(100);
+
+#[derive(Default)]
 pub struct Lock {
-    /// On rank 0.
-    owner: Option<File>,
-    _ranks: File,
+    /// On a keeper.
+    holder_file: Option<PathBuf>,
+    files: Vec<File>,
+    lease: Option<Lease>,
 }
 
 impl Drop for Lock {
     /// Without its holder's name, an output folder is the same after every run.
     fn drop(&mut self) {
-        let _ = self.owner.as_ref().map(|owner| owner.set_len(0));
+        let _ = self.holder_file.as_ref().map(std::fs::remove_file);
     }
 }
 
 impl Lock {
-    pub const FILES: [&str; 2] = [OWNER, RANKS];
+    pub const FILES: [&str; 3] = [OWNER, RANKS, HOLDER];
 
-    /// `what` names the folder in messages.
-    pub fn acquire(comm: &Comm, folder: &Path, what: &str, durability: Durability) -> Result<Self> {
-        let (mut held, name) = (None, folder.display());
-        let hosts = comm.host_names()?;
-        let token = comm.on_root(|| {
+    /// All ranks call it. `what` names the folder in messages.
+    pub fn acquire(
+        comm: &Comm,
+        site: &Site,
+        disks: &Disks,
+        folder: &Path,
+        what: &str,
+        durability: Durability,
+    ) -> Result<Self> {
+        let name = folder.display();
+        let busy = |holder: &str| error!(Busy, "{what} {name} is in use by another run ({holder})");
+        let holder = format!("process {} on {}", std::process::id(), site.host_name(comm.rank()));
+        let mut lock = Self::default();
+        if disk::is_object(folder) {
+            comm.on_root(|| {
+                let taken = Lease::take(&folder.join(OWNER), &holder).writing(folder)?;
+                lock.lease = Some(taken.map_err(|other| busy(&other))?);
+                Ok(())
+            })?;
+            return Ok(lock);
+        }
+        disks.on_each(comm, || {
             disk::create_folder(folder, durability)?;
-            let (owner, ranks) = (open(&folder.join(OWNER))?, open(&folder.join(RANKS))?);
-            if !took(owner.try_lock(), folder)? || !eventually(|| took(ranks.try_lock(), folder))? {
-                let holder = std::fs::read_to_string(folder.join(OWNER)).unwrap_or_default();
-                bail!(
-                    Busy,
-                    "{what} {name} is in use by another run ({})",
-                    holder.lines().next().unwrap_or("starting")
-                );
-            }
-            let token = format!(
-                "process {} on {}\n{:?}\n",
-                std::process::id(),
-                hosts[0],
-                SystemTime::now()
-            );
-            let written = owner.set_len(0).and_then(|()| owner.write_all_at(token.as_bytes(), 0));
-            // Other hosts see the token only once it has left this one's cache.
-            let alone = hosts.iter().all(|host| *host == hosts[0]);
-            written
-                .and_then(|()| if alone { Ok(()) } else { owner.sync_data() })
-                .writing(&folder.join(OWNER))?;
-            held = Some(owner);
-            Ok(token)
+            lock.own(folder, &holder, busy)
         })?;
-        let shared = eventually(|| {
-            Ok(std::fs::read_to_string(folder.join(OWNER)).is_ok_and(|seen| seen == token))
-        })?;
-        let (rank, host) = (comm.rank(), &hosts[comm.rank()]);
-        ensure!(
-            shared,
-            Environment,
-            "{what} {name} is not on a file system that all ranks share: rank {rank} on {host} \
-             does not see what rank 0 wrote there"
-        );
         let ranks = open(&folder.join(RANKS))?;
         ensure!(
-            eventually(|| took(ranks.try_lock_shared(), folder))?,
+            eventually(STRAGGLERS, folder, || ranks.try_lock_shared())?,
             Busy,
             "{what} {name} is in use by another run"
         );
-        comm.barrier()?;
-        Ok(Self { owner: held, _ranks: ranks })
+        lock.files.push(ranks);
+        let is_on_another_host = site.hosts.is_keeper() && !disks.is_keeper();
+        let gets_in = is_on_another_host && open(&folder.join(OWNER))?.try_lock_shared().is_ok();
+        if comm.any(gets_in)? && comm.is_root() {
+            tracing::warn!(
+                "locks in {name} hold only on their own host, as under NFS's `nolock` or Lustre's \
+                 `localflock`, so a second run from other hosts would not be refused"
+            );
+        }
+        Ok(lock)
     }
 
-    /// Who holds the folder, if anyone does. A run that starts meanwhile only waits a moment.
-    pub fn holder(folder: &Path) -> Option<String> {
-        let held = matches!(
-            File::open(folder.join(RANKS)).ok()?.try_lock(),
-            Err(TryLockError::WouldBlock)
-        );
-        let token = std::fs::read_to_string(folder.join(OWNER)).ok().filter(|_| held)?;
-        token.lines().next().map(str::to_owned)
+    fn own(&mut self, folder: &Path, holder: &str, busy: impl Fn(&str) -> Error) -> Result<()> {
+        let owner = open(&folder.join(OWNER))?;
+        let ranks = open(&folder.join(RANKS))?;
+        if !eventually(ONLOOKERS, folder, || owner.try_lock())?
+            || !eventually(STRAGGLERS, folder, || ranks.try_lock())?
+        {
+            return Err(busy(&holder_named_in(folder)));
+        }
+        self.files.push(owner);
+        let path = self.holder_file.insert(folder.join(HOLDER));
+        std::fs::write(&path, holder).writing(path)
     }
+
+    /// Who holds the folder, if anyone does.
+    pub fn holder(folder: &Path) -> Result<Option<String>> {
+        let path = folder.join(OWNER);
+        if disk::is_object(folder) {
+            return Lease::holder(&path).reading(&path);
+        }
+        // On NFS, only a shared lock can be had through a descriptor for reading.
+        let attempt = File::open(path).map(|owner| owner.try_lock_shared());
+        Ok(matches!(attempt, Ok(Err(TryLockError::WouldBlock))).then(|| holder_named_in(folder)))
+    }
+}
+
+fn holder_named_in(folder: &Path) -> String {
+    let named = std::fs::read_to_string(folder.join(HOLDER)).ok();
+    named.filter(|name| !name.is_empty()).unwrap_or("starting".to_owned())
 }
 
 fn open(path: &Path) -> Result<File> {
-    File::options().read(true).write(true).create(true).truncate(false).open(path).writing(path)
+    let mut options = File::options();
+    options.read(true).write(true).create(true).truncate(false);
+    disk::open_new(path, &options).map_err(disk::with_advice).writing(path)
 }
 
-fn took(attempt: Result<(), TryLockError>, folder: &Path) -> Result<bool> {
-    match attempt {
-        Ok(()) => Ok(true),
-        Err(TryLockError::WouldBlock) => Ok(false),
-        Err(TryLockError::Error(cause)) => {
-            bail!(
-                Environment,
-                "cannot lock {}: {cause}; it must be on a file system with `flock`",
-                folder.display()
-            )
-        }
-    }
-}
-
-fn eventually(mut holds: impl FnMut() -> Result<bool>) -> Result<bool> {
+fn eventually(
+    patience: Duration,
+    folder: &Path,
+    attempt: impl Fn() -> Result<(), TryLockError>,
+) -> Result<bool> {
     let start = Instant::now();
-    while !holds()? {
-        if start.elapsed() > PATIENCE {
-            return Ok(false);
+    loop {
+        match attempt() {
+            Ok(()) => return Ok(true),
+            Err(TryLockError::WouldBlock) if start.elapsed() > patience => return Ok(false),
+            Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(20)),
+            Err(TryLockError::Error(cause)) => bail!(
+                Environment,
+                "cannot lock {}, which must be on a file system with `flock`: {}",
+                folder.display(),
+                disk::with_advice(cause)
+            ),
         }
-        std::thread::sleep(Duration::from_millis(20));
     }
-    Ok(true)
 }

@@ -82,6 +82,14 @@ impl Recipe {
         recipe
     }
 
+    /// Takes the word of `old` for the files that it knows by their contents.
+    pub fn adopt_digests(&mut self, old: &Self) {
+        for (path, stamp) in &mut self.sources {
+            *stamp =
+                old.sources.get(path).copied().filter(|old| old.admits(*stamp)).unwrap_or(*stamp);
+        }
+    }
+
     /// What has changed since `old`, in words; none if nothing has.
     pub fn changes_since(&self, old: &Self) -> Option<String> {
         const LISTED: usize = 3;

@@ -2,19 +2,24 @@
 
 mod checkpoint;
 mod damage;
+mod disks;
 mod lock;
 pub mod manifest;
 mod pack;
 pub mod publish;
 mod read;
 pub mod record;
+mod site;
+pub mod staged;
 pub mod watch;
 mod workdir;
 pub mod written;
 
 pub use checkpoint::{Segment, SegmentWriter};
 pub use damage::first_damaged;
+pub use disks::Disks;
 pub use lock::Lock;
 pub use pack::{Folder, Pack};
-pub use read::{Reader, read, read_batch, read_below, read_ids};
+pub use read::{Reader, expect, keeping_inputs_open, read, read_batch, read_below, read_ids};
+pub use site::{LocalDisks, Site};
 pub use workdir::WorkDir;

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use crate::disk::{self, Durability};
+use crate::disk::{self, SparseFile};
 use crate::error::Result;
 use crate::table::Shard;
 
@@ -17,7 +17,8 @@ pub struct Folder(Rc<FolderState>);
 
 struct FolderState {
     path: Box<Path>,
-    rank: usize,
+    /// The start of their names, which no other rank has.
+    writer: String,
     packs: Packs,
 }
 
@@ -33,25 +34,26 @@ enum Packs {
 }
 
 impl Folder {
-    pub fn for_output(path: &Path, rank: usize) -> Self {
-        Self(Rc::new(FolderState { path: path.into(), rank, packs: Packs::One(OnceCell::new()) }))
+    pub fn for_output(path: &Path, writer: &str) -> Self {
+        let packs = Packs::One(OnceCell::new());
+        Self(Rc::new(FolderState { path: path.into(), writer: writer.to_owned(), packs }))
     }
 
-    pub fn for_scratch(path: &Path, rank: usize) -> Self {
+    pub fn for_scratch(path: &Path, writer: &str) -> Self {
         let packs = Packs::ByTable { made: Cell::new(0), needed: RefCell::default() };
-        Self(Rc::new(FolderState { path: path.into(), rank, packs }))
+        Self(Rc::new(FolderState { path: path.into(), writer: writer.to_owned(), packs }))
     }
 
     /// Where this rank writes its part of a new table.
     pub fn pack(&self) -> Pack {
-        let FolderState { path, rank, packs } = &*self.0;
+        let FolderState { path, writer, packs } = &*self.0;
         match packs {
             Packs::One(pack) => {
-                pack.get_or_init(|| Pack::new(&path.join(format!("{rank}.pack")))).clone()
+                pack.get_or_init(|| Pack::new(&path.join(format!("{writer}.pack")))).clone()
             }
             Packs::ByTable { made, .. } => {
                 let number = made.replace(made.get() + 1);
-                Pack::new(&path.join(format!("{rank}-{number}.pack")))
+                Pack::new(&path.join(format!("{writer}-{number}.pack")))
             }
         }
     }
@@ -62,7 +64,9 @@ impl Folder {
             let offsets = shards.map(|shard| shard.offset).collect();
             needed.borrow_mut().insert(pack.path().clone(), offsets);
         }
-        pack.close()
+        // The packs of other ranks may have grown.
+        disk::forget_below(&self.0.path);
+        pack.0.file.borrow_mut().close()
     }
 
     /// Gives up those of the shards that this rank wrote here, if it is a scratch folder. A pack is
@@ -96,20 +100,16 @@ pub struct Pack(Rc<PackState>);
 
 struct PackState {
     path: Arc<Path>,
-    created: Cell<bool>,
-    file: Cell<Option<disk::File>>,
+    file: RefCell<SparseFile>,
     /// The end of the last region.
     end: Cell<u64>,
 }
 
 impl Pack {
     fn new(path: &Path) -> Self {
-        Self(Rc::new(PackState {
-            path: path.into(),
-            created: Cell::new(false),
-            file: Cell::new(None),
-            end: Cell::new(0),
-        }))
+        let path = Arc::<Path>::from(path);
+        let file = RefCell::new(SparseFile::new(path.clone()));
+        Self(Rc::new(PackState { path, file, end: Cell::new(0) }))
     }
 
     pub(super) fn path(&self) -> &Arc<Path> {
@@ -134,24 +134,6 @@ impl Pack {
     }
 
     pub(super) fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
-        let PackState { path, created, file, .. } = &*self.0;
-        let open = match file.take() {
-            Some(open) => open,
-            None if created.replace(true) => disk::File::reopen(path)?,
-            None => {
-                disk::create_folder(disk::parent(path), Durability::Unsynced)?;
-                disk::File::create(path)?
-            }
-        };
-        open.write_at(offset, bytes)?;
-        if !open.may_stay_open() {
-            return open.close();
-        }
-        file.set(Some(open));
-        Ok(())
-    }
-
-    fn close(&self) -> Result<()> {
-        self.0.file.take().map_or(Ok(()), disk::File::close)
+        self.0.file.borrow_mut().write_at(offset, bytes)
     }
 }

@@ -2,60 +2,42 @@
 //!
 //! Stages write their files below `.shuffle/` in the folder. A ledger there lists the files that
 //! are ours, and only those are ever replaced or deleted. One file, the marker, says that the
-//! output is complete: it goes first and comes back last.
+//! output is complete: it goes first and comes back last. Each disk behind the folder has its own
+//! ledger and marker, and none has a marker before all have their files.
 
 use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 
-use super::{Lock, record};
-use crate::disk::{self, Durability, Stamp};
-use crate::error::{InFile, Result, bail, ensure};
+use super::staged::{locate, private};
+use super::{Disks, Lock, Site, record};
+use crate::comm::Comm;
+use crate::disk::{self, Durability, Stamp, Upload};
+use crate::error::{InFile, Result, bail, ensure, error};
 use crate::table::Files;
-
-/// The folder, inside an output folder, that is shuffle's own.
-pub fn private(folder: &Path) -> PathBuf {
-    folder.join(".shuffle")
-}
-
-/// Where a stage writes the files that will be published in `folder`.
-pub fn staging(folder: &Path, stage: &str, key: &str) -> PathBuf {
-    private(folder).join(format!("{stage}.{key}"))
-}
-
-/// The staging folders in `folder`, each with its stage's name.
-pub fn stagings(folder: &Path) -> Vec<(String, PathBuf)> {
-    let named = |path: PathBuf| {
-        let (stage, key) = path.file_name()?.to_str()?.split_once('.')?;
-        let is_key = key.len() == 32 && key.bytes().all(|byte| byte.is_ascii_hexdigit());
-        is_key.then(|| (stage.to_owned(), path.clone()))
-    };
-    disk::entries(&private(folder)).into_iter().filter_map(named).collect()
-}
-
-/// Where the file that will be published as `name` waits.
-pub fn staged_path(staging: &Path, name: &str) -> PathBuf {
-    staging.join(name.replace('%', "%25").replace('/', "%2F"))
-}
-
-/// Where a file is now: waiting, or published.
-pub(super) fn locate(files: &Files, name: &str, stamp: &Stamp) -> Option<PathBuf> {
-    let waiting = files.staging.iter().map(|staging| staged_path(staging, name));
-    waiting.chain([files.folder.join(name)]).find(|path| stamp.matches(path))
-}
 
 const LEDGER_PREFIX: &str = "ledger-";
 
-pub(super) fn ledgers(folder: &Path) -> Vec<PathBuf> {
-    let mut paths = disk::entries(&private(folder));
+pub(super) fn ledgers(folder: &Path) -> Result<Vec<PathBuf>> {
+    let mut paths = disk::entries(&private(folder))?;
     paths.retain(|path| {
         path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(LEDGER_PREFIX))
     });
-    paths
+    Ok(paths)
 }
 
 pub struct Publisher<'a> {
     folder: &'a Path,
     marker: &'a str,
+}
+
+/// What publishing changes on one disk.
+#[derive(Default)]
+struct Change<'a> {
+    /// Each file's name, where it is, and its upload.
+    arrivals: Vec<(&'a String, PathBuf, Option<&'a Upload>)>,
+    /// The ledger before and after.
+    earlier: BTreeSet<String>,
+    current: BTreeSet<String>,
 }
 
 impl<'a> Publisher<'a> {
@@ -82,104 +64,148 @@ impl<'a> Publisher<'a> {
 
     /// Refuses names that would replace a file that is not ours.
     pub fn check_names(&self, files: &Files) -> Result<()> {
-        let ours = self.ledger()?;
-        for name in files.stamps.keys().map(String::as_str).chain([self.marker]) {
-            let path = self.folder.join(name);
-            if !ours.contains(name) && path.symlink_metadata().is_ok() {
-                bail!(
-                    Input,
-                    "{} is in the way, and shuffle did not write it; remove it, or choose \
-                     another folder",
-                    path.display()
-                );
-            }
-        }
-        Ok(())
+        let names = files.stamps.keys().map(String::as_str).chain([self.marker]);
+        self.check_free(names, &self.ledger()?)
     }
 
-    /// Puts all the files in place, and then the marker with these contents.
-    pub fn publish(&self, sets: &[&Files], marker: &[u8], durability: Durability) -> Result<Files> {
-        let (folder, marker_path) = (self.folder, self.folder.join(self.marker));
-        let mut published = Files { folder: folder.to_owned(), ..Files::default() };
-        let mut moves = Vec::new();
-        for (files, (name, stamp)) in
-            sets.iter().flat_map(|files| files.stamps.iter().map(move |file| (files, file)))
-        {
-            let (found, place) = (locate(files, name, stamp), folder.join(name));
-            let Some(found) = found else {
-                bail!(Disk, "{} was changed during the run; run again", place.display())
-            };
+    fn check_free<'n>(
+        &self,
+        names: impl Iterator<Item = &'n str>,
+        ours: &BTreeSet<String>,
+    ) -> Result<()> {
+        let new = names.filter(|name| !ours.contains(*name)).map(|name| self.folder.join(name));
+        let check = |path: &PathBuf| {
             ensure!(
-                published.stamps.insert(name.clone(), *stamp).is_none(),
-                Plan,
-                "two stages write {}",
-                place.display()
+                !disk::exists(path)?,
+                Input,
+                "{} is in the way, and shuffle did not write it; remove it, or choose another folder",
+                path.display()
             );
-            moves.extend((found != place).then_some((found, place)));
+            Ok(())
+        };
+        disk::each_in(self.folder, &Vec::from_iter(new), check).map(drop)
+    }
+
+    /// Puts all the files in place, and then the marker with these contents. All ranks call it.
+    pub fn publish(
+        &self,
+        comm: &Comm,
+        disks: &Disks,
+        sets: &[&Files],
+        marker: &[u8],
+        durability: Durability,
+    ) -> Result<Files> {
+        let mut published = Files { folder: self.folder.to_owned(), ..Files::default() };
+        for (name, stamp) in sets.iter().flat_map(|files| &files.stamps) {
+            if published.stamps.insert(name.clone(), *stamp).is_some() {
+                bail!(Plan, "two stages write {}", self.folder.join(name).display());
+            }
         }
         published.checksums.extend(sets.iter().flat_map(|files| files.checksums.clone()));
-        self.check_names(&published)?;
-
-        // The ledger names a file before it exists, and until it is durably gone.
-        let current: BTreeSet<_> =
-            published.stamps.keys().cloned().chain([self.marker.to_owned()]).collect();
-        let earlier = self.ledger()?;
-        if current.is_subset(&earlier) {
-            // The run that wrote it may not have synced it.
-            disk::sync_all(&[self.ledger_path(), private(folder)], durability)?;
-        } else {
-            record::save(&self.ledger_path(), &(&earlier | &current), durability)?;
-        }
-        disk::remove(&marker_path)?;
-        disk::sync(folder, durability)?;
-
-        let mut touched = BTreeSet::from([folder.to_owned()]);
-        let mut touch = |path: &Path| {
-            touched.extend(
-                path.ancestors().skip(1).take_while(|above| *above != folder).map(Path::to_owned),
-            );
-        };
-        for (from, to) in &moves {
-            disk::create_folder(disk::parent(to), Durability::Unsynced)?;
-            disk::rename(from, to)?;
-            touch(to);
-        }
-        // A run that was cut short may have moved the rest without syncing their folders.
-        current.iter().for_each(|name| touch(&folder.join(name)));
-        for stale in earlier.difference(&current).map(|name| folder.join(name)) {
-            if !stale.is_dir() {
-                disk::remove(&stale)?;
-            }
-            for above in stale.ancestors().skip(1).take_while(|above| *above != folder) {
-                if above.is_dir() && disk::entries(above).is_empty() {
-                    disk::remove_empty_folder(above).writing(above)?;
-                }
-            }
-            touch(&stale);
-        }
-        disk::sync_all(
-            &touched.into_iter().filter(|path| path.is_dir()).collect::<Vec<_>>(),
-            durability,
-        )?;
-
-        let draft = private(folder).join(format!("draft-{}", self.marker));
-        disk::File::create(&draft)?.finish_with(marker)?;
-        disk::sync(&draft, durability)?;
-        disk::rename(&draft, &marker_path)?;
-        disk::sync(folder, durability)?;
-        if !earlier.is_subset(&current) {
-            record::save(&self.ledger_path(), &current, durability)?;
-        }
-        sets.iter().filter_map(|files| files.staging.as_deref()).try_for_each(disk::remove)?;
-        published
-            .stamps
-            .insert(self.marker.to_owned(), Stamp::of(&marker_path).writing(&marker_path)?);
         published.checksums.insert(self.marker.to_owned(), crc32fast::hash(marker));
+        published.marker = Some(self.marker.to_owned());
+
+        let mut change = Change::default();
+        let mut new_stamps = Vec::new();
+        disks.on_each(comm, || self.plan(disks, sets).map(|planned| change = planned))?;
+        disks.on_each(comm, || self.withdraw_marker(&change, durability))?;
+        disks.on_each(comm, || {
+            new_stamps = self.put_in_place(&change)?;
+            self.sweep(&change, durability)
+        })?;
+        disks.on_each(comm, || {
+            new_stamps.push((self.marker.to_owned(), self.put_marker(marker, durability)?));
+            if !change.earlier.is_subset(&change.current) {
+                record::save(&self.ledger_path(), &change.current, durability)?;
+            }
+            let stagings = Vec::from_iter(sets.iter().filter_map(|files| files.staging.as_deref()));
+            disk::each_in(self.folder, &stagings, |staging| disk::remove(staging)).map(drop)
+        })?;
+        published.stamps.extend(comm.on_root(|| Ok(new_stamps))?);
         Ok(published)
+    }
+
+    /// Changes nothing, and refuses what would fail later.
+    fn plan<'f>(&self, disks: &Disks, sets: &[&'f Files]) -> Result<Change<'f>> {
+        let all = sets.iter().flat_map(|&files| files.stamps.keys().map(move |name| (files, name)));
+        let own = Vec::from_iter(all.filter(|(_, name)| disks.holds(name)));
+        let arrivals = disk::each_in(self.folder, &own, |&(files, name)| {
+            let place = self.folder.join(name);
+            let changed =
+                || error!(Disk, "{} was changed during the run; run again", place.display());
+            Ok((name, locate(files, name)?.ok_or_else(changed)?, files.uploads.get(name)))
+        })?;
+        let names = own.iter().map(|(_, name)| name.as_str()).chain([self.marker]);
+        let earlier = self.ledger()?;
+        self.check_free(names.clone(), &earlier)?;
+        Ok(Change { arrivals, earlier, current: names.map(str::to_owned).collect() })
+    }
+
+    fn withdraw_marker(&self, change: &Change, durability: Durability) -> Result<()> {
+        // The ledger names a file before it exists, and until it is durably gone.
+        if change.current.is_subset(&change.earlier) {
+            // The run that wrote it may not have synced it.
+            disk::sync_all(&[self.ledger_path(), private(self.folder)], durability)?;
+        } else {
+            record::save(&self.ledger_path(), &(&change.earlier | &change.current), durability)?;
+        }
+        disk::remove_file(&self.folder.join(self.marker))?;
+        disk::sync(self.folder, durability)
+    }
+
+    /// Returns the stamps that uploads have got.
+    fn put_in_place(&self, change: &Change) -> Result<Vec<(String, Stamp)>> {
+        let stamps = disk::each_in(self.folder, &change.arrivals, |(name, found, upload)| {
+            let place = self.folder.join(name);
+            if *found != place {
+                disk::create_folder(disk::parent(&place), Durability::Unsynced)?;
+                disk::rename(found, &place)?;
+            }
+            let stamp = upload.map(|upload| upload.complete(&place).writing(&place)).transpose()?;
+            Ok(stamp.map(|stamp| ((*name).clone(), stamp)))
+        })?;
+        Ok(stamps.into_iter().flatten().collect())
+    }
+
+    /// Removes the files of ours that are no longer wanted, and syncs every folder that changed.
+    fn sweep(&self, change: &Change, durability: Durability) -> Result<()> {
+        let folder = self.folder;
+        let stale = change.earlier.difference(&change.current).map(|name| folder.join(name));
+        disk::each_in(folder, &Vec::from_iter(stale.clone()), |path| disk::remove_file(path))?;
+        if disk::is_object(folder) {
+            return Ok(());
+        }
+        let folders_of = |path: PathBuf| {
+            let above = path.ancestors().skip(1).take_while(|above| *above != folder);
+            Vec::from_iter(above.map(Path::to_owned))
+        };
+        for above in stale.clone().flat_map(folders_of) {
+            if above.is_dir() && disk::entries(&above)?.is_empty() {
+                disk::remove_empty_folder(&above).writing(&above)?;
+            }
+        }
+        // A run that was cut short may have moved files without syncing their folders.
+        let all = change.current.iter().map(|name| folder.join(name)).chain(stale);
+        let touched = BTreeSet::from_iter(all.flat_map(folders_of).chain([folder.to_owned()]));
+        disk::sync_all(&Vec::from_iter(touched.into_iter().filter(|at| at.is_dir())), durability)
+    }
+
+    fn put_marker(&self, contents: &[u8], durability: Durability) -> Result<Stamp> {
+        let path = self.folder.join(self.marker);
+        if disk::is_object(&path) {
+            disk::replace(&path, contents, durability)?;
+        } else {
+            let draft = private(self.folder).join(format!("draft-{}", self.marker));
+            disk::File::create(&draft)?.finish_with(contents)?;
+            disk::sync(&draft, durability)?;
+            disk::rename(&draft, &path)?;
+            disk::sync(self.folder, durability)?;
+        }
+        disk::stamp(&path).writing(&path)
     }
 }
 
 /// Keeps other runs out of an output folder.
-pub fn lock(comm: &crate::comm::Comm, folder: &Path, durability: Durability) -> Result<Lock> {
-    Lock::acquire(comm, &private(folder), "the output folder", durability)
+pub fn lock(comm: &Comm, site: &Site, folder: &Path, durability: Durability) -> Result<Lock> {
+    Lock::acquire(comm, site, site.disks(folder), &private(folder), "the output folder", durability)
 }

@@ -1,13 +1,15 @@
 //! Any rows of a column, from whichever shards hold them.
 
-use std::fs::File;
+use std::cell::RefCell;
+use std::io;
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow_array::{Array, ArrayRef, new_empty_array};
 use arrow_buffer::{NullBuffer, NullBufferBuilder};
 
+use crate::disk::Input;
 use crate::error::{InFile, Result, ensure, error};
 use crate::formats::tensors::convert;
 use crate::formats::{ipc, raw};
@@ -37,11 +39,64 @@ pub fn read_ids(column: &Column, rows: Range<u64>) -> Result<Vec<u64>> {
     Ok(ids)
 }
 
+/// A hint that these rows will be read in order, and soon.
+pub fn expect(column: &Column, rows: Range<u64>) {
+    for shard in column.shards_in(&rows).take(1) {
+        let start = match &shard.storage {
+            Storage::Raw(array) if !array.column_major => array.offset,
+            _ => shard.offset,
+        };
+        let offset = |row: u64| start + shard.bytes_before(row);
+        open_shard(shard).iter().for_each(|file| file.expect(offset(rows.start)..offset(rows.end)));
+    }
+}
+
+/// The files that stay open for a stage, and the folder of those that it writes itself.
+struct Kept {
+    own_folder: PathBuf,
+    open: Vec<(Arc<Path>, Input)>,
+}
+
+thread_local! {
+    static KEPT: RefCell<Option<Kept>> = const { RefCell::new(None) };
+}
+
+/// During `work`, files outside `own_folder` are taken to be at rest, and stay open. On a network
+/// file system, opening one is a round trip.
+pub fn keeping_inputs_open<T>(own_folder: &Path, work: impl FnOnce() -> T) -> T {
+    KEPT.set(Some(Kept { own_folder: own_folder.to_owned(), open: Vec::new() }));
+    let result = work();
+    KEPT.set(None);
+    result
+}
+
+pub(super) fn open_shard(shard: &Shard) -> io::Result<Input> {
+    const MOST_KEPT: usize = 16;
+    let path = &shard.path;
+    let open = || match shard.checksum {
+        Some(_) => Input::open_sparse(path),
+        None => Input::open(path).map(|(file, _)| file),
+    };
+    KEPT.with_borrow_mut(|kept| {
+        let Some(kept) = kept else { return open() };
+        if let Some((_, file)) = kept.open.iter().find(|(at, _)| at.as_os_str() == path.as_os_str())
+        {
+            return Ok(file.clone());
+        }
+        let file = open()?;
+        if file.may_stay_open() && !path.starts_with(&kept.own_folder) {
+            kept.open.insert(0, (path.clone(), file.clone()));
+            kept.open.truncate(MOST_KEPT);
+        }
+        Ok(file)
+    })
+}
+
 /// Opens each file once for all the columns of one read. It must not be kept for a later one: NFS
 /// shows what another host has added to a pack only to those who open it afterwards.
 #[derive(Default)]
 pub struct Reader {
-    open: Vec<(Arc<Path>, File)>,
+    open: Vec<(Arc<Path>, Input)>,
 }
 
 impl Reader {
@@ -83,16 +138,17 @@ impl Reader {
         Ok(nulls.finish())
     }
 
-    fn file_of(&mut self, shard: &Shard) -> Result<&File> {
+    fn file_of(&mut self, shard: &Shard) -> Result<Input> {
         const MOST_OPEN: usize = 8;
         let path = &shard.path;
         let known = self.open.iter().position(|(open, _)| open.as_os_str() == path.as_os_str());
         if known.is_none() {
             // Each column goes through the files in the same order, so the first ones stay.
             self.open.truncate(MOST_OPEN - 1);
-            self.open.push((path.clone(), File::open(path).reading(path)?));
+            self.open.push((path.clone(), open_shard(shard).reading(path)?));
         }
-        Ok(&self.open[known.unwrap_or(self.open.len() - 1)].1)
+        let file = self.open[known.unwrap_or(self.open.len() - 1)].1.clone();
+        Ok(if shard.checksum.is_some() { file.up_to(shard.offset + shard.bytes) } else { file })
     }
 
     /// Passes the rows on as they are stored, in one array or several.
@@ -105,7 +161,7 @@ impl Reader {
         for shard in column.shards_in(&rows) {
             let (path, first) = (&shard.path, shard.rows.start);
             let within = rows.start.saturating_sub(first)..rows.end.min(shard.rows.end) - first;
-            let file = self.file_of(shard)?;
+            let file = &self.file_of(shard)?;
             match (&shard.storage, column.tensor()) {
                 (Storage::Raw(array), Some(tensor)) => {
                     let total = length(&shard.rows);

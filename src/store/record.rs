@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::disk::{self, Durability, Stamp};
+use crate::disk::{self, Durability};
 use crate::error::{Error, InFile, Result, ensure, error};
 
 /// The version of everything that is stored in a work directory or beside an output.
@@ -59,22 +59,20 @@ pub fn save(path: &Path, record: &impl Serialize, durability: Durability) -> Res
     disk::replace(path, &encode(path, record)?, durability)
 }
 
-/// None if it is missing or damaged: for records of work that can be done again.
+/// None if it is missing or damaged: for records of work that can be done again. Any host may have it.
 pub fn load<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
-    read(path)?.map_or(Ok(None), |bytes| decode(path, &bytes))
+    present(path, disk::read(path))?.map_or(Ok(None), |bytes| decode(path, &bytes))
 }
 
 /// None only if it is missing. `remedy` tells users what to do about a damaged one.
 pub fn load_undamaged<T: DeserializeOwned>(path: &Path, remedy: &str) -> Result<Option<T>> {
     let damaged = || error!(Disk, "{} is damaged; {remedy}", path.display());
-    read(path)?.map(|bytes| decode(path, &bytes)?.ok_or_else(damaged)).transpose()
+    let bytes = present(path, disk::read_own(path))?;
+    bytes.map(|bytes| decode(path, &bytes)?.ok_or_else(damaged)).transpose()
 }
 
-fn read(path: &Path) -> Result<Option<Vec<u8>>> {
-    match Stamp::of(path).and_then(|_| std::fs::read(path)) {
-        Err(cause) if disk::is_absence(&cause) => Ok(None),
-        read => read.map(Some).map_err(|cause| unreadable(path, &cause)),
-    }
+fn present(path: &Path, read: std::io::Result<Vec<u8>>) -> Result<Option<Vec<u8>>> {
+    disk::if_present(read).map_err(|cause| unreadable(path, &cause))
 }
 
 pub fn unreadable(path: &Path, cause: &std::io::Error) -> Error {

@@ -10,6 +10,7 @@ use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use super::Disks;
 use crate::comm::Comm;
 use crate::disk::{self, Stamp};
 use crate::error::{Error, Result, error};
@@ -52,12 +53,20 @@ pub struct Sources {
 
 impl Sources {
     /// `stamped` is the same on all ranks: the files, with the stamps that went into keys.
-    pub fn look<'a>(comm: &Comm, stamped: impl Iterator<Item = (&'a PathBuf, &'a Stamp)>) -> Self {
+    /// Objects need no watching, since each read of one checks its version.
+    pub fn look<'a>(
+        disks: &Disks,
+        stamped: impl Iterator<Item = (&'a PathBuf, &'a Stamp)>,
+    ) -> Self {
         let mut all = BTreeMap::<_, Vec<_>>::new();
+        let stamped = stamped.filter(|(path, _)| !disk::is_object(path));
         stamped.for_each(|(path, stamp)| all.entry(path).or_default().push(*stamp));
         let mut sources = Self::default();
-        for (path, stamps) in all.into_iter().skip(comm.rank()).step_by(comm.size()) {
-            let as_in_keys = |seen: &Sighting| stamps.iter().all(|stamp| *stamp == seen.stamp);
+        for (path, stamps) in disks.dealt(all) {
+            if disks.are_several() && !path.exists() {
+                continue;
+            }
+            let as_in_keys = |seen: &Sighting| stamps.iter().all(|stamp| stamp.admits(seen.stamp));
             sources.files.insert(path.clone(), Sighting::of(path.metadata()).filter(as_in_keys));
             let near =
                 |(depth, way): &(usize, &Path)| (1..=NEAR).contains(depth) || way.is_symlink();

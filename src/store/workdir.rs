@@ -3,9 +3,12 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::disk;
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone)]
+use crate::disk;
+use crate::error::Result;
+
+#[derive(Clone, Serialize, Deserialize)]
 pub struct WorkDir(pub PathBuf);
 
 impl WorkDir {
@@ -45,7 +48,7 @@ impl WorkDir {
         path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"journal-"))
     }
 
-    pub fn stage_folders(&self) -> Vec<PathBuf> {
+    pub fn stage_folders(&self) -> Result<Vec<PathBuf>> {
         disk::entries(&self.stages())
     }
 

@@ -1,12 +1,14 @@
-//! Relying on files for users that an earlier run wrote. The ranks share the work.
+//! Relying on files for users that an earlier run wrote. The ranks of each file's disk share the work.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use super::publish::{ledgers, locate};
+use super::Disks;
+use super::publish::ledgers;
+use super::staged::locate;
 use crate::budget::MIB;
 use crate::comm::Comm;
-use crate::disk::{self, Checksum, Durability};
+use crate::disk::{self, Checksum, Durability, Input};
 use crate::error::Result;
 use crate::hooks::HOOKS;
 use crate::table::{Files, length, steps};
@@ -15,72 +17,118 @@ use crate::table::{Files, length, steps};
 const PIECE_BYTES: u64 = 64 * MIB;
 
 /// Where each file is now; none for one that is missing, or has another size or time.
-fn locate_all(comm: &Comm, files: &Files) -> Result<Vec<Option<PathBuf>>> {
-    let all = files.stamps.iter().enumerate();
-    let own = all.skip(comm.rank()).step_by(comm.size());
-    let mut places =
-        comm.all_concat(own.map(|(at, (name, stamp))| (at, locate(files, name, stamp))).collect())?;
+fn locate_all(comm: &Comm, disks: &Disks, files: &Files) -> Result<Vec<Option<PathBuf>>> {
+    let is_copied = |name: &String| disks.are_several() && files.marker.as_ref() == Some(name);
+    let own = files.stamps.keys().enumerate().filter(|&(at, name)| match is_copied(name) {
+        true => disks.is_keeper(),
+        false => disks.takes(name, at),
+    });
+    let own = disk::each_in(&files.folder, &Vec::from_iter(own), |&(at, name)| {
+        if !is_copied(name) {
+            return Ok((at, locate(files, name)?));
+        }
+        // Each copy has its own time.
+        let path = files.folder.join(name);
+        let crc = disk::read_own(&path).ok().map(|bytes| crc32fast::hash(&bytes));
+        Ok((at, Some(path).filter(|_| crc == files.checksums.get(name).copied())))
+    })?;
+    let mut places = comm.all_concat(own)?;
     places.sort();
+    places.dedup_by_key(|(at, _)| *at);
     Ok(places.into_iter().map(|(_, place)| place).collect())
 }
 
 /// What is wrong with the first file that is not as it was written. Files that wait to be published
-/// are read in full. Published ones are only if they are `in_doubt`.
-pub fn find_loss(comm: &Comm, files: &Files, in_doubt: bool) -> Result<Option<String>> {
-    let mut places = Vec::new();
-    for (name, place) in files.stamps.keys().zip(locate_all(comm, files)?) {
-        let Some(place) = place else {
-            let path = files.folder.join(name);
-            return Ok(Some(format!("{} is missing or was changed", path.display())));
-        };
-        places.push(place);
+/// are read in full. Published ones are only if they are `in_doubt`. A bucket guards its bytes itself.
+pub fn find_loss(
+    comm: &Comm,
+    disks: &Disks,
+    files: &Files,
+    in_doubt: bool,
+) -> Result<Option<String>> {
+    let places = locate_all(comm, disks, files)?;
+    if let Some((name, _)) = files.stamps.keys().zip(&places).find(|(_, place)| place.is_none()) {
+        let path = files.folder.join(name);
+        return Ok(Some(format!("{} is missing or was changed", path.display())));
+    }
+    if disk::is_object(&files.folder) {
+        return Ok(None);
     }
     // The folder stays until the marker is in place, even if the files have left it.
-    let waiting = comm.on_root(|| Ok(files.staging.as_ref().is_some_and(|path| path.exists())))?;
-    if waiting || in_doubt { find_damage(comm, files, &places) } else { Ok(None) }
+    let waiting = comm.any(disks.is_keeper() && files.staging.iter().any(|path| path.exists()))?;
+    if !waiting && !in_doubt {
+        return Ok(None);
+    }
+    Ok(find_damage(comm, disks, files, &places)?.into_values().next())
 }
 
-fn find_damage(comm: &Comm, files: &Files, places: &[PathBuf]) -> Result<Option<String>> {
-    let checked = || {
-        let all = files.stamps.iter().enumerate();
-        all.filter_map(|(at, (name, stamp))| Some((at, stamp.bytes, *files.checksums.get(name)?)))
+/// The names of the files that are where they belong, with the bytes that were written.
+pub fn find_intact(comm: &Comm, disks: &Disks, files: &Files) -> Result<BTreeSet<String>> {
+    let places = locate_all(comm, disks, files)?;
+    let damaged = find_damage(comm, disks, files, &places)?;
+    let is_intact = |(at, name): &(usize, &String)| {
+        places[*at].is_some() && files.checksums.contains_key(*name) && !damaged.contains_key(at)
     };
-    let pieces = checked().flat_map(|(at, bytes, _)| {
-        steps(0..bytes, HOOKS.piece.unwrap_or(PIECE_BYTES)).map(move |piece| (at, piece))
+    Ok(files.stamps.keys().enumerate().filter(is_intact).map(|(_, name)| name.clone()).collect())
+}
+
+/// By position, what is wrong with those of the files that have a place.
+fn find_damage(
+    comm: &Comm,
+    disks: &Disks,
+    files: &Files,
+    places: &[Option<PathBuf>],
+) -> Result<BTreeMap<usize, String>> {
+    let all = files.stamps.iter().zip(places).enumerate();
+    let checked = Vec::from_iter(all.filter_map(|(at, ((name, stamp), place))| {
+        Some((at, name, place.as_ref()?, stamp.bytes, *files.checksums.get(name)?))
+    }));
+    let own_files = checked.iter().filter(|(_, name, ..)| disks.holds(name));
+    let pieces = own_files.flat_map(|&(at, _, place, bytes, _)| {
+        steps(0..bytes, HOOKS.piece.unwrap_or(PIECE_BYTES)).map(move |piece| (at, place, piece))
     });
     let mut sums = BTreeMap::<usize, Checksum>::new();
-    let mut unreadable = None;
-    for (at, piece) in pieces.skip(comm.rank()).step_by(comm.size()) {
+    let mut unreadable = Vec::new();
+    for (at, place, piece) in disks.dealt(pieces) {
         comm.check()?;
         let bytes = length(&piece);
-        match disk::checksum(&places[at], piece.start, bytes) {
+        match Input::open(place).and_then(|(file, _)| file.checksum(piece.start, bytes)) {
             Ok(crc) => sums.entry(at).or_default().merge(Checksum::piece(piece.start, bytes, crc)),
             Err(cause) => {
-                unreadable = Some(format!("{} cannot be read: {cause}", places[at].display()));
-                break;
+                unreadable.push((at, format!("{} cannot be read: {cause}", place.display())))
             }
         }
     }
-    let unreadable = comm.all_reduce(unreadable, Option::or)?;
+    let mut damaged = BTreeMap::from_iter(comm.all_concat(unreadable)?);
     let sums = comm.all_reduce(sums, |mut sums, more| {
         more.into_iter().for_each(|(at, sum)| sums.entry(at).or_default().merge(sum));
         sums
     })?;
-    let damaged = checked().find(|(at, bytes, crc)| {
-        sums.get(at).copied().unwrap_or_default().crc(*bytes) != Some(*crc)
-    });
-    Ok(unreadable.or(damaged.map(|(at, ..)| format!("{} is damaged", places[at].display()))))
+    for (at, _, place, bytes, crc) in checked {
+        if sums.get(&at).copied().unwrap_or_default().crc(bytes) != Some(crc) {
+            damaged.entry(at).or_insert_with(|| format!("{} is damaged", place.display()));
+        }
+    }
+    Ok(damaged)
 }
 
 /// Makes the files durable wherever they are now, with their names and their folder's ledgers.
-pub fn sync(comm: &Comm, files: &Files) -> Result<()> {
-    let mut paths = BTreeSet::from_iter(comm.on_root(|| Ok(ledgers(&files.folder)))?);
-    paths.extend(locate_all(comm, files)?.into_iter().flatten());
+pub fn sync(comm: &Comm, disks: &Disks, files: &Files) -> Result<()> {
+    if disk::is_object(&files.folder) {
+        return Ok(());
+    }
+    let located = files.stamps.keys().zip(locate_all(comm, disks, files)?);
+    let here = located.filter(|(name, _)| disks.holds(name) || files.marker.as_ref() == Some(name));
+    let paths = Vec::from_iter(here.filter_map(|(_, place)| place));
     let above = paths.iter().flat_map(|path| path.ancestors().skip(1));
     let folders: BTreeSet<_> = above.filter(|above| above.starts_with(&files.folder)).collect();
     let all = paths.iter().map(PathBuf::as_path).chain(folders);
-    let own: Vec<_> = all.skip(comm.rank()).step_by(comm.size()).map(PathBuf::from).collect();
-    disk::sync_all(&own, Durability::Synced)?;
+    disk::sync_all(&Vec::from_iter(disks.dealt(all).map(PathBuf::from)), Durability::Synced)?;
     comm.barrier()?;
-    comm.on_root(|| disk::sync_way_to(&files.folder, Durability::Synced))
+    disks.on_each(comm, || {
+        let mut own = ledgers(&files.folder)?;
+        own.extend(own.first().map(|ledger| disk::parent(ledger).to_owned()));
+        disk::sync_all(&own, Durability::Synced)?;
+        disk::sync_way_to(&files.folder, Durability::Synced)
+    })
 }

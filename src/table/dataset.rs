@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Assignment, Graph, Shard, Storage, Table};
-use crate::disk::Stamp;
+use crate::disk::{Stamp, Upload};
 use crate::error::{Result, bail, error, suggest};
 
 /// One output of a stage.
@@ -36,6 +36,12 @@ pub struct Files {
     /// The CRC-32 of each, by the same path. Format 1 has none.
     #[serde(default)]
     pub checksums: IndexMap<String, u32>,
+    /// By the same path: the uploads in which files wait for a bucket.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub uploads: IndexMap<String, Upload>,
+    /// The one that says that the others are published. Every disk has it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub marker: Option<String>,
     /// What they add to the folder's `metadata.json`.
     pub index: serde_json::Value,
 }

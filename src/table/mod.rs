@@ -234,7 +234,7 @@ impl Column {
 
     /// Names the user's file that the column starts with, if there is one.
     pub fn blame(&self, error: crate::Error) -> crate::Error {
-        match self.shards.first().filter(|shard| shard.checksum.is_none() && shard.path.is_file()) {
+        match self.shards.first().filter(|shard| shard.is_users_file()) {
             Some(shard) => error.within(shard.path.display()),
             None => error,
         }

@@ -69,8 +69,12 @@ impl Shard {
         Self { path: path.into(), rows: 0..rows, offset: 0, bytes, storage, checksum: None }
     }
 
+    pub fn is_users_file(&self) -> bool {
+        self.checksum.is_none() && !self.path.as_os_str().is_empty()
+    }
+
     /// About how many of its bytes come before a row of the column.
-    pub(super) fn bytes_before(&self, row: u64) -> u64 {
+    pub fn bytes_before(&self, row: u64) -> u64 {
         let row = row.clamp(self.rows.start, self.rows.end) - self.rows.start;
         let part = |bytes: u64, rows: u64, of: u64| {
             (u128::from(bytes) * u128::from(rows) / u128::from(of.max(1))) as u64

@@ -14,6 +14,9 @@ fn dgls_flags_give_the_plans_output_without_ssh_and_resume() {
     assert_same(&sandbox.snapshot("out"), &expected);
     assert!(sandbox.exists(".out.shuffle") && !sandbox.exists(".shuffle"));
 
+    let idle = sandbox.shuffle(FLAGS).args("--ip-config None").succeeds();
+    assert!(idle.stages("ran").is_empty());
+
     let joined = sandbox
         .shuffle(FLAGS)
         .args("--ip-config hosts --use-graphbolt --store-eids")

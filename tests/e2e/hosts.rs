@@ -1,6 +1,5 @@
 //! A job over TCP among three hosts, which are network namespaces of the test's own.
 
-use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use rustix::io::Errno;
@@ -11,115 +10,87 @@ use crate::drop_in::FLAGS;
 use crate::resume::shop;
 use crate::support::{Invocation, Sandbox, assert_same, wait_for};
 
-/// Namespace 0 has the bridge and the launcher. Host `i` is `10.77.0.i`.
-struct Network(String);
+const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/three-hosts");
 
-fn ip(arguments: &str) -> Option<String> {
-    let output = Command::new("ip").args(arguments.split(' ')).output().ok()?;
-    output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into_owned())
-}
+struct Network<'a>(&'a Sandbox);
 
-impl Network {
-    fn create() -> Option<Self> {
-        let network = Self(format!("shuffle{}", std::process::id()));
-        let name = &network.0;
-        for host in 0..4 {
-            ip(&format!("netns add {name}-{host}"))?;
-            ip(&format!("-n {name}-{host} link set lo up"))?;
+impl<'a> Network<'a> {
+    fn create(sandbox: &'a Sandbox) -> Option<Self> {
+        let network = Self(sandbox);
+        if network.call("up", &[]).is_some() {
+            return Some(network);
         }
-        ip(&format!("-n {name}-0 link add br0 up type bridge"))?;
-        ip(&format!("-n {name}-0 addr add 10.77.0.254/24 dev br0"))?;
-        for host in 1..4 {
-            ip(&format!(
-                "-n {name}-0 link add v{host} up master br0 type veth peer name eth0 netns {name}-{host}"
-            ))?;
-            ip(&format!("-n {name}-{host} addr add 10.77.0.{host}/24 dev eth0"))?;
-            ip(&format!("-n {name}-{host} link set eth0 up"))?;
-        }
-        ip(&format!("netns exec {name}-1 unshare -u true")).map(|_| network)
+        // Written past the test harness, which would hide it.
+        let notice = b"SKIPPED: network namespaces cannot be made here\n";
+        std::io::Write::write_all(&mut std::io::stderr(), notice).unwrap();
+        None
+    }
+
+    fn call(&self, action: &str, rest: &[&str]) -> Option<String> {
+        let output =
+            Command::new(SCRIPT).arg(action).arg(self.0.path("")).args(rest).output().ok()?;
+        output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into_owned())
     }
 
     fn processes(&self, host: usize) -> Vec<i32> {
-        ip(&format!("netns pids {}-{host}", self.0))
-            .unwrap()
-            .lines()
-            .map(|id| id.parse().unwrap())
-            .collect()
+        let listed = self.call("pids", &[&host.to_string()]).unwrap();
+        listed.lines().map(|id| id.parse().unwrap()).collect()
     }
 
-    /// `shuffle dispatch` on these hosts. A stand-in for ssh enters their namespaces, and gives
-    /// host 3 the test hooks.
-    fn dispatch(&self, sandbox: &Sandbox, hosts: &[usize], hooks: serde_json::Value) -> Invocation {
-        let ssh = format!(
-            "#!/bin/sh\necho \"$*\" >> {log}\nuntil [ \"${{1#10.77.0.}}\" != \"$1\" ]; do shift; done\nhost=${{1##*.}}; shift\n\
-             [ $host = 3 ] && export SHUFFLE_TEST='{hooks}'\nexec ip netns exec {}-$host unshare -u sh -c \"hostname node$host; $*\"\n",
-            self.0,
-            log = sandbox.path("ssh.log").display(),
-        );
-        sandbox.write("bin/ssh", ssh);
-        std::fs::set_permissions(sandbox.path("bin/ssh"), PermissionsExt::from_mode(0o755))
-            .unwrap();
-        sandbox.write(
-            "hosts",
-            hosts.iter().map(|host| format!("10.77.0.{host}\n")).collect::<String>(),
-        );
-        let path = format!("{}:{}", sandbox.path("bin").display(), std::env::var("PATH").unwrap());
-        let settings = [
-            ("PATH", path.as_str()),
-            ("HYDRA_LAUNCHER_EXEC", sandbox.path("bin/ssh").to_str().unwrap().to_owned().leak()),
-            ("HYDRA_IFACE", "br0"),
-            ("OMPI_MCA_plm_rsh_no_tree_spawn", "1"),
-            ("OMPI_MCA_btl", "self,tcp"),
-            ("OMPI_MCA_btl_tcp_if_include", "10.77.0.0/24"),
-            ("OMPI_MCA_oob_tcp_if_include", "10.77.0.0/24"),
-        ];
-        let run = sandbox.shuffle(FLAGS).args("--ip-config hosts --ssh-port 2222").under(&[
-            "ip",
-            "netns",
-            "exec",
-            &format!("{}-0", self.0),
-        ]);
-        settings.into_iter().fold(run, |run, (name, value)| run.env(name, value))
+    fn dispatch(&self, hosts: &[usize]) -> Invocation {
+        let sandbox = self.0;
+        sandbox.write("hosts", String::from_iter(hosts.iter().map(|n| format!("10.77.0.{n}\n"))));
+        let run = sandbox.shuffle(FLAGS).args("--ip-config hosts --ssh-port 2222");
+        run.under(&[SCRIPT, "run", sandbox.path("").to_str().unwrap()])
     }
 }
 
-impl Drop for Network {
+impl Drop for Network<'_> {
     fn drop(&mut self) {
-        (0..4).for_each(|host| drop(ip(&format!("netns del {}-{host}", self.0))));
+        self.call("down", &[]);
     }
 }
 
 #[test]
-fn a_job_that_loses_a_host_resumes_on_the_others() {
-    let Some(network) = Network::create() else {
-        // Written past the test harness, which would hide it.
-        return std::io::Write::write_all(
-            &mut std::io::stderr(),
-            b"SKIPPED: network namespaces cannot be made here\n",
-        )
-        .unwrap();
-    };
+fn a_job_takes_every_core_and_resumes_on_the_others_when_it_loses_a_host() {
     let (sandbox, expected) = shop();
-    let running =
-        network.dispatch(&sandbox, &[1, 2, 3], json!({"fault": [10, {"slow": 1000}]})).start();
+    let Some(network) = Network::create(&sandbox) else { return };
+    sandbox.write("hooks3", json!({"fault": [10, {"slow": 1000}]}).to_string());
+    let running = network.dispatch(&[1, 2, 3]).env("AWS_SECRET_ACCESS_KEY", "hush").start();
     wait_for("host 3 to be at work", || {
         running.stderr().contains("injected fault") || running.stderr().contains("rror")
     });
-    assert!(
-        running.stderr().contains("ranks: 3") && sandbox.text("ssh.log").contains("-p 2222"),
-        "{}",
-        running.stderr()
-    );
+    let cores = std::thread::available_parallelism().unwrap().get();
+    assert!(running.stderr().contains(&format!("ranks: {}", 3 * cores)), "{}", running.stderr());
+    let ssh = sandbox.text("ssh.log");
+    assert!(ssh.contains("-p 2222 -o StrictHostKeyChecking=accept-new") && !ssh.contains("hush"));
+    let has_the_key = |process: &i32| {
+        let variables = std::fs::read(format!("/proc/{process}/environ")).unwrap_or_default();
+        String::from_utf8_lossy(&variables).contains("AWS_SECRET_ACCESS_KEY=hush")
+    };
+    assert!(network.processes(3).iter().any(has_the_key));
+
     // Some end by themselves once the first is gone.
     for process in network.processes(3).into_iter().rev().filter_map(Pid::from_raw) {
         assert!(matches!(kill_process(process, Signal::KILL), Ok(()) | Err(Errno::SRCH)));
     }
     assert_ne!(running.finish().code, 0);
-    wait_for("the other hosts to be idle", || {
-        (0..4).all(|host| network.processes(host).is_empty())
-    });
+    wait_for("the other hosts to be idle", || (0..4).all(|n| network.processes(n).is_empty()));
 
-    let resumed = network.dispatch(&sandbox, &[1, 2], json!({})).succeeds();
-    assert!(resumed.summary()["ranks"] == 2 && !resumed.stages("reused").is_empty());
+    let resumed = network.dispatch(&[1, 2]).args("--ranks 3").succeeds();
+    assert!(resumed.summary()["ranks"] == 3 && !resumed.stages("reused").is_empty());
     assert_same(&sandbox.snapshot("out"), &expected);
+}
+
+#[test]
+fn partitions_follow_the_lines_of_the_host_list() {
+    let (sandbox, _) = shop();
+    let Some(network) = Network::create(&sandbox) else { return };
+    let run = network.dispatch(&[3, 1, 1]).args("--out-dir own/out --ranks 3");
+    run.fails(6, &["--local-disks"]);
+    run.args("--local-disks").succeeds();
+    let parts = |host: usize| {
+        Vec::from_iter((0..3).filter(|part| sandbox.exists(&format!("disk{host}/out/part{part}"))))
+    };
+    assert_eq!([parts(3), parts(1)], [vec![0], vec![1, 2]]);
 }

@@ -1,6 +1,8 @@
 //! The real binary, on threads and under a real MPI launcher.
 
 mod bad_input;
+mod bucket_refusals;
+mod buckets;
 mod budgets;
 mod busy;
 mod changing_inputs;
@@ -17,6 +19,8 @@ mod inspect;
 mod large_levels;
 #[cfg(feature = "mpi")]
 mod launcher;
+#[cfg(feature = "mpi")]
+mod local_disks;
 mod map;
 mod metis_signals;
 mod overlap;

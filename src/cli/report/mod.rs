@@ -22,11 +22,7 @@ pub fn report(args: &ReportArgs) -> Result<()> {
         "there is nothing to report: no run is recorded in {}",
         work.path().display()
     );
-    let summary = inspect::current_state(
-        &work,
-        &plan,
-        record.as_ref().and_then(|record| record.summary.as_ref()),
-    )?;
+    let summary = inspect::current_state(&work, &plan, record.as_ref())?;
     // A finished stage shows what it cost when it ran, in whichever run that was.
     let usage_of = |stage: &StageSummary| {
         let manifest =
@@ -40,7 +36,7 @@ pub fn report(args: &ReportArgs) -> Result<()> {
     });
     let page = json!({
         "name": plan.source.name(),
-        "outcome": inspect::outcome(&work, record.as_ref()),
+        "outcome": inspect::outcome(&work, record.as_ref())?,
         "settings": plan.source.settings,
         "stages": summary.stages.iter().zip(&usage).enumerate().map(row).collect::<Vec<_>>(),
         "dag": figures::dag(&plan, &summary),
@@ -51,7 +47,7 @@ pub fn report(args: &ReportArgs) -> Result<()> {
     let html =
         Environment::new().render_named_str("report.html", include_str!("page.html"), Serde(page));
     disk::replace(
-        &args.out,
+        &super::locate::from_here(&args.out)?,
         html.map_err(|cause| error!(Bug, "{cause:#}"))?.as_bytes(),
         Durability::Unsynced,
     )?;

@@ -2,15 +2,18 @@
 //! page corrupt it on NFS, and within one stripe they fight over its lock on Lustre.
 //!
 //! An extent goes to the rank that makes most of it, so only the ragged ends of runs travel. Those
-//! that no rank has most of are dealt out.
+//! that no rank has most of are dealt out. Only ranks on a file's disk count. In a bucket, an extent
+//! is a part of an upload.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 use crate::budget::MIB;
 use crate::comm::Comm;
+use crate::disk::part_bytes;
 use crate::error::Result;
 use crate::hooks::HOOKS;
+use crate::store::Disks;
 
 /// Extents are as large as leaves each rank this many, so that whole ones spread evenly.
 const EXTENTS_A_RANK: u64 = 64;
@@ -23,18 +26,34 @@ pub struct Run {
 }
 
 pub struct Extents {
-    bytes: u64,
-    ranks: usize,
+    /// By file: the size of its extents, and its disk.
+    files: Vec<(u64, usize)>,
+    /// By disk.
+    ranks: Vec<Vec<usize>>,
     /// Ascending: a file, the first and the end of some of its extents, and their rank.
     claims: Vec<(usize, u64, u64, usize)>,
 }
 
 impl Extents {
-    pub(super) fn claim(comm: &Comm, file_bytes: &[u64], runs: Vec<Run>) -> Result<Self> {
+    pub(super) fn claim(
+        comm: &Comm,
+        disks: &Disks,
+        named: &[&(String, u64)],
+        in_bucket: bool,
+        runs: Vec<Run>,
+    ) -> Result<Self> {
+        let file_bytes = Vec::from_iter(named.iter().map(|(_, bytes)| *bytes));
         let fair = file_bytes.iter().sum::<u64>() / comm.size() as u64 / EXTENTS_A_RANK;
-        let bytes = HOOKS.extent.unwrap_or(1 << fair.clamp(SIZES.start, SIZES.end).ilog2());
+        let usual = HOOKS.extent.unwrap_or(1 << fair.clamp(SIZES.start, SIZES.end).ilog2());
+        let files = Vec::from_iter(named.iter().map(|(name, bytes)| {
+            (if in_bucket { part_bytes(*bytes) } else { usual }, disks.home_of(name))
+        }));
         let (mut claims, mut ragged) = (Vec::new(), BTreeMap::<(usize, u64), u64>::new());
         for Run { file, bytes: Range { start, end } } in runs {
+            if !disks.holds(&named[file].0) {
+                continue;
+            }
+            let bytes = files[file].0;
             let whole = start.div_ceil(bytes)..(end / bytes).max(start.div_ceil(bytes));
             let head = start..end.min(whole.start * bytes);
             for Range { start, end } in [head, whole.end * bytes..end] {
@@ -48,6 +67,7 @@ impl Extents {
             )));
         }
         for ((file, extent), made) in ragged {
+            let bytes = files[file].0;
             if 2 * made > bytes.min(file_bytes[file].saturating_sub(extent * bytes)) {
                 claims.push((file, extent, extent + 1, comm.rank()));
             }
@@ -60,22 +80,24 @@ impl Extents {
         });
         let mut claims = comm.all_concat(claims)?;
         claims.sort_unstable();
-        Ok(Self { bytes, ranks: comm.size(), claims })
+        Ok(Self { files, ranks: disks.members().to_vec(), claims })
     }
 
     /// The rank that writes this byte, and an offset up to which it writes all that follow.
     pub fn writer(&self, file: usize, offset: u64) -> (usize, u64) {
-        let extent = offset / self.bytes;
+        let (bytes, disk) = self.files[file];
+        let extent = offset / bytes;
         let after = self.claims.partition_point(|claim| (claim.0, claim.1) <= (file, extent));
         match self.claims[..after].last() {
             Some(&(claimed, _, end, rank)) if claimed == file && extent < end => {
-                (rank, end * self.bytes)
+                (rank, end * bytes)
             }
             // The files start at different ranks, or small ones would all fall to the first.
             _ => {
+                let ranks = &self.ranks[disk];
                 let first =
-                    crate::random::Draws::new(0, "extents").below(file as u64, self.ranks as u64);
-                ((first + extent) as usize % self.ranks, (extent + 1) * self.bytes)
+                    crate::random::Draws::new(0, "extents").below(file as u64, ranks.len() as u64);
+                (ranks[(first + extent) as usize % ranks.len()], (extent + 1) * bytes)
             }
         }
     }

@@ -1,7 +1,8 @@
 //! Which rank does what. Stages are handed this, and never work it out themselves.
 //!
 //! Input is cut into one long share a rank. The rows of partitions are shared by *teams* of
-//! consecutive ranks. An output file is cut into *extents*, each of which one rank writes.
+//! consecutive ranks. An output file is cut into *extents*, each of which one rank on
+//! the file's disk writes.
 
 mod extents;
 mod teams;
@@ -12,6 +13,7 @@ use std::ops::Range;
 
 use crate::comm::Comm;
 use crate::error::Result;
+use crate::store::Disks;
 use crate::table::share;
 pub use extents::{Extents, Run};
 pub use teams::{Member, Teams};
@@ -19,11 +21,13 @@ pub use teams::{Member, Teams};
 #[derive(Clone, Copy)]
 pub struct Placement<'a> {
     comm: &'a Comm,
+    /// Of the folder that the stage writes for users.
+    pub disks: &'a Disks,
 }
 
 impl<'a> Placement<'a> {
-    pub fn new(comm: &'a Comm) -> Self {
-        Self { comm }
+    pub fn new(comm: &'a Comm, disks: &'a Disks) -> Self {
+        Self { comm, disks }
     }
 
     /// This rank's share of `rows` rows. The shares ascend with the ranks.
@@ -74,9 +78,25 @@ impl<'a> Placement<'a> {
         Teams::new(self.comm.rank(), self.comm.size(), work, may_split)
     }
 
-    /// Settles who writes which extent of files of these sizes. All ranks call it, each with the
-    /// runs of bytes that it will make.
-    pub fn extents(self, file_bytes: &[u64], runs: Vec<Run>) -> Result<Extents> {
-        Extents::claim(self.comm, file_bytes, runs)
+    /// This rank's part in work on output files, which only the ranks of each file's disk can do.
+    /// `work` has each piece's file, or none for a piece to leave out. Members' ranks count within
+    /// their disk.
+    pub fn at_home(self, work: &[Option<(&str, u64)>], may_split: bool) -> Vec<Member> {
+        let here = |piece: usize| work[piece].filter(|(name, _)| self.disks.holds(name));
+        let amounts = (0..work.len()).map(|piece| here(piece).map_or(0, |(_, amount)| amount));
+        let ranks = self.disks.neighbours().len();
+        let teams = Teams::new(self.disks.position(), ranks, amounts, |_| may_split);
+        teams.own().filter(|member| here(member.part).is_some()).collect()
+    }
+
+    /// Settles who writes which extent of files with these names and sizes. All ranks call it, each
+    /// with the runs of bytes that it will make.
+    pub fn extents(
+        self,
+        files: &[&(String, u64)],
+        in_bucket: bool,
+        runs: Vec<Run>,
+    ) -> Result<Extents> {
+        Extents::claim(self.comm, self.disks, files, in_bucket, runs)
     }
 }

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_path_to_error::Segment;
 
-use crate::disk::Stamp;
+use crate::disk;
 use crate::error::{Error, InFile, Kind, Result, ensure, error};
 pub use tree::{DEEPEST_NESTING, Extent};
 use tree::{Refusal, Tally, Trail};
@@ -74,14 +74,14 @@ fn shortened(key: &str) -> String {
 }
 
 pub fn read_text(path: &Path, most_mib: u64) -> Result<String> {
-    let bytes = Stamp::of(path).reading(path)?.bytes;
+    let (file, bytes) = disk::open(path)?;
     let name = path.display();
     ensure!(
         bytes <= most_mib << 20,
         Input,
         "{name}: {bytes} bytes is above the limit of {most_mib} MiB"
     );
-    std::fs::read_to_string(path).reading(path)
+    std::io::read_to_string(file.reader(0)).reading(path)
 }
 
 impl Document {

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{Array, Contents, EdgeField, End, Layout, NamedTensor, Shape};
 use crate::disk;
-use crate::error::{Result, error};
+use crate::error::{InFile, Result, error};
 use crate::formats::npy::checked_tensor;
 use crate::table::tensor::{Element, TensorType};
 use crate::table::{RawArray, Shard, Storage};
@@ -133,12 +133,16 @@ pub fn graph(shape: &Shape, coo: bool, csr: bool, csc: bool) -> Layout<Array> {
 /// The tensors of a file, by name: the type of their rows, and where those lie.
 pub fn read_tensors(path: &Path) -> Result<Vec<(String, (TensorType, Shard))>> {
     const LONGEST_NAME: u64 = 4096;
-    let ((file, bytes), at) = (disk::open(path)?, Cell::new(0));
+    let ((file, bytes), at) = (disk::open(path)?, Cell::new(0u64));
     let damaged = || {
         error!(Input, "{}: not a whole file of DGL's tensors, at byte {}", path.display(), at.get())
     };
     let take = |count: u64| {
-        disk::read_at(&file, at.replace(at.get() + count), count as usize).map_err(|_| damaged())
+        let start = at.replace(at.get().saturating_add(count));
+        if at.get() > bytes {
+            return Err(damaged());
+        }
+        file.read_at(start, count as usize).reading(path)
     };
     let words =
         |count: u64| take(8 * count).map(|bytes| bytemuck::pod_collect_to_vec::<u8, u64>(&bytes));

@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Container, Contents, Extras, INDEX, Structure, dgl};
+use crate::disk;
 use crate::error::{Result, ensure, error};
 use crate::formats::document::{Document, Fault, typed};
 use crate::formats::npy;
@@ -46,7 +47,7 @@ pub struct Published {
 impl Published {
     /// `path` is the folder, or its index.
     pub fn open(path: &Path) -> Result<Self> {
-        let path = if path.is_dir() { path.join(INDEX) } else { path.to_owned() };
+        let path = if disk::is_folder(path)? { path.join(INDEX) } else { path.to_owned() };
         let document = Document::read_json(&path)?;
         let check = |index: Index| {
             Fault::unless_within("num_parts", index.num_parts, 1..=MOST_PARTS)?;
@@ -84,7 +85,7 @@ impl Published {
         let (nodes, edges, parts, written) =
             typed(&document.value).and_then(check).map_err(|fault| document.refuse(fault))?;
         Ok(Self {
-            folder: crate::disk::parent(&path).to_owned(),
+            folder: disk::parent(&path).to_owned(),
             index: document.value,
             parts,
             written,
@@ -169,8 +170,9 @@ impl Published {
         let contents = Contents::OriginalIds(kind);
         let (folder, key) = (self.folder.display(), contents.names().1);
         let listed = !self.index["part-0"][key].is_null();
+        let paths = Vec::from_iter(self.files(0, contents).into_iter().map(|(_, path)| path));
         ensure!(
-            listed || self.files(0, contents).iter().any(|(_, path)| path.exists()),
+            listed || disk::find_each(&paths)?.iter().any(Option::is_some),
             Input,
             "{folder} has no original ids of {}s; write it with `save_{key}`, which `dispatch` \
              calls --save-{}",

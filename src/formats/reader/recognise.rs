@@ -40,7 +40,7 @@ pub fn ending(path: &Path) -> String {
 /// None for an empty file.
 pub fn format(path: &Path, declared: Option<Format>) -> Result<Option<Format>> {
     let (file, bytes) = disk::open(path)?;
-    let start = disk::read_at(&file, 0, bytes.min(4) as usize).reading(path)?;
+    let start = file.read_at(0, bytes.min(4) as usize).reading(path)?;
     Ok(match (&start[..], ending(path).as_str()) {
         ([], _) => None,
         _ if declared.is_some() => declared,

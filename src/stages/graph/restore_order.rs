@@ -122,7 +122,8 @@ impl Operator for RestoreOrder {
         let (named, raw_ids) = comm.once(|| {
             let (published, name) = self.find_type()?;
             let folder = published.folder.join("raw_id_mappings").join(name);
-            let has_raw_ids = self.keyed && self.of == Kind::Nodes && folder.is_dir();
+            let has_raw_ids =
+                self.keyed && self.of == Kind::Nodes && crate::disk::is_folder(&folder)?;
             Ok((published.paths(Contents::OriginalIds(self.of)), has_raw_ids.then_some(folder)))
         })?;
         let tables = raw_ids.into_iter().map(|folder| listing::expand(comm, &[folder]));
@@ -155,11 +156,8 @@ impl Operator for RestoreOrder {
             members.rows
         );
         // One file a partition, but with each other's sizes, is a mix-up.
-        let files: Vec<_> = rows.columns[0]
-            .shards
-            .iter()
-            .filter(|shard| shard.checksum.is_none() && shard.path.is_file())
-            .collect();
+        let files: Vec<_> =
+            rows.columns[0].shards.iter().filter(|shard| shard.is_users_file()).collect();
         let sizes: Vec<_> = (0..members.parts())
             .map(|part| members.part_rows(part))
             .filter(|rows| *rows > 0)

@@ -1,18 +1,20 @@
 //! The results of finished tasks, one line each in the order in which they came, so that a crash
 //! loses none.
 
-use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use crate::disk::{self, Durability, Stamp};
+use crate::disk::{self, Durability, Input};
 use crate::stages::prelude::*;
 use crate::store::record;
 
 /// A result is written at once, which a kill cannot undo. Syncs are shared, because quick tasks
 /// would otherwise wait for the disk.
 const BETWEEN_SYNCS: Duration = Duration::from_secs(1);
+
+/// The bytes of results that may wait for a sync to a bucket.
+const MOST_WAITING: usize = 4 << 20;
 
 #[derive(Serialize, Deserialize)]
 pub struct Outcome {
@@ -22,62 +24,112 @@ pub struct Outcome {
     pub output: String,
 }
 
+enum Tail {
+    File {
+        path: PathBuf,
+        file: disk::File,
+        bytes: u64,
+    },
+    /// An object cannot grow, so each sync makes another, with the lines that have waited.
+    Objects {
+        count: usize,
+        waiting: Vec<u8>,
+    },
+}
+
 pub struct Journal {
-    path: PathBuf,
-    file: disk::File,
-    bytes: u64,
+    folder: PathBuf,
+    tail: Tail,
     durability: Durability,
     /// When it was last synced, and whether it has been written since.
     synced: Instant,
     dirty: bool,
 }
 
-impl Journal {
-    pub fn open(folder: &Path, durability: Durability) -> Result<Self> {
+impl Tail {
+    fn open(folder: &Path, durability: Durability) -> Result<Self> {
+        if disk::is_object(folder) {
+            return Ok(Self::Objects { count: disk::entries(folder)?.len(), waiting: Vec::new() });
+        }
         let path = folder.join("results.jsonl");
         disk::create_folder(folder, durability)?;
-        let file = match Stamp::of(&path).and_then(|_| File::open(&path)) {
-            Ok(_) => disk::File::reopen(&path)?,
-            Err(cause) if disk::is_absence(&cause) => disk::File::create(&path)?,
-            Err(cause) => return Err(record::unreadable(&path, &cause)),
+        let found = disk::if_present(disk::stamp(&path).and_then(|_| Input::open(&path)));
+        let (file, bytes) = match found.map_err(|cause| record::unreadable(&path, &cause))? {
+            Some((_, bytes)) => (disk::File::reopen(&path)?, bytes),
+            None => (disk::File::create(&path)?, 0),
         };
         // A crash may have cut the last line short.
-        let bytes = disk::size(&path);
         file.write_at(bytes, b"\n")?;
         // An earlier run may not have synced its results.
         disk::sync_all(&[path.clone(), folder.to_owned()], durability)?;
-        Ok(Self { path, file, bytes: bytes + 1, durability, synced: Instant::now(), dirty: false })
+        Ok(Self::File { path, file, bytes: bytes + 1 })
+    }
+}
+
+impl Journal {
+    pub fn open(folder: &Path, durability: Durability) -> Result<Self> {
+        let tail = Tail::open(folder, durability)?;
+        Ok(Self {
+            folder: folder.to_owned(),
+            tail,
+            durability,
+            synced: Instant::now(),
+            dirty: false,
+        })
     }
 
-    /// Damaged lines are skipped, so their tasks run again.
+    /// Of all that is synced. Damaged lines are skipped, so their tasks run again.
     pub fn replay(&self, mut visit: impl FnMut(Outcome) -> Result<()>) -> Result<()> {
-        let unreadable = |cause| record::unreadable(&self.path, &cause);
-        for line in BufReader::new(File::open(&self.path).map_err(unreadable)?).split(b'\n') {
-            record::decode(&self.path, &line.map_err(unreadable)?)?.map_or(Ok(()), &mut visit)?;
+        let paths = match &self.tail {
+            Tail::File { path, .. } => vec![path.clone()],
+            Tail::Objects { .. } => disk::entries(&self.folder)?,
+        };
+        for path in &paths {
+            let unreadable = |cause| record::unreadable(path, &cause);
+            let (file, _) = Input::open(path).map_err(unreadable)?;
+            for line in BufReader::new(file.reader(0)).split(b'\n') {
+                record::decode(path, &line.map_err(unreadable)?)?.map_or(Ok(()), &mut visit)?;
+            }
         }
         Ok(())
     }
 
     pub fn append(&mut self, outcome: &Outcome) -> Result<()> {
-        let line = record::encode(&self.path, outcome)?;
-        self.file.write_at(self.bytes, &line)?;
-        (self.bytes, self.dirty) = (self.bytes + line.len() as u64, true);
+        let line = record::encode(&self.folder, outcome)?;
+        self.dirty = true;
+        match &mut self.tail {
+            Tail::File { file, bytes, .. } => {
+                file.write_at(*bytes, &line)?;
+                *bytes += line.len() as u64;
+            }
+            Tail::Objects { waiting, .. } => waiting.extend(line),
+        }
         Ok(())
     }
 
     pub fn close(self) -> Result<()> {
-        self.file.close()
+        if let Tail::File { file, .. } = self.tail { file.close() } else { Ok(()) }
     }
 
     pub fn sync_if_due(&mut self) -> Result<()> {
-        if self.synced.elapsed() > BETWEEN_SYNCS { self.sync() } else { Ok(()) }
+        let is_full =
+            matches!(&self.tail, Tail::Objects { waiting, .. } if waiting.len() > MOST_WAITING);
+        if is_full || self.synced.elapsed() > BETWEEN_SYNCS { self.sync() } else { Ok(()) }
     }
 
     pub fn sync(&mut self) -> Result<()> {
-        if std::mem::take(&mut self.dirty) {
-            disk::sync(&self.path, self.durability)?;
-            self.synced = Instant::now();
+        if !std::mem::take(&mut self.dirty) {
+            return Ok(());
         }
+        match &mut self.tail {
+            Tail::File { path, .. } => disk::sync(path, self.durability)?,
+            Tail::Objects { count, waiting } => {
+                let path = self.folder.join(format!("results-{count:09}.jsonl"));
+                disk::replace(&path, &std::mem::take(waiting), self.durability)?;
+                *count += 1;
+            }
+        }
+        self.synced = Instant::now();
         Ok(())
     }
 }

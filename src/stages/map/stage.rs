@@ -152,9 +152,13 @@ impl Map {
     fn send_files(&self, context: &Context, folder: &Path) -> Result<HashMap<&str, String>> {
         let (comm, mut paths) = (context.worker.comm, HashMap::new());
         for (at, (name, path)) in self.files.iter().enumerate() {
-            let mode = comm.on_root(|| Ok(path.metadata().reading(path)?.permissions().mode()))?;
+            // An object has no mode, and may be a program.
+            let mode =
+                comm.on_root(|| Ok(path.metadata().map_or(0o755, |m| m.permissions().mode())))?;
+            let read =
+                |(file, bytes): (disk::Input, u64)| file.read_at(0, bytes as usize).reading(path);
             let mut bytes =
-                if comm.is_root() { std::fs::read(&**path).reading(path)? } else { Vec::new() };
+                if comm.is_root() { disk::open(path).and_then(read)? } else { Vec::new() };
             comm.broadcast_array(0, &mut bytes)?;
             let copy = folder.join(at.to_string()).join(path.file_name().unwrap_or_default());
             disk::create_folder(disk::parent(&copy), disk::Durability::Unsynced)?;
@@ -209,6 +213,9 @@ impl Operator for Map {
         if self.command.is_empty() {
             return Err(Fault::new(&["command"], "expected a program and its arguments"));
         }
+        if self.dir.as_deref().is_some_and(disk::is_object) {
+            return Err(Fault::new(&["dir"], "a command cannot work in a bucket"));
+        }
         if self.range.is_some_and(|[first, end]| end < first || end.abs_diff(first) > MOST_TASKS) {
             return Err(Fault::new(
                 &["range"],
@@ -236,8 +243,9 @@ impl Operator for Map {
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
         let rows = self.rows(inputs, |planned, _| Ok(planned))?;
         self.named(&rows)?;
-        let (count, largest_file) =
-            (rows.rows, self.files.values().map(|path| disk::size(path)).max().unwrap_or(0));
+        let count = rows.rows;
+        let sizes = self.files.values().filter_map(|path| Some(disk::open(path).ok()?.1));
+        let largest_file = sizes.max().unwrap_or(0);
         let planned = results()
             .into_iter()
             .map(|column| Column::planned(&column.name, column.data_type, count, 8 * count));

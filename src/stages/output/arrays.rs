@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use serde_json::Value;
 
-use super::staging::{Declared, Progress, StagedFiles, Staging};
+use super::staged_files::{Progress, StagedFiles};
+use super::staging::{Declared, Staging};
 use crate::dataflow::{Cursor, Member, Outlet, Run, Teams};
 use crate::disk::{Buffering, Checksum};
 use crate::formats::partition::Layout;
@@ -54,18 +55,18 @@ pub fn write<A: Arrays>(staging: Staging, arrays: &A, index: Value) -> Result<Fi
     let bare = |part| arrays.layout(part, &BTreeMap::new());
     let first_members = teams.own().filter(Member::is_first);
     let own = Vec::from_iter(first_members.map(|m| Declared::partition(m.part, &bare(m.part))));
-    own.iter().try_for_each(|declared| staging.create(declared))?;
-    let files = staging.declare(own)?;
-    let runs = teams.own().flat_map(|member| runs_of(&files, arrays, &member));
-    let extents = files.extents(runs.collect())?;
+    let mut progress = Progress::default();
+    let files = StagedFiles::declare(staging, own, &mut progress)?;
+    let members = teams.own().filter(|member| !files.is_kept(member.part));
+    files.claim(members.clone().flat_map(|member| runs_of(&files, arrays, &member)).collect())?;
 
     // A zip archive's headers hold the checksums of its arrays, so they come last.
     let complete = |outlet: &mut Outlet, part: usize, sums: Vec<Checksum>| {
         put_fixed(outlet, files.number(part, 0), &arrays.layout(part, &bare(part).crcs(&sums)))
     };
-    let (mut outlet, mut progress) = (files.outlet(&extents), Progress::default());
+    let mut outlet = files.outlet();
     let mut for_first_members = Vec::new();
-    for member in teams.own() {
+    for member in members {
         let buffer_bytes = 4 * worker.budget.batch() as u64;
         let sums = put_share(&mut outlet, &files, arrays, &member, buffer_bytes)?;
         match teams.team(member.part).next().filter(|_| !member.is_alone()) {
@@ -79,7 +80,7 @@ pub fn write<A: Arrays>(staging: Staging, arrays: &A, index: Value) -> Result<Fi
         sums.iter_mut().zip(more).for_each(|(sum, more)| sum.merge(more));
         (part, sums)
     });
-    let mut outlet = files.outlet(&extents);
+    let mut outlet = files.outlet();
     whole.map_or(Ok(()), |(part, sums)| complete(&mut outlet, part, sums))?;
     progress.add(outlet.finish()?);
     files.finish(progress, index)

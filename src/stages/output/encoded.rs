@@ -7,9 +7,10 @@ use std::io::{self, Write};
 
 use serde_json::Value;
 
-use super::staging::{Declared, Progress, Staging};
+use super::staged_files::{Progress, StagedFiles};
+use super::staging::{Declared, Staging, State};
 use crate::dataflow::{Cursor, Member, Outlet, Run};
-use crate::disk::{Buffering, Sink};
+use crate::disk::Buffering;
 use crate::stages::prelude::*;
 use crate::table::Files;
 
@@ -25,8 +26,8 @@ pub trait Encoder {
     /// A member's share of the file that is its `part`. It gives the same bytes each time.
     fn encode_share(&self, member: &Member, out: &mut dyn Write) -> Result<()>;
 
-    fn encode_whole(&self, member: &Member, sink: &mut Sink) -> Result<()> {
-        self.encode_share(member, sink)
+    fn encode_whole(&self, member: &Member, out: &mut (dyn Write + Send)) -> Result<()> {
+        self.encode_share(member, out)
     }
 }
 
@@ -60,24 +61,31 @@ impl Write for Putter<'_, '_> {
 pub fn write(staging: Staging, encoder: &impl Encoder) -> Result<Files> {
     let (context, named) = (staging.context, encoder.files());
     let worker = &context.worker;
-    let teams =
-        worker.placement.teams(named.iter().map(|(_, work)| *work), |_| encoder.may_split());
-    let declared = |place: usize, bytes: u64| Declared {
-        place,
-        files: vec![(named[place].0.clone(), bytes)],
-        index: Value::Null,
-    };
-    let (mut own, mut counted, mut progress) = (Vec::new(), Vec::new(), Progress::default());
-    for member in teams.own() {
+    staging.announce(&Vec::from_iter(named.iter().map(|(name, _)| name.as_str())))?;
+    let mut work = Vec::new();
+    let mut own = Vec::new();
+    for (place, (name, amount)) in named.iter().enumerate() {
+        let kept = staging.kept.get(name);
+        work.push(kept.is_none().then_some((name.as_str(), *amount)));
+        if let Some((stamp, _)) = kept.filter(|_| worker.comm.is_root()) {
+            own.push(Declared::file(place, name, stamp.bytes, State::Whole(None)));
+        }
+    }
+    let members = worker.placement.at_home(&work, encoder.may_split());
+    let mut counted = Vec::new();
+    let mut progress = Progress::default();
+    for member in &members {
         if member.is_alone() {
-            let mut sink = Sink::create(&staging.path(&named[member.part].0), Buffering::AMPLE)?;
-            encoder.encode_whole(&member, &mut sink)?;
-            own.push(declared(member.part, sink.position()));
-            progress.count(member.part, sink.finish(context.durability)?);
-            progress.touch([member.part]);
+            let (declared, checksum) =
+                staging.write_whole(member.part, &named[member.part].0, |out| {
+                    encoder.encode_whole(member, out)
+                })?;
+            own.push(declared);
+            progress.count(member.part, checksum);
+            progress.touch(member.part);
         } else {
             let mut counter = Counter(0);
-            encoder.encode_share(&member, &mut counter)?;
+            encoder.encode_share(member, &mut counter)?;
             counted.push((member.part, member.rank, counter.0));
         }
     }
@@ -90,19 +98,22 @@ pub fn write(staging: Staging, encoder: &impl Encoder) -> Result<Files> {
         file: *file,
         bytes: bytes_before(*file, *rank)..bytes_before(*file, rank + 1),
     };
-    let shared = teams.own().filter(|member| !member.is_alone());
-    for Member { part, .. } in shared.clone().filter(Member::is_first) {
-        own.push(declared(part, bytes_before(part, usize::MAX)));
-        staging.create(&own[own.len() - 1])?;
-        progress.touch([part]);
+    let shared = members.iter().filter(|member| !member.is_alone());
+    for &Member { part, .. } in shared.clone().filter(|member| member.is_first()) {
+        own.push(Declared::file(
+            part,
+            &named[part].0,
+            bytes_before(part, usize::MAX),
+            State::Absent,
+        ));
     }
-    let files = staging.declare(own)?;
-    let extents = files.extents(shared.clone().map(|member| run_of(&member)).collect())?;
-    let mut outlet = files.outlet(&extents);
+    let files = StagedFiles::declare(staging, own, &mut progress)?;
+    files.claim(shared.clone().map(run_of).collect())?;
+    let mut outlet = files.outlet();
     for member in shared {
-        let Run { file, bytes } = run_of(&member);
+        let Run { file, bytes } = run_of(member);
         let mut cursor = Cursor::new(file, bytes.start, Buffering::AMPLE);
-        encoder.encode_share(&member, &mut Putter(&mut outlet, &mut cursor))?;
+        encoder.encode_share(member, &mut Putter(&mut outlet, &mut cursor))?;
         ensure!(cursor.offset() == bytes.end, Input, "the rows of {} changed", named[file].0);
         outlet.close(cursor)?;
     }

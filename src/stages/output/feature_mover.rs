@@ -1,13 +1,16 @@
 //! The feature files while they are filled, piece by piece.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 
 use super::arrays::{fixed_runs, put_fixed};
 use super::feature_rows::Piece;
 use super::journal::{Entry, Filled, Journal};
-use super::staging::{Declared, Progress, StagedFiles, Staging};
-use crate::dataflow::{Cursor, Extents, Run};
-use crate::disk::{Buffering, Checksum};
+use super::staged_files::{Progress, StagedFiles};
+use super::staging::{Declared, Staging, State};
+use crate::dataflow::{Cursor, Run};
+use crate::disk::{Buffering, Checksum, PartsState};
 use crate::formats::partition::Layout;
 use crate::graph::Feature;
 use crate::stages::prelude::*;
@@ -19,7 +22,9 @@ pub struct Mover<'a> {
     /// By partition.
     layouts: &'a [Layout<usize>],
     files: StagedFiles<'a>,
-    extents: Extents,
+    /// Where an earlier run got to, and the partitions that still hold that.
+    reached: (usize, u64),
+    intact: BTreeSet<usize>,
     progress: Progress,
     /// By partition, then feature: how many bytes all ranks have filled, and this rank's checksum.
     filled: Vec<Vec<(u64, Checksum)>>,
@@ -51,31 +56,50 @@ impl<'a> Mover<'a> {
     ) -> Result<Self> {
         let context = staging.context;
         let own_parts = context.worker.placement.buckets(layouts.len());
-        let own = Vec::from_iter(own_parts.clone().map(|p| Declared::partition(p, &layouts[p])));
-        if entry.is_none() {
-            own.iter().try_for_each(|declared| staging.create(declared))?;
-        }
-        let files = staging.declare(own)?;
-        let headers = own_parts.clone().flat_map(|p| fixed_runs(files.number(p, 0), &layouts[p]));
-        let rows = pending.iter().flat_map(|piece| runs(&files, layouts, features, piece));
-        let extents = files.extents(headers.chain(rows).collect())?;
-
+        let is_intact =
+            |part: &usize| entry.as_ref().is_some_and(|entry| !entry.lost.contains(part));
+        let intact = BTreeSet::from_iter((0..layouts.len()).filter(is_intact));
+        let declared = |part: usize| {
+            let mut declared = Declared::partition(part, &layouts[part]);
+            if let Some(entry) = entry.as_ref().filter(|_| intact.contains(&part)) {
+                declared.state = State::Begun(entry.uploads.get(part).cloned().unwrap_or_default());
+            }
+            declared
+        };
         let mut progress = Progress::default();
-        let mut filled = vec![vec![(0, Checksum::default()); features.len()]; layouts.len()];
-        for (part, earlier) in entry.iter().flat_map(|entry| entry.filled.iter().enumerate()) {
-            for ((&at, slot), Filled { bytes, checksum }) in layouts[part].slots.iter().zip(earlier)
-            {
-                filled[part][at].0 = *bytes;
-                if context.worker.placement.taker_of(part) == context.worker.comm.rank() {
-                    let file = files.number(part, slot.file);
-                    filled[part][at].1 = Checksum::piece(slot.offset, *bytes, *checksum);
-                    progress.count(file, filled[part][at].1);
+        let files = StagedFiles::declare(
+            staging,
+            own_parts.clone().map(declared).collect(),
+            &mut progress,
+        )?;
+        let headers = own_parts.flat_map(|part| fixed_runs(files.number(part, 0), &layouts[part]));
+        let rows = pending.iter().flat_map(|piece| runs(&files, layouts, features, piece));
+        files.claim(headers.chain(rows).collect())?;
+
+        let filled = vec![vec![(0, Checksum::default()); features.len()]; layouts.len()];
+        let reached = entry.as_ref().map_or((0, 0), |entry| entry.reached);
+        let mut mover =
+            Self { context, features, layouts, files, reached, intact, progress, filled };
+        entry.inspect(|entry| mover.take_over(entry));
+        Ok(mover)
+    }
+
+    fn take_over(&mut self, entry: &Entry) {
+        self.files.adopt(&entry.parts);
+        for &part in &self.intact {
+            let layout = &self.layouts[part];
+            for ((&at, slot), earlier) in layout.slots.iter().zip(&entry.filled[part]) {
+                let (bytes, checksum) = &mut self.filled[part][at];
+                *bytes = earlier.bytes;
+                let file = self.files.number(part, slot.file);
+                if self.context.worker.placement.disks.takes(&layout.files[slot.file].name, file) {
+                    *checksum = Checksum::piece(slot.offset, earlier.bytes, earlier.checksum);
+                    self.progress.count(file, *checksum);
                     // The run that wrote it may not have synced.
-                    progress.touch([file]);
+                    self.progress.touch(file);
                 }
             }
         }
-        Ok(Self { context, features, layouts, files, extents, progress, filled })
     }
 
     pub fn write(&mut self, piece: &Piece) -> Result<()> {
@@ -83,9 +107,12 @@ impl<'a> Mover<'a> {
         let memory = worker.budget.reserve_some(Buffering::wanted_by(self.layouts.len()));
         let buffering = Buffering::shared(memory.bytes(), self.layouts.len());
         let runs = runs(&self.files, self.layouts, self.features, piece);
-        let mut cursors =
-            Vec::from_iter(runs.map(|run| Cursor::new(run.file, run.bytes.start, buffering)));
-        let mut outlet = self.files.outlet(&self.extents);
+        let mut cursors = Vec::from_iter(runs.enumerate().map(|(part, run)| {
+            let cursor = Cursor::new(run.file, run.bytes.start, buffering);
+            let is_there = piece.end() <= self.reached && self.intact.contains(&part);
+            if is_there { cursor.dropping() } else { cursor }
+        }));
+        let mut outlet = self.files.outlet();
         piece.put(worker, feature, &mut outlet, &mut cursors)?;
         for (part, cursor) in cursors.into_iter().enumerate() {
             let (bytes, checksum) = &mut self.filled[part][piece.feature];
@@ -101,13 +128,13 @@ impl<'a> Mover<'a> {
     pub fn commit(&mut self, journal: &Journal, piece: &Piece) -> Result<()> {
         let comm = self.context.worker.comm;
         self.context.watch.check(comm)?;
-        self.files.sync(&mut self.progress)?;
+        let parts = self.files.sync(&mut self.progress)?;
+        let parts = comm.reduce(0, parts, PartsState::merge)?;
         let all = comm.reduce(0, self.filled.clone(), |mut sums, more| {
             let pairs = sums.iter_mut().flatten().zip(more.into_iter().flatten());
             pairs.for_each(|((_, sum), (_, more))| sum.merge(more));
             sums
         })?;
-        let Some(all) = all else { return Ok(()) };
         let of_part = |(layout, sums): (&Layout<usize>, Vec<(u64, Checksum)>)| {
             let arrays = layout.slots.values().zip(sums);
             arrays
@@ -117,13 +144,20 @@ impl<'a> Mover<'a> {
                 })
                 .collect()
         };
-        let filled = self.layouts.iter().zip(all).map(of_part).collect();
-        journal.save(&Entry { reached: (piece.feature, piece.rows.end), filled })
+        let uploads =
+            |(part, layout): (usize, &Layout<usize>)| self.files.uploads(part, layout.files.len());
+        journal.save(all.zip(parts).map(|(all, parts)| Entry {
+            reached: piece.end(),
+            filled: self.layouts.iter().zip(all).map(of_part).collect(),
+            uploads: self.layouts.iter().enumerate().map(uploads).collect(),
+            parts,
+            lost: BTreeSet::new(),
+        }))
     }
 
     /// Writes what lies between the arrays, once they are full.
     pub fn finish(mut self) -> Result<Files> {
-        let mut outlet = self.files.outlet(&self.extents);
+        let mut outlet = self.files.outlet();
         for part in self.context.worker.placement.buckets(self.layouts.len()) {
             put_fixed(&mut outlet, self.files.number(part, 0), &self.layouts[part])?;
         }

@@ -10,7 +10,7 @@ use crate::dataflow::{Cursor, Keyed, Outlet, Worker};
 use crate::graph::{Feature, count_parts};
 use crate::hooks::HOOKS;
 use crate::stages::prelude::*;
-use crate::store::{read, read_below};
+use crate::store::{expect, read, read_below};
 use crate::table::tensor::raw_bytes;
 use crate::table::{length, steps};
 
@@ -27,18 +27,20 @@ pub struct Piece {
 
 /// Each commit syncs a file for every partition, and a rank's runs should span several extents. So
 /// pieces grow with both.
-pub fn piece_bytes(parts: usize, ranks: usize) -> u64 {
-    HOOKS.piece.unwrap_or((256 * MIB).max(MIB * parts as u64).max(64 * MIB * ranks as u64))
+pub fn piece_bytes(parts: usize, ranks: usize, in_bucket: bool) -> u64 {
+    let usual = (256 * MIB).max(MIB * parts as u64).max(64 * MIB * ranks as u64);
+    // A commit there uploads all parts that are not full, and reads them back later.
+    HOOKS.piece.unwrap_or(if in_bucket { 8 * usual } else { usual })
 }
 
-/// All pieces, in order. One ends at `reached`, which is a feature's position and a row.
+/// All pieces, of this many `bytes`, in order. One ends at `reached`, which is a feature's position and a row.
 pub fn count(
     worker: &Worker,
     features: &[Feature],
     parts: usize,
+    bytes: u64,
     reached: (usize, u64),
 ) -> Result<Vec<Piece>> {
-    let bytes = piece_bytes(parts, worker.comm.size());
     let mut cuts: Vec<(usize, Range<u64>)> = Vec::new();
     for (at, feature) in features.iter().enumerate() {
         let (rows, step) =
@@ -86,6 +88,11 @@ fn share_of(worker: &Worker, rows: &Range<u64>) -> Range<u64> {
 }
 
 impl Piece {
+    /// Its feature's position, and the row after its last.
+    pub fn end(&self) -> (usize, u64) {
+        (self.feature, self.rows.end)
+    }
+
     /// Puts this rank's share through the cursors, which are by partition.
     pub fn put(
         &self,
@@ -98,7 +105,10 @@ impl Piece {
         const LARGE_ROW: usize = 128;
         let (parts, row_bytes) = (cursors.len(), feature.tensor.row_bytes());
         let slices = if row_bytes >= LARGE_ROW { 1 } else { parts };
-        for rows in worker.blocks_to_route(share_of(worker, &self.rows), row_bytes, slices) {
+        let own = share_of(worker, &self.rows);
+        expect(feature.owners, own.clone());
+        expect(feature.column, own.clone());
+        for rows in worker.blocks_to_route(own, row_bytes, slices) {
             let owners = read_below(feature.owners, rows.clone(), parts as u64)?;
             let keyed =
                 Keyed { parts: owners, batch: Batch(vec![read(feature.column, rows.clone())?]) };

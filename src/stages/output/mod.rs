@@ -6,6 +6,7 @@ mod feature_mover;
 mod feature_rows;
 mod journal;
 pub mod publish;
+mod staged_files;
 mod staging;
 pub mod write;
 pub mod write_assignment;

@@ -13,14 +13,11 @@ pub struct Publish {
     out: UserPath,
 }
 
-pub static INTERFACE: Interface = Interface {
-    collective: false,
-    ..Interface::new(
-        "publish",
-        &[Port::many("files", "The stages that write into the folder.")],
-        &[Port::one("files", "The published folder.")],
-    )
-};
+pub static INTERFACE: Interface = Interface::new(
+    "publish",
+    &[Port::many("files", "The stages that write into the folder.")],
+    &[Port::one("files", "The published folder.")],
+);
 
 impl Publish {
     fn sets<'a>(&self, inputs: &Inputs<'a>) -> Result<Vec<&'a Files>> {
@@ -55,10 +52,6 @@ impl Operator for Publish {
         let (sets, mut index) = (self.sets(inputs)?, serde_json::json!({}));
         sets.iter().for_each(|files| merge(&mut index, &files.index));
         let text = serde_json::to_string_pretty(&index).writing(&self.out)? + "\n";
-        Ok(vec![Dataset::of_files(Publisher::new(&self.out, INDEX).publish(
-            &sets,
-            text.as_bytes(),
-            context.durability,
-        )?)])
+        Ok(vec![Dataset::of_files(context.publish(&self.out, &sets, INDEX, text.as_bytes())?)])
     }
 }

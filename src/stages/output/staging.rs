@@ -1,23 +1,25 @@
-//! Writing files where they wait to be published.
+//! Where a stage's files wait to be published, and what the ranks tell each other of them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::io::Write;
 use std::path::Path;
 
 use serde_json::Value;
 
-use crate::dataflow::{Extents, Outlet, Receipt, Run};
-use crate::disk::{self, Checksum, Stamp};
+use crate::disk::{self, Buffering, Checksum, Sink, Stamp, StreamedUpload, Upload};
 use crate::error::InFile;
 use crate::formats::partition::Layout;
 use crate::stages::prelude::*;
-use crate::store::publish;
+use crate::store::{Disks, staged, written};
 use crate::table::Files;
 
 pub struct Staging<'a> {
     pub context: &'a Context<'a>,
-    folder: &'a Path,
+    pub folder: &'a Path,
     /// None for a lone file, which waits as a draft beside its place.
-    staging: Option<PathBuf>,
+    pub own_folder: Option<PathBuf>,
+    /// By name: the files of an earlier run that need not be written again, with their checksums.
+    pub kept: BTreeMap<String, (Stamp, u32)>,
 }
 
 /// The files of one partition, or of one place in another order, as one rank makes them known.
@@ -28,48 +30,27 @@ pub struct Declared {
     pub files: Vec<(String, u64)>,
     /// What they add to the index.
     pub index: Value,
+    pub state: State,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum State {
+    Absent,
+    /// By an earlier run. In a bucket, each has an upload.
+    Begun(Vec<Upload>),
+    /// It is one file.
+    Whole(Option<Upload>),
 }
 
 impl Declared {
     pub fn partition<K>(part: usize, layout: &Layout<K>) -> Self {
         let files = layout.files.iter().map(|file| (file.name.clone(), file.bytes)).collect();
-        Self {
-            place: part,
-            files,
-            index: serde_json::json!({ format!("part-{part}"): layout.entry }),
-        }
-    }
-}
-
-/// All files of a stage, numbered alike on every rank.
-pub struct StagedFiles<'a> {
-    staging: Staging<'a>,
-    declared: Vec<Declared>,
-    /// The number of each place's first file.
-    firsts: BTreeMap<usize, usize>,
-    pub paths: Vec<PathBuf>,
-}
-
-/// What a rank has written and not yet synced, and the checksums of all that it has made.
-#[derive(Default)]
-pub struct Progress {
-    unsynced: BTreeSet<usize>,
-    checksums: BTreeMap<usize, Checksum>,
-}
-
-impl Progress {
-    pub fn add(&mut self, Receipt { checksums, written }: Receipt) {
-        self.unsynced.extend(written);
-        checksums.into_iter().for_each(|(file, checksum)| self.count(file, checksum));
+        let index = serde_json::json!({ format!("part-{part}"): layout.entry });
+        Self { place: part, files, index, state: State::Absent }
     }
 
-    /// Each byte that is not zero must be counted once, by some rank.
-    pub fn count(&mut self, file: usize, checksum: Checksum) {
-        self.checksums.entry(file).or_default().merge(checksum);
-    }
-
-    pub fn touch(&mut self, files: impl IntoIterator<Item = usize>) {
-        self.unsynced.extend(files);
+    pub fn file(place: usize, name: &str, bytes: u64, state: State) -> Self {
+        Self { place, files: vec![(name.to_owned(), bytes)], index: Value::Null, state }
     }
 }
 
@@ -96,108 +77,76 @@ pub fn merge(into: &mut Value, more: &Value) {
 
 impl<'a> Staging<'a> {
     pub fn open(context: &'a Context, folder: &'a Path) -> Result<Self> {
-        let staging = publish::staging(folder, context.worker.stage, context.key);
-        context.worker.comm.on_root(|| disk::create_subfolder(&staging, context.durability))?;
-        Ok(Self { context, folder, staging: Some(staging) })
+        let (comm, disks) = (context.worker.comm, context.worker.placement.disks);
+        let own_folder = staged::staging(folder, context.worker.stage, context.key);
+        disks.on_each(comm, || disk::create_subfolder(&own_folder, context.durability))?;
+        let mut kept = BTreeMap::new();
+        // What the surviving hosts hold stays.
+        if let Some(earlier) = context.earlier_files.filter(|_| disks.are_several()) {
+            for name in written::find_intact(comm, disks, earlier)? {
+                kept.insert(name.clone(), (earlier.stamps[&name], earlier.checksums[&name]));
+            }
+            context.record("files_reused", kept.len());
+        }
+        Ok(Self { context, folder, own_folder: Some(own_folder), kept })
     }
 
     pub fn for_lone_file(context: &'a Context, folder: &'a Path) -> Result<Self> {
         context.worker.comm.on_root(|| disk::create_folder(folder, context.durability))?;
-        Ok(Self { context, folder, staging: None })
+        Ok(Self { context, folder, own_folder: None, kept: BTreeMap::new() })
     }
 
+    pub fn disks(&self) -> &'a Disks {
+        self.context.worker.placement.disks
+    }
+
+    pub fn in_bucket(&self) -> bool {
+        disk::is_object(self.folder)
+    }
+
+    /// Where a file is written.
     pub fn path(&self, name: &str) -> PathBuf {
-        match &self.staging {
-            Some(staging) => publish::staged_path(staging, name),
+        match &self.own_folder {
+            _ if self.in_bucket() => self.folder.join(name),
+            Some(own_folder) => staged::path(own_folder, name),
             None => disk::draft_of(&self.folder.join(name)),
         }
     }
 
-    /// Creates files full of zeros. Other ranks may write to them after the next collective.
-    pub fn create(&self, declared: &Declared) -> Result<()> {
-        for (name, bytes) in &declared.files {
-            let file = disk::File::create(&self.path(name))?;
-            file.allocate(*bytes)?;
-            file.close()?;
+    /// Where a bucket holds bytes whose part is not full yet.
+    pub fn aside(&self) -> PathBuf {
+        let beside = || disk::draft_of(&self.folder.join(self.context.key));
+        self.own_folder.clone().unwrap_or_else(beside)
+    }
+
+    /// All ranks call it before any begins one of the files.
+    pub fn announce(&self, names: &[&str]) -> Result<()> {
+        match self.own_folder.as_ref().filter(|_| self.in_bucket()) {
+            Some(own_folder) => {
+                self.context.worker.comm.on_root(|| staged::announce(own_folder, names))
+            }
+            None => Ok(()),
         }
-        Ok(())
     }
 
-    /// Makes the files that each rank declares known to all.
-    pub fn declare(self, own: Vec<Declared>) -> Result<StagedFiles<'a>> {
-        let mut declared = self.context.worker.comm.all_concat(own)?;
-        declared.sort_by_key(|declared| declared.place);
-        let (mut firsts, mut paths) = (BTreeMap::new(), Vec::new());
-        for Declared { place, files, .. } in &declared {
-            firsts.insert(*place, paths.len());
-            paths.extend(files.iter().map(|(name, _)| self.path(name)));
-        }
-        Ok(StagedFiles { staging: self, declared, firsts, paths })
-    }
-}
-
-impl<'a> StagedFiles<'a> {
-    /// The number of one of a place's files.
-    pub fn number(&self, place: usize, file: usize) -> usize {
-        self.firsts[&place] + file
-    }
-
-    fn files(&self) -> impl Iterator<Item = &(String, u64)> {
-        self.declared.iter().flat_map(|declared| &declared.files)
-    }
-
-    /// All ranks call it, each with the runs that it will put into the files.
-    pub fn extents(&self, runs: Vec<Run>) -> Result<Extents> {
-        let sizes = Vec::from_iter(self.files().map(|(_, bytes)| *bytes));
-        self.staging.context.worker.placement.extents(&sizes, runs)
-    }
-
-    pub fn outlet<'o>(&'o self, extents: &'o Extents) -> Outlet<'o> {
-        let context = self.staging.context;
-        Outlet::open(&context.worker, &self.paths, extents, context.durability)
-    }
-
-    /// Makes what all ranks have written durable, with the files' names.
-    pub fn sync(&self, progress: &mut Progress) -> Result<()> {
-        let Staging { context, staging, .. } = &self.staging;
-        let unsynced = std::mem::take(&mut progress.unsynced).into_iter();
-        disk::sync_all(
-            &Vec::from_iter(unsynced.map(|at| self.paths[at].clone())),
-            context.durability,
-        )?;
-        context.worker.comm.barrier()?;
-        let sync_names =
-            || staging.iter().try_for_each(|path| disk::sync(path, context.durability));
-        context.worker.comm.on_root(sync_names)
-    }
-
-    /// Syncs the files and describes them, unless an input has changed. `index` comes before what
-    /// they add.
-    pub fn finish(self, mut progress: Progress, mut index: Value) -> Result<Files> {
-        let context = self.staging.context;
-        let comm = context.worker.comm;
-        context.watch.finish(comm)?;
-        self.sync(&mut progress)?;
-        let stamp = |at: usize| Ok((at, Stamp::afresh(&self.paths[at]).writing(&self.paths[at])?));
-        let stamps: Vec<_> = comm.dealt(self.paths.len()).map(stamp).collect::<Result<_>>()?;
-        let own = (BTreeMap::from_iter(stamps), progress.checksums);
-        let (stamps, sums) =
-            comm.all_reduce(own, |(mut stamps, mut sums), (more_stamps, more)| {
-                stamps.extend(more_stamps);
-                more.into_iter().for_each(|(at, sum)| sums.entry(at).or_default().merge(sum));
-                (stamps, sums)
-            })?;
-        self.declared.iter().for_each(|declared| merge(&mut index, &declared.index));
-        let (folder, staging) = (self.staging.folder.to_owned(), self.staging.staging.clone());
-        let mut files = Files { folder, staging, index, ..Files::default() };
-        for (at, (name, bytes)) in self.files().enumerate() {
-            let crc = sums.get(&at).copied().unwrap_or_default().crc(*bytes);
-            let crc = crc.filter(|_| stamps[&at].bytes == *bytes);
-            let crc =
-                crc.ok_or("it has another size than what was written").writing(&self.paths[at])?;
-            files.stamps.insert(name.clone(), stamps[&at]);
-            files.checksums.insert(name.clone(), crc);
-        }
-        Ok(files)
+    /// Writes a file from front to back.
+    pub fn write_whole(
+        &self,
+        place: usize,
+        name: &str,
+        write: impl FnOnce(&mut (dyn Write + Send)) -> Result<()>,
+    ) -> Result<(Declared, Checksum)> {
+        let path = self.path(name);
+        let (upload, bytes, checksum) = if self.in_bucket() {
+            let mut upload = StreamedUpload::begin(&path).writing(&path)?;
+            write(&mut upload)?;
+            let (upload, bytes, checksum) = upload.finish().writing(&path)?;
+            (Some(upload), bytes, checksum)
+        } else {
+            let mut sink = Sink::create(&path, Buffering::AMPLE)?;
+            write(&mut sink)?;
+            (None, sink.position(), sink.finish(self.context.durability)?)
+        };
+        Ok((Declared::file(place, name, bytes, State::Whole(upload)), checksum))
     }
 }

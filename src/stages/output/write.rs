@@ -1,10 +1,12 @@
 use std::cell::RefCell;
+use std::io::Write as WriteBytes;
 use std::ops::Range;
 
 use super::encoded::{self, Encoder};
 use super::staging::{Staging, planned};
 use crate::dataflow::{Member, Worker};
-use crate::disk::{self, Sink};
+use crate::disk;
+use crate::error::InFile;
 use crate::formats::encode::{ROW_GROUP_BYTES, Start, TableFormat, encode_parquet};
 use crate::formats::formulas::Formulas;
 use crate::stages::prelude::*;
@@ -134,9 +136,13 @@ impl Write {
 
     fn write_file(&self, context: &Context, encoder: &Tables) -> Result<Files> {
         let staging = Staging::for_lone_file(context, disk::parent(&self.out))?;
-        let files = encoded::write(staging, encoder)
-            .inspect_err(|_| drop(disk::remove(&disk::draft_of(&self.out))))?;
-        context.worker.comm.on_root(|| disk::promote_draft(&self.out, context.durability))?;
+        let mut files = encoded::write(staging, encoder)
+            .inspect_err(|_| drop(disk::remove_file(&disk::draft_of(&self.out))))?;
+        let upload = files.uploads.pop();
+        files.stamps[0] = context.worker.comm.on_root(|| match upload {
+            Some((_, upload)) => upload.complete(&self.out).writing(&self.out),
+            None => disk::promote_draft(&self.out, context.durability).map(|()| files.stamps[0]),
+        })?;
         Ok(files)
     }
 }
@@ -166,7 +172,7 @@ impl Encoder for Tables<'_> {
         self.op.format() != TableFormat::Parquet
     }
 
-    fn encode_share(&self, member: &Member, out: &mut dyn std::io::Write) -> Result<()> {
+    fn encode_share(&self, member: &Member, out: &mut dyn WriteBytes) -> Result<()> {
         let (name, table, rows) = &self.parts[member.part];
         let start = Start { rows: (!self.op.squeeze).then(|| length(rows)) };
         let (start, batches) = (member.is_first().then_some(start), self.batches(member));
@@ -177,12 +183,12 @@ impl Encoder for Tables<'_> {
         Ok(())
     }
 
-    fn encode_whole(&self, member: &Member, sink: &mut Sink) -> Result<()> {
+    fn encode_whole(&self, member: &Member, out: &mut (dyn WriteBytes + Send)) -> Result<()> {
         match self.op.format() {
             TableFormat::Parquet => {
-                encode_parquet(sink, &self.parts[member.part].1.columns, self.batches(member))
+                encode_parquet(out, &self.parts[member.part].1.columns, self.batches(member))
             }
-            _ => self.encode_share(member, sink),
+            _ => self.encode_share(member, out),
         }
     }
 }
@@ -264,8 +270,7 @@ impl Operator for Write {
             ));
         }
         if let Some(Target::Published { .. }) = self.target() {
-            let publisher = Publisher::new(&self.out, MARKER);
-            files = comm.on_root(|| publisher.publish(&[&files], b"", context.durability))?;
+            files = context.publish(&self.out, &[&files], MARKER, b"")?;
         }
         Ok(vec![Dataset::of_files(files)])
     }

@@ -80,9 +80,6 @@ impl Operator for WriteAssignment {
             algo_name: Some(assignment.method.clone()),
         };
         let text = serde_json::to_vec(&meta).writing(&self.out)?;
-        let publish = || {
-            Publisher::new(&self.out, PARTITION_META).publish(&[&files], &text, context.durability)
-        };
-        Ok(vec![Dataset::of_files(worker.comm.on_root(publish)?)])
+        Ok(vec![Dataset::of_files(context.publish(&self.out, &[&files], PARTITION_META, &text)?)])
     }
 }

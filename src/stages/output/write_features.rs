@@ -117,17 +117,22 @@ impl Operator for WriteFeatures {
         let (worker, staging) = (&context.worker, Staging::open(context, &self.out)?);
         let (features, parts) = (Self::features(inputs)?, inputs.assignment("owners")?.parts);
         let journal = Journal::of(&staging);
-        let entry = journal.load()?;
+        // Files that are kept are whole, so the journal is behind.
+        let entry = if staging.kept.is_empty() {
+            journal.load()?
+        } else {
+            journal.clear().map(|()| None)?
+        };
+        let piece_bytes = piece_bytes(parts, worker.comm.size(), staging.in_bucket());
         let reached = entry.as_ref().map_or((0, 0), |entry| entry.reached);
-        let pieces = feature_rows::count(worker, &features, parts, reached)?;
+        let pieces = feature_rows::count(worker, &features, parts, piece_bytes, reached)?;
         let counts = self.counts(context, &features, &pieces, parts);
         let layouts: Vec<_> =
             (0..parts).map(|part| self.layout(part, &features, |at| counts[at][part])).collect();
-        let entry = match entry {
-            Some(entry) if journal.is_true(&entry, &staging, &layouts)? => Some(entry),
-            _ => journal.clear().map(|()| None)?,
-        };
-        let is_done = |piece: &Piece| entry.is_some() && (piece.feature, piece.rows.end) <= reached;
+        let entry = journal.check(entry, &staging, &layouts)?;
+        let committed = entry.as_ref().map(|entry| entry.reached);
+        let is_whole = entry.as_ref().is_some_and(|entry| entry.lost.is_empty());
+        let is_done = |piece: &Piece| is_whole && piece.end() <= reached;
         let pending = &pieces[pieces.partition_point(is_done)..];
         context.record("pieces", pieces.len());
         context.record("pieces_reused", pieces.len() - pending.len());
@@ -140,9 +145,8 @@ impl Operator for WriteFeatures {
             mover.write(piece)?;
             // Small features share a commit, and the manifest is the last one.
             uncommitted += length(&piece.rows) * features[piece.feature].tensor.row_bytes() as u64;
-            if uncommitted > piece_bytes(parts, worker.comm.size()) / 2
-                && number + 1 < pending.len()
-            {
+            let is_news = Some(piece.end()) > committed;
+            if uncommitted > piece_bytes / 2 && is_news && number + 1 < pending.len() {
                 mover.commit(&journal, piece)?;
                 Context::stop_if_requested(worker.comm)?;
                 uncommitted = 0;

@@ -79,7 +79,9 @@ impl Source {
         options.known_header = largest.text().map(|text| text.header.clone()).unwrap_or_default();
         let is_largest = |file: &Listed| file.path == largest.path;
         let others = listed.iter().filter(|file| !is_largest(file));
-        let mut others = comm.in_turn(others, |file| TableFile::open(file, &options))?.into_iter();
+        let expect = |file: &&Listed| crate::disk::expect_header(&file.path);
+        let others = comm.in_turn_ahead(others, expect, |file| TableFile::open(file, &options))?;
+        let mut others = others.into_iter();
         let opened = |file| if is_largest(file) { Some(largest.clone()) } else { others.next() };
         Self::of(listed.iter().filter_map(opened).collect())
     }

@@ -88,7 +88,7 @@ impl Comparison<'_> {
             let slot = layout.slots[&array];
             let ((path, file), size) = (&files[slot.file], slot.element.bytes());
             let (expected, offset) = (values.bytes(slot.element), slot.offset_of(position));
-            let found = disk::read_at(file, offset, expected.len()).reading(path)?;
+            let found = file.read_at(offset, expected.len()).reading(path)?;
             if difference.is_none() && *found != *expected {
                 let at =
                     found.iter().zip(expected.iter()).take_while(|(a, b)| a == b).count() / size;
@@ -115,7 +115,7 @@ impl Comparison<'_> {
             let path = self.published.folder.join(&file.name);
             let handle = disk::open(&path)?.0;
             for (offset, expected) in file.fixed {
-                let found = disk::read_at(&handle, offset, expected.len()).reading(&path)?;
+                let found = handle.read_at(offset, expected.len()).reading(&path)?;
                 if let Some(at) = found.iter().zip(expected).position(|(a, b)| *a != b) {
                     let at = offset + at as u64;
                     return Ok(Some(format!(

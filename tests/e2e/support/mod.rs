@@ -5,7 +5,9 @@ pub mod graph;
 mod mpi_settings;
 pub mod pause;
 pub mod power_cut;
+pub mod proxy;
 pub mod reference;
+pub mod s3;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -219,6 +221,10 @@ impl Invocation {
             .chain(self.arguments.iter().map(String::as_str));
         let logs = [(); 2].map(|()| tempfile::NamedTempFile::new().unwrap());
         let mut command = Command::new(words.next().unwrap());
+        // Nothing may reach a bucket of whoever runs the tests.
+        for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("AWS_")) {
+            command.env_remove(name);
+        }
         command
             .args(words)
             .current_dir(&self.folder)

@@ -1,5 +1,6 @@
 //! Parquet files, read a row group at a time.
 
+mod chunks;
 mod pages;
 mod pandas;
 mod types;
@@ -15,12 +16,14 @@ use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
 };
 use parquet::file::metadata::RowGroupMetaData;
+use parquet::file::reader::Length;
 use serde::{Deserialize, Serialize};
 
 use super::{As, Body, Emit, Heading, Piece, Role, TableFile};
 use crate::budget::Budget;
 use crate::disk;
 use crate::error::{InFile, Result, bail, ensure};
+use chunks::Chunks;
 
 /// What is kept of a footer, which may be large.
 #[derive(Clone, Serialize, Deserialize)]
@@ -50,13 +53,13 @@ fn decoding<T, E: std::fmt::Display>(
 }
 
 fn footer(path: &Path) -> Result<ArrowReaderMetadata> {
-    let (file, bytes) = disk::open(path)?;
+    let file = Chunks::open(path)?;
     let footer = decoding(path, || ArrowReaderMetadata::load(&file, ArrowReaderOptions::new()))?;
     let within = |group: &RowGroupMetaData| {
         let mut sizes = group.columns().iter().map(|column| column.compressed_size());
         (0..1 << 40).contains(&group.num_rows())
             && (0..1 << 50).contains(&group.total_byte_size())
-            && sizes.all(|size| (0..=bytes as i64).contains(&size))
+            && sizes.all(|size| (0..=file.len() as i64).contains(&size))
     };
     let sound = footer.metadata().row_groups().iter().all(within);
     ensure!(sound, Input, "{}: the footer claims more than the file holds", path.display());
@@ -164,8 +167,9 @@ impl Outline {
 
         let mut row = self.rows_before(piece.span.start);
         for group in piece.span.clone().map(|group| group as usize) {
-            let (file, end) = (disk::open(path)?.0, row + self.groups[group].0);
+            let (file, end) = (Chunks::open(path)?, row + self.groups[group].0);
             let metadata = footer.metadata().row_group(group);
+            file.expect(metadata, &mask);
             let pace = decoding(path, || pages::pace(&file, metadata, &mask, batch_bytes))?;
             let purpose = format!("a page of row group {group} of {}", path.display());
             let _pages = budget.reserve(pace.excess_bytes, &purpose)?;

@@ -1,8 +1,7 @@
 //! How many rows of a row group may be decoded at once. The footer gives only the mean size of a
 //! row, so where rows vary, the headers of the pages are asked.
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
+use std::io::Read;
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
@@ -13,6 +12,8 @@ use parquet::errors::Result;
 use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::serialized_reader::SerializedPageReader;
+
+use super::chunks::Chunks;
 
 /// A column chunk of this size does no harm however its rows lie.
 const SMALL_CHUNK: u64 = 4 << 20;
@@ -36,7 +37,7 @@ pub fn decoded_bytes(chunk: &ColumnChunkMetaData) -> u64 {
 }
 
 pub fn pace(
-    file: &File,
+    file: &Chunks,
     group: &RowGroupMetaData,
     mask: &ProjectionMask,
     batch_bytes: usize,
@@ -93,7 +94,7 @@ fn held_at_once(pages: &[Page]) -> u64 {
 
 /// Notes where the library last began to read, which is at a page's header.
 struct Watched {
-    file: File,
+    file: Chunks,
     last_start: Mutex<u64>,
 }
 
@@ -104,7 +105,7 @@ impl Length for Watched {
 }
 
 impl ChunkReader for Watched {
-    type T = <File as ChunkReader>::T;
+    type T = <Chunks as ChunkReader>::T;
 
     fn get_read(&self, start: u64) -> Result<Self::T> {
         *self.last_start.lock().expect("nothing panics with the lock") = start;
@@ -116,15 +117,16 @@ impl ChunkReader for Watched {
     }
 }
 
-fn pages(file: &File, chunk: &ColumnChunkMetaData, rows: usize) -> Result<Vec<Page>> {
-    let watched = Arc::new(Watched { file: file.try_clone()?, last_start: Mutex::default() });
+fn pages(file: &Chunks, chunk: &ColumnChunkMetaData, rows: usize) -> Result<Vec<Page>> {
+    let watched = Arc::new(Watched { file: file.clone(), last_start: Mutex::default() });
     let mut reader = SerializedPageReader::new(watched.clone(), chunk, rows, None)?;
     let mut pages = Vec::new();
     while let Some(page) = reader.peek_next_page()? {
         // The library keeps the sizes to itself. They are the header's second and third numbers,
         // each a tag and a zigzag varint.
-        let mut header = [0; 18];
-        file.read_at(&mut header, *watched.last_start.lock().expect("it is not poisoned"))?;
+        let mut header = Vec::new();
+        let start = *watched.last_start.lock().expect("it is not poisoned");
+        file.get_read(start)?.into_inner().take(18).read_to_end(&mut header)?;
         let mut bytes = header.into_iter();
         let [_, unpacked, packed] = [(); 3].map(|()| {
             let mut value = 0;

@@ -1,7 +1,8 @@
 //! The bytes of a text file, which may be compressed.
 
 use std::fmt::Display;
-use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
+use std::io::{BufRead, BufReader, Read};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -27,7 +28,7 @@ pub struct Text {
 impl Text {
     pub fn open(path: &Path) -> Result<Self> {
         let (file, bytes) = disk::open(path)?;
-        let compression = match disk::read_at(&file, 0, bytes.min(6) as usize).reading(path)?[..] {
+        let compression = match file.read_at(0, bytes.min(6) as usize).reading(path)?[..] {
             [0x1f, 0x8b, ..] => Some(Compression::Gzip),
             [0x28, 0xb5, 0x2f, 0xfd, ..] | [_, 0x2a, 0x4d, 0x18, ..] => Some(Compression::Zstd),
             [b'B', b'Z', b'h', _, b'1', b'A'] | [b'B', b'Z', b'h', _, 0x17, _] => {
@@ -48,16 +49,19 @@ impl Text {
         self.bytes * if self.is_seekable() { 1 } else { USUAL_COMPRESSION }
     }
 
-    pub fn reader(&self, offset: u64) -> Result<Box<dyn Read>> {
-        let mut file = disk::open(&self.path)?.0;
+    /// Reads from the start of `span`, and may go on past its end.
+    pub fn reader(&self, span: Range<u64>) -> Result<Box<dyn Read>> {
+        let (input, offset) = (disk::open(&self.path)?.0, span.start);
+        // A span that runs to the end is often left after a few lines.
+        if self.is_seekable() && span.end <= self.bytes {
+            input.expect(span);
+        }
+        let file = input.reader(0);
         let mut text: Box<dyn Read> = match self.compression {
             Some(Compression::Gzip) => Box::new(flate2::read::MultiGzDecoder::new(file)),
             Some(Compression::Zstd) => Box::new(zstd::Decoder::new(file).reading(&self.path)?),
             Some(Compression::Bzip2) => Box::new(bzip2::read::MultiBzDecoder::new(file)),
-            None => {
-                file.seek(SeekFrom::Start(offset)).reading(&self.path)?;
-                return Ok(Box::new(file));
-            }
+            None => return Ok(Box::new(input.reader(offset))),
         };
         std::io::copy(&mut text.by_ref().take(offset), &mut std::io::sink()).reading(&self.path)?;
         Ok(text)
@@ -72,7 +76,7 @@ impl Text {
     }
 
     fn line_at(&self, offset: u64) -> Option<usize> {
-        let mut text = BufReader::with_capacity(1 << 20, self.reader(0).ok()?.take(offset));
+        let mut text = BufReader::with_capacity(1 << 20, self.reader(0..offset).ok()?.take(offset));
         let (mut feeds, mut returns) = (0, 0);
         loop {
             let chunk = text.fill_buf().ok()?;

@@ -38,7 +38,7 @@ impl<'a> Lines<'a> {
     pub fn new(text: &'a Text, span: Range<u64>, step: usize) -> Result<Self> {
         // The byte before the span tells whether a line starts with it.
         let offset = span.start.saturating_sub(1);
-        let reader = text.reader(offset)?;
+        let reader = text.reader(offset..span.end)?;
         Ok(Self { text, reader, buffer: Vec::new(), offset, unread: 0..0, span, step })
     }
 

@@ -50,7 +50,7 @@ fn first_lines(text: &Text) -> Result<Vec<Line>> {
 
 pub fn open(path: &Path, options: &Options) -> Result<TableFile> {
     let (text, mut signature) = (Text::open(path)?, Vec::new());
-    text.reader(0)?.take(512).read_to_end(&mut signature).reading(path)?;
+    text.reader(0..512)?.take(512).read_to_end(&mut signature).reading(path)?;
     recognise::refuse_others(path, &signature)?;
     let (lines, Options { dialect, role, .. }) = (first_lines(&text)?, options);
     let mut table = TextTable {

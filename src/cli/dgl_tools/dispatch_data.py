@@ -11,7 +11,8 @@ BINARY: str = "@BINARY@"
 def main() -> None:
     binary = BINARY if os.access(BINARY, os.X_OK) else "shuffle"
     try:
-        os.execvp(binary, [binary, "dispatch", *sys.argv[1:]])
+        # DGL's hosts may or may not share their folders, and the flag serves both.
+        os.execvp(binary, [binary, "dispatch", "--local-disks", *sys.argv[1:]])
     except OSError as error:
         sys.exit(f"cannot run {binary}: {error}")
 

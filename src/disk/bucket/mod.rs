@@ -1,0 +1,17 @@
+//! Object storage, through the `object_store` crate.
+
+mod client;
+mod http;
+mod lease;
+mod objects;
+mod parts;
+mod sparse;
+mod upload;
+
+pub use lease::Lease;
+pub use objects::{
+    entries, entry, matching, put, read, read_range, remove, remove_all, size, stamp,
+};
+pub use parts::{Parts, PartsState};
+pub use sparse::{SparseIndex, SparseWriter};
+pub use upload::{StreamedUpload, Upload, UploadState, part_bytes};

@@ -1,0 +1,277 @@
+//! Multipart uploads. One is invisible until it is completed, so it is how a file waits to be
+//! published in a bucket.
+
+use std::collections::VecDeque;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use object_store::client::{HttpErrorKind, HttpRequest, HttpRequestBody};
+use object_store::multipart::{MultipartStore, PartId};
+use object_store::signer::{Method, SignedUrlOptions, Signer};
+use object_store::{Attribute, Attributes, Error, PutPayload, Result};
+use serde::{Deserialize, Serialize};
+
+use super::client::{Object, RETRIES, failure, start};
+use super::lease::fence;
+use super::objects::stamp_of;
+use crate::budget::MIB;
+use crate::disk::pending::Pending;
+use crate::disk::{Checksum, Stamp, allowance};
+use crate::error::InFile;
+use crate::meter;
+
+/// S3's limits. Only the last part may be smaller.
+const LEAST_PART: u64 = 5 * MIB;
+const MOST_PARTS: u64 = 10_000;
+
+/// The size of all parts but the last.
+pub fn part_bytes(file_bytes: u64) -> u64 {
+    file_bytes.div_ceil(MOST_PARTS).next_multiple_of(MIB).max(LEAST_PART)
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Upload {
+    id: String,
+    /// The object will carry it, and so show which upload it came from.
+    mark: String,
+    /// The ETags of its parts, once all are there.
+    pub parts: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum UploadState {
+    Waiting,
+    Completed,
+    Lost,
+}
+
+fn mark_attribute() -> Attribute {
+    Attribute::Metadata("shuffle-upload".into())
+}
+
+impl Upload {
+    /// It takes the place of any other upload to the path.
+    pub fn begin(path: &Path) -> io::Result<Self> {
+        Self::abort_all(path)?;
+        let mark = format!("{:032x}", fastrand::u128(..));
+        let attributes = Attributes::from_iter([(mark_attribute(), mark.clone())]);
+        let create = |object: Object| async move {
+            object.store().create_multipart_opts(&object.key, attributes.into()).await
+        };
+        Ok(Self { id: start(path, create).wait()?, mark, parts: Vec::new() })
+    }
+
+    /// Returns the part's ETag.
+    pub(super) fn put_part(
+        &self,
+        path: &Path,
+        number: usize,
+        bytes: impl Future<Output = Result<PutPayload>> + Send + 'static,
+    ) -> Pending<String> {
+        let id = self.id.clone();
+        start(path, |object| async move {
+            match object.store().put_part(&object.key, &id, number, bytes.await?).await {
+                Err(Error::NotFound { .. }) => Err(failure("its upload was aborted; run again")),
+                result => result.map(|part| part.content_id),
+            }
+        })
+    }
+
+    /// The stamp of the object, if it came from this upload.
+    async fn outcome(&self, object: &Object) -> Result<Option<Stamp>> {
+        let found = object.head_if_there().await?;
+        let is_ours = |mark: &object_store::AttributeValue| mark.as_ref() == self.mark;
+        let ours =
+            found.filter(|found| found.attributes.get(&mark_attribute()).is_some_and(is_ours));
+        Ok(ours.map(|found| stamp_of(&found.meta)))
+    }
+
+    pub fn state(&self, path: &Path) -> io::Result<UploadState> {
+        let upload = self.clone();
+        let look = |object: Object| async move {
+            if upload.outcome(&object).await?.is_some() {
+                return Ok(UploadState::Completed);
+            }
+            let is_listed = object.uploads().await?.contains(&upload.id);
+            Ok(if is_listed { UploadState::Waiting } else { UploadState::Lost })
+        };
+        start(path, look).wait()
+    }
+
+    /// Makes the object appear, unless it has.
+    pub fn complete(&self, path: &Path) -> io::Result<Stamp> {
+        fence()?;
+        let upload = self.clone();
+        let complete = |object: Object| async move {
+            let parts = upload.parts.iter().map(|tag| PartId { content_id: tag.clone() }).collect();
+            let result = object.store().complete_multipart(&object.key, &upload.id, parts).await;
+            // It fails when it is repeated, though all is well.
+            match (upload.outcome(&object).await?, result) {
+                (Some(stamp), _) => Ok(stamp),
+                (None, Ok(_)) => Err(failure("another writer has replaced it")),
+                (None, Err(error)) => Err(error),
+            }
+        };
+        start(path, complete).wait()
+    }
+
+    /// Aborts every upload to this path.
+    pub fn abort_all(path: &Path) -> io::Result<()> {
+        fence()?;
+        let abort = |object: Object| async move {
+            for id in object.uploads().await? {
+                match object.store().abort_multipart(&object.key, &id).await {
+                    Err(Error::NotFound { .. }) => {}
+                    result => result?,
+                }
+            }
+            Ok(())
+        };
+        start(path, abort).wait()
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+struct UploadsPage {
+    is_truncated: bool,
+    next_key_marker: String,
+    next_upload_id_marker: String,
+    upload: Vec<ListedUpload>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct ListedUpload {
+    key: String,
+    upload_id: String,
+}
+
+impl Object {
+    /// The ids of the uploads to this very key. MinIO cannot list those of a prefix.
+    async fn uploads(&self) -> Result<Vec<String>> {
+        let key = self.key.to_string();
+        let mut query = vec![("uploads", String::new()), ("prefix", key.clone())];
+        let mut ids = Vec::new();
+        loop {
+            let page = self.uploads_page(&query).await?;
+            let ours = page.upload.into_iter().filter(|upload| upload.key == key);
+            ids.extend(ours.map(|upload| upload.upload_id));
+            if !page.is_truncated || page.next_key_marker != key {
+                return Ok(ids);
+            }
+            query.truncate(2);
+            query.push(("key-marker", page.next_key_marker));
+            query.push(("upload-id-marker", page.next_upload_id_marker));
+        }
+    }
+
+    async fn uploads_page(&self, query: &[(&str, String)]) -> Result<UploadsPage> {
+        let options = SignedUrlOptions::new().with_query(query.iter().cloned());
+        let valid = Duration::from_secs(3600);
+        let url = self.store().signed_url_opts(Method::GET, &"".into(), valid, &options).await?;
+        let mut request = HttpRequest::new(HttpRequestBody::empty());
+        *request.uri_mut() = url.as_str().parse().map_err(failure)?;
+        let mut pauses = (0..RETRIES).map(|retry| Duration::from_millis(50 << retry.min(7)));
+        let response = loop {
+            match (self.bucket.http.execute(request.clone()).await, pauses.next()) {
+                (Err(error), Some(pause)) if error.kind() == HttpErrorKind::Request => {
+                    tokio::time::sleep(pause).await;
+                }
+                (result, _) => break result.map_err(failure)?,
+            }
+        };
+        let body = response.into_body().bytes().await.map_err(failure)?;
+        quick_xml::de::from_reader(&body[..]).map_err(failure)
+    }
+}
+
+/// An upload that one rank writes from front to back, of a size that shows only at its end.
+pub struct StreamedUpload {
+    path: PathBuf,
+    upload: Upload,
+    part: Vec<u8>,
+    in_flight: VecDeque<Pending<String>>,
+    bytes: u64,
+    crc: crc32fast::Hasher,
+}
+
+impl StreamedUpload {
+    pub fn begin(path: &Path) -> io::Result<Self> {
+        meter::count_file();
+        Ok(Self {
+            path: path.to_owned(),
+            upload: Upload::begin(path)?,
+            part: Vec::new(),
+            in_flight: VecDeque::new(),
+            bytes: 0,
+            crc: crc32fast::Hasher::new(),
+        })
+    }
+
+    fn parts_sent(&self) -> usize {
+        self.upload.parts.len() + self.in_flight.len()
+    }
+
+    /// Parts double with every thousand, so that S3's largest object fits.
+    fn part_bytes(&self) -> usize {
+        (LEAST_PART as usize) << (self.parts_sent() / 1000)
+    }
+
+    fn send_part(&mut self) -> io::Result<()> {
+        let part = std::mem::take(&mut self.part);
+        meter::count_written(part.len() as u64);
+        self.bytes += part.len() as u64;
+        self.crc.update(&part);
+        let sent = self.upload.put_part(&self.path, self.parts_sent(), async { Ok(part.into()) });
+        self.in_flight.push_back(sent);
+        self.wait_until((allowance::for_writing() as usize / self.part_bytes()).saturating_sub(1))
+    }
+
+    fn wait_until(&mut self, most_in_flight: usize) -> io::Result<()> {
+        let excess = self.in_flight.len().saturating_sub(most_in_flight);
+        for sent in self.in_flight.drain(..excess) {
+            self.upload.parts.push(sent.wait()?);
+        }
+        Ok(())
+    }
+
+    /// Returns the upload, which then waits, with its size and its checksum.
+    pub fn finish(mut self) -> io::Result<(Upload, u64, Checksum)> {
+        if !self.part.is_empty() || self.parts_sent() == 0 {
+            self.send_part()?;
+        }
+        self.wait_until(0)?;
+        Ok((self.upload, self.bytes, Checksum::piece(0, self.bytes, self.crc.finalize())))
+    }
+}
+
+impl io::Write for StreamedUpload {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let room = self.part_bytes() - self.part.len();
+        self.part.reserve_exact(room);
+        self.part.extend_from_slice(&bytes[..room.min(bytes.len())]);
+        if bytes.len() >= room {
+            self.send_part().writing(&self.path).map_err(io::Error::other)?;
+        }
+        Ok(room.min(bytes.len()))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn parts_keep_within_the_limits_of_size_and_number() {
+        for bytes in [0, 1, LEAST_PART * MOST_PARTS, LEAST_PART * MOST_PARTS + 1, 5 << 40] {
+            let part = part_bytes(bytes);
+            assert!((LEAST_PART..=5 << 30).contains(&part) && bytes.div_ceil(part) <= MOST_PARTS);
+        }
+    }
+}

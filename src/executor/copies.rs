@@ -1,0 +1,127 @@
+//! Stamping a stage's source files, of which each host may have a copy.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use crate::comm::Comm;
+use crate::disk::{self, Stamp};
+use crate::error::{InFile, Result, bail, ensure};
+use crate::stages::Listing;
+use crate::store::Site;
+
+/// By file: each host's first rank, with the stamp of its copy.
+type Copies = BTreeMap<PathBuf, BTreeMap<usize, Stamp>>;
+
+/// All ranks call it, and fail alike. From now on they read only these versions of objects.
+pub fn stamp(comm: &Comm, site: &Site, listing: &Listing) -> Result<BTreeMap<PathBuf, Stamp>> {
+    let (on_hosts, shared): (Vec<_>, Vec<_>) =
+        listing.paths().partition(|path| site.is_scattered() && !disk::is_object(path));
+    if let Some(sample) = shared.iter().find(|path| !disk::is_object(path)) {
+        require_shared(comm, site, sample)?;
+    }
+    let expect = |path: &&&PathBuf| disk::expect_stamp(path);
+    let stamps =
+        comm.in_turn_ahead(&shared, expect, |path| disk::source_stamp(path).reading(path))?;
+    let mut stamps = BTreeMap::from_iter(shared.into_iter().cloned().zip(stamps));
+    stamps.iter().filter(|(path, _)| disk::is_object(path)).for_each(|(at, s)| disk::pin(at, *s));
+    if !on_hosts.is_empty() {
+        stamps.extend(stamp_copies(comm, site, listing, &on_hosts)?);
+    }
+    Ok(stamps)
+}
+
+/// What every host finds with `stamp`. Its ranks share the files.
+fn on_every_host(
+    comm: &Comm,
+    site: &Site,
+    paths: &[&PathBuf],
+    stamp: impl Fn(&Path) -> std::io::Result<Stamp>,
+) -> Result<Copies> {
+    let host = site.hosts.neighbours()[0];
+    let look = |at: usize| (at, host, disk::if_present(stamp(paths[at])).reading(paths[at]));
+    let mut copies = Copies::from_iter(paths.iter().map(|&path| (path.clone(), BTreeMap::new())));
+    for (at, host, found) in
+        comm.all_concat(site.hosts.dealt(0..paths.len()).map(look).collect())?
+    {
+        copies.entry(paths[at].clone()).or_default().extend(found?.map(|stamp| (host, stamp)));
+    }
+    Ok(copies)
+}
+
+/// Two hosts whose copies differ in what `key` takes from a stamp.
+fn at_odds<K: PartialEq>(
+    copies: &BTreeMap<usize, Stamp>,
+    key: fn(&Stamp) -> K,
+) -> Option<[usize; 2]> {
+    let (first, stamp) = copies.first_key_value()?;
+    copies.iter().find(|(_, other)| key(other) != key(stamp)).map(|(host, _)| [*first, *host])
+}
+
+fn require_shared(comm: &Comm, site: &Site, path: &PathBuf) -> Result<()> {
+    if !site.hosts.are_several() {
+        return Ok(());
+    }
+    let copies = &on_every_host(comm, site, &[path], disk::stamp)?[path];
+    ensure!(
+        copies.is_empty()
+            || copies.len() == site.hosts.members().len() && at_odds(copies, |s| *s).is_none(),
+        Environment,
+        "{} is not on a file system that all ranks share; if each host has its own disk, give \
+         --local-disks",
+        path.display()
+    );
+    Ok(())
+}
+
+/// Copies that agree in size and time are taken to be alike. Others are read, to be sure.
+fn stamp_copies(
+    comm: &Comm,
+    site: &Site,
+    listing: &Listing,
+    paths: &[&PathBuf],
+) -> Result<BTreeMap<PathBuf, Stamp>> {
+    let mut copies = on_every_host(comm, site, paths, disk::stamp)?;
+    require_whole_tables(site, listing, &copies)?;
+    require_alike(site, &copies, |stamp| stamp.bytes)?;
+    let in_doubt = paths.iter().filter(|path| at_odds(&copies[**path], |stamp| *stamp).is_some());
+    let digests =
+        on_every_host(comm, site, &Vec::from_iter(in_doubt.copied()), Stamp::of_contents)?;
+    require_alike(site, &digests, |stamp| *stamp)?;
+    copies.extend(digests);
+    let agreed = |(path, mut copies): (PathBuf, BTreeMap<usize, Stamp>)| {
+        let (_, stamp) = copies.pop_first().ok_or("no host has this file").reading(&path)?;
+        Ok((path, stamp))
+    };
+    copies.into_iter().map(agreed).collect()
+}
+
+fn require_alike<K: PartialEq>(site: &Site, all: &Copies, key: fn(&Stamp) -> K) -> Result<()> {
+    for (path, copies) in all {
+        if let Some(hosts) = at_odds(copies, key) {
+            let [one, other] = hosts.map(|rank| format!("rank {rank} on {}", site.host_name(rank)));
+            bail!(Input, "{}: the copies of {one} and {other} differ", path.display());
+        }
+    }
+    Ok(())
+}
+
+/// A table that was spread over the hosts would shrink unnoticed when one of them is lost.
+fn require_whole_tables(site: &Site, listing: &Listing, all: &Copies) -> Result<()> {
+    for table in &listing.tables {
+        let files = Vec::from_iter(table.iter().filter_map(|file| all.get_key_value(&file.path)));
+        for host in site.hosts.members().iter().map(|ranks| ranks[0]) {
+            let has_some = files.iter().any(|(_, copies)| copies.contains_key(&host));
+            let lacking = files.iter().find(|(_, on)| !on.is_empty() && !on.contains_key(&host));
+            if let Some((path, _)) = lacking.filter(|_| has_some) {
+                bail!(
+                    Input,
+                    "{}: rank {host} on {} lacks this file, but has others of its table; copy all \
+                     of them",
+                    path.display(),
+                    site.host_name(host)
+                );
+            }
+        }
+    }
+    Ok(())
+}

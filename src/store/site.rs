@@ -1,0 +1,158 @@
+//! Where a job runs: its hosts, and the disks behind each folder that it writes.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use super::Disks;
+use crate::comm::Comm;
+use crate::disk::peers::{self, Peers, Take};
+use crate::disk::{self, Durability};
+use crate::error::{Error, Result, bail, ensure, error};
+
+/// What `--local-disks` says.
+#[derive(Clone, Default)]
+pub struct LocalDisks {
+    /// A rank on each line of the host list. Without a list, hosts count by their first ranks.
+    pub homes: Vec<usize>,
+}
+
+#[derive(Clone)]
+pub struct Site {
+    /// Ranks are on one host if every path means the same to them.
+    pub hosts: Disks,
+    /// By rank.
+    host_names: Vec<String>,
+    shared: Disks,
+    local_disks: Option<LocalDisks>,
+    folders: BTreeMap<PathBuf, Disks>,
+    /// No other run has it.
+    nonce: u64,
+}
+
+impl Site {
+    /// All ranks call it.
+    pub fn explore(comm: &Comm, work: &Path, local_disks: Option<LocalDisks>) -> Result<Self> {
+        let mounts = Path::new("/proc/self/ns/mnt").metadata().ok().map(|found| found.ino());
+        let folders = [&std::env::current_dir().unwrap_or_default(), work];
+        let name = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let view = xxhash_rust::xxh3::xxh3_64(format!("{name} {mounts:?} {folders:?}").as_bytes());
+        let all = comm.all_gather((view, name, fastrand::u64(..)))?;
+        let first_with = |view: u64| all.iter().take_while(|other| other.0 != view).count();
+        let firsts = Vec::from_iter(all.iter().map(|(view, ..)| first_with(*view)));
+        ensure!(
+            local_disks.iter().flat_map(|local| &local.homes).all(|&rank| rank < comm.size()),
+            Environment,
+            "the launcher started fewer ranks than the host list calls for"
+        );
+        Ok(Self {
+            hosts: Disks::new(comm.rank(), &firsts, &[]),
+            shared: Disks::shared(comm),
+            local_disks,
+            folders: BTreeMap::new(),
+            nonce: all[0].2,
+            host_names: all.into_iter().map(|(_, name, _)| name).collect(),
+        })
+    }
+
+    /// Whether hosts may see different files.
+    pub fn is_scattered(&self) -> bool {
+        self.local_disks.is_some() && self.hosts.are_several()
+    }
+
+    /// The disks on which input may lie.
+    pub fn input_disks(&self) -> &Disks {
+        if self.is_scattered() { &self.hosts } else { &self.shared }
+    }
+
+    /// For a failure to find input, which only some hosts may have.
+    pub fn explain_absence(&self, error: Error) -> Error {
+        let words = error.to_string();
+        let is_absent = ["No such file", "no files match"].iter().any(|end| words.contains(end));
+        if is_absent && self.hosts.are_several() && !self.is_scattered() && !words.contains("s3://")
+        {
+            return error!(Input, "{words}; if only some hosts have it, give --local-disks");
+        }
+        error
+    }
+
+    pub fn host_name(&self, rank: usize) -> &str {
+        &self.host_names[rank]
+    }
+
+    /// A folder that was not probed counts as shared.
+    pub fn disks(&self, folder: &Path) -> &Disks {
+        self.folders.get(folder).unwrap_or(&self.shared)
+    }
+
+    /// What a rank calls its packs. A host that was away, or a rank of a dead run that still writes to
+    /// a bucket, may have files under the names of an earlier run.
+    pub fn writer_name(&self, rank: usize, work: &Path) -> String {
+        match disk::is_object(work) || self.disks(work).are_several() {
+            true => format!("{rank}-{:016x}", self.nonce),
+            false => rank.to_string(),
+        }
+    }
+
+    /// Finds out which ranks share a folder, by who sees whose file. Without `--local-disks`, all
+    /// must. All ranks call it. `what` names the folder in messages.
+    pub fn probe(&mut self, comm: &Comm, folder: &Path, what: &str) -> Result<()> {
+        if !self.hosts.are_several() || disk::is_object(folder) || self.folders.contains_key(folder)
+        {
+            return Ok(());
+        }
+        // No host can remember that so new a name is absent.
+        let probe_of =
+            |rank: usize| folder.join(format!(".shuffle-probe-{:016x}-{rank}", self.nonce));
+        let writes = comm.is_root() || self.is_scattered() && self.hosts.is_keeper();
+        if writes {
+            disk::create_folder(folder, Durability::Unsynced)?;
+            disk::File::create(&probe_of(comm.rank()))?.close()?;
+        }
+        comm.barrier()?;
+        let own_first = self.hosts.neighbours()[0];
+        let earlier = self.hosts.members().iter().map(|ranks| ranks[0]);
+        let mut earlier = earlier.take_while(|first| *first < own_first);
+        let seen =
+            self.hosts.is_keeper().then(|| earlier.find(|&r| disk::is_there_afresh(&probe_of(r))));
+        let seen = comm.all_gather(seen.flatten())?;
+        if writes {
+            disk::remove(&probe_of(comm.rank()))?;
+        }
+        let mut keepers = vec![0; comm.size()];
+        for ranks in self.hosts.members() {
+            let keeper = seen[ranks[0]].map_or(ranks[0], |earlier| keepers[earlier]);
+            ranks.iter().for_each(|&rank| keepers[rank] = keeper);
+        }
+        let stranger = keepers.iter().position(|keeper| *keeper != 0);
+        if let (Some(rank), None) = (stranger, &self.local_disks) {
+            // The folder's name may differ from rank to rank.
+            let name = comm.all_gather(folder.display().to_string())?.swap_remove(rank);
+            bail!(
+                Environment,
+                "{what} {name} is not on a file system that all ranks share: rank {rank} on {} does \
+                 not see what rank 0 wrote there; if each host has its own disk, give --local-disks",
+                self.host_name(rank)
+            );
+        }
+        let homes = self.local_disks.as_ref().map_or(&[][..], |local| &local.homes);
+        self.folders.insert(folder.to_owned(), Disks::new(comm.rank(), &keepers, homes));
+        Ok(())
+    }
+
+    /// During `work`, a file that one host lacks is read from another. All ranks call it.
+    pub fn lending<T>(&self, comm: &Comm, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        if !self.is_scattered() {
+            return work();
+        }
+        // The ranks of a host ask different ones of each other host.
+        let others = self.hosts.members().iter().filter(|ranks| *ranks != self.hosts.neighbours());
+        let ranks = others.map(|ranks| ranks[self.hosts.position() % ranks.len()]).collect();
+        comm.with_desk(peers::answer, |desk| {
+            let ask = move |rank, question, take: Take| {
+                desk.ask(rank, question, Box::new(|answer| take(answer.into())));
+            };
+            peers::with_peers(Peers { ranks, ask: Box::new(ask) }, work)
+        })
+    }
+}

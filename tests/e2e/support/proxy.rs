@@ -1,0 +1,106 @@
+//! An HTTP proxy on loopback that spoils chosen requests.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Fate {
+    Served,
+    /// With this status and S3's code.
+    Refused(u16, &'static str),
+    /// The connection is cut before the server sees the request.
+    Dropped,
+    /// The server acts on it, but its answer is lost.
+    Unanswered,
+    HalfAnswered,
+}
+
+pub const FAILURES: [Fate; 5] = [
+    Fate::Refused(503, "SlowDown"),
+    Fate::Refused(500, "InternalError"),
+    Fate::Dropped,
+    Fate::Unanswered,
+    Fate::HalfAnswered,
+];
+
+pub struct Proxy {
+    pub port: u16,
+    /// Each request's first line, with its fate.
+    log: Arc<Mutex<Vec<(String, Fate)>>>,
+    is_closed: Arc<AtomicBool>,
+}
+
+impl Proxy {
+    /// `decide` is given a request's first line, such as `PUT /data/x HTTP/1.1`.
+    pub fn start(server: u16, decide: impl FnMut(&str) -> Fate + Send + 'static) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let port = listener.local_addr().unwrap().port();
+        let proxy = Self { port, log: Arc::default(), is_closed: Arc::default() };
+        let (log, is_closed) = (proxy.log.clone(), proxy.is_closed.clone());
+        let decide = Mutex::new(decide);
+        let decide = Arc::new(move |line: &str| {
+            let fate = decide.lock().unwrap()(line);
+            log.lock().unwrap().push((line.to_owned(), fate));
+            fate
+        });
+        std::thread::spawn(move || {
+            let clients = listener.incoming().take_while(|_| !is_closed.load(Ordering::Relaxed));
+            for client in clients.flatten() {
+                let decide = decide.clone();
+                std::thread::spawn(move || serve(client, server, &*decide));
+            }
+        });
+        proxy
+    }
+
+    pub fn log(&self) -> Vec<(String, Fate)> {
+        self.log.lock().unwrap().clone()
+    }
+
+    /// The requests whose first line has all the words.
+    pub fn count(&self, words: &[&str]) -> usize {
+        self.log().iter().filter(|(line, _)| words.iter().all(|word| line.contains(word))).count()
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.is_closed.store(true, Ordering::Relaxed);
+        let _ = TcpStream::connect(("127.0.0.1", self.port));
+    }
+}
+
+/// One request a connection, so that an answer ends where the connection does.
+fn serve(mut client: TcpStream, server: u16, decide: &dyn Fn(&str) -> Fate) -> io::Result<()> {
+    let mut reader = BufReader::new(client.try_clone()?);
+    let lines = reader.by_ref().lines().map_while(Result::ok);
+    let head = Vec::from_iter(lines.take_while(|line| !line.is_empty()));
+    let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+    let mut body = vec![0; length.unwrap_or(0)];
+    reader.read_exact(&mut body)?;
+    let fate = head.first().map_or(Fate::Dropped, |line| decide(line));
+    match fate {
+        Fate::Dropped => return Ok(()),
+        Fate::Refused(status, code) => {
+            // Real servers quote the request too.
+            let quoted = head.join(" ").replace('&', " ");
+            let text = format!("<Error><Code>{code}</Code><Request>{quoted}</Request></Error>");
+            let length = text.len();
+            let headers = format!("connection: close\r\ncontent-length: {length}");
+            return write!(client, "HTTP/1.1 {status} No\r\n{headers}\r\n\r\n{text}");
+        }
+        _ => {}
+    }
+    let mut upstream = TcpStream::connect(("127.0.0.1", server))?;
+    let head = format!("{}\r\nconnection: close\r\n\r\n", head.join("\r\n"));
+    upstream.write_all(&[head.as_bytes(), &body].concat())?;
+    let mut answer = Vec::new();
+    upstream.read_to_end(&mut answer)?;
+    match fate {
+        Fate::Unanswered => Ok(()),
+        Fate::HalfAnswered => client.write_all(&answer[..answer.len() / 2]),
+        _ => client.write_all(&answer),
+    }
+}
