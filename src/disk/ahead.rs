@@ -93,7 +93,7 @@ pub fn clear() {
 }
 
 fn request_size(reach: u64) -> u64 {
-    (reach / REQUESTS_A_STREAM).clamp(4 * LEAST_REQUEST, LARGEST_REQUEST)
+    1 << (reach / REQUESTS_A_STREAM).clamp(4 * LEAST_REQUEST, LARGEST_REQUEST).ilog2()
 }
 
 impl Cache {

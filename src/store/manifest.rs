@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{WorkDir, record};
-use crate::disk::{Durability, Stamp};
+use crate::disk::{Durability, Stamp, is_object};
 use crate::error::Result;
 use crate::meter::Spent;
 use crate::table::{Dataset, shared_path};
@@ -152,7 +152,8 @@ impl Manifest {
     pub fn load(work: &WorkDir, stage: &str) -> Result<Option<Self>> {
         let mut manifest: Option<Self> = record::load(&work.manifest(stage))?;
         let folder = work.stage(stage);
-        manifest.iter_mut().for_each(|manifest| manifest.relocate(|path| folder.join(path)));
+        let whole = |path: &Path| if is_object(path) { path.to_owned() } else { folder.join(path) };
+        manifest.iter_mut().for_each(|manifest| manifest.relocate(whole));
         Ok(manifest)
     }
 

@@ -33,7 +33,7 @@ fn each_fault_of_setup_is_named() {
     let closed = free_port();
     dispatch(&sandbox, closed).fails(4, &[&format!("127.0.0.1:{closed} does not answer")]);
     run.clone().args("--set assignment=s3://other/a").fails(3, &["there is no bucket `other`"]);
-    run.clone().args("--set out=s3://other/out").fails(3, &["there is no bucket `other`"]);
+    run.clone().args("--set out=s3://other/out").fails(4, &["there is no bucket `other`"]);
 
     s3.put("out/part0/graph.dgl", "a user's own");
     run.fails(3, &["s3://data/out/part0/graph.dgl is in the way"]);

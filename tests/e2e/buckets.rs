@@ -55,6 +55,12 @@ fn large_graph_in_bucket() -> (Sandbox, S3, Snapshot) {
     (sandbox, s3, expected)
 }
 
+/// Without the private files of outputs in subfolders.
+fn public(mut files: Snapshot) -> Snapshot {
+    files.retain(|name, _| name.iter().all(|part| part != ".shuffle"));
+    files
+}
+
 /// Kills a run once it makes the `nth` request, from 1, whose first line has all the words.
 pub fn kill_at(
     s3: &S3,
@@ -70,7 +76,8 @@ pub fn kill_at(
     let running = run(proxy.port).start();
     wait_for("the request", || proxy.count(words) >= nth || running.stderr().contains("error"));
     signal(running.id(), libc::SIGKILL);
-    assert_eq!(running.finish().code, 137);
+    let outcome = running.finish();
+    assert_eq!(outcome.code, 137, "{}", outcome.stderr);
 }
 
 #[test]
@@ -209,7 +216,7 @@ fn tables_come_from_folders_and_patterns_of_many_pages_in_every_format() {
         sort("");
         sort("s3://data/");
     }
-    assert_same(&s3.snapshot("sorted"), &sandbox.snapshot("sorted"));
+    assert_same(&public(s3.snapshot("sorted")), &public(sandbox.snapshot("sorted")));
     assert_eq!(s3.open_uploads(), 0);
 }
 
@@ -250,9 +257,5 @@ fn a_computed_assignment_is_the_same_with_its_scratch_in_a_bucket() {
     };
     partition("");
     partition("s3://data/");
-    let public = |mut files: Snapshot| {
-        files.retain(|name, _| !name.starts_with("assignment/.shuffle"));
-        files
-    };
     assert_same(&public(s3.snapshot("out")), &public(sandbox.snapshot("out")));
 }

@@ -183,7 +183,7 @@ fn without_the_flag_folders_that_are_not_shared_are_refused_and_with_it_shared_o
     let outcome = on_hosts(&sandbox, "a b", &own_input).outcome();
     assert!(outcome.code != 0 && outcome.stderr.contains("--local-disks"), "{}", outcome.stderr);
     copy_input(&sandbox, "b");
-    refused(&own_input, 6, "metadata.json is not on a file system that all ranks share");
+    refused(&own_input, 6, ".npy is not on a file system that all ranks share");
 
     on_hosts(&sandbox, "a b", &format!("{shared} --local-disks")).succeeds();
     assert_same(&sandbox.snapshot("out"), &expected);

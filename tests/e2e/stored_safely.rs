@@ -179,3 +179,11 @@ fn a_journal_that_cannot_be_read_is_reported_as_that() {
         run.fails(4, &["cannot read", name, "not a regular file"]);
     }
 }
+
+#[test]
+fn a_file_system_that_cannot_rename_is_told_from_a_bucket() {
+    let (sandbox, _) = crate::resume::shop();
+    let run = sandbox.dispatch("--ranks 1");
+    let at = sandbox.operation(&run, json!({}), &["Rename"], 0);
+    run.hooks(json!({"fault": [at, "unsupported"]})).fails(4, &["give its `s3://` address"]);
+}

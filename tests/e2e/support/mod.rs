@@ -18,7 +18,11 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-pub const BINARY: &str = env!("CARGO_BIN_EXE_shuffle");
+/// `scripts/test` names one that is optimised more than the tests are.
+pub const BINARY: &str = match option_env!("SHUFFLE") {
+    Some(binary) => binary,
+    None => env!("CARGO_BIN_EXE_shuffle"),
+};
 
 pub fn shipped(plan: &str) -> String {
     format!("{}/plans/{plan}", env!("CARGO_MANIFEST_DIR"))
