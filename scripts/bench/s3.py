@@ -91,10 +91,12 @@ def main() -> None:
                     "plain": partial(plain, port, inputs, outputs),
                     "local work directory": partial(ours, args, port, local, "1GiB"),
                     "work directory in S3": partial(ours, args, port, bucket, "1GiB"),
-                    "in S3, 256 MiB": partial(ours, args, port, bucket, "256MiB"),
-                    "in S3, 32 MiB": partial(ours, args, port, bucket, "32MiB"),
                 }
                 costs = medians(runs, args.repeat)
+                if port == direct:
+                    for memory in "256MiB", "32MiB":
+                        run = partial(ours, args, port, bucket, memory)
+                        costs |= medians({f"in S3, in {memory}": run}, 1)
                 floor = costs.pop("plain").seconds
                 for name, cost in costs.items():
                     print(f"  {name} / plain: {cost.seconds / floor:.2f}", flush=True)

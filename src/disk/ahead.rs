@@ -87,6 +87,18 @@ pub fn expect(file: &Distant, bytes: Range<u64>) {
     });
 }
 
+/// The bytes will be read soon. Those up to `limit` may be too.
+pub fn fetch(file: &Distant, bytes: Range<u64>, limit: u64) {
+    let size = request_size(window());
+    let end = bytes.end.next_multiple_of(size).min(limit).min(file.bytes);
+    CACHE.with_borrow_mut(|cache| cache.request(file, bytes.start..end, size));
+}
+
+/// How much to `fetch` ahead of one of several readers.
+pub fn window() -> u64 {
+    allowance::for_reading() / 8
+}
+
 /// Frees all that this rank has read ahead.
 pub fn clear() {
     CACHE.take();

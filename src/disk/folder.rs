@@ -22,8 +22,9 @@ pub fn sync(path: &Path, durability: Durability) -> Result<()> {
 
 /// Syncs many paths side by side, which lets the file system share its commits among them.
 pub fn sync_all(paths: &[PathBuf], durability: Durability) -> Result<()> {
-    let are_many = paths.len() >= SIDE_BY_SIDE && durability == Durability::Synced;
-    side_by_side(paths, are_many, |path| sync(path, durability)).map(drop)
+    let are_many = paths.len() >= SYNCS_AT_ONCE && durability == Durability::Synced;
+    side_by_side(paths, if are_many { SYNCS_AT_ONCE } else { 1 }, |path| sync(path, durability))
+        .map(drop)
 }
 
 /// Does small jobs in a folder. In a bucket they run side by side, since each waits for its requests.
@@ -32,22 +33,23 @@ pub fn each_in<I: Sync, T: Send>(
     items: &[I],
     work: impl Fn(&I) -> Result<T> + Sync,
 ) -> Result<Vec<T>> {
-    side_by_side(items, is_object(folder) && items.len() > 1, work)
+    side_by_side(items, if is_object(folder) { REQUESTS_AT_ONCE } else { 1 }, work)
 }
 
-const SIDE_BY_SIDE: usize = 16;
+const SYNCS_AT_ONCE: usize = 16;
+const REQUESTS_AT_ONCE: usize = 64;
 
 fn side_by_side<I: Sync, T: Send>(
     items: &[I],
-    is_worthwhile: bool,
+    threads: usize,
     work: impl Fn(&I) -> Result<T> + Sync,
 ) -> Result<Vec<T>> {
     let each = |share: &[I]| share.iter().map(&work).collect::<Result<Vec<_>>>();
-    if !is_worthwhile {
+    if threads.min(items.len()) <= 1 {
         return each(items);
     }
     std::thread::scope(|scope| {
-        let shares = items.chunks(items.len().div_ceil(SIDE_BY_SIDE));
+        let shares = items.chunks(items.len().div_ceil(threads));
         let start = |share| scope.spawn(move || (each(share), meter::cpu_time()));
         let mut all = Vec::new();
         for thread in Vec::from_iter(shares.map(start)) {

@@ -80,6 +80,20 @@ impl Input {
         }
     }
 
+    pub fn is_distant(&self) -> bool {
+        matches!(self.place, Place::Distant(_))
+    }
+
+    /// A hint for a reader that is not here yet: the start of these bytes will be read soon, as far
+    /// as `room` goes, which shrinks by that.
+    pub fn prefetch(&self, bytes: Range<u64>, room: &mut u64) {
+        let taken = bytes.end.saturating_sub(bytes.start).min(*room);
+        *room -= taken;
+        if let Place::Distant(file) = &self.place {
+            ahead::fetch(file, bytes.start..bytes.start + taken, bytes.end);
+        }
+    }
+
     /// Reads exactly `bytes` bytes from `offset`.
     pub fn read_at(&self, offset: u64, bytes: usize) -> io::Result<Vec<u8>> {
         count_read(bytes as u64);

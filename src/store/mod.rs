@@ -20,6 +20,6 @@ pub use damage::first_damaged;
 pub use disks::Disks;
 pub use lock::Lock;
 pub use pack::{Folder, Pack};
-pub use read::{Reader, expect, keeping_inputs_open, read, read_batch, read_below, read_ids};
+pub use read::{Reader, keeping_inputs_open, read, read_batch, read_below, read_ids};
 pub use site::{LocalDisks, Site};
 pub use workdir::WorkDir;

@@ -9,12 +9,15 @@ use std::sync::Arc;
 use arrow_array::{Array, ArrayRef, new_empty_array};
 use arrow_buffer::{NullBuffer, NullBufferBuilder};
 
-use crate::disk::Input;
+use crate::disk::{self, Input};
 use crate::error::{InFile, Result, ensure, error};
 use crate::formats::tensors::convert;
 use crate::formats::{ipc, raw};
 use crate::table::tensor::elements;
 use crate::table::{Batch, Column, Shard, Storage, Table, concat, copy_rows, ids, length};
+
+/// Fewer are taken for a sample.
+const LEAST_ROWS_OF_A_SCAN: u64 = 64;
 
 pub fn read_batch(table: &Table, rows: Range<u64>) -> Result<Batch> {
     let mut reader = Reader::default();
@@ -39,15 +42,21 @@ pub fn read_ids(column: &Column, rows: Range<u64>) -> Result<Vec<u64>> {
     Ok(ids)
 }
 
-/// A hint that these rows will be read in order, and soon.
-pub fn expect(column: &Column, rows: Range<u64>) {
-    for shard in column.shards_in(&rows).take(1) {
+/// Asks for a column from `row` on, across its shards, so that a scan does not wait at each.
+fn prefetch(column: &Column, row: u64) {
+    const MOST_SHARDS: usize = 16;
+    let mut room = disk::prefetch_room();
+    for shard in column.shards_from(row).iter().take(MOST_SHARDS) {
         let start = match &shard.storage {
-            Storage::Raw(array) if !array.column_major => array.offset,
+            Storage::Raw(array) if array.column_major => return,
+            Storage::Raw(array) => array.offset,
             _ => shard.offset,
         };
-        let offset = |row: u64| start + shard.bytes_before(row);
-        open_shard(shard).iter().for_each(|file| file.expect(offset(rows.start)..offset(rows.end)));
+        let rest = start + shard.bytes_before(row)..shard.offset + shard.bytes;
+        open_shard(shard).iter().for_each(|file| file.prefetch(rest.clone(), &mut room));
+        if room == 0 {
+            return;
+        }
     }
 }
 
@@ -162,6 +171,9 @@ impl Reader {
             let (path, first) = (&shard.path, shard.rows.start);
             let within = rows.start.saturating_sub(first)..rows.end.min(shard.rows.end) - first;
             let file = &self.file_of(shard)?;
+            if file.is_distant() && length(&rows) >= LEAST_ROWS_OF_A_SCAN {
+                prefetch(column, first + within.start);
+            }
             match (&shard.storage, column.tensor()) {
                 (Storage::Raw(array), Some(tensor)) => {
                     let total = length(&shard.rows);

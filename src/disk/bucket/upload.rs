@@ -53,11 +53,15 @@ fn mark_attribute() -> Attribute {
 impl Upload {
     /// It takes the place of any other upload to the path.
     pub fn begin(path: &Path) -> io::Result<Self> {
-        Self::abort_all(path)?;
+        fence()?;
         let mark = format!("{:032x}", fastrand::u128(..));
         let attributes = Attributes::from_iter([(mark_attribute(), mark.clone())]);
         let create = |object: Object| async move {
-            object.store().create_multipart_opts(&object.key, attributes.into()).await
+            let created = object.store().create_multipart_opts(&object.key, attributes.into());
+            let (id, mut others) =
+                futures_util::future::try_join(created, object.uploads()).await?;
+            others.retain(|other| *other != id);
+            object.abort(others).await.map(|()| id)
         };
         Ok(Self { id: start(path, create).wait()?, mark, parts: Vec::new() })
     }
@@ -119,15 +123,7 @@ impl Upload {
     /// Aborts every upload to this path.
     pub fn abort_all(path: &Path) -> io::Result<()> {
         fence()?;
-        let abort = |object: Object| async move {
-            for id in object.uploads().await? {
-                match object.store().abort_multipart(&object.key, &id).await {
-                    Err(Error::NotFound { .. }) => {}
-                    result => result?,
-                }
-            }
-            Ok(())
-        };
+        let abort = |object: Object| async move { object.abort(object.uploads().await?).await };
         start(path, abort).wait()
     }
 }
@@ -149,6 +145,16 @@ struct ListedUpload {
 }
 
 impl Object {
+    async fn abort(&self, ids: Vec<String>) -> Result<()> {
+        for id in ids {
+            match self.store().abort_multipart(&self.key, &id).await {
+                Err(Error::NotFound { .. }) => {}
+                result => result?,
+            }
+        }
+        Ok(())
+    }
+
     /// The ids of the uploads to this very key. MinIO cannot list those of a prefix.
     async fn uploads(&self) -> Result<Vec<String>> {
         let key = self.key.to_string();

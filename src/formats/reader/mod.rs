@@ -23,6 +23,7 @@ use serde::{Deserialize, Serialize};
 
 use super::listing::Listed;
 use crate::budget::Budget;
+use crate::disk;
 use crate::error::{Error, Result, ensure, error};
 use crate::table::{Batch, Shard, length, steps};
 pub use guess::{Example, Guess};
@@ -171,6 +172,20 @@ impl TableFile {
             Body::Numpy(_) | Body::Count => steps(0..self.rows, bytes / self.row_bytes)
                 .map(|span| Piece { bytes: length(&span) * self.row_bytes, span })
                 .collect(),
+        }
+    }
+
+    /// A hint that the piece will be read next.
+    pub fn expect(&self, piece: &Piece) {
+        match &self.body {
+            _ if !disk::is_object(&self.path) => {}
+            Body::Text(_) => disk::open(&self.path).iter().for_each(|(file, _)| {
+                file.prefetch(
+                    piece.span.start.saturating_sub(1)..piece.span.end,
+                    &mut disk::prefetch_room(),
+                );
+            }),
+            _ => disk::expect_header(&self.path),
         }
     }
 

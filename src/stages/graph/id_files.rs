@@ -95,7 +95,7 @@ impl<const N: usize> IdFiles<N> {
         let pieces = Pieces::cut(worker, files)?;
         let mut collector = Collector::new(worker, &context.outputs[0]);
         let mut rows = vec![0; files.len()];
-        for place in pieces.own(worker, &self.group.what) {
+        for place in pieces.own(worker, files, &self.group.what) {
             let (at, piece) = pieces.get(place);
             collector.expect(files[at].expected_rows(piece));
             files[at].read(piece, &wanted, &worker.budget, |first, batch| {

@@ -92,10 +92,10 @@ impl ReadFeatures {
             let fits = found.read(file, piece, tensor, self.fill_nulls.0, &worker.budget, push)?;
             Ok(fits.then_some((rows, nulls)))
         };
-        let own = pieces.own(worker, what);
-        let tries = own.iter().map(|&place| read(place, &found.tensor));
+        let own = pieces.own(worker, &found.files, what);
+        let tries = own.map(|place| Ok((place, read(place, &found.tensor)?)));
         let tries: Vec<_> = tries.collect::<Result<_>>()?;
-        let widened = comm.any(tries.contains(&None))?;
+        let widened = comm.any(tries.iter().any(|(_, counts)| counts.is_none()))?;
         let tensor = found.tensor.with_element(if widened {
             Element::Float64
         } else {
@@ -103,7 +103,7 @@ impl ReadFeatures {
         });
 
         let (mut rows, mut nulls) = (vec![0; found.files.len()], 0);
-        for (place, counts) in own.into_iter().zip(tries) {
+        for (place, counts) in tries {
             // Integers are cast when they are read. But among floats a null is NaN, not the fill.
             let (piece_rows, piece_nulls) = match counts {
                 Some(counts @ (_, nulls)) if !widened || nulls == 0 => counts,

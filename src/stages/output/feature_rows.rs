@@ -10,7 +10,7 @@ use crate::dataflow::{Cursor, Keyed, Outlet, Worker};
 use crate::graph::{Feature, count_parts};
 use crate::hooks::HOOKS;
 use crate::stages::prelude::*;
-use crate::store::{expect, read, read_below};
+use crate::store::{read, read_below};
 use crate::table::tensor::raw_bytes;
 use crate::table::{length, steps};
 
@@ -105,10 +105,7 @@ impl Piece {
         const LARGE_ROW: usize = 128;
         let (parts, row_bytes) = (cursors.len(), feature.tensor.row_bytes());
         let slices = if row_bytes >= LARGE_ROW { 1 } else { parts };
-        let own = share_of(worker, &self.rows);
-        expect(feature.owners, own.clone());
-        expect(feature.column, own.clone());
-        for rows in worker.blocks_to_route(own, row_bytes, slices) {
+        for rows in worker.blocks_to_route(share_of(worker, &self.rows), row_bytes, slices) {
             let owners = read_below(feature.owners, rows.clone(), parts as u64)?;
             let keyed =
                 Keyed { parts: owners, batch: Batch(vec![read(feature.column, rows.clone())?]) };

@@ -28,7 +28,7 @@ impl Source {
         if untyped.is_empty() {
             return Ok(guesses);
         }
-        for place in pieces.own(worker, "finding types") {
+        for place in pieces.own(worker, &self.files, "finding types") {
             let (at, piece) = pieces.get(place);
             self.files[at].read(piece, &untyped, &worker.budget, |first, batch| {
                 for (guess, column) in guesses.iter_mut().zip(&batch.0) {
@@ -92,7 +92,7 @@ impl Source {
 
         let mut collector = Collector::new(worker, folder);
         let mut records = vec![0; self.files.len()];
-        for place in pieces.own(worker, "reading") {
+        for place in pieces.own(worker, &self.files, "reading") {
             let (at, piece) = pieces.get(place);
             collector.expect(self.files[at].expected_rows(piece));
             records[at] += self.files[at].read(piece, &how, &worker.budget, |_, batch| {

@@ -77,9 +77,20 @@ impl Pieces {
     }
 
     /// The places that fall to this rank. Starts a phase of progress that counts their bytes.
-    pub fn own(&self, worker: &Worker, phase: &str) -> Vec<usize> {
+    pub fn own(
+        &self,
+        worker: &Worker,
+        files: &[TableFile],
+        phase: &str,
+    ) -> impl Iterator<Item = usize> {
         let own = (0..self.0.len()).filter(|&place| self.0[place].reader == worker.comm.rank());
         worker.begin(phase, own.clone().map(|place| self.0[place].piece.bytes).sum(), "bytes");
-        own.collect()
+        let mut own = Vec::from_iter(own).into_iter().peekable();
+        std::iter::from_fn(move || {
+            let place = own.next()?;
+            let next = own.peek().map(|&next| self.get(next));
+            next.inspect(|(file, piece)| files[*file].expect(piece));
+            Some(place)
+        })
     }
 }
