@@ -18,7 +18,8 @@ def test_gpartition_needs_no_host_list(graphs, tmp_path, monkeypatch, algorithm)
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.chdir(tmp_path)
     paths = "--input-path", graph, "--output-path", out
-    script(tmp_path / "tools/gpartition.py", *paths, "--num-parts=3", f"--partition-a={algorithm}")
+    options = "--num-parts=3", f"--partition-algorithm={algorithm}"
+    script(tmp_path / "tools/gpartition.py", *paths, *options)
 
     assignment = out / "partition_assignment"
     script("tests/dgl/serve_and_sample.py", out / "dist_graph/metadata.json")

@@ -94,7 +94,7 @@ fn a_second_run_is_refused_while_the_first_lives() {
     let proxy = Proxy::start(s3.port, move |line| {
         let is_held =
             line.contains("partNumber") && released.try_recv() == Err(TryRecvError::Empty);
-        if is_held { Fate::Refused(503, "SlowDown") } else { Fate::Served }
+        if is_held { Fate::Held } else { Fate::Served }
     });
     let lease = json!({"lease": 10});
     let first = dispatch(&sandbox, proxy.port).hooks(lease.clone()).start();

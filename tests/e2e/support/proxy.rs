@@ -15,6 +15,8 @@ pub enum Fate {
     /// The server acts on it, but its answer is lost.
     Unanswered,
     HalfAnswered,
+    /// It waits, and its fate is asked for again.
+    Held,
 }
 
 pub const FAILURES: [Fate; 5] = [
@@ -80,7 +82,11 @@ fn serve(mut client: TcpStream, server: u16, decide: &dyn Fn(&str) -> Fate) -> i
     let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
     let mut body = vec![0; length.unwrap_or(0)];
     reader.read_exact(&mut body)?;
-    let fate = head.first().map_or(Fate::Dropped, |line| decide(line));
+    let mut fate = head.first().map_or(Fate::Dropped, |line| decide(line));
+    while fate == Fate::Held {
+        std::thread::sleep(std::time::Duration::from_millis(50));
+        fate = decide(&head[0]);
+    }
     match fate {
         Fate::Dropped => return Ok(()),
         Fate::Refused(status, code) => {

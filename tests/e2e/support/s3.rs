@@ -7,7 +7,7 @@ use std::process::{Child, Command, Stdio};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::aws::{AmazonS3, AmazonS3Builder};
 use object_store::path::Path as Key;
-use object_store::{ObjectStore, ObjectStoreExt, RetryConfig};
+use object_store::{ClientOptions, ObjectStore, ObjectStoreExt, RetryConfig};
 use tokio::runtime::Runtime;
 
 use super::{Invocation, Sandbox, Snapshot, files_below, wait_for};
@@ -48,6 +48,8 @@ impl S3 {
         let _ = rustls::crypto::ring::default_provider().install_default();
         let store = AmazonS3Builder::new()
             .with_endpoint(format!("http://127.0.0.1:{port}"))
+            // Nothing watches a connection between two calls, so it may have been closed.
+            .with_client_options(ClientOptions::new().with_pool_max_idle_per_host(0))
             .with_allow_http(true)
             .with_access_key_id(KEY_ID)
             .with_secret_access_key(SECRET)
