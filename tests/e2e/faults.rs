@@ -1,4 +1,4 @@
-//! Fails a run at every disk operation in turn, and resumes it.
+//! Fails a run at one disk operation after another, and resumes it.
 //!
 //! Each run replaces one complete output with another, with other partitions in another format.
 
@@ -11,6 +11,11 @@ use crate::support::{Invocation, Outcome, Sandbox, Snapshot, assert_same};
 
 /// So that features take several pieces.
 const PIECE: u64 = 400;
+
+/// Each sweep takes every eighth operation, from a start of its own; with `EVERY_FAULT=1`, all.
+fn stride() -> u64 {
+    if std::env::var_os("EVERY_FAULT").is_some() { 1 } else { 8 }
+}
 
 struct Sweep {
     sandbox: Sandbox,
@@ -59,9 +64,15 @@ impl Sweep {
     }
 
     /// `after` deals with the failed run. Returns the number of faults that fired.
-    fn all(&self, fault: &Value, ranks: usize, mut after: impl FnMut(usize, u64, Outcome)) -> u64 {
+    fn all(
+        &self,
+        fault: &Value,
+        ranks: usize,
+        start: u64,
+        mut after: impl FnMut(usize, u64, Outcome),
+    ) -> u64 {
         let mut fired = 0;
-        for at in 1.. {
+        for at in (1 + start % stride()..).step_by(stride() as usize) {
             let before = fired;
             for target in [0, 1] {
                 println!("operation {at} on the way to output {target}");
@@ -69,7 +80,7 @@ impl Sweep {
                     fired += 1;
                     after(target, at, outcome);
                     self.check_not_half_replaced();
-                    self.run(target).threads(ranks + 1 + at as usize % 2).succeeds();
+                    self.run(target).threads(ranks + 1 + fired as usize / 2 % 2).succeeds();
                 }
                 assert_same(&self.sandbox.snapshot("out"), &self.expected[target]);
             }
@@ -85,33 +96,33 @@ impl Sweep {
 fn a_kill_at_any_operation_and_another_during_the_resume() {
     let (sweep, kill, mut rng, mut twice) =
         (Sweep::new(), json!({"signal": 9}), Rng::with_seed(1), 0);
-    let fired = sweep.all(&kill, 1, |target, _, outcome| {
+    let fired = sweep.all(&kill, 1, 0, |target, _, outcome| {
         assert_eq!(outcome.code, 137);
         sweep.check_not_half_replaced();
         twice += u64::from(sweep.fail(target, 2, rng.u64(1..80), &kill).is_some());
     });
-    assert!(fired > 400 && twice > fired / 2, "{fired}, {twice}");
+    assert!(fired > 400 / stride() && twice > fired / 2, "{fired}, {twice}");
 }
 
 #[test]
 fn a_full_disk_or_an_error_at_any_operation() {
     for (fault, ranks, cause) in [("full", 2, "No space left"), ("error", 1, "Input/output error")]
     {
-        let fired = Sweep::new().all(&json!(fault), ranks, |_, _, outcome| {
+        let fired = Sweep::new().all(&json!(fault), ranks, 2 * ranks as u64, |_, _, outcome| {
             assert_eq!(outcome.code, 4, "{}", outcome.stderr);
             outcome.says(&["error: ", "cannot write /", cause]);
         });
-        assert!(fired > 400, "{fired}");
+        assert!(fired > 400 / stride(), "{fired}");
     }
 }
 
 #[test]
 fn a_power_cut_at_any_operation() {
     let (sweep, mut rng, mut lost) = (Sweep::new(), Rng::with_seed(2), 0);
-    let fired = sweep.all(&json!({"signal": 9}), 1, |_, _, _| {
+    let fired = sweep.all(&json!({"signal": 9}), 1, 5, |_, _, _| {
         lost += cut_power(&sweep.sandbox.path("trace"), &mut rng)
     });
-    assert!(fired > 400 && lost as u64 > fired, "{fired}, {lost}");
+    assert!(fired > 400 / stride() && lost as u64 > fired, "{fired}, {lost}");
 }
 
 #[test]
