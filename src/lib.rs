@@ -28,6 +28,7 @@ mod hooks;
 mod meter;
 mod plan;
 mod random;
+mod sql;
 mod stages;
 mod store;
 mod table;

@@ -1,4 +1,4 @@
-//! A plan's DAG as DOT or Mermaid. A stage's name holds only letters, digits, `_` and `-`, so
+//! A plan's DAG as DOT or Mermaid. A stage's name holds only letters, digits, `_`, `-` and `.`, so
 //! inside quotes it is plain text in both.
 
 use super::args::DiagramFormat;
@@ -16,44 +16,61 @@ pub fn arrows(plan: &Plan) -> Vec<(usize, usize, Option<&'static str>)> {
                 Some(if outputs.len() > 1 { outputs[link.output].name } else { "" }),
             ));
         }
-        arrows.extend(stage.after.iter().map(|&before| (before, at, None)));
+        // All stages of an included plan have its `after`; it is drawn to the first ones.
+        let is_implied = |before: &usize| {
+            stage.links().any(|link| plan.stages[link.stage].after.contains(before))
+        };
+        let after =
+            stage.after.iter().filter(|before| stage.group.is_none() || !is_implied(before));
+        arrows.extend(after.map(|&before| (before, at, None)));
     }
     arrows
 }
 
+/// The lines that declare a group's stages, and the groups within it. With `None`, the plan's.
+fn boxes(plan: &Plan, format: DiagramFormat, group: Option<usize>, depth: usize) -> Vec<String> {
+    let indent = "  ".repeat(depth);
+    let mut lines = Vec::new();
+    for (at, stage) in plan.stages.iter().enumerate().filter(|(_, stage)| stage.group == group) {
+        let (name, op) = (&stage.name, stage.interface.name);
+        lines.push(match format {
+            DiagramFormat::Dot => format!("{indent}\"{name}\" [label=\"{name}\\n{op}\"];"),
+            DiagramFormat::Mermaid => format!("{indent}s{at}[\"{name}<br>{op}\"]"),
+        });
+    }
+    for (at, inner) in plan.groups.iter().enumerate().filter(|(_, inner)| inner.parent == group) {
+        let name = &inner.name;
+        let (start, end) = match format {
+            DiagramFormat::Dot => (format!("subgraph cluster_{at} {{ label=\"{name}\";"), "}"),
+            DiagramFormat::Mermaid => (format!("subgraph g{at} [\"{name}\"]"), "end"),
+        };
+        lines.push(format!("{indent}{start}"));
+        lines.extend(boxes(plan, format, Some(at), depth + 1));
+        lines.push(format!("{indent}{end}"));
+    }
+    lines
+}
+
 pub fn render(plan: &Plan, format: DiagramFormat) -> String {
-    let (stages, arrows) = (plan.stages.iter().enumerate(), arrows(plan).into_iter());
-    let lines: Vec<String> = match format {
-        DiagramFormat::Dot => {
-            let nodes = stages.map(|(_, stage)| {
-                format!("  \"{0}\" [label=\"{0}\\n{1}\"];", stage.name, stage.interface.name)
-            });
-            let arrows = arrows.map(|(from, to, label)| {
-                let style = match label {
-                    Some("") => String::new(),
-                    Some(label) => format!(" [label=\"{label}\"]"),
-                    None => " [style=dashed]".to_owned(),
-                };
-                format!("  \"{}\" -> \"{}\"{style};", plan.stages[from].name, plan.stages[to].name)
-            });
-            ["digraph plan {\n  node [shape=box];".to_owned()]
-                .into_iter()
-                .chain(nodes)
-                .chain(arrows)
-                .chain(["}".to_owned()])
-                .collect()
+    let arrow = |(from, to, label): (usize, usize, Option<&str>)| match (format, label) {
+        (DiagramFormat::Dot, _) => {
+            let style = match label {
+                Some("") => String::new(),
+                Some(label) => format!(" [label=\"{label}\"]"),
+                None => " [style=dashed]".to_owned(),
+            };
+            format!("  \"{}\" -> \"{}\"{style};", plan.stages[from].name, plan.stages[to].name)
         }
-        DiagramFormat::Mermaid => {
-            let nodes = stages.map(|(at, stage)| {
-                format!("  s{at}[\"{}<br>{}\"]", stage.name, stage.interface.name)
-            });
-            let arrows = arrows.map(|(from, to, label)| match label {
-                Some("") => format!("  s{from} --> s{to}"),
-                Some(label) => format!("  s{from} -->|{label}| s{to}"),
-                None => format!("  s{from} -.-> s{to}"),
-            });
-            ["flowchart TD".to_owned()].into_iter().chain(nodes).chain(arrows).collect()
-        }
+        (DiagramFormat::Mermaid, Some("")) => format!("  s{from} --> s{to}"),
+        (DiagramFormat::Mermaid, Some(label)) => format!("  s{from} -->|{label}| s{to}"),
+        (DiagramFormat::Mermaid, None) => format!("  s{from} -.-> s{to}"),
     };
-    lines.join("\n")
+    let mut lines = boxes(plan, format, None, 1);
+    lines.extend(arrows(plan).into_iter().map(arrow));
+    match format {
+        DiagramFormat::Dot => {
+            format!("digraph plan {{\n  node [shape=box];\n{}\n}}", lines.join("\n"))
+        }
+        DiagramFormat::Mermaid => format!("flowchart TD\n{}", lines.join("\n")),
+    }
 }

@@ -7,11 +7,11 @@ use clap::Args;
 use super::args::{JobArgs, ScopeArgs};
 use super::host_list::HostList;
 use super::run::{Occasion, Order};
-use super::{init, locate, run};
+use super::{locate, run};
 use crate::comm::launcher;
 use crate::disk;
 use crate::error::Result;
-use crate::plan::Source;
+use crate::plan::{Source, shipped};
 use crate::store::WorkDir;
 
 #[derive(Args)]
@@ -109,7 +109,7 @@ impl DispatchArgs {
             format!("store_inner_node={}", self.store_inner_node),
             format!("store_inner_edge={}", self.store_inner_edge),
         ];
-        let (name, text) = init::DISPATCH;
+        let (name, text) = shipped::find("dispatch").expect("it is shipped");
         let source = Source::of_text(name.as_ref(), text.to_owned(), &settings)?;
         let work = match &self.work_dir {
             Some(given) => locate::from_here(given)?,

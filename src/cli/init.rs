@@ -6,12 +6,7 @@ use super::args::InitArgs;
 use super::print;
 use crate::disk::{self, Durability};
 use crate::error::{InFile, Result, ensure, error};
-
-macro_rules! shipped {
-    ($name:literal) => {
-        ($name, include_str!(concat!("../../plans/", $name)))
-    };
-}
+use crate::plan::shipped;
 
 macro_rules! tool {
     ($name:literal) => {
@@ -21,34 +16,28 @@ macro_rules! tool {
 
 type File = (&'static str, &'static str);
 
-pub const DISPATCH: File = shipped!("dispatch.toml");
+const TOOLS: &str = "dgl-tools";
 
-const TEMPLATES: &[(&str, &[File])] = &[
-    ("demo", &[shipped!("demo.toml")]),
-    ("dispatch", &[DISPATCH]),
-    ("partition", &[shipped!("partition.toml")]),
-    ("edge-list", &[shipped!("edge-list.toml")]),
-    ("restore-order", &[shipped!("restore-order.toml")]),
-    ("verify", &[shipped!("verify.toml")]),
-    ("degrees", &[shipped!("degrees.toml")]),
-    ("sum", &[shipped!("sum.toml")]),
-    ("sort", &[shipped!("sort.toml")]),
-    ("sweep", &[shipped!("sweep.json"), shipped!("arguments.csv")]),
-    (
-        "dgl-tools",
-        &[
+pub fn names() -> Vec<&'static str> {
+    shipped::names().chain([TOOLS]).collect()
+}
+
+fn files_of(template: &str) -> Vec<File> {
+    let mut files = Vec::from_iter(shipped::find(template));
+    if template == "sweep" {
+        files.push(("arguments.csv", include_str!("../../plans/arguments.csv")));
+    } else if template == TOOLS {
+        files.extend([
             tool!("dispatch_data.py"),
             tool!("gpartition.py"),
             tool!("pm_dglpart"),
             tool!("distpartitioning/parmetis_preprocess.py"),
             tool!("distpartitioning/parmetis_postprocess.py"),
-            ("distpartitioning/partition.toml", shipped!("partition.toml").1),
-        ],
-    ),
-];
-
-pub fn names() -> Vec<&'static str> {
-    TEMPLATES.iter().map(|(name, _)| *name).collect()
+        ]);
+        let plan = shipped::find("partition");
+        files.extend(plan.map(|(_, text)| ("distpartitioning/partition.toml", text)));
+    }
+    files
 }
 
 pub fn init(args: &InitArgs) -> Result<()> {
@@ -56,8 +45,7 @@ pub fn init(args: &InitArgs) -> Result<()> {
     let binary = serde_json::Value::from(
         std::env::current_exe().reading("this program".as_ref())?.to_string_lossy(),
     );
-    let files =
-        TEMPLATES.iter().filter(|(name, _)| *name == args.template).flat_map(|(_, files)| *files);
+    let files = files_of(&args.template).into_iter();
     let dir = disk::join("".as_ref(), &args.dir).map_err(|cause| error!(Plan, "{cause}"))?;
     let files: Vec<_> = files
         .map(|(name, text)| (dir.join(name), text.replace("\"@BINARY@\"", &binary.to_string())))

@@ -78,7 +78,8 @@ impl Subject {
             .as_ref()
             .filter(|record| self.settings.is_empty() && record.source.path == source.path)
         {
-            source = Source { text: source.text, ..record.source.clone() };
+            source =
+                Source { text: source.text, included: source.included, ..record.source.clone() };
         }
         Ok((work, executor::check(source)?, record))
     }

@@ -77,11 +77,8 @@ pub fn launch(
 ) -> Result<()> {
     let check = |Order { source, work, local_disks }| {
         let plan = executor::check(source)?;
-        scope
-            .force
-            .iter()
-            .chain(&scope.until)
-            .try_for_each(|name| plan.position(name).map(drop))?;
+        plan.check_runnable()?;
+        scope.force.iter().chain(&scope.until).try_for_each(|name| plan.find(name).map(drop))?;
         let local_disks = bool::then(local_disks, || LocalDisks { homes: args.home_ranks.clone() });
         Result::Ok((plan, Options { local_disks, ..options(work, Some(args), scope) }))
     };
@@ -107,7 +104,12 @@ pub fn launch(
         // A host that replaces a lost one has no record of the run, and need not have the plan.
         let mut lent = None;
         if launcher.is_some() && (occasion == Occasion::Resume || args.local_disks) {
-            let found = comm.all_reduce(order.clone().ok(), Option::or)?;
+            let with_included = |(order, (plan, _)): (&Order, &(Plan, _))| Order {
+                source: plan.source.clone(),
+                ..order.clone()
+            };
+            let own = order.iter().zip(&checked).map(with_included).next();
+            let found = comm.all_reduce(own.or(order.clone().ok()), Option::or)?;
             lent = found.filter(|found| found.local_disks && order.is_err()).map(check);
         }
         let (plan, options) = lent.as_ref().unwrap_or(&checked).as_ref().map_err(refuse)?;

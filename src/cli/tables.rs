@@ -59,8 +59,15 @@ pub fn closing(summary: &Summary) -> String {
 
 pub fn forecast(summary: &Summary) -> String {
     let row = |stage: &StageSummary| {
-        let Forecast { memory, scratch_bytes, output_bytes } = stage.estimate.unwrap_or_default();
-        let sizes = [memory, scratch_bytes, output_bytes].map(size);
+        let unknown = || "unknown".to_owned();
+        let sizes = match stage.estimate {
+            None if stage.will_run() => [unknown(), unknown(), unknown()],
+            Some(Forecast { memory, unknown: true, .. }) => [size(memory), unknown(), unknown()],
+            known => {
+                let known = known.unwrap_or_default();
+                [known.memory, known.scratch_bytes, known.output_bytes].map(size)
+            }
+        };
         [stage.name.clone(), stage.status.word().to_owned()]
             .into_iter()
             .chain(sizes)
@@ -75,11 +82,11 @@ pub fn forecast(summary: &Summary) -> String {
     let Some(total) = summary.estimate.filter(|total| total.memory > 0) else { return table };
     let [memory, scratch, output] =
         [total.memory, total.scratch_bytes, total.output_bytes].map(ByteSize);
-    format!(
-        "{table}\nwith --ranks {}: at least {memory} a rank, \
-         about {scratch} of scratch space at its peak, and {output} of output",
-        summary.ranks
-    )
+    let space = match total.unknown {
+        true => "and an unknown amount of scratch space and of output".to_owned(),
+        false => format!("about {scratch} of scratch space at its peak, and {output} of output"),
+    };
+    format!("{table}\nwith --ranks {}: at least {memory} a rank, {space}", summary.ranks)
 }
 
 /// Outside a run, a stage that would be reused is simply done.

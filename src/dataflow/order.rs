@@ -40,6 +40,11 @@ impl Order {
         Self { columns: vec![0], descending: false, form: Form::Plain }
     }
 
+    /// Ascending by this many first columns, of any types.
+    pub fn by_first(columns: usize) -> Self {
+        Self { columns: (0..columns).collect(), descending: false, form: Form::General }
+    }
+
     pub fn of(table: &Table, names: &[String], descending: bool) -> Result<Self> {
         let columns = table.positions(names)?;
         let first = &table.columns[columns[0]];

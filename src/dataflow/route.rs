@@ -55,32 +55,43 @@ impl<T: Iterator<Item = Result<Keyed>>> Share for T {}
 /// Each with its partition.
 type Runs = Vec<(usize, Segment)>;
 
+/// Takes the next rows of this rank's share.
+pub type Push<'p> = &'p mut dyn FnMut(Keyed) -> Result<()>;
+
+fn pushing(mut share: impl Share) -> impl FnOnce(Push) -> Result<()> {
+    move |push| share.try_for_each(|keyed| push(keyed?))
+}
+
 /// Writes this rank's run of each partition. Also returns the batches' columns, without names.
 fn write_runs(
     worker: &Worker,
     collector: &Collector,
     parts: usize,
-    share: impl Share,
+    produce: impl FnOnce(Push) -> Result<()>,
 ) -> Result<(Runs, Vec<Column>)> {
     // Larger buffers would save few system calls, and leave the cache.
     const ALL_BUFFERS: u64 = 32 * MIB;
     const LEAST_BUFFER: u64 = 16 * KIB;
-    let mut share = share.peekable();
-    let arrays = share.peek().into_iter().flatten().flat_map(|first| &first.batch.0);
-    let schema = Vec::from_iter(arrays.map(|array| Column::new("", array.data_type().clone())));
-    let sinks = parts * schema.len();
-    let wanted = Buffering::wanted_by(sinks).min(ALL_BUFFERS.max(sinks as u64 * LEAST_BUFFER));
-    let memory = worker.budget.reserve_some(wanted);
-    let buffering = Buffering::shared(memory.bytes(), sinks);
-    let mut writers: Vec<SegmentWriter> = (0..parts).map(|_| collector.writer(buffering)).collect();
-    for keyed in share {
-        let ((batch, counts), mut start) = (keyed?.grouped(parts)?, 0);
+    let mut schema = Vec::new();
+    let mut writers = Vec::<SegmentWriter>::new();
+    let mut memory = None;
+    produce(&mut |keyed| {
+        if memory.is_none() {
+            schema.extend(keyed.batch.0.iter().map(|a| Column::new("", a.data_type().clone())));
+            let sinks = parts * schema.len();
+            let most = ALL_BUFFERS.max(sinks as u64 * LEAST_BUFFER);
+            let reserved = worker.budget.reserve_some(Buffering::wanted_by(sinks).min(most));
+            let buffering = Buffering::shared(memory.insert(reserved).bytes(), sinks);
+            writers.resize_with(parts, || collector.writer(buffering));
+        }
+        let (batch, counts) = keyed.grouped(parts)?;
+        let mut start = 0;
         for (part, count) in counts {
             writers[part].push(&batch.slice(start, count))?;
             start += count;
         }
-        worker.comm.check()?;
-    }
+        worker.comm.check()
+    })?;
     let runs = writers.into_iter().map(SegmentWriter::finish).collect::<Result<Vec<_>>>()?;
     Ok((runs.into_iter().enumerate().filter(|(_, run)| run.rows > 0).collect(), schema))
 }
@@ -100,11 +111,11 @@ impl Routed {
         worker: &Worker,
         (parts, rows): (usize, u64),
         bucket_of: impl Fn(usize) -> usize,
-        share: impl Share,
+        produce: impl FnOnce(Push) -> Result<()>,
     ) -> Result<Self> {
         let mut collector = Collector::new(worker, &worker.scratch);
         collector.expect(expected_run(worker, parts, rows));
-        let (runs, schema) = write_runs(worker, &collector, parts, share)?;
+        let (runs, schema) = write_runs(worker, &collector, parts, produce)?;
         collector.seal(runs.iter().map(|(_, run)| run))?;
         let mut by_taker = BTreeMap::<usize, Vec<_>>::new();
         for (part, run) in &runs {
@@ -139,7 +150,17 @@ fn expected_run(worker: &Worker, parts: usize, rows: u64) -> u64 {
 
 /// Routes about this many rows, over all ranks, into buckets.
 pub fn route(worker: &Worker, buckets: usize, rows: u64, share: impl Share) -> Result<Routed> {
-    Routed::new(worker, (buckets, rows), |bucket| bucket, share)
+    route_pushed(worker, buckets, rows, pushing(share))
+}
+
+/// Likewise. `produce` pushes at least one batch, which may be empty.
+pub fn route_pushed(
+    worker: &Worker,
+    buckets: usize,
+    rows: u64,
+    produce: impl FnOnce(Push) -> Result<()>,
+) -> Result<Routed> {
+    Routed::new(worker, (buckets, rows), |bucket| bucket, produce)
 }
 
 /// Routes about as many rows as `like` has into a table with its columns, cut into partitions.
@@ -158,11 +179,11 @@ pub fn route_to_table(
     let mut collector = Collector::new(worker, folder);
     if joined == 1 {
         collector.expect(expected_run(worker, parts, like.rows));
-        for (part, run) in write_runs(worker, &collector, parts, share)?.0 {
+        for (part, run) in write_runs(worker, &collector, parts, pushing(share))?.0 {
             collector.add(place(part), run);
         }
     } else {
-        let routed = Routed::new(worker, (parts, like.rows), place, share)?;
+        let routed = Routed::new(worker, (parts, like.rows), place, pushing(share))?;
         for (&place, runs) in &routed.buckets {
             collector.expect(runs.rows);
             for rows in worker.blocks(runs, 0..runs.rows) {

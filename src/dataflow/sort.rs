@@ -32,7 +32,7 @@ pub fn bucket_count(worker: &Worker, rows: u64, bytes: u64) -> usize {
 }
 
 /// Fewer for a wide table, since each column of each bucket becomes a shard that all ranks list.
-fn buckets_for(worker: &Worker, like: &Table) -> usize {
+pub(super) fn buckets_for(worker: &Worker, like: &Table) -> usize {
     const MOST_SHARDS: usize = 1 << 14;
     let ranks = worker.comm.size();
     let most = (MOST_SHARDS / like.columns.len().max(1) / ranks).max(1) * ranks;

@@ -9,6 +9,7 @@ use super::progress::Progress;
 use crate::budget::Budget;
 use crate::comm::Comm;
 use crate::error::Result;
+use crate::hooks::HOOKS;
 use crate::store::{Disks, Folder, read_batch};
 use crate::table::{Batch, Column, Table, length, steps};
 
@@ -59,6 +60,12 @@ impl<'a> Worker<'a> {
     /// Rows in a batch, for loops that handle this many bytes a row.
     pub fn batch_rows(&self, row_bytes: usize) -> u64 {
         (self.budget.batch() / row_bytes.max(1)).max(1) as u64
+    }
+
+    /// The most that is worth holding of keys and their rows. Offsets of 32 bits stay safe in it.
+    pub(super) fn room_for_keys(&self) -> u64 {
+        let batches = if HOOKS.sharded { 16 } else { 2048 };
+        batches * self.budget.batch() as u64
     }
 
     /// Cuts rows into batches for a loop over ids.

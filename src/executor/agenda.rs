@@ -4,19 +4,23 @@
 //! stage runs again only if something of its that is needed is gone or damaged.
 
 use std::any::Any;
+use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
 use super::files::StageFiles;
-use super::{Options, Plan, overlap};
+use super::{Options, Plan, overlap, recipes};
 use crate::comm::Comm;
 use crate::disk;
 use crate::error::{Error, Result};
-use crate::plan::{Link, Stage, Target};
+use crate::plan::{Link, Role, Stage, Target};
 use crate::stages::{Inputs, Op};
-use crate::store::manifest::{Ingredient, Manifest, Recipe};
+use crate::store::manifest::{Manifest, Recipe};
 use crate::store::{Site, WorkDir, first_damaged, written};
 use crate::table::{Dataset, files_of};
+
+/// The reason of a stage in that state.
+pub const POSTPONED: &str = "comes after --until";
 
 #[derive(Serialize, Deserialize)]
 pub struct Step {
@@ -60,6 +64,10 @@ pub struct Agenda {
     readers: Vec<Vec<Vec<usize>>>,
     /// Whether a stage's outputs are results in their own right, and never freed.
     kept: Vec<bool>,
+    /// Whether they are never freed, although they are made only if they are needed.
+    retained: Vec<bool>,
+    /// Whether all their readers stream them.
+    pub streamed: Vec<bool>,
     /// Whether `--force` names the stage or one before it.
     pub forced: Vec<bool>,
 }
@@ -72,13 +80,14 @@ impl Agenda {
         options: &Options,
         trust: Trust,
     ) -> Result<Self> {
-        let named: Vec<_> =
-            options.force.iter().map(|name| plan.position(name)).collect::<Result<_>>()?;
-        let until = options.until.as_deref().map(|name| plan.position(name)).transpose()?;
+        let named = options.force.iter().map(|name| plan.find(name)).collect::<Result<Vec<_>>>()?;
+        let named = BTreeSet::from_iter(named.into_iter().flatten());
+        let until = options.until.as_deref().map(|name| plan.find(name)).transpose()?;
+        let until = until.as_ref();
         disk::forget_all();
         let list = |stage: &Stage<Op>| StageFiles::list(comm, site, &stage.built.op);
         let files = Vec::from_iter(plan.stages.iter().map(list));
-        let steps = comm.on_root(|| compare(plan, &files, &options.work, trust))?;
+        let steps = comm.on_root(|| recipes::compare(plan, &files, &options.work, trust))?;
         overlap::check_sources(comm, plan, &steps)?;
         let mut agenda = Self::wire(plan, steps, files, &named, until);
         for (at, step) in agenda.steps.iter_mut().enumerate().filter(|(at, _)| !trust.fresh[*at]) {
@@ -100,8 +109,8 @@ impl Agenda {
         plan: &Plan,
         steps: Vec<Step>,
         files: Vec<Result<StageFiles>>,
-        named: &[usize],
-        until: Option<usize>,
+        named: &BTreeSet<usize>,
+        until: Option<&BTreeSet<usize>>,
     ) -> Self {
         let (mut readers, mut forced) = (Vec::<Vec<Vec<usize>>>::new(), Vec::new());
         for (at, stage) in plan.stages.iter().enumerate() {
@@ -112,10 +121,19 @@ impl Agenda {
         let kept = |(at, stage): (usize, &Stage<Op>)| {
             let publishes =
                 matches!(stage.built.target, Some(Target::File(_) | Target::Published { .. }));
-            stage.keep || publishes || until == Some(at) || readers[at].iter().all(Vec::is_empty)
+            let mut readers = readers[at].iter().flatten();
+            let is_last = |last: &BTreeSet<_>| {
+                last.contains(&at) && !readers.clone().any(|r| last.contains(r))
+            };
+            stage.keep || publishes || until.is_some_and(is_last) || readers.next().is_none()
         };
-        let kept = plan.stages.iter().enumerate().map(kept).collect();
-        Self { steps, files, readers, kept, forced }
+        let kept = Vec::from_iter(plan.stages.iter().enumerate().map(kept));
+        let retained = plan.stages.iter().map(|stage| stage.role != Role::Plain).collect();
+        let streams = |reader: &usize| plan.stages[*reader].built.op.streams();
+        let streamed = (0..kept.len())
+            .map(|at| !kept[at] && readers[at].iter().flatten().all(streams))
+            .collect();
+        Self { steps, files, readers, kept, retained, streamed, forced }
     }
 
     /// Settles each stage's state, from the last to the first.
@@ -125,11 +143,11 @@ impl Agenda {
         site: &Site,
         plan: &Plan,
         work: &WorkDir,
-        until: Option<usize>,
+        until: Option<&BTreeSet<usize>>,
         trust: Trust,
     ) -> Result<()> {
         let mut in_scope: Vec<_> =
-            (0..plan.stages.len()).map(|at| until.is_none_or(|last| last == at)).collect();
+            (0..plan.stages.len()).map(|at| until.is_none_or(|last| last.contains(&at))).collect();
         let mut awaited = vec![false; plan.stages.len()];
         let mut doubted = vec![false; plan.stages.len()];
         for (at, stage) in plan.stages.iter().enumerate().rev() {
@@ -139,7 +157,7 @@ impl Agenda {
             let mut needed = (0..stage.interface.outputs.len()).filter(needed);
             let mut examined = false;
             let (state, reason) = match &self.steps[at].manifest {
-                None if !in_scope[at] => (State::Postponed, Some("comes after --until".to_owned())),
+                None if !in_scope[at] => (State::Postponed, Some(POSTPONED.to_owned())),
                 None if awaited[at] || self.kept[at] || needed.next().is_some() => {
                     (State::Pending, None)
                 }
@@ -147,8 +165,18 @@ impl Agenda {
                 Some(_) if !in_scope[at] || trust.other_hosts => (State::Done, None),
                 Some(manifest) => {
                     let in_doubt = doubted[at] || !manifest.synced && !trust.unsynced;
-                    let mut loss = None;
+                    let journal = work.journal(
+                        &stage.name,
+                        &manifest.recipe.without(stage.built.op.tuning()).key(),
+                    );
+                    let mut loss = match trust.fresh[at] {
+                        true => None,
+                        false => comm.on_root(|| stage.built.op.find_loss(&journal))?,
+                    };
                     for output in needed {
+                        if manifest.outputs[output].is_unread() && !self.streamed[at] {
+                            loss = Some("its rows are needed as a checkpoint".to_owned());
+                        }
                         let folder = work.output(&stage.name, stage.interface.outputs[output].name);
                         loss = loss.or(find_loss(
                             comm,
@@ -209,6 +237,7 @@ impl Agenda {
     /// Whether no stage will read an output again.
     pub fn is_spent(&self, link: Link, is_done: impl Fn(usize) -> bool) -> bool {
         !self.kept[link.stage]
+            && !self.retained[link.stage]
             && self.readers[link.stage][link.output].iter().all(|&reader| is_done(reader))
     }
 
@@ -241,88 +270,7 @@ pub fn inputs_of<'a>(
     let ports = ports.map(|(port, links)| {
         Some((port.name, links.iter().map(|&link| output(link)).collect::<Option<_>>()?))
     });
-    Some(Inputs { ports: ports.collect::<Option<_>>()?, ranks, headers: &() })
-}
-
-/// A stage's manifest, or why it has none.
-fn find_manifest(work: &WorkDir, stage: &str) -> Result<Result<Manifest, &'static str>> {
-    Ok(match Manifest::load(work, stage)? {
-        Some(manifest) => Ok(manifest),
-        None if !disk::exists(&work.stage(stage))? => Err("has not run"),
-        None if disk::exists(&work.manifest(stage))? => Err("its manifest is damaged"),
-        None => Err("did not finish"),
-    })
-}
-
-/// Compares every stage's recipe with that in its manifest.
-fn compare(
-    plan: &Plan,
-    files: &[Result<StageFiles>],
-    work: &WorkDir,
-    trust: Trust,
-) -> Result<Vec<Step>> {
-    let names = Vec::from_iter(plan.stages.iter().map(|stage| stage.name.as_str()));
-    let manifests = disk::each_in(work.path(), &names, |name| find_manifest(work, name))?;
-    let mut steps: Vec<Step> = Vec::new();
-    for ((stage, files), old) in plan.stages.iter().zip(files).zip(manifests) {
-        let (mut recipe, problem) = files
-            .as_ref()
-            .map_err(Error::clone)
-            .and_then(|files| recipe(plan, stage, files, &steps))
-            .map_or_else(|error| (None, Some(error)), |recipe| (recipe, None));
-        if let (Some(recipe), Ok(old), true) = (&mut recipe, &old, trust.other_hosts) {
-            recipe.adopt_digests(&old.recipe);
-        }
-        let (manifest, reason) = match (&recipe, old) {
-            (None, _) => (
-                None,
-                problem.as_ref().map_or("an input is not known yet".to_owned(), Error::to_string),
-            ),
-            (_, Err(why)) => (None, why.to_owned()),
-            (Some(recipe), Ok(old)) => recipe
-                .changes_since(&old.recipe)
-                .map_or((Some(old), "up to date".to_owned()), |why| (None, why)),
-        };
-        let key = recipe.as_ref().map(Recipe::key).unwrap_or_default();
-        steps.push(Step {
-            recipe,
-            key,
-            problem,
-            manifest,
-            state: State::Pending,
-            reason,
-            examined: false,
-        });
-    }
-    Ok(steps)
-}
-
-fn recipe(
-    plan: &Plan,
-    stage: &Stage<Op>,
-    files: &StageFiles,
-    earlier: &[Step],
-) -> Result<Option<Recipe>> {
-    if stage.links().any(|link| earlier[link.stage].recipe.is_none()) {
-        return Ok(None);
-    }
-    let ingredient = |link: &Link| {
-        let from = &plan.stages[link.stage];
-        Ingredient {
-            stage: from.name.clone(),
-            output: from.interface.outputs[link.output].name.to_owned(),
-            key: earlier[link.stage].key.clone(),
-        }
-    };
-    let ports =
-        stage.interface.inputs.iter().zip(&stage.inputs).filter(|(_, links)| !links.is_empty());
-    let inputs = ports
-        .map(|(port, links)| (port.name.to_owned(), links.iter().map(ingredient).collect()))
-        .collect();
-    let (op, op_version) = (stage.interface.name.to_owned(), stage.interface.version);
-    let (params, corrections) = (stage.built.params.clone(), files.corrections.clone()?);
-    let sources = files.stamps.clone();
-    Ok(Some(Recipe { op, op_version, params, inputs, sources, corrections }))
+    Some(Inputs { ports: ports.collect::<Option<_>>()?, ranks, headers: &(), is_streamed: false })
 }
 
 /// What is missing from an output, if anything is. The ranks share the checksums. A `fresh` output

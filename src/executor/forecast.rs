@@ -8,7 +8,7 @@ use super::summary::{Forecast, Summary};
 use super::{Plan, memory};
 use crate::disk;
 use crate::error::Result;
-use crate::plan::{Link, Target};
+use crate::plan::{Link, Role, Target};
 use crate::stages::Estimate;
 use crate::table::Dataset;
 
@@ -46,6 +46,7 @@ pub fn make(
     let mut planned: Vec<Option<Vec<Dataset>>> = Vec::new();
     let (mut total, mut live, mut freed) = (Forecast::default(), 0u64, Vec::new());
     let mut catalogue = agenda.catalogue_bytes();
+    let mut open_ended = vec![false; plan.stages.len()];
     for (at, stage) in plan.stages.iter().enumerate() {
         planned.push(None);
         // A stage that only rebuilds what was lost will make just what its manifest says.
@@ -53,7 +54,9 @@ pub fn make(
             agenda.output(link).or_else(|| Some(&planned[link.stage].as_ref()?[link.output]))
         };
         let inputs = inputs_of(stage, ranks, output).filter(|_| agenda.is_foreseeable(plan, at));
+        total.unknown |= inputs.is_none() && agenda.steps[at].state == State::Pending;
         let Some(mut inputs) = inputs else { continue };
+        inputs.is_streamed = agenda.streamed[at];
         let described = agenda.headers(at).and_then(|headers| {
             inputs.headers = headers;
             stage.built.op.describe(&inputs)
@@ -61,6 +64,7 @@ pub fn make(
         // A guess may disagree with a finished input. The stage is checked again before it runs.
         let has_finished_input = stage.links().any(|link| agenda.output(link).is_some());
         if described.is_err() && inputs.estimated() && has_finished_input {
+            total.unknown = true;
             continue;
         }
         let mut estimate = described.map_err(|error| summary.blame(at, error))?;
@@ -82,12 +86,18 @@ pub fn make(
             .any(|dataset| dataset.files.is_some());
         let writes =
             !(passes_files_on && matches!(stage.built.target, Some(Target::Published { .. })));
-        let (checkpoints, files) = (sum(&Dataset::checkpoint_bytes), sum(&Dataset::file_bytes));
+        let checkpoints =
+            if stage.role == Role::Front { 0 } else { sum(&Dataset::checkpoint_bytes) };
+        let files = sum(&Dataset::file_bytes);
+        let is_open = |link: Link| open_ended[link.stage] && agenda.output(link).is_none();
+        open_ended[at] = estimate.is_open_ended || stage.links().any(is_open);
+        total.unknown |= open_ended[at];
         catalogue += sum(&|output| output.catalogue_bytes(ranks));
         let forecast = Forecast {
             memory: estimate.memory.saturating_add(memory::overhead(catalogue) + needs.large_parts),
             scratch_bytes: checkpoints.saturating_add(estimate.spill),
             output_bytes: if writes { files } else { 0 },
+            unknown: open_ended[at],
         };
         total.memory = total.memory.max(forecast.memory);
         total.scratch_bytes = total.scratch_bytes.max(live.saturating_add(forecast.scratch_bytes));

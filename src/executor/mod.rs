@@ -8,6 +8,7 @@ mod forecast;
 mod memory;
 mod monitor;
 mod overlap;
+mod recipes;
 mod settle;
 mod stage;
 mod summary;
@@ -67,6 +68,7 @@ impl RunRecord {
 /// its start gives a summary with that error.
 pub fn preview(plan: &Plan, options: &Options, ranks: usize) -> Result<Summary> {
     let look = |comm: &Comm| {
+        plan.check_runnable()?;
         let mut searches = Searches::of(plan);
         searches.check_plan(&options.work)?;
         let fresh = vec![false; plan.stages.len()];
@@ -82,6 +84,7 @@ pub fn preview(plan: &Plan, options: &Options, ranks: usize) -> Result<Summary> 
         {
             summary.fail(&error);
         }
+        summary.gather_notes(plan);
         Ok(summary)
     };
     Ok(run_on_threads(1, look)?.remove(0))

@@ -37,6 +37,8 @@ pub struct Task<'a> {
     pub recipe: &'a Recipe,
     pub inputs: &'a Inputs<'a>,
     pub watch: &'a Watch<'a>,
+    /// Whether any of its source files is in a bucket.
+    pub reads_objects: bool,
     /// From a run with the same recipe, some of whose results are lost.
     pub earlier: Option<&'a Manifest>,
     /// The memory that the descriptions of earlier outputs take.
@@ -80,13 +82,14 @@ impl Runner<'_> {
         check_memory(self.memory, least, self.comm.size())?;
         let datasets = task.inputs.ports.iter().flat_map(|(_, datasets)| datasets);
         let shards = datasets.flat_map(|dataset| dataset.shards()).map(|shard| &*shard.path);
-        let mut paths = (shards.chain(task.recipe.sources.keys().map(PathBuf::as_path)))
+        let mut paths = shards
             .chain(task.stage.built.target.as_ref().map(Target::place))
             .chain([self.work.path()]);
-        let transfers = match self.site.is_scattered() || paths.any(disk::is_object) {
-            true => needs.large_parts + disk::allowance::share_of(self.memory - least),
-            false => 0,
-        };
+        let transfers =
+            match self.site.is_scattered() || task.reads_objects || paths.any(disk::is_object) {
+                true => needs.large_parts + disk::allowance::share_of(self.memory - least),
+                false => 0,
+            };
         Ok((self.memory - overhead - transfers, transfers))
     }
 

@@ -1,12 +1,15 @@
 //! What a run did, or would do. This is the object that `--json` prints.
 
+use std::collections::HashMap;
+
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
 use super::Plan;
-use super::agenda::{Agenda, State};
+use super::agenda::{Agenda, POSTPONED, State};
 use crate::budget::{self, MIB};
 use crate::error::{Error, Result, bail};
+use crate::plan::Role;
 use crate::store::manifest::Manifest;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -71,6 +74,9 @@ pub struct Forecast {
     /// In the work directory, at most.
     pub scratch_bytes: u64,
     pub output_bytes: u64,
+    /// Whether some of what it covers cannot be known before the run. The figures are then the least.
+    #[serde(default)]
+    pub unknown: bool,
 }
 
 impl Status {
@@ -141,6 +147,26 @@ impl Summary {
         }
     }
 
+    /// Lets the last stage of each pipeline also tell its members' warnings, and their counts.
+    pub(super) fn gather_notes(&mut self, plan: &Plan) {
+        let fronts = plan.stages.iter().enumerate().filter(|(_, stage)| stage.role == Role::Front);
+        let fronts = HashMap::<_, _>::from_iter(fronts.map(|(at, stage)| (stage.group, at)));
+        for (at, stage) in
+            plan.stages.iter().enumerate().filter(|(_, stage)| stage.role == Role::Member)
+        {
+            let StageSummary { warnings, facts, .. } = self.stages[at].clone();
+            let Some(front) = fronts.get(&stage.group).map(|&front| &mut self.stages[front]) else {
+                continue;
+            };
+            front.warnings.extend(warnings);
+            for (name, count) in facts {
+                let counts = [front.facts.get(&name), Some(&count)].into_iter().flatten();
+                let sum: u64 = counts.filter_map(serde_json::Value::as_u64).sum();
+                front.facts.insert(name, sum.into());
+            }
+        }
+    }
+
     /// Marks a stage as the one that failed, and puts its name before the error.
     pub(super) fn blame(&mut self, at: usize, error: Error) -> Error {
         self.stages[at].status = Status::Failed;
@@ -187,6 +213,10 @@ pub(super) fn check_memory(limit: u64, least: u64, ranks: usize) -> Result<()> {
 }
 
 impl StageSummary {
+    pub fn will_run(&self) -> bool {
+        self.status == Status::Pending && self.reason != POSTPONED
+    }
+
     pub(super) fn ran(&mut self, manifest: &Manifest, seconds: f64) {
         (self.status, self.seconds) = (Status::Ran, seconds);
         let by_rank = || manifest.usage.iter().map(|usage| usage.spent);

@@ -69,7 +69,7 @@ pub fn free_leftovers(runner: &Runner, plan: &Plan, agenda: &Agenda) -> Result<(
 pub fn abandon_stagings(runner: &Runner, plan: &Plan, folders: &BTreeSet<PathBuf>) -> Result<()> {
     for folder in folders.iter().filter(|folder| runner.site.disks(folder).is_keeper()) {
         for (stage, path) in staged::stagings(folder)? {
-            if plan.position(&stage).is_ok() {
+            if plan.stages.iter().any(|own| own.name == stage) {
                 staged::abandon(folder, &path)?;
             }
         }

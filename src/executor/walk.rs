@@ -24,6 +24,7 @@ use crate::meter::Spent;
 use crate::stages::{Context, Inputs};
 use crate::store::watch::Sources;
 use crate::store::{Lock, Site, publish, record, staged};
+use crate::table::Dataset;
 
 const WORK_DIR: &str = "the work directory";
 
@@ -48,6 +49,7 @@ pub fn run(comm: &Comm, plan: &Plan, options: &Options) -> Summary {
         });
         result.map_err(|error| comm.health().fail(error))
     });
+    walk.summary.gather_notes(plan);
     walk.summary.seconds = start.elapsed().as_secs_f64();
     if let Err(error) = &result {
         walk.summary.fail(error);
@@ -263,6 +265,7 @@ impl Walk<'_> {
                 .filter(|_| folders.len() == 1)
                 .for_each(|folder| warn_of_space(folder, estimate.output_bytes));
         }
+        self.plan.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         for stage in &self.summary.stages {
             stage.warnings.iter().for_each(|warning| tracing::warn!("{}: {warning}", stage.name));
         }
@@ -285,14 +288,20 @@ impl Walk<'_> {
             let inputs = inputs_of(stage, self.comm.size(), |link| agenda.output(link));
             let ready = step.recipe.as_ref().zip(inputs);
             let (recipe, inputs) = ready.ok_or_else(|| error!(Bug, "its inputs are not done"))?;
-            let inputs = Inputs { headers, ..inputs };
+            let inputs = Inputs { headers, is_streamed: agenda.streamed[at], ..inputs };
             // Some files are read where they lie, by stages long after the one that names them.
             let datasets = inputs.ports.iter().flat_map(|(_, datasets)| datasets);
             let shards = datasets.flat_map(|dataset| dataset.shards());
             let in_place =
                 shards.filter(|shard| shard.checksum.is_none()).map(|shard| &*shard.path);
-            let watch =
-                self.sources.watch(recipe.sources.keys().map(PathBuf::as_path).chain(in_place));
+            let unread =
+                stage.links().filter(|&link| agenda.output(link).is_some_and(Dataset::is_unread));
+            let recipes = unread.flat_map(|link| &agenda.steps[link.stage].recipe).chain([recipe]);
+            let sources = Vec::from_iter(
+                recipes.flat_map(|recipe| recipe.sources.keys()).map(PathBuf::as_path),
+            );
+            let reads_objects = sources.iter().any(|path| disk::is_object(path));
+            let watch = self.sources.watch(sources.into_iter().chain(in_place));
             let needs = || {
                 if let Some(needs) = self.settled_needs.get(&at) {
                     return Ok(*needs);
@@ -306,7 +315,15 @@ impl Walk<'_> {
             };
             let (earlier, catalogue) = (step.manifest.as_ref(), agenda.catalogue_bytes());
             runner.run(
-                &Task { stage, recipe, inputs: &inputs, watch: &watch, earlier, catalogue },
+                &Task {
+                    stage,
+                    recipe,
+                    inputs: &inputs,
+                    watch: &watch,
+                    reads_objects,
+                    earlier,
+                    catalogue,
+                },
                 needs,
             )
         });

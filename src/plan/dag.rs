@@ -3,133 +3,148 @@
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap, HashSet};
 
-use indexmap::IndexMap;
+use indexmap::IndexSet;
 use petgraph::Direction::{Incoming, Outgoing};
 use petgraph::graph::{DiGraph, NodeIndex};
 
-use super::stage::Draft;
-use super::{Link, Stage, Target};
-use crate::error::suggest;
-use crate::formats::document::Fault;
+use super::scope::{Faults, Named, Resolver, Scope};
+use super::stage::{Draft, Reference, Wire};
+use super::{Arity, IfAbsent, Link, Stage, Target};
 
-/// Suggestions compare a name with every stage's, so only the first faults get them.
-const MOST_SUGGESTIONS: usize = 100;
-
+#[derive(Default)]
 struct Wires {
-    inputs: Vec<Vec<Link>>,
+    /// By port; `None` unless the plan names something there that is known. It may be absent.
+    inputs: Vec<Option<Vec<Link>>>,
     after: Vec<usize>,
+    /// For a stage that is left out: what stands for its outputs.
+    left_out: Option<Vec<Link>>,
 }
 
 /// The stages in walking order, unless something is wrong with them.
-pub fn arrange<Op>(drafts: Vec<Draft<Op>>, faults: &mut Vec<Fault>) -> Option<Vec<Stage<Op>>> {
-    let by_name: IndexMap<&str, &Draft<Op>> =
-        drafts.iter().map(|draft| (draft.name.as_str(), draft)).collect();
-    let mut graph = DiGraph::<&str, ()>::new();
-    by_name.keys().for_each(|name| _ = graph.add_node(name));
-    let wires: Vec<Wires> = drafts
-        .iter()
-        .enumerate()
-        .map(|(at, draft)| wire(at, draft, &by_name, &mut graph, faults))
-        .collect();
-    check_targets(&drafts, &wires, faults);
-    faults.extend(cycles(&graph));
+pub fn arrange<Op>(
+    scopes: &[Scope],
+    mut drafts: Vec<Draft<Op>>,
+    kept: &[Reference],
+    faults: &mut Faults,
+) -> Option<Vec<Stage<Op>>> {
+    let resolver = Resolver::new(scopes, &drafts);
+    let mut wires = Vec::from_iter(drafts.iter().map(|draft| wire(draft, &resolver, faults)));
+    // An input or an output is checked even if nothing reads it.
+    for scope in scopes {
+        let inputs = scope.names.values().flat_map(|named| match named {
+            Named::Input(given) => &given[..],
+            _ => &[],
+        });
+        inputs
+            .chain(scope.outputs.values())
+            .for_each(|named| drop(resolver.outputs(named, faults)));
+    }
+    let kept =
+        Vec::from_iter(kept.iter().flat_map(|named| resolver.outputs(named, faults)).flatten());
+    kept.iter().for_each(|link| drafts[link.stage].keep = true);
 
-    let order = walking_order(&graph);
+    let graph = graph_of(&drafts, &wires);
+    let mut order = walking_order(&graph);
+    order.iter().for_each(|&at| leave_out_absent(&drafts[at], &mut wires, at));
+    order.retain(|&at| wires[at].left_out.is_none());
+    check_targets(&drafts, &wires, faults);
+    check_cycles(&drafts, &graph, faults);
+
     let mut new_position = vec![0; drafts.len()];
     order.iter().enumerate().for_each(|(position, &old)| new_position[old] = position);
     let stage = |(draft, wires): (Draft<Op>, Wires)| {
-        let relink = |links: Vec<Link>| {
-            links.iter().map(|link| Link { stage: new_position[link.stage], ..*link }).collect()
+        let relink = |links: Option<Vec<Link>>| {
+            let links = links.into_iter().flatten();
+            links.map(|link| Link { stage: new_position[link.stage], ..link }).collect()
         };
         Some(Stage {
             name: draft.name,
+            local_name: draft.local_name,
+            group: draft.group,
+            role: draft.role,
             interface: draft.interface?,
             built: draft.built?,
             inputs: wires.inputs.into_iter().map(relink).collect(),
             after: wires.after.iter().map(|&stage| new_position[stage]).collect(),
-            keep: draft.wiring.keep,
+            keep: draft.keep,
         })
     };
     let mut stages: Vec<_> = drafts.into_iter().zip(wires).map(stage).collect();
     order.iter().map(|&old| stages[old].take()).collect()
 }
 
-fn wire<Op>(
-    at: usize,
-    draft: &Draft<Op>,
-    by_name: &IndexMap<&str, &Draft<Op>>,
-    graph: &mut DiGraph<&str, ()>,
-    faults: &mut Vec<Fault>,
-) -> Wires {
-    let mut follow = |keys: &[&str], reference: &str, wants_output: bool| {
-        let (name, output) = reference
-            .split_once('.')
-            .filter(|_| wants_output)
-            .map_or((reference, None), |(n, o)| (n, Some(o)));
-        let link = match by_name.get_full(name) {
-            Some((stage, _, producer)) => {
-                graph.add_edge(NodeIndex::new(stage), NodeIndex::new(at), ());
-                (if wants_output { find_output(producer, output) } else { Ok(0) })
-                    .map(|output| Link { stage, output })
-            }
-            None if faults.len() > MOST_SUGGESTIONS => Err(format!("unknown stage `{name}`")),
-            None => Err(format!("unknown stage `{name}`; {}", suggest(name, by_name.keys()))),
+fn wire<Op>(draft: &Draft<Op>, resolver: &Resolver<Op>, faults: &mut Faults) -> Wires {
+    let mut by_port = HashMap::<&str, Vec<Link>>::new();
+    for (port, wire) in &draft.inputs {
+        let links = match wire {
+            Wire::Named(reference) => resolver.outputs(reference, faults),
+            Wire::Direct(link) => Some(vec![*link]),
         };
-        let is_listed = faults.len() < super::MOST_FAULTS;
-        link.map_err(|cause| {
-            faults
-                .extend(is_listed.then(|| Fault::new(keys, cause).under(&["stages", &draft.name])))
-        })
-        .ok()
-    };
-    let mut by_port = HashMap::new();
-    for (port, references) in &draft.wiring.inputs {
-        let links =
-            references.names().iter().filter_map(|name| follow(&["inputs", port], name, true));
-        by_port.insert(port.as_str(), links.collect());
+        links.into_iter().for_each(|links| by_port.entry(port).or_default().extend(links));
     }
-    let after =
-        draft.wiring.after.names().iter().filter_map(|name| follow(&["after"], name, false));
-    let ports = draft.interface.iter().flat_map(|interface| interface.inputs);
-    Wires {
-        after: after.map(|link| link.stage).collect(),
-        inputs: ports.map(|port| by_port.remove(port.name).unwrap_or_default()).collect(),
+    let mut wires = Wires::default();
+    for port in draft.interface.iter().flat_map(|interface| interface.inputs) {
+        let links = by_port.remove(port.name);
+        if port.arity != Arity::Many && links.as_ref().is_some_and(|links| links.len() > 1) {
+            let cause = "expected one stage, not a list".to_owned();
+            faults.add(draft.scope, draft.fault(&["inputs", port.name], cause));
+        }
+        wires.inputs.push(links);
     }
+    wires.after = draft.after.iter().flat_map(|named| resolver.stages(named, faults)).collect();
+    wires
 }
 
-fn find_output<Op>(producer: &Draft<Op>, wanted: Option<&str>) -> Result<usize, String> {
-    let (Some(interface), stage) = (producer.interface, &producer.name) else { return Ok(0) };
-    let names = interface.outputs.iter().map(|port| port.name);
-    match wanted {
-        _ if names.len() == 0 => Err(format!("`{stage}` has no output; name it in `after`")),
-        None if names.len() == 1 => Ok(0),
-        None => Err(format!(
-            "`{stage}` has several outputs; {}",
-            suggest("", names.map(|name| format!("{stage}.{name}")))
-        )),
-        Some(wanted) => {
-            let unknown = || {
-                format!("`{stage}` has no output `{wanted}`; {}", suggest(wanted, names.clone()))
-            };
-            names.clone().position(|name| name == wanted).ok_or_else(unknown)
+fn graph_of<'d, Op>(drafts: &'d [Draft<Op>], wires: &[Wires]) -> DiGraph<&'d str, ()> {
+    let mut graph = DiGraph::new();
+    drafts.iter().for_each(|draft| _ = graph.add_node(draft.name.as_str()));
+    for (at, wires) in wires.iter().enumerate() {
+        let producers = wires.inputs.iter().flatten().flatten().map(|link| link.stage);
+        for before in producers.chain(wires.after.iter().copied()) {
+            graph.add_edge(NodeIndex::new(before), NodeIndex::new(at), ());
         }
     }
+    graph
 }
 
-fn check_targets<Op>(drafts: &[Draft<Op>], wires: &[Wires], faults: &mut Vec<Fault>) {
+/// Settles a stage whose inputs may be absent, once that is done for those before it.
+fn leave_out_absent<Op>(draft: &Draft<Op>, all: &mut [Wires], at: usize) {
+    let mut own = std::mem::take(&mut all[at]);
+    let present = |link: &Link| all[link.stage].left_out.clone().unwrap_or_else(|| vec![*link]);
+    for links in own.inputs.iter_mut().flatten() {
+        *links = links.iter().flat_map(present).collect();
+    }
+    own.after.retain(|&before| all[before].left_out.is_none());
+    let ports = draft.interface.map_or(&[][..], |interface| interface.inputs);
+    let position =
+        |name: &str| ports.iter().position(|port| port.name == name).expect("it is a port");
+    for (at, port) in ports.iter().enumerate() {
+        match port.if_absent {
+            _ if own.left_out.is_some() || own.inputs[at] != Some(Vec::new()) => {}
+            IfAbsent::Run => {}
+            IfAbsent::LeaveOut => own.left_out = Some(Vec::new()),
+            IfAbsent::AlsoIgnore(other) => own.inputs[position(other)] = None,
+            IfAbsent::HandOn(other) => {
+                own.left_out = Some(own.inputs[position(other)].take().unwrap_or_default());
+            }
+        }
+    }
+    all[at] = own;
+}
+
+fn check_targets<Op>(drafts: &[Draft<Op>], wires: &[Wires], faults: &mut Faults) {
     // Broken references would make written files look forgotten.
     let sound = faults.is_empty();
-    let consumed: HashSet<usize> = wires
-        .iter()
-        .flat_map(|wires| wires.inputs.iter().flatten())
-        .map(|link| link.stage)
-        .collect();
+    let present =
+        || drafts.iter().zip(wires).enumerate().filter(|(_, (_, w))| w.left_out.is_none());
+    let links = present().flat_map(|(_, (_, wires))| wires.inputs.iter().flatten().flatten());
+    let consumed: HashSet<usize> = links.map(|link| link.stage).collect();
     let mut writers = HashMap::new();
-    for (at, draft) in drafts.iter().enumerate() {
+    for (at, (draft, _)) in present() {
         let Some(target) = draft.built.as_ref().and_then(|built| built.target.as_ref()) else {
             continue;
         };
-        let mut fault = |cause: String| faults.push(Fault::new(&["stages", &draft.name], cause));
+        let mut fault = |cause: String| faults.add(draft.scope, draft.fault(&[], cause));
         if let Some(other) = writers.insert(target.path(), &draft.name) {
             fault(format!("stage `{other}` also writes {}", target.path().display()));
         } else if sound && matches!(target, Target::Staged { .. }) && !consumed.contains(&at) {
@@ -141,26 +156,23 @@ fn check_targets<Op>(drafts: &[Draft<Op>], wires: &[Wires], faults: &mut Vec<Fau
     }
 }
 
-/// One cycle, spelled out, for each knot of stages.
-fn cycles(graph: &DiGraph<&str, ()>) -> Vec<Fault> {
-    let spell = |knot: Vec<NodeIndex>| {
+/// Spells out one cycle for each knot of stages.
+fn check_cycles<Op>(drafts: &[Draft<Op>], graph: &DiGraph<&str, ()>, faults: &mut Faults) {
+    let cycle_in = |knot: Vec<NodeIndex>| {
         let members: HashSet<_> = knot.iter().copied().collect();
-        let (mut path, mut next) = (IndexMap::new(), *knot.iter().min()?);
-        while !path.contains_key(&next) {
-            path.insert(next, graph[next]);
-            next = graph
-                .neighbors_directed(next, Incoming)
-                .filter(|needed| members.contains(needed))
-                .min()?;
+        let mut path = IndexSet::new();
+        let mut next = *knot.iter().min()?;
+        while path.insert(next) {
+            let needed = graph.neighbors_directed(next, Incoming);
+            next = needed.filter(|needed| members.contains(needed)).min()?;
         }
-        let names: Vec<_> =
-            path[path.get_index_of(&next)?..].values().copied().chain([graph[next]]).collect();
-        Some(Fault::new(
-            &["stages", graph[next]],
-            format!("a cycle, in which each stage needs the next: {}", names.join(" -> ")),
-        ))
+        let cycle = path[path.get_index_of(&next)?..].iter().chain([&next]);
+        Some((&drafts[next.index()], Vec::from_iter(cycle.map(|node| graph[*node])).join(" -> ")))
     };
-    petgraph::algo::kosaraju_scc(graph).into_iter().filter_map(spell).collect()
+    for (draft, cycle) in petgraph::algo::kosaraju_scc(graph).into_iter().filter_map(cycle_in) {
+        let cause = format!("a cycle, in which each stage needs the next: {cycle}");
+        faults.add(draft.scope, draft.fault(&[], cause));
+    }
 }
 
 /// Of the stages that are ready, the first by name goes next.

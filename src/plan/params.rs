@@ -1,8 +1,9 @@
 //! `[params]`, `--set`, and `${name}` in a stage's values.
 
 use std::cell::Cell;
-use std::collections::HashSet;
-use std::path::Path;
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use serde_json::{Map, Value};
 
@@ -17,75 +18,116 @@ const MOST_EXPANDED_MIB: usize = 64;
 const MOST_SUGGESTIONS: usize = 100;
 const MOST_COMPARED: usize = 200;
 
-pub struct Params<'a> {
+pub struct Params {
     values: Map<String, Value>,
-    overridden: HashSet<String>,
-    source: &'a Source,
-    added_bytes: Cell<usize>,
-    added_values: Cell<usize>,
+    /// Those whose values come from outside the file.
+    given: HashSet<String>,
+    /// For the parameters whose paths do not start from the file's own folder: see `bases`.
+    bases: HashMap<String, Value>,
+    /// The working directory, then the folder of each file on the way to this one.
+    folders: Vec<PathBuf>,
+    spent: Rc<Spent>,
+}
+
+/// Over all the files of a plan.
+#[derive(Default)]
+struct Spent {
+    bytes: Cell<usize>,
+    values: Cell<usize>,
     faults: Cell<usize>,
 }
 
-impl<'a> Params<'a> {
-    pub fn new(mut values: Map<String, Value>, source: &'a Source) -> Result<Self> {
-        let mut overridden = HashSet::new();
+fn no_such_parameter(name: &str, known: &Map<String, Value>) -> String {
+    format!("the plan has no parameter `{name}`; {}", suggest(name, known.keys()))
+}
+
+impl Params {
+    pub fn new(mut values: Map<String, Value>, source: &Source) -> Result<Self> {
+        let mut given = HashSet::new();
         for setting in &source.settings {
             let refuse = |cause: String| error!(Plan, "--set {setting}: {cause}");
             let (key, text) =
                 setting.split_once('=').ok_or_else(|| refuse("expected KEY=VALUE".to_owned()))?;
-            let unknown = || {
-                refuse(format!(
-                    "the plan has no parameter `{key}`; {}",
-                    suggest(key, values.keys())
-                ))
-            };
-            let value = parse_like(values.get(key).ok_or_else(unknown)?, text)
+            let default = values.get(key).ok_or_else(|| refuse(no_such_parameter(key, &values)))?;
+            let value = parse_like(default, text)
                 .map_err(|kind| refuse(format!("`{key}` must be {kind}")))?;
             values.insert(key.to_owned(), value);
-            overridden.insert(key.to_owned());
+            given.insert(key.to_owned());
         }
         Ok(Self {
             values,
-            overridden,
-            source,
-            added_bytes: Cell::new(0),
-            added_values: Cell::new(0),
-            faults: Cell::new(0),
+            bases: given.iter().map(|name| (name.clone(), 0.into())).collect(),
+            given,
+            folders: vec![source.working_folder.clone(), crate::disk::parent(&source.path).into()],
+            spent: Rc::default(),
         })
     }
 
-    /// Lets each default build on the parameters above it. A path that starts with one that was set
-    /// counts as set too.
+    /// The parameters of an included plan that lies in `folder`. `bases` are those of `given`.
+    pub fn pass_on(
+        &self,
+        mut values: Map<String, Value>,
+        given: &Map<String, Value>,
+        bases: &Value,
+        folder: PathBuf,
+    ) -> Result<Self, Fault> {
+        for (name, value) in given {
+            if !values.contains_key(name) {
+                return Err(Fault::new(&[name], no_such_parameter(name, &values)));
+            }
+            values.insert(name.clone(), value.clone());
+        }
+        let base = |name: &String| (name.clone(), bases.get(name).unwrap_or(bases).clone());
+        Ok(Self {
+            values,
+            given: given.keys().cloned().collect(),
+            bases: given.keys().map(base).collect(),
+            folders: self.folders.iter().cloned().chain([folder]).collect(),
+            spent: self.spent.clone(),
+        })
+    }
+
+    /// Lets each default build on the parameters above it. A path that starts with one of them has
+    /// its base.
     pub fn expand_defaults(&mut self) -> Vec<Fault> {
         let mut faults = Vec::new();
-        for (name, spelling) in std::mem::take(&mut self.values) {
-            let mut found = Vec::new();
-            let value = if self.overridden.contains(&name) {
-                spelling.clone()
-            } else {
-                self.expand(&spelling, &mut found)
-            };
-            faults.extend(found.into_iter().map(|fault| fault.under(&["params", &name])));
-            if self.starts_with_setting(&spelling) {
-                self.overridden.insert(name.clone());
+        for (name, mut value) in std::mem::take(&mut self.values) {
+            if !self.given.contains(&name) {
+                let base = self.leading_base(&value).cloned();
+                self.bases.extend(base.map(|base| (name.clone(), base)));
+                let mut found = Vec::new();
+                value = self.expand(&value, &mut found);
+                faults.extend(found.into_iter().map(|fault| fault.under(&["params", &name])));
             }
             self.values.insert(name, value);
         }
         faults
     }
 
-    fn starts_with_setting(&self, spelling: &Value) -> bool {
-        let leading = spelling.as_str().and_then(|text| text.strip_prefix("${")?.split_once('}'));
-        leading.is_some_and(|(name, _)| self.overridden.contains(name))
+    fn leading_base(&self, spelling: &Value) -> Option<&Value> {
+        let (name, _) = spelling.as_str()?.strip_prefix("${")?.split_once('}')?;
+        // Past a limit nothing is expanded, and so nothing may be copied.
+        self.bases.get(name).filter(|_| self.add(0, 0).is_ok())
     }
 
-    /// The folder from which a path starts that the plan spells like this.
-    pub fn base_of(&self, spelling: &Value) -> &Path {
-        if self.starts_with_setting(spelling) {
-            &self.source.working_folder
-        } else {
-            crate::disk::parent(&self.source.path)
+    /// Where the paths in a value start, by how the plan spells it: a tree of the value's shape, or
+    /// of its top, with the number of a folder at each leaf.
+    pub fn bases(&self, spelling: &Value) -> Value {
+        match spelling {
+            Value::Array(items) => items.iter().map(|item| self.bases(item)).collect(),
+            Value::Object(entries) => {
+                entries.iter().map(|(key, item)| (key.clone(), self.bases(item))).collect()
+            }
+            _ => self.leading_base(spelling).cloned().unwrap_or((self.folders.len() - 1).into()),
         }
+    }
+
+    pub fn folder(&self, base: &Value) -> &Path {
+        base.as_u64().map_or(self.own_folder(), |at| &self.folders[at as usize])
+    }
+
+    pub fn own_folder(&self) -> &Path {
+        &self.folders[self.folders.len() - 1]
     }
 
     /// Replaces every reference, and adds each broken one to `faults`.
@@ -104,7 +146,7 @@ impl<'a> Params<'a> {
                 entries.iter().map(|(key, item)| (key.clone(), below(key, item))).collect()
             }
             Value::String(text) => self.expand_text(text).unwrap_or_else(|cause| {
-                if self.faults.replace(self.faults.get() + 1) < MOST_FAULTS {
+                if self.spent.faults.replace(self.spent.faults.get() + 1) < MOST_FAULTS {
                     faults.push(Fault::new(&[], cause));
                 }
                 Value::Null
@@ -115,17 +157,25 @@ impl<'a> Params<'a> {
 
     /// Counts what is about to be added to the plan, and refuses it if that is too much.
     fn add(&self, values: usize, bytes: usize) -> Result<(), String> {
-        self.added_values.set(self.added_values.get() + values);
-        self.added_bytes.set(self.added_bytes.get() + bytes);
-        if self.added_bytes.get() > MOST_EXPANDED_MIB << 20 {
+        self.spent.values.set(self.spent.values.get() + values);
+        self.spent.bytes.set(self.spent.bytes.get() + bytes);
+        if self.spent.bytes.get() > MOST_EXPANDED_MIB << 20 {
             Err(format!("references expand to more than the limit of {MOST_EXPANDED_MIB} MiB"))
-        } else if self.added_values.get() > MOST_IN_A_PLAN {
+        } else if self.spent.values.get() > MOST_IN_A_PLAN {
             Err(format!(
                 "references and lists of names expand to more than the limit of {MOST_IN_A_PLAN} values"
             ))
         } else {
             Ok(())
         }
+    }
+
+    /// Counts a copy of a value.
+    pub fn count(&self, value: &Value) -> Result<Extent, String> {
+        // Past a limit, not even measuring may take time.
+        self.add(0, 0)?;
+        let extent = Extent::of(value);
+        self.add(extent.values, extent.bytes).map(|()| extent)
     }
 
     /// Text with commas may become a list of names.
@@ -143,17 +193,13 @@ impl<'a> Params<'a> {
 
     fn get(&self, name: &str) -> Result<&Value, String> {
         let value = self.values.get(name).ok_or_else(|| {
-            if self.faults.get() >= MOST_SUGGESTIONS {
+            if self.spent.faults.get() >= MOST_SUGGESTIONS {
                 return format!("unknown parameter `{name}`");
             }
             let known = self.values.keys().take(MOST_COMPARED);
             format!("unknown parameter `{name}`; {}", suggest(name, known))
         })?;
-        // Past a limit, not even measuring may take time.
-        self.add(0, 0)?;
-        let extent = Extent::of(value);
-        self.add(extent.values, extent.bytes)?;
-        if extent.depth > DEEPEST_NESTING {
+        if self.count(value)?.depth > DEEPEST_NESTING {
             return Err(format!(
                 "parameter `{name}` is nested deeper than the limit of {DEEPEST_NESTING} levels"
             ));

@@ -23,29 +23,29 @@ pub fn absolute(base: &Path, path: &Path) -> Result<PathBuf, String> {
     Ok(joined)
 }
 
-/// `spelling` is the same value before its references were replaced.
+/// `bases` are those of the value, from `Params::bases`.
 pub fn resolve(
     value: &mut Value,
-    spelling: &Value,
+    bases: &Value,
     schema: &Value,
     params: &Params,
 ) -> Result<(), Fault> {
     let alternatives = ["anyOf", "oneOf"].iter().filter_map(|key| schema[key].as_array()).flatten();
     alternatives
         .into_iter()
-        .try_for_each(|alternative| resolve(value, spelling, alternative, params))?;
+        .try_for_each(|alternative| resolve(value, bases, alternative, params))?;
     match value {
         Value::String(path) if schema["format"] == "path" => {
             if path.is_empty() {
                 return Err(Fault::new(&[], "the path is empty"));
             }
-            let whole = absolute(params.base_of(spelling), Path::new(path));
+            let whole = absolute(params.folder(bases), Path::new(path));
             *path = whole.map_err(|cause| Fault::new(&[], cause))?.to_string_lossy().into_owned();
         }
         Value::Array(items) if schema["items"].is_object() => {
             for (at, item) in items.iter_mut().enumerate() {
                 let resolved =
-                    resolve(item, spelling.get(at).unwrap_or(spelling), &schema["items"], params);
+                    resolve(item, bases.get(at).unwrap_or(bases), &schema["items"], params);
                 resolved.map_err(|fault| fault.under(&[&at.to_string()]))?;
             }
         }
@@ -53,7 +53,7 @@ pub fn resolve(
             for (key, item) in entries {
                 let schema =
                     schema["properties"].get(key).unwrap_or(&schema["additionalProperties"]);
-                let resolved = resolve(item, spelling.get(key).unwrap_or(spelling), schema, params);
+                let resolved = resolve(item, bases.get(key).unwrap_or(bases), schema, params);
                 resolved.map_err(|fault| fault.under(&[key]))?;
             }
         }

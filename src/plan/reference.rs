@@ -44,6 +44,25 @@ pub fn json_schema<Op>(operators: &[Signature<Op>]) -> Value {
             "additionalProperties": false,
         })
     };
+    let inclusion = json!({
+        "description": "The stages of another plan.",
+        "type": "object",
+        "properties": {
+            "plan": {"type": "string", "description": "A shipped plan's name, or a file."},
+            "inputs": {"type": "object", "additionalProperties": {"$ref": "#/$defs/stages"}},
+            "params": or_reference(&json!({"type": "object"})),
+            "after": {"$ref": "#/$defs/stages"},
+            "skip": {"description": "Its stages that are left out.", "$ref": "#/$defs/stages"},
+            "keep": or_reference(&json!({"type": "boolean"})),
+            "prefix": or_reference(&json!({
+                "type": "boolean",
+                "description": "Whether its stages' names start with this stage's.",
+            })),
+        },
+        "required": ["plan"],
+        "additionalProperties": false,
+    });
+    let kinds_of_stage = Vec::from_iter(operators.iter().map(stage).chain([inclusion]));
     json!({
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "shuffle plan",
@@ -55,10 +74,20 @@ pub fn json_schema<Op>(operators: &[Signature<Op>]) -> Value {
                 "type": "object",
                 "description": "Defaults that `--set` overrides and `${name}` refers to.",
             },
+            "inputs": {
+                "type": "object",
+                "description": "What a plan that includes this one gives it.",
+                "additionalProperties": {"enum": ["required", "optional"]},
+            },
+            "outputs": {
+                "type": "object",
+                "description": "What a plan that includes this one may read.",
+                "additionalProperties": {"type": "string"},
+            },
             "stages": {
                 "type": "object",
                 "minProperties": 1,
-                "additionalProperties": {"oneOf": operators.iter().map(stage).collect::<Vec<_>>()},
+                "additionalProperties": {"oneOf": kinds_of_stage},
             },
         },
         "required": ["version", "stages"],

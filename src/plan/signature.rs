@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use crate::formats::document::Fault;
+use super::Link;
+use crate::formats::document::{Fault, Keys};
 
 pub struct Signature<Op> {
     pub interface: &'static Interface,
@@ -27,7 +28,19 @@ pub struct Interface {
 pub struct Port {
     pub name: &'static str,
     pub arity: Arity,
+    pub if_absent: IfAbsent,
     pub doc: &'static str,
+}
+
+/// What becomes of a stage when a port names only what an included plan was not given.
+#[derive(Clone, Copy)]
+pub enum IfAbsent {
+    Run,
+    LeaveOut,
+    /// It runs without this other input too.
+    AlsoIgnore(&'static str),
+    /// It is left out, and this other input stands for its output.
+    HandOn(&'static str),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -44,6 +57,31 @@ pub struct Built<Op> {
     /// With defaults filled in and paths made absolute.
     pub params: BTreeMap<String, Value>,
     pub target: Option<Target>,
+    pub pipeline: Option<Box<Pipeline<Op>>>,
+}
+
+/// The stages that an operator expands to. It stays itself as their front.
+pub struct Pipeline<Op> {
+    /// Each comes after those that it reads.
+    pub members: Vec<Member<Op>>,
+    /// The operator's interface, with the inputs that it has as the front.
+    pub front: &'static Interface,
+    pub inputs: Vec<(&'static str, Feed)>,
+}
+
+pub struct Member<Op> {
+    pub name: String,
+    pub interface: &'static Interface,
+    pub built: Built<Op>,
+    pub inputs: Vec<(&'static str, Feed)>,
+}
+
+#[derive(Clone)]
+pub enum Feed {
+    /// An output of another member.
+    Member(Link),
+    /// What the plan names under these keys of the stage.
+    Outside { keys: Keys, reference: String },
 }
 
 /// What a stage writes for users.
@@ -99,14 +137,18 @@ impl Interface {
 
 impl Port {
     pub const fn one(name: &'static str, doc: &'static str) -> Self {
-        Self { name, arity: Arity::One, doc }
+        Self { name, arity: Arity::One, if_absent: IfAbsent::LeaveOut, doc }
     }
 
     pub const fn optional(name: &'static str, doc: &'static str) -> Self {
-        Self { name, arity: Arity::Optional, doc }
+        Self { name, arity: Arity::Optional, if_absent: IfAbsent::Run, doc }
     }
 
     pub const fn many(name: &'static str, doc: &'static str) -> Self {
-        Self { name, arity: Arity::Many, doc }
+        Self { name, arity: Arity::Many, if_absent: IfAbsent::Run, doc }
+    }
+
+    pub const fn if_absent(self, if_absent: IfAbsent) -> Self {
+        Self { if_absent, ..self }
     }
 }

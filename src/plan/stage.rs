@@ -5,9 +5,9 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::params::Params;
-use super::{Arity, Built, Interface, Signature, paths};
+use super::{Arity, Built, Interface, Link, Role, Signature, paths};
 use crate::error::suggest;
-use crate::formats::document::{Fault, typed};
+use crate::formats::document::{Fault, Keys, typed};
 
 /// The keys that every stage has. The rest are its operator's.
 pub const COMMON_KEYS: [&str; 4] = ["op", "inputs", "after", "keep"];
@@ -17,18 +17,51 @@ const LONGEST_NAME: usize = 100;
 /// As much of a stage as could be read. Other stages' references are checked against it even so.
 pub struct Draft<Op> {
     pub name: String,
+    pub local_name: String,
+    /// The scope, and the stage there, to blame for its faults.
+    pub scope: usize,
+    pub spelt_name: String,
+    pub group: Option<usize>,
+    pub role: Role,
     pub interface: Option<&'static Interface>,
     pub built: Option<Built<Op>>,
-    pub wiring: Wiring,
+    /// Each with its port.
+    pub inputs: Vec<(String, Wire)>,
+    pub after: Vec<Reference>,
+    pub keep: bool,
+}
+
+pub enum Wire {
+    Named(Reference),
+    /// Among the drafts.
+    Direct(Link),
+}
+
+/// The name of a stage or of an output, and where it stands.
+#[derive(Clone)]
+pub struct Reference {
+    pub scope: usize,
+    pub keys: Keys,
+    pub text: String,
+}
+
+impl Reference {
+    pub fn new(scope: usize, keys: &[&str], text: &str) -> Self {
+        Self { scope, keys: Fault::new(keys, "").keys, text: text.to_owned() }
+    }
+
+    pub fn fault(&self, cause: String) -> Fault {
+        Fault { keys: self.keys.clone(), cause }
+    }
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default, expecting = "a stage with `op`")]
-pub struct Wiring {
+#[serde(default, expecting = "a stage with `op` or `plan`")]
+struct Wiring {
     op: Option<String>,
-    pub inputs: IndexMap<String, References>,
-    pub after: References,
-    pub keep: bool,
+    inputs: IndexMap<String, References>,
+    after: References,
+    keep: bool,
 }
 
 #[derive(Deserialize)]
@@ -51,54 +84,67 @@ impl References {
             Self::Many(names) => names,
         }
     }
+
+    pub fn at(&self, scope: usize, keys: &[&str]) -> std::vec::IntoIter<Reference> {
+        Vec::from_iter(self.names().iter().map(|name| Reference::new(scope, keys, name)))
+            .into_iter()
+    }
+}
+
+/// The name becomes a folder's, and a dot would end it in a reference.
+pub fn check_name(name: &str) -> Result<(), Fault> {
+    let fits = name.chars().all(|letter| letter.is_alphanumeric() || "_-".contains(letter));
+    if fits && (1..=LONGEST_NAME).contains(&name.len()) {
+        return Ok(());
+    }
+    let cause =
+        format!("a stage's name is 1 to {LONGEST_NAME} bytes of letters, digits, `_` and `-`");
+    Err(Fault::new(&[], cause))
 }
 
 impl<Op> Draft<Op> {
-    /// Also returns its broken references to parameters or, if there are none, its first fault.
-    pub fn read(
-        name: &str,
-        spelling: &Value,
-        params: &Params,
-        operators: &[Signature<Op>],
-    ) -> (Self, Vec<Fault>) {
-        let mut draft =
-            Self { name: name.to_owned(), interface: None, built: None, wiring: Wiring::default() };
-        let mut faults = Vec::new();
-        let value = params.expand(spelling, &mut faults);
-        if let (Err(fault), true) =
-            (draft.fill(value, spelling, params, operators), faults.is_empty())
-        {
-            faults.push(fault);
+    pub fn new(scope: usize, name: &str, prefix: &str, group: Option<usize>) -> Self {
+        Self {
+            name: format!("{prefix}{name}"),
+            local_name: name.to_owned(),
+            scope,
+            spelt_name: name.to_owned(),
+            group,
+            role: Role::Plain,
+            interface: None,
+            built: None,
+            inputs: Vec::new(),
+            after: Vec::new(),
+            keep: false,
         }
-        (draft, faults)
     }
 
-    fn fill(
+    /// Reads the stage up to its first fault. `bases` say where its paths start.
+    pub fn fill(
         &mut self,
         mut value: Value,
-        spelling: &Value,
+        bases: &Value,
         params: &Params,
         operators: &[Signature<Op>],
     ) -> Result<(), Fault> {
-        self.wiring = typed(&value)?;
-        let op = self.wiring.op.as_deref().ok_or_else(|| Fault::new(&[], "missing key `op`"))?;
+        let wiring: Wiring = typed(&value)?;
+        let name = self.spelt_name.as_str();
+        for (port, references) in &wiring.inputs {
+            let references = references.at(self.scope, &["stages", name, "inputs", port]);
+            self.inputs.extend(references.map(|named| (port.clone(), Wire::Named(named))));
+        }
+        self.after.extend(wiring.after.at(self.scope, &["stages", name, "after"]));
+        self.keep = wiring.keep;
+
+        let op =
+            wiring.op.as_deref().ok_or_else(|| Fault::new(&[], "missing key `op` or `plan`"))?;
         let names = operators.iter().map(|signature| signature.interface.name);
         let signature = operators.iter().find(|signature| signature.interface.name == op);
         let signature = signature.ok_or_else(|| {
             Fault::new(&["op"], format!("unknown operator `{op}`; {}", suggest(op, names)))
         })?;
         self.interface = Some(signature.interface);
-
-        // The name becomes a folder's, and a dot would end it in a reference.
-        let fit = self.name.chars().all(|letter| letter.is_alphanumeric() || "_-".contains(letter));
-        if !fit || !(1..=LONGEST_NAME).contains(&self.name.len()) {
-            return Err(Fault::new(
-                &[],
-                format!(
-                    "a stage's name is 1 to {LONGEST_NAME} bytes of letters, digits, `_` and `-`"
-                ),
-            ));
-        }
+        check_name(name)?;
         let Value::Object(entries) = &mut value else {
             return Err(Fault::new(&[], "a stage is a table of keys"));
         };
@@ -109,37 +155,31 @@ impl<Op> Draft<Op> {
         if let Some(key) = entries.keys().find(|key| !keys.contains(&key.as_str())) {
             return Err(Fault::new(&[key], format!("unknown key `{key}`; {}", suggest(key, keys))));
         }
-        paths::resolve(&mut value, spelling, &signature.schema, params)?;
+        paths::resolve(&mut value, bases, &signature.schema, params)?;
         self.built = Some((signature.build)(&value)?);
-        self.check_ports(signature.interface)
+        wiring.check_ports(signature.interface)
     }
 
+    pub fn fault(&self, keys: &[&str], cause: String) -> Fault {
+        Fault::new(keys, cause).under(&["stages", &self.spelt_name])
+    }
+}
+
+impl Wiring {
     fn check_ports(&self, interface: &Interface) -> Result<(), Fault> {
-        let (ports, op) = (interface.inputs.iter().map(|port| port.name), interface.name);
-        if let Some(name) =
-            self.wiring.inputs.keys().find(|name| !ports.clone().any(|port| port == *name))
+        let op = interface.name;
+        let ports = interface.inputs.iter().map(|port| port.name);
+        if let Some(name) = self.inputs.keys().find(|name| !ports.clone().any(|port| port == *name))
         {
-            return Err(Fault::new(
-                &["inputs", name],
-                format!("`{op}` has no input `{name}`; {}", suggest(name, ports)),
-            ));
+            let cause = format!("`{op}` has no input `{name}`; {}", suggest(name, ports));
+            return Err(Fault::new(&["inputs", name], cause));
         }
-        for port in interface.inputs {
-            let name = port.name;
-            match (port.arity, self.wiring.inputs.get(name).map_or(0, |given| given.names().len()))
-            {
-                (Arity::One, 0) => {
-                    return Err(Fault::new(
-                        &["inputs"],
-                        format!("`{op}` needs the input `{name}`"),
-                    ));
-                }
-                (Arity::One | Arity::Optional, 2..) => {
-                    return Err(Fault::new(&["inputs", name], "expected one stage, not a list"));
-                }
-                _ => {}
+        let lacks = |name: &str| self.inputs.get(name).is_none_or(|given| given.names().is_empty());
+        match interface.inputs.iter().find(|port| port.arity == Arity::One && lacks(port.name)) {
+            Some(port) => {
+                Err(Fault::new(&["inputs"], format!("`{op}` needs the input `{}`", port.name)))
             }
+            None => Ok(()),
         }
-        Ok(())
     }
 }

@@ -12,7 +12,7 @@ mod verify;
 use std::sync::LazyLock;
 
 use crate::plan::Signature;
-pub use operator::{Context, Estimate, Headers, Inputs, Listing, Op, STOP_REQUESTED};
+pub use operator::{Context, Estimate, Headers, Inputs, Listing, Makings, Op, STOP_REQUESTED};
 
 /// What nearly every operator's file needs.
 mod prelude {
@@ -27,7 +27,7 @@ mod prelude {
     pub use crate::error::Result;
     pub(crate) use crate::error::{bail, ensure, error};
     pub use crate::formats::document::Fault;
-    pub use crate::plan::{Interface, Port, Target};
+    pub use crate::plan::{IfAbsent, Interface, Port, Target};
     pub use crate::table::{Batch, Column, Dataset, Table};
 }
 
@@ -61,6 +61,9 @@ pub fn operators() -> &'static [Signature<Op>] {
             graph::restore_order => RestoreOrder,
             columns::read => Read,
             output::write => Write,
+            columns::select => Select,
+            columns::join => Join,
+            columns::distinct => Distinct,
             columns::shuffle => Shuffle,
             columns::sort => Sort,
             columns::lookup => Lookup,

@@ -19,7 +19,7 @@ use crate::disk::Durability;
 use crate::error::{Result, ensure, error};
 use crate::formats::document::{Fault, typed};
 use crate::formats::listing::{Listed, largest};
-use crate::plan::{Built, Interface, Signature, Target};
+use crate::plan::{Built, Interface, Pipeline, Signature, Target};
 use crate::store::Folder;
 use crate::store::manifest::Notes;
 use crate::store::publish::Publisher;
@@ -36,6 +36,27 @@ pub trait Operator: Send + Sync {
 
     fn target(&self) -> Option<Target> {
         None
+    }
+
+    /// The stages that it expands to, of which it is the last.
+    fn pipeline(&self) -> Result<Option<Pipeline<Op>>, Fault> {
+        Ok(None)
+    }
+
+    /// For the last stage of a pipeline: all that one of its outputs depends on.
+    fn makings(&self, _output: &str) -> Makings {
+        Makings { ports: &[], params: &[] }
+    }
+
+    /// Whether it reads its inputs as `Stream`s, so that a `read` may leave its files unread.
+    fn streams(&self) -> bool {
+        false
+    }
+
+    /// What is gone of that which a finished run made outside its outputs, if anything is. Only
+    /// rank 0 calls it.
+    fn find_loss(&self, _journal: &Path) -> Result<Option<String>> {
+        Ok(None)
     }
 
     /// The parameters that may change without spoiling what its journal holds.
@@ -73,6 +94,11 @@ pub trait Operator: Send + Sync {
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>>;
 }
 
+pub struct Makings {
+    pub ports: &'static [&'static str],
+    pub params: &'static [&'static str],
+}
+
 #[derive(Default)]
 pub struct Listing {
     /// The files that parameters or other files name outright.
@@ -105,17 +131,21 @@ pub type Headers = Box<dyn Any>;
 
 pub type Op = Box<dyn Operator>;
 
+pub fn built(op: impl Operator + Serialize + 'static) -> Result<Built<Op>, Fault> {
+    op.check()?;
+    let params = serde_json::to_value(&op).and_then(serde_json::from_value);
+    Ok(Built {
+        params: params.map_err(|cause| Fault::new(&[], cause))?,
+        target: op.target(),
+        pipeline: op.pipeline()?.map(Box::new),
+        op: Box::new(op),
+    })
+}
+
 pub fn signature<T: Operator + Serialize + DeserializeOwned + JsonSchema + 'static>(
     interface: &'static Interface,
 ) -> Signature<Op> {
-    let build = |value: &Value| {
-        let op: T = typed(value)?;
-        op.check()?;
-        let params = serde_json::to_value(&op)
-            .and_then(serde_json::from_value)
-            .map_err(|cause| Fault::new(&[], cause))?;
-        Ok(Built { params, target: op.target(), op: Box::new(op) as Op })
-    };
+    let build = |value: &Value| built(typed::<T>(value)?);
     let settings =
         SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true);
     Signature {
@@ -130,6 +160,8 @@ pub struct Inputs<'a> {
     /// How many ranks will run the stage.
     pub ranks: usize,
     pub headers: &'a dyn Any,
+    /// Whether all that read the stage's outputs stream them.
+    pub is_streamed: bool,
 }
 
 impl<'a> Inputs<'a> {
@@ -169,16 +201,28 @@ pub struct Estimate {
     pub memory: u64,
     /// Scratch space beyond the outputs, while the stage runs.
     pub spill: u64,
+    /// Whether only a run can tell how large the outputs are.
+    pub is_open_ended: bool,
 }
 
 impl Estimate {
     pub fn of(outputs: impl IntoIterator<Item = Dataset>) -> Self {
-        Self { outputs: outputs.into_iter().collect(), memory: budget::LEAST, spill: 0 }
+        Self {
+            outputs: outputs.into_iter().collect(),
+            memory: budget::LEAST,
+            spill: 0,
+            is_open_ended: false,
+        }
     }
 
     /// For a stage that must hold this many bytes at once.
     pub fn holding(self, bytes: u64) -> Self {
         Self { memory: Budget::needed_for(bytes), ..self }
+    }
+
+    /// Likewise, for one that also needs the least budget's room to work in.
+    pub fn holding_beside_work(self, bytes: u64) -> Self {
+        self.holding(bytes + bytes.min(budget::LEAST))
     }
 
     pub fn spilling(self, spill: u64) -> Self {

@@ -82,6 +82,24 @@ impl Recipe {
         recipe
     }
 
+    /// With just these inputs and parameters, and no files.
+    pub fn only(&self, ports: &[&str], params: &[&str]) -> Self {
+        fn some<V: Clone>(all: &BTreeMap<String, V>, names: &[&str]) -> BTreeMap<String, V> {
+            names
+                .iter()
+                .filter_map(|&name| Some((name.to_owned(), all.get(name)?.clone())))
+                .collect()
+        }
+        Self {
+            op: self.op.clone(),
+            op_version: self.op_version,
+            params: some(&self.params, params),
+            inputs: some(&self.inputs, ports),
+            sources: BTreeMap::new(),
+            corrections: Vec::new(),
+        }
+    }
+
     /// Takes the word of `old` for the files that it knows by their contents.
     pub fn adopt_digests(&mut self, old: &Self) {
         for (path, stamp) in &mut self.sources {
@@ -152,7 +170,11 @@ impl Manifest {
     pub fn load(work: &WorkDir, stage: &str) -> Result<Option<Self>> {
         let mut manifest: Option<Self> = record::load(&work.manifest(stage))?;
         let folder = work.stage(stage);
-        let whole = |path: &Path| if is_object(path) { path.to_owned() } else { folder.join(path) };
+        let whole = |path: &Path| match path.strip_prefix("..") {
+            Ok(in_another_stage) => work.stages().join(in_another_stage),
+            Err(_) if is_object(path) => path.to_owned(),
+            Err(_) => folder.join(path),
+        };
         manifest.iter_mut().for_each(|manifest| manifest.relocate(whole));
         Ok(manifest)
     }
@@ -160,7 +182,13 @@ impl Manifest {
     /// Checkpoints are stored by relative path, so that a work directory can be moved.
     pub fn save(&self, work: &WorkDir, stage: &str, durability: Durability) -> Result<()> {
         let (mut stored, folder) = (self.clone(), work.stage(stage));
-        stored.relocate(|path| path.strip_prefix(&folder).unwrap_or(path).to_owned());
+        stored.relocate(|path| {
+            match (path.strip_prefix(&folder), path.strip_prefix(work.stages())) {
+                (Ok(own), _) => own.to_owned(),
+                (_, Ok(in_another_stage)) => Path::new("..").join(in_another_stage),
+                _ => path.to_owned(),
+            }
+        });
         record::save(&work.manifest(stage), &stored, durability)
     }
 

@@ -1,7 +1,8 @@
 //! Some rows of a table, in memory.
 
-use arrow_array::{Array, ArrayRef, UInt64Array};
+use arrow_array::{Array, ArrayRef, BooleanArray, UInt64Array};
 use arrow_buffer::{ArrowNativeType, Buffer};
+use arrow_select::filter::FilterBuilder;
 
 use super::tensor::{TensorType, raw_bytes};
 use super::{array_bytes, scattered};
@@ -42,6 +43,12 @@ impl Batch {
 
     pub fn take<I: Position>(&self, rows: &[I]) -> Result<Self> {
         Ok(Self(self.0.iter().map(|array| take(array, rows)).collect::<Result<_>>()?))
+    }
+
+    /// The rows for which `truth` is true, and not null.
+    pub fn filter(&self, truth: &BooleanArray) -> Result<Self> {
+        let filter = FilterBuilder::new(truth).optimize().build();
+        Ok(Self(self.0.iter().map(|array| filter.filter(array)).collect::<Result<_, _>>()?))
     }
 
     pub fn with(mut self, array: ArrayRef) -> Self {

@@ -23,6 +23,18 @@ pub struct Dataset {
     /// Whether row counts and types are guesses, made before the data was read.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub estimated: bool,
+    /// Set where the one table has the rows of users' files, in their order.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<Origin>,
+}
+
+/// The files that a table's rows come from.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Origin {
+    /// Whether the rows are still only there, so that the columns have no shards to read.
+    pub is_unread: bool,
+    /// What it takes to open them again, which only those who read files understand.
+    pub files: serde_json::Value,
 }
 
 /// Files that belong in an output folder.
@@ -92,27 +104,32 @@ impl Dataset {
             assignment,
             files: None,
             estimated: self.estimated,
+            origin: None,
         })
     }
 
     /// Like `map`, where the rows change places, and so no longer line up with an assignment.
     pub fn rearrange(&self, mut make: impl FnMut(&Table) -> Result<Table>) -> Result<Self> {
-        let graph = self.graph.clone().filter(|_| self.assignment.is_none());
-        Ok(Self {
-            graph,
-            assignment: None,
-            ..self.map(|_, table| {
-                make(&table.with_spellings_apart()).map(Table::with_spellings_joined)
-            })?
-        })
+        let made = self
+            .map(|_, table| make(&table.with_spellings_apart()).map(Table::with_spellings_joined));
+        made.map(Self::without_alignment)
+    }
+
+    /// For rows that no longer line up with an assignment.
+    pub fn without_alignment(self) -> Self {
+        Self { graph: self.graph.filter(|_| self.assignment.is_none()), assignment: None, ..self }
     }
 
     pub fn rows(&self) -> u64 {
         self.tables.values().map(|table| table.rows).sum()
     }
 
+    pub fn is_unread(&self) -> bool {
+        self.origin.as_ref().is_some_and(|origin| origin.is_unread)
+    }
+
     pub fn shards(&self) -> impl Iterator<Item = &Shard> {
-        self.tables.values().flat_map(Table::shards)
+        self.tables.values().filter(|_| !self.is_unread()).flat_map(Table::shards)
     }
 
     pub fn shards_mut(&mut self) -> impl Iterator<Item = &mut Shard> {

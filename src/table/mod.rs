@@ -4,6 +4,7 @@
 //! stores them. Rows themselves travel as [`Batch`]es.
 
 mod batch;
+mod bounds;
 mod dataset;
 pub mod graph;
 pub mod ids;
@@ -22,7 +23,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Result, bail, error, suggest};
 pub use batch::{Batch, concat, copy_rows, take};
-pub use dataset::{Dataset, Files, runs_a_part};
+pub use bounds::Bounds;
+pub use dataset::{Dataset, Files, Origin, runs_a_part};
 pub use graph::{Assignment, Graph};
 pub use shard::{IpcBlock, RawArray, Shard, Storage, files_of, shared_path};
 pub use size::{RowSizes, array_bytes};

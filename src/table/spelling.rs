@@ -20,6 +20,14 @@ impl Column {
 }
 
 impl Table {
+    /// The column that holds another one's spelling, while that is apart.
+    pub fn spelling_of(&self, column: usize) -> Option<usize> {
+        let spellings = self.columns.iter().rev().take_while(|c| c.name.ends_with(SUFFIX));
+        let name = Some(self.columns[column].name.as_str());
+        let from_end = spellings.map(|c| c.name.strip_suffix(SUFFIX)).position(|of| of == name)?;
+        Some(self.columns.len() - 1 - from_end)
+    }
+
     /// With each spelling as a further column.
     pub fn with_spellings_apart(&self) -> Self {
         let mut table = self.clone();

@@ -15,7 +15,9 @@ mod faults;
 mod formulas;
 #[cfg(feature = "mpi")]
 mod hosts;
+mod inclusion;
 mod inspect;
+mod joins;
 mod large_levels;
 #[cfg(feature = "mpi")]
 mod launcher;
@@ -25,11 +27,13 @@ mod map;
 mod metis_signals;
 mod overlap;
 mod partition;
+mod pipeline;
 mod placement;
 mod plans;
 mod raw_tables;
 mod reader;
 mod resume;
+mod select;
 mod slurm;
 mod spellings;
 mod stored;

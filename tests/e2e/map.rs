@@ -138,3 +138,51 @@ fn more_retries_or_time_cost_no_finished_task() {
     map(&sandbox, script, "range = [0, 4]\nretries = 1\ntimeout = 99").threads(1).succeeds();
     assert_eq!(started(&sandbox), [0, 1, 2, 2, 3]);
 }
+
+#[test]
+fn a_deleted_file_is_made_again_by_its_task_alone() {
+    let sandbox = Sandbox::new();
+    let script = "echo $1 >> started; echo made > $1.txt; wc -l < started";
+    let run = map(&sandbox, script, "range = [0, 3]\nmakes = ['{value}.txt']").threads(1);
+    run.succeeds();
+    sandbox.remove("1.txt");
+    assert_eq!(run.clone().args("--dry-run").succeeds().stage("tasks")["status"], "pending");
+    run.succeeds().says(&["1.txt is missing"]);
+    assert_eq!((started(&sandbox), sandbox.text("1.txt")), (vec![0, 1, 1, 2], "made\n".to_owned()));
+    assert!(run.succeeds().stages("ran").is_empty());
+    map(&sandbox, "true", "range = [0, 1]\nmakes = ['{value}.bin']")
+        .fails(8, &["did not make", "0.bin"]);
+}
+
+#[test]
+fn a_change_to_a_watched_file_runs_all_tasks_again() {
+    let sandbox = Sandbox::new();
+    sandbox.write("code/deep/__init__.py", "one");
+    sandbox.write("a.conf", "");
+    let run = map(&sandbox, "echo $1 >> started", "range = [0, 2]\nwatch = ['code', '*.conf']");
+    run.succeeds();
+    sandbox.write("code/__pycache__/x.pyc", "");
+    assert!(run.succeeds().stages("ran").is_empty());
+    sandbox.write("code/deep/__init__.py", "three");
+    run.succeeds().says(&["__init__.py changed"]);
+    sandbox.write("b.conf", "");
+    run.succeeds().says(&["b.conf is new"]);
+    assert_eq!(started(&sandbox), [0, 0, 0, 1, 1, 1]);
+    sandbox.remove("code");
+    run.fails(3, &["code: there is no such file to watch"]);
+}
+
+#[test]
+fn a_dry_run_does_not_know_what_lies_behind_a_map() {
+    let sandbox = Sandbox::new();
+    let later = "range = [0, 2]\n[stages.later]\nop = 'read'\npath = 'made.csv'\nafter = 'tasks'";
+    let summary = map(&sandbox, "true", later).args("--dry-run").succeeds().summary();
+    assert_eq!(summary["estimate"]["unknown"], true);
+    let table = sandbox.shuffle("run plan.toml --dry-run").succeeds().stdout;
+    for start in ["later", "write", "with --ranks"] {
+        assert!(
+            table.lines().any(|line| line.starts_with(start) && line.contains("unknown")),
+            "{table}"
+        );
+    }
+}

@@ -79,8 +79,9 @@ fn faults_of_the_whole_file() {
         "{\"version\": 1, \"stages\": {\n\"a\": {\n\"op\": \"generate\",\n\"seed\": -1}}}",
         &["p.json:4: stages.a.seed"],
     );
-    let unpublished =
-        std::fs::read_to_string(shipped("demo.toml")).unwrap().replace("[\"write_graph\", ", "[");
+    let unpublished = std::fs::read_to_string(shipped("demo.toml"))
+        .unwrap()
+        .replace("skip = [", "skip = ['publish', ");
     invalid("p.toml", &unpublished, &["stages.write_graph", "would never appear"]);
 }
 

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use crate::cli::{diagram, tables};
 use crate::executor::{Plan, Summary};
 use crate::graph::Quality;
+use crate::plan::Group;
 use crate::store::manifest::Usage;
 
 /// Beyond this many ranks, the timeline shows the busiest.
@@ -40,6 +41,8 @@ pub fn dag(plan: &Plan, summary: &Summary) -> Value {
             "x": corner(at).0,
             "y": corner(at).1,
             "name": stage.name,
+            "short_name": plan.stages[at].local_name,
+            "group": plan.stages[at].group.map(|group| json!({"colour": colour(group)})),
             "op": stage.op,
             "state": tables::state(stage.status),
         })
@@ -52,11 +55,13 @@ pub fn dag(plan: &Plan, summary: &Summary) -> Value {
             "after": label.is_none(),
         })
     });
+    let group = |(at, group): (usize, &Group)| json!({"name": group.name, "origin": group.origin, "colour": colour(at)});
     let (width, height) = (heights.len() * STEP.0 - (STEP.0 - BOX.0) + 2, tallest * STEP.1);
     json!({
         "width": width,
         "height": height,
         "box": BOX,
+        "groups": plan.groups.iter().enumerate().map(group).collect::<Vec<_>>(),
         "boxes": boxes.collect::<Vec<_>>(),
         "arrows": arrows.collect::<Vec<_>>(),
     })

@@ -120,6 +120,10 @@ impl Guess {
         self.seen & kinds != 0
     }
 
+    pub fn is_blank(&self) -> bool {
+        self.seen == 0
+    }
+
     /// For an estimate: a column that is empty so far may yet hold what later stages need.
     pub fn or_numbers(self) -> Self {
         Self { seen: if self.has(FLAG) { self.seen } else { self.seen | INTEGER }, ..self }

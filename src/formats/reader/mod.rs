@@ -17,7 +17,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, Int64Array, StringArray};
+use arrow_array::{ArrayRef, StringArray};
 use arrow_schema::DataType;
 use serde::{Deserialize, Serialize};
 
@@ -25,10 +25,10 @@ use super::listing::Listed;
 use crate::budget::Budget;
 use crate::disk;
 use crate::error::{Error, Result, ensure, error};
-use crate::table::{Batch, Shard, length, steps};
+use crate::table::{Batch, Bounds, Shard, length, steps};
 pub use guess::{Example, Guess};
 pub use options::{Dialect, Format, Options, Role, delimiter, plain_name};
-pub use values::As;
+pub use values::{As, convert};
 
 /// A stretch of one file that one rank reads by itself.
 #[derive(Clone, Debug)]
@@ -40,6 +40,10 @@ pub struct Piece {
 }
 
 impl Piece {
+    pub fn precedes(&self, next: &Self) -> bool {
+        self.span.end == next.span.start
+    }
+
     /// Takes in the piece that follows it in its file.
     pub fn extend(&mut self, next: &Self) {
         self.span.end = next.span.end;
@@ -95,8 +99,7 @@ enum Body {
     Text(text::TextTable),
     Parquet(parquet::Outline),
     Numpy(numpy::Matrix),
-    /// The numbers from 1.
-    Count,
+    Empty,
 }
 
 /// Takes some rows, and says whether to go on.
@@ -110,7 +113,7 @@ impl TableFile {
 
     pub fn open(Listed { path, folders, .. }: &Listed, options: &Options) -> Result<Self> {
         let mut file = match recognise::format(path, options.format)? {
-            None => Self::new(path, Vec::new(), 0, 1, Body::Count),
+            None => Self::new(path, Vec::new(), 0, 1, Body::Empty),
             Some(Format::Text) => text::open(path, options)?,
             Some(Format::Numpy) => numpy::open(path, &options.role)?,
             Some(Format::Parquet) => parquet::open(path, &options.role)?,
@@ -126,12 +129,6 @@ impl TableFile {
             }
         }
         Ok(file)
-    }
-
-    /// The nodes that the file at `path` only counts.
-    pub fn counted(path: &Path, nodes: u64) -> Self {
-        let ids = Heading { name: "id".to_owned(), stored: Some(DataType::Int64) };
-        Self::new(path, vec![ids], nodes, 8, Body::Count)
     }
 
     /// About how much of a piece's `bytes` a row is.
@@ -169,10 +166,41 @@ impl TableFile {
             _ if self.rows == 0 => Vec::new(),
             Body::Text(text) => text.pieces(bytes),
             Body::Parquet(outline) => outline.pieces(bytes),
-            Body::Numpy(_) | Body::Count => steps(0..self.rows, bytes / self.row_bytes)
+            Body::Numpy(_) | Body::Empty => steps(0..self.rows, bytes / self.row_bytes)
                 .map(|span| Piece { bytes: length(&span) * self.row_bytes, span })
                 .collect(),
         }
+    }
+
+    pub fn is_parquet(&self) -> bool {
+        matches!(self.body, Body::Parquet(_))
+    }
+
+    /// A Parquet file's row groups, each with its count of rows.
+    pub fn row_groups(&self) -> Vec<(Piece, u64)> {
+        if let Body::Parquet(outline) = &self.body { outline.row_groups() } else { Vec::new() }
+    }
+
+    /// For each of some columns, read as this type, what is known of it in each row group.
+    pub fn bounds(&self, wanted: &[(usize, DataType)]) -> Result<Vec<Option<Bounds>>> {
+        let Body::Parquet(outline) = &self.body else {
+            return Ok(wanted.iter().map(|_| None).collect());
+        };
+        let mut all = outline.bounds(&self.path, wanted)?;
+        let groups = outline.row_groups().len();
+        for (bounds, (at, data_type)) in all.iter_mut().zip(wanted) {
+            let Some(folder) = at.checked_sub(self.own_columns()) else { continue };
+            let text = Arc::new(StringArray::from(vec![self.folders[folder].as_deref(); groups]));
+            let values = convert(text, &As::Type(data_type.clone()), self.decimal_comma).ok();
+            *bounds = values.map(|values| Bounds {
+                may_have_nulls: (0..groups).map(|group| values.is_null(group)).collect(),
+                may_have_values: (0..groups).map(|group| values.is_valid(group)).collect(),
+                least: values.clone(),
+                greatest: values,
+                is_constant: true,
+            });
+        }
+        Ok(all)
     }
 
     /// A hint that the piece will be read next.
@@ -229,14 +257,7 @@ impl TableFile {
                 outline.read(&self.path, piece, &own, budget, &mut convert)?
             }
             Body::Numpy(matrix) => matrix.read(blocks, &own, &mut convert)?,
-            Body::Count => {
-                for rows in blocks {
-                    let ids = Int64Array::from_iter_values(rows.map(|row| row as i64 + 1));
-                    if !convert(ids.len(), vec![Arc::new(ids)])? {
-                        break;
-                    }
-                }
-            }
+            Body::Empty => {}
         }
         Ok(0)
     }
@@ -258,7 +279,7 @@ impl TableFile {
         let before = match &self.body {
             Body::Text(text) => return text.fault_in_row(piece, row, cause),
             Body::Parquet(outline) => outline.rows_before(piece.span.start),
-            Body::Numpy(_) | Body::Count => piece.span.start,
+            Body::Numpy(_) | Body::Empty => piece.span.start,
         };
         error!(Input, "{}, row {}: {cause}", self.path.display(), before + row)
     }

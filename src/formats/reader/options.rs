@@ -22,7 +22,7 @@ pub struct Dialect {
 }
 
 /// What a table is read for, which says what to expect in it.
-#[derive(Clone, Default, PartialEq, Serialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub enum Role {
     /// Anything. It has a header as a rule, and its text is kept as it is.
     #[default]
@@ -36,7 +36,7 @@ pub enum Role {
     Graph { keys: Vec<String>, text_ids: bool },
 }
 
-#[derive(Clone, Default, Serialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Options {
     pub format: Option<Format>,
     pub dialect: Dialect,

@@ -4,12 +4,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, BooleanArray};
-use arrow_buffer::BooleanBuffer;
+use arrow_buffer::{BooleanBuffer, NullBuffer};
+use indexmap::IndexSet;
 
 use super::totals::Totals;
-use crate::dataflow::{Collector, Order, Rows, sort};
+use crate::dataflow::{Collector, Grouping, Order, Rows, Scan, Summing, sort_into_table};
 use crate::stages::prelude::*;
-use crate::store::Reader;
+use crate::store::{Reader, read_batch};
 use crate::table::{length, steps};
 
 /// Rows in a block, whose totals are added up in a fixed tree.
@@ -18,7 +19,9 @@ pub const BLOCK: u64 = 4096;
 /// The aggregates over one table.
 pub struct Aggregates<'a> {
     pub names: Vec<&'a String>,
-    pub columns: Vec<Option<&'a Column>>,
+    /// By position in the table.
+    pub columns: Vec<Option<usize>>,
+    /// Of no groups.
     pub totals: Vec<Totals>,
 }
 
@@ -40,64 +43,87 @@ fn push(stack: &mut Vec<Subtotal>, mut run: Subtotal) {
     stack.push(run);
 }
 
+/// A count needs only to know which rows are null.
+fn presence(rows: usize, nulls: Option<NullBuffer>) -> ArrayRef {
+    Arc::new(BooleanArray::new(BooleanBuffer::new_set(rows), nulls))
+}
+
+/// What travels with a key. Aggregates over the same column share it.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Operand {
+    Values(usize),
+    Presence(usize),
+    /// Whether the row is not padding.
+    Reality,
+}
+
+struct Running<'a> {
+    aggregates: &'a Aggregates<'a>,
+    /// Each aggregate's operand. None counts all rows.
+    operands: Vec<Option<usize>>,
+    totals: Vec<Totals>,
+}
+
 impl Aggregates<'_> {
-    fn schema(&self) -> Vec<Column> {
+    pub fn schema(&self) -> Vec<Column> {
         self.names
             .iter()
             .zip(&self.totals)
-            .map(|(name, totals)| Column::new(name, totals.output().data_type()))
+            .map(|(name, totals)| Column::new(name, totals.output()))
             .collect()
     }
 
-    /// What each aggregate is over.
-    pub fn read(&self, rows: Range<u64>) -> Result<Vec<ArrayRef>> {
+    fn results(&self, totals: &[Totals]) -> Result<Vec<ArrayRef>> {
+        let of = |(totals, name): (&Totals, _)| {
+            totals.results().map_err(|e| e.within(format_args!("`{name}`")))
+        };
+        totals.iter().zip(&self.names).map(of).collect()
+    }
+
+    fn add_block(
+        &self,
+        context: &Context,
+        table: &Table,
+        block: Range<u64>,
+        totals: &mut [Totals],
+    ) -> Result<()> {
+        let worker = &context.worker;
         let mut reader = Reader::default();
-        (0..self.totals.len()).map(|at| self.read_one(&mut reader, at, rows.clone())).collect()
-    }
-
-    /// A count needs only to know which rows are null.
-    fn read_one(&self, reader: &mut Reader, at: usize, rows: Range<u64>) -> Result<ArrayRef> {
-        let nulls = match self.columns[at] {
-            Some(column) if !self.totals[at].counts() => return reader.read(column, rows),
-            Some(column) => reader.read_nulls(column, rows.clone())?,
-            None => None,
-        };
-        Ok(Arc::new(BooleanArray::new(BooleanBuffer::new_set(length(&rows) as usize), nulls)))
-    }
-
-    /// Columns as large as what `read` gives for this many rows.
-    pub fn operands(&self, rows: u64) -> Vec<Column> {
-        let planned = |totals: &Totals| {
-            let input = totals.input();
-            Column::planned("", input.data_type(), rows, rows * input.row_bytes() as u64)
-        };
-        self.totals.iter().map(planned).collect()
-    }
-
-    fn drain(&self, at: usize, totals: &mut Totals, groups: usize) -> Result<ArrayRef> {
-        totals.drain(groups).map_err(|error| error.within(format_args!("`{}`", self.names[at])))
-    }
-
-    /// The results of the one group that is left.
-    fn drain_last(&self, totals: &mut [Totals]) -> Result<Vec<ArrayRef>> {
-        totals.iter_mut().enumerate().map(|(at, totals)| self.drain(at, totals, 1)).collect()
-    }
-
-    pub fn over_all(&self, context: &Context, rows: u64) -> Result<Table> {
-        let (worker, mut empty, mut stack) = (&context.worker, self.totals.clone(), Vec::new());
-        empty.iter_mut().for_each(|totals| totals.grow(1));
-        let own = worker.share(rows.div_ceil(BLOCK));
-        worker.begin("reducing", length(&own) * BLOCK, "rows");
-        for index in own {
-            let mut totals = empty.clone();
-            let block = index * BLOCK..rows.min((index + 1) * BLOCK);
-            let mut reader = Reader::default();
-            for (at, totals) in totals.iter_mut().enumerate() {
-                for rows in steps(block.clone(), worker.batch_rows(totals.group_bytes())) {
-                    totals.add(&self.read_one(&mut reader, at, rows)?, |_| 0)?;
-                }
+        for (totals, column) in totals.iter_mut().zip(&self.columns) {
+            let column = column.map(|at| &table.columns[at]);
+            let stretches: Vec<_> = match column.filter(|_| matches!(totals, Totals::Extremes(_))) {
+                Some(column) => worker
+                    .blocks(&Table::new(table.rows, vec![column.clone()]), block.clone())
+                    .collect(),
+                None => steps(block.clone(), worker.batch_rows(2 * totals.group_bytes())).collect(),
+            };
+            for rows in stretches {
+                let count = length(&rows) as usize;
+                let operand = match column {
+                    Some(column) if totals.counts() => {
+                        presence(count, reader.read_nulls(column, rows)?)
+                    }
+                    Some(column) => reader.read(column, rows)?,
+                    None => presence(count, None),
+                };
+                totals.add(&operand, |_| 0)?;
             }
+        }
+        Ok(())
+    }
+
+    pub fn over_all(&self, context: &Context, table: &Table) -> Result<Table> {
+        let worker = &context.worker;
+        let mut whole = self.totals.clone();
+        whole.iter_mut().for_each(|totals| totals.grow(1));
+        let own = worker.share(table.rows.div_ceil(BLOCK));
+        worker.begin("reducing", length(&own) * BLOCK, "rows");
+        let mut stack = Vec::new();
+        for index in own {
+            let mut totals = whole.clone();
+            let block = index * BLOCK..table.rows.min((index + 1) * BLOCK);
             worker.advance(length(&block))?;
+            self.add_block(context, table, block, &mut totals)?;
             push(&mut stack, Subtotal { level: 0, index, totals });
         }
         let join = |mut earlier: Vec<Subtotal>, later: Vec<Subtotal>| {
@@ -106,74 +132,93 @@ impl Aggregates<'_> {
         };
         let mut collector = Collector::new(worker, &context.outputs[0]);
         if let Some(stack) = worker.comm.reduce(0, stack, join)? {
-            stack.iter().for_each(|run| {
-                empty.iter_mut().zip(&run.totals).for_each(|(earlier, later)| earlier.absorb(later))
-            });
-            collector.push(0, &Batch(self.drain_last(&mut empty)?))?;
+            for run in &stack {
+                whole
+                    .iter_mut()
+                    .zip(&run.totals)
+                    .for_each(|(earlier, later)| earlier.absorb(later));
+            }
+            collector.push(0, &Batch(self.results(&whole)?))?;
         }
         collector.finish(self.schema())
     }
 
-    /// The rows start with their `keys`. The sort is stable, so each group is added up in input
-    /// order.
+    /// The key is the first `keys` columns. Rows from `real_rows` on only make sure of a group.
     pub fn by_key(
         &self,
         context: &Context,
-        rows: &Rows,
-        keys: &Table,
-        order: &Order,
+        rows: &dyn Scan,
+        keys: usize,
+        real_rows: u64,
     ) -> Result<Table> {
-        let (mut collector, mut totals) =
-            (Collector::new(&context.worker, &context.outputs[0]), self.totals.clone());
-        // The last group so far, which the next batch may go on with.
-        let mut open: Option<(usize, Batch)> = None;
-        let last_row = |key: Batch, totals: &mut [Totals]| {
-            self.drain_last(totals).map(|results| Batch([key.0, results].concat()))
+        let worker = &context.worker;
+        let mut travelling = IndexSet::new();
+        let operand = |(column, totals): (&Option<usize>, &Totals)| {
+            let operand = match *column {
+                Some(at) if totals.counts() => Operand::Presence(at),
+                Some(at) => Operand::Values(at),
+                None if real_rows < rows.like().rows => Operand::Reality,
+                None => return None,
+            };
+            Some(travelling.insert_full(operand).0)
         };
-        // The aggregates take turns, so only one holds the cells of many groups at a time.
-        let largest = self.totals.iter().map(Totals::group_bytes).max().unwrap_or(1);
-        let results: usize = self.totals.iter().map(|totals| totals.output().row_bytes()).sum();
-        let fitting = context.worker.budget.batch_for(totals.len()) / results.max(1);
-        let step = context.worker.batch_rows(largest).min(fitting as u64);
-        sort(&context.worker, rows, order, |bucket, batch| {
-            if let Some((earlier, key)) = open.take_if(|(earlier, _)| *earlier != bucket) {
-                collector.push(earlier, &last_row(key, &mut totals)?)?;
-            }
-            for rows in steps(0..batch.rows() as u64, step) {
-                let batch = batch.slice(rows.start as usize, length(&rows) as usize);
-                let all = Batch::concat(
-                    &open
-                        .take()
-                        .map(|(_, key)| key)
-                        .into_iter()
-                        .chain([order.project(&batch)])
-                        .collect::<Vec<_>>(),
-                )?;
-                let (compared, carried) = (order.keys(&all)?, all.rows() - batch.rows());
-                let (mut firsts, mut groups) = (Vec::new(), Vec::new());
-                for row in 0..all.rows() {
-                    firsts.extend(
-                        (row == 0 || compared.compare(row - 1, &compared, row).is_ne())
-                            .then_some(row),
-                    );
-                    groups.push(firsts.len() - 1);
+        let operands = self.columns.iter().zip(&self.totals).map(operand).collect();
+        let prepare = |first: u64, batch: Batch| {
+            let count = batch.rows();
+            let operand = |operand: &Operand| match *operand {
+                Operand::Values(at) => batch.0[at].clone(),
+                Operand::Presence(at) => presence(count, batch.0[at].logical_nulls()),
+                Operand::Reality => {
+                    let is_real =
+                        BooleanBuffer::collect_bool(count, |row| first + (row as u64) < real_rows);
+                    presence(count, Some(is_real.into()))
                 }
-                let (complete, last) = firsts.split_at(firsts.len() - 1);
-                let mut finished = all.take(complete)?;
-                let operands = &batch.0[order.columns.len()..];
-                for (at, (totals, array)) in totals.iter_mut().zip(operands).enumerate() {
-                    totals.grow(firsts.len());
-                    totals.add(array, |row| groups[carried + row])?;
-                    finished.0.push(self.drain(at, totals, complete.len())?);
-                }
-                collector.push(bucket, &finished)?;
-                open = Some((bucket, all.take(last)?));
-            }
-            Ok(())
-        })?;
-        if let Some((bucket, key)) = open {
-            collector.push(bucket, &last_row(key, &mut totals)?)?;
+            };
+            Ok(Batch(
+                batch.0[..keys].iter().cloned().chain(travelling.iter().map(operand)).collect(),
+            ))
+        };
+        let schema = [&rows.like().schema()[..keys], &self.schema()].concat();
+        let mut running = Running { aggregates: self, operands, totals: self.totals.clone() };
+        let groups = Grouping { rows, prepare: &prepare, keys, kept: keys }.run(
+            worker,
+            &mut running,
+            schema.clone(),
+        )?;
+
+        let names = Vec::from_iter(schema[..keys].iter().map(|key| key.name.clone()));
+        let unsorted = Rows { like: &groups, read: &|rows| read_batch(&groups, rows) };
+        let order = Order::of(&groups, &names, false)?;
+        let sorted = sort_into_table(worker, &context.outputs[0], schema, &unsorted, &order)?;
+        worker.discard(&groups)?;
+        Ok(sorted)
+    }
+}
+
+impl Summing for Running<'_> {
+    fn group_bytes(&self) -> usize {
+        self.totals.iter().map(Totals::group_bytes).sum()
+    }
+
+    fn bytes(&self) -> usize {
+        self.totals.iter().map(Totals::bytes).sum()
+    }
+
+    fn add(&mut self, operands: &[ArrayRef], groups: &[u32], count: usize) -> Result<()> {
+        let all = presence(groups.len(), None);
+        for (totals, operand) in self.totals.iter_mut().zip(&self.operands) {
+            totals.grow(count);
+            totals.add(operand.map_or(&all, |at| &operands[at]), |row| groups[row] as usize)?;
         }
-        collector.finish([keys.schema(), self.schema()].concat())
+        Ok(())
+    }
+
+    fn take(&mut self) -> Result<Vec<ArrayRef>> {
+        self.aggregates
+            .results(&std::mem::replace(&mut self.totals, self.aggregates.totals.clone()))
+    }
+
+    fn forget(&mut self) {
+        self.totals = self.aggregates.totals.clone();
     }
 }

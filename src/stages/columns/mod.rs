@@ -1,11 +1,16 @@
 //! Operators on any tables. Given tables by type, most treat each by itself.
 
 mod aggregates;
+pub mod distinct;
+mod extremes;
+pub mod join;
 pub mod lookup;
 mod numbers;
 pub mod read;
 pub mod reduce;
 pub mod scan;
+pub mod select;
+mod selection;
 pub mod shuffle;
 pub mod sort;
 mod totals;

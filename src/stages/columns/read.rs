@@ -76,16 +76,14 @@ impl Read {
         Ok((source, positions.into_iter().map(|at| (at, wants[at].clone())).collect()))
     }
 
-    fn dataset(&self, table: Table) -> Result<Dataset> {
+    fn named(&self, mut read: Dataset) -> Result<Dataset> {
         let renamed = |column: Column| Column {
             name: self.rename.get(&column.name).unwrap_or(&column.name).clone(),
             ..column
         };
-        Ok(Dataset::of([(
-            self.name.clone(),
-            Table::new(table.rows, Vec::new())
-                .with_columns(table.columns.into_iter().map(renamed))?,
-        )]))
+        let Table { rows, columns, .. } = std::mem::take(&mut read.tables[0]);
+        let table = Table::new(rows, Vec::new()).with_columns(columns.into_iter().map(renamed))?;
+        Ok(Dataset { tables: [(self.name.clone(), table)].into(), ..read })
     }
 }
 
@@ -117,15 +115,19 @@ impl Operator for Read {
 
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
         let (source, wanted) = inputs.headers::<Opened>();
-        Ok(Estimate::of([Dataset {
-            estimated: source.is_text(),
-            ..self.dataset(source.describe(wanted)?)?
-        }])
-        .holding(source.memory(wanted)))
+        let planned = source.planned(wanted, inputs.is_streamed && source.may_stay_unread())?;
+        let memory = if planned.is_unread() { 0 } else { source.memory(wanted) };
+        Ok(Estimate::of([self.named(planned)?]).holding(memory))
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
         let (source, wanted) = inputs.headers::<Opened>();
-        Ok(vec![self.dataset(source.ingest(context, &context.outputs[0], wanted)?.table)?])
+        if inputs.is_streamed
+            && source.may_stay_unread()
+            && let Some(unread) = source.leave_unread(&context.worker, wanted)?
+        {
+            return Ok(vec![self.named(unread)?]);
+        }
+        Ok(vec![self.named(source.ingest(context, &context.outputs[0], wanted)?)?])
     }
 }

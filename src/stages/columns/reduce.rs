@@ -1,22 +1,22 @@
 use std::collections::HashSet;
-use std::ops::Range;
 
 use arrow_array::{Int64Array, new_null_array};
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 
 use super::aggregates::{Aggregates, BLOCK};
-use super::numbers::{Fold, numeric};
+use super::numbers::Fold;
 use super::totals::{Function, Totals};
-use crate::dataflow::{Order, Rows};
+use crate::budget;
+use crate::dataflow::Worker;
 use crate::error::suggest;
 use crate::graph::{DESTINATION, Edges, SOURCE};
 use crate::stages::prelude::*;
-use crate::store::read_batch;
-use crate::table::tensor::{Element, TensorType};
+use crate::stages::source::Stream;
 
 /// Computes sums, minima, maxima, counts and means, over all rows or by key, element by element.
 /// Nulls are skipped. Floats are summed as float64, to the same bits on any number of ranks.
-/// An integer sum that does not fit 64 bits is an error.
+/// An integer sum that does not fit 64 bits is an error, and a sum of no values is 0. Strings, times
+/// and decimals have minima and maxima too.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Reduce {
     /// The result's columns, each as `sum(x)`, `min(x)`, `max(x)`, `mean(x)`, `count(x)` or
@@ -62,7 +62,10 @@ fn parse(formula: &str) -> Result<(Function, Option<&str>), String> {
 }
 
 impl Reduce {
-    fn aggregates<'a>(&'a self, table: &'a Table) -> Result<Aggregates<'a>> {
+    /// Also the positions of the columns that are read: the key's, and then the aggregates'.
+    fn aggregates(&self, table: &Table) -> Result<(Aggregates<'_>, Vec<usize>)> {
+        let mut needed = IndexSet::<usize>::from_iter(table.positions(&self.by.0)?);
+        ensure!(needed.len() == self.by.0.len(), Plan, "`by` names a column twice");
         let mut aggregates = Aggregates {
             names: self.compute.keys().collect(),
             columns: Vec::new(),
@@ -72,14 +75,11 @@ impl Reduce {
         let names: Vec<_> = parsed.clone().filter_map(|(_, name)| name).collect();
         let mut positions = table.positions(&names)?.into_iter();
         for (function, name) in parsed {
-            let column = name.and_then(|_| positions.next()).map(|at| &table.columns[at]);
-            let operand = column
-                .filter(|_| function != Function::Count)
-                .map_or(Ok(TensorType::scalar(Element::Bool)), numeric)?;
-            aggregates.columns.push(column);
-            aggregates.totals.push(Totals::new(function, operand));
+            let position = name.and_then(|_| positions.next());
+            aggregates.totals.push(Totals::new(function, position.map(|at| &table.columns[at]))?);
+            aggregates.columns.push(position.map(|at| needed.insert_full(at).0));
         }
-        Ok(aggregates)
+        Ok((aggregates, needed.into_iter().collect()))
     }
 
     /// The tables to reduce, each with its count of nodes if every node gets a row.
@@ -93,8 +93,7 @@ impl Reduce {
         }
         let (edges, end) = (Edges::of(input)?, usize::from(self.by.0[0] == DESTINATION));
         let operands = self.compute.values().filter_map(|formula| parse(formula).ok()?.1);
-        let names: indexmap::IndexSet<&str> =
-            [self.by.0[0].as_str()].into_iter().chain(operands).collect();
+        let names: IndexSet<&str> = [self.by.0[0].as_str()].into_iter().chain(operands).collect();
         let selected: Vec<Table> = input
             .tables
             .values()
@@ -120,39 +119,41 @@ impl Reduce {
         edges.graph.nodes.iter().enumerate().map(of_type).collect()
     }
 
-    fn reduce(&self, context: &Context, table: &Table, nodes: Option<u64>) -> Result<Table> {
-        let aggregates = self.aggregates(table)?;
-        if self.by.0.is_empty() {
-            return aggregates.over_all(context, table.rows);
+    fn reduce(
+        &self,
+        context: &Context,
+        input: &Dataset,
+        table: &Table,
+        nodes: Option<u64>,
+    ) -> Result<Table> {
+        let worker = &context.worker;
+        let (aggregates, needed) = self.aggregates(table)?;
+        let keys = self.by.0.len();
+        if self.streams() {
+            let stream = Stream::open(worker, input, table, &needed, None)?;
+            return aggregates.by_key(context, &stream, keys, table.rows);
         }
-        let keys = table.select(&self.by.0)?;
-        // Each node adds a row of nulls, so that it has a group even without edges.
-        let read = |rows: Range<u64>| {
-            let real = rows.start.min(table.rows)..rows.end.min(table.rows);
-            let batch =
-                Batch([read_batch(&keys, real.clone())?.0, aggregates.read(real)?].concat());
-            let added = rows.start.saturating_sub(table.rows) as i64
-                ..rows.end.saturating_sub(table.rows) as i64;
-            if added.is_empty() {
-                return Ok(batch);
-            }
-            let ids =
-                arrow_cast::cast(&Int64Array::from_iter_values(added), batch.0[0].data_type())?;
-            let nulls =
-                batch.0[1..].iter().map(|array| new_null_array(array.data_type(), ids.len()));
-            Batch::concat(&[batch.clone(), Batch([ids.clone()].into_iter().chain(nulls).collect())])
-        };
-        let rows = table.rows + nodes.unwrap_or(0);
-        let like = Table::new(rows, [keys.columns.clone(), aggregates.operands(rows)].concat());
-        let mut result = aggregates.by_key(
-            context,
-            &Rows { like: &like, read: &read },
-            &keys,
-            &Order::of(&keys, &self.by.0, false)?,
-        )?;
-        result.columns.drain(..usize::from(nodes.is_some()));
+        let mut rows =
+            Table::new(table.rows, needed.iter().map(|&at| table.columns[at].clone()).collect());
+        let Some(nodes) = nodes else { return aggregates.over_all(context, &rows) };
+        rows.append(&one_row_a_node(worker, rows.schema(), nodes)?);
+        let mut result = aggregates.by_key(context, &rows, keys, table.rows)?;
+        result.columns.remove(0);
         Ok(result)
     }
+}
+
+/// Its id and then nulls, so that a node has a group even without edges.
+fn one_row_a_node(worker: &Worker, schema: Vec<Column>, nodes: u64) -> Result<Table> {
+    let planned =
+        schema.iter().map(|column| Column::planned("", column.data_type.clone(), nodes, 0));
+    worker.compute(&worker.scratch, &Table::new(nodes, planned.collect()), schema.clone(), |rows| {
+        let ids = Int64Array::from_iter_values(rows.map(|node| node as i64));
+        let nulls = schema[1..].iter().map(|column| new_null_array(&column.data_type, ids.len()));
+        Ok(Batch(
+            [arrow_cast::cast(&ids, &schema[0].data_type)?].into_iter().chain(nulls).collect(),
+        ))
+    })
 }
 
 impl Operator for Reduce {
@@ -175,50 +176,46 @@ impl Operator for Reduce {
         }
     }
 
+    fn streams(&self) -> bool {
+        !self.by.0.is_empty() && !self.per_node
+    }
+
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
-        let (mut output, mut spill, mut cells) = (Dataset::default(), 0, 0);
-        for (name, table, nodes) in self.tables(inputs.one("rows"))? {
-            let (aggregates, keyed) = (self.aggregates(&table)?, !self.by.0.is_empty());
-            let (keys, rows) =
-                (table.select(&self.by.0)?, nodes.unwrap_or(if keyed { table.rows } else { 1 }));
-            let planned = |(name, totals): (&&String, &Totals)| {
-                Column::planned(
-                    name,
-                    totals.output().data_type(),
-                    rows,
-                    rows * totals.output().row_bytes() as u64,
-                )
+        let input = inputs.one("rows");
+        let is_keyed = !self.by.0.is_empty();
+        let mut output = Dataset { estimated: self.streams(), ..Dataset::default() };
+        let mut spill = 0;
+        let mut memory = 0;
+        for (name, table, nodes) in self.tables(input)? {
+            let (aggregates, needed) = self.aggregates(&table)?;
+            let rows = nodes.unwrap_or(if is_keyed { table.rows } else { 1 });
+            let planned = |column: Column| {
+                let bytes = column.tensor().map_or(16, |tensor| tensor.row_bytes() as u64);
+                Column::planned(&column.name, column.data_type, rows, rows.saturating_mul(bytes))
             };
-            let keys = keys.planned_copy().columns.into_iter().filter(|_| nodes.is_none());
-            output.tables.insert(
-                name,
-                Table::new(
-                    rows,
-                    keys.chain(aggregates.names.iter().zip(&aggregates.totals).map(planned))
-                        .collect(),
-                ),
-            );
-            output.estimated |= keyed && nodes.is_none();
-            spill = spill.max(if keyed { table.bytes() } else { 0 });
+            let keys = table
+                .select(&self.by.0)?
+                .planned_copy()
+                .columns
+                .into_iter()
+                .filter(|_| nodes.is_none());
+            let columns = keys.chain(aggregates.schema().into_iter().map(planned));
+            output.tables.insert(name, Table::new(rows, columns.collect()));
+            spill = spill.max(if is_keyed { table.bytes() } else { 0 });
             let levels = 2 * u64::from((table.rows / BLOCK + 1).ilog2()) + 4;
-            cells = cells.max(
-                levels
-                    * aggregates
-                        .totals
-                        .iter()
-                        .map(|totals| totals.output().width() as u64)
-                        .sum::<u64>(),
-            );
+            let group_bytes: usize = aggregates.totals.iter().map(Totals::group_bytes).sum();
+            let readers = Stream::memory(input, &needed);
+            memory = memory.max(levels * group_bytes as u64 + readers + readers.min(budget::LEAST));
         }
-        Ok(Estimate::of([output]).spilling(spill).holding(48 * cells))
+        Ok(Estimate::of([output]).spilling(spill).holding(memory))
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
-        let reduce = |(name, table, nodes): (String, Table, Option<u64>)| {
-            Ok((name, self.reduce(context, &table, nodes)?))
-        };
-        Ok(vec![Dataset::of(
-            self.tables(inputs.one("rows"))?.into_iter().map(reduce).collect::<Result<Vec<_>>>()?,
-        )])
+        let input = inputs.one("rows");
+        let mut output = Dataset::default();
+        for (name, table, nodes) in self.tables(input)? {
+            output.tables.insert(name, self.reduce(context, input, &table, nodes)?);
+        }
+        Ok(vec![output])
     }
 }

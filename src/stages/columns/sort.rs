@@ -26,9 +26,8 @@ impl Operator for Sort {
 
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
         let planned = |table: &Table| {
-            if let Some(doubt) =
-                self.key.0.iter().find_map(|key| table.column(key).ok()?.doubt.as_ref())
-            {
+            let doubt = self.key.0.iter().find_map(|key| table.column(key).ok()?.doubt.as_ref());
+            if let Some(doubt) = doubt.filter(|_| !inputs.estimated()) {
                 bail!(
                     Input,
                     "{doubt}; so it would not sort as numbers do. Mend the value, set `decimal` to \

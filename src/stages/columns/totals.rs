@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, Float64Array, Int64Array};
+use arrow_array::{Array, ArrayRef, Float64Array, Int64Array};
+use arrow_schema::DataType;
 
-use super::numbers::{Fold, Number, numbers};
+use super::extremes::Extremes;
+use super::numbers::{Fold, Number, numbers, numeric};
 use crate::stages::prelude::*;
 use crate::table::tensor::{Element, TensorType};
 
@@ -16,130 +18,201 @@ pub enum Function {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Totals {
-    function: Function,
-    input: TensorType,
-    cells: Cells,
+pub enum Totals {
+    Counts(Vec<i64>),
+    Integers(Cells<i128>),
+    Floats(Cells<f64>),
+    Extremes(Extremes),
 }
 
 /// One for each group's each element.
 #[derive(Clone, Serialize, Deserialize)]
-enum Cells {
-    Integers(Vec<Cell<i128>>),
-    Floats(Vec<Cell<f64>>),
+pub struct Cells<N> {
+    /// None for a mean.
+    fold: Option<Fold>,
+    input: TensorType,
+    groups: usize,
+    cells: Vec<Cell<N>>,
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Cell<N> {
-    value: Option<N>,
+    /// It means nothing while the count is 0.
+    value: N,
     count: u64,
 }
 
-macro_rules! with_cells {
-    ($cells:expr, $name:ident => $body:expr) => {
-        match $cells {
-            Cells::Integers($name) => $body,
-            Cells::Floats($name) => $body,
-        }
-    };
+impl<N: Number> Cell<N> {
+    fn value(self) -> Option<N> {
+        (self.count > 0).then_some(self.value)
+    }
+
+    #[inline]
+    fn absorb(&mut self, later: Self, fold: Fold) {
+        self.value = fold.apply(self.value(), later.value()).unwrap_or_default();
+        self.count += later.count;
+    }
 }
 
-impl<N: Number> Cell<N> {
-    fn absorb(&mut self, later: Self, fold: Fold) {
-        *self =
-            Self { value: fold.apply(self.value, later.value), count: self.count + later.count };
+impl<N: Number> Cells<N> {
+    fn new(fold: Option<Fold>, input: TensorType) -> Self {
+        Self { fold, input, groups: 0, cells: Vec::new() }
+    }
+
+    fn output(&self) -> TensorType {
+        let element = self.fold.map_or(Element::Float64, |fold| fold.result(self.input.element));
+        self.input.with_element(element)
+    }
+
+    fn group_bytes(&self) -> usize {
+        size_of::<Cell<N>>() * self.input.width()
+    }
+
+    fn grow(&mut self, groups: usize) {
+        self.groups = groups;
+        self.cells.resize(groups * self.input.width(), Cell::default());
+    }
+
+    fn add(&mut self, array: &ArrayRef, group_of: impl Fn(usize) -> usize) -> Result<()> {
+        let fold = self.fold.unwrap_or(Fold::Sum);
+        if self.input.shape.is_empty() && array.null_count() == 0 {
+            for (row, value) in N::values(array)?.into_iter().enumerate() {
+                self.cells[group_of(row)].absorb(Cell { value, count: 1 }, fold);
+            }
+            return Ok(());
+        }
+        let width = self.input.width().max(1);
+        for (row, values) in numbers::<N>(array)?.chunks(width).enumerate() {
+            for (cell, value) in self.cells[group_of(row) * width..].iter_mut().zip(values) {
+                cell.absorb(
+                    Cell { value: value.unwrap_or_default(), count: value.is_some().into() },
+                    fold,
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn absorb(&mut self, later: &Self) {
+        let fold = self.fold.unwrap_or(Fold::Sum);
+        self.cells.iter_mut().zip(&later.cells).for_each(|(cell, later)| cell.absorb(*later, fold));
+    }
+
+    fn results(&self) -> Result<ArrayRef> {
+        let output = self.output();
+        let cells = self.cells.iter();
+        let flat = match self.fold {
+            Some(Fold::Sum) => N::array(cells.map(|cell| Some(cell.value)), output.element)?,
+            Some(_) => N::array(cells.map(|cell| cell.value()), output.element)?,
+            None => {
+                let means = cells.map(|cell| Some(cell.value()?.to_float() / cell.count as f64));
+                Arc::new(Float64Array::from_iter(means))
+            }
+        };
+        Ok(output.nest(self.groups, flat))
     }
 }
 
 impl Totals {
-    pub fn new(function: Function, input: TensorType) -> Self {
-        let cells = if input.element.is_float() {
-            Cells::Floats(Vec::new())
-        } else {
-            Cells::Integers(Vec::new())
+    /// Only a count goes without a column.
+    pub fn new(function: Function, column: Option<&Column>) -> Result<Self> {
+        let (fold, column) = match (function, column) {
+            (Function::Count, _) | (_, None) => return Ok(Self::Counts(Vec::new())),
+            (Function::Fold(fold), Some(column)) => (Some(fold), column),
+            (Function::Mean, Some(column)) => (None, column),
         };
-        Self { function, input, cells }
+        let data_type = &column.data_type;
+        let has_order =
+            data_type.is_temporal() || data_type.is_decimal() || *data_type == DataType::Utf8;
+        if has_order && matches!(fold, Some(Fold::Min | Fold::Max)) {
+            if let Some(doubt) = &column.doubt {
+                bail!(Input, "{doubt}; so it is not in the order of numbers");
+            }
+            return Ok(Self::Extremes(Extremes::new(data_type.clone(), fold == Some(Fold::Min))));
+        }
+        Ok(match numeric(column)? {
+            input if input.element.is_float() => Self::Floats(Cells::new(fold, input)),
+            input => Self::Integers(Cells::new(fold, input)),
+        })
     }
 
-    pub fn input(&self) -> &TensorType {
-        &self.input
+    pub fn output(&self) -> DataType {
+        match self {
+            Self::Counts(_) => DataType::Int64,
+            Self::Integers(cells) => cells.output().data_type(),
+            Self::Floats(cells) => cells.output().data_type(),
+            Self::Extremes(extremes) => extremes.data_type.clone(),
+        }
     }
 
     /// A group's cells are far larger than the numbers that go into them.
     pub fn group_bytes(&self) -> usize {
-        size_of::<Cell<i128>>() * self.input.width()
+        match self {
+            Self::Counts(_) => size_of::<i64>(),
+            Self::Integers(cells) => cells.group_bytes(),
+            Self::Floats(cells) => cells.group_bytes(),
+            Self::Extremes(_) => Extremes::GROUP_BYTES,
+        }
     }
 
-    pub fn output(&self) -> TensorType {
-        self.input.with_element(match self.function {
-            Function::Fold(fold) => fold.result(self.input.element),
-            Function::Mean => Element::Float64,
-            Function::Count => Element::Int64,
-        })
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Counts(counts) => size_of_val(&counts[..]),
+            Self::Integers(cells) => size_of_val(&cells.cells[..]),
+            Self::Floats(cells) => size_of_val(&cells.cells[..]),
+            Self::Extremes(extremes) => extremes.bytes(),
+        }
     }
 
     pub fn counts(&self) -> bool {
-        self.function == Function::Count
+        matches!(self, Self::Counts(_))
     }
 
-    fn fold(&self) -> Fold {
-        if let Function::Fold(fold) = self.function { fold } else { Fold::Sum }
-    }
-
-    /// Makes room for this many groups.
+    /// Makes room for this many groups, which are no fewer than before.
     pub fn grow(&mut self, groups: usize) {
-        let wanted = groups * self.input.width();
-        with_cells!(&mut self.cells, cells => cells.resize(cells.len().max(wanted), Cell::default()));
+        match self {
+            Self::Counts(counts) => counts.resize(groups, 0),
+            Self::Integers(cells) => cells.grow(groups),
+            Self::Floats(cells) => cells.grow(groups),
+            Self::Extremes(extremes) => extremes.grow(groups),
+        }
     }
 
     /// Adds rows, in order, each to the group that `group_of` gives.
     pub fn add(&mut self, array: &ArrayRef, group_of: impl Fn(usize) -> usize) -> Result<()> {
-        let (fold, width) = (self.fold(), self.input.width().max(1));
-        with_cells!(&mut self.cells, cells => {
-            for (row, values) in numbers(array)?.chunks(width).enumerate() {
-                for (cell, &value) in cells[group_of(row) * width..].iter_mut().zip(values) {
-                    cell.absorb(Cell { value, count: value.is_some().into() }, fold);
+        match self {
+            Self::Counts(counts) => {
+                match array.logical_nulls() {
+                    Some(nulls) => nulls.valid_indices().for_each(|row| counts[group_of(row)] += 1),
+                    None => (0..array.len()).for_each(|row| counts[group_of(row)] += 1),
                 }
+                Ok(())
             }
-        });
-        Ok(())
+            Self::Integers(cells) => cells.add(array, group_of),
+            Self::Floats(cells) => cells.add(array, group_of),
+            Self::Extremes(extremes) => extremes.add(array, group_of),
+        }
     }
 
     /// Adds the totals of later rows, group by group.
     pub fn absorb(&mut self, later: &Self) {
-        let fold = self.fold();
-        match (&mut self.cells, &later.cells) {
-            (Cells::Integers(ours), Cells::Integers(theirs)) => {
-                ours.iter_mut().zip(theirs).for_each(|(a, b)| a.absorb(*b, fold))
+        match (self, later) {
+            (Self::Counts(ours), Self::Counts(theirs)) => {
+                ours.iter_mut().zip(theirs).for_each(|(a, b)| *a += b)
             }
-            (Cells::Floats(ours), Cells::Floats(theirs)) => {
-                ours.iter_mut().zip(theirs).for_each(|(a, b)| a.absorb(*b, fold))
-            }
+            (Self::Integers(ours), Self::Integers(theirs)) => ours.absorb(theirs),
+            (Self::Floats(ours), Self::Floats(theirs)) => ours.absorb(theirs),
+            (Self::Extremes(ours), Self::Extremes(theirs)) => ours.absorb(theirs),
             _ => unreachable!("both are of one column"),
         }
     }
 
-    /// Takes out the results of the first groups, and frees their cells.
-    pub fn drain(&mut self, groups: usize) -> Result<ArrayRef> {
-        let (output, function) = (self.output(), self.function);
-        let flat: ArrayRef = with_cells!(&mut self.cells, cells => {
-            let cells = cells.drain(..groups * output.width());
-            match function {
-                Function::Fold(Fold::Sum) => {
-                    let sums = cells.map(|cell| Some(cell.value.unwrap_or_default()));
-                    Number::array(sums, output.element)?
-                }
-                Function::Fold(_) => Number::array(cells.map(|cell| cell.value), output.element)?,
-                Function::Mean => {
-                    let means = cells.map(|cell| Some(cell.value?.to_float() / cell.count as f64));
-                    Arc::new(means.collect::<Float64Array>())
-                }
-                Function::Count => {
-                    Arc::new(Int64Array::from_iter_values(cells.map(|cell| cell.count as i64)))
-                }
-            }
-        });
-        with_cells!(&mut self.cells, cells => *cells = cells.to_vec());
-        Ok(output.nest(groups, flat))
+    pub fn results(&self) -> Result<ArrayRef> {
+        match self {
+            Self::Counts(counts) => Ok(Arc::new(Int64Array::from(counts.clone()))),
+            Self::Integers(cells) => cells.results(),
+            Self::Floats(cells) => cells.results(),
+            Self::Extremes(extremes) => extremes.results(),
+        }
     }
 }

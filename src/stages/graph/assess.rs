@@ -13,7 +13,8 @@ pub static INTERFACE: Interface = Interface::new(
         Port::one("edges", "From `route_edges`."),
         Port::one("nodes", "From `renumber`."),
         Port::one("halo", "From `find_halo`."),
-        Port::optional("masks", "Node features, such as `train_mask`, whose balance to measure."),
+        Port::optional("masks", "Node features, such as `train_mask`, whose balance to measure.")
+            .if_absent(IfAbsent::AlsoIgnore("owners")),
         Port::optional("owners", "The nodes' assignment, which `masks` needs."),
     ],
     &[],

@@ -12,7 +12,8 @@ pub static INTERFACE: Interface = Interface::new(
     &[
         Port::one("edges", "The graph."),
         Port::one("owners", "The nodes' assignment."),
-        Port::optional("features", "If given, edge types that have no table here are left out."),
+        Port::optional("features", "If given, edge types that have no table here are left out.")
+            .if_absent(IfAbsent::HandOn("owners")),
     ],
     &[Port::one("owners", "By edge type: `part`.")],
 );

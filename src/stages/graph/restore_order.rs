@@ -71,7 +71,7 @@ impl RestoreOrder {
         };
         let positions = source.positions(["new", "orig"])?;
         let wanted: Vec<_> = positions.into_iter().map(|at| (at, Want::Any)).collect();
-        let mut map = source.ingest(context, &worker.scratch, &wanted)?.table;
+        let mut map = source.ingest(context, &worker.scratch, &wanted)?.choose(None)?.clone();
         ensure!(
             map.rows == like.rows,
             Input,

@@ -6,3 +6,4 @@ pub mod stage;
 mod tasks;
 mod template;
 mod values;
+mod watched;

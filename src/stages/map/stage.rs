@@ -10,14 +10,16 @@ use arrow_schema::DataType;
 use indexmap::{IndexMap, IndexSet};
 use serde_json::Value;
 
-use super::journal::Outcome;
+use super::journal::{Outcome, first_missing, replay};
 use super::process::{LONGEST_OUTPUT, Runner};
 use super::tasks::{Task, Tasks};
 use super::template::{self, Segment};
 use super::values::{VALUE, listed_columns};
+use super::watched;
 use crate::dataflow::Collector;
 use crate::disk;
 use crate::error::{InFile, suggest};
+use crate::stages::params::Patterns;
 use crate::stages::prelude::*;
 use crate::table::length;
 
@@ -36,6 +38,14 @@ pub struct Map {
     /// Files that are sent to every rank once, by name. If one changes, all tasks run again.
     #[serde(default)]
     files: IndexMap<String, UserPath>,
+    /// Files, folders or patterns that the command reads where they lie. If one changes, all tasks
+    /// run again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    watch: Option<Patterns>,
+    /// The files that each task makes, with `{name}` as in `command`, from its working directory. A
+    /// task fails if it does not make one, and runs again if one is deleted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    makes: Vec<String>,
     /// The command's working directory. That of the run, if left out.
     dir: Option<UserPath>,
     /// How often to try a failed task again.
@@ -121,8 +131,9 @@ impl Map {
         }
     }
 
+    /// The command's words, and then the files that it makes.
     fn arguments(&self) -> Vec<Vec<Segment>> {
-        self.command.iter().map(|argument| template::parse(argument)).collect()
+        self.command.iter().chain(&self.makes).map(|argument| template::parse(argument)).collect()
     }
 
     /// The columns that the command names.
@@ -178,27 +189,53 @@ impl Map {
             .tempdir()
             .writing(&std::env::temp_dir())?;
         let (files, arguments) = (self.send_files(context, folder.path())?, self.arguments());
-        // Tasks see only copies from here on, so the originals may change.
-        context.watch.finish(comm)?;
+        if self.watch.is_none() {
+            // Tasks see only copies from here on, so the originals may change.
+            context.watch.finish(comm)?;
+        }
+        let here = std::env::current_dir().reading("the working directory".as_ref())?;
+        let dir = self.dir.as_deref().unwrap_or(&here);
         let timeout = (self.timeout > 0.0).then(|| Duration::from_secs_f64(self.timeout));
         let mut runner = Runner::new(comm.health(), folder.path(), self.dir.as_deref(), timeout);
         let work = |task: Task| {
             let column = |name: &str| named.position(name).expect("the names were checked");
             let value =
                 |name: &str| files.get(name).unwrap_or_else(|| &task.values[column(name)]).as_str();
-            let command: Vec<_> =
-                arguments.iter().map(|argument| template::fill(argument, value)).collect();
-            let (mut attempt, mut attempts) = (runner.run(&command)?, 1);
+            let mut command =
+                Vec::from_iter(arguments.iter().map(|argument| template::fill(argument, value)));
+            let whole = |file: String| {
+                disk::join(dir, file.as_ref()).map_err(|why| error!(Plan, "`makes`: {why}"))
+            };
+            let mut made =
+                command.drain(self.command.len()..).map(whole).collect::<Result<Vec<_>>>()?;
+            let mut try_once = || {
+                let mut attempt = runner.run(&command)?;
+                if let (None, Some(file)) = (&attempt.failure, first_missing(&made)?) {
+                    attempt.status = 125;
+                    attempt.failure = Some(format!("did not make {}", file.display()));
+                }
+                Result::<_>::Ok(attempt)
+            };
+            let mut attempt = try_once()?;
+            let mut attempts = 1;
             while attempt.failure.is_some() && attempts <= self.retries.into() {
-                (attempt, attempts) = (runner.run(&command)?, attempts + 1);
+                attempt = try_once()?;
+                attempts += 1;
             }
+            made.retain(|_| attempt.failure.is_none());
             let tries =
                 if attempts > 1 { format!(", on attempt {attempts},") } else { String::new() };
             let failure = attempt
                 .failure
                 .map(|cause| format!("row {}: {command:?}{tries} {cause}", task.row));
             Ok((
-                Outcome { row: task.row, status: attempt.status, attempts, output: attempt.output },
+                Outcome {
+                    row: task.row,
+                    status: attempt.status,
+                    attempts,
+                    output: attempt.output,
+                    made,
+                },
                 failure,
             ))
         };
@@ -236,8 +273,25 @@ impl Operator for Map {
         }
     }
 
-    fn list(&self, _: &Comm) -> Result<Listing> {
-        Ok(Listing::of_named(self.files.values().map(|path| path.to_path_buf()).collect()))
+    fn list(&self, comm: &Comm) -> Result<Listing> {
+        let watched = comm
+            .in_turn(self.watch.iter().flat_map(Patterns::listed), |path| watched::files(path))?;
+        let sent = self.files.values().map(|path| path.to_path_buf());
+        Ok(Listing::of_named(sent.chain(watched.concat()).collect()))
+    }
+
+    fn find_loss(&self, journal: &Path) -> Result<Option<String>> {
+        let mut lost = None;
+        if !self.makes.is_empty() {
+            replay(journal, |outcome| {
+                if lost.is_none() {
+                    lost =
+                        outcome.lost_file()?.map(|file| format!("{} is missing", file.display()));
+                }
+                Ok(())
+            })?;
+        }
+        Ok(lost)
     }
 
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
@@ -249,8 +303,9 @@ impl Operator for Map {
         let planned = results()
             .into_iter()
             .map(|column| Column::planned(&column.name, column.data_type, count, 8 * count));
-        Ok(Estimate::of([Dataset::lone(rows.with_columns(planned)?)])
-            .holding(largest_file + count / 8 + LONGEST_OUTPUT as u64))
+        let estimate = Estimate::of([Dataset::lone(rows.with_columns(planned)?)]);
+        let memory = largest_file + count / 4 + LONGEST_OUTPUT as u64;
+        Ok(Estimate { is_open_ended: true, ..estimate.holding(memory) })
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {

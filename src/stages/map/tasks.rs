@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 
 use arrow_array::{Array, Int64Array, StringArray};
 
-use super::journal::{Journal, Outcome};
+use super::journal::{Journal, Outcome, mark, replay};
 use crate::comm::Feed;
 use crate::dataflow::{Order, Sorter};
 use crate::formats::encode::as_text;
@@ -43,8 +43,9 @@ impl<'a> Tasks<'a> {
     pub fn open(context: &'a Context, table: &'a Table, allow_failure: bool) -> Result<Self> {
         let journal = Journal::open(&context.journal, context.durability)?;
         let (mut finished, mut remaining) = (vec![0; table.rows.div_ceil(64) as usize], table.rows);
-        journal.replay(|outcome| {
-            remaining -= u64::from(mark(&mut finished, outcome.row));
+        replay(&context.journal, |outcome| {
+            remaining -=
+                u64::from(outcome.lost_file()?.is_none() && mark(&mut finished, outcome.row));
             Ok(())
         })?;
         context.record("tasks", table.rows);
@@ -68,7 +69,7 @@ impl<'a> Tasks<'a> {
     }
 
     /// Emits the status, attempts and output of all rows, in order.
-    pub fn results(mut self, mut emit: impl FnMut(Batch) -> Result<()>) -> Result<()> {
+    pub fn results(self, mut emit: impl FnMut(Batch) -> Result<()>) -> Result<()> {
         let (worker, rows) = (&self.context.worker, self.table.rows);
         let (mut sorter, mut held, mut bytes, mut failed) =
             (Sorter::new(worker, Order::by_id()), Vec::new(), 0, 0);
@@ -86,13 +87,10 @@ impl<'a> Tasks<'a> {
                 outputs,
             ])
         };
-        self.finished.fill(0);
-        self.journal.replay(|outcome| {
-            if mark(&mut self.finished, outcome.row) {
-                (bytes, failed) =
-                    (bytes + outcome.output.len() + 64, failed + u64::from(outcome.status != 0));
-                held.push(outcome);
-            }
+        replay(&self.context.journal, |outcome| {
+            bytes += outcome.output.len() + size_of::<Outcome>();
+            failed += u64::from(outcome.status != 0);
+            held.push(Outcome { made: Vec::new(), ..outcome });
             if bytes < worker.budget.batch() {
                 return Ok(());
             }
@@ -106,12 +104,6 @@ impl<'a> Tasks<'a> {
         }
         sorter.finish(&mut |batch| emit(Batch(batch.0[1..].to_vec())))
     }
-}
-
-/// Sets a row's bit, and says whether it was clear.
-fn mark(bits: &mut [u64], row: u64) -> bool {
-    let (word, bit) = (&mut bits[(row / 64) as usize], 1 << (row % 64));
-    std::mem::replace(word, *word | bit) & bit == 0
 }
 
 impl Feed<Task, Report> for Tasks<'_> {

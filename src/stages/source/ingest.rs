@@ -1,20 +1,10 @@
 //! Reading a source into a checkpoint, on all ranks.
 
-use super::{Pieces, Source, Want, Wanted};
+use super::{Pieces, Source, Want, Wanted, spoilt_by};
 use crate::dataflow::{Collector, Worker};
-use crate::error::{Error, quoted};
 use crate::formats::reader::{As, Example, Guess};
 use crate::stages::prelude::*;
 use crate::store::Folder;
-
-/// A source that has been read, and where each row came from.
-pub struct Ingested<'a> {
-    pub table: Table,
-    source: &'a Source,
-    pieces: Pieces,
-    /// The first row of each piece.
-    firsts: Vec<u64>,
-}
 
 impl Source {
     fn guess_types(
@@ -46,27 +36,26 @@ impl Source {
     fn explain(&self, pieces: &Pieces, name: &str, example: &Example, earlier: usize) -> String {
         const LOCATED: usize = 3;
         let (at, piece) = pieces.get(example.piece);
-        let value = quoted(&example.value);
-        let cause =
-            format!("column `{name}` is read as text, because among its numbers it holds {value}");
+        let cause = spoilt_by(name, example);
         match earlier < LOCATED {
             true => self.files[at].fault(piece, example.row, cause).to_string(),
             false => cause,
         }
     }
 
-    pub fn ingest(
-        &self,
-        context: &Context,
-        folder: &Folder,
-        wanted: &[Wanted],
-    ) -> Result<Ingested<'_>> {
+    /// One table, which knows its origin.
+    pub fn ingest(&self, context: &Context, folder: &Folder, wanted: &[Wanted]) -> Result<Dataset> {
         let (worker, comm) = (&context.worker, context.worker.comm);
         let pieces = Pieces::cut(worker, &self.files)?;
         let guesses = self.guess_types(worker, &pieces, wanted)?;
         let (mut schema, mut how) = self.settle(wanted, &guesses)?;
         if let Some(table) = self.in_place(&schema) {
-            return Ok(Ingested { table, source: self, pieces, firsts: Vec::new() });
+            return Ok(self.dataset(
+                table,
+                wanted,
+                self.files.iter().map(|file| file.rows).collect(),
+                false,
+            ));
         }
         let untyped = wanted.iter().enumerate().filter(|(_, one)| self.is_untyped(one));
         let mut spoilt = 0;
@@ -109,17 +98,37 @@ impl Source {
             );
         }
         let mut table = collector.finish_cut(schema, pieces.count())?.with_spellings_joined();
-        Ok(Ingested { firsts: table.cuts.take().unwrap_or_default(), table, source: self, pieces })
+        let mut rows = vec![0; self.files.len()];
+        (0..pieces.count()).for_each(|place| rows[pieces.get(place).0] += table.part_rows(place));
+        table.cuts = None;
+        Ok(self.dataset(table, wanted, rows, false))
     }
-}
 
-impl Ingested<'_> {
-    /// An error about one row, which names its file and its line or row there.
-    pub fn fault(&self, row: u64, cause: &str) -> Error {
-        let Some(place) = self.firsts.partition_point(|first| *first <= row).checked_sub(1) else {
-            return error!(Input, "{}, row {row}: {cause}", self.source.name());
-        };
-        let (at, piece) = self.pieces.get(place);
-        self.source.files[at].fault(piece, row - self.firsts[place], cause)
+    /// Whether later stages could read the rows where they lie.
+    pub fn may_stay_unread(&self) -> bool {
+        self.files.iter().all(|file| file.is_parquet() || file.rows == 0)
+            && self.files.iter().any(|file| file.is_parquet())
+    }
+
+    /// An estimate of what `ingest` gives, or `leave_unread`.
+    pub fn planned(&self, wanted: &[Wanted], is_unread: bool) -> Result<Dataset> {
+        let rows = self.files.iter().map(|file| file.rows).collect();
+        let dataset = self.dataset(self.describe(wanted)?, wanted, rows, is_unread);
+        Ok(Dataset { estimated: self.is_text(), ..dataset })
+    }
+
+    /// Settles just the types. Gives nothing if a folder's name needs more care than that.
+    pub fn leave_unread(&self, worker: &Worker, wanted: &[Wanted]) -> Result<Option<Dataset>> {
+        let guesses = self.guess_types(worker, &Pieces::cut(worker, &self.files)?, wanted)?;
+        if guesses.iter().any(|guess| guess.has_spelling() || guess.spoiler().is_some()) {
+            return Ok(None);
+        }
+        let mut dataset = self.planned(wanted, true)?;
+        for (column, settled) in
+            dataset.tables[0].columns.iter_mut().zip(self.settle(wanted, &guesses)?.0)
+        {
+            column.data_type = settled.data_type;
+        }
+        Ok(Some(dataset))
     }
 }

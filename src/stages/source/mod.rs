@@ -2,25 +2,31 @@
 
 pub mod corrections;
 mod ingest;
+mod origin;
 mod pieces;
+mod stream;
 
 use std::collections::HashMap;
 
 use arrow_schema::DataType;
 
 use super::prelude::*;
-use crate::error::suggest;
+use crate::error::{quoted, suggest};
 use crate::formats::listing::{self, Listed};
-use crate::formats::reader::{As, Dialect, Guess, Heading, Options, Role, TableFile};
+use crate::formats::reader::{As, Dialect, Example, Guess, Heading, Options, Role, TableFile};
 use crate::formats::tensors::common_element;
 use crate::table::find_name;
 use crate::table::tensor::{Element, type_name};
-pub use ingest::Ingested;
+pub use origin::{Provenance, fault_in_row};
 pub use pieces::Pieces;
+pub use stream::Stream;
 
 /// Files with the same columns, whose headers have been read.
 pub struct Source {
     files: Vec<TableFile>,
+    /// What it takes to open them again.
+    listed: Vec<Listed>,
+    options: Options,
     /// The file that the others are held against.
     model: usize,
     pub columns: Vec<Heading>,
@@ -40,6 +46,28 @@ pub enum Want {
     Id,
     /// As numbers, or lists of them.
     Feature,
+}
+
+impl Want {
+    /// For a column that has a type of its own.
+    pub fn data_type(&self, name: &str, stored: DataType) -> Result<DataType> {
+        Ok(match (stored, self) {
+            (DataType::Utf8 | DataType::Decimal128(_, 0), Self::Id) => DataType::Utf8,
+            (DataType::Utf8, Self::Feature) => DataType::new_list(DataType::Float64, true),
+            (stored, Self::Id) if stored.is_floating() => DataType::Int64,
+            (stored, Self::Id) if !stored.is_integer() => {
+                bail!(
+                    Input,
+                    "column `{name}` holds ids, so it must be integers or strings, not {stored}"
+                )
+            }
+            (stored, _) => stored,
+        })
+    }
+
+    pub fn how(&self, data_type: DataType) -> As {
+        if *self == Self::Feature { As::Exactly(data_type) } else { As::Type(data_type) }
+    }
 }
 
 /// A column's position, and what it is read for.
@@ -72,6 +100,11 @@ fn list(columns: &[Heading]) -> String {
     Vec::from_iter(columns.iter().take(LISTED).map(describe).chain(more)).join(", ")
 }
 
+fn spoilt_by(column: &str, example: &Example) -> String {
+    let value = quoted(&example.value);
+    format!("column `{column}` is read as text, because among its numbers it holds {value}")
+}
+
 impl Source {
     pub fn open(comm: &Comm, listed: &[Listed], dialect: Dialect, role: Role) -> Result<Self> {
         let mut options = Options { dialect, role, ..Options::default() };
@@ -83,10 +116,10 @@ impl Source {
         let others = comm.in_turn_ahead(others, expect, |file| TableFile::open(file, &options))?;
         let mut others = others.into_iter();
         let opened = |file| if is_largest(file) { Some(largest.clone()) } else { others.next() };
-        Self::of(listed.iter().filter_map(opened).collect())
+        Self::of(listed.iter().filter_map(opened).collect(), listed, options)
     }
 
-    fn of(files: Vec<TableFile>) -> Result<Self> {
+    fn of(files: Vec<TableFile>, listed: &[Listed], options: Options) -> Result<Self> {
         // A file without rows has a say only if none has any.
         let model = files.iter().position(|file| file.rows > 0);
         let model = model.or_else(|| files.iter().position(|file| !file.columns.is_empty()));
@@ -104,7 +137,7 @@ impl Source {
             })?;
         }
         let rows = files.iter().map(|file| file.rows).fold(0, u64::saturating_add);
-        Ok(Self { files, model, columns, rows })
+        Ok(Self { files, listed: listed.to_vec(), options, model, columns, rows })
     }
 
     pub fn model(&self) -> &TableFile {
@@ -132,12 +165,6 @@ impl Source {
             known.get(name).copied().or_else(|| find_name(&self.names(), name)).ok_or_else(unknown)
         };
         wanted.into_iter().map(|name| find(name.as_ref())).collect()
-    }
-
-    /// The nodes that the files say one end of their edges is among, as a table of ids.
-    pub fn counted_nodes(&self, end: usize) -> Option<Self> {
-        let nodes = self.files.iter().filter_map(|file| Some(file.claims.nodes?[end])).max()?;
-        Self::of(vec![TableFile::counted(&self.model().path, nodes)]).ok()
     }
 
     /// The memory that reading these columns takes beside the batches.
@@ -169,21 +196,12 @@ impl Source {
                 (None, Want::Any) => guess().data_type(),
                 (None, Want::Feature) => guess().feature_type(),
                 (None, Want::Type(given)) => given.clone(),
-                (None, Want::Id | Want::Text) | (Some(DataType::Utf8), Want::Id) => DataType::Utf8,
-                (Some(DataType::Utf8), Want::Feature) => {
-                    DataType::new_list(DataType::Float64, true)
+                (None, Want::Id | Want::Text) => DataType::Utf8,
+                (Some(stored), _) => {
+                    want.data_type(name, stored).map_err(|e| e.within(self.name()))?
                 }
-                (Some(stored), Want::Id) if stored.is_floating() => DataType::Int64,
-                (Some(DataType::Decimal128(_, 0)), Want::Id) => DataType::Utf8,
-                (Some(stored), Want::Id) if !stored.is_integer() => bail!(
-                    Input,
-                    "{}: column `{name}` holds ids, so it must be integers or strings, not {stored}",
-                    self.name()
-                ),
-                (Some(stored), _) => stored,
             };
-            let how = if *want == Want::Feature { As::Exactly } else { As::Type };
-            Ok((Column::new(name, data_type.clone()), (*at, how(data_type))))
+            Ok((Column::new(name, data_type.clone()), (*at, want.how(data_type))))
         };
         wanted.iter().map(settle).collect()
     }
@@ -209,10 +227,27 @@ impl Source {
         Ok(guesses)
     }
 
+    /// Why the type that the first rows give a column may surprise.
+    fn first_doubt(&self, name: &str, guess: &Guess) -> Option<String> {
+        let file = self.name();
+        match guess.spoiler().filter(|_| guess.looks_numeric()) {
+            Some(example) => Some(format!("{file}: {}", spoilt_by(name, example))),
+            None => (guess.is_blank() && self.is_text()).then(|| {
+                format!("{file}: column `{name}` starts without values; set its entry in `types`")
+            }),
+        }
+    }
+
     /// An estimate, in which the first rows of a text decide its types, and must fit them.
     pub fn describe(&self, wanted: &[Wanted]) -> Result<Table> {
-        let guesses = self.first_guesses(wanted)?.into_iter().map(Guess::or_numbers);
-        let (schema, how) = self.settle(wanted, &Vec::from_iter(guesses))?;
+        let guesses = self.first_guesses(wanted)?;
+        let hopeful = Vec::from_iter(guesses.iter().cloned().map(Guess::or_numbers));
+        let (mut schema, how) = self.settle(wanted, &hopeful)?;
+        let untyped = schema.iter_mut().zip(wanted).filter(|(_, one)| self.is_untyped(one));
+        for ((column, _), guess) in untyped.zip(&guesses).filter(|((_, one), _)| one.1 == Want::Any)
+        {
+            column.doubt = self.first_doubt(&column.name, guess);
+        }
         if self.is_text() {
             self.model().first_rows(&how)?;
         }
@@ -221,7 +256,13 @@ impl Source {
             let mean = row_bytes / self.columns.len() as u64;
             let bytes = column.tensor().map_or(mean, |tensor| tensor.row_bytes() as u64);
             let data_type = column.data_type.clone();
-            Column::planned(&column.name, data_type, self.rows, self.rows.saturating_mul(bytes))
+            let planned = Column::planned(
+                &column.name,
+                data_type,
+                self.rows,
+                self.rows.saturating_mul(bytes),
+            );
+            Column { doubt: column.doubt.clone(), ..planned }
         };
         let planned = || Table::new(self.rows, schema.iter().map(planned).collect());
         Ok(self.in_place(&schema).unwrap_or_else(planned))

@@ -3,6 +3,7 @@
 mod chunks;
 mod pages;
 mod pandas;
+mod statistics;
 mod types;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -23,6 +24,7 @@ use super::{As, Body, Emit, Heading, Piece, Role, TableFile};
 use crate::budget::Budget;
 use crate::disk;
 use crate::error::{InFile, Result, bail, ensure};
+use crate::table::Bounds;
 use chunks::Chunks;
 
 /// What is kept of a footer, which may be large.
@@ -124,6 +126,22 @@ impl Outline {
         }
     }
 
+    pub fn row_groups(&self) -> Vec<(Piece, u64)> {
+        let group = |(at, &(rows, bytes)): (u64, _)| (Piece { span: at..at + 1, bytes }, rows);
+        (0..).zip(&self.groups).map(group).collect()
+    }
+
+    pub fn bounds(&self, path: &Path, wanted: &[(usize, DataType)]) -> Result<Vec<Option<Bounds>>> {
+        let footer = footer(path)?;
+        let same = footer.metadata().num_row_groups() == self.groups.len();
+        ensure!(same, Input, "{}: the file changed during the run", path.display());
+        let of_column = |(at, data_type): &(usize, DataType)| match self.columns.get(*at)? {
+            Origin::Field { position, .. } => statistics::bounds(&footer, *position, data_type),
+            Origin::Range { .. } => None,
+        };
+        decoding(path, || Result::<_>::Ok(wanted.iter().map(of_column).collect()))
+    }
+
     /// Runs of row groups of about `bytes` each.
     pub fn pieces(&self, bytes: u64) -> Vec<Piece> {
         let mut pieces: Vec<Piece> = Vec::new();
@@ -163,12 +181,14 @@ impl Outline {
         ensure!(same, Input, "{}: the file changed during the run", path.display());
         let mask = ProjectionMask::roots(footer.parquet_schema(), fields.clone());
         let batch_bytes = budget.batch_for(wanted.len());
-        disk::count_read(piece.bytes);
 
         let mut row = self.rows_before(piece.span.start);
         for group in piece.span.clone().map(|group| group as usize) {
             let (file, end) = (Chunks::open(path)?, row + self.groups[group].0);
             let metadata = footer.metadata().row_group(group);
+            let leaves = (0..metadata.num_columns()).filter(|&leaf| mask.leaf_included(leaf));
+            let sizes = leaves.map(|leaf| metadata.column(leaf).uncompressed_size().max(0) as u64);
+            disk::count_read(sizes.fold(0, u64::saturating_add).min(self.groups[group].1));
             file.expect(metadata, &mask);
             let pace = decoding(path, || pages::pace(&file, metadata, &mask, batch_bytes))?;
             let purpose = format!("a page of row group {group} of {}", path.display());

@@ -9,7 +9,7 @@ use crate::formats::tensors::{
 };
 use crate::stages::params::Fill;
 use crate::stages::prelude::*;
-use crate::stages::source::Ingested;
+use crate::stages::source::fault_in_row;
 use crate::store::{Folder, read, read_batch};
 use crate::table::Storage;
 use crate::table::tensor::{Element, TensorType};
@@ -31,12 +31,9 @@ fn element(name: &str, columns: &[&Column]) -> Result<Element> {
     Ok(common_element(&columns.iter().map(of_column).collect::<Result<Vec<_>>>()?))
 }
 
-/// An estimate of the features for this many rows. The lengths of lists are not known yet.
-pub fn planned(
-    table: &Table,
-    features: &IndexMap<String, Vec<usize>>,
-    rows: u64,
-) -> Result<Vec<Column>> {
+/// An estimate of the features. The lengths of lists are not known yet.
+pub fn planned(table: &Table, features: &IndexMap<String, Vec<usize>>) -> Result<Vec<Column>> {
+    let rows = table.rows;
     let plan = |(name, positions): (&String, &Vec<usize>)| {
         let columns: Vec<_> = positions.iter().map(|&at| &table.columns[at]).collect();
         let (element, bytes) = (
@@ -49,17 +46,17 @@ pub fn planned(
     features.iter().map(plan).collect()
 }
 
-/// The features in the table's own row order. They may still have nulls.
+/// Writes the features to the first output, in the table's own row order and with their nulls.
 pub fn tensors(
     context: &Context,
-    input: &Ingested,
+    input: &Dataset,
     features: &IndexMap<String, Vec<usize>>,
 ) -> Result<Table> {
-    let (worker, mut all) = (&context.worker, Table::new(input.table.rows, Vec::new()));
+    let (worker, mut all) = (&context.worker, Table::new(input.rows(), Vec::new()));
     for (name, positions) in features {
         let table = Table::new(
             all.rows,
-            positions.iter().map(|&at| input.table.columns[at].clone()).collect(),
+            positions.iter().map(|&at| input.tables[0].columns[at].clone()).collect(),
         );
         let (element, first) = (element(name, &Vec::from_iter(&table.columns))?, &table.columns[0]);
         let shape = match first.tensor() {
@@ -77,13 +74,13 @@ pub fn tensors(
         let tensor = checked_tensor(element, &shape)
             .map_err(|cause| error!(Input, "feature `{name}`: {cause}"))?;
         let converted = worker.compute(
-            &worker.scratch,
+            &context.outputs[0],
             &table,
             vec![Column::new(name, tensor.data_type())],
             |rows| {
                 let (batch, fault) =
                     (read_batch(&table, rows.clone())?, |(row, cause): (usize, String)| {
-                        input.fault(rows.start + row as u64, &cause)
+                        fault_in_row(input, rows.start + row as u64, &cause)
                     });
                 let flat = if positions.len() > 1 {
                     side_by_side(&batch.0, element).map_err(fault)?
@@ -96,6 +93,15 @@ pub fn tensors(
         all.columns.extend(converted.columns);
     }
     Ok(all)
+}
+
+/// An estimate of the same features for this many rows.
+pub fn resized(table: &Table, rows: u64) -> Table {
+    let planned = |column: &Column| {
+        let bytes = rows.saturating_mul(column.bytes() / table.rows.max(1));
+        Column::planned(&column.name, column.data_type.clone(), rows, bytes)
+    };
+    Table::new(rows, table.columns.iter().map(planned).collect())
 }
 
 /// The table with this many rows of nulls after its own.

@@ -1,11 +1,20 @@
-//! The `build_graph` operator: a graph from tables with the user's own ids.
+//! The `build_graph` operator: a graph from tables with the user's own ids. It is a pipeline of small
+//! stages, which `pipeline` lays out and `front` puts together.
 
-mod assemble;
-mod edges;
+mod align;
+mod edge_features;
 mod ends;
 mod features;
-mod nodes;
+mod find;
+mod front;
+mod link;
+mod mentions;
+mod number;
+mod pipeline;
+mod reading;
 mod relations;
 mod spec;
 mod split;
 pub mod stage;
+mod take_features;
+mod take_ids;

@@ -1,20 +1,19 @@
-use arrow_schema::DataType;
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexSet;
 
-use super::assemble::{Built, extend};
-use super::features;
-use super::relations::servable;
-use super::spec::{EdgeTable, NodeTable, Opened};
-use super::split::MASKS;
+use super::pipeline::lay_out;
+use super::reading::{Opened, Reading};
+use super::spec::{Composed, EdgeTable, NodeTable};
 use crate::error::suggest;
-use crate::graph::{DESTINATION, SOURCE};
+use crate::plan::Pipeline;
+use crate::stages::operator::{Makings, Op};
 use crate::stages::params::{Fill, Patterns, is_default};
 use crate::stages::prelude::*;
-use crate::stages::source::{Want, corrections};
+use crate::stages::source::corrections;
 use crate::table::graph::Kind;
 
 /// Builds a graph from tables, in any format of `read`, whose ids are strings or integers. Nodes
-/// are numbered in the order of their table; those that only edges imply, by first mention.
+/// are numbered in the order of their table; those that only edges imply, by first mention. It
+/// expands to [small stages](tables.md#from-tables-to-a-graph), so a change costs what depends on it.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct BuildGraph {
     /// The graph's name.
@@ -25,7 +24,8 @@ pub struct BuildGraph {
     pub(super) nodes: Vec<NodeTable>,
     /// The edge tables.
     pub(super) edges: Vec<EdgeTable>,
-    /// What to do with an edge whose end is not in its type's node table.
+    /// What to do with an edge, or a row of a later node table, whose id is not in its type's first
+    /// node table.
     #[serde(default)]
     pub(super) missing: Missing,
     /// Add every edge the other way too, under its relation's name with `-rev`. Edges without a
@@ -68,19 +68,26 @@ pub(super) enum Missing {
     Add,
 }
 
-pub static INTERFACE: Interface = Interface::new(
-    "build_graph",
-    &[],
-    &[
-        Port::one("edges", "By edge type: `src` and `dst`."),
-        Port::one("node_features", "By node type: one column a feature."),
-        Port::one("edge_features", "By edge type: one column a feature."),
-        Port::one("ids", "By node type: the user's id, `orig`, and the dense one, `new`."),
-    ],
-);
+const OUTPUTS: &[Port] = &[
+    Port::one("edges", "By edge type: `src` and `dst`."),
+    Port::one("node_features", "By node type: one column a feature."),
+    Port::one("edge_features", "By edge type: one column a feature."),
+    Port::one("ids", "By node type: the user's id, `orig`, and the dense one, `new`."),
+];
 
-/// The node tables, and the edge tables.
-type Tables = (Vec<Opened>, Vec<Opened>);
+pub static INTERFACE: Interface = Interface::new("build_graph", &[], OUTPUTS);
+
+/// Each output is put together from the inputs of its name.
+pub(super) static FRONT: Interface = Interface::new(
+    "build_graph",
+    &[
+        Port::one("edges", ""),
+        Port::many("node_features", ""),
+        Port::many("edge_features", ""),
+        Port::many("ids", ""),
+    ],
+    OUTPUTS,
+);
 
 impl BuildGraph {
     /// A graph in which nothing is named gets the names by which DGL knows a homogeneous one.
@@ -102,7 +109,7 @@ impl BuildGraph {
         self.nodes.iter().map(|table| &table.node_type).chain(ends).map(String::as_str)
     }
 
-    fn node_types(&self) -> IndexSet<&str> {
+    pub(super) fn node_types(&self) -> IndexSet<&str> {
         self.named_types().map(|name| self.node_type(name)).collect()
     }
 
@@ -114,57 +121,86 @@ impl BuildGraph {
         if self.node_types().contains("_N") { "_E" } else { "to" }
     }
 
-    pub(super) fn edge_type(&self, table: &EdgeTable, relation: &str) -> String {
-        let [source, destination] = self.ends(table);
-        format!(
-            "{source}:{}:{destination}",
-            if relation.is_empty() { self.unnamed_relation() } else { relation }
-        )
+    pub(super) fn is_label(&self, feature: &str) -> bool {
+        const USUAL_LABELS: [&str; 5] = ["label", "labels", "class", "target", "y"];
+        match &self.labels.0[..] {
+            [] => USUAL_LABELS.iter().any(|name| name.eq_ignore_ascii_case(feature)),
+            named => named.iter().any(|name| name == feature),
+        }
     }
 
     fn paths(&self) -> impl Iterator<Item = &Patterns> {
-        self.nodes.iter().map(|table| &table.path).chain(self.edges.iter().map(|table| &table.path))
+        self.nodes
+            .iter()
+            .flat_map(|table| &table.path)
+            .chain(self.edges.iter().flat_map(|table| &table.path))
     }
 
-    fn open_tables(&self, comm: &Comm, listing: &Listing) -> Result<Tables> {
-        let (node_files, edge_files) = listing.tables.split_at(self.nodes.len());
-        let nodes = self.nodes.iter().zip(node_files).map(|(table, files)| table.open(comm, files));
-        let edges = self.edges.iter().zip(edge_files);
-        let edges = edges.map(|(table, files)| table.open(comm, files, self.ends(table)));
-        let (nodes, edges): (Vec<_>, Vec<_>) =
-            (nodes.collect::<Result<_>>()?, edges.collect::<Result<_>>()?);
-        let split = if self.split_on == Kind::Nodes { &nodes } else { &edges };
-        let features = split.iter().flat_map(|opened| opened.features.keys());
-        if let Some(name) = self.labels.0.iter().find(|name| !features.clone().any(|f| f == *name))
-        {
+    /// The tables that have paths, in the order of those.
+    fn readings(&self) -> impl Iterator<Item = (Reading, Composed)> {
+        let nodes = self.nodes.iter().filter(|table| table.path.is_some());
+        let edges = self.edges.iter().filter(|table| table.path.is_some());
+        (nodes.map(|table| (table.reading(), table.features.composed())))
+            .chain(edges.map(|table| (table.reading(), table.features.composed())))
+    }
+
+    /// The names of the features of all node tables, or edge tables.
+    fn features_of(&self, kind: Kind) -> IndexSet<String> {
+        let nodes = self.nodes.iter().map(|table| &table.features).filter(|_| kind == Kind::Nodes);
+        let edges = self.edges.iter().map(|table| &table.features).filter(|_| kind == Kind::Edges);
+        nodes.chain(edges).flat_map(|features| features.composed().into_keys()).collect()
+    }
+
+    fn check_tables(&self) -> Result<(), Fault> {
+        let nodes = self.nodes.iter().map(|table| (&table.path, &table.rows, &table.features));
+        let edges = self.edges.iter().map(|table| (&table.path, &table.rows, &table.features));
+        for (list, tables) in [("nodes", Vec::from_iter(nodes)), ("edges", Vec::from_iter(edges))] {
+            for (at, (path, rows, features)) in tables.into_iter().enumerate() {
+                let empty = features.composed().into_iter().find(|(_, columns)| columns.is_empty());
+                let cause = match empty {
+                    _ if path.is_none() && rows.is_none() => {
+                        "missing key `path`, or `rows`".to_owned()
+                    }
+                    _ if path.is_some() && rows.is_some() => {
+                        "a table has `path` or `rows`, not both".to_owned()
+                    }
+                    Some((name, _)) => format!("feature `{name}` has no columns"),
+                    None => continue,
+                };
+                return Err(Fault::new(&[list, &at.to_string()], cause));
+            }
+        }
+        let features = self.features_of(self.split_on);
+        self.labels.0.iter().find(|name| !features.contains(*name)).map_or(Ok(()), |name| {
             let kind = self.split_on.singular();
-            bail!(Plan, "`labels`: no {kind} feature `{name}`; {}", suggest(name, features));
-        }
-        Ok((nodes, edges))
+            Err(Fault::new(
+                &["labels"],
+                format!("no {kind} feature `{name}`; {}", suggest(name, &features)),
+            ))
+        })
     }
 
-    fn corrections_for(&self, (nodes, edges): Tables) -> Result<Vec<String>> {
+    fn corrections_for(&self, comm: &Comm, sample: &Listing) -> Result<Vec<String>> {
         let mut found = Vec::new();
-        for opened in nodes.iter().chain(&edges) {
-            found.extend(corrections::of_table(&opened.source, &opened.wanted)?);
-            found.extend(corrections::of_composed(
-                &opened.source,
-                &opened.wanted,
-                &opened.features,
-            ));
+        for ((reading, features), files) in self.readings().zip(&sample.tables) {
+            let source = reading.open_files(comm, files)?;
+            let keys = reading.keys(&Opened::Files(&source))?;
+            let (columns, positions) = Opened::Files(&source).features(&features)?;
+            found.extend(corrections::of_table(&source, &[&keys[..], &columns].concat())?);
+            found.extend(corrections::of_composed(&source, &columns, &positions));
+            let has_moved = reading
+                .ids
+                .iter()
+                .zip(&keys)
+                .enumerate()
+                .any(|(at, (id, key))| id.is_empty() && key.0 != at);
+            let words = if reading.ids.len() == 2 { corrections::ENDS } else { corrections::INDEX };
+            found.extend(has_moved.then(|| words.to_owned()));
         }
-        let moved =
-            self.edges.iter().zip(&edges).any(|(table, opened)| table.has_moved_ends(opened));
-        found.extend(moved.then(|| corrections::ENDS.to_owned()));
-        let moved =
-            self.nodes.iter().zip(&nodes).any(|(table, opened)| table.has_moved_ids(opened));
-        found.extend(moved.then(|| corrections::INDEX.to_owned()));
-        let mut features = nodes.iter().flat_map(|opened| opened.features.keys());
+        let has_labels = self.features_of(Kind::Nodes).iter().any(|name| self.is_label(name));
         found.extend(match self.split_on {
             _ if self.split.is_empty() => None,
-            Kind::Nodes => {
-                features.any(|name| self.is_label(name)).then(|| corrections::LABELS.to_owned())
-            }
+            Kind::Nodes => has_labels.then(|| corrections::LABELS.to_owned()),
             Kind::Edges => Some(corrections::PAIRS.to_owned()),
         });
         Ok(found)
@@ -204,9 +240,26 @@ impl Operator for BuildGraph {
             () if !matches!(self.split.len(), 0 | 3) || !shares_fit => {
                 ("split", "expected three shares that add up to at most 1")
             }
-            () => return Ok(()),
+            () => return self.check_tables(),
         };
         Err(Fault::new(&[key], cause))
+    }
+
+    fn pipeline(&self) -> Result<Option<Pipeline<Op>>, Fault> {
+        lay_out(self).map(Some)
+    }
+
+    fn makings(&self, output: &str) -> Makings {
+        match output {
+            "edges" => Makings { ports: &["edges"], params: &["name", "reverse"] },
+            "edge_features" => Makings { ports: &["edges", "edge_features"], params: &["reverse"] },
+            "node_features" => Makings { ports: &["node_features"], params: &[] },
+            _ => Makings { ports: &["ids"], params: &[] },
+        }
+    }
+
+    fn tuning(&self) -> &[&str] {
+        if self.split.is_empty() { &["seed"] } else { &[] }
     }
 
     fn list(&self, comm: &Comm) -> Result<Listing> {
@@ -218,102 +271,38 @@ impl Operator for BuildGraph {
     }
 
     fn corrections(&self, comm: &Comm, listing: &Listing) -> Result<Vec<String>> {
-        comm.once(|| self.corrections_for(self.open_tables(&comm.alone(), &listing.sample())?))
+        comm.once(|| self.corrections_for(&comm.alone(), &listing.sample()))
     }
 
+    /// Finds a file that lists each undirected edge once.
     fn open(&self, comm: &Comm, listing: &Listing) -> Result<Headers> {
-        Ok(Box::new(self.open_tables(comm, listing)?))
+        let undirected = comm.once(|| {
+            let sample = listing.sample();
+            let tables = self
+                .readings()
+                .zip(&sample.tables)
+                .filter(|((reading, _), _)| reading.ids.len() == 2);
+            for ((reading, _), files) in tables.filter(|_| !self.reverse) {
+                let source = reading.open_files(&comm.alone(), files)?;
+                if source.model().claims.undirected {
+                    return Ok(Some(source.name().to_string()));
+                }
+            }
+            Ok(None)
+        });
+        Ok(Box::new(undirected?))
     }
 
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
-        const USUAL_DEGREE: u64 = 16;
-        let (node_tables, edge_tables) = inputs.headers::<Tables>();
-        let mut built = Built::default();
-        let mut bytes = 0;
-        for (table, opened) in self.nodes.iter().zip(node_tables) {
-            let (name, found) =
-                (self.node_type(&table.node_type), opened.source.describe(&opened.wanted)?);
-            let count = *built.counts.entry(name.to_owned()).or_insert(found.rows);
-            let all = built
-                .node_features
-                .tables
-                .entry(name.to_owned())
-                .or_insert_with(|| Table::new(count, Vec::new()));
-            *all = std::mem::take(all).with_columns(features::planned(
-                &found,
-                &opened.features,
-                count,
-            )?)?;
-            bytes += found.bytes();
-        }
-        for (table, opened) in self.edges.iter().zip(edge_tables) {
-            let found = opened.source.describe(&opened.wanted)?;
-            let counts = self.ends(table).map(|name| {
-                *built.counts.entry(name.to_owned()).or_insert(found.rows.div_ceil(USUAL_DEGREE))
-            });
-            let name = self.edge_type(table, &servable(std::slice::from_ref(&table.relation))[0]);
-            extend(
-                &mut built.edges,
-                &name,
-                &Table::planned_ids(found.rows, &[(SOURCE, counts[0]), (DESTINATION, counts[1])]),
-            )?;
-            built.edge_features.tables.insert(
-                name,
-                Table::new(found.rows, features::planned(&found, &opened.features, found.rows)?),
-            );
-            bytes += found.bytes() + 12 * found.rows;
-        }
-        let id_map = |count: u64| {
-            Table::new(
-                count,
-                vec![
-                    Column::planned("orig", DataType::Utf8, count, 16 * count),
-                    Column::planned("new", DataType::Int64, count, 8 * count),
-                ],
-            )
-        };
-        built.ids =
-            Dataset::of(built.counts.iter().map(|(name, count)| (name.clone(), id_map(*count))));
-        let outputs = self.finish(built, |_, _, rows| {
-            Ok(MASKS.map(|name| Column::planned(name, DataType::Boolean, rows, rows)).into())
-        })?;
-        let opened = node_tables.iter().chain(edge_tables);
-        let memory = opened.map(|table| table.source.memory(&table.wanted)).max().unwrap_or(0);
-        Ok(Estimate::of(outputs.into_iter().map(|output| Dataset { estimated: true, ..output }))
-            .holding(memory)
-            .spilling(2 * bytes))
+        self.put_together(inputs).map(Estimate::of)
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
-        let (node_tables, edge_tables) = inputs.headers::<Tables>();
-        let opened = || node_tables.iter().chain(edge_tables);
-        let ingested: Vec<_> = opened()
-            .map(|opened| opened.source.ingest(context, &context.worker.scratch, &opened.wanted))
-            .collect::<Result<_>>()?;
-        let tables: Vec<_> = opened().zip(&ingested).collect();
-        let ((nodes, edges), mut built) = (tables.split_at(node_tables.len()), Built::default());
-        let counted = self.counted_nodes(edge_tables);
-        let counted = counted.iter().map(|(name, source)| {
-            Ok((*name, source.ingest(context, &context.worker.scratch, &[(0, Want::Id)])?))
-        });
-        let counted: IndexMap<_, _> = counted.collect::<Result<_>>()?;
-        let dictionaries = self.node_types().into_iter().map(|name| {
-            Ok((
-                name,
-                self.add_nodes(context, name, [nodes, edges], counted.get(name), &mut built)?,
-            ))
-        });
-        let dictionaries = dictionaries.collect::<Result<_>>()?;
-        self.add_edges(context, edges, &dictionaries, &mut built)?;
-        if let Some(opened) =
-            edge_tables.iter().find(|opened| opened.source.model().claims.undirected)
-            && !self.reverse
-        {
-            let file = opened.source.name();
+        if let Some(file) = inputs.headers::<Option<String>>() {
             context.warn(format!(
                 "{file} lists each undirected edge once; `reverse` adds the other way"
             ));
         }
-        self.finish(built, |built, name, rows| self.masks(context, built, name, rows))
+        self.put_together(inputs)
     }
 }

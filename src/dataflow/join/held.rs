@@ -1,0 +1,119 @@
+//! Right rows in memory, by key.
+
+use arrow_array::{ArrayRef, BooleanArray};
+use arrow_buffer::BooleanBuffer;
+
+use super::How;
+use super::pairs::Pairs;
+use crate::dataflow::Worker;
+use crate::dataflow::hashed::Hashed;
+use crate::dataflow::key_index::{ABSENT, KeyIndex};
+use crate::dataflow::sorter::Emit;
+use crate::error::Result;
+use crate::table::{Batch, RowSizes, array_bytes, concat};
+
+pub struct Held {
+    index: KeyIndex,
+    /// None if each key has one row, which then has the key's number.
+    repeats: Option<Repeats>,
+    values: Vec<ArrayRef>,
+    sizes: RowSizes,
+}
+
+struct Repeats {
+    /// By key, and then the end.
+    starts: Vec<u32>,
+    rows: Vec<u32>,
+}
+
+impl Repeats {
+    fn of(key_by_row: &[u32], keys: usize) -> Self {
+        let mut starts = vec![0; keys + 1];
+        key_by_row.iter().for_each(|&key| starts[key as usize] += 1);
+        (1..=keys).for_each(|key| starts[key] += starts[key - 1]);
+        let mut rows = vec![0; key_by_row.len()];
+        for (row, &key) in key_by_row.iter().enumerate().rev() {
+            starts[key as usize] -= 1;
+            rows[starts[key as usize] as usize] = row as u32;
+        }
+        Self { starts, rows }
+    }
+
+    fn rows_of(&self, key: u32) -> &[u32] {
+        &self.rows[self.starts[key as usize] as usize..self.starts[key as usize + 1] as usize]
+    }
+}
+
+impl Held {
+    /// Takes batches of `keys` columns and then values, until `room` is full. There is at least one.
+    pub fn load(
+        batches: impl Iterator<Item = Result<Batch>>,
+        keys: usize,
+        how: How,
+        room: u64,
+    ) -> Result<Self> {
+        /// Its key's number, its place among that key's rows, and its size.
+        const A_ROW: usize = 16;
+        let mut index = KeyIndex::new();
+        let mut key_by_row = Vec::new();
+        let mut columns = Vec::<Vec<ArrayRef>>::new();
+        let mut value_bytes = 0;
+        for batch in batches {
+            let batch = batch?;
+            let (keys, values) = batch.0.split_at(keys);
+            let numbers = index.insert(&Hashed::of(keys)?);
+            if how.fetches() {
+                key_by_row.extend(numbers);
+            }
+            columns.resize(values.len(), Vec::new());
+            for (column, array) in columns.iter_mut().zip(values) {
+                value_bytes += array_bytes(array);
+                column.push(array.clone());
+            }
+            // Values are held twice while they are joined.
+            let bytes = index.bytes() + A_ROW * key_by_row.len() + 2 * value_bytes;
+            if bytes as u64 > room && index.count() > 0 {
+                break;
+            }
+        }
+        let values =
+            Batch(columns.into_iter().map(|arrays| concat(&arrays)).collect::<Result<_>>()?);
+        let mut sizes = RowSizes::of(&values);
+        // Looking up each row's size would cost as much as fetching the row.
+        if sizes.largest() <= 64 + 2 * value_bytes / key_by_row.len().max(1) {
+            sizes = RowSizes::Equal(sizes.largest());
+        }
+        let repeats =
+            (key_by_row.len() > index.count()).then(|| Repeats::of(&key_by_row, index.count()));
+        Ok(Self { index, repeats, values: values.0, sizes })
+    }
+
+    pub fn join(
+        &self,
+        worker: &Worker,
+        how: How,
+        keys: &Hashed,
+        left: &Batch,
+        emit: Emit,
+    ) -> Result<()> {
+        let found = self.index.find(keys);
+        if !how.fetches() {
+            let stays = |row: usize| (found[row] == ABSENT) == (how == How::Anti);
+            return emit(
+                left.filter(&BooleanArray::from(BooleanBuffer::collect_bool(found.len(), stays)))?,
+            );
+        }
+        let mut pairs =
+            Pairs::new(worker, left, self.repeats.is_some(), &self.values, &self.sizes, emit);
+        for (row, key) in found.into_iter().enumerate() {
+            match &self.repeats {
+                _ if key == ABSENT && how == How::Inner => {}
+                Some(repeats) if key != ABSENT => {
+                    repeats.rows_of(key).iter().try_for_each(|&other| pairs.push(row, other))?;
+                }
+                _ => pairs.push(row, key)?,
+            }
+        }
+        pairs.flush()
+    }
+}

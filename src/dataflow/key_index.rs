@@ -1,0 +1,166 @@
+//! Numbers for distinct keys, from 0 in the order in which they come.
+//!
+//! A general hash map would wait for memory twice for each key. This one takes a batch at a time,
+//! and fetches ahead first all slots, then all keys.
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::hashed::Hashed;
+use crate::table::scattered;
+
+pub const ABSENT: u32 = u32::MAX;
+
+/// A slot has an entry's offset in these low bits, and some of its hash above. Empty ones are 0.
+const OFFSET_BITS: u32 = 40;
+/// An entry is its number, its key's length and its key.
+const HEADER: usize = 8;
+
+pub struct KeyIndex {
+    slots: Vec<u64>,
+    /// They start after one byte, so that no offset is 0.
+    entries: Vec<u8>,
+    count: u32,
+    null: u32,
+}
+
+fn tag(hash: u64) -> u64 {
+    hash >> 32 << OFFSET_BITS
+}
+
+fn offset(slot: u64) -> usize {
+    (slot & ((1 << OFFSET_BITS) - 1)) as usize
+}
+
+impl KeyIndex {
+    pub fn new() -> Self {
+        Self { slots: vec![0; 16], entries: vec![0], count: 0, null: ABSENT }
+    }
+
+    pub fn count(&self) -> usize {
+        self.count as usize
+    }
+
+    /// Up to its next growth, and during it.
+    pub fn bytes(&self) -> usize {
+        self.entries.len() + 2 * size_of_val(&self.slots[..])
+    }
+
+    fn home(&self, hash: u64) -> usize {
+        hash as usize & (self.slots.len() - 1)
+    }
+
+    fn entry(&self, offset: usize) -> (u32, &[u8]) {
+        let word =
+            |at: usize| bytemuck::pod_read_unaligned::<u32>(&self.entries[offset + at..][..4]);
+        (word(0), &self.entries[offset + HEADER..][..word(4) as usize])
+    }
+
+    /// The first slot from the hash's home on that is empty, or has its tag and an entry that fits.
+    #[inline]
+    fn probe(&self, hash: u64, fits: impl Fn(usize) -> bool) -> usize {
+        let mut at = self.home(hash);
+        loop {
+            let slot = self.slots[at];
+            if slot == 0 || (slot ^ tag(hash)) >> OFFSET_BITS == 0 && fits(offset(slot)) {
+                return at;
+            }
+            at = (at + 1) & (self.slots.len() - 1);
+        }
+    }
+
+    /// The key's slot, and its number if it is there.
+    fn locate(&self, hash: u64, key: &[u8]) -> (usize, u32) {
+        let at = self.probe(hash, |offset| self.entry(offset).1 == key);
+        (at, if self.slots[at] == 0 { ABSENT } else { self.entry(offset(self.slots[at])).0 })
+    }
+
+    /// Each key's number, or `ABSENT`.
+    pub fn find(&self, keys: &Hashed) -> Vec<u32> {
+        let homes = scattered::visit(&self.slots, &keys.hashes, |hash| self.home(hash));
+        let likely = homes.map(|(hash, _)| offset(self.slots[self.probe(hash, |_| true)]));
+        let likely = Vec::from_iter(likely);
+        let number = |(row, (offset, _))| match keys.get(row) {
+            None => self.null,
+            Some(_) if offset == 0 => ABSENT,
+            Some(key) => match self.entry(offset) {
+                (number, found) if found == key => number,
+                _ => self.locate(keys.hashes[row], key).1,
+            },
+        };
+        scattered::visit(&self.entries, &likely, |offset| offset).enumerate().map(number).collect()
+    }
+
+    /// Each key's number, which is new for a key that is.
+    pub fn insert(&mut self, keys: &Hashed) -> Vec<u32> {
+        let mut numbers = self.find(keys);
+        for (row, number) in numbers.iter_mut().enumerate().filter(|(_, found)| **found == ABSENT) {
+            *number = match keys.get(row) {
+                Some(key) => self.add(keys.hashes[row], key),
+                None => {
+                    self.null = self.null.min(self.count);
+                    self.null
+                }
+            };
+            self.count = self.count.max(*number + 1);
+        }
+        numbers
+    }
+
+    fn add(&mut self, hash: u64, key: &[u8]) -> u32 {
+        if 2 * self.count() >= self.slots.len() {
+            self.grow();
+        }
+        let (at, known) = self.locate(hash, key);
+        if known != ABSENT {
+            return known;
+        }
+        self.slots[at] = tag(hash) | self.entries.len() as u64;
+        self.entries.extend_from_slice(bytemuck::bytes_of(&[self.count, key.len() as u32]));
+        self.entries.extend_from_slice(key);
+        self.count
+    }
+
+    fn grow(&mut self) {
+        let size = 2 * std::mem::take(&mut self.slots).len();
+        self.slots = vec![0; size];
+        let mut offset = 1;
+        while offset < self.entries.len() {
+            let key = self.entry(offset).1;
+            let hash = xxh3_64(key);
+            let next = offset + HEADER + key.len();
+            let at = self.probe(hash, |_| false);
+            self.slots[at] = tag(hash) | offset as u64;
+            offset = next;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow_array::StringArray;
+    use indexmap::IndexSet;
+
+    use super::*;
+
+    #[test]
+    fn keys_are_numbered_as_an_ordered_set_does_with_null_apart_from_the_empty_string() {
+        let mut rng = fastrand::Rng::with_seed(5);
+        let mut index = KeyIndex::new();
+        let mut expected = IndexSet::new();
+        for rows in 0..200 {
+            let draw = |_| {
+                (rng.u8(..50) > 0)
+                    .then(|| format!("{:.1$}", rng.u32(..9000).to_string(), rng.usize(..6)))
+            };
+            let keys = Vec::from_iter((0..rows).map(draw));
+            let hashed = Hashed::of(&[Arc::new(StringArray::from(keys.clone()))]).unwrap();
+            let known =
+                keys.iter().map(|key| expected.get_index_of(key).map_or(ABSENT, |at| at as u32));
+            assert_eq!(index.find(&hashed), Vec::from_iter(known));
+            let numbers = keys.into_iter().map(|key| expected.insert_full(key).0 as u32);
+            assert_eq!(index.insert(&hashed), Vec::from_iter(numbers));
+        }
+    }
+}

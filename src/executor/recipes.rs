@@ -1,0 +1,118 @@
+//! Each stage's recipe, and whether its manifest is of that recipe.
+
+use super::Plan;
+use super::agenda::{State, Step, Trust};
+use super::files::StageFiles;
+use crate::disk;
+use crate::error::{Error, Result};
+use crate::plan::{Link, Role, Stage};
+use crate::stages::{Makings, Op};
+use crate::store::WorkDir;
+use crate::store::manifest::{Ingredient, Manifest, Recipe};
+
+/// A stage's manifest, or why it has none.
+fn find_manifest(work: &WorkDir, stage: &str) -> Result<Result<Manifest, &'static str>> {
+    Ok(match Manifest::load(work, stage)? {
+        Some(manifest) => Ok(manifest),
+        None if !disk::exists(&work.stage(stage))? => Err("has not run"),
+        None if disk::exists(&work.manifest(stage))? => Err("its manifest is damaged"),
+        None => Err("did not finish"),
+    })
+}
+
+/// Compares every stage's recipe with that in its manifest.
+pub fn compare(
+    plan: &Plan,
+    files: &[Result<StageFiles>],
+    work: &WorkDir,
+    trust: Trust,
+) -> Result<Vec<Step>> {
+    let names = Vec::from_iter(plan.stages.iter().map(|stage| stage.name.as_str()));
+    let manifests = disk::each_in(work.path(), &names, |name| find_manifest(work, name))?;
+    let mut steps: Vec<Step> = Vec::new();
+    for ((stage, files), old) in plan.stages.iter().zip(files).zip(manifests) {
+        let (mut recipe, problem) = files
+            .as_ref()
+            .map_err(Error::clone)
+            .and_then(|files| recipe(plan, stage, files, &steps))
+            .map_or_else(|error| (None, Some(error)), |recipe| (recipe, None));
+        if let (Some(recipe), Ok(old), true) = (&mut recipe, &old, trust.other_hosts) {
+            recipe.adopt_digests(&old.recipe);
+        }
+        let (manifest, reason) = match (&mut recipe, old) {
+            (None, _) => (
+                None,
+                problem.as_ref().map_or("an input is not known yet".to_owned(), Error::to_string),
+            ),
+            (_, Err(why)) => (None, why.to_owned()),
+            (Some(recipe), Ok(old)) => {
+                let changes = match stage.role == Role::Front && old.recipe.inputs.is_empty() {
+                    true => adopt_single_stage(stage, recipe, &old.recipe),
+                    false => recipe.changes_since(&old.recipe),
+                };
+                changes.map_or((Some(old), "up to date".to_owned()), |why| (None, why))
+            }
+        };
+        let key = recipe.as_ref().map(Recipe::key).unwrap_or_default();
+        steps.push(Step {
+            recipe,
+            key,
+            problem,
+            manifest,
+            state: State::Pending,
+            reason,
+            examined: false,
+        });
+    }
+    Ok(steps)
+}
+
+fn recipe(
+    plan: &Plan,
+    stage: &Stage<Op>,
+    files: &StageFiles,
+    earlier: &[Step],
+) -> Result<Option<Recipe>> {
+    if stage.links().any(|link| earlier[link.stage].recipe.is_none()) {
+        return Ok(None);
+    }
+    let ingredient = |link: &Link| {
+        let from = &plan.stages[link.stage];
+        let output = from.interface.outputs[link.output].name;
+        Ingredient {
+            stage: from.local_name.clone(),
+            output: output.to_owned(),
+            key: output_key(from, &earlier[link.stage], output),
+        }
+    };
+    let ports =
+        stage.interface.inputs.iter().zip(&stage.inputs).filter(|(_, links)| !links.is_empty());
+    let inputs = ports
+        .map(|(port, links)| (port.name.to_owned(), links.iter().map(ingredient).collect()))
+        .collect();
+    let (op, op_version) = (stage.interface.name.to_owned(), stage.interface.version);
+    let (params, corrections) = (stage.built.params.clone(), files.corrections.clone()?);
+    let sources = files.stamps.clone();
+    Ok(Some(Recipe { op, op_version, params, inputs, sources, corrections }))
+}
+
+/// The key by which readers know an output. Each of a pipeline's has its own, so that a change to
+/// one leaves the readers of the others alone.
+fn output_key(stage: &Stage<Op>, step: &Step, output: &str) -> String {
+    let is_pipeline = |recipe: &&Recipe| stage.role == Role::Front && !recipe.inputs.is_empty();
+    let Some(recipe) = step.recipe.as_ref().filter(is_pipeline) else { return step.key.clone() };
+    let Makings { ports, params } = stage.built.op.makings(output);
+    recipe.only(ports, params).key()
+}
+
+/// In format 1 a pipeline was one stage without inputs. While nothing changes it keeps that recipe,
+/// and so the stages after it keep their keys. Returns what has changed.
+fn adopt_single_stage(stage: &Stage<Op>, recipe: &mut Recipe, old: &Recipe) -> Option<String> {
+    let idle = stage.built.op.tuning();
+    let single = Recipe { inputs: Default::default(), ..recipe.without(idle) };
+    let changes = single.changes_since(&old.without(idle));
+    if changes.is_none() {
+        *recipe = old.clone();
+    }
+    changes
+}

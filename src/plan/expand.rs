@@ -1,0 +1,317 @@
+//! From files that include files to one flat list of stages.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use indexmap::IndexMap;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::library::Library;
+use super::outline::{Need, Outline};
+use super::params::Params;
+use super::scope::{Faults, Named, Scope};
+use super::stage::{Draft, Reference, References, Wire, check_name};
+use super::{Feed, Group, Link, MOST_STAGES, Pipeline, Role, Signature, Source};
+use crate::error::{Result, suggest};
+use crate::formats::document::{Document, Fault, typed};
+
+const DEEPEST_INCLUSION: usize = 16;
+/// With its key it must fit a file's name.
+const LONGEST_FULL_NAME: usize = 200;
+
+pub struct Expansion<'a, Op> {
+    operators: &'a [Signature<Op>],
+    pub library: Library,
+    pub scopes: Vec<Scope>,
+    pub drafts: Vec<Draft<Op>>,
+    pub groups: Vec<Group>,
+    /// Outputs whose stages are kept.
+    pub kept: Vec<Reference>,
+    /// The required inputs of the plan's own file.
+    pub unbound: Vec<String>,
+    pub faults: Faults,
+    /// The files that are being expanded, from the outermost.
+    chain: Vec<PathBuf>,
+    full_names: HashSet<String>,
+}
+
+/// A stage that stands for another plan.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Inclusion {
+    plan: String,
+    #[serde(default)]
+    inputs: IndexMap<String, References>,
+    #[serde(default)]
+    params: Map<String, Value>,
+    #[serde(default)]
+    after: References,
+    #[serde(default)]
+    skip: References,
+    #[serde(default)]
+    keep: bool,
+    prefix: Option<bool>,
+}
+
+/// What the stages of one file inherit.
+#[derive(Default)]
+struct Frame {
+    scope: usize,
+    prefix: String,
+    group: Option<usize>,
+    after: Vec<Reference>,
+}
+
+impl<'a, Op> Expansion<'a, Op> {
+    pub fn of(source: Source, operators: &'a [Signature<Op>]) -> Result<Self> {
+        let document = Rc::new(source.parse(&source.path, &source.text)?);
+        let mut expansion = Self {
+            operators,
+            chain: vec![source.path.clone()],
+            library: Library::new(source),
+            scopes: Vec::new(),
+            drafts: Vec::new(),
+            groups: Vec::new(),
+            kept: Vec::new(),
+            unbound: Vec::new(),
+            faults: Faults::default(),
+            full_names: HashSet::new(),
+        };
+        if let Some(mut outline) = expansion.open_scope(document, None) {
+            let params =
+                Params::new(std::mem::take(&mut outline.params), &expansion.library.source)?;
+            let required = outline.inputs.iter().filter(|(_, need)| **need == Need::Required);
+            expansion.unbound = required.map(|(name, _)| name.clone()).collect();
+            expansion.add_stages(outline, params, &Frame::default());
+        }
+        Ok(expansion)
+    }
+
+    fn open_scope(
+        &mut self,
+        document: Rc<Document>,
+        parent: Option<(usize, String)>,
+    ) -> Option<Outline> {
+        let scope = self.scopes.len();
+        let outline = Outline::read(&document.value).map_err(|fault| self.faults.add(scope, fault));
+        let outputs = outline.iter().flat_map(|outline| &outline.outputs);
+        let output = |(name, text): (&String, &String)| {
+            (name.clone(), Reference::new(scope, &["outputs", name], text))
+        };
+        self.scopes.push(Scope {
+            document,
+            parent,
+            names: IndexMap::new(),
+            outputs: outputs.map(output).collect(),
+            drafts: self.drafts.len()..self.drafts.len(),
+        });
+        outline.ok()
+    }
+
+    /// Stages whose names the scope has already are given as inputs, or skipped.
+    fn add_stages(&mut self, outline: Outline, mut params: Params, frame: &Frame) {
+        let scope = frame.scope;
+        params.expand_defaults().into_iter().for_each(|fault| self.faults.add(scope, fault));
+        for (name, spelling) in &outline.stages {
+            if self.scopes[scope].names.contains_key(name) {
+                continue;
+            }
+            if self.drafts.len() + self.scopes.len() > MOST_STAGES + 1 {
+                let cause =
+                    format!("the plan expands to more than the limit of {MOST_STAGES} stages");
+                self.faults.add(0, Fault::new(&["stages"], cause));
+                self.scopes[scope].names.insert(name.clone(), Named::Unknown);
+                continue;
+            }
+            let mut faults = Vec::new();
+            let value = params.expand(spelling, &mut faults);
+            let mut named = Named::Unknown;
+            let outcome = if spelling.get("plan").is_none() || spelling.get("op").is_some() {
+                let mut draft = Draft::new(scope, name, &frame.prefix, frame.group);
+                let outcome = draft.fill(value, &params.bases(spelling), &params, self.operators);
+                draft.after.extend(frame.after.iter().cloned());
+                let added = self.add_stage(draft);
+                named = Named::Stage(self.drafts.len() - 1);
+                outcome.and(added)
+            } else if faults.is_empty() {
+                self.include(name, &value, spelling, &params, frame).map(|found| named = found)
+            } else {
+                Ok(())
+            };
+            // A broken reference to a parameter leaves a null, which would be a fault again.
+            faults.extend(outcome.err().filter(|_| faults.is_empty()));
+            for fault in faults {
+                self.faults.add(scope, fault.under(&["stages", name]));
+            }
+            self.scopes[scope].names.insert(name.clone(), named);
+        }
+        for (name, need) in outline.inputs {
+            self.scopes[scope].names.entry(name).or_insert(Named::unbound(need));
+        }
+        self.scopes[scope].drafts.end = self.drafts.len();
+        // The stages of a plan that is included without a prefix are known here by their names too.
+        for at in self.scopes[scope].drafts.clone() {
+            let Draft { name, local_name, role, .. } = &self.drafts[at];
+            if *role != Role::Member && name.strip_prefix(&frame.prefix) == Some(local_name) {
+                self.scopes[scope].names.entry(local_name.clone()).or_insert(Named::Stage(at));
+            }
+        }
+    }
+
+    /// Adds the stage last, after its members if it is a pipeline.
+    fn add_stage(&mut self, mut draft: Draft<Op>) -> Result<(), Fault> {
+        let first = self.drafts.len();
+        if let Some(pipeline) = draft.built.as_mut().and_then(|built| built.pipeline.take()) {
+            self.add_members(&mut draft, *pipeline);
+        }
+        self.drafts.push(draft);
+        for Draft { name, .. } in &self.drafts[first..] {
+            if name.len() > LONGEST_FULL_NAME {
+                let cause =
+                    format!("the name `{name}` is above the limit of {LONGEST_FULL_NAME} bytes");
+                return Err(Fault::new(&[], cause));
+            } else if !self.full_names.insert(name.clone()) {
+                let cause = format!("two stages would be named `{name}`; remove `prefix = false`");
+                return Err(Fault::new(&[], cause));
+            }
+        }
+        Ok(())
+    }
+
+    fn add_members(&mut self, front: &mut Draft<Op>, pipeline: Pipeline<Op>) {
+        let first = self.drafts.len();
+        let (scope, stage) = (front.scope, front.spelt_name.clone());
+        let wire = |(port, feed): (&str, Feed)| {
+            let wire = match feed {
+                Feed::Member(link) => Wire::Direct(Link { stage: first + link.stage, ..link }),
+                Feed::Outside { keys, reference } => {
+                    let keys = [vec!["stages".to_owned(), stage.clone()], keys].concat();
+                    Wire::Named(Reference { scope, keys, text: reference })
+                }
+            };
+            (port.to_owned(), wire)
+        };
+        let origin = pipeline.front.name.to_owned();
+        self.groups.push(Group { name: front.name.clone(), origin, parent: front.group });
+        front.group = Some(self.groups.len() - 1);
+        for member in pipeline.members {
+            self.drafts.push(Draft {
+                name: format!("{}.{}", front.name, member.name),
+                local_name: member.name,
+                role: Role::Member,
+                interface: Some(member.interface),
+                built: Some(member.built),
+                inputs: member.inputs.into_iter().map(wire).collect(),
+                after: front.after.clone(),
+                ..Draft::new(scope, &stage, "", front.group)
+            });
+        }
+        front.role = Role::Front;
+        front.interface = Some(pipeline.front);
+        front.inputs = pipeline.inputs.into_iter().map(wire).collect();
+    }
+
+    fn include(
+        &mut self,
+        name: &str,
+        value: &Value,
+        spelling: &Value,
+        params: &Params,
+        frame: &Frame,
+    ) -> Result<Named, Fault> {
+        let inclusion: Inclusion = typed(value)?;
+        check_name(name)?;
+        let bases = params.bases(spelling);
+        let refuse = |cause: String| Fault::new(&["plan"], cause);
+        let found = (self.library)
+            .open(&inclusion.plan, params.folder(&bases["plan"]), params.own_folder())
+            .map_err(|error| refuse(error.to_string()))?;
+        if let Some(start) = self.chain.iter().position(|open| *open == found.identity) {
+            let files = self.chain[start..].iter().chain([&found.identity]);
+            let files = Vec::from_iter(
+                files.map(|at| at.file_name().unwrap_or_default().to_string_lossy()),
+            );
+            let cycle = files.join(" -> ");
+            return Err(refuse(format!("a cycle, in which each plan includes the next: {cycle}")));
+        }
+        if self.chain.len() > DEEPEST_INCLUSION {
+            let cause =
+                format!("plans are included deeper than the limit of {DEEPEST_INCLUSION} levels");
+            return Err(refuse(cause));
+        }
+        params.count(&found.document.value).map_err(refuse)?;
+
+        let scope = self.scopes.len();
+        let parent = Some((frame.scope, name.to_owned()));
+        let Some(mut outline) = self.open_scope(found.document, parent) else {
+            return Ok(Named::Unknown);
+        };
+        let defaults = std::mem::take(&mut outline.params);
+        let inner_params = params
+            .pass_on(defaults, &inclusion.params, &bases["params"], found.folder)
+            .map_err(|fault| fault.under(&["params"]))?;
+        self.scopes[scope].names = inclusion.bind(&outline, frame.scope, name)?;
+        if inclusion.keep {
+            self.kept.extend(self.scopes[scope].outputs.values().cloned());
+        }
+        let full_name = format!("{}{name}", frame.prefix);
+        let after = inclusion.after.at(frame.scope, &["stages", name, "after"]);
+        let inner = Frame {
+            scope,
+            prefix: match inclusion.prefix {
+                Some(false) => frame.prefix.clone(),
+                _ => format!("{full_name}."),
+            },
+            group: Some(self.groups.len()),
+            after: frame.after.iter().cloned().chain(after).collect(),
+        };
+        self.groups.push(Group { name: full_name, origin: inclusion.plan, parent: frame.group });
+        self.chain.push(found.identity);
+        self.add_stages(outline, inner_params, &inner);
+        self.chain.pop();
+        Ok(Named::Plan(scope))
+    }
+}
+
+impl Inclusion {
+    /// The names that it settles in the included plan. It is `stage` in the `outer` scope.
+    fn bind(
+        &self,
+        outline: &Outline,
+        outer: usize,
+        stage: &str,
+    ) -> Result<IndexMap<String, Named>, Fault> {
+        let plan = &self.plan;
+        let mut names = IndexMap::new();
+        for name in self.skip.names() {
+            if !outline.stages.contains_key(name) {
+                let advice = suggest(name, outline.stages.keys());
+                return Err(Fault::new(
+                    &["skip"],
+                    format!("`{plan}` has no stage `{name}`; {advice}"),
+                ));
+            }
+            names.insert(name.clone(), Named::Absent);
+        }
+        for (name, given) in &self.inputs {
+            if !outline.inputs.contains_key(name) {
+                let advice = suggest(name, outline.inputs.keys());
+                let cause = format!("`{plan}` has no input `{name}`; {advice}");
+                return Err(Fault::new(&["inputs", name], cause));
+            }
+            let given = Vec::from_iter(given.at(outer, &["stages", stage, "inputs", name]));
+            names.extend((!given.is_empty()).then(|| (name.clone(), Named::Input(given))));
+        }
+        let lacks = |(name, need): &(&String, &Need)| {
+            **need == Need::Required && !names.contains_key(*name)
+        };
+        match outline.inputs.iter().find(lacks) {
+            Some((name, _)) => {
+                Err(Fault::new(&["inputs"], format!("`{plan}` needs the input `{name}`")))
+            }
+            None => Ok(names),
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! The operators on numbers and times. Integers are computed in 64 bits, and never wrap round.
+
+use arrow_arith::numeric;
+use arrow_schema::DataType::{self, *};
+use arrow_schema::{ArrowError, TimeUnit};
+
+use super::Operation::{self, *};
+use super::types::{TIMESTAMP, common_type_of, is_moment, name_of};
+use super::value::Value;
+use crate::error::{Result, bail, error};
+
+fn apply(operation: Operation, left: &Value, right: &Value) -> Result<Value> {
+    let kernel = match operation {
+        Add => numeric::add,
+        Subtract => numeric::sub,
+        Multiply => numeric::mul,
+        Divide | DivideWhole => numeric::div,
+        Remainder => numeric::rem,
+    };
+    let result = kernel(left, right).map_err(|cause| match cause {
+        ArrowError::DivideByZero => error!(Input, "division by zero; NULLIF(x, 0) gives null"),
+        other => other.into(),
+    })?;
+    Ok(Value::from([left, right], result))
+}
+
+fn is_span(data_type: &DataType) -> bool {
+    matches!(data_type, Interval(_) | Duration(_))
+}
+
+fn of_numbers(operation: Operation, left: Value, right: Value) -> Result<Value> {
+    let common = match (common_type_of(&[left.clone(), right.clone()])?, operation) {
+        (Float16 | Float32, _) => Float32,
+        (_, Divide) => Float64,
+        (UInt64, _) if [&left, &right].iter().any(|side| *side.data_type() == UInt64) => UInt64,
+        (other, _) if other.is_integer() || other == Null => Int64,
+        (other, DivideWhole) if other.is_decimal() => Float64,
+        (other, _) => other,
+    };
+    // Decimals keep their own scales, from which that of a product follows.
+    let operand = |value: &Value| match (value.data_type(), &common) {
+        (Decimal128(..), Decimal128(..)) => Ok(value.clone()),
+        (own, Decimal128(..)) if own.is_integer() => value.cast(&Decimal128(20, 0)),
+        _ => value.cast(&common),
+    };
+    apply(operation, &operand(&left)?, &operand(&right)?)
+}
+
+fn days(date: &Value) -> Result<Value> {
+    let days = arrow_cast::cast(&date.cast(&Date32)?.array, &Int32)?;
+    Value::from([date], days).cast(&Int64)
+}
+
+pub fn compute(operation: Operation, [left, right]: [Value; 2]) -> Result<Value> {
+    let is_number = |data_type: &DataType| data_type.is_numeric() || *data_type == Null;
+    let is_time = |data_type: &DataType| is_moment(data_type) || *data_type == Utf8;
+    match (left.data_type(), operation, right.data_type()) {
+        (a, _, b) if is_number(a) && is_number(b) => of_numbers(operation, left, right),
+        (a, Add, b) if is_time(b) && (is_span(a) || a.is_integer() && is_moment(b)) => {
+            compute(Add, [right, left])
+        }
+        (Date32 | Date64, Add | Subtract, b) if b.is_integer() => {
+            let moved = apply(operation, &days(&left)?, &right.cast(&Int64)?)?.cast(&Int32)?;
+            Ok(Value::from([&moved], arrow_cast::cast(&moved.array, &Date32)?))
+        }
+        (a, Add | Subtract, b) if is_time(a) && is_span(b) => {
+            let unit = if let Timestamp(unit, _) = a { *unit } else { TimeUnit::Microsecond };
+            let unit = unit.max(TimeUnit::Microsecond);
+            let span = if let Duration(_) = b { right.cast(&Duration(unit))? } else { right };
+            apply(operation, &left.cast(&Timestamp(unit, None))?, &span)
+        }
+        (a, Subtract, b) if is_time(a) && is_time(b) && (is_moment(a) || is_moment(b)) => {
+            match common_type_of(&[left.clone(), right.clone()])? {
+                Date32 | Date64 => apply(Subtract, &days(&left)?, &days(&right)?),
+                _ => apply(Subtract, &left.cast(&TIMESTAMP)?, &right.cast(&TIMESTAMP)?),
+            }
+        }
+        (a, _, b) => {
+            let sign = ["+", "-", "*", "/", "//", "%"][operation as usize];
+            bail!(Plan, "there is no {} {sign} {}; convert one with CAST", name_of(a), name_of(b))
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! Computing an expression for a batch of rows.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow_arith::boolean::{and_kleene, is_not_null, or_kleene};
+use arrow_array::{Array, ArrayRef, BooleanArray, new_null_array};
+use arrow_schema::DataType;
+
+use super::types::{cast, common_type_of};
+use super::value::Value;
+use super::{Expr, arithmetic, compare};
+use crate::error::{Result, error};
+use crate::table::take;
+
+/// Some rows of a batch, whose columns are known as expressions spell them.
+pub struct Rows<'a> {
+    columns: &'a HashMap<&'a str, ArrayRef>,
+    count: usize,
+    /// Which rows of the columns they are, unless they are all.
+    chosen: Option<Vec<u32>>,
+}
+
+/// The value of an expression for some of the rows.
+type Share = (Vec<u32>, Value);
+
+fn holds(truth: &BooleanArray, row: usize) -> bool {
+    truth.is_valid(row) && truth.value(row)
+}
+
+/// Splits `rows` into those for which `truth`, which is of just these rows, holds, and the others.
+fn split(rows: &[u32], truth: &BooleanArray) -> [Vec<u32>; 2] {
+    let mut sides = [Vec::new(), Vec::new()];
+    for (at, &row) in rows.iter().enumerate() {
+        sides[usize::from(!holds(truth, at))].push(row);
+    }
+    sides
+}
+
+impl<'a> Rows<'a> {
+    pub fn new(columns: &'a HashMap<&'a str, ArrayRef>, count: usize) -> Self {
+        Self { columns, count, chosen: None }
+    }
+
+    pub fn column(&self, expr: &Expr) -> Result<ArrayRef> {
+        self.value(expr)?.for_rows(self.count)
+    }
+
+    pub fn truth(&self, condition: &Expr) -> Result<BooleanArray> {
+        self.value(condition)?.truth(self.count)
+    }
+
+    fn all(&self) -> Vec<u32> {
+        (0..self.count as u32).collect()
+    }
+
+    fn only(&self, rows: &[u32]) -> Self {
+        let chosen = match &self.chosen {
+            None if rows.len() == self.count => None,
+            None => Some(rows.to_vec()),
+            Some(chosen) => Some(rows.iter().map(|&row| chosen[row as usize]).collect()),
+        };
+        Self { columns: self.columns, count: rows.len(), chosen }
+    }
+
+    fn pair(&self, [left, right]: &[Expr; 2]) -> Result<[Value; 2]> {
+        Ok([self.value(left)?, self.value(right)?])
+    }
+
+    pub(super) fn value(&self, expr: &Expr) -> Result<Value> {
+        match expr {
+            Expr::Column(name) => {
+                let array = self.columns.get(name.as_str());
+                let array = array.ok_or_else(|| error!(Plan, "no column `{name}`"))?;
+                let chosen = self.chosen.as_ref().map(|chosen| take(array, chosen));
+                chosen.unwrap_or_else(|| Ok(array.clone())).map(Value::of_rows)
+            }
+            Expr::Literal(value) => Ok(Value::constant(value.clone())),
+            Expr::Not(condition) => self.value(condition)?.negated(),
+            Expr::All(terms) => self.connect(terms, false),
+            Expr::Any(terms) => self.connect(terms, true),
+            Expr::Compare(how, pair) => compare::compare(*how, self.pair(pair)?),
+            Expr::Among(value, list) => compare::among(&self.value(value)?, list),
+            Expr::Arithmetic(operation, pair) => arithmetic::compute(*operation, self.pair(pair)?),
+            Expr::Cast { value, to, lenient } => {
+                let value = self.value(value)?;
+                Ok(Value::from([&value], cast(&value.array, to, *lenient)?))
+            }
+            Expr::Case(arms) => self.case(arms),
+            Expr::Coalesce(values) => self.coalesce(values),
+            Expr::Call(function, arguments) => function
+                .call(&arguments.iter().map(|one| self.value(one)).collect::<Result<Vec<_>>>()?),
+        }
+    }
+
+    /// A term may fail for rows that an earlier one has decided, by being `decisive`.
+    fn connect(&self, terms: &[Expr], decisive: bool) -> Result<Value> {
+        let mut so_far = self.truth(&terms[0])?;
+        for term in &terms[1..] {
+            let next = self.truth(term).or_else(|_| {
+                let is_open = |row: &u32| {
+                    so_far.is_null(*row as usize) || so_far.value(*row as usize) != decisive
+                };
+                let open = Vec::from_iter(self.all().into_iter().filter(is_open));
+                let value = self.only(&open).value(term)?;
+                self.merge(vec![(open, value)])?.truth(self.count)
+            })?;
+            so_far =
+                if decisive { or_kleene(&so_far, &next)? } else { and_kleene(&so_far, &next)? };
+        }
+        Ok(Value::of_rows(Arc::new(so_far)))
+    }
+
+    fn case(&self, arms: &[(Option<Expr>, Expr)]) -> Result<Value> {
+        let mut open = self.all();
+        let mut shares = Vec::new();
+        for (condition, result) in arms {
+            let taken;
+            [taken, open] = match condition {
+                Some(condition) => split(&open, &self.only(&open).truth(condition)?),
+                None => [open, Vec::new()],
+            };
+            let value = self.only(&taken).value(result)?;
+            shares.push((taken, value));
+        }
+        self.merge(shares)
+    }
+
+    fn coalesce(&self, values: &[Expr]) -> Result<Value> {
+        let mut open = self.all();
+        let mut shares = Vec::new();
+        for value in values {
+            let value = self.only(&open).value(value)?;
+            let [_, still_open] = split(&open, &is_not_null(&value.for_rows(open.len())?)?);
+            shares.push((std::mem::replace(&mut open, still_open), value));
+        }
+        self.merge(shares)
+    }
+
+    /// Each row gets the last value that it has, or else null.
+    fn merge(&self, shares: Vec<Share>) -> Result<Value> {
+        let (rows, values): (Vec<_>, Vec<_>) = shares.into_iter().unzip();
+        let common = common_type_of(&values)?;
+        if common == DataType::Null {
+            return Ok(Value::constant(new_null_array(&common, 1)));
+        }
+        let mut arrays = vec![new_null_array(&common, 1)];
+        let mut sources = vec![(0, 0); self.count];
+        for (rows, value) in rows.iter().zip(&values) {
+            for (at, &row) in rows.iter().enumerate() {
+                sources[row as usize] = (arrays.len(), if value.is_constant { 0 } else { at });
+            }
+            arrays.push(value.cast(&common)?.array);
+        }
+        let arrays = Vec::from_iter(arrays.iter().map(AsRef::as_ref));
+        Ok(Value::of_rows(arrow_select::interleave::interleave(&arrays, &sources)?))
+    }
+}

@@ -1,0 +1,87 @@
+//! Conditions and lists of columns, from their text.
+
+use sqlparser::ast;
+use sqlparser::dialect::DuckDbDialect;
+use sqlparser::parser::{Parser, ParserError};
+use sqlparser::tokenizer::{Token, Tokenizer};
+
+use super::Expr;
+use super::constants::{Parsed, unsupported};
+use super::translate::{Translator, plain_name};
+use crate::error::quoted;
+
+/// Not counting constants and commas. A chain of operators nests as deep as it is long.
+const MOST_WORDS: usize = 2000;
+const DEEPEST_PARENTHESES: usize = 40;
+
+/// One entry of a list of columns.
+#[derive(Clone)]
+pub enum Item {
+    /// `*`
+    All { except: Vec<String> },
+    /// A column that keeps its name has none here.
+    One { expr: Expr, name: Option<String> },
+}
+
+fn parse<T>(text: &str, read: impl FnOnce(&mut Parser) -> Result<T, ParserError>) -> Parsed<T> {
+    let tokens = Tokenizer::new(&DuckDbDialect, text).tokenize_with_location();
+    let tokens = tokens.map_err(|cause| cause.to_string())?;
+    let is_constant = |token: &Token| {
+        matches!(
+            token,
+            Token::Whitespace(_) | Token::Comma | Token::Number(..) | Token::SingleQuotedString(_)
+        )
+    };
+    if tokens.iter().filter(|token| !is_constant(&token.token)).count() > MOST_WORDS {
+        return Err(format!("it has more than the limit of {MOST_WORDS} words and operators"));
+    }
+    let mut parser = Parser::new(&DuckDbDialect)
+        .with_recursion_limit(DEEPEST_PARENTHESES)
+        .with_tokens_with_locations(tokens);
+    let parsed =
+        read(&mut parser).and_then(|parsed| parser.expect_token(&Token::EOF).map(|_| parsed));
+    parsed.map_err(|cause| match cause {
+        ParserError::RecursionLimitExceeded => {
+            format!("it is nested deeper than the limit of {DEEPEST_PARENTHESES} levels")
+        }
+        ParserError::ParserError(cause) | ParserError::TokenizerError(cause) => {
+            format!("this is not SQL: {}", cause.replace("EOF", "the end"))
+        }
+    })
+}
+
+pub fn parse_condition(text: &str) -> Parsed<Expr> {
+    Translator::default().expr(&parse(text, |parser| parser.parse_expr())?)
+}
+
+/// One item, or several with commas.
+pub fn parse_items(text: &str) -> Parsed<Vec<Item>> {
+    let items = parse(text, |parser| parser.parse_comma_separated(Parser::parse_select_item))?;
+    let mut translator = Translator::default();
+    let item = |item: &ast::SelectItem| match item {
+        ast::SelectItem::UnnamedExpr(sql) => match translator.expr(sql)? {
+            expr @ Expr::Column(_) => Ok(Item::One { expr, name: None }),
+            _ => Err(format!(
+                "{} needs a name: add AS and one, or put a column's name in double quotes",
+                quoted(sql.to_string())
+            )),
+        },
+        ast::SelectItem::ExprWithAlias { expr, alias } => {
+            Ok(Item::One { expr: translator.expr(expr)?, name: Some(alias.value.clone()) })
+        }
+        ast::SelectItem::Wildcard(options) => all_columns(options).ok_or_else(|| unsupported(item)),
+        other => Err(unsupported(other)),
+    };
+    items.iter().map(item).collect()
+}
+
+fn all_columns(options: &ast::WildcardAdditionalOptions) -> Option<Item> {
+    let others = ast::WildcardAdditionalOptions { opt_exclude: None, ..options.clone() };
+    let names = match &options.opt_exclude {
+        _ if others != ast::WildcardAdditionalOptions::default() => return None,
+        None => &[],
+        Some(ast::ExcludeSelectItem::Single(name)) => std::slice::from_ref(name),
+        Some(ast::ExcludeSelectItem::Multiple(names)) => &names[..],
+    };
+    Some(Item::All { except: names.iter().map(plain_name).collect::<Option<_>>()? })
+}

@@ -1,0 +1,90 @@
+//! The functions on dates and timestamps.
+
+use std::sync::Arc;
+
+use arrow_arith::temporal::{DatePart, date_part};
+use arrow_array::cast::AsArray;
+use arrow_array::types::{
+    DurationMicrosecondType, Float64Type, Int64Type, IntervalMonthDayNano, TimestampMicrosecondType,
+};
+use arrow_array::{ArrayRef, IntervalMonthDayNanoArray};
+use arrow_schema::{DataType, TimeUnit};
+use chrono::{DateTime, Datelike, NaiveDate, NaiveTime};
+
+use super::functions::{expect, floats};
+use super::types::{TIMESTAMP, cast, is_moment};
+use super::value::Value;
+use crate::error::{Result, bail, error, suggest};
+
+const SECOND: i64 = 1_000_000;
+const DAY: i64 = 86_400 * SECOND;
+
+fn moments(value: &Value) -> Result<ArrayRef> {
+    Ok(expect(value, |own| is_moment(own) || *own == DataType::Utf8, &TIMESTAMP)?.array)
+}
+
+/// A month counts as 30 days.
+pub fn lengths(intervals: &IntervalMonthDayNanoArray) -> ArrayRef {
+    Arc::new(intervals.unary_opt::<_, DurationMicrosecondType>(|span: IntervalMonthDayNano| {
+        let days = 30 * i64::from(span.months) + i64::from(span.days);
+        days.checked_mul(DAY)?.checked_add(span.nanoseconds / 1000)
+    }))
+}
+
+pub fn part(value: &Value, part: DatePart) -> Result<ArrayRef> {
+    cast(&date_part(&moments(value)?, part)?, &DataType::Int64, false)
+}
+
+pub fn epoch(arguments: &[Value]) -> Result<ArrayRef> {
+    let microseconds = match &arguments[0] {
+        span if matches!(span.data_type(), DataType::Duration(_) | DataType::Interval(_)) => {
+            span.cast(&DataType::Duration(TimeUnit::Microsecond))?.array
+        }
+        moment => moments(moment)?,
+    };
+    let counts = arrow_cast::cast(&microseconds, &DataType::Int64)?;
+    let seconds = |count: i64| count as f64 / SECOND as f64;
+    Ok(Arc::new(counts.as_primitive::<Int64Type>().unary::<_, Float64Type>(seconds)))
+}
+
+pub fn from_epoch(arguments: &[Value]) -> Result<ArrayRef> {
+    let microseconds = floats(&arguments[0])?.unary::<_, Float64Type>(|x| x * SECOND as f64);
+    let counts = cast(&(Arc::new(microseconds) as ArrayRef), &DataType::Int64, false)?;
+    Ok(arrow_cast::cast(&counts, &TIMESTAMP)?)
+}
+
+/// The start of the period of this many months that a moment lies in.
+fn start_of_months(moment: i64, months: u32) -> Option<i64> {
+    let date = DateTime::from_timestamp_micros(moment)?;
+    let first = NaiveDate::from_ymd_opt(date.year(), date.month0() / months * months + 1, 1)?;
+    Some(first.and_time(NaiveTime::MIN).and_utc().timestamp_micros())
+}
+
+/// Periods of this length follow one another from a Monday.
+fn start_of(moment: i64, length: i64) -> Option<i64> {
+    const FIRST_MONDAY: i64 = 4 * DAY;
+    moment.checked_sub(moment.checked_sub(FIRST_MONDAY)?.rem_euclid(length))
+}
+
+pub fn truncate(arguments: &[Value]) -> Result<ArrayRef> {
+    type Start = fn(i64) -> Option<i64>;
+    const UNITS: [(&str, Start); 8] = [
+        ("year", |moment| start_of_months(moment, 12)),
+        ("quarter", |moment| start_of_months(moment, 3)),
+        ("month", |moment| start_of_months(moment, 1)),
+        ("week", |moment| start_of(moment, 7 * DAY)),
+        ("day", |moment| start_of(moment, DAY)),
+        ("hour", |moment| start_of(moment, 3600 * SECOND)),
+        ("minute", |moment| start_of(moment, 60 * SECOND)),
+        ("second", |moment| start_of(moment, SECOND)),
+    ];
+    let unit = arguments[0].array.as_string_opt::<i32>().filter(|_| arguments[0].is_constant);
+    let unit = unit.map_or("", |unit| unit.value(0));
+    let Some((_, start)) = UNITS.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit)) else {
+        bail!(Plan, "expected a unit first; {}", suggest(unit, UNITS.map(|(name, _)| name)));
+    };
+    let start = |moment| start(moment).ok_or_else(|| error!(Input, "a time is out of range"));
+    let moments = moments(&arguments[1])?;
+    let moments = moments.as_primitive::<TimestampMicrosecondType>();
+    Ok(Arc::new(moments.try_unary::<_, TimestampMicrosecondType, _>(start)?))
+}

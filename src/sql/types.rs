@@ -1,0 +1,156 @@
+//! Which types meet in which, and casts.
+
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Float64Type, IntervalMonthDayNanoType};
+use arrow_array::{Array, ArrayRef, StringArray, make_array};
+use arrow_cast::display::FormatOptions;
+use arrow_schema::DataType::{self, *};
+use arrow_schema::TimeUnit;
+
+use super::times;
+use super::value::Value;
+use crate::error::{Result, bail, ensure, error, quoted};
+use crate::table::tensor::type_name;
+
+pub const TIMESTAMP: DataType = Timestamp(TimeUnit::Microsecond, None);
+
+/// It holds every integer.
+const WHOLE: DataType = Decimal128(20, 0);
+
+pub fn name_of(data_type: &DataType) -> String {
+    match data_type {
+        Utf8 => "string".to_owned(),
+        Date32 | Date64 => "date".to_owned(),
+        Timestamp(..) => "timestamp".to_owned(),
+        Interval(_) | Duration(_) => "interval".to_owned(),
+        other => type_name(other),
+    }
+}
+
+pub fn is_moment(data_type: &DataType) -> bool {
+    matches!(data_type, Date32 | Date64 | Timestamp(..))
+}
+
+fn precision_and_scale(data_type: &DataType) -> Option<(u8, i8)> {
+    match *data_type {
+        Decimal32(precision, scale)
+        | Decimal64(precision, scale)
+        | Decimal128(precision, scale) => Some((precision, scale)),
+        _ => data_type.is_integer().then_some((20, 0)),
+    }
+}
+
+/// The type in which values of two types are compared, if they can be.
+pub fn common_type(a: &DataType, b: &DataType) -> Option<DataType> {
+    let both = |holds: fn(&DataType) -> bool| holds(a) && holds(b);
+    Some(match (a, b) {
+        (Timestamp(one, _), Timestamp(other, _)) => Timestamp(*one.max(other), None),
+        (Timestamp(unit, _), other) | (other, Timestamp(unit, _))
+            if is_moment(other) || matches!(other, Utf8 | Null) =>
+        {
+            Timestamp(*unit.max(&TimeUnit::Microsecond), None)
+        }
+        _ if a == b => a.clone(),
+        (Null, other) | (other, Null) => other.clone(),
+        // Dates are strings in a text file.
+        (Date32 | Date64, Date32 | Date64 | Utf8) | (Utf8, Date32 | Date64) => Date32,
+        (Duration(_) | Interval(_), Duration(_) | Interval(_)) => Duration(TimeUnit::Microsecond),
+        _ if both(DataType::is_unsigned_integer) => UInt64,
+        (UInt64, _) | (_, UInt64) if both(DataType::is_integer) => WHOLE,
+        _ if both(DataType::is_integer) => Int64,
+        (Float64, _) | (_, Float64) if both(DataType::is_numeric) => Float64,
+        (Float16 | Float32, _) | (_, Float16 | Float32) if both(DataType::is_numeric) => Float32,
+        _ => {
+            let [a, b] = [precision_and_scale(a)?, precision_and_scale(b)?];
+            let scale = a.1.max(b.1);
+            let digits = (a.0 as i8 - a.1).max(b.0 as i8 - b.1);
+            Decimal128((digits + scale).min(38) as u8, scale)
+        }
+    })
+}
+
+/// The type of a constant beside values of another type, which it takes on if it can.
+fn adapted(constant: &Value, other: &DataType) -> DataType {
+    let fits = || cast(&constant.array, other, false).is_ok();
+    match constant.data_type() {
+        Utf8 if !other.is_nested() && !is_moment(other) && *other != Null && fits() => {
+            other.clone()
+        }
+        Float64 if matches!(other, Float16 | Float32) => Float32,
+        own if own.is_integer() && other.is_integer() && fits() => other.clone(),
+        own => own.clone(),
+    }
+}
+
+pub fn common_type_of(values: &[Value]) -> Result<DataType> {
+    let mut common = Null;
+    let mut constants_last = Vec::from_iter(values);
+    constants_last.sort_by_key(|value| (value.is_constant, *value.data_type() == Utf8));
+    let has_rows = values.iter().any(|value| !value.is_constant);
+    for value in constants_last {
+        let adapts = value.is_constant && (has_rows || *value.data_type() == Utf8);
+        let own = if adapts { adapted(value, &common) } else { value.data_type().clone() };
+        common = common_type(&common, &own).ok_or_else(|| {
+            let [a, b] = [&common, &own].map(name_of);
+            error!(Plan, "{a} and {b} do not go together; convert one with CAST")
+        })?;
+    }
+    Ok(common)
+}
+
+pub fn unified<const N: usize>(values: [Value; N]) -> Result<[Value; N]> {
+    let common = common_type_of(&values)?;
+    let mut values = values;
+    for value in &mut values {
+        *value = value.cast(&common)?;
+    }
+    Ok(values)
+}
+
+/// A value that does not fit is an error, or with `lenient` null. Zoned times count as in UTC.
+pub fn cast(array: &ArrayRef, to: &DataType, lenient: bool) -> Result<ArrayRef> {
+    let from = array.data_type();
+    let prepared: ArrayRef = match (from, to) {
+        _ if from == to => return Ok(array.clone()),
+        (Timestamp(unit, Some(_)), _) => {
+            let unzoned = array.to_data().into_builder().data_type(Timestamp(*unit, None));
+            return cast(&make_array(unzoned.build()?), to, lenient);
+        }
+        (Interval(_), Duration(_)) => {
+            times::lengths(array.as_primitive::<IntervalMonthDayNanoType>())
+        }
+        _ if is_moment(from) && to.is_numeric() || from.is_numeric() && is_moment(to) => {
+            let [from, to] = [from, to].map(name_of);
+            bail!(Plan, "{from} cannot be cast to {to}; use epoch() or to_timestamp()")
+        }
+        (Utf8, Binary) => array.clone(),
+        // An empty field of a text file is a missing value.
+        (Utf8, _) => {
+            let fields = array.as_string::<i32>().iter();
+            let trimmed =
+                fields.map(|field| field.map(str::trim).filter(|field| !field.is_empty()));
+            Arc::new(StringArray::from_iter(trimmed))
+        }
+        _ if from.is_floating() && to.is_integer() => {
+            let floats = arrow_cast::cast(array, &Float64)?;
+            Arc::new(
+                floats.as_primitive::<Float64Type>().unary::<_, Float64Type>(f64::round_ties_even),
+            )
+        }
+        _ if from.is_decimal() && to.is_integer() => arrow_cast::cast(array, &Decimal128(38, 0))?,
+        _ => array.clone(),
+    };
+    let can = !from.is_nested() && arrow_cast::can_cast_types(prepared.data_type(), to);
+    ensure!(can, Plan, "{} cannot be cast to {}", name_of(from), name_of(to));
+    let format_options = FormatOptions::new().with_timestamp_format(Some("%Y-%m-%d %H:%M:%S%.f"));
+    let options = arrow_cast::CastOptions { safe: true, format_options };
+    let result = arrow_cast::cast_with_options(&prepared, to, &options)?;
+    if lenient || result.logical_null_count() <= prepared.logical_null_count() {
+        return Ok(result);
+    }
+    let unfit = (0..result.len()).find(|&row| result.is_null(row) && prepared.is_valid(row));
+    let text = arrow_cast::display::array_value_to_string(array, unfit.unwrap_or(0))?;
+    bail!(Input, "{} cannot be cast to {}", quoted(text), name_of(to))
+}

@@ -1,0 +1,69 @@
+//! The numbers of a column's ids, among the nodes that a table has listed.
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::Int64Type;
+use arrow_schema::DataType;
+
+use super::mentions::{Mentions, first_wrong};
+use crate::dataflow::{Collector, How, Join, Side};
+use crate::sql::common_type;
+use crate::stages::prelude::*;
+use crate::table::{ids, length};
+
+#[derive(Serialize)]
+pub struct FindIds {
+    pub column: usize,
+    /// Of the output's table.
+    pub name: String,
+    /// Otherwise an unknown id gets the number that follows the last node's.
+    pub refuses_unknown: bool,
+}
+
+pub static INTERFACE: Interface = Interface::new(
+    "find_ids",
+    &[Port::one("table", "From `take_ids`."), Port::one("ids", "From `number_ids`.")],
+    &[Port::one("numbers", "")],
+);
+
+impl Operator for FindIds {
+    fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
+        let numbers =
+            Table::planned_ids(inputs.one("table").rows(), &[("", inputs.one("ids").rows() + 1)]);
+        let spill = inputs.one("table").tables[0].columns[self.column].bytes();
+        Ok(Estimate::of([Dataset::of([(self.name.clone(), numbers)])]).spilling(spill))
+    }
+
+    fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
+        let worker = &context.worker;
+        let mentions = Mentions { table: inputs.one("table"), position: self.column };
+        let (node_type, nodes) = inputs.one("ids").tables.first().expect("it has one type's ids");
+        let types = [mentions.column(), &nodes.columns[0]].map(|column| &column.data_type);
+        let join = Join {
+            left: Side { rows: &mentions.as_table(), keys: &[0] },
+            right: Side { rows: nodes, keys: &[0] },
+            key_types: &[common_type(types[0], types[1]).unwrap_or(DataType::Utf8)],
+            fetched: &[1],
+            how: How::Left,
+        };
+        let mut collector = Collector::new(worker, &context.outputs[0]);
+        collector.expect(length(&worker.share(mentions.table.rows())));
+        join.run(worker, &mut |place, found| {
+            let numbers = found.0[1].as_primitive::<Int64Type>().iter();
+            let numbers = numbers.map(|number| number.map_or(nodes.rows, |number| number as u64));
+            collector.push(place, &Batch(vec![ids::narrow(numbers, nodes.rows + 1)]))
+        })?;
+        let numbers = collector.finish(Column::ids(&[""]))?;
+
+        let checked = 0..if self.refuses_unknown { numbers.rows } else { 0 };
+        if let Some(row) =
+            first_wrong(worker, &numbers.columns[0], checked, |_, number| number == nodes.rows)?
+        {
+            let cause = format!(
+                "is not in the first node table of `{node_type}`; set `missing` to \"drop\" or \
+                 \"add\" to allow that"
+            );
+            return Err(mentions.fault(row, &cause));
+        }
+        Ok(vec![Dataset::of([(self.name.clone(), numbers)])])
+    }
+}

@@ -1,0 +1,133 @@
+//! Dense numbers for the ids of one node type, in the order of their first mention.
+
+use std::sync::Arc;
+
+use arrow_array::{Int64Array, StringArray};
+use arrow_schema::DataType;
+
+use super::mentions::{Mentions, first_wrong};
+use crate::dataflow::{Worker, number_strings};
+use crate::stages::prelude::*;
+use crate::stages::source::Provenance;
+use crate::store::{read, read_ids};
+use crate::table::ids;
+
+#[derive(Serialize)]
+pub struct NumberIds {
+    pub node_type: String,
+    /// Whether the first of the `tables` lists the type's nodes.
+    pub is_listed: bool,
+    /// For each of the `tables`: its column, and the name under which its numbers are wanted.
+    pub mentions: Vec<(usize, Option<String>)>,
+}
+
+pub static INTERFACE: Interface = Interface::new(
+    "number_ids",
+    &[Port::many("tables", "From `take_ids`.")],
+    &[Port::one("ids", "`orig` and `new`."), Port::one("numbers", "A table for each name.")],
+);
+
+/// The ids from 1, as strings.
+fn counted_ids(worker: &Worker, count: u64) -> Result<Table> {
+    let like = Table::planned_ids(count, &[("", u64::MAX)]);
+    worker.compute(&worker.scratch, &like, vec![Column::new("", DataType::Utf8)], |rows| {
+        Ok(Batch(vec![Arc::new(StringArray::from_iter_values(
+            rows.map(|row| (row + 1).to_string()),
+        ))]))
+    })
+}
+
+impl NumberIds {
+    fn columns<'a>(&self, inputs: &Inputs<'a>) -> Vec<Mentions<'a>> {
+        let tables = inputs.many("tables").iter().zip(&self.mentions);
+        tables.map(|(table, (position, _))| Mentions { table, position: *position }).collect()
+    }
+
+    /// The nodes that the edges' files count. They come first, and some may have no edges.
+    fn counted(&self, columns: &[Mentions]) -> u64 {
+        let counted = |of: &Mentions| Some(Provenance::of(of.table)?.nodes[of.position]);
+        columns.iter().filter(|_| !self.is_listed).filter_map(counted).max().unwrap_or(0)
+    }
+
+    /// Ids are integers again in GraphStorm's map if all columns have one such type.
+    fn id_schema(&self, columns: &[Mentions]) -> Vec<Column> {
+        let counted = (self.counted(columns) > 0).then_some(&DataType::Int64);
+        let mut types = columns.iter().map(|of| &of.column().data_type).chain(counted);
+        let common = types.next().filter(|first| types.all(|other| other == *first));
+        vec![
+            Column::new("orig", common.cloned().unwrap_or(DataType::Utf8)),
+            Column::new("new", DataType::Int64),
+        ]
+    }
+}
+
+impl Operator for NumberIds {
+    fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
+        const USUAL_DEGREE: u64 = 16;
+        let columns = self.columns(inputs);
+        let count = columns[0].table.rows().div_ceil(if self.is_listed { 1 } else { USUAL_DEGREE });
+        let planned = |column: Column| {
+            Column::planned(&column.name, column.data_type, count, count.saturating_mul(16))
+        };
+        let ids = Table::new(count, self.id_schema(&columns).into_iter().map(planned).collect());
+        let numbers = columns.iter().zip(&self.mentions).filter_map(|(of, (_, name))| {
+            Some((name.clone()?, Table::planned_ids(of.table.rows(), &[("", count)])))
+        });
+        let outputs = [Dataset::of([(self.node_type.clone(), ids)]), Dataset::of(numbers)];
+        let spill =
+            |of: &Mentions| of.column().bytes().saturating_add(of.table.rows().saturating_mul(24));
+        let spill = columns.iter().map(spill).fold(0, u64::saturating_add);
+        Ok(Estimate::of(outputs.map(|output| Dataset { estimated: true, ..output }))
+            .spilling(spill))
+    }
+
+    fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
+        let worker = &context.worker;
+        let columns = self.columns(inputs);
+        let mut all = counted_ids(worker, self.counted(&columns))?;
+        let mut firsts = Vec::new();
+        for of in &columns {
+            firsts.push(all.rows);
+            all.append(&of.strings(worker)?);
+        }
+        let numbered = number_strings(worker, &all)?;
+        let numbers = &numbered.numbers.columns[0];
+        let count = numbered.strings.rows;
+
+        let known = if self.is_listed { columns[0].table.rows() } else { count };
+        let listed = 0..if self.is_listed { known } else { 0 };
+        if let Some(row) = first_wrong(worker, numbers, listed, |row, number| row != number)? {
+            return Err(columns[0].fault(row, "stands twice"));
+        }
+        context.add("added_nodes", count - known);
+        if count > known {
+            let (added, name) = (count - known, &self.node_type);
+            context
+                .warn(format!("added {added} nodes of type `{name}` that its first table lacks"));
+        }
+
+        let schema = self.id_schema(&columns);
+        let ids =
+            worker.compute(&context.outputs[0], &numbered.strings, schema.clone(), |rows| {
+                let new = Int64Array::from_iter_values(rows.clone().map(|id| id as i64));
+                let orig = arrow_cast::cast(
+                    &read(&numbered.strings.columns[0], rows)?,
+                    &schema[0].data_type,
+                )?;
+                Ok(Batch(vec![orig, Arc::new(new)]))
+            })?;
+        let mut wanted = Dataset::default();
+        for ((of, first), (_, name)) in columns.iter().zip(firsts).zip(&self.mentions) {
+            let Some(name) = name else { continue };
+            let like = Table::planned_ids(of.table.rows(), &[("", count)]);
+            let table = worker.compute(&context.outputs[1], &like, Column::ids(&[""]), |rows| {
+                Ok(Batch(vec![ids::narrow(
+                    read_ids(numbers, first + rows.start..first + rows.end)?,
+                    count,
+                )]))
+            })?;
+            wanted.tables.insert(name.clone(), table);
+        }
+        Ok(vec![Dataset::of([(self.node_type.clone(), ids)]), wanted])
+    }
+}

@@ -1,0 +1,232 @@
+//! Reading some columns of a node or edge table, from its files or from another stage's output.
+
+use indexmap::IndexMap;
+
+use super::spec::Composed;
+use crate::dataflow::{Collector, Scan};
+use crate::error::suggest;
+use crate::formats::listing::Listed;
+use crate::formats::reader::{Dialect, Role, convert, plain_name};
+use crate::stages::params::Patterns;
+use crate::stages::prelude::*;
+use crate::stages::source::{Source, Stream, Want, Wanted, fault_in_row};
+use crate::store::Folder;
+use crate::table::{Origin, find_name};
+
+/// All that decides where a table's ids are. Its features have little say, so that one can change
+/// without the ids being read again.
+#[derive(Clone, Serialize)]
+pub struct Reading {
+    /// None if the rows are the input `rows`.
+    path: Option<Patterns>,
+    dialect: Dialect,
+    /// Each is a column's name or position, or empty.
+    pub ids: Vec<String>,
+    text_ids: bool,
+    relation_column: String,
+    /// Columns that could be taken for the ids by their names.
+    features_like_ids: Vec<String>,
+}
+
+/// By feature.
+type Positions = IndexMap<String, Vec<usize>>;
+
+/// A table whose columns are known.
+pub enum Opened<'a> {
+    Files(&'a Source),
+    Input(&'a Dataset, &'a Table),
+}
+
+fn is_like_id(name: &str) -> bool {
+    plain_name(name).ends_with("id")
+}
+
+impl Reading {
+    pub fn new(
+        path: Option<Patterns>,
+        dialect: Dialect,
+        ids: Vec<String>,
+        text_ids: bool,
+        relation_column: &str,
+        features: &Composed,
+    ) -> Self {
+        let columns = features.values().flatten();
+        // A column that is asked for by name shows that there is a header.
+        let is_name = |name: &str| !name.is_empty() && name.parse::<usize>().is_err();
+        let is_named =
+            is_name(relation_column) || ids.iter().chain(columns.clone()).any(|name| is_name(name));
+        let is_open = ids == [""];
+        Self {
+            path,
+            dialect: Dialect { header: dialect.header.or(is_named.then_some(true)), ..dialect },
+            features_like_ids: columns
+                .filter(|name| is_open && is_like_id(name))
+                .cloned()
+                .collect(),
+            ids,
+            text_ids,
+            relation_column: relation_column.to_owned(),
+        }
+    }
+
+    fn role(&self) -> Role {
+        Role::Graph { keys: self.ids.clone(), text_ids: self.text_ids }
+    }
+
+    pub fn patterns(&self) -> Vec<PathBuf> {
+        self.path.iter().flat_map(|path| path.listed().to_vec()).collect()
+    }
+
+    pub fn list(&self, comm: &Comm) -> Result<Listing> {
+        self.path
+            .iter()
+            .map(|path| path.expand(comm))
+            .collect::<Result<_>>()
+            .map(Listing::of_tables)
+    }
+
+    pub fn open_files(&self, comm: &Comm, files: &[Listed]) -> Result<Source> {
+        Source::open(comm, files, self.dialect, self.role())
+    }
+
+    pub fn open(&self, comm: &Comm, listing: &Listing) -> Result<Headers> {
+        let source = listing.tables.first().map(|files| self.open_files(comm, files));
+        Ok(Box::new(source.transpose()?))
+    }
+
+    /// The ids, and then the relation's column if there is one.
+    pub fn keys(&self, table: &Opened) -> Result<Vec<Wanted>> {
+        let names = table.names();
+        let index =
+            if let Opened::Files(source) = table { &source.model().claims.index[..] } else { &[] };
+        let starts_with_ids =
+            || is_like_id(&names[0]) && !self.features_like_ids.contains(&names[0]);
+        let mut keys = match (&self.ids[..], index) {
+            ([id], [index])
+                if id.is_empty() && !starts_with_ids() && table.find(&names, index).is_ok() =>
+            {
+                vec![table.find(&names, index)]
+            }
+            _ => {
+                let positions = self.role().id_columns(&names).into_iter().zip(&self.ids);
+                positions.map(|(at, id)| table.check(&names, at, id)).collect()
+            }
+        };
+        keys.extend(
+            (!self.relation_column.is_empty()).then(|| table.find(&names, &self.relation_column)),
+        );
+        keys.into_iter().map(|at| Ok((at?, Want::Id))).collect()
+    }
+}
+
+impl<'a> Opened<'a> {
+    /// Of a stage whose `open` is that of its `Reading`.
+    pub fn of(inputs: &Inputs<'a>) -> Result<Self> {
+        if let Some(source) = inputs.headers::<Option<Source>>() {
+            return Ok(Self::Files(source));
+        }
+        let input = inputs.one("rows");
+        let count = input.tables.len();
+        ensure!(count == 1, Plan, "`rows` must be one table, and has {count}");
+        Ok(Self::Input(input, &input.tables[0]))
+    }
+
+    pub fn name(&self) -> String {
+        if let Self::Files(source) = self { source.name().to_string() } else { "`rows`".to_owned() }
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        match self {
+            Self::Files(source) => source.names(),
+            Self::Input(_, table) => {
+                table.columns.iter().map(|column| column.name.clone()).collect()
+            }
+        }
+    }
+
+    fn find(&self, names: &[String], name: &str) -> Result<usize> {
+        self.check(names, find_name(names, name).or(name.parse().ok()), name)
+    }
+
+    fn check(&self, names: &[String], position: Option<usize>, name: &str) -> Result<usize> {
+        let advice = if let Self::Files(_) = self { "; is `delimiter` right?" } else { "" };
+        match position {
+            Some(at) if at < names.len() => Ok(at),
+            Some(at) => bail!(
+                Input,
+                "{}: expected at least {} columns, but there are {}{advice}",
+                self.name(),
+                at.saturating_add(1),
+                names.len()
+            ),
+            None => bail!(Input, "{}: no column `{name}`; {}", self.name(), suggest(name, names)),
+        }
+    }
+
+    /// The features' columns end to end, and each feature's positions among them.
+    pub fn features(&self, features: &Composed) -> Result<(Vec<Wanted>, Positions)> {
+        let names = self.names();
+        let mut wanted = Vec::new();
+        let mut positions = IndexMap::new();
+        for (name, columns) in features {
+            positions.insert(name.clone(), (wanted.len()..wanted.len() + columns.len()).collect());
+            for column in columns {
+                wanted.push((self.find(&names, column)?, Want::Feature));
+            }
+        }
+        Ok((wanted, positions))
+    }
+
+    /// An estimate of what `read` gives, and the memory that it takes.
+    pub fn describe(&self, wanted: &[Wanted]) -> Result<(Table, u64)> {
+        let (input, table) = match self {
+            Self::Files(source) => return Ok((source.describe(wanted)?, source.memory(wanted))),
+            Self::Input(input, table) => (input, table),
+        };
+        let planned = |(at, want): &Wanted| {
+            let column = &table.columns[*at];
+            if let Some(doubt) =
+                column.doubt.as_ref().filter(|_| *want == Want::Feature && !input.estimated)
+            {
+                bail!(Input, "{doubt}");
+            }
+            let data_type = want.data_type(&column.name, column.data_type.clone())?;
+            Ok(Column::planned(&column.name, data_type, table.rows, column.bytes()))
+        };
+        let columns = wanted.iter().map(planned).collect::<Result<_>>()?;
+        Ok((Table::new(table.rows, columns), Stream::memory(input, &positions(wanted))))
+    }
+
+    /// One table, which knows its origin if it has one.
+    pub fn read(&self, context: &Context, folder: &Folder, wanted: &[Wanted]) -> Result<Dataset> {
+        let worker = &context.worker;
+        let (input, table) = match self {
+            Self::Files(source) => return source.ingest(context, folder, wanted),
+            Self::Input(input, table) => (input, table),
+        };
+        let schema = self.describe(wanted)?.0.schema();
+        let mut collector = Collector::new(worker, folder);
+        let stream = Stream::open(worker, input, table, &positions(wanted), None)?;
+        stream.scan(worker, "reading", &mut |first, batch| {
+            let column = |((array, (_, want)), column): ((_, &Wanted), &Column)| {
+                convert(array, &want.how(column.data_type.clone()), false).map_err(
+                    |(row, cause)| {
+                        fault_in_row(
+                            input,
+                            first + row as u64,
+                            &format!("column `{}`: {cause}", column.name),
+                        )
+                    },
+                )
+            };
+            let columns = batch.0.into_iter().zip(wanted).zip(&schema).map(column);
+            collector.push(worker.comm.rank(), &Batch(columns.collect::<Result<_>>()?))
+        })?;
+        let origin = input.origin.clone().map(|origin| Origin { is_unread: false, ..origin });
+        Ok(Dataset { origin, ..Dataset::lone(collector.finish(schema)?) })
+    }
+}
+
+fn positions(wanted: &[Wanted]) -> Vec<usize> {
+    wanted.iter().map(|(at, _)| *at).collect()
+}

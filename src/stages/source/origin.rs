@@ -1,0 +1,66 @@
+//! What a table remembers of the files that it was read from.
+
+use super::{Source, Wanted};
+use crate::error::Error;
+use crate::formats::listing::Listed;
+use crate::formats::reader::{Options, TableFile};
+use crate::stages::prelude::*;
+use crate::table::{Origin, starts};
+
+/// The inside of an [`Origin`].
+#[derive(Serialize, Deserialize)]
+pub struct Provenance {
+    pub(super) files: Vec<Listed>,
+    /// The first row of each file, and then the end.
+    pub(super) firsts: Vec<u64>,
+    pub(super) options: Options,
+    /// For each of the table's columns: its position in the files, and what reading it takes.
+    pub(super) columns: Vec<(usize, u64)>,
+    /// For the sources and the destinations: how many nodes, from 1, the files say they are among.
+    pub nodes: [u64; 2],
+}
+
+impl Source {
+    /// `rows` are by file.
+    pub(super) fn dataset(
+        &self,
+        table: Table,
+        wanted: &[Wanted],
+        rows: Vec<u64>,
+        is_unread: bool,
+    ) -> Dataset {
+        let counted =
+            |end: usize| self.files.iter().filter_map(|file| Some(file.claims.nodes?[end])).max();
+        let column = |one: &Wanted| {
+            (one.0, if is_unread { self.memory(std::slice::from_ref(one)) } else { 0 })
+        };
+        let provenance = Provenance {
+            files: self.listed.clone(),
+            firsts: starts(rows),
+            options: self.options.clone(),
+            columns: wanted.iter().map(column).collect(),
+            nodes: [0, 1].map(|end| counted(end).unwrap_or(0)),
+        };
+        // A path that is not UTF-8 has been refused by now.
+        let origin = serde_json::to_value(provenance).ok().map(|files| Origin { is_unread, files });
+        Dataset { origin, ..Dataset::lone(table) }
+    }
+}
+
+impl Provenance {
+    pub fn of(dataset: &Dataset) -> Option<Self> {
+        Self::deserialize(&dataset.origin.as_ref()?.files).ok()
+    }
+
+    fn fault(&self, row: u64, cause: &str) -> Option<Error> {
+        let at = self.firsts.partition_point(|first| *first <= row).checked_sub(1)?;
+        let file = TableFile::open(self.files.get(at)?, &self.options).ok()?;
+        Some(file.fault(file.pieces(u64::MAX).first()?, row - self.firsts[at], cause))
+    }
+}
+
+/// An error about one row, which names its file and its line or row there if it has one.
+pub fn fault_in_row(dataset: &Dataset, row: u64, cause: &str) -> Error {
+    let located = Provenance::of(dataset).and_then(|provenance| provenance.fault(row, cause));
+    located.unwrap_or_else(|| error!(Input, "row {row} of its input: {cause}"))
+}

@@ -1,0 +1,247 @@
+"""`select`, `join`, `reduce` and `distinct` give DuckDB's rows, in the order that they promise."""
+
+import datetime
+import decimal
+import json
+import os
+import random
+
+import duckdb
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from conftest import call
+
+START = datetime.datetime(2023, 12, 25)
+WORDS = ["", "a", "A b", "a_c", "a%", "b\\c", "Émile", " pad ", "12", "-7", "x" * 70]
+FLOATS = [0.0, -0.0, 0.5, 2.5, -3.25, 1e6, 0.1, float("inf"), float("nan")]
+
+# Each kind of column: its type, and its value for a number.
+KINDS = {
+    "i": (pa.int64(), lambda n: n - 5),
+    "j": (pa.int16(), lambda n: n % 7 - 2),
+    "u": (pa.uint64(), lambda n: 2**64 - 1 if n == 1 else n),
+    "f": (pa.float64(), lambda n: FLOATS[n] if n < len(FLOATS) else n / 8),
+    "g": (pa.float32(), lambda n: n / 4 - 3),
+    "s": (pa.string(), lambda n: WORDS[n] if n < len(WORDS) else f"key-{n}"),
+    "b": (pa.bool_(), lambda n: n % 2 == 0),
+    "d": (pa.date32(), lambda n: START.date() + datetime.timedelta(days=9 * n)),
+    "t": (pa.timestamp("us"), lambda n: START + datetime.timedelta(minutes=7211 * n)),
+    "m": (pa.decimal128(9, 2), lambda n: decimal.Decimal(n * 125 - 300) / 100),
+}
+
+# Ranks, memory, and switches that make small tables take the paths of huge ones.
+SETTINGS = [
+    (1, "64MiB", {}),
+    (3, "6MiB", {"batch": 2048, "sharded": True}),
+    (4, "6MiB", {"batch": 4096}),
+]
+
+
+def table(rng, rows, distinct, kinds=KINDS):
+    """A tenth of the values are null, and a third are the same one."""
+
+    def draw(value):
+        chance = rng.random()
+        return None if chance < 0.1 else value(3 if chance < 0.4 else rng.randrange(distinct))
+
+    columns = {name: [draw(KINDS[name][1]) for _ in range(rows)] for name in kinds}
+    columns = {name: pa.array(values, KINDS[name][0]) for name, values in columns.items()}
+    return pa.table({"n": pa.array(range(rows), pa.int64()), **columns})
+
+
+def plain(value):
+    if isinstance(value, (float, decimal.Decimal)):
+        return "nan" if value != value else float(f"{float(value):.12g}")
+    return value
+
+
+def rows_of(found):
+    return [tuple(map(plain, row.values())) for row in found.to_pylist()]
+
+
+def check(tmp_path, tables, cases):
+    """Each case is a stage, and the query that must give the same rows."""
+    database = duckdb.connect()
+    stages = {}
+    for name, rows in tables.items():
+        pq.write_table(rows, tmp_path / f"{name}.parquet", row_group_size=max(len(rows) // 7, 1))
+        database.register("given", rows)
+        database.execute(f"CREATE TABLE {name} AS FROM given")
+        stages[name] = {"op": "read", "path": f"{name}.parquet"}
+    for at, (stage, _) in enumerate(cases):
+        stages[f"case{at}"] = stage
+        write = {"op": "write", "inputs": {"rows": f"case{at}"}, "out": f"out/{at}.parquet"}
+        stages[f"write{at}"] = write
+    outputs = []
+    for ranks, memory, hooks in SETTINGS:
+        # A table that is kept is read from its checkpoint, and the others from their files.
+        stages |= {name: stages[name] | {"keep": ranks == 4} for name in tables}
+        (tmp_path / "plan.json").write_text(json.dumps({"version": 1, "stages": stages}))
+        start = ["env", f"SHUFFLE_TEST={json.dumps(hooks)}", os.environ["SHUFFLE"], "run"]
+        flags = ["--ranks", ranks, "--memory", memory, "--work-dir", f"work{ranks}", "--no-sync"]
+        call(*start, "plan.json", *flags, cwd=tmp_path)
+        outputs.append([(tmp_path / f"out/{at}.parquet").read_bytes() for at in range(len(cases))])
+    for at, (_, query) in enumerate(cases):
+        expected = database.execute(query).to_arrow_table()
+        for output in outputs:
+            found = pq.read_table(pa.BufferReader(output[at]))
+            assert found.column_names == expected.column_names, query
+            assert rows_of(found) == rows_of(expected), query
+            assert output[at] == outputs[0][at], query
+
+
+# For each type of expression: its leaves, and its forms with the types of their operands.
+GRAMMAR = {
+    "int": (
+        ["i", "j::BIGINT", "3", "-2", "0"],
+        [
+            "{int} + {int}",
+            "{int} - {int}",
+            "{int} * j",
+            "{int} // NULLIF({int}, 0)",
+            "{int} % 4",
+            "-({int})",
+            "abs({int})",
+            "length({text})",
+            "CAST(g AS INTEGER)",
+            "CAST(m AS BIGINT)",
+            "{date} - {date}",
+            "year({date})",
+            "dayofweek({date})",
+            "week({time})",
+            "EXTRACT(hour FROM {time})",
+            "CASE {int} WHEN 1 THEN {int} WHEN -2 THEN 7 END",
+            "CASE WHEN j <> 0 THEN i // j ELSE {int} END",
+            "TRY_CAST(s AS INT)",
+        ],
+    ),
+    "real": (
+        ["f", "g::DOUBLE", "1.5e0", "m::DOUBLE"],
+        [
+            "{real} + {int}",
+            "{real} * {real}",
+            "{int} / {int}",
+            "floor({real})",
+            "round({real}, 1)",
+            "sqrt(abs({real}))",
+            "epoch({time})",
+            "(m * m - j)::DOUBLE",
+        ],
+    ),
+    "text": (
+        ["s", "'a'", "'it''s'"],
+        [
+            "{text} || {text}",
+            "upper({text})",
+            "trim({text})",
+            "substring({text}, j, 2)",
+            "replace({text}, 'a', {text})",
+            "split_part({text}, '-', j)",
+            "concat({text}, {int})",
+            "CAST({date} AS VARCHAR)",
+            "CAST({time} AS VARCHAR)",
+        ],
+    ),
+    "date": (["d", "DATE '2024-02-29'"], ["{date} + j", "{date} - 30", "CAST({time} AS DATE)"]),
+    "time": (
+        ["t", "TIMESTAMP '2024-01-31 12:00:00'"],
+        [
+            "{date} + INTERVAL 1 MONTH",
+            "{time} - INTERVAL '1 year 2 hours'",
+            "date_trunc('quarter', {time})",
+            "date_trunc('week', {time})",
+        ],
+    ),
+    "truth": (
+        ["b", "n < 40", "n >= 333", "u > 5", "g = -2.25", "m <= 0.75", "d > '2024-03-01'", "f > 9"],
+        [
+            "{truth} AND {truth}",
+            "{truth} OR {truth}",
+            "NOT {truth}",
+            "{truth} IS NOT TRUE",
+            "{int} < {real}",
+            "{real} = {real}",
+            "{real} >= {real}",
+            "{int} <> u",
+            "{text} > {text}",
+            "{date} <= {time}",
+            "{time} - t > INTERVAL 3 DAY",
+            "{int} BETWEEN {int} AND 9",
+            "{int} NOT IN (1, {int}, -2)",
+            "{int} IN (0, 1, 2, 3, 5, 8, 13, 21, 34, NULL)",
+            "s IN ('a', 'b', 'c', 'd', 'e', 'f', 'g', '12', 'key-20')",
+            "{text} LIKE 'a_%'",
+            "{text} NOT ILIKE '%B\\%'",
+            "{text} LIKE '%!%' ESCAPE '!'",
+            "starts_with({text}, {text})",
+            "{date} IS NULL",
+            "s IS NOT NULL",
+            "{text} IS DISTINCT FROM {text}",
+        ],
+    ),
+}
+FOR_ANY = ["CASE WHEN {truth} THEN {0} ELSE {0} END", "coalesce({0}, NULL, {0})", "least({0}, {0})"]
+
+
+def expression(rng, kind, depth):
+    leaves, forms = GRAMMAR[kind]
+    if depth == 0:
+        return rng.choice(leaves)
+    form = rng.choice(forms + FOR_ANY).replace("{0}", f"{{{kind}}}")
+    first, *rest = form.split("{")
+    operands = (part.split("}") for part in rest)
+    return first + "".join(
+        f"({expression(rng, inner, rng.randrange(depth))}){after}" for inner, after in operands
+    )
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_select(tmp_path, seed):
+    rng, cases = random.Random(seed), []
+    for _ in range(25):
+        condition = expression(rng, "truth", rng.randrange(4))
+        columns = ["n", *(f'{expression(rng, kind, 3)} AS "{kind}"' for kind in GRAMMAR)]
+        stage = {"op": "select", "inputs": {"rows": "a"}, "where": condition, "columns": columns}
+        cases.append((stage, f"SELECT {', '.join(columns)} FROM a WHERE {condition} ORDER BY n"))
+    check(tmp_path, {"a": table(rng, 400, 30)}, cases)
+
+
+@pytest.mark.parametrize(("left", "right"), [(700, 30), (25, 1500), (150, 170), (0, 9), (9, 0)])
+def test_join(tmp_path, left, right):
+    rng, cases = random.Random(left), []
+    keys = [(name, name) for name in KINDS if name != "b"]
+    keys += [("i", "j"), ("u", "i"), ("g", "i"), ("d", "t"), ("s,i", "s,i"), ("b,f,d", "b,f,d")]
+    for how in "inner", "left", "semi", "anti":
+        for ours, theirs in rng.sample(keys, 4):
+            pairs = zip(ours.split(","), theirs.split(","), strict=True)
+            equal = " AND ".join(f"a.{one} = b.{other}" for one, other in pairs)
+            sides = {"left": "a", "right": "b"}
+            stage = {"op": "join", "inputs": sides, "on": ours, "right_on": theirs, "how": how}
+            query = f"SELECT a.* FROM a {how} JOIN b ON {equal} ORDER BY a.n"
+            if how in ("inner", "left"):
+                stage |= {"columns": ["n", "s"], "prefix": "b_"}
+                query = query.replace("a.*", "a.*, b.n AS b_n, b.s AS b_s") + ", b.n"
+            cases.append((stage, query))
+    check(tmp_path, {"a": table(rng, left, 200), "b": table(rng, right, 200)}, cases)
+
+
+@pytest.mark.parametrize(("rows", "distinct"), [(3000, 2000), (600, 4), (0, 1)])
+def test_grouping(tmp_path, rows, distinct):
+    rng, cases = random.Random(rows), []
+    formulas = ["count(*)", "count(s)", "sum(i)", "sum(g)", "mean(j)", "min(g)", "max(u)"]
+    formulas += ["min(s)", "max(d)", "min(t)", "max(m)"]
+    compute = {f"c{at}": formula for at, formula in enumerate(formulas)}
+    results = ", ".join(
+        f"coalesce({formula}, 0) AS {name}" if "sum" in formula else f"{formula} AS {name}"
+        for name, formula in compute.items()
+    )
+    reduce = {"op": "reduce", "inputs": {"rows": "a"}, "compute": compute}
+    cases.append((reduce, f"SELECT {results} FROM a"))
+    for key in [*KINDS, "s, i", "b, f, t"]:
+        query = f"SELECT {key}, {results} FROM a GROUP BY {key} ORDER BY {key}"
+        cases.append((reduce | {"by": key}, query))
+    for key in "s", "f", "d, j":
+        query = f"FROM a QUALIFY n = min(n) OVER (PARTITION BY {key}) ORDER BY n"
+        cases.append(({"op": "distinct", "inputs": {"rows": "a"}, "by": key}, query))
+    check(tmp_path, {"a": table(rng, rows, distinct)}, cases)

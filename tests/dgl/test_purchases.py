@@ -1,0 +1,91 @@
+"""The worked plan: filters and joins that end in partitions."""
+
+import datetime
+import json
+import os
+import random
+import re
+import shutil
+import subprocess
+
+import duckdb
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import torch
+from conftest import ROOT, script
+from dgl.data.utils import load_tensors
+
+SETTINGS = {"tables": "shop", "today": "2026-01-01", "parts": 2, "out": "out"}
+
+
+@pytest.fixture(autouse=True)
+def shop(tmp_path):
+    rng, users = random.Random(0), [f"user-{n}" for n in range(150)]
+    days = [datetime.date(2026, 1, 1) - datetime.timedelta(n) for n in range(700)]
+    buys = {
+        "user": rng.choices(users, k=1500),
+        "item": [f"sku-{rng.randrange(60)}" for _ in range(1500)],
+        "rating": [rng.random() for _ in range(1500)],
+        "day": rng.choices(days, k=1500),
+    }
+    ages = {"id": users, "age": [rng.randrange(18, 90) for _ in users]}
+    spend = {"id": users[::-2], "spend": [rng.random() for _ in users[::-2]]}
+    for name, columns in ("buys", buys), ("users", ages), ("spend", spend):
+        (tmp_path / "shop" / name).mkdir(parents=True)
+        pq.write_table(pa.table(columns), tmp_path / "shop" / name / "0.parquet", 200)
+
+
+def test_dgl_serves_the_users_and_purchases_that_duckdb_keeps(run, tmp_path):
+    run("purchases.toml", **SETTINGS)
+    out = tmp_path / "out"
+    assert "PASSED" in script("tests/dgl/serve_and_sample.py", out / "metadata.json")
+    query = f"""SELECT id, age, count(*), coalesce(spend, -1)
+        FROM '{tmp_path}/shop/buys/*.parquet' b
+        JOIN '{tmp_path}/shop/users/*.parquet' ON b.user = id
+        LEFT JOIN '{tmp_path}/shop/spend/*.parquet' USING (id)
+        WHERE day > DATE '2025-01-01' GROUP BY ALL HAVING count(*) >= 5"""
+    expected = {user: profile for user, *profile in duckdb.sql(query).fetchall()}
+    names = pq.read_table(out / "raw_id_mappings/user")["orig"].to_pylist()
+    found, purchases = {}, 0
+    for part in out.glob("part*"):
+        ids = load_tensors(str(part / "orig_nids.dgl"))["user"].tolist()
+        profiles = torch.nan_to_num(load_tensors(str(part / "node_feat.dgl"))["user/profile"], -1)
+        found |= {
+            names[node]: profile for node, profile in zip(ids, profiles.tolist(), strict=True)
+        }
+        purchases += len(load_tensors(str(part / "edge_feat.dgl"))["user:buys:item/rating"])
+    assert found == expected and 20 < len(found) < 130
+    assert purchases == sum(count for _, count, _ in expected.values())
+
+
+def test_after_a_kill_in_each_stage_it_resumes_to_the_same_bytes(tmp_path):
+    def start(*flags, fault=None):
+        sets = [word for key, value in SETTINGS.items() for word in ("--set", f"{key}={value}")]
+        command = [os.environ["SHUFFLE"], "run", ROOT / "plans/purchases.toml", *sets, *flags]
+        env = os.environ | {"SHUFFLE_TEST": json.dumps({"fault": fault})}
+        return subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+
+    def files():
+        paths = (path for path in (tmp_path / "out").rglob("*") if ".shuffle" not in path.parts)
+        return {path: path.read_bytes() for path in paths if path.is_file()}
+
+    stages = {stage["name"] for stage in json.loads(start("--json").stdout)["stages"]}
+    expected = files()
+    shutil.rmtree(tmp_path / "out")
+    shutil.rmtree(tmp_path / ".shuffle")
+    # Each run is killed a little later than the last, until it gets into another stage.
+    killed_in, operation, turn = [None], 1, 0
+    while (
+        done := start("--ranks", str(1 + turn % 3), fault=[operation, {"signal": 9}])
+    ).returncode:
+        assert done.returncode == -9, done.stderr
+        running = re.findall(r"(\S+): running \(", done.stderr)
+        if running and running[-1] not in killed_in:
+            killed_in.append(running[-1])
+            operation = max(1, operation - 6)
+        else:
+            operation += 2
+        turn += 1
+    assert set(killed_in[1:]) == stages
+    assert files() == expected

@@ -1,0 +1,69 @@
+//! `join` and `distinct`. tests/dgl/test_duckdb.py holds their rows against DuckDB's.
+
+use crate::support::{Invocation, Sandbox};
+
+fn join(sandbox: &Sandbox, settings: &str) -> Invocation {
+    sandbox.stages(&format!(
+        "stages.a = {{ op = 'read', path = 'a.csv' }}\nstages.b = {{ op = 'read', path = 'b.csv' }}
+        stages.write = {{ op = 'write', inputs.rows = 'joined', out = 'out.csv' }}
+        [stages.joined]\nop = 'join'\ninputs = {{ left = 'a', right = 'b' }}\n{settings}"
+    ))
+}
+
+#[test]
+fn columns_are_named_and_keep_their_spelling_and_unfit_keys_are_refused() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a.csv", "id,x\n2,1.10\n1,2.0\n,3.0\n");
+    sandbox.write("b.csv", "key,x,word\n2.0,0.50,u\n2.0,0.5,v\n,1.0,w\n");
+    join(&sandbox, "on = 'id'\nright_on = 'key'\nhow = 'left'\nprefix = 'b_'\ncolumns = 'x'")
+        .succeeds();
+    assert_eq!(sandbox.text("out.csv"), "id,x,b_x\n2,1.10,0.50\n2,1.10,0.5\n1,2.0,\n,3.0,\n");
+    for (settings, words) in [
+        ("on = 'id'", "its input `right`: no column `id`"),
+        ("on = 'id'\nright_on = 'key'", "two columns named `x`; set `prefix`"),
+        (
+            "on = 'id'\nright_on = 'word'\nhow = 'semi'",
+            "`id` is int64, and on the right `word` is string",
+        ),
+        ("on = 'id'\nright_on = 'key, x'", "as many columns"),
+        ("on = 'x'\nhow = 'outer'", "choose from `inner`, `left`, `semi`, `anti`"),
+    ] {
+        join(&sandbox, settings).args("--dry-run").fails(2, &[words]);
+    }
+}
+
+#[test]
+fn the_large_side_stays_where_it_is_whichever_side_that_is() {
+    let sandbox = Sandbox::new();
+    let large = format!("id\n{}", String::from_iter((0..200_000).map(|id| format!("{id}\n"))));
+    for [small_file, large_file] in [["a.csv", "b.csv"], ["b.csv", "a.csv"]] {
+        sandbox.write(small_file, "id\n7\n-1\n199999\n");
+        sandbox.write(large_file, &large);
+        let stage =
+            join(&sandbox, "on = 'id'").args("--memory 3MiB").threads(3).succeeds().stage("joined");
+        assert_eq!(sandbox.text("out.csv"), "id\n7\n199999\n");
+        assert!(
+            stage["bytes_written"].as_u64().unwrap() + stage["bytes_sent"].as_u64().unwrap()
+                < 50_000,
+            "{stage}"
+        );
+    }
+}
+
+#[test]
+fn one_key_whose_rows_multiply_stays_within_the_budget() {
+    let sandbox = Sandbox::new();
+    let text = "x".repeat(20_000);
+    sandbox.write("a.csv", format!("id,n\n{}", "1,1\n".repeat(12)));
+    sandbox.write("b.csv", format!("id,text\n{}", format!("1,{text}\n").repeat(700)));
+    let run = sandbox.stages(
+        "[stages]\na = { op = 'read', path = 'a.csv' }\nb = { op = 'read', path = 'b.csv' }
+        joined = { op = 'join', inputs = { left = 'a', right = 'b' }, on = 'id' }
+        count = { op = 'reduce', inputs.rows = 'joined', compute.n = 'sum(n)' }
+        write = { op = 'write', inputs.rows = 'count', out = 'out.csv' }",
+    );
+    let outcome = run.args("--memory 8MiB --log-level debug").threads(1).succeeds();
+    outcome.says(&["both are spread"]);
+    assert_eq!(sandbox.text("out.csv"), "n\n8400\n");
+    assert!(outcome.stage("joined")["peak_memory"].as_u64() < Some(72 << 20));
+}

@@ -1,0 +1,178 @@
+//! `build_graph` as small stages: what a change costs, and tables that come from other stages.
+
+use serde_json::{Value, json};
+
+use crate::support::files::{read_npy, read_parquet};
+use crate::support::{Invocation, Sandbox, assert_same, files_below};
+
+const PLAN: &str = r#"version = 1
+params = { parts = 2, seed = 0, feature = "age", missing = "drop", split_seed = 0 }
+[stages.graph]
+op = "build_graph"
+missing = "${missing}"
+split = [0.5, 0.25, 0.25]
+seed = "${split_seed}"
+nodes = [{ path = "people.csv", features = "${feature}" }, { path = "more.csv", features = "score" }]
+edges = [{ path = "knows.csv", source = "a", destination = "b", features = "years" }]
+[stages.parts]
+plan = "partitions"
+inputs = { edges = "graph.edges", node_features = "graph.node_features", edge_features = "graph.edge_features", ids = "graph.ids" }
+params = { parts = "${parts}", seed = "${seed}", method = "random", out = "out", format = "numpy" }
+"#;
+
+fn people() -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.write("plan.toml", PLAN);
+    sandbox.write("people.csv", "id,age,height\nann,30,160\nbob,40,170\ncy,50,180\ndi,60,190\n");
+    sandbox.write("more.csv", "id,score\ncy,0.5\nzed,1.5\nann,2.5\n");
+    sandbox.write("knows.csv", "a,b,years\nann,bob,1\nbob,eve,2\ncy,di,3\ndi,ann,4\n");
+    sandbox
+}
+
+/// The members that ran, and whether the partitioner did.
+fn work(run: Invocation) -> (String, bool) {
+    let ran = run.succeeds().stages("ran");
+    let members = Vec::from_iter(ran.iter().filter_map(|name| name.strip_prefix("graph.")));
+    (members.join(" "), ran.contains(&"parts.owners".to_owned()))
+}
+
+#[test]
+fn a_change_runs_just_what_depends_on_it_and_gives_the_bytes_of_a_fresh_run() {
+    let sandbox = people();
+    sandbox.run("plan.toml", "").succeeds();
+    let mut settings = String::new();
+    for (setting, file, members, partitions) in [
+        ("parts=3", None, "", true),
+        ("seed=1", None, "", true),
+        ("split_seed=1", None, "split", false),
+        ("feature=height", None, "nodes0_aligned nodes0_features", false),
+        (
+            "seed=1",
+            Some(("more.csv", "id,score\ndi,9.5\n")),
+            "nodes1_aligned nodes1_features nodes1_ids nodes1_numbers",
+            false,
+        ),
+        (
+            "seed=1",
+            Some(("knows.csv", "a,b,years\nbob,cy,1\n")),
+            "edges0_destinations edges0_features edges0_ids edges0_sources edges_aligned link",
+            true,
+        ),
+    ] {
+        settings += &format!(" --set {setting}");
+        file.inspect(|(name, text)| sandbox.write(name, text));
+        assert_eq!(
+            work(sandbox.run("plan.toml", &settings)),
+            (members.to_owned(), partitions),
+            "{settings}"
+        );
+    }
+    let changed = sandbox.snapshot("out");
+    sandbox.forget();
+    sandbox.run("plan.toml", &settings).cramped().threads(3).succeeds();
+    assert_same(&sandbox.snapshot("out"), &changed);
+}
+
+#[test]
+fn missing_says_what_becomes_of_a_later_tables_unknown_ids() {
+    let sandbox = people();
+    sandbox.write("knows.csv", "a,b,years\nann,bob,1\n");
+    let run =
+        |missing: &str| sandbox.run("plan.toml", &format!("--set parts=1 --set missing={missing}"));
+    run("error").fails(3, &["more.csv, line 3", "\"zed\"", "set `missing`"]);
+    for (missing, fact, scores) in [
+        ("drop", "dropped_node_rows", "[2.5, NaN, 0.5, NaN]"),
+        ("add", "added_nodes", "[2.5, NaN, 0.5, NaN, 1.5]"),
+    ] {
+        assert_eq!(run(missing).succeeds().stage("graph")["facts"][fact], 1);
+        let found = read_npy::<f64>(&sandbox.read("out/part0/node_feats-1.npy")).1;
+        assert_eq!(format!("{found:?}"), scores);
+        assert_eq!(read_parquet(&sandbox.snapshot("out/raw_id_mappings")).num_rows(), found.len());
+    }
+}
+
+#[test]
+fn tables_from_stages_give_what_their_files_do() {
+    let sandbox = people();
+    sandbox.run("plan.toml", "").succeeds();
+    let expected = sandbox.snapshot("out");
+    sandbox.forget();
+    let mut plan = PLAN.to_owned();
+    for name in ["people", "more", "knows"] {
+        plan = plan.replace(&format!("path = \"{name}.csv\""), &format!("rows = \"{name}\""));
+        plan += &format!("[stages.{name}]\nop = 'read'\npath = '{name}.csv'\n");
+    }
+    sandbox.write("plan.toml", &plan);
+    sandbox.run("plan.toml", "").mpi(3).succeeds();
+    assert_same(&sandbox.snapshot("out"), &expected);
+    sandbox.run("plan.toml", "--set missing=error").fails(3, &["knows.csv, line 3", "\"eve\""]);
+    sandbox.run("plan.toml", "--set feature=aeg --dry-run").fails(3, &["did you mean `age`"]);
+    sandbox.write("plan.toml", plan.replace("rows = \"more\"", "rows = \"mor\""));
+    sandbox
+        .run("plan.toml", "")
+        .fails(2, &["plan.toml:8: stages.graph.nodes.1.rows", "did you mean `more`"]);
+}
+
+#[test]
+fn a_moved_work_directory_and_a_damaged_member_cost_no_more_than_they_must() {
+    let sandbox = people();
+    sandbox.run("plan.toml", "--work-dir first").succeeds();
+    std::fs::rename(sandbox.path("first"), sandbox.path("second")).unwrap();
+    assert_eq!(
+        work(sandbox.run("plan.toml", "--work-dir second --set parts=3")),
+        (String::new(), true)
+    );
+    let expected = sandbox.snapshot("out");
+    std::fs::write(
+        &files_below(&sandbox.path("second/shuffle-stages/graph.link/edges"))[0],
+        "torn",
+    )
+    .unwrap();
+    sandbox.remove("out");
+    assert_eq!(
+        work(sandbox.run("plan.toml", "--work-dir second --set parts=3").threads(3)),
+        ("link".to_owned(), false)
+    );
+    assert_same(&sandbox.snapshot("out"), &expected);
+}
+
+/// Makes the manifest of `graph` as format 1 had it, when that was one stage.
+fn forget_members(sandbox: &Sandbox) {
+    let path = ".shuffle/plan/shuffle-stages/graph/manifest.json";
+    let mut body: Value = sandbox.json(path)["body"].take();
+    body["recipe"]["inputs"] = json!({});
+    let checksum = crc32fast::hash(body.to_string().as_bytes());
+    sandbox.write(path, format!(r#"{{"version":1,"checksum":{checksum},"body":{body}}}"#));
+    for member in std::fs::read_dir(sandbox.path(".shuffle/plan/shuffle-stages")).unwrap().flatten()
+    {
+        if member.file_name().to_string_lossy().starts_with("graph.") {
+            std::fs::remove_file(member.path().join("manifest.json")).unwrap();
+        }
+    }
+}
+
+#[test]
+fn a_graph_that_one_stage_built_is_reused_and_keeps_its_key_when_it_is_rebuilt() {
+    let sandbox = people();
+    sandbox.run("plan.toml", "--until graph").succeeds();
+    forget_members(&sandbox);
+    assert_eq!(work(sandbox.run("plan.toml", "")), (String::new(), true));
+    let expected = sandbox.snapshot("out");
+    sandbox.remove("out");
+    sandbox.remove(".shuffle/plan/shuffle-stages/graph.link");
+    let (members, partitions) = work(sandbox.run("plan.toml", ""));
+    assert!(members.contains("link") && !partitions);
+    assert_same(&sandbox.snapshot("out"), &expected);
+    assert!(sandbox.run("plan.toml", "").succeeds().stages("ran").is_empty());
+}
+
+#[test]
+fn the_partitioners_seed_in_the_edge_list_plan_leaves_the_split_alone() {
+    let sandbox = people();
+    let settings = "--set edges=knows.csv --set source=a --set destination=b --set parts=2 --set out=out --set split=[0.5,0.5,0]";
+    sandbox.run("edge-list.toml", settings).succeeds();
+    let ran = sandbox.run("edge-list.toml", settings).args("--set seed=1").succeeds().stages("ran");
+    assert!(
+        ran.contains(&"owners".to_owned()) && !ran.iter().any(|name| name.starts_with("graph"))
+    );
+}

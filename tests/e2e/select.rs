@@ -1,0 +1,131 @@
+//! The `select` stage. tests/dgl/test_duckdb.py holds its values against DuckDB's.
+
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, Float64Array, Int64Array, StringArray};
+use parquet::basic::Compression;
+
+use crate::support::files::parquet_with;
+use crate::support::{Invocation, Sandbox};
+
+fn select(sandbox: &Sandbox, input: &str, settings: &str) -> Invocation {
+    sandbox.stages(&format!(
+        "stages.rows = {{ op = 'read', path = '{input}' }}
+        stages.write = {{ op = 'write', inputs.rows = 'chosen', out = 'out.csv' }}
+        [stages.chosen]\nop = 'select'\ninputs.rows = 'rows'\n{settings}"
+    ))
+}
+
+const SHOP: &str =
+    "id,price,day,note\n1,1.10,2025-03-01,a\n2,,2024-03-01,12\n3,7.5,,x\n4,2.50,2025-12-31,40\n";
+
+#[test]
+fn dates_in_text_compare_as_dates_and_copied_numbers_keep_their_spelling() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in.csv", SHOP);
+    let settings = r#"where = "day > DATE '2025-12-31' - INTERVAL 1 YEAR"
+        columns = ["price AS cost", "ID * 2 AS double, month(day) AS month"]"#;
+    select(&sandbox, "in.csv", settings).threads(3).succeeds();
+    assert_eq!(sandbox.text("out.csv"), "cost,double,month\n1.10,2,3\n2.50,8,12\n");
+    select(
+        &sandbox,
+        "in.csv",
+        "columns = '* EXCLUDE (day, note), price IS NULL AS free'\nwhere = 'id < 3'",
+    )
+    .succeeds();
+    assert_eq!(sandbox.text("out.csv"), "id,price,free\n1,1.10,false\n2,,true\n");
+}
+
+#[test]
+fn a_dry_run_finds_what_is_wrong_with_an_expression() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in.csv", SHOP);
+    let deep = format!("where = '{}id > 1{}'", "(".repeat(500), ")".repeat(500));
+    let long = format!("where = '{}1 > 0'", "id + ".repeat(100_000));
+    let repeating = (0..18).fold("id".to_owned(), |inner, _| format!("({inner} BETWEEN 1 AND 2)"));
+    for (settings, words) in [
+        ("where = 'prise > 1'", &["`where`", "did you mean `price`"][..]),
+        ("where = 'price + 1'", &["expected a condition", "float64"]),
+        ("where = 'day > 3'", &["string and int64"]),
+        ("where = 'id >'", &["plan.toml:7", "this is not SQL"]),
+        ("where = 'id > 1; DROP'", &["this is not SQL"]),
+        ("where = \"day > DATE '2025-13-01'\"", &["\"2025-13-01\" cannot be cast to date"]),
+        ("where = 'day > now()'", &["another result in each run"]),
+        ("where = 'id IN (SELECT 1)'", &["`join`"]),
+        ("columns = ['lowr(note) AS x']", &["did you mean `lower`"]),
+        ("columns = ['upper(id) AS x']", &["`x`", "expected string, not int64"]),
+        ("columns = ['count(*) AS x']", &["`reduce`"]),
+        ("columns = ['id + 1']", &["needs a name"]),
+        ("columns = ['*', 'id + 1 AS id']", &["two columns named `id`"]),
+        (&deep, &["limit of 40"]),
+        (&long, &["limit of 2000"]),
+        (&format!("where = '{repeating}'"), &["limit of"]),
+    ] {
+        select(&sandbox, "in.csv", settings).args("--dry-run").fails(2, words);
+    }
+}
+
+#[test]
+fn a_value_that_does_not_fit_is_named_by_its_line_unless_a_condition_guards_it() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in.csv", SHOP);
+    let cast = "where = 'id > 1'\ncolumns = ['CAST(note AS INT) AS n']";
+    select(&sandbox, "in.csv", cast)
+        .threads(2)
+        .fails(3, &["in.csv, line 4", "`n`", "\"x\" cannot be cast"]);
+    select(&sandbox, "in.csv", "where = 'id * 4611686018427387904 > 0'")
+        .threads(1)
+        .fails(3, &["in.csv, line 3", "verflow"]);
+    select(&sandbox, "in.csv", "where = 'id % 2 = 0 AND note::INT > 20'\ncolumns = 'id'")
+        .succeeds();
+    assert_eq!(sandbox.text("out.csv"), "id\n4\n");
+}
+
+#[test]
+fn just_the_needed_columns_row_groups_and_folders_are_read() {
+    let sandbox = Sandbox::new();
+    for year in [2024, 2025] {
+        let ids = 0..20_000;
+        let columns: Vec<(_, ArrayRef)> = vec![
+            ("id", Arc::new(Int64Array::from_iter_values(ids.clone()))),
+            (
+                "x",
+                Arc::new(Float64Array::from_iter_values(
+                    ids.clone().map(|id| if id == 7 { f64::NAN } else { 1.0 }),
+                )),
+            ),
+            ("text", Arc::new(StringArray::from_iter_values(ids.map(|id| format!("{id:0>100}"))))),
+        ];
+        sandbox.write(
+            &format!("in/year={year}/0.parquet"),
+            parquet_with(columns, 1000, Compression::UNCOMPRESSED, None),
+        );
+    }
+    let read = |settings: &str| {
+        let outcome = select(&sandbox, "in", settings).threads(2).succeeds();
+        assert!(outcome.stage("rows")["bytes_written"].as_u64() < Some(1000));
+        outcome.stage("chosen")["bytes_read"].as_u64().unwrap()
+    };
+    let all = read("where = 'id % 9999 = 1'");
+    assert!(read("where = 'id % 9999 = 1'\ncolumns = 'id'") < all / 5);
+    assert!(read("where = 'id BETWEEN 4999 AND 5000 AND year + 1 = 2026'") < all / 15);
+    assert_eq!(sandbox.text("out.csv").lines().count(), 3);
+    read("where = 'x > 5'\ncolumns = 'year, id'");
+    assert_eq!(sandbox.text("out.csv"), "year,id\n2024,7\n2025,7\n");
+
+    let also_sorted = "[stages.sorted]\nop = 'sort'\ninputs.rows = 'rows'\nkey = 'id'";
+    select(&sandbox, "in", also_sorted).succeeds().says(&["needed as a checkpoint"]);
+}
+
+#[test]
+fn a_stray_word_among_numbers_is_named_and_a_text_without_rows_gives_none() {
+    let sandbox = Sandbox::new();
+    let settings = "where = \"price > 2 AND day > DATE '2025-01-01'\"\ncolumns = 'price * 2 AS x'";
+    sandbox.write("in.csv", "price,day\n1.5,2025-03-01\n3 EUR,2025-03-01\n2.5,2025-03-01\n");
+    select(&sandbox, "in.csv", settings)
+        .args("--dry-run")
+        .fails(3, &["in.csv", "`price`", "3 EUR"]);
+    sandbox.write("in.csv", "price,day\n");
+    select(&sandbox, "in.csv", settings).succeeds();
+    assert_eq!(sandbox.text("out.csv"), "x\n");
+}
