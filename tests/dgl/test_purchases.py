@@ -60,32 +60,29 @@ def test_dgl_serves_the_users_and_purchases_that_duckdb_keeps(run, tmp_path):
 
 
 def test_after_a_kill_in_each_stage_it_resumes_to_the_same_bytes(tmp_path):
-    def start(*flags, fault=None):
+    def start(*flags, **hooks):
         sets = [word for key, value in SETTINGS.items() for word in ("--set", f"{key}={value}")]
         command = [os.environ["SHUFFLE"], "run", ROOT / "plans/purchases.toml", *sets, *flags]
-        env = os.environ | {"SHUFFLE_TEST": json.dumps({"fault": fault})}
+        env = os.environ | {"SHUFFLE_TEST": json.dumps(hooks)}
         return subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
 
     def files():
         paths = (path for path in (tmp_path / "out").rglob("*") if ".shuffle" not in path.parts)
         return {path: path.read_bytes() for path in paths if path.is_file()}
 
-    stages = {stage["name"] for stage in json.loads(start("--json").stdout)["stages"]}
+    (tmp_path / "trace").mkdir()
+    stages = json.loads(start("--json", "--ranks=1", trace="trace").stdout)["stages"]
+    operations = (tmp_path / "trace/log").read_text().splitlines()
     expected = files()
-    shutil.rmtree(tmp_path / "out")
-    shutil.rmtree(tmp_path / ".shuffle")
-    # Each run is killed a little later than the last, until it gets into another stage.
-    killed_in, operation, turn = [None], 1, 0
-    while (
-        done := start("--ranks", str(1 + turn % 3), fault=[operation, {"signal": 9}])
-    ).returncode:
-        assert done.returncode == -9, done.stderr
-        running = re.findall(r"(\S+): running \(", done.stderr)
-        if running and running[-1] not in killed_in:
-            killed_in.append(running[-1])
-            operation = max(1, operation - 6)
-        else:
-            operation += 2
-        turn += 1
-    assert set(killed_in[1:]) == stages
-    assert files() == expected
+    for turn, name in enumerate(stage["name"] for stage in stages):
+        shutil.rmtree(tmp_path / "out")
+        shutil.rmtree(tmp_path / ".shuffle")
+        manifest = f"/{name}/manifest.json"
+        commit = next(line for line in operations if "Rename" in line and manifest in line)
+        killed = start("--ranks=1", fault=[json.loads(commit)[0], {"signal": 9}])
+        assert killed.returncode == -9, killed.stderr
+        assert re.findall(r"(\S+): running \(", killed.stderr)[-1] == name
+        resumed = start(f"--ranks={1 + turn % 3}")
+        assert resumed.returncode == 0, resumed.stderr
+        assert files() == expected, name
+    assert len(stages) > 30
