@@ -55,6 +55,10 @@ impl Error {
         matches!(self.kind, Kind::Stopped | Kind::Interrupted | Kind::Terminated)
     }
 
+    pub(crate) fn is_in_plan(&self) -> bool {
+        self.kind == Kind::Plan
+    }
+
     pub(crate) fn is_in_input(&self) -> bool {
         self.kind == Kind::Input
     }
@@ -62,6 +66,12 @@ impl Error {
     /// Puts `place` in front of the message.
     pub(crate) fn within(self, place: impl Display) -> Self {
         Self::new(self.kind, format!("{place}: {}", self.message))
+    }
+
+    /// Puts indented lines below the message.
+    pub(crate) fn followed_by(mut self, notes: Vec<String>) -> Self {
+        self.message.extend(notes.iter().map(|note| format!("\n  {note}")));
+        self
     }
 
     pub(crate) fn from_panic(payload: &(dyn std::any::Any + Send)) -> Self {

@@ -35,6 +35,8 @@ pub struct Step {
     pub reason: String,
     /// Whether its outputs are needed, and were looked at.
     pub examined: bool,
+    /// What is gone of all that it made outside its outputs.
+    pub loss: Option<String>,
 }
 
 /// What a survey need not read to rely on it.
@@ -68,8 +70,8 @@ pub struct Agenda {
     retained: Vec<bool>,
     /// Whether all their readers stream them.
     pub streamed: Vec<bool>,
-    /// Whether `--force` names the stage or one before it.
-    pub forced: Vec<bool>,
+    /// Whether its results go before anything runs: it is forced, or its input will be made anew.
+    pub discarded: Vec<bool>,
 }
 
 impl Agenda {
@@ -89,11 +91,16 @@ impl Agenda {
         let files = Vec::from_iter(plan.stages.iter().map(list));
         let steps = comm.on_root(|| recipes::compare(plan, &files, &options.work, trust))?;
         overlap::check_sources(comm, plan, &steps)?;
-        let mut agenda = Self::wire(plan, steps, files, &named, until);
+        let follows_forced = followers(plan, |at| named.contains(&at));
+        // A command may give another result when it runs again.
+        let follows_loss = followers(plan, |at| steps[at].loss.is_some());
+        let mut agenda = Self::wire(plan, steps, files, until);
         for (at, step) in agenda.steps.iter_mut().enumerate().filter(|(at, _)| !trust.fresh[*at]) {
-            let reason = match agenda.forced[at] {
+            agenda.discarded[at] = named.contains(&at) || follows_forced[at] || follows_loss[at];
+            let reason = match agenda.discarded[at] {
                 true if named.contains(&at) => "forced",
-                true => "follows a forced stage",
+                true if follows_forced[at] => "follows a forced stage",
+                true => "follows tasks that run again",
                 false if !plan.stages[at].interface.reusable && step.manifest.is_some() => {
                     "a check runs every time"
                 }
@@ -109,14 +116,12 @@ impl Agenda {
         plan: &Plan,
         steps: Vec<Step>,
         files: Vec<Result<StageFiles>>,
-        named: &BTreeSet<usize>,
         until: Option<&BTreeSet<usize>>,
     ) -> Self {
-        let (mut readers, mut forced) = (Vec::<Vec<Vec<usize>>>::new(), Vec::new());
+        let mut readers = Vec::<Vec<Vec<usize>>>::new();
         for (at, stage) in plan.stages.iter().enumerate() {
             readers.push(vec![Vec::new(); stage.interface.outputs.len()]);
             stage.links().for_each(|link| readers[link.stage][link.output].push(at));
-            forced.push(named.contains(&at) || stage.links().any(|link| forced[link.stage]));
         }
         let kept = |(at, stage): (usize, &Stage<Op>)| {
             let publishes =
@@ -133,7 +138,8 @@ impl Agenda {
         let streamed = (0..kept.len())
             .map(|at| !kept[at] && readers[at].iter().flatten().all(streams))
             .collect();
-        Self { steps, files, readers, kept, retained, streamed, forced }
+        let discarded = vec![false; kept.len()];
+        Self { steps, files, readers, kept, retained, streamed, discarded }
     }
 
     /// Settles each stage's state, from the last to the first.
@@ -165,14 +171,7 @@ impl Agenda {
                 Some(_) if !in_scope[at] || trust.other_hosts => (State::Done, None),
                 Some(manifest) => {
                     let in_doubt = doubted[at] || !manifest.synced && !trust.unsynced;
-                    let journal = work.journal(
-                        &stage.name,
-                        &manifest.recipe.without(stage.built.op.tuning()).key(),
-                    );
-                    let mut loss = match trust.fresh[at] {
-                        true => None,
-                        false => comm.on_root(|| stage.built.op.find_loss(&journal))?,
-                    };
+                    let mut loss = self.steps[at].loss.clone();
                     for output in needed {
                         if manifest.outputs[output].is_unread() && !self.streamed[at] {
                             loss = Some("its rows are needed as a checkpoint".to_owned());
@@ -258,6 +257,15 @@ impl Agenda {
     pub fn output(&self, link: Link) -> Option<&Dataset> {
         self.steps[link.stage].manifest.as_ref().map(|manifest| &manifest.outputs[link.output])
     }
+}
+
+/// By stage: whether it reads a `changed` one, directly or not.
+fn followers(plan: &Plan, changed: impl Fn(usize) -> bool) -> Vec<bool> {
+    let mut follows = Vec::new();
+    for stage in &plan.stages {
+        follows.push(stage.links().any(|link| changed(link.stage) || follows[link.stage]));
+    }
+    follows
 }
 
 /// A stage's inputs, if `output` knows them all. They lack its headers.

@@ -67,7 +67,7 @@ pub fn make(
             total.unknown = true;
             continue;
         }
-        let mut estimate = described.map_err(|error| summary.blame(at, error))?;
+        let mut estimate = described.map_err(|error| summary.blame(plan, at, error))?;
         searches.check_files(at, &estimate.outputs)?;
         let needs = Needs::of(&estimate, ranks);
         if stage.links().next().is_none() {

@@ -54,7 +54,14 @@ pub fn compare(
             }
         };
         let key = recipe.as_ref().map(Recipe::key).unwrap_or_default();
+        let op = &stage.built.op;
+        let is_trusted = trust.fresh[steps.len()] || trust.other_hosts;
+        let find_loss = |manifest: &Manifest| {
+            op.find_loss(&work.journal(&stage.name, &manifest.recipe.without(op.tuning()).key()))
+        };
+        let loss = manifest.as_ref().filter(|_| !is_trusted).map_or(Ok(None), find_loss)?;
         steps.push(Step {
+            loss,
             recipe,
             key,
             problem,

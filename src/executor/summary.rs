@@ -168,8 +168,11 @@ impl Summary {
     }
 
     /// Marks a stage as the one that failed, and puts its name before the error.
-    pub(super) fn blame(&mut self, at: usize, error: Error) -> Error {
+    pub(super) fn blame(&mut self, plan: &Plan, at: usize, mut error: Error) -> Error {
         self.stages[at].status = Status::Failed;
+        if error.is_in_plan() {
+            error = error.followed_by(plan.trail_to(&plan.stages[at]));
+        }
         error.within(format_args!("stage `{}`", self.stages[at].name))
     }
 

@@ -245,8 +245,11 @@ impl Walk<'_> {
         if comm.is_root() {
             self.announce(agenda, runner.memory);
         }
-        let forced = self.plan.stages.iter().zip(&agenda.forced).filter(|(_, forced)| **forced);
-        forced.rev().try_for_each(|(stage, _)| runner.discard(stage, None))
+        let stages = self.plan.stages.iter().zip(&agenda.discarded);
+        stages
+            .filter(|(_, discarded)| **discarded)
+            .rev()
+            .try_for_each(|(stage, _)| runner.discard(stage, None))
     }
 
     fn announce(&self, agenda: &Agenda, memory: u64) {
@@ -328,7 +331,7 @@ impl Walk<'_> {
             )
         });
         agenda.files[at].iter_mut().for_each(StageFiles::close);
-        let manifest = manifest.map_err(|error| self.summary.blame(at, error))?;
+        let manifest = manifest.map_err(|error| self.summary.blame(self.plan, at, error))?;
         if self.comm.is_root() {
             manifest
                 .notes

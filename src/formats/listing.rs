@@ -65,7 +65,7 @@ impl Search {
 }
 
 /// The path itself or the nearest above it that exists, and what that is.
-pub(super) fn nearest_present(path: &Path) -> Result<(&Path, Entry)> {
+pub fn nearest_present(path: &Path) -> Result<(&Path, Entry)> {
     let mut above = path;
     loop {
         match disk::find(above)? {

@@ -45,7 +45,7 @@ pub fn arrange<Op>(
 
     let graph = graph_of(&drafts, &wires);
     let mut order = walking_order(&graph);
-    order.iter().for_each(|&at| leave_out_absent(&drafts[at], &mut wires, at));
+    order.iter().for_each(|&at| leave_out_absent(&drafts[at], &mut wires, at, faults));
     order.retain(|&at| wires[at].left_out.is_none());
     check_targets(&drafts, &wires, faults);
     check_cycles(&drafts, &graph, faults);
@@ -58,6 +58,7 @@ pub fn arrange<Op>(
             links.map(|link| Link { stage: new_position[link.stage], ..link }).collect()
         };
         Some(Stage {
+            place: scopes[draft.scope].place_of(&draft.spelt_name),
             name: draft.name,
             local_name: draft.local_name,
             group: draft.group,
@@ -91,7 +92,9 @@ fn wire<Op>(draft: &Draft<Op>, resolver: &Resolver<Op>, faults: &mut Faults) -> 
         }
         wires.inputs.push(links);
     }
-    wires.after = draft.after.iter().flat_map(|named| resolver.stages(named, faults)).collect();
+    let after = draft.after.iter().flat_map(|list| list.iter());
+    let after = after.take_while(|_| resolver.is_within_limit());
+    wires.after = after.flat_map(|named| resolver.stages(named, faults)).collect();
     wires
 }
 
@@ -108,7 +111,7 @@ fn graph_of<'d, Op>(drafts: &'d [Draft<Op>], wires: &[Wires]) -> DiGraph<&'d str
 }
 
 /// Settles a stage whose inputs may be absent, once that is done for those before it.
-fn leave_out_absent<Op>(draft: &Draft<Op>, all: &mut [Wires], at: usize) {
+fn leave_out_absent<Op>(draft: &Draft<Op>, all: &mut [Wires], at: usize, faults: &mut Faults) {
     let mut own = std::mem::take(&mut all[at]);
     let present = |link: &Link| all[link.stage].left_out.clone().unwrap_or_else(|| vec![*link]);
     for links in own.inputs.iter_mut().flatten() {
@@ -123,6 +126,13 @@ fn leave_out_absent<Op>(draft: &Draft<Op>, all: &mut [Wires], at: usize) {
             _ if own.left_out.is_some() || own.inputs[at] != Some(Vec::new()) => {}
             IfAbsent::Run => {}
             IfAbsent::LeaveOut => own.left_out = Some(Vec::new()),
+            IfAbsent::Refuse => {
+                let cause = format!(
+                    "`{}` names an input that is not given, or a stage that is left out",
+                    port.name
+                );
+                faults.add(draft.scope, draft.fault(&[], cause));
+            }
             IfAbsent::AlsoIgnore(other) => own.inputs[position(other)] = None,
             IfAbsent::HandOn(other) => {
                 own.left_out = Some(own.inputs[position(other)].take().unwrap_or_default());

@@ -61,7 +61,7 @@ struct Frame {
     scope: usize,
     prefix: String,
     group: Option<usize>,
-    after: Vec<Reference>,
+    after: Vec<Rc<[Reference]>>,
 }
 
 impl<'a, Op> Expansion<'a, Op> {
@@ -194,7 +194,12 @@ impl<'a, Op> Expansion<'a, Op> {
             (port.to_owned(), wire)
         };
         let origin = pipeline.front.name.to_owned();
-        self.groups.push(Group { name: front.name.clone(), origin, parent: front.group });
+        self.groups.push(Group {
+            name: front.name.clone(),
+            origin,
+            parent: front.group,
+            included_at: None,
+        });
         front.group = Some(self.groups.len() - 1);
         for member in pipeline.members {
             self.drafts.push(Draft {
@@ -265,9 +270,14 @@ impl<'a, Op> Expansion<'a, Op> {
                 _ => format!("{full_name}."),
             },
             group: Some(self.groups.len()),
-            after: frame.after.iter().cloned().chain(after).collect(),
+            after: frame.after.iter().cloned().chain([after.collect()]).collect(),
         };
-        self.groups.push(Group { name: full_name, origin: inclusion.plan, parent: frame.group });
+        self.groups.push(Group {
+            name: full_name,
+            origin: inclusion.plan,
+            parent: frame.group,
+            included_at: Some(self.scopes[frame.scope].place_of(name)),
+        });
         self.chain.push(found.identity);
         self.add_stages(outline, inner_params, &inner);
         self.chain.pop();

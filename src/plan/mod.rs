@@ -45,12 +45,16 @@ pub struct Group {
     /// The plan, or the operator.
     pub origin: String,
     pub parent: Option<usize>,
+    /// For a plan: the file and the line that include it.
+    included_at: Option<String>,
 }
 
 pub struct Stage<Op> {
     pub name: String,
     /// Without the names of its groups. Keys hold this one.
     pub local_name: String,
+    /// Its file and line.
+    place: String,
     pub group: Option<usize>,
     pub role: Role,
     pub interface: &'static Interface,
@@ -84,7 +88,8 @@ impl<Op> Plan<Op> {
             Expansion::of(source, operators)?;
         let stages = dag::arrange(&scopes, drafts, &kept, &mut faults);
         let Some(stages) = stages.filter(|_| faults.is_empty()) else {
-            return Err(faults.into_error(&scopes));
+            // A plan that is not the one meant may be their cause.
+            return Err(faults.into_error(&scopes).followed_by(library.warnings));
         };
         let path = library.source.path.display();
         ensure!(!stages.is_empty(), Plan, "{path}: every stage is skipped, or lacks an input");
@@ -104,6 +109,19 @@ impl<Op> Plan<Op> {
     /// The groups that a stage is part of, from the innermost.
     pub fn groups_of(&self, stage: &Stage<Op>) -> impl Iterator<Item = usize> {
         std::iter::successors(stage.group, |&group| self.groups[group].parent)
+    }
+
+    /// Where a stage of an included plan stands, and the inclusions that lead there; one a line.
+    pub fn trail_to(&self, stage: &Stage<Op>) -> Vec<String> {
+        let inclusion = |at: usize| {
+            let Group { name, included_at, .. } = &self.groups[at];
+            Some(format!("included by stage `{name}` at {}", included_at.as_ref()?))
+        };
+        let mut trail = Vec::from_iter(self.groups_of(stage).filter_map(inclusion));
+        if !trail.is_empty() {
+            trail.insert(0, format!("at {}", stage.place));
+        }
+        trail
     }
 
     /// The stages that a user means: one stage, or those of a group. A name that is unique may go

@@ -22,7 +22,7 @@ pub struct Params {
     values: Map<String, Value>,
     /// Those whose values come from outside the file.
     given: HashSet<String>,
-    /// For the parameters whose paths do not start from the file's own folder: see `bases`.
+    /// Where each one's paths start: see `bases`.
     bases: HashMap<String, Value>,
     /// The working directory, then the folder of each file on the way to this one.
     folders: Vec<PathBuf>,
@@ -93,10 +93,10 @@ impl Params {
         let mut faults = Vec::new();
         for (name, mut value) in std::mem::take(&mut self.values) {
             if !self.given.contains(&name) {
-                let base = self.leading_base(&value).cloned();
-                self.bases.extend(base.map(|base| (name.clone(), base)));
                 let mut found = Vec::new();
-                value = self.expand(&value, &mut found);
+                let expanded = self.expand(&value, &mut found);
+                let bases = self.bases(&std::mem::replace(&mut value, expanded));
+                self.bases.insert(name.clone(), bases);
                 faults.extend(found.into_iter().map(|fault| fault.under(&["params", &name])));
             }
             self.values.insert(name, value);

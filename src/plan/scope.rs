@@ -29,6 +29,14 @@ pub struct Scope {
     pub drafts: Range<usize>,
 }
 
+impl Scope {
+    /// The file and the line of one of its stages.
+    pub fn place_of(&self, stage: &str) -> String {
+        let line = self.document.line(&["stages".to_owned(), stage.to_owned()]);
+        format!("{}:{line}", self.document.path.display())
+    }
+}
+
 pub enum Named {
     Stage(usize),
     /// An included plan's scope.
@@ -70,10 +78,8 @@ impl Faults {
             let parent_of = |scope: usize| scopes[scope].parent.as_ref();
             for (outer, stage) in std::iter::successors(parent_of(scope), |(at, _)| parent_of(*at))
             {
-                let document = &scopes[*outer].document;
-                let number = document.line(&["stages".to_owned(), stage.clone()]);
-                let file = document.path.display();
-                line += &format!("\n  included by stage `{stage}` at {file}:{number}");
+                let place = scopes[*outer].place_of(stage);
+                line += &format!("\n  included by stage `{stage}` at {place}");
             }
             line
         };
@@ -123,7 +129,11 @@ impl<'a, Op> Resolver<'a, Op> {
             let cause = format!("the stages have more than the limit of {MOST_IN_A_PLAN} links");
             faults.add(reference.scope, reference.fault(cause));
         }
-        (self.links.get() <= MOST_IN_A_PLAN).then_some(())
+        self.is_within_limit().then_some(())
+    }
+
+    pub fn is_within_limit(&self) -> bool {
+        self.links.get() <= MOST_IN_A_PLAN
     }
 
     fn follow(

@@ -37,6 +37,8 @@ pub struct Port {
 pub enum IfAbsent {
     Run,
     LeaveOut,
+    /// The plan is wrong: other stages count on this one.
+    Refuse,
     /// It runs without this other input too.
     AlsoIgnore(&'static str),
     /// It is left out, and this other input stands for its output.

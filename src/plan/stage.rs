@@ -1,5 +1,7 @@
 //! One stage, checked by itself.
 
+use std::rc::Rc;
+
 use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::Value;
@@ -27,7 +29,8 @@ pub struct Draft<Op> {
     pub built: Option<Built<Op>>,
     /// Each with its port.
     pub inputs: Vec<(String, Wire)>,
-    pub after: Vec<Reference>,
+    /// Its own list, and those of the inclusions around it, which many stages share.
+    pub after: Vec<Rc<[Reference]>>,
     pub keep: bool,
 }
 
@@ -133,7 +136,7 @@ impl<Op> Draft<Op> {
             let references = references.at(self.scope, &["stages", name, "inputs", port]);
             self.inputs.extend(references.map(|named| (port.clone(), Wire::Named(named))));
         }
-        self.after.extend(wiring.after.at(self.scope, &["stages", name, "after"]));
+        self.after.push(wiring.after.at(self.scope, &["stages", name, "after"]).collect());
         self.keep = wiring.keep;
 
         let op =

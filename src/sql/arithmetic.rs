@@ -1,13 +1,19 @@
 //! The operators on numbers and times. Integers are computed in 64 bits, and never wrap round.
 
+use std::sync::Arc;
+
+use arrow_arith::arity::try_binary;
 use arrow_arith::numeric;
+use arrow_array::cast::AsArray;
+use arrow_array::types::Decimal128Type;
+use arrow_array::{ArrowNativeTypeOp, Decimal128Array};
 use arrow_schema::DataType::{self, *};
 use arrow_schema::{ArrowError, TimeUnit};
 
 use super::Operation::{self, *};
 use super::types::{TIMESTAMP, common_type_of, is_moment, name_of};
 use super::value::Value;
-use crate::error::{Result, bail, error};
+use crate::error::{Error, Result, bail, error};
 
 fn apply(operation: Operation, left: &Value, right: &Value) -> Result<Value> {
     let kernel = match operation {
@@ -17,15 +23,27 @@ fn apply(operation: Operation, left: &Value, right: &Value) -> Result<Value> {
         Divide | DivideWhole => numeric::div,
         Remainder => numeric::rem,
     };
-    let result = kernel(left, right).map_err(|cause| match cause {
+    Ok(Value::from([left, right], kernel(left, right).map_err(explain)?))
+}
+
+fn explain(cause: ArrowError) -> Error {
+    match cause {
         ArrowError::DivideByZero => error!(Input, "division by zero; NULLIF(x, 0) gives null"),
         other => other.into(),
-    })?;
-    Ok(Value::from([left, right], result))
+    }
 }
 
 fn is_span(data_type: &DataType) -> bool {
     matches!(data_type, Interval(_) | Duration(_))
+}
+
+/// For whole numbers that no 64 bits hold both of. Arrow's quotient of decimals has a fraction.
+fn divide_wide(pair: [Value; 2]) -> Result<Value> {
+    const WIDE: DataType = Decimal128(38, 0);
+    let arrays = Value::aligned(&[pair[0].cast(&WIDE)?, pair[1].cast(&WIDE)?])?;
+    let [left, right] = [0, 1].map(|at| arrays[at].as_primitive::<Decimal128Type>());
+    let quotients: Decimal128Array = try_binary(left, right, i128::div_checked).map_err(explain)?;
+    Ok(Value::from(&pair, Arc::new(quotients.with_data_type(WIDE))))
 }
 
 fn of_numbers(operation: Operation, left: Value, right: Value) -> Result<Value> {
@@ -34,6 +52,7 @@ fn of_numbers(operation: Operation, left: Value, right: Value) -> Result<Value> 
         (_, Divide) => Float64,
         (UInt64, _) if [&left, &right].iter().any(|side| *side.data_type() == UInt64) => UInt64,
         (other, _) if other.is_integer() || other == Null => Int64,
+        (Decimal128(_, 0), DivideWhole) => return divide_wide([left, right]),
         (other, DivideWhole) if other.is_decimal() => Float64,
         (other, _) => other,
     };

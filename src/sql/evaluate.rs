@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow_arith::boolean::{and_kleene, is_not_null, or_kleene};
+use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, BooleanArray, new_null_array};
 use arrow_schema::DataType;
 
@@ -19,6 +20,8 @@ pub struct Rows<'a> {
     count: usize,
     /// Which rows of the columns they are, unless they are all.
     chosen: Option<Vec<u32>>,
+    /// Whether computing a term for all rows has failed, and is no longer worth trying.
+    is_wary: bool,
 }
 
 /// The value of an expression for some of the rows.
@@ -37,9 +40,17 @@ fn split(rows: &[u32], truth: &BooleanArray) -> [Vec<u32>; 2] {
     sides
 }
 
+/// A blank string becomes null if it meets another type.
+fn is_surely_there(values: &ArrayRef) -> Result<BooleanArray> {
+    Ok(match values.as_string_opt::<i32>() {
+        Some(strings) => BooleanArray::from_unary(strings, |text| !text.trim().is_empty()),
+        None => is_not_null(values)?,
+    })
+}
+
 impl<'a> Rows<'a> {
     pub fn new(columns: &'a HashMap<&'a str, ArrayRef>, count: usize) -> Self {
-        Self { columns, count, chosen: None }
+        Self { columns, count, chosen: None, is_wary: false }
     }
 
     pub fn column(&self, expr: &Expr) -> Result<ArrayRef> {
@@ -60,7 +71,7 @@ impl<'a> Rows<'a> {
             None => Some(rows.to_vec()),
             Some(chosen) => Some(rows.iter().map(|&row| chosen[row as usize]).collect()),
         };
-        Self { columns: self.columns, count: rows.len(), chosen }
+        Self { count: rows.len(), chosen, ..*self }
     }
 
     fn pair(&self, [left, right]: &[Expr; 2]) -> Result<[Value; 2]> {
@@ -97,14 +108,16 @@ impl<'a> Rows<'a> {
     fn connect(&self, terms: &[Expr], decisive: bool) -> Result<Value> {
         let mut so_far = self.truth(&terms[0])?;
         for term in &terms[1..] {
-            let next = self.truth(term).or_else(|_| {
+            let for_open_rows = || {
                 let is_open = |row: &u32| {
                     so_far.is_null(*row as usize) || so_far.value(*row as usize) != decisive
                 };
                 let open = Vec::from_iter(self.all().into_iter().filter(is_open));
-                let value = self.only(&open).value(term)?;
+                let value = Self { is_wary: true, ..self.only(&open) }.value(term)?;
                 self.merge(vec![(open, value)])?.truth(self.count)
-            })?;
+            };
+            let for_all = if self.is_wary { None } else { self.truth(term).ok() };
+            let next = for_all.map_or_else(for_open_rows, Ok)?;
             so_far =
                 if decisive { or_kleene(&so_far, &next)? } else { and_kleene(&so_far, &next)? };
         }
@@ -131,26 +144,31 @@ impl<'a> Rows<'a> {
         let mut shares = Vec::new();
         for value in values {
             let value = self.only(&open).value(value)?;
-            let [_, still_open] = split(&open, &is_not_null(&value.for_rows(open.len())?)?);
+            let [_, still_open] = split(&open, &is_surely_there(&value.for_rows(open.len())?)?);
             shares.push((std::mem::replace(&mut open, still_open), value));
         }
         self.merge(shares)
     }
 
-    /// Each row gets the last value that it has, or else null.
+    /// Each row gets the first of its values that is not null.
     fn merge(&self, shares: Vec<Share>) -> Result<Value> {
+        const NULL: (usize, usize) = (0, 0);
         let (rows, values): (Vec<_>, Vec<_>) = shares.into_iter().unzip();
         let common = common_type_of(&values)?;
         if common == DataType::Null {
             return Ok(Value::constant(new_null_array(&common, 1)));
         }
         let mut arrays = vec![new_null_array(&common, 1)];
-        let mut sources = vec![(0, 0); self.count];
+        let mut sources = vec![NULL; self.count];
         for (rows, value) in rows.iter().zip(&values) {
+            let array = value.cast(&common)?.array;
             for (at, &row) in rows.iter().enumerate() {
-                sources[row as usize] = (arrays.len(), if value.is_constant { 0 } else { at });
+                let at = if value.is_constant { 0 } else { at };
+                if sources[row as usize] == NULL && array.is_valid(at) {
+                    sources[row as usize] = (arrays.len(), at);
+                }
             }
-            arrays.push(value.cast(&common)?.array);
+            arrays.push(array);
         }
         let arrays = Vec::from_iter(arrays.iter().map(AsRef::as_ref));
         Ok(Value::of_rows(arrow_select::interleave::interleave(&arrays, &sources)?))

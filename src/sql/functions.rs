@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use arrow_arith::temporal::DatePart;
 use arrow_array::cast::AsArray;
-use arrow_array::types::{Float64Type, Int64Type};
+use arrow_array::types::{Decimal128Type, Float64Type, Int64Type};
 use arrow_array::{ArrayRef, BooleanArray, Float64Array, Int64Array, new_null_array};
 use arrow_schema::DataType;
 
 use super::compare::{compare, extreme};
-use super::types::name_of;
+use super::types::{name_of, precision_and_scale};
 use super::value::Value;
 use super::{Comparison, Operation, arithmetic, strings, times};
 use crate::error::{Result, ensure, suggest};
@@ -183,8 +183,8 @@ fn round(arguments: &[Value]) -> Result<ArrayRef> {
     let Some(digits) = digits.array.as_primitive::<Int64Type>().iter().next().flatten() else {
         return Ok(new_null_array(number.data_type(), number.array.len()));
     };
-    if number.data_type().is_integer() && digits >= 0 {
-        return Ok(number.array.clone());
+    if let Some((_, scale)) = precision_and_scale(number.data_type()) {
+        return round_exactly(number, scale, digits);
     }
     let scale = 10f64.powi(digits.unsigned_abs().min(300) as i32);
     let rounded = floats(number)?.unary::<_, Float64Type>(|x| match digits {
@@ -194,6 +194,23 @@ fn round(arguments: &[Value]) -> Result<ArrayRef> {
     });
     let to = if number.data_type().is_decimal() { &DataType::Float64 } else { number.data_type() };
     Ok(Value::of_rows(Arc::new(rounded)).cast(to)?.array)
+}
+
+/// For integers and decimals, which a float would not hold.
+fn round_exactly(number: &Value, scale: i8, digits: i64) -> Result<ArrayRef> {
+    let Ok(dropped @ 1..) = u32::try_from(i64::from(scale) - digits.clamp(-100, 100)) else {
+        return Ok(number.array.clone());
+    };
+    let wide = DataType::Decimal128(38, scale);
+    let unscaled = number.cast(&wide)?.array;
+    let to_step = |x: i128, step: i128| x.saturating_add(x.signum() * (step / 2)) / step * step;
+    let rounded = (unscaled.as_primitive::<Decimal128Type>())
+        .unary::<_, Decimal128Type>(|x| 10i128.checked_pow(dropped).map_or(0, |s| to_step(x, s)));
+    let to = match number.data_type() {
+        own if own.is_integer() => own.clone(),
+        _ => DataType::Decimal128(38, digits.max(0) as i8),
+    };
+    Ok(Value::of_rows(Arc::new(rounded.with_data_type(wide))).cast(&to)?.array)
 }
 
 fn null_if(arguments: &[Value]) -> Result<ArrayRef> {

@@ -50,12 +50,25 @@ fn parse<T>(text: &str, read: impl FnOnce(&mut Parser) -> Result<T, ParserError>
     })
 }
 
+/// The parser's tree is quoted and dropped by recursion, in frames of several KiB for each word.
+fn on_a_deep_stack<T: Send>(work: impl FnOnce() -> Parsed<T> + Send) -> Parsed<T> {
+    std::thread::scope(|scope| {
+        let builder = std::thread::Builder::new().stack_size(MOST_WORDS * (64 << 10));
+        let thread = builder.spawn_scoped(scope, work).map_err(|cause| cause.to_string())?;
+        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
+
 pub fn parse_condition(text: &str) -> Parsed<Expr> {
-    Translator::default().expr(&parse(text, |parser| parser.parse_expr())?)
+    on_a_deep_stack(|| Translator::default().expr(&parse(text, |parser| parser.parse_expr())?))
 }
 
 /// One item, or several with commas.
 pub fn parse_items(text: &str) -> Parsed<Vec<Item>> {
+    on_a_deep_stack(|| items_of(text))
+}
+
+fn items_of(text: &str) -> Parsed<Vec<Item>> {
     let items = parse(text, |parser| parser.parse_comma_separated(Parser::parse_select_item))?;
     let mut translator = Translator::default();
     let item = |item: &ast::SelectItem| match item {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::types::{Float64Type, IntervalMonthDayNanoType};
+use arrow_array::types::{Float32Type, Float64Type, IntervalMonthDayNanoType};
 use arrow_array::{Array, ArrayRef, StringArray, make_array};
 use arrow_cast::display::FormatOptions;
 use arrow_schema::DataType::{self, *};
@@ -33,7 +33,7 @@ pub fn is_moment(data_type: &DataType) -> bool {
     matches!(data_type, Date32 | Date64 | Timestamp(..))
 }
 
-fn precision_and_scale(data_type: &DataType) -> Option<(u8, i8)> {
+pub fn precision_and_scale(data_type: &DataType) -> Option<(u8, i8)> {
     match *data_type {
         Decimal32(precision, scale)
         | Decimal64(precision, scale)
@@ -78,7 +78,7 @@ fn adapted(constant: &Value, other: &DataType) -> DataType {
         Utf8 if !other.is_nested() && !is_moment(other) && *other != Null && fits() => {
             other.clone()
         }
-        Float64 if matches!(other, Float16 | Float32) => Float32,
+        Float64 if matches!(other, Float16 | Float32) && constant.cast(&Float32).is_ok() => Float32,
         own if own.is_integer() && other.is_integer() && fits() => other.clone(),
         own => own.clone(),
     }
@@ -146,7 +146,13 @@ pub fn cast(array: &ArrayRef, to: &DataType, lenient: bool) -> Result<ArrayRef> 
     ensure!(can, Plan, "{} cannot be cast to {}", name_of(from), name_of(to));
     let format_options = FormatOptions::new().with_timestamp_format(Some("%Y-%m-%d %H:%M:%S%.f"));
     let options = arrow_cast::CastOptions { safe: true, format_options };
-    let result = arrow_cast::cast_with_options(&prepared, to, &options)?;
+    let result = match prepared.as_primitive_opt::<Float64Type>().filter(|_| *to == Float32) {
+        // Arrow would give infinity.
+        Some(wide) => Arc::new(wide.unary_opt::<_, Float32Type>(|x| {
+            Some(x as f32).filter(|narrow| narrow.is_finite() || !x.is_finite())
+        })),
+        None => arrow_cast::cast_with_options(&prepared, to, &options)?,
+    };
     if lenient || result.logical_null_count() <= prepared.logical_null_count() {
         return Ok(result);
     }

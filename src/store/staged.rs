@@ -24,7 +24,7 @@ pub fn staging(folder: &Path, stage: &str, key: &str) -> PathBuf {
 /// The staging folders in `folder`, each with its stage's name.
 pub fn stagings(folder: &Path) -> Result<Vec<(String, PathBuf)>> {
     let named = |path: PathBuf| {
-        let (stage, key) = path.file_name()?.to_str()?.split_once('.')?;
+        let (stage, key) = path.file_name()?.to_str()?.rsplit_once('.')?;
         let is_key = key.len() == 32 && key.bytes().all(|byte| byte.is_ascii_hexdigit());
         is_key.then(|| (stage.to_owned(), path.clone()))
     };

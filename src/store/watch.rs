@@ -67,15 +67,32 @@ impl Sources {
                 continue;
             }
             let as_in_keys = |seen: &Sighting| stamps.iter().all(|stamp| stamp.admits(seen.stamp));
-            sources.files.insert(path.clone(), Sighting::of(path.metadata()).filter(as_in_keys));
-            let near =
-                |(depth, way): &(usize, &Path)| (1..=NEAR).contains(depth) || way.is_symlink();
-            for (_, way) in path.ancestors().enumerate().filter(near) {
-                let look = || Sighting::of(way.symlink_metadata());
-                sources.ways.entry(way.to_owned()).or_insert_with(look);
-            }
+            sources.add(path, Sighting::of(path.metadata()).filter(as_in_keys));
         }
         sources
+    }
+
+    /// For one rank that watches all of these that it can see. A [`Watch::check`] after this shows
+    /// that they are those of the keys.
+    pub fn look_alone(paths: &[PathBuf]) -> Self {
+        let mut sources = Self::default();
+        for path in paths.iter().filter(|path| !disk::is_object(path) && path.exists()) {
+            sources.add(path, Sighting::of(path.metadata()));
+        }
+        sources
+    }
+
+    fn add(&mut self, path: &Path, seen: Option<Sighting>) {
+        self.files.insert(path.to_owned(), seen);
+        let near = |(depth, way): &(usize, &Path)| (1..=NEAR).contains(depth) || way.is_symlink();
+        for (_, way) in path.ancestors().enumerate().filter(near) {
+            let look = || Sighting::of(way.symlink_metadata());
+            self.ways.entry(way.to_owned()).or_insert_with(look);
+        }
+    }
+
+    pub fn check_all(&self) -> Result<()> {
+        self.watch(self.files.keys().map(PathBuf::as_path)).check_share()
     }
 
     /// Watches the source files among `paths`, which are the same on all ranks.

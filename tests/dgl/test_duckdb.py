@@ -245,3 +245,16 @@ def test_grouping(tmp_path, rows, distinct):
         query = f"FROM a QUALIFY n = min(n) OVER (PARTITION BY {key}) ORDER BY n"
         cases.append(({"op": "distinct", "inputs": {"rows": "a"}, "by": key}, query))
     check(tmp_path, {"a": table(rng, rows, distinct)}, cases)
+
+
+def test_a_small_right_side_leaves_room_for_duckdbs_large_pages(tmp_path):
+    rows = "SELECT range AS id, repeat(md5(range::VARCHAR), 32) AS text FROM range(20000)"
+    duckdb.sql(f"COPY ({rows}) TO '{tmp_path}/left.parquet'")
+    pq.write_table(pa.table({"id": [7, 19999]}), tmp_path / "right.parquet")
+    sides = {"left": "left", "right": "right"}
+    stages = {side: {"op": "read", "path": f"{side}.parquet"} for side in sides}
+    stages["joined"] = {"op": "join", "inputs": sides, "on": "id"}
+    stages["write"] = {"op": "write", "inputs": {"rows": "joined"}, "out": "out.parquet"}
+    (tmp_path / "plan.json").write_text(json.dumps({"version": 1, "stages": stages}))
+    call(os.environ["SHUFFLE"], "run", "plan.json", "--ranks=1", "--memory=128MiB", cwd=tmp_path)
+    assert pq.read_table(tmp_path / "out.parquet")["id"].to_pylist() == [7, 19999]

@@ -177,3 +177,36 @@ fn the_shipped_partitions_plan_is_valid_alone_but_runs_only_inside_another() {
     sandbox.stages(own).succeeds().says(&["is the shipped plan", "partitions.toml"]);
     assert_same(&sandbox.snapshot("out"), &sandbox.snapshot("demo"));
 }
+
+#[test]
+fn paths_in_a_default_list_start_where_the_parameter_before_them_does() {
+    let sandbox = with_library();
+    sandbox.write("lib/in.csv", "n\n9\n");
+    sandbox.write(
+        "lib/copy.toml",
+        "version = 1\nparams = { folder = '.', files = ['${folder}/in.csv'] }\n[stages]
+        rows = { op = 'read', path = '${files}' }
+        copy = { op = 'write', inputs.rows = 'rows', out = '${folder}/out.csv' }",
+    );
+    sandbox.stages("stages.a = { plan = 'lib/copy.toml', params.folder = '.' }").succeeds();
+    assert_eq!(sandbox.text("out.csv"), sandbox.text("in.csv"));
+}
+
+#[test]
+fn a_fault_that_only_the_data_shows_has_its_line_and_chain_too() {
+    let sandbox = with_library();
+    sandbox.write("in.csv", "m\n1\n");
+    sandbox
+        .stages(&format!("{ROWS}two = {{ plan = 'lib/large.toml', inputs.rows = 'rows' }}"))
+        .args("--dry-run")
+        .fails(2, &["no column `n`", "at lib/large.toml:6", "by stage `two` at plan.toml:4"]);
+}
+
+#[test]
+fn a_plan_that_a_shipped_one_hides_is_named_beside_the_faults() {
+    let sandbox = with_library();
+    sandbox.write("sort.toml", LARGE);
+    sandbox
+        .stages(&format!("{ROWS}own = {{ plan = 'sort', inputs.rows = 'rows' }}"))
+        .fails(2, &["has no input `rows`", "write \"sort.toml\""]);
+}

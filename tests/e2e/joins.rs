@@ -67,3 +67,32 @@ fn one_key_whose_rows_multiply_stays_within_the_budget() {
     assert_eq!(sandbox.text("out.csv"), "n\n8400\n");
     assert!(outcome.stage("joined")["peak_memory"].as_u64() < Some(72 << 20));
 }
+
+#[test]
+fn a_text_with_only_a_header_is_a_table_without_rows() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a.csv", "id\n1\n");
+    sandbox.write("b.csv", "id,v\n");
+    let totals = "[stages.totals]\nop = 'reduce'\ninputs.rows = 'b'\ncompute.v = 'sum(v)'
+        [stages.copy]\nop = 'write'\ninputs.rows = 'totals'\nout = 'totals.csv'";
+    join(&sandbox, &format!("on = 'id'\nhow = 'left'\n{totals}")).succeeds();
+    assert_eq!([sandbox.text("out.csv"), sandbox.text("totals.csv")], ["id,v\n1,\n", "v\n0\n"]);
+}
+
+#[test]
+fn decimals_are_summed_exactly() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in.csv", "k,cents\na,9007199254740993\nb,\na,2\nc,1\nc,2\n");
+    sandbox
+        .stages(
+            "[stages]\nrows = { op = 'read', path = 'in.csv' }
+            paid = { op = 'select', inputs.rows = 'rows', columns = ['k', \"cents * '0.01'::DECIMAL(3, 2) AS x\"] }
+            totals = { op = 'reduce', inputs.rows = 'paid', by = 'k', compute = { sum = 'sum(x)', mean = 'mean(x)' } }
+            write = { op = 'write', inputs.rows = 'totals', out = 'out.csv' }",
+        )
+        .threads(2)
+        .succeeds();
+    let text = sandbox.text("out.csv");
+    assert!(text.starts_with("k,sum,mean\na,90071992547409.95,"), "{text}");
+    assert!(text.ends_with("\nb,0.00,\nc,0.03,0.015\n"), "{text}");
+}

@@ -149,7 +149,18 @@ fn a_deleted_file_is_made_again_by_its_task_alone() {
     assert_eq!(run.clone().args("--dry-run").succeeds().stage("tasks")["status"], "pending");
     run.succeeds().says(&["1.txt is missing"]);
     assert_eq!((started(&sandbox), sandbox.text("1.txt")), (vec![0, 1, 1, 2], "made\n".to_owned()));
+    assert!(sandbox.text("out.csv").contains("\n1,0,1,4\n"));
     assert!(run.succeeds().stages("ran").is_empty());
+    map(&sandbox, "true", "range = [0, 1]\nmakes = ['{value}.txt']")
+        .fails(8, &["0.txt as it was before"]);
+    for watch in [".", "*.txt"] {
+        map(
+            &sandbox,
+            script,
+            &format!("range = [0, 1]\nmakes = ['{{value}}.txt']\nwatch = '{watch}'"),
+        )
+        .fails(2, &["0.txt, which `watch` takes in"]);
+    }
     map(&sandbox, "true", "range = [0, 1]\nmakes = ['{value}.bin']")
         .fails(8, &["did not make", "0.bin"]);
 }
@@ -185,4 +196,17 @@ fn a_dry_run_does_not_know_what_lies_behind_a_map() {
             "{table}"
         );
     }
+}
+
+#[test]
+fn no_result_is_kept_from_a_watched_file_that_was_swapped_and_put_back() {
+    let sandbox = Sandbox::new();
+    sandbox.write("data[1]/x.txt", "good");
+    sandbox.write("bad", "bad");
+    let script = "x='data[1]/x.txt'; if [ -e bad ]; then mv $x kept; mv bad $x; fi; cat $x
+        if [ -e kept ]; then mv kept $x; fi";
+    let run = map(&sandbox, script, "range = [0, 1]\nwatch = 'data[1]/*.txt'").threads(2);
+    run.fails(3, &["x.txt changed during the run"]);
+    run.succeeds();
+    assert_eq!(sandbox.text("out.csv"), "value,status,attempts,output\n0,0,1,good\n");
 }

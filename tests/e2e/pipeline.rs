@@ -85,7 +85,7 @@ fn missing_says_what_becomes_of_a_later_tables_unknown_ids() {
         ("add", "added_nodes", "[2.5, NaN, 0.5, NaN, 1.5]"),
     ] {
         assert_eq!(run(missing).succeeds().stage("graph")["facts"][fact], 1);
-        let found = read_npy::<f64>(&sandbox.read("out/part0/node_feats-1.npy")).1;
+        let found = read_npy::<f64>(&sandbox.read("out/part0/node_feat-1.npy")).1;
         assert_eq!(format!("{found:?}"), scores);
         assert_eq!(read_parquet(&sandbox.snapshot("out/raw_id_mappings")).num_rows(), found.len());
     }
@@ -175,4 +175,53 @@ fn the_partitioners_seed_in_the_edge_list_plan_leaves_the_split_alone() {
     assert!(
         ran.contains(&"owners".to_owned()) && !ran.iter().any(|name| name.starts_with("graph"))
     );
+}
+
+#[test]
+fn files_that_waited_for_an_included_plan_go_when_they_are_outdated() {
+    let sandbox = people();
+    sandbox.run("plan.toml", "--until write_graph --set parts=3").succeeds();
+    sandbox.run("plan.toml", "").succeeds();
+    let waiting = files_below(&sandbox.path("out/.shuffle"));
+    assert!(!waiting.iter().any(|file| file.to_string_lossy().contains("write_graph")));
+}
+
+#[test]
+fn ids_from_another_stage_are_right_or_refused() {
+    let sandbox = Sandbox::new();
+    let graph = |file: &str, text: &str, tables: &str| {
+        sandbox.write(file, text);
+        sandbox.stages(&format!(
+            "stages.rows = {{ op = 'read', path = '{file}' }}
+            stages.ids = {{ op = 'write', inputs.rows = 'graph.ids', out = 'ids', format = 'csv' }}
+            [stages.graph]\nop = 'build_graph'\n{tables}"
+        ))
+    };
+    let edges = "edges = [{ rows = 'rows' }]";
+    let padded = "src,dst\na, b\nb, c\n";
+    graph("e.csv", padded, edges).fails(3, &["e.csv, line 2", "\" b\", with blanks"]);
+    graph("e.csv", padded, "edges = [{ rows = 'rows', text_ids = true }]").succeeds();
+    graph("e.csv", "src,dst\n1,2\n1.23457E+11,2\n", edges).fails(3, &["line 3", "was rounded"]);
+    let nodes = "nodes = [{ rows = 'rows' }]\nedges = [{ path = 'e.csv' }]";
+    graph("n.csv", "age,user\n1,2\n", nodes).fails(2, &["`age`; set `id`"]);
+
+    let matrix = "%%MatrixMarket matrix coordinate pattern general\n5 3 1\n1 2\n";
+    for table in ["rows = 'rows'", "path = 'm.mtx'"] {
+        let ends =
+            "source = '1', source_type = 'column', destination = '0', destination_type = 'row'";
+        graph("m.mtx", matrix, &format!("edges = [{{ {table}, {ends} }}]")).succeeds();
+        let count = |kind: &str| {
+            let files = sandbox.snapshot(&format!("ids/{kind}"));
+            files.values().map(|text| text.iter().filter(|byte| **byte == b'\n').count() - 1).sum()
+        };
+        assert_eq!((count("column"), count("row")), (3usize, 5usize));
+    }
+
+    sandbox.write(
+        "graph.toml",
+        "version = 1\ninputs.rows = 'optional'\n[stages.graph]\nop = 'build_graph'\nedges = [{ rows = 'rows' }]",
+    );
+    sandbox
+        .stages("stages.graph.plan = 'graph.toml'")
+        .fails(2, &["graph.toml:3", "`rows` names an input that is not given"]);
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, Float64Array, Int64Array, StringArray};
 use parquet::basic::Compression;
 
-use crate::support::files::parquet_with;
+use crate::support::files::{parquet, parquet_with};
 use crate::support::{Invocation, Sandbox};
 
 fn select(sandbox: &Sandbox, input: &str, settings: &str) -> Invocation {
@@ -43,6 +43,8 @@ fn a_dry_run_finds_what_is_wrong_with_an_expression() {
     let deep = format!("where = '{}id > 1{}'", "(".repeat(500), ")".repeat(500));
     let long = format!("where = '{}1 > 0'", "id + ".repeat(100_000));
     let repeating = (0..18).fold("id".to_owned(), |inner, _| format!("({inner} BETWEEN 1 AND 2)"));
+    let failing =
+        (0..12).fold("note > 1".to_owned(), |inner, _| format!("id = 1 OR id > 1 AND ({inner})"));
     for (settings, words) in [
         ("where = 'prise > 1'", &["`where`", "did you mean `price`"][..]),
         ("where = 'price + 1'", &["expected a condition", "float64"]),
@@ -57,6 +59,8 @@ fn a_dry_run_finds_what_is_wrong_with_an_expression() {
         ("columns = ['count(*) AS x']", &["`reduce`"]),
         ("columns = ['id + 1']", &["needs a name"]),
         ("columns = ['*', 'id + 1 AS id']", &["two columns named `id`"]),
+        (&format!("where = '{failing}'"), &["string and int64"]),
+        (&format!("where = '({}1) IS UNKNOWN'", "1+".repeat(1990)), &["is not supported"]),
         (&deep, &["limit of 40"]),
         (&long, &["limit of 2000"]),
         (&format!("where = '{repeating}'"), &["limit of"]),
@@ -128,4 +132,33 @@ fn a_stray_word_among_numbers_is_named_and_a_text_without_rows_gives_none() {
     sandbox.write("in.csv", "price,day\n");
     select(&sandbox, "in.csv", settings).succeeds();
     assert_eq!(sandbox.text("out.csv"), "x\n");
+}
+
+#[test]
+fn whole_numbers_and_decimals_stay_exact_and_a_missing_date_is_filled() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in.csv", "n,price,day\n7,1.005,2024-01-02\n1234567890123456789,-0.285,\n");
+    let columns = r#"columns = [
+        "n::UBIGINT // (n - n + 2) AS half", "round(n, -1) AS tens",
+        "round(price::VARCHAR::DECIMAL(9, 3), 2) AS cents",
+        "coalesce(day, DATE '2000-01-01') AS day", "length(coalesce(day, 'x')) AS letters",
+    ]"#;
+    select(&sandbox, "in.csv", columns).succeeds();
+    assert_eq!(
+        sandbox.text("out.csv"),
+        "half,tens,cents,day,letters\n3,10,1.01,2024-01-02,10\n\
+         617283945061728394,1234567890123456790,-0.29,2000-01-01,0\n"
+    );
+    select(&sandbox, "in.csv", "columns = '(price * 1e300)::FLOAT AS x'")
+        .fails(3, &["cannot be cast to float32"]);
+}
+
+#[test]
+fn a_file_without_rows_may_lack_the_columns_of_a_condition() {
+    let sandbox = Sandbox::new();
+    let column = |values: &[i64]| -> ArrayRef { Arc::new(Int64Array::from(values.to_vec())) };
+    sandbox.write("in/0.parquet", parquet(vec![("a", column(&[1, 2])), ("b", column(&[3, 4]))]));
+    sandbox.write("in/1.parquet", parquet(vec![("a", column(&[]))]));
+    select(&sandbox, "in", "where = 'b > 3'").succeeds();
+    assert_eq!(sandbox.text("out.csv"), "a,b\n2,4\n");
 }

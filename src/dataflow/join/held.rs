@@ -18,6 +18,8 @@ pub struct Held {
     repeats: Option<Repeats>,
     values: Vec<ArrayRef>,
     sizes: RowSizes,
+    /// The most memory that it has taken.
+    pub bytes: u64,
 }
 
 struct Repeats {
@@ -58,6 +60,7 @@ impl Held {
         let mut key_by_row = Vec::new();
         let mut columns = Vec::<Vec<ArrayRef>>::new();
         let mut value_bytes = 0;
+        let mut bytes = 0;
         for batch in batches {
             let batch = batch?;
             let (keys, values) = batch.0.split_at(keys);
@@ -71,8 +74,8 @@ impl Held {
                 column.push(array.clone());
             }
             // Values are held twice while they are joined.
-            let bytes = index.bytes() + A_ROW * key_by_row.len() + 2 * value_bytes;
-            if bytes as u64 > room && index.count() > 0 {
+            bytes = (index.bytes() + A_ROW * key_by_row.len() + 2 * value_bytes) as u64;
+            if bytes > room && index.count() > 0 {
                 break;
             }
         }
@@ -85,7 +88,7 @@ impl Held {
         }
         let repeats =
             (key_by_row.len() > index.count()).then(|| Repeats::of(&key_by_row, index.count()));
-        Ok(Self { index, repeats, values: values.0, sizes })
+        Ok(Self { index, repeats, values: values.0, sizes, bytes })
     }
 
     pub fn join(

@@ -132,7 +132,7 @@ impl Join<'_> {
     ) -> Result<Option<(Held, Reservation)>> {
         // The rest is for the pages and buffers of the other side.
         let room = worker.room_for_keys().min(worker.budget.free() / 8 * 7);
-        let memory = worker.budget.reserve(room, "a join")?;
+        let mut memory = worker.budget.reserve(room, "a join")?;
         let needed: Vec<Column> =
             keys.iter().chain(values).map(|&at| table.columns[at].clone()).collect();
         let needed = Table::new(table.rows, needed);
@@ -147,6 +147,7 @@ impl Join<'_> {
         let mut blocks = worker.blocks(&needed, 0..needed.rows).peekable();
         let batches = std::iter::once(0..0).chain(blocks.by_ref()).map(read);
         let held = Held::load(batches, keys.len(), how, room)?;
+        memory.shrink_to(held.bytes);
         let fits = !worker.comm.any(blocks.peek().is_some())?;
         Ok(fits.then_some((held, memory)))
     }

@@ -28,6 +28,7 @@ use crate::error::{Error, Result, ensure, error};
 use crate::table::{Batch, Bounds, Shard, length, steps};
 pub use guess::{Example, Guess};
 pub use options::{Dialect, Format, Options, Role, delimiter, plain_name};
+pub use text::is_shortened;
 pub use values::{As, convert};
 
 /// A stretch of one file that one rank reads by itself.

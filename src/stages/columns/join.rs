@@ -50,8 +50,16 @@ struct Pairing<'a> {
     planned: Table,
 }
 
-fn key_type(left: &Column, right: &Column) -> Result<DataType> {
-    match common_type(&left.data_type, &right.data_type) {
+/// Each side is a table, and a column of its key.
+fn key_type(sides: [(&Table, usize); 2]) -> Result<DataType> {
+    let [left, right] = sides.map(|(table, at)| &table.columns[at]);
+    let [a, b] = sides.map(|(table, at)| match &table.columns[at].data_type {
+        // A text without rows does not show its types.
+        DataType::Utf8 if table.rows == 0 => &DataType::Null,
+        known => known,
+    });
+    match common_type(a, b) {
+        Some(DataType::Null) => Ok(left.data_type.clone()),
         // Large ids would meet in a narrow float.
         Some(common) if common.is_floating() => Ok(DataType::Float64),
         Some(common) => Ok(common),
@@ -75,10 +83,8 @@ impl Join {
             |names: &Names| whole.positions(&names.0).map_err(|e| e.within("its input `right`"));
         let left_keys = left.positions(&self.on.0).map_err(|e| e.within("its input `left`"))?;
         let keys = on_right(if self.right_on.0.is_empty() { &self.on } else { &self.right_on })?;
-        let key_types = left_keys
-            .iter()
-            .zip(&keys)
-            .map(|(a, b)| key_type(&left.columns[*a], &whole.columns[*b]));
+        let key_types =
+            left_keys.iter().zip(&keys).map(|(a, b)| key_type([(left, *a), (whole, *b)]));
         let key_types = key_types.collect::<Result<_>>()?;
 
         let mut added = on_right(&self.columns)?;

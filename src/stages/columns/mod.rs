@@ -1,6 +1,7 @@
 //! Operators on any tables. Given tables by type, most treat each by itself.
 
 mod aggregates;
+mod decimals;
 pub mod distinct;
 mod extremes;
 pub mod join;

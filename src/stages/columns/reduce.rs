@@ -1,6 +1,7 @@
 use std::collections::HashSet;
 
 use arrow_array::{Int64Array, new_null_array};
+use arrow_schema::DataType;
 use indexmap::{IndexMap, IndexSet};
 
 use super::aggregates::{Aggregates, BLOCK};
@@ -15,8 +16,8 @@ use crate::stages::source::Stream;
 
 /// Computes sums, minima, maxima, counts and means, over all rows or by key, element by element.
 /// Nulls are skipped. Floats are summed as float64, to the same bits on any number of ranks.
-/// An integer sum that does not fit 64 bits is an error, and a sum of no values is 0. Strings, times
-/// and decimals have minima and maxima too.
+/// An integer sum that does not fit 64 bits is an error, and a sum of no values is 0. Decimals are
+/// summed exactly. Strings and times have minima and maxima too.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Reduce {
     /// The result's columns, each as `sum(x)`, `min(x)`, `max(x)`, `mean(x)`, `count(x)` or
@@ -82,13 +83,27 @@ impl Reduce {
         Ok((aggregates, needed.into_iter().collect()))
     }
 
+    /// A text without rows does not show its types. What is added up is taken for integers.
+    fn with_numbers_if_empty(&self, table: &Table) -> Table {
+        let mut table = table.clone();
+        for formula in self.compute.values().filter(|_| table.rows == 0) {
+            if let Ok((Function::Fold(Fold::Sum) | Function::Mean, Some(name))) = parse(formula)
+                && let Ok(at) = table.position(name)
+                && table.columns[at].data_type == DataType::Utf8
+            {
+                table.columns[at] = Column::new(&table.columns[at].name, DataType::Int64);
+            }
+        }
+        table
+    }
+
     /// The tables to reduce, each with its count of nodes if every node gets a row.
     fn tables(&self, input: &Dataset) -> Result<Vec<(String, Table, Option<u64>)>> {
         if !self.per_node {
             return Ok(input
                 .tables
                 .iter()
-                .map(|(name, table)| (name.clone(), table.clone(), None))
+                .map(|(name, table)| (name.clone(), self.with_numbers_if_empty(table), None))
                 .collect());
         }
         let (edges, end) = (Edges::of(input)?, usize::from(self.by.0[0] == DESTINATION));

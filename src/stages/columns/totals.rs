@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow_array::{Array, ArrayRef, Float64Array, Int64Array};
 use arrow_schema::DataType;
 
+use super::decimals::DecimalSums;
 use super::extremes::Extremes;
 use super::numbers::{Fold, Number, numbers, numeric};
 use crate::stages::prelude::*;
@@ -22,6 +23,7 @@ pub enum Totals {
     Counts(Vec<i64>),
     Integers(Cells<i128>),
     Floats(Cells<f64>),
+    Decimals(DecimalSums),
     Extremes(Extremes),
 }
 
@@ -130,6 +132,13 @@ impl Totals {
             }
             return Ok(Self::Extremes(Extremes::new(data_type.clone(), fold == Some(Fold::Min))));
         }
+        if let DataType::Decimal32(_, scale)
+        | DataType::Decimal64(_, scale)
+        | DataType::Decimal128(_, scale)
+        | DataType::Decimal256(_, scale) = *data_type
+        {
+            return Ok(Self::Decimals(DecimalSums::new(scale, fold.is_none())));
+        }
         Ok(match numeric(column)? {
             input if input.element.is_float() => Self::Floats(Cells::new(fold, input)),
             input => Self::Integers(Cells::new(fold, input)),
@@ -141,6 +150,7 @@ impl Totals {
             Self::Counts(_) => DataType::Int64,
             Self::Integers(cells) => cells.output().data_type(),
             Self::Floats(cells) => cells.output().data_type(),
+            Self::Decimals(sums) => sums.output(),
             Self::Extremes(extremes) => extremes.data_type.clone(),
         }
     }
@@ -151,6 +161,7 @@ impl Totals {
             Self::Counts(_) => size_of::<i64>(),
             Self::Integers(cells) => cells.group_bytes(),
             Self::Floats(cells) => cells.group_bytes(),
+            Self::Decimals(_) => DecimalSums::GROUP_BYTES,
             Self::Extremes(_) => Extremes::GROUP_BYTES,
         }
     }
@@ -160,6 +171,7 @@ impl Totals {
             Self::Counts(counts) => size_of_val(&counts[..]),
             Self::Integers(cells) => size_of_val(&cells.cells[..]),
             Self::Floats(cells) => size_of_val(&cells.cells[..]),
+            Self::Decimals(sums) => sums.bytes(),
             Self::Extremes(extremes) => extremes.bytes(),
         }
     }
@@ -174,6 +186,7 @@ impl Totals {
             Self::Counts(counts) => counts.resize(groups, 0),
             Self::Integers(cells) => cells.grow(groups),
             Self::Floats(cells) => cells.grow(groups),
+            Self::Decimals(sums) => sums.grow(groups),
             Self::Extremes(extremes) => extremes.grow(groups),
         }
     }
@@ -190,6 +203,7 @@ impl Totals {
             }
             Self::Integers(cells) => cells.add(array, group_of),
             Self::Floats(cells) => cells.add(array, group_of),
+            Self::Decimals(sums) => sums.add(array, group_of),
             Self::Extremes(extremes) => extremes.add(array, group_of),
         }
     }
@@ -202,6 +216,7 @@ impl Totals {
             }
             (Self::Integers(ours), Self::Integers(theirs)) => ours.absorb(theirs),
             (Self::Floats(ours), Self::Floats(theirs)) => ours.absorb(theirs),
+            (Self::Decimals(ours), Self::Decimals(theirs)) => ours.absorb(theirs),
             (Self::Extremes(ours), Self::Extremes(theirs)) => ours.absorb(theirs),
             _ => unreachable!("both are of one column"),
         }
@@ -212,6 +227,7 @@ impl Totals {
             Self::Counts(counts) => Ok(Arc::new(Int64Array::from(counts.clone()))),
             Self::Integers(cells) => cells.results(),
             Self::Floats(cells) => cells.results(),
+            Self::Decimals(sums) => sums.results(),
             Self::Extremes(extremes) => extremes.results(),
         }
     }

@@ -2,6 +2,7 @@
 
 mod journal;
 mod process;
+mod promised;
 pub mod stage;
 mod tasks;
 mod template;

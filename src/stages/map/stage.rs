@@ -10,8 +10,9 @@ use arrow_schema::DataType;
 use indexmap::{IndexMap, IndexSet};
 use serde_json::Value;
 
-use super::journal::{Outcome, first_missing, replay};
+use super::journal::{Outcome, replay};
 use super::process::{LONGEST_OUTPUT, Runner};
+use super::promised::Promised;
 use super::tasks::{Task, Tasks};
 use super::template::{self, Segment};
 use super::values::{VALUE, listed_columns};
@@ -19,8 +20,10 @@ use super::watched;
 use crate::dataflow::Collector;
 use crate::disk;
 use crate::error::{InFile, suggest};
+use crate::plan::absolute;
 use crate::stages::params::Patterns;
 use crate::stages::prelude::*;
+use crate::store::watch::Sources;
 use crate::table::length;
 
 /// Runs a command once for each row, on whichever rank is free. The command never passes through a
@@ -182,6 +185,21 @@ impl Map {
         Ok(paths)
     }
 
+    /// The whole path of a file in `makes`.
+    fn to_make(&self, dir: &Path, file: &str) -> Result<PathBuf> {
+        let file = absolute(dir, file.as_ref()).map_err(|why| error!(Plan, "`makes`: {why}"))?;
+        for path in self.watch.iter().flat_map(Patterns::listed) {
+            ensure!(
+                !watched::would_find(path, &file)?,
+                Plan,
+                "`makes` has {}, which `watch` takes in with {}, so no task would ever be done",
+                file.display(),
+                path.display()
+            );
+        }
+        Ok(file)
+    }
+
     fn run_tasks(&self, context: &Context, named: &Table, tasks: Option<&mut Tasks>) -> Result<()> {
         let comm = context.worker.comm;
         let folder = tempfile::Builder::new()
@@ -189,10 +207,8 @@ impl Map {
             .tempdir()
             .writing(&std::env::temp_dir())?;
         let (files, arguments) = (self.send_files(context, folder.path())?, self.arguments());
-        if self.watch.is_none() {
-            // Tasks see only copies from here on, so the originals may change.
-            context.watch.finish(comm)?;
-        }
+        // Tasks see only copies from here on, and rank 0 has its own eye on the watched files.
+        context.watch.finish(comm)?;
         let here = std::env::current_dir().reading("the working directory".as_ref())?;
         let dir = self.dir.as_deref().unwrap_or(&here);
         let timeout = (self.timeout > 0.0).then(|| Duration::from_secs_f64(self.timeout));
@@ -203,16 +219,13 @@ impl Map {
                 |name: &str| files.get(name).unwrap_or_else(|| &task.values[column(name)]).as_str();
             let mut command =
                 Vec::from_iter(arguments.iter().map(|argument| template::fill(argument, value)));
-            let whole = |file: String| {
-                disk::join(dir, file.as_ref()).map_err(|why| error!(Plan, "`makes`: {why}"))
-            };
-            let mut made =
-                command.drain(self.command.len()..).map(whole).collect::<Result<Vec<_>>>()?;
+            let files = command.drain(self.command.len()..).map(|file| self.to_make(dir, &file));
+            let promised = Promised::new(files.collect::<Result<_>>()?);
             let mut try_once = || {
                 let mut attempt = runner.run(&command)?;
-                if let (None, Some(file)) = (&attempt.failure, first_missing(&made)?) {
+                if let (None, Some(breach)) = (&attempt.failure, promised.breach()?) {
                     attempt.status = 125;
-                    attempt.failure = Some(format!("did not make {}", file.display()));
+                    attempt.failure = Some(breach);
                 }
                 Result::<_>::Ok(attempt)
             };
@@ -222,7 +235,7 @@ impl Map {
                 attempt = try_once()?;
                 attempts += 1;
             }
-            made.retain(|_| attempt.failure.is_none());
+            let made = if attempt.failure.is_none() { promised.files } else { Vec::new() };
             let tries =
                 if attempts > 1 { format!(", on attempt {attempts},") } else { String::new() };
             let failure = attempt
@@ -280,6 +293,11 @@ impl Operator for Map {
         Ok(Listing::of_named(sent.chain(watched.concat()).collect()))
     }
 
+    fn open(&self, _: &Comm, listing: &Listing) -> Result<Headers> {
+        let watched: Vec<PathBuf> = listing.named[self.files.len()..].to_vec();
+        Ok(Box::new(watched))
+    }
+
     fn find_loss(&self, journal: &Path) -> Result<Option<String>> {
         let mut lost = None;
         if !self.makes.is_empty() {
@@ -314,11 +332,11 @@ impl Operator for Map {
             worker.compute(folder, &planned, planned.schema(), batch)
         })?;
         let named = self.named(&rows)?;
-        let mut tasks = worker
-            .comm
-            .is_root()
-            .then(|| Tasks::open(context, &named, self.allow_failure))
-            .transpose()?;
+        let open = || {
+            let watched = Sources::look_alone(inputs.headers::<Vec<PathBuf>>());
+            Tasks::open(context, &named, watched, self.allow_failure)
+        };
+        let mut tasks = worker.comm.is_root().then(open).transpose()?;
         let ran = self.run_tasks(context, &named, tasks.as_mut());
         ran.and(tasks.as_mut().map_or(Ok(()), Tasks::sync))?;
         if worker.comm.any(tasks.as_ref().is_some_and(|tasks| tasks.remaining > 0))? {

@@ -14,6 +14,7 @@ use crate::formats::encode::as_text;
 use crate::stages::STOP_REQUESTED;
 use crate::stages::prelude::*;
 use crate::store::read_batch;
+use crate::store::watch::Sources;
 use crate::table::ids;
 
 #[derive(Serialize, Deserialize)]
@@ -33,6 +34,7 @@ pub struct Tasks<'a> {
     blocks: Box<dyn Iterator<Item = Range<u64>> + 'a>,
     ready: VecDeque<Task>,
     journal: Journal,
+    watched: Sources,
     /// One bit a row.
     finished: Vec<u64>,
     pub remaining: u64,
@@ -40,7 +42,12 @@ pub struct Tasks<'a> {
 }
 
 impl<'a> Tasks<'a> {
-    pub fn open(context: &'a Context, table: &'a Table, allow_failure: bool) -> Result<Self> {
+    pub fn open(
+        context: &'a Context,
+        table: &'a Table,
+        watched: Sources,
+        allow_failure: bool,
+    ) -> Result<Self> {
         let journal = Journal::open(&context.journal, context.durability)?;
         let (mut finished, mut remaining) = (vec![0; table.rows.div_ceil(64) as usize], table.rows);
         replay(&context.journal, |outcome| {
@@ -58,6 +65,7 @@ impl<'a> Tasks<'a> {
             blocks,
             ready: VecDeque::new(),
             journal,
+            watched,
             finished,
             remaining,
             allow_failure,
@@ -129,6 +137,10 @@ impl Feed<Task, Report> for Tasks<'_> {
     }
 
     fn take(&mut self, mut reports: Vec<Report>) -> Result<bool> {
+        // A result outlives the run, so none is kept that may come from a changed file.
+        if !reports.is_empty() {
+            self.watched.check_all()?;
+        }
         // Successes first, so that a failure costs none of them.
         reports.sort_by_key(|(_, failure)| failure.is_some());
         for (outcome, failure) in reports {

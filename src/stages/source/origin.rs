@@ -16,8 +16,8 @@ pub struct Provenance {
     pub(super) options: Options,
     /// For each of the table's columns: its position in the files, and what reading it takes.
     pub(super) columns: Vec<(usize, u64)>,
-    /// For the sources and the destinations: how many nodes, from 1, the files say they are among.
-    pub nodes: [u64; 2],
+    /// For the files' first two columns: how many nodes, from 1, the files say they are among.
+    nodes: [u64; 2],
 }
 
 impl Source {
@@ -41,15 +41,29 @@ impl Source {
             columns: wanted.iter().map(column).collect(),
             nodes: [0, 1].map(|end| counted(end).unwrap_or(0)),
         };
-        // A path that is not UTF-8 has been refused by now.
-        let origin = serde_json::to_value(provenance).ok().map(|files| Origin { is_unread, files });
-        Dataset { origin, ..Dataset::lone(table) }
+        Dataset { origin: provenance.into_origin(is_unread), ..Dataset::lone(table) }
     }
 }
 
 impl Provenance {
     pub fn of(dataset: &Dataset) -> Option<Self> {
         Self::deserialize(&dataset.origin.as_ref()?.files).ok()
+    }
+
+    fn into_origin(self, is_unread: bool) -> Option<Origin> {
+        // A path that is not UTF-8 has been refused by now.
+        serde_json::to_value(self).ok().map(|files| Origin { is_unread, files })
+    }
+
+    /// For a checkpoint of just these of the table's columns.
+    pub fn of_columns(self, positions: &[usize]) -> Option<Origin> {
+        let columns = positions.iter().map(|&at| self.columns[at]).collect();
+        Self { columns, ..self }.into_origin(false)
+    }
+
+    /// How many nodes, from 1, the files say that a column's ids are among.
+    pub fn counted_nodes(&self, column: usize) -> Option<u64> {
+        self.nodes.get(self.columns[column].0).copied()
     }
 
     fn fault(&self, row: u64, cause: &str) -> Option<Error> {

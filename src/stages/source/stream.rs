@@ -60,6 +60,10 @@ impl Stream {
         let tested = Vec::from_iter(whole.positions(&names)?.into_iter().map(typed));
         let judged = condition.map(|condition| {
             worker.comm.in_turn(&source.files, |file| {
+                // It may lack the columns too.
+                if file.rows == 0 {
+                    return Ok(Vec::new());
+                }
                 let bounds = names.iter().zip(file.bounds(&tested)?);
                 let bounds =
                     HashMap::from_iter(bounds.filter_map(|(name, known)| Some((*name, known?))));

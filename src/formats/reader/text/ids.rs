@@ -23,7 +23,7 @@ pub struct IdRule {
 }
 
 /// Whether a power of ten stands for lost digits, as in Excel's `1.23457E+11`, but not R's `1e+05`.
-fn is_shortened(id: &str) -> bool {
+pub fn is_shortened(id: &str) -> bool {
     let Some((mantissa, power)) = id.split_once('+') else { return false };
     let digits = mantissa.bytes().filter(u8::is_ascii_digit).count();
     power.parse().is_ok_and(|power| digits <= power) && (mantissa.ends_with('E') || digits > 4)

@@ -45,7 +45,7 @@ impl NumberIds {
 
     /// The nodes that the edges' files count. They come first, and some may have no edges.
     fn counted(&self, columns: &[Mentions]) -> u64 {
-        let counted = |of: &Mentions| Some(Provenance::of(of.table)?.nodes[of.position]);
+        let counted = |of: &Mentions| Provenance::of(of.table)?.counted_nodes(of.position);
         columns.iter().filter(|_| !self.is_listed).filter_map(counted).max().unwrap_or(0)
     }
 

@@ -7,11 +7,15 @@ use crate::dataflow::{Collector, Scan};
 use crate::error::suggest;
 use crate::formats::listing::Listed;
 use crate::formats::reader::{Dialect, Role, convert, plain_name};
+use crate::plan::IfAbsent;
 use crate::stages::params::Patterns;
 use crate::stages::prelude::*;
-use crate::stages::source::{Source, Stream, Want, Wanted, fault_in_row};
+use crate::stages::source::{Provenance, Source, Stream, Want, Wanted, fault_in_row};
 use crate::store::Folder;
-use crate::table::{Origin, find_name};
+use crate::table::find_name;
+
+/// The input of a stage that reads a table without `path`.
+pub const ROWS: Port = Port::optional("rows", "").if_absent(IfAbsent::Refuse);
 
 /// All that decides where a table's ids are. Its features have little say, so that one can change
 /// without the ids being read again.
@@ -22,7 +26,7 @@ pub struct Reading {
     dialect: Dialect,
     /// Each is a column's name or position, or empty.
     pub ids: Vec<String>,
-    text_ids: bool,
+    pub text_ids: bool,
     relation_column: String,
     /// Columns that could be taken for the ids by their names.
     features_like_ids: Vec<String>,
@@ -101,6 +105,14 @@ impl Reading {
             if let Opened::Files(source) = table { &source.model().claims.index[..] } else { &[] };
         let starts_with_ids =
             || is_like_id(&names[0]) && !self.features_like_ids.contains(&names[0]);
+        // A stage's table no longer knows its pandas index, which would come last.
+        let is_unclear = matches!(table, Opened::Input(..)) && self.ids == [""] && names.len() > 1;
+        ensure!(
+            !is_unclear || starts_with_ids(),
+            Plan,
+            "`rows` starts with the column `{}`; set `id` to say which holds the ids",
+            names[0]
+        );
         let mut keys = match (&self.ids[..], index) {
             ([id], [index])
                 if id.is_empty() && !starts_with_ids() && table.find(&names, index).is_ok() =>
@@ -222,7 +234,7 @@ impl<'a> Opened<'a> {
             let columns = batch.0.into_iter().zip(wanted).zip(&schema).map(column);
             collector.push(worker.comm.rank(), &Batch(columns.collect::<Result<_>>()?))
         })?;
-        let origin = input.origin.clone().map(|origin| Origin { is_unread: false, ..origin });
+        let origin = Provenance::of(input).and_then(|whole| whole.of_columns(&positions(wanted)));
         Ok(Dataset { origin, ..Dataset::lone(collector.finish(schema)?) })
     }
 }

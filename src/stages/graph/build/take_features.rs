@@ -1,7 +1,7 @@
 //! A table's features as tensors, in its own order. They may still have nulls.
 
 use super::features;
-use super::reading::{Opened, Reading};
+use super::reading::{Opened, ROWS, Reading};
 use super::spec::Composed;
 use crate::stages::prelude::*;
 
@@ -12,7 +12,7 @@ pub struct TakeFeatures {
 }
 
 pub static INTERFACE: Interface =
-    Interface::new("take_features", &[Port::optional("rows", "")], &[Port::one("features", "")]);
+    Interface::new("take_features", &[ROWS], &[Port::one("features", "")]);
 
 impl Operator for TakeFeatures {
     fn streams(&self) -> bool {

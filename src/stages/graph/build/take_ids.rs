@@ -4,9 +4,10 @@ use arrow_array::Array;
 use arrow_array::cast::AsArray;
 
 use super::ends::doubt_about_ends;
-use super::reading::{Opened, Reading};
-use crate::dataflow::Scan;
-use crate::formats::reader::Role;
+use super::reading::{Opened, ROWS, Reading};
+use crate::dataflow::{Scan, Worker};
+use crate::error::quoted;
+use crate::formats::reader::{Role, is_shortened};
 use crate::stages::prelude::*;
 use crate::stages::source::{Wanted, fault_in_row};
 
@@ -17,8 +18,7 @@ pub struct TakeIds {
     pub one_type: Option<bool>,
 }
 
-pub static INTERFACE: Interface =
-    Interface::new("take_ids", &[Port::optional("rows", "")], &[Port::one("ids", "")]);
+pub static INTERFACE: Interface = Interface::new("take_ids", &[ROWS], &[Port::one("ids", "")]);
 
 impl TakeIds {
     fn wanted(&self, opened: &Opened) -> Result<Vec<Wanted>> {
@@ -66,6 +66,42 @@ fn first_gap(ids: &dyn Array) -> Option<usize> {
     }
 }
 
+/// A row, and what is wrong with its column there.
+type Flaw = Option<(usize, String)>;
+
+fn first_text(ids: &dyn Array, is_wrong: fn(&str) -> bool) -> Option<(usize, String)> {
+    let texts = ids.as_string_opt::<i32>()?;
+    let row = texts.iter().position(|id| id.is_some_and(is_wrong))?;
+    Some((row, quoted(texts.value(row))))
+}
+
+fn first_padded(ids: &dyn Array) -> Flaw {
+    let (row, id) = first_text(ids, |id| id.trim() != id)?;
+    let advice = "`trim` it in a `select`, or set `text_ids` to true if it is an id as it stands";
+    Some((row, format!("holds {id}, with blanks around it; {advice}")))
+}
+
+fn first_rounded(spellings: &dyn Array) -> Flaw {
+    let (row, id) = first_text(spellings, |id| is_shortened(id.trim()))?;
+    Some((row, format!("holds {id}, which was rounded when it was saved")))
+}
+
+/// Fails at the first flaw in `columns`, which have the rows of `ids`.
+fn check_each(
+    worker: &Worker,
+    ids: &Dataset,
+    columns: &Table,
+    find: fn(&dyn Array) -> Flaw,
+) -> Result<()> {
+    columns.scan(worker, "checking", &mut |first, batch| {
+        let flaws = batch.0.iter().enumerate().filter_map(|(at, ids)| Some((find(ids)?, at)));
+        flaws.min().map_or(Ok(()), |((row, flaw), at)| {
+            let cause = format!("column `{}` {flaw}", columns.columns[at].name);
+            Err(fault_in_row(ids, first + row as u64, &cause))
+        })
+    })
+}
+
 impl Operator for TakeIds {
     fn streams(&self) -> bool {
         true
@@ -93,16 +129,21 @@ impl Operator for TakeIds {
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
         let opened = Opened::of(inputs)?;
-        let ids = opened.read(context, &context.outputs[0], &self.wanted(&opened)?)?;
-        let table = &ids.tables[0];
-        table.scan(&context.worker, "checking", &mut |first, batch| {
-            let gaps =
-                batch.0.iter().enumerate().filter_map(|(at, ids)| Some((first_gap(ids)?, at)));
-            gaps.min().map_or(Ok(()), |(row, at)| {
-                let cause = format!("column `{}` is empty", table.columns[at].name);
-                Err(fault_in_row(&ids, first + row as u64, &cause))
-            })
-        })?;
+        let (worker, wanted) = (&context.worker, self.wanted(&opened)?);
+        let ids = opened.read(context, &context.outputs[0], &wanted)?;
+        check_each(worker, &ids, &ids.tables[0], |ids| Some((first_gap(ids)?, "is empty".into())))?;
+        // The reader has seen to these faults, unless it did not know that it was reading ids.
+        if let Opened::Input(_, table) = opened {
+            if !self.table.text_ids {
+                check_each(worker, &ids, &ids.tables[0], first_padded)?;
+            }
+            let columns = wanted.iter().map(|(at, _)| table.columns[*at].clone());
+            let spelt = columns.filter(|column| column.spelling.is_some()).collect::<Vec<_>>();
+            if !spelt.is_empty() {
+                let texts = Table::new(table.rows, spelt).into_spelt();
+                check_each(worker, &ids, &texts, first_rounded)?;
+            }
+        }
         Ok(vec![ids])
     }
 }
