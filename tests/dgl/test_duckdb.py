@@ -83,7 +83,7 @@ def check(tmp_path, tables, cases):
         call(*start, "plan.json", *flags, cwd=tmp_path)
         outputs.append([(tmp_path / f"out/{at}.parquet").read_bytes() for at in range(len(cases))])
     for at, (_, query) in enumerate(cases):
-        expected = database.execute(query).to_arrow_table()
+        expected = database.sql(query).to_arrow_table()
         for output in outputs:
             found = pq.read_table(pa.BufferReader(output[at]))
             assert found.column_names == expected.column_names, query

@@ -63,6 +63,7 @@ def test_after_a_kill_in_each_stage_it_resumes_to_the_same_bytes(tmp_path):
     def start(*flags, **hooks):
         sets = [word for key, value in SETTINGS.items() for word in ("--set", f"{key}={value}")]
         command = [os.environ["SHUFFLE"], "run", ROOT / "plans/purchases.toml", *sets, *flags]
+        command.append("--no-sync")
         env = os.environ | {"SHUFFLE_TEST": json.dumps(hooks)}
         return subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
 

@@ -153,6 +153,7 @@ fn a_deleted_file_is_made_again_by_its_task_alone() {
     assert!(run.succeeds().stages("ran").is_empty());
     map(&sandbox, "true", "range = [0, 1]\nmakes = ['{value}.txt']")
         .fails(8, &["0.txt as it was before"]);
+    sandbox.remove("out.csv");
     for watch in [".", "*.txt"] {
         map(
             &sandbox,

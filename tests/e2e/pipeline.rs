@@ -198,7 +198,7 @@ fn ids_from_another_stage_are_right_or_refused() {
         ))
     };
     let edges = "edges = [{ rows = 'rows' }]";
-    let padded = "src,dst\na, b\nb, c\n";
+    let padded = "src,dst\na, b\nb,c\n";
     graph("e.csv", padded, edges).fails(3, &["e.csv, line 2", "\" b\", with blanks"]);
     graph("e.csv", padded, "edges = [{ rows = 'rows', text_ids = true }]").succeeds();
     graph("e.csv", "src,dst\n1,2\n1.23457E+11,2\n", edges).fails(3, &["line 3", "was rounded"]);
