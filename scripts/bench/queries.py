@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from measure import Cost, clear, medians, parser, run_plan, timed
+from numpy.typing import NDArray
 
 USERS, ITEMS, BUYS, FILES = 2_000_000, 500_000, 20_000_000, 8
 
@@ -55,7 +56,7 @@ JOBS: dict[str, tuple[dict[str, object], str]] = {
 def make_tables(folder: Path) -> None:
     rng = np.random.default_rng(0)
 
-    def names(prefix: str, numbers: np.ndarray) -> pa.Array:
+    def names(prefix: str, numbers: NDArray[np.int64]) -> pa.Array:
         return pc.binary_join_element_wise(prefix, pa.array(numbers).cast(pa.string()), "-")
 
     users = names("user", rng.choice(10**11, USERS, replace=False) + 10**11)
