@@ -223,6 +223,10 @@ fn values_do_not_change_in_passing_and_still_sort_as_numbers() {
     assert_eq!((typed.num_columns(), typed["c"].null_count()), (5, 2));
     assert!(typed["k"].data_type().is_floating());
 
+    sandbox.write("short.csv", "k\n1.23457E+11\n1\n");
+    sort(&sandbox, "short.csv", "").succeeds();
+    assert_eq!(sandbox.text("out.csv"), "k\n1\n1.23457E+11\n");
+
     sandbox
         .write("in.jsonl", "{\"k\": 2, \"a\": \"7\", \"b\": 1.10}\n{\"k\": 1, \"a\": \"x\\\"\"}\n");
     sort(&sandbox, "in.jsonl", "").succeeds();

@@ -88,3 +88,10 @@ pub fn is_spreadsheet_error(text: &[u8]) -> bool {
     const ERRORS: [&str; 7] = ["#N/A", "#DIV/0!", "#REF!", "#VALUE!", "#NAME?", "#NUM!", "#NULL!"];
     ERRORS.iter().any(|error| text.starts_with(error.as_bytes()))
 }
+
+/// Whether a power of ten stands for lost digits, as in Excel's `1.23457E+11`, but not R's `1e+05`.
+pub fn is_shortened(field: &str) -> bool {
+    let Some((mantissa, power)) = field.split_once('+') else { return false };
+    let digits = mantissa.bytes().filter(u8::is_ascii_digit).count();
+    power.parse().is_ok_and(|power| digits <= power) && (mantissa.ends_with('E') || digits > 4)
+}

@@ -6,7 +6,7 @@ use arrow_array::types::TimestampMicrosecondType;
 use arrow_schema::{DataType, TimeUnit};
 use serde::{Deserialize, Serialize};
 
-use super::cell::Cell;
+use super::cell::{Cell, is_shortened};
 use crate::formats::tensors::EXACT_IN_FLOAT64;
 
 /// The kinds of value that a column has shown, as bits.
@@ -73,6 +73,7 @@ fn kind(field: &str, cell: Cell) -> u16 {
 fn is_spelt(field: &str, value: f64) -> bool {
     const ALWAYS_KEPT: usize = 16;
     match field.split_once(['e', 'E']) {
+        Some(_) if is_shortened(field) => true,
         // `2310009E13` names a gene.
         Some((mantissa, exponent)) => !mantissa.contains('.') && !exponent.starts_with(['-', '+']),
         None if field.len() > ALWAYS_KEPT => value.to_string() != field.trim_end_matches(".0"),

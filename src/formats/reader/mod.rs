@@ -26,9 +26,9 @@ use crate::budget::Budget;
 use crate::disk;
 use crate::error::{Error, Result, ensure, error};
 use crate::table::{Batch, Bounds, Shard, length, steps};
+pub use cell::is_shortened;
 pub use guess::{Example, Guess};
 pub use options::{Dialect, Format, Options, Role, delimiter, plain_name};
-pub use text::is_shortened;
 pub use values::{As, convert};
 
 /// A stretch of one file that one rank reads by itself.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::records::Record;
 use crate::error::quoted;
-use crate::formats::reader::cell::{Cell, is_spreadsheet_error};
+use crate::formats::reader::cell::{Cell, is_shortened, is_spreadsheet_error};
 use crate::formats::tensors::{EXACT_IN_FLOAT64, whole_number};
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -20,13 +20,6 @@ pub struct IdRule {
     pub guessed_header: bool,
     /// Whether the user has said that every text is an id.
     pub takes_all: bool,
-}
-
-/// Whether a power of ten stands for lost digits, as in Excel's `1.23457E+11`, but not R's `1e+05`.
-pub fn is_shortened(id: &str) -> bool {
-    let Some((mantissa, power)) = id.split_once('+') else { return false };
-    let digits = mantissa.bytes().filter(u8::is_ascii_digit).count();
-    power.parse().is_ok_and(|power| digits <= power) && (mantissa.ends_with('E') || digits > 4)
 }
 
 /// Several numbers in one field: what a wrong delimiter leaves.

@@ -22,7 +22,6 @@ use crate::error::{Error, Result, quoted};
 use crate::table::{length, steps};
 use file::Text;
 use ids::IdRule;
-pub use ids::is_shortened;
 use lines::{BYTE_ORDER_MARK, Lines};
 pub use open::open;
 use records::{Record, Records, Syntax};
