@@ -7,12 +7,13 @@ objects at a time. Neither side hashes what it uploads, as under TLS.
 import argparse
 import contextlib
 import os
+import shutil
 import socket
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -71,6 +72,14 @@ def ours(args: argparse.Namespace, port: int, work: str | Path, memory: str) -> 
     return cost
 
 
+def tidily(store: str, run: Callable[..., Cost], *arguments: object) -> Cost:
+    """MinIO keeps what a run replaces or deletes for minutes, which would fill the memory."""
+    cost = run(*arguments)
+    for deleted in Path(store, ".minio.sys/tmp/.trash").iterdir():
+        shutil.rmtree(deleted, ignore_errors=True)
+    return cost
+
+
 def main() -> None:
     args = parser(__doc__).parse_args()
     os.environ.update(KEYS, AWS_UNSIGNED_PAYLOAD="true")
@@ -88,14 +97,14 @@ def main() -> None:
                 print(title)
                 local, bucket = args.data / "run/work", "s3://data/work"
                 runs = {
-                    "plain": partial(plain, port, inputs, outputs),
-                    "local work directory": partial(ours, args, port, local, "1GiB"),
-                    "work directory in S3": partial(ours, args, port, bucket, "1GiB"),
+                    "plain": partial(tidily, store, plain, port, inputs, outputs),
+                    "local work directory": partial(tidily, store, ours, args, port, local, "1GiB"),
+                    "work directory in S3": partial(tidily, store, ours, args, port, bucket, "1GiB"),
                 }
                 costs = medians(runs, args.repeat)
                 if port == direct:
                     for memory in "256MiB", "32MiB":
-                        run = partial(ours, args, port, bucket, memory)
+                        run = partial(tidily, store, ours, args, port, bucket, memory)
                         costs |= medians({f"in S3, in {memory}": run}, 1)
                 floor = costs.pop("plain").seconds
                 for name, cost in costs.items():
