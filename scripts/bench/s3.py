@@ -96,15 +96,16 @@ def main() -> None:
             for title, port in ("no delay", direct), (f"{DELAY} s a request", delayed):
                 print(title)
                 local, bucket = args.data / "run/work", "s3://data/work"
+                through_port = partial(tidily, store, ours, args, port)
                 runs = {
                     "plain": partial(tidily, store, plain, port, inputs, outputs),
-                    "local work directory": partial(tidily, store, ours, args, port, local, "1GiB"),
-                    "work directory in S3": partial(tidily, store, ours, args, port, bucket, "1GiB"),
+                    "local work directory": partial(through_port, local, "1GiB"),
+                    "work directory in S3": partial(through_port, bucket, "1GiB"),
                 }
                 costs = medians(runs, args.repeat)
                 if port == direct:
                     for memory in "256MiB", "32MiB":
-                        run = partial(tidily, store, ours, args, port, bucket, memory)
+                        run = partial(through_port, bucket, memory)
                         costs |= medians({f"in S3, in {memory}": run}, 1)
                 floor = costs.pop("plain").seconds
                 for name, cost in costs.items():
