@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::library::Library;
+use super::loader::Loader;
 use super::outline::{Need, Outline};
 use super::params::Params;
 use super::scope::{Faults, Named, Scope};
@@ -23,7 +23,7 @@ const LONGEST_FULL_NAME: usize = 200;
 
 pub struct Expansion<'a, Op> {
     operators: &'a [Signature<Op>],
-    pub library: Library,
+    pub loader: Loader,
     pub scopes: Vec<Scope>,
     pub drafts: Vec<Draft<Op>>,
     pub groups: Vec<Group>,
@@ -70,7 +70,7 @@ impl<'a, Op> Expansion<'a, Op> {
         let mut expansion = Self {
             operators,
             chain: vec![source.path.clone()],
-            library: Library::new(source),
+            loader: Loader::new(source),
             scopes: Vec::new(),
             drafts: Vec::new(),
             groups: Vec::new(),
@@ -81,7 +81,7 @@ impl<'a, Op> Expansion<'a, Op> {
         };
         if let Some(mut outline) = expansion.open_scope(document, None) {
             let params =
-                Params::new(std::mem::take(&mut outline.params), &expansion.library.source)?;
+                Params::new(std::mem::take(&mut outline.params), &expansion.loader.source)?;
             let required = outline.inputs.iter().filter(|(_, need)| **need == Need::Required);
             expansion.unbound = required.map(|(name, _)| name.clone()).collect();
             expansion.add_stages(outline, params, &Frame::default());
@@ -230,7 +230,7 @@ impl<'a, Op> Expansion<'a, Op> {
         check_name(name)?;
         let bases = params.bases(spelling);
         let refuse = |cause: String| Fault::new(&["plan"], cause);
-        let found = (self.library)
+        let found = (self.loader)
             .open(&inclusion.plan, params.folder(&bases["plan"]), params.own_folder())
             .map_err(|error| refuse(error.to_string()))?;
         if let Some(start) = self.chain.iter().position(|open| *open == found.identity) {

@@ -2,7 +2,7 @@
 
 mod dag;
 mod expand;
-mod library;
+mod loader;
 mod outline;
 mod params;
 mod paths;
@@ -84,16 +84,16 @@ pub struct Link {
 impl<Op> Plan<Op> {
     /// Reports the first fault of every stage and all broken references, one a line.
     pub fn check(source: Source, operators: &[Signature<Op>]) -> Result<Self> {
-        let Expansion { library, scopes, drafts, groups, kept, unbound, mut faults, .. } =
+        let Expansion { loader, scopes, drafts, groups, kept, unbound, mut faults, .. } =
             Expansion::of(source, operators)?;
         let stages = dag::arrange(&scopes, drafts, &kept, &mut faults);
         let Some(stages) = stages.filter(|_| faults.is_empty()) else {
             // A plan that is not the one meant may be their cause.
-            return Err(faults.into_error(&scopes).followed_by(library.warnings));
+            return Err(faults.into_error(&scopes).followed_by(loader.warnings));
         };
-        let path = library.source.path.display();
+        let path = loader.source.path.display();
         ensure!(!stages.is_empty(), Plan, "{path}: every stage is skipped, or lacks an input");
-        Ok(Self { source: library.source, stages, groups, warnings: library.warnings, unbound })
+        Ok(Self { source: loader.source, stages, groups, warnings: loader.warnings, unbound })
     }
 
     pub fn check_runnable(&self) -> Result<()> {

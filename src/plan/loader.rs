@@ -10,7 +10,7 @@ use crate::disk;
 use crate::error::{Result, error, suggest};
 use crate::formats::document::Document;
 
-pub struct Library {
+pub struct Loader {
     /// It gains the text of each plan that is opened.
     pub source: Source,
     pub warnings: Vec<String>,
@@ -25,7 +25,7 @@ pub struct Found {
     pub folder: PathBuf,
 }
 
-impl Library {
+impl Loader {
     pub fn new(source: Source) -> Self {
         Self { source, warnings: Vec::new(), parsed: HashMap::new() }
     }
