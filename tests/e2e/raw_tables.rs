@@ -6,6 +6,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 use arrow_array::{ArrayRef, Int64Array};
 use fastrand::Rng;
+use serde_json::json;
 
 use crate::support::files::{npy, parquet, read_npy, read_parquet};
 use crate::support::graph::Graph;
@@ -280,4 +281,73 @@ fn a_feature_may_be_empty_for_longer_than_the_forecast_looks() {
     let unlabelled: String = (9..100_000).map(|id| format!("{id},\n")).collect();
     let labels = node_feature(&format!("id,label\n{unlabelled}7,3\n8,4\n"), "['label']");
     assert_eq!(labels[labels.len() - 3..], [-1, 3, 4]);
+}
+
+fn node_features(sandbox: &Sandbox, settings: &str) -> Invocation {
+    sandbox.write("edges.csv", "0,1\n");
+    sandbox.stages(&format!(
+        "[stages.graph]\nop = 'build_graph'\nedges = [{{ path = 'edges.csv' }}]\n{settings}
+        [stages.write]\nop = 'write'\ninputs.rows = 'graph.node_features'\nout = 'out.csv'"
+    ))
+}
+
+#[test]
+fn features_in_text_may_be_vectors_and_have_gaps() {
+    let sandbox = Sandbox::new();
+    sandbox.write("n.csv", b"id,v,h\n0,\"[0.5, 1]\",NA\n1,2 3e1,1.5\n");
+    let run = node_features(&sandbox, "nodes = [{ path = 'n.csv', features = 'v,h' }]");
+    run.succeeds().says(&["`h` of `_N` has 1 nulls"]);
+    assert_eq!(sandbox.text("out.csv"), "v_0,v_1,h\n0.5,1.0,NaN\n2.0,30.0,1.5\n");
+    for (cell, cause) in
+        [("tall", "is not a number"), ("\"1,5\"", "`decimal`"), ("9007199254740993", "float64")]
+    {
+        sandbox.write("n.csv", format!("id,v,h\n0,1 2,0.5\n1,3 4,{cell}\n"));
+        run.fails(3, &["n.csv, line 3", "column `h`", cause]);
+    }
+}
+
+#[test]
+fn nodes_without_a_label_are_in_no_mask() {
+    let rows: String = (0..300).map(|id| format!("{id},{}\n", ["", "4", "NA"][id % 3])).collect();
+    for (name, settings) in [("label", ""), ("topic", "labels = 'topic'\nfill_nulls = -1")] {
+        let sandbox = Sandbox::new();
+        sandbox.write("n.csv", format!("id,{name}\n{rows}"));
+        let nodes = format!("nodes = [{{ path = 'n.csv', features = '{name}' }}]");
+        node_features(&sandbox, &format!("{nodes}\nsplit = [0.8, 0.1, 0.1]\n{settings}"))
+            .succeeds();
+        let masks = sandbox.text("out.csv");
+        let masks: Vec<_> =
+            masks.lines().skip(1).map(|line| line.matches("true").count()).collect();
+        assert_eq!(masks, [0, 1, 0].repeat(100));
+    }
+}
+
+#[test]
+fn both_directions_of_an_edge_are_in_the_same_mask() {
+    let forward: String = (0..500).map(|node| format!("{node} {}\n", node + 500)).collect();
+    let backward: String = (0..500).map(|node| format!("{} {node}\n", node + 500)).collect();
+    let sandbox = Sandbox::new();
+    sandbox.write("e.txt", forward + &backward);
+    let settings = "--set edges=e.txt --set parts=1 --set out=out --set split=[0.6,0.2,0.2]";
+    sandbox.run("edge-list.toml", settings).args("--set split_on=edges").succeeds();
+    let masks = tensor_file(&sandbox, "out/part0/edge_feat.dgl");
+    let test = &masks["_N:_E:_N/test_mask"].bytes;
+    assert_eq!(test[..500], test[500..]);
+    assert!((70..130).contains(&test[..500].iter().filter(|flag| **flag == 1).count()));
+}
+
+#[test]
+fn the_two_ends_may_both_count_from_one() {
+    let sandbox = Sandbox::new();
+    sandbox.write("out.e", b"% bip\n1 1\n2 1\n3 2\n");
+    let types = "--set source_type=user --set destination_type=item --set relation=buys";
+    sandbox
+        .run("edge-list.toml", "--set edges=out.e --set parts=1 --set out=out")
+        .args(types)
+        .succeeds();
+    let index = sandbox.json("out/metadata.json");
+    assert_eq!(index["node_map"], json!({"user": [[0, 3]], "item": [[3, 5]]}));
+    assert_eq!(index["etypes"], json!({"user:buys:item": 0}));
+    let items = read_parquet(&sandbox.snapshot("out/raw_id_mappings/item"));
+    assert!(items["orig"].as_string::<i32>().iter().flatten().eq(["1", "2"]));
 }
