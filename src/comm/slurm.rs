@@ -1,6 +1,6 @@
 //! What Slurm has given this process, and which process of a step it is.
 
-use rustix::process::{Pid, Resource, getpgid, getpgrp, getpid, getrlimit, getsid};
+use rustix::process::{Pid, Resource, getpid, getrlimit};
 
 fn number(variable: &str) -> Option<u64> {
     std::env::var(variable).ok()?.parse().ok()
@@ -43,9 +43,13 @@ pub fn below_first_task() -> bool {
 pub fn in_interactive_shell() -> bool {
     // An `srun` from that shell passes the variable on, but only a task with a terminal leads a
     // session. And unlike a script, an interactive shell puts each command in a group of its own.
-    let is_no_shell = |task| {
-        getsid(Some(task)).is_ok_and(|session| session != task)
-            || getpgid(Some(task)) == Ok(getpgrp())
+    let is_no_shell = |task: Pid| {
+        let task = task.as_raw_pid();
+        // A leader outside this container shows as 0, which rustix's wrappers cannot return.
+        // SAFETY: these calls take and return plain numbers.
+        let (session, group, own_group) =
+            unsafe { (libc::getsid(task), libc::getpgid(task), libc::getpgrp()) };
+        session != -1 && (session != task || group == own_group)
     };
     number("SLURM_PTY_PORT").is_some() && below_first_task() && !task().is_some_and(is_no_shell)
 }

@@ -70,6 +70,18 @@ fn copies_under_a_plain_srun_are_refused_with_the_flag_that_joins_them() {
 }
 
 #[test]
+fn a_task_in_a_container_whose_session_began_outside_is_refused_alike() {
+    if !rustix::process::geteuid().is_root() {
+        return eprintln!("skipped: a PID namespace needs root");
+    }
+    let (sandbox, _) = shop();
+    let script = format!("export SLURM_TASK_PID=$$; {RUNS_IT}");
+    let run = with(with(sandbox.dispatch(""), STEP), PTY);
+    let container = ["unshare", "--pid", "--fork", "bash", "-c", &script, "bash"];
+    assert_refused(&sandbox, run.under(&container));
+}
+
+#[test]
 fn the_script_of_the_first_task_may_ask_for_threads() {
     let (sandbox, expected) = shop();
     let outcome = in_task(sandbox.dispatch("--ranks 3"), false, RUNS_IT, "").succeeds();
