@@ -23,6 +23,7 @@ mod disk;
 mod error;
 mod executor;
 mod formats;
+mod gconstruct;
 mod graph;
 mod hooks;
 mod meter;

@@ -22,6 +22,10 @@ const DISPATCH_EXAMPLE: &str = "\
 Example:
   shuffle dispatch --in-dir G --partitions-dir A --out-dir OUT --ip-config hosts.txt --save-orig-nids";
 
+const CONSTRUCT_EXAMPLE: &str = "\
+Example:
+  shuffle construct --conf-file config.json --output-dir OUT --graph-name shop --num-parts 4";
+
 /// Runs plans of stages over data too large for one machine, above all to partition graphs for
 /// distributed GNN training.
 #[derive(Parser)]
@@ -32,6 +36,7 @@ pub struct Cli {
     /// The least important messages to show
     #[arg(
         long,
+        alias = "logging-level",
         global = true,
         value_enum,
         ignore_case = true,
@@ -70,6 +75,10 @@ pub enum Command {
     /// Partition a chunked graph, with the flags of DGL's dispatch_data.py
     #[command(infer_long_args = true, args_override_self = true, after_help = DISPATCH_EXAMPLE)]
     Dispatch(Box<super::dispatch::DispatchArgs>),
+    /// Build and partition a graph from tables, with the flags and the configuration of
+    /// GraphStorm's gconstruct
+    #[command(infer_long_args = true, args_override_self = true, after_help = CONSTRUCT_EXAMPLE)]
+    Construct(Box<super::construct::ConstructArgs>),
     /// Write a shipped plan, or the stand-ins for DGL's tools that GraphStorm calls
     Init(InitArgs),
     /// Check a plan, without reading its inputs

@@ -9,10 +9,8 @@ use super::host_list::HostList;
 use super::run::{Occasion, Order};
 use super::{locate, run};
 use crate::comm::launcher;
-use crate::disk;
 use crate::error::Result;
 use crate::plan::{Source, shipped};
-use crate::store::WorkDir;
 
 #[derive(Args)]
 pub struct DispatchArgs {
@@ -111,15 +109,7 @@ impl DispatchArgs {
         ];
         let (name, text) = shipped::find("dispatch").expect("it is shipped");
         let source = Source::of_text(name.as_ref(), text.to_owned(), &settings)?;
-        let work = match &self.work_dir {
-            Some(given) => locate::from_here(given)?,
-            None => beside(&locate::from_here(self.out_dir.as_ref())?),
-        };
-        Ok(Order { source, work: WorkDir(work), local_disks: self.job.local_disks })
+        let work = locate::work_dir_for_output(self.work_dir.as_deref(), self.out_dir.as_ref())?;
+        Ok(Order { source, work, local_disks: self.job.local_disks, warnings: Vec::new() })
     }
-}
-
-fn beside(out: &Path) -> PathBuf {
-    // A bucket has nothing beside it, so there it is inside.
-    disk::parent(out).join(format!(".{}.shuffle", out.file_name().unwrap_or_default().display()))
 }

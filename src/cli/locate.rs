@@ -16,6 +16,14 @@ pub fn work_dir(given: Option<&Path>, plan: &Path) -> Result<WorkDir> {
     from_here(&given.map_or_else(default, Path::to_owned)).map(WorkDir)
 }
 
+/// For a command that has no plan file: by default, a hidden folder beside its output.
+pub fn work_dir_for_output(given: Option<&Path>, out: &Path) -> Result<WorkDir> {
+    let out = from_here(out)?;
+    let name = format!(".{}.shuffle", out.file_name().unwrap_or_default().display());
+    // A bucket has nothing beside it, so there it is inside.
+    given.map_or(Ok(disk::parent(&out).join(name)), from_here).map(WorkDir)
+}
+
 pub fn from_here(path: &Path) -> Result<PathBuf> {
     let here = std::env::current_dir().reading(Path::new("the working directory"))?;
     absolute(&here, path).map_err(|cause| error!(Plan, "{cause}"))

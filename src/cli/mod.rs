@@ -2,6 +2,7 @@
 
 mod args;
 mod bench;
+mod construct;
 mod diagram;
 mod dispatch;
 mod host_list;
@@ -49,6 +50,7 @@ fn execute(command: Command) -> Result<()> {
         Command::Run(args) => run::run(&args),
         Command::Resume(args) => run::resume(&args),
         Command::Dispatch(args) => dispatch::dispatch(*args),
+        Command::Construct(args) => construct::construct(*args),
         Command::Init(args) => init::init(&args),
         Command::Validate(args) => inspect::validate(&args),
         Command::Status(args) => inspect::status(&args),

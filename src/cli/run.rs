@@ -19,6 +19,8 @@ pub struct Order {
     pub source: Source,
     pub work: WorkDir,
     pub local_disks: bool,
+    /// About how the plan came to be. Rank 0 gives them.
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -31,7 +33,7 @@ pub fn run(args: &RunArgs) -> Result<()> {
     let prepare = || {
         let source = Source::read(&args.plan.plan, &args.plan.settings)?;
         let work = locate::work_dir(args.work_dir.as_deref(), &args.plan.plan)?;
-        Ok(Order { source, work, local_disks: args.job.local_disks })
+        Ok(Order { source, work, local_disks: args.job.local_disks, warnings: Vec::new() })
     };
     launch(prepare(), &args.job, &args.scope, Occasion::Run)
 }
@@ -41,6 +43,7 @@ pub fn resume(args: &ResumeArgs) -> Result<()> {
         source: record.source,
         work,
         local_disks: args.job.local_disks || record.local_disks,
+        warnings: Vec::new(),
     });
     launch(order, &args.job, &args.scope, Occasion::Resume)
 }
@@ -75,7 +78,7 @@ pub fn launch(
     scope: &ScopeArgs,
     occasion: Occasion,
 ) -> Result<()> {
-    let check = |Order { source, work, local_disks }| {
+    let check = |Order { source, work, local_disks, .. }| {
         let plan = executor::check(source)?;
         plan.check_runnable()?;
         scope.force.iter().chain(&scope.until).try_for_each(|name| plan.find(name).map(drop))?;
@@ -85,10 +88,13 @@ pub fn launch(
     let checked = order.clone().and_then(check);
     let threads = args.ranks.map_or_else(default_ranks, |ranks| ranks as usize);
     let launcher = launcher(args.ranks.is_some());
+    let warnings = order.iter().flat_map(|order| &order.warnings);
+    let warn = || warnings.clone().for_each(|warning| tracing::warn!("{warning}"));
     if args.dry_run {
         // One rank looks, and speaks for as many as a run would have.
         return Job { launcher, threads: 1, timeout: None, report: log::report }.run(|comm| {
             comm.on_root(|| {
+                warn();
                 let (plan, options) = checked.as_ref().map_err(|error| refusal(args, error))?;
                 let ranks = if launcher.is_some() { comm.size() } else { threads };
                 dry_run(plan, options, ranks, args.json)
@@ -120,6 +126,7 @@ pub fn launch(
         {
             tracing::warn!("--ranks has no effect under a launcher, which started {}", comm.size());
         }
+        comm.is_root().then(warn);
         let summary = executor::run(comm, plan, options);
         if comm.is_root() {
             match summary.stages.iter().any(|stage| stage.status == Status::Ran) {

@@ -29,7 +29,7 @@ pub use gather::gather;
 pub use group::{Grouping, Summing};
 pub use join::{How, Join, Side};
 pub use lookup::{IdLookup, Pace};
-pub use number::number_strings;
+pub use number::{Numbered, number_strings};
 pub use order::{Keys, Order, comparable};
 pub use outlet::{Cursor, Destination, Outlet, Receipt};
 pub use placement::{Extents, Member, Run, Teams};

@@ -42,7 +42,11 @@ impl Order {
 
     /// Ascending by this many first columns, of any types.
     pub fn by_first(columns: usize) -> Self {
-        Self { columns: (0..columns).collect(), descending: false, form: Form::General }
+        Self::by_columns((0..columns).collect())
+    }
+
+    pub fn by_columns(columns: Vec<usize>) -> Self {
+        Self { columns, descending: false, form: Form::General }
     }
 
     pub fn of(table: &Table, names: &[String], descending: bool) -> Result<Self> {

@@ -23,7 +23,9 @@ mod stamp;
 pub use crate::meter::count_read;
 pub use address::{is_object, join, parent};
 pub use ahead::{clear as free_read_ahead, window as prefetch_room};
-pub use bucket::{Lease, Parts, PartsState, StreamedUpload, Upload, UploadState, part_bytes};
+pub use bucket::{
+    Lease, Parts, PartsState, StreamedUpload, Upload, UploadState, choose_tls, part_bytes,
+};
 pub use checksum::Checksum;
 pub use distant::{forget_all, forget_below, pin};
 pub use file::File;

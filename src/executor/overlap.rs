@@ -140,7 +140,7 @@ fn replaced_files(plan: &Plan) -> Result<Vec<(usize, PathBuf)>> {
             Some(Target::File(path)) => vec![path.clone()],
             Some(Target::Published { folder, marker }) => {
                 let ours = Publisher::new(folder, marker).ledger()?;
-                let names = ours.iter().map(String::as_str).chain([*marker]);
+                let names = ours.iter().map(String::as_str).chain([marker.as_str()]);
                 names.map(|name| folder.join(name)).collect()
             }
             Some(Target::Staged { .. }) | None => Vec::new(),

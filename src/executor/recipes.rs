@@ -45,7 +45,9 @@ pub fn compare(
                 problem.as_ref().map_or("an input is not known yet".to_owned(), Error::to_string),
             ),
             (_, Err(why)) => (None, why.to_owned()),
-            (Some(recipe), Ok(old)) => {
+            (Some(recipe), Ok(mut old)) => {
+                // An output that came later is empty under the parameters that were possible then.
+                old.outputs.resize_with(stage.interface.outputs.len(), Default::default);
                 let changes = match stage.role == Role::Front && old.recipe.inputs.is_empty() {
                     true => adopt_single_stage(stage, recipe, &old.recipe),
                     false => recipe.changes_since(&old.recipe),

@@ -1,4 +1,4 @@
-//! A node feature that marks some nodes, such as `train_mask`, over all types that have it.
+//! A feature that marks some nodes or edges, such as `train_mask`, over all types that have it.
 
 use std::ops::Range;
 
@@ -9,34 +9,41 @@ use indexmap::IndexMap;
 
 use crate::error::{Result, ensure, error};
 use crate::store::read;
+use crate::table::graph::Kind;
 use crate::table::tensor::elements;
-use crate::table::{Column, Dataset, Graph, starts};
+use crate::table::{Column, Dataset, starts};
 
 pub struct Mask<'a> {
     name: &'a str,
-    /// Each with the first node of its type, when all types stand end to end.
+    /// Each with the first node or edge of its type, when all types stand end to end.
     columns: Vec<(u64, &'a Column)>,
 }
 
 impl<'a> Mask<'a> {
-    /// One for each name among the columns.
-    pub fn list(graph: &Graph, features: Option<&'a Dataset>) -> Result<Vec<Self>> {
-        let (firsts, mut by_name) =
-            (starts(graph.nodes.values().copied()), IndexMap::<_, Vec<_>>::new());
-        for (features, (owner, table)) in features
-            .iter()
-            .flat_map(|features| features.tables.iter().map(move |table| (features, table)))
-        {
-            let (at, _, count) = graph.nodes.get_full(owner).ok_or_else(|| {
-                error!(Plan, "there are masks of `{owner}`, which is not a node type")
+    /// One for each name among the columns, or for each of those that are `wanted`, if any are.
+    /// `counts` are by type.
+    pub fn list(
+        kind: Kind,
+        counts: &IndexMap<String, u64>,
+        features: Option<&'a Dataset>,
+        wanted: &[String],
+    ) -> Result<Vec<Self>> {
+        let Some(features) = features else { return Ok(Vec::new()) };
+        let word = kind.singular();
+        let firsts = starts(counts.values().copied());
+        let mut by_name = IndexMap::<_, Vec<_>>::new();
+        for (owner, table) in &features.tables {
+            let (at, _, count) = counts.get_full(owner).ok_or_else(|| {
+                error!(Plan, "there are masks of `{owner}`, which is no {word} type")
             })?;
-            for column in &table.columns {
+            let is_wanted = |column: &&Column| wanted.is_empty() || wanted.contains(&column.name);
+            for column in table.columns.iter().filter(is_wanted) {
                 let fits = column.tensor().is_some_and(|tensor| tensor.width() == 1)
                     && (table.rows == *count || features.estimated);
                 ensure!(
                     fits,
                     Input,
-                    "the mask `{}` of `{owner}` is not one number for each node",
+                    "the mask `{}` of `{owner}` is not one number for each {word}",
                     column.name
                 );
                 by_name.entry(column.name.as_str()).or_default().push((firsts[at], column));
@@ -49,7 +56,7 @@ impl<'a> Mask<'a> {
         self.name
     }
 
-    /// Whether each node is marked: by anything but 0, NaN and null.
+    /// Whether each is marked: by anything but 0, NaN and null.
     pub fn read(&self, nodes: Range<u64>) -> Result<Vec<bool>> {
         let mut marked = vec![false; (nodes.end - nodes.start) as usize];
         for (first, column) in &self.columns {

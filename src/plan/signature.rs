@@ -78,7 +78,7 @@ pub struct Member<Op> {
     pub inputs: Vec<(&'static str, Feed)>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub enum Feed {
     /// An output of another member.
     Member(Link),
@@ -98,7 +98,7 @@ pub enum Target {
     /// A folder that is complete once it holds the marker.
     Published {
         folder: PathBuf,
-        marker: &'static str,
+        marker: String,
     },
 }
 

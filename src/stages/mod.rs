@@ -1,6 +1,7 @@
 //! The operators. To add one, write its file and list it in [`operators`].
 
 mod columns;
+mod features;
 mod graph;
 mod map;
 mod operator;
@@ -12,6 +13,8 @@ mod verify;
 use std::sync::LazyLock;
 
 use crate::plan::Signature;
+pub use features::Method;
+pub use features::saved::VERSION as STATE_VERSION;
 pub use operator::{Context, Estimate, Headers, Inputs, Listing, Makings, Op, STOP_REQUESTED};
 
 /// What nearly every operator's file needs.
@@ -45,10 +48,14 @@ pub fn operators() -> &'static [Signature<Op>] {
             graph::read_features => ReadFeatures,
             graph::read_assignment => ReadAssignment,
             graph::build::stage => BuildGraph,
+            features::fit => Fit,
+            features::transform => Transform,
+            output::write_state => WriteState,
             graph::generate => Generate,
             graph::assign => Assign,
             graph::assign_edges => AssignEdges,
             graph::renumber => Renumber,
+            graph::renumber_negatives => RenumberNegatives,
             graph::route_edges => RouteEdges,
             graph::find_halo => FindHalo,
             graph::assess => Assess,
@@ -56,6 +63,8 @@ pub fn operators() -> &'static [Signature<Op>] {
             output::write_graph => WriteGraph,
             output::write_features => WriteFeatures,
             output::write_ids => WriteIds,
+            output::write_mapping => WriteMapping,
+            output::write_whole_graph => WriteWholeGraph,
             output::publish => Publish,
             verify::stage => Verify,
             graph::restore_order => RestoreOrder,

@@ -28,7 +28,7 @@ macro_rules! schema {
 }
 
 /// A path, which the plan has made absolute by the time an operator sees it.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct UserPath(PathBuf);
 schema!(UserPath, {"type": "string", "format": "path"});

@@ -26,6 +26,9 @@ pub struct Dataset {
     /// Set where the one table has the rows of users' files, in their order.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<Origin>,
+    /// Set where it is what feature transforms were fitted to, which only they understand.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub state: Option<serde_json::Value>,
 }
 
 /// The files that a table's rows come from.
@@ -105,6 +108,7 @@ impl Dataset {
             files: None,
             estimated: self.estimated,
             origin: None,
+            state: None,
         })
     }
 

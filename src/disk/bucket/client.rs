@@ -91,10 +91,15 @@ pub fn failure(cause: impl Into<Box<dyn Error + Send + Sync>>) -> object_store::
     object_store::Error::Generic { store: "S3", source: cause.into() }
 }
 
-fn connect(name: &str) -> io::Result<Bucket> {
+/// Must come before any client of HTTPS is made.
+pub fn choose_tls() {
     // It fails only if it has been done.
     #[expect(deprecated, reason = "the other provider takes minutes to build")]
     let _ = rustls::crypto::ring::default_provider().install_default();
+}
+
+fn connect(name: &str) -> io::Result<Bucket> {
+    choose_tls();
     let mut builder = AmazonS3Builder::from_env().with_bucket_name(name);
     check_variables()?;
     let endpoint =

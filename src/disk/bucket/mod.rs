@@ -8,6 +8,7 @@ mod parts;
 mod sparse;
 mod upload;
 
+pub use client::choose_tls;
 pub use lease::Lease;
 pub use objects::{
     entries, entry, matching, put, read, read_range, remove, remove_all, size, stamp,

@@ -8,6 +8,8 @@ mod graphbolt;
 mod names;
 mod numpy;
 mod published;
+mod torch;
+mod whole;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -21,6 +23,8 @@ use crate::table::graph::Kind;
 use crate::table::tensor::{Element, TensorType};
 pub use names::{check_feature, check_graph_names};
 pub use published::Published;
+pub use torch::id_mapping;
+pub use whole::WholeGraph;
 
 /// The file that makes an output folder complete.
 pub const INDEX: &str = "metadata.json";
@@ -68,9 +72,13 @@ impl<K: Ord> Layout<K> {
         Self { files: Vec::new(), slots: BTreeMap::new(), entry: Value::Null }
     }
 
-    /// Starts the next file, and returns its name for the index.
+    fn start_file(&mut self, name: String) {
+        self.files.push(FileLayout { name, ..FileLayout::default() });
+    }
+
+    /// Starts a partition's next file, and returns its name for the index.
     fn start(&mut self, part: usize, name: &str) -> Value {
-        self.files.push(FileLayout { name: format!("part{part}/{name}"), ..FileLayout::default() });
+        self.start_file(format!("part{part}/{name}"));
         self.file().name.clone().into()
     }
 

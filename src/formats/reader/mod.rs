@@ -5,6 +5,7 @@
 
 mod cell;
 mod guess;
+mod hdf5;
 mod numpy;
 mod options;
 mod parquet;
@@ -100,6 +101,7 @@ enum Body {
     Text(text::TextTable),
     Parquet(parquet::Outline),
     Numpy(numpy::Matrix),
+    Hdf5(hdf5::Datasets),
     Empty,
 }
 
@@ -117,6 +119,7 @@ impl TableFile {
             None => Self::new(path, Vec::new(), 0, 1, Body::Empty),
             Some(Format::Text) => text::open(path, options)?,
             Some(Format::Numpy) => numpy::open(path, &options.role)?,
+            Some(Format::Hdf5) => hdf5::open(path)?,
             Some(Format::Parquet) => parquet::open(path, &options.role)?,
         };
         let (found, most) = (file.columns.len(), options.role.most_columns());
@@ -158,7 +161,11 @@ impl TableFile {
 
     /// The memory that reading a column takes beside the batches.
     pub fn reader_bytes(&self, column: usize) -> u64 {
-        if let Body::Parquet(outline) = &self.body { outline.reader_bytes(column) } else { 0 }
+        match &self.body {
+            Body::Parquet(outline) => outline.reader_bytes(column),
+            Body::Hdf5(datasets) => datasets.reader_bytes(column),
+            _ => 0,
+        }
     }
 
     /// Pieces of about `bytes` each. With `u64::MAX`, there is at most one.
@@ -167,9 +174,11 @@ impl TableFile {
             _ if self.rows == 0 => Vec::new(),
             Body::Text(text) => text.pieces(bytes),
             Body::Parquet(outline) => outline.pieces(bytes),
-            Body::Numpy(_) | Body::Empty => steps(0..self.rows, bytes / self.row_bytes)
-                .map(|span| Piece { bytes: length(&span) * self.row_bytes, span })
-                .collect(),
+            Body::Numpy(_) | Body::Hdf5(_) | Body::Empty => {
+                steps(0..self.rows, bytes / self.row_bytes)
+                    .map(|span| Piece { bytes: length(&span) * self.row_bytes, span })
+                    .collect()
+            }
         }
     }
 
@@ -258,6 +267,7 @@ impl TableFile {
                 outline.read(&self.path, piece, &own, budget, &mut convert)?
             }
             Body::Numpy(matrix) => matrix.read(blocks, &own, &mut convert)?,
+            Body::Hdf5(datasets) => datasets.read(&self.path, blocks, &own, &mut convert)?,
             Body::Empty => {}
         }
         Ok(0)
@@ -280,7 +290,7 @@ impl TableFile {
         let before = match &self.body {
             Body::Text(text) => return text.fault_in_row(piece, row, cause),
             Body::Parquet(outline) => outline.rows_before(piece.span.start),
-            Body::Numpy(_) | Body::Empty => piece.span.start,
+            Body::Numpy(_) | Body::Hdf5(_) | Body::Empty => piece.span.start,
         };
         error!(Input, "{}, row {}: {cause}", self.path.display(), before + row)
     }

@@ -9,6 +9,7 @@ pub enum Format {
     Text,
     Numpy,
     Parquet,
+    Hdf5,
 }
 
 /// What the user has said of text. The rest is worked out.

@@ -14,7 +14,7 @@ const OTHER_SIGNATURES: [(usize, &[u8], &str); 12] = [
     (0, b"\xfd7zXZ", "compressed with xz"),
     (0, b"\x04\x22\x4d\x18", "compressed with LZ4"),
     (0, b"7z\xbc\xaf", "compressed with 7-Zip"),
-    (0, b"\x89HDF", "an HDF5 file"),
+    (0, b"\x89HDF", "a compressed HDF5 file"),
     (0, b"ARROW1\x00", "an Arrow or Feather file"),
     (0, b"Obj\x01", "an Avro file"),
     (0, b"SQLite format 3\x00", "an SQLite database"),
@@ -46,6 +46,7 @@ pub fn format(path: &Path, declared: Option<Format>) -> Result<Option<Format>> {
         _ if declared.is_some() => declared,
         (b"\x93NUM", _) | (_, "npy") => Some(Format::Numpy),
         (b"PAR1", _) | (_, "parquet") => Some(Format::Parquet),
+        (b"\x89HDF", _) => Some(Format::Hdf5),
         _ => Some(Format::Text),
     })
 }

@@ -20,6 +20,8 @@ pub enum Constraint<'a> {
     /// The edges that nodes own, which are those that end in them.
     Edges,
     Mask(Mask<'a>),
+    /// The marked ones among the edges that nodes own.
+    EdgeMask(Mask<'a>),
 }
 
 impl Constraint<'_> {
@@ -29,13 +31,13 @@ impl Constraint<'_> {
             Self::Type(name, _) => format!("nodes of type `{name}`"),
             Self::Edges => "edges".to_owned(),
             Self::Mask(mask) => format!("nodes in `{}`", mask.name()),
+            Self::EdgeMask(mask) => format!("edges in `{}`", mask.name()),
         }
     }
 
     /// Each node's share of it.
     pub(super) fn weights(&self, worker: &Worker, edges: &Edges) -> Result<Column> {
-        let (nodes, like) =
-            (edges.node_count(), Table::planned_ids(edges.node_count(), &[("", 2)]));
+        let like = Table::planned_ids(edges.node_count(), &[("", 2)]);
         let flags = |flags: &dyn Fn(Range<u64>) -> Result<Vec<bool>>| {
             worker.compute(&worker.scratch, &like, like.schema(), |rows| {
                 Ok(Batch(vec![ids::narrow(flags(rows)?.into_iter().map(u64::from), 2)]))
@@ -47,21 +49,33 @@ impl Constraint<'_> {
                 flags(&|rows| Ok(rows.map(|node| members.contains(&node)).collect()))
             }
             Self::Mask(mask) => flags(&|rows| mask.read(rows)),
-            Self::Edges => {
-                let buckets = Buckets::new(worker, nodes, edges.edge_count());
-                let share = edges.own_blocks(worker).map(|(edge_type, rows)| {
-                    let (owners, ones) =
-                        (edge_type.ends[1].read(rows.clone())?, ids::narrow(rows.map(|_| 1), 2));
-                    Ok(Keyed {
-                        parts: buckets.of(owners.iter().copied()),
-                        batch: Batch(vec![ids::narrow(owners, nodes), ones]),
-                    })
-                });
-                RowSums::new(worker, buckets, 1, edges.edge_count() + 1).of_rows(share)
-            }
+            Self::Edges => owned_edges(worker, edges, |own| Ok(own.map(|_| true).collect())),
+            Self::EdgeMask(mask) => owned_edges(worker, edges, |own| mask.read(own)),
         }?;
         Ok(table.columns.remove(0))
     }
+}
+
+/// For each node, how many of its edges count. `counts` gets edges as all types stand end to end.
+fn owned_edges(
+    worker: &Worker,
+    edges: &Edges,
+    counts: impl Fn(Range<u64>) -> Result<Vec<bool>>,
+) -> Result<Table> {
+    let nodes = edges.node_count();
+    let buckets = Buckets::new(worker, nodes, edges.edge_count());
+    let mut next = worker.share(edges.edge_count()).start;
+    let share = edges.own_blocks(worker).map(|(edge_type, rows)| {
+        let owners = edge_type.ends[1].read(rows)?;
+        let first = next;
+        next += owners.len() as u64;
+        let amounts = ids::narrow(counts(first..next)?.into_iter().map(u64::from), 2);
+        Ok(Keyed {
+            parts: buckets.of(owners.iter().copied()),
+            batch: Batch(vec![ids::narrow(owners, nodes), amounts]),
+        })
+    });
+    RowSums::new(worker, buckets, 1, edges.edge_count() + 1).of_rows(share)
 }
 
 /// How the moves that one rank has committed change the loads. The amounts wrap around.

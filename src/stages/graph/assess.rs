@@ -1,11 +1,17 @@
 use super::partitions;
 use crate::graph::{Mask, PART, Quality, over_all_nodes};
+use crate::stages::params::is_default;
 use crate::stages::prelude::*;
+use crate::table::graph::Kind;
 
 /// Measures an assignment: its edge cut, its halo and each balance, beside what a random one would
 /// give. The figures go to the log, to `--json` and to the report.
 #[derive(Serialize, Deserialize, JsonSchema)]
-pub struct Assess {}
+pub struct Assess {
+    /// Which columns of `masks` are masks. All, if left out.
+    #[serde(default, skip_serializing_if = "is_default")]
+    mask_names: Names,
+}
 
 pub static INTERFACE: Interface = Interface::new(
     "assess",
@@ -20,9 +26,10 @@ pub static INTERFACE: Interface = Interface::new(
     &[],
 );
 
-fn masks<'a>(inputs: &Inputs<'a>) -> Result<(Vec<Mask<'a>>, Option<Column>)> {
+fn masks<'a>(inputs: &Inputs<'a>, names: &Names) -> Result<(Vec<Mask<'a>>, Option<Column>)> {
     let graph = partitions(inputs)?.graph;
-    let (masks, owners) = (Mask::list(graph, inputs.optional("masks"))?, inputs.optional("owners"));
+    let masks = Mask::list(Kind::Nodes, &graph.nodes, inputs.optional("masks"), &names.0)?;
+    let owners = inputs.optional("owners");
     ensure!(
         masks.is_empty() || owners.is_some(),
         Plan,
@@ -33,12 +40,12 @@ fn masks<'a>(inputs: &Inputs<'a>) -> Result<(Vec<Mask<'a>>, Option<Column>)> {
 
 impl Operator for Assess {
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
-        masks(inputs).map(|_| Estimate::of([]))
+        masks(inputs, &self.mask_names).map(|_| Estimate::of([]))
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
         const LOGGED: usize = 12;
-        let (worker, (masks, owners)) = (&context.worker, masks(inputs)?);
+        let (worker, (masks, owners)) = (&context.worker, masks(inputs, &self.mask_names)?);
         let quality = Quality::measure(worker, &partitions(inputs)?, &masks, owners.as_ref())?;
         if worker.comm.is_root() {
             let (stage, cut, halo) = (worker.stage, quality.edge_cut, quality.halo);

@@ -3,8 +3,9 @@ use std::ops::Range;
 use crate::error::suggest;
 use crate::graph::mincut::{self, Constraint, MOST_CONSTRAINTS, Partitioned, Settings};
 use crate::graph::{Edges, Mask, PART, Spread};
+use crate::stages::params::is_default;
 use crate::stages::prelude::*;
-use crate::table::graph::MOST_PARTS;
+use crate::table::graph::{Kind, MOST_PARTS};
 use crate::table::{Assignment, ids};
 
 /// Assigns every node to a partition. The result depends on the graph and the parameters alone.
@@ -25,6 +26,9 @@ pub struct Assign {
     /// What to balance beside the nodes: `types` (each node type) and `edges` (the owned edges).
     #[serde(default)]
     balance: Names,
+    /// Which columns of `masks` and `edge_masks` are masks. All, if left out.
+    #[serde(default, skip_serializing_if = "is_default")]
+    mask_names: Names,
     /// `mincut` coarsens the graph to at most this many nodes, or twice `parts`, for METIS.
     #[serde(default = "coarsest_nodes")]
     coarsest_nodes: u64,
@@ -66,6 +70,7 @@ pub static INTERFACE: Interface = Interface::new(
             "masks",
             "Node features, such as `train_mask`, whose marked nodes are balanced too.",
         ),
+        Port::optional("edge_masks", "Likewise for edges."),
     ],
     &[Port::one("owners", "By node type: `part`.")],
 );
@@ -79,9 +84,17 @@ impl Assign {
                 .extend(edges.node_types().map(|(name, nodes)| Constraint::Type(name, nodes)));
         }
         constraints.extend(wanted("edges").then_some(Constraint::Edges));
-        constraints.extend(
-            Mask::list(edges.graph, inputs.optional("masks"))?.into_iter().map(Constraint::Mask),
-        );
+        let names = &self.mask_names.0;
+        let edge_counts = edges.types.iter().map(|of| (of.name.to_owned(), of.rows)).collect();
+        let of_nodes =
+            Mask::list(Kind::Nodes, &edges.graph.nodes, inputs.optional("masks"), names)?;
+        let of_edges = Mask::list(Kind::Edges, &edge_counts, inputs.optional("edge_masks"), names)?;
+        let found = Vec::from_iter(of_nodes.iter().chain(&of_edges).map(Mask::name));
+        if let Some(name) = names.iter().find(|name| !found.contains(&name.as_str())) {
+            bail!(Plan, "there is no `{name}` among its inputs `masks` and `edge_masks`");
+        }
+        constraints.extend(of_nodes.into_iter().map(Constraint::Mask));
+        constraints.extend(of_edges.into_iter().map(Constraint::EdgeMask));
         let count = constraints.len();
         ensure!(
             count <= MOST_CONSTRAINTS,
@@ -97,7 +110,7 @@ impl Assign {
         let needs_edges = settings
             .constraints
             .iter()
-            .any(|constraint| matches!(constraint, Constraint::Edges | Constraint::Mask(_)));
+            .any(|constraint| !matches!(constraint, Constraint::Nodes | Constraint::Type(..)));
         self.parts == 1
             || edges.node_count() <= self.parts as u64
             || self.method != Method::Mincut && !needs_edges

@@ -12,7 +12,7 @@ pub static INTERFACE: Interface = Interface::new(
     &[
         Port::one("edges", "The graph."),
         Port::one("owners", "The nodes' assignment."),
-        Port::optional("features", "If given, edge types that have no table here are left out.")
+        Port::many("features", "If given, edge types that have no table here are left out.")
             .if_absent(IfAbsent::HandOn("owners")),
     ],
     &[Port::one("owners", "By edge type: `part`.")],
@@ -20,7 +20,8 @@ pub static INTERFACE: Interface = Interface::new(
 
 fn wanted<'e>(edges: &'e Edges, inputs: &Inputs) -> Vec<&'e EdgeType<'e>> {
     let has_features = |name| {
-        inputs.optional("features").is_none_or(|features| features.tables.contains_key(name))
+        let all = inputs.many("features");
+        all.is_empty() || all.iter().any(|features| features.tables.contains_key(name))
     };
     edges.types.iter().filter(|edge_type| has_features(edge_type.name)).collect()
 }

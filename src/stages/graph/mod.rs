@@ -12,6 +12,7 @@ pub mod read_assignment;
 pub mod read_edges;
 pub mod read_features;
 pub mod renumber;
+pub mod renumber_negatives;
 pub mod restore_order;
 pub mod route_edges;
 

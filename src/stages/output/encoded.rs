@@ -4,13 +4,15 @@
 //! where theirs go.
 
 use std::io::{self, Write};
+use std::path::Path;
 
 use serde_json::Value;
 
 use super::staged_files::{Progress, StagedFiles};
 use super::staging::{Declared, Staging, State};
 use crate::dataflow::{Cursor, Member, Outlet, Run};
-use crate::disk::Buffering;
+use crate::disk::{self, Buffering};
+use crate::error::InFile;
 use crate::stages::prelude::*;
 use crate::table::Files;
 
@@ -56,6 +58,19 @@ impl Write for Putter<'_, '_> {
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
+}
+
+/// Writes the encoder's one file, and puts it in place.
+pub fn write_lone(context: &Context, path: &Path, encoder: &impl Encoder) -> Result<Files> {
+    let staging = Staging::for_lone_file(context, disk::parent(path))?;
+    let mut files =
+        write(staging, encoder).inspect_err(|_| drop(disk::remove_file(&disk::draft_of(path))))?;
+    let upload = files.uploads.pop();
+    files.stamps[0] = context.worker.comm.on_root(|| match upload {
+        Some((_, upload)) => upload.complete(path).writing(path),
+        None => disk::promote_draft(path, context.durability).map(|()| files.stamps[0]),
+    })?;
+    Ok(files)
 }
 
 pub fn write(staging: Staging, encoder: &impl Encoder) -> Result<Files> {

@@ -13,6 +13,13 @@ pub mod write_assignment;
 pub mod write_features;
 pub mod write_graph;
 pub mod write_ids;
+pub mod write_mapping;
+pub mod write_state;
+pub mod write_whole_graph;
+
+fn is_plain_name(name: &str) -> bool {
+    !name.is_empty() && !name.starts_with('.') && !name.contains(['/', '\0'])
+}
 
 /// Names a few of the partitions that a warning is about.
 fn some_partitions(parts: impl Iterator<Item = usize>) -> Option<String> {

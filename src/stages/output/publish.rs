@@ -1,3 +1,4 @@
+use super::is_plain_name;
 use super::staging::merge;
 use crate::error::InFile;
 use crate::formats::partition::INDEX;
@@ -11,6 +12,17 @@ use crate::table::Files;
 pub struct Publish {
     /// The output folder.
     out: UserPath,
+    /// Another name for `metadata.json`.
+    #[serde(default = "usual_index", skip_serializing_if = "is_usual")]
+    index: String,
+}
+
+fn usual_index() -> String {
+    INDEX.to_owned()
+}
+
+fn is_usual(index: &str) -> bool {
+    index == INDEX
 }
 
 pub static INTERFACE: Interface = Interface::new(
@@ -36,15 +48,21 @@ impl Publish {
 }
 
 impl Operator for Publish {
+    fn check(&self) -> Result<(), Fault> {
+        let fault = || Fault::new(&["index"], "expected the name of one file");
+        is_plain_name(&self.index).then_some(()).ok_or_else(fault)
+    }
+
     fn target(&self) -> Option<Target> {
-        Some(Target::Published { folder: self.out.to_path_buf(), marker: INDEX })
+        Some(Target::Published { folder: self.out.to_path_buf(), marker: self.index.clone() })
     }
 
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
         let stamps =
             self.sets(inputs)?.into_iter().flat_map(|files| files.stamps.clone()).collect();
         let all = Files { folder: self.out.to_path_buf(), stamps, ..Files::default() };
-        Publisher::new(&self.out, INDEX).check_names(&all)?;
+        ensure!(!all.stamps.contains_key(&self.index), Plan, "two stages write `{}`", self.index);
+        Publisher::new(&self.out, &self.index).check_names(&all)?;
         Ok(Estimate::of([Dataset::of_files(all)]))
     }
 
@@ -52,6 +70,11 @@ impl Operator for Publish {
         let (sets, mut index) = (self.sets(inputs)?, serde_json::json!({}));
         sets.iter().for_each(|files| merge(&mut index, &files.index));
         let text = serde_json::to_string_pretty(&index).writing(&self.out)? + "\n";
-        Ok(vec![Dataset::of_files(context.publish(&self.out, &sets, INDEX, text.as_bytes())?)])
+        Ok(vec![Dataset::of_files(context.publish(
+            &self.out,
+            &sets,
+            &self.index,
+            text.as_bytes(),
+        )?)])
     }
 }

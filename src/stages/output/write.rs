@@ -3,16 +3,15 @@ use std::io::Write as WriteBytes;
 use std::ops::Range;
 
 use super::encoded::{self, Encoder};
+use super::is_plain_name;
 use super::staging::{Staging, planned};
 use crate::dataflow::{Member, Worker};
-use crate::disk;
-use crate::error::InFile;
 use crate::formats::encode::{ROW_GROUP_BYTES, Start, TableFormat, encode_parquet};
 use crate::formats::formulas::Formulas;
 use crate::stages::prelude::*;
 use crate::store::publish::Publisher;
 use crate::store::read_batch;
-use crate::table::{Files, length, steps};
+use crate::table::{length, steps};
 
 /// Writes tables as NumPy, CSV or Parquet. All ranks share the work, but a Parquet file is one
 /// rank's. A folder's files are in order by name, and it is complete once it holds `_SUCCESS`. A
@@ -58,10 +57,6 @@ const MOST_FILES: u64 = 1_000_000;
 
 /// Some rows of a table, and the name of their file below the folder.
 type Part<'a> = (String, &'a Table, Range<u64>);
-
-fn is_plain_name(name: &str) -> bool {
-    !name.is_empty() && !name.starts_with('.') && !name.contains(['/', '\0'])
-}
 
 impl Write {
     fn single_file(&self) -> Option<TableFormat> {
@@ -132,18 +127,6 @@ impl Write {
             );
         }
         Ok(parts)
-    }
-
-    fn write_file(&self, context: &Context, encoder: &Tables) -> Result<Files> {
-        let staging = Staging::for_lone_file(context, disk::parent(&self.out))?;
-        let mut files = encoded::write(staging, encoder)
-            .inspect_err(|_| drop(disk::remove_file(&disk::draft_of(&self.out))))?;
-        let upload = files.uploads.pop();
-        files.stamps[0] = context.worker.comm.on_root(|| match upload {
-            Some((_, upload)) => upload.complete(&self.out).writing(&self.out),
-            None => disk::promote_draft(&self.out, context.durability).map(|()| files.stamps[0]),
-        })?;
-        Ok(files)
     }
 }
 
@@ -220,7 +203,7 @@ impl Operator for Write {
         Some(match (&self.subfolder, self.single_file()) {
             (Some(subfolder), _) => Target::Staged { folder, pattern: subfolder.clone() },
             (_, Some(_)) => Target::File(folder),
-            _ => Target::Published { folder, marker: MARKER },
+            _ => Target::Published { folder, marker: MARKER.to_owned() },
         })
     }
 
@@ -260,7 +243,7 @@ impl Operator for Write {
         worker.begin("writing", tables.rows() / comm.size().min(parts.len()).max(1) as u64, "rows");
         let encoder = Tables { op: self, worker, parts, formula: RefCell::default() };
         let mut files = match self.single_file() {
-            Some(_) => self.write_file(context, &encoder)?,
+            Some(_) => encoded::write_lone(context, &self.out, &encoder)?,
             None => encoded::write(Staging::open(context, &self.out)?, &encoder)?,
         };
         if let Some(formula) = comm.all_reduce(encoder.formula.take(), Option::or)? {

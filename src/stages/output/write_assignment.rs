@@ -48,7 +48,10 @@ impl Encoder for Lines<'_> {
 
 impl Operator for WriteAssignment {
     fn target(&self) -> Option<Target> {
-        Some(Target::Published { folder: self.out.to_path_buf(), marker: PARTITION_META })
+        Some(Target::Published {
+            folder: self.out.to_path_buf(),
+            marker: PARTITION_META.to_owned(),
+        })
     }
 
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {

@@ -111,7 +111,8 @@ impl Arrays for GraphArrays<'_> {
 
 impl Operator for WriteGraph {
     fn target(&self) -> Option<Target> {
-        Some(Target::Staged { folder: self.out.to_path_buf(), pattern: "part*/graph.*".to_owned() })
+        let name = if self.format == Structure::GraphBolt { "*graph.pt" } else { "graph.*" };
+        Some(Target::Staged { folder: self.out.to_path_buf(), pattern: format!("part*/{name}") })
     }
 
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {

@@ -17,7 +17,7 @@ use crate::formats::reader::{As, Dialect, Example, Guess, Heading, Options, Role
 use crate::formats::tensors::common_element;
 use crate::table::find_name;
 use crate::table::tensor::{Element, type_name};
-pub use origin::{Provenance, fault_in_row};
+pub use origin::{Provenance, fault_in_row, fault_in_table};
 pub use pieces::Pieces;
 pub use stream::Stream;
 

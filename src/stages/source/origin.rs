@@ -78,3 +78,14 @@ pub fn fault_in_row(dataset: &Dataset, row: u64, cause: &str) -> Error {
     let located = Provenance::of(dataset).and_then(|provenance| provenance.fault(row, cause));
     located.unwrap_or_else(|| error!(Input, "row {row} of its input: {cause}"))
 }
+
+/// An error about a whole table, which names its files if it has any.
+pub fn fault_in_table(dataset: &Dataset, cause: &str) -> Error {
+    match Provenance::of(dataset).map(|provenance| provenance.files).as_deref() {
+        Some([only]) => error!(Input, "{}: {cause}", only.path.display()),
+        Some([first, others @ ..]) => {
+            error!(Input, "{} and {} more: {cause}", first.path.display(), others.len())
+        }
+        _ => error!(Input, "{cause}"),
+    }
+}

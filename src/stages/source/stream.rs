@@ -9,6 +9,8 @@ use crate::dataflow::{Collector, Scan, Visit, Worker};
 use crate::formats::reader::{As, Piece};
 use crate::sql::Expr;
 use crate::stages::prelude::*;
+use crate::store::read_batch;
+use crate::table::length;
 
 pub struct Stream {
     table: Table,
@@ -108,29 +110,55 @@ fn own_share(worker: &Worker, stretches: Vec<Stretch>) -> Vec<Stretch> {
     own
 }
 
+impl Stream {
+    /// As `scan`, for as long as `visit` returns true.
+    pub fn scan_while(
+        &self,
+        worker: &Worker,
+        phase: &str,
+        visit: &mut dyn FnMut(u64, Batch) -> Result<bool>,
+    ) -> Result<()> {
+        let mut visit = |first: u64, batch: Batch| {
+            worker.advance(batch.rows() as u64).and_then(|()| visit(first, batch))
+        };
+        let Some(Unread { source, how, own, .. }) = &self.unread else {
+            let own = worker.share(self.table.rows);
+            worker.begin(phase, length(&own), "rows");
+            for rows in worker.blocks(&self.table, own) {
+                if !visit(rows.start, read_batch(&self.table, rows)?)? {
+                    break;
+                }
+            }
+            return Ok(());
+        };
+        worker.begin(phase, own.iter().map(|stretch| stretch.rows).sum(), "rows");
+        for (at, stretch) in own.iter().enumerate() {
+            own.get(at + 1).inspect(|next| source.files[next.file].expect(&next.piece));
+            let mut goes_on = true;
+            source.files[stretch.file].read(
+                &stretch.piece,
+                how,
+                &worker.budget,
+                |first, batch| {
+                    goes_on = visit(stretch.first_row + first, batch)?;
+                    Ok(goes_on)
+                },
+            )?;
+            if !goes_on {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
 impl Scan for Stream {
     fn like(&self) -> &Table {
         &self.table
     }
 
     fn scan(&self, worker: &Worker, phase: &str, visit: Visit) -> Result<()> {
-        let Some(Unread { source, how, own, .. }) = &self.unread else {
-            return self.table.scan(worker, phase, visit);
-        };
-        worker.begin(phase, own.iter().map(|stretch| stretch.rows).sum(), "rows");
-        for (at, stretch) in own.iter().enumerate() {
-            own.get(at + 1).inspect(|next| source.files[next.file].expect(&next.piece));
-            source.files[stretch.file].read(
-                &stretch.piece,
-                how,
-                &worker.budget,
-                |first, batch| {
-                    worker.advance(batch.rows() as u64)?;
-                    visit(stretch.first_row + first, batch).map(|()| true)
-                },
-            )?;
-        }
-        Ok(())
+        self.scan_while(worker, phase, &mut |first, batch| visit(first, batch).map(|()| true))
     }
 
     fn stored(&self, worker: &Worker) -> Result<Table> {

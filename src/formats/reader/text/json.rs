@@ -1,6 +1,7 @@
 //! JSON lines: one object a row. Its values go on as text, so that numbers keep every digit.
 
 use std::borrow::Cow;
+use std::path::Path;
 
 use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
@@ -12,7 +13,7 @@ use super::open::Line;
 use super::records::Record;
 use super::{Grammar, STEP, TextTable};
 use crate::error::Result;
-use crate::formats::reader::{Options, Role};
+use crate::formats::reader::{Options, Role, recognise};
 
 /// The keys are those that these first bytes have.
 const SAMPLED_BYTES: u64 = 4 << 20;
@@ -23,6 +24,8 @@ pub struct Objects {
     keys: IndexSet<String>,
     /// Whether a key that comes later would be a column that is lost.
     all_keys_count: bool,
+    /// Whether a line is no object, but an id or a pair of them.
+    is_bare: bool,
 }
 
 type Object<'a> = IndexMap<Cow<'a, str>, &'a RawValue>;
@@ -40,6 +43,32 @@ fn parse(line: &[u8]) -> Result<Object<'_>, String> {
         let cause = error.to_string().replace("at line 1 column", "at column");
         format!("JSON is read as one object a line, but here: {cause}")
     })
+}
+
+/// Whether a file that is named as JSON has ids, or pairs, in place of objects. GraphStorm lists the
+/// members of a split so.
+pub fn has_bare_ids(path: &Path, lines: &[Line], role: &Role) -> bool {
+    let first = lines.iter().find(|line| !line.is_filler()).and_then(|line| bare_ids(&line.bytes));
+    let is_named = ["json", "jsonl"].contains(&recognise::ending(path).as_str());
+    is_named && first.is_some() && matches!(role, Role::Graph { .. })
+}
+
+fn bare_ids(line: &[u8]) -> Option<Vec<&RawValue>> {
+    let lone = || serde_json::from_slice(line).map(|id| vec![id]);
+    let ids: Vec<&RawValue> = serde_json::from_slice(line).or_else(|_| lone()).ok()?;
+    ids.iter().all(|id| !id.get().starts_with(['{', '['])).then_some(ids)
+}
+
+/// The columns get the names by which they are asked for.
+pub fn adopt_bare_ids(table: &mut TextTable, role: &Role) -> Vec<String> {
+    let asked = if let Role::Graph { keys, .. } = role { &keys[..] } else { &[] };
+    let name =
+        |(at, key): (usize, &String)| if key.is_empty() { at.to_string() } else { key.clone() };
+    let names = Vec::from_iter(asked.iter().enumerate().map(name));
+    let keys = names.iter().cloned().collect();
+    table.grammar = Grammar::Json(Objects { keys, all_keys_count: false, is_bare: true });
+    table.trim = false;
+    names
 }
 
 pub fn adopt(table: &mut TextTable, options: &Options) -> Result<Vec<String>> {
@@ -66,7 +95,8 @@ pub fn adopt(table: &mut TextTable, options: &Options) -> Result<Vec<String>> {
         return Err(text.fault(0, cause));
     }
     let names: Vec<_> = keys.iter().cloned().collect();
-    table.grammar = Grammar::Json(Objects { keys, all_keys_count: *role == Role::Table });
+    table.grammar =
+        Grammar::Json(Objects { keys, all_keys_count: *role == Role::Table, is_bare: false });
     table.header = names.clone();
     table.trim = false;
     let mut sample = Vec::new();
@@ -102,8 +132,15 @@ impl Objects {
         Ok(count)
     }
 
+    fn name_ids<'a>(&'a self, line: &'a [u8]) -> Result<Object<'a>, String> {
+        let expected = if self.keys.len() == 1 { "one id" } else { "one pair of ids" };
+        let ids = bare_ids(line).filter(|ids| ids.len() == self.keys.len());
+        let ids = ids.ok_or_else(|| format!("expected {expected} a line, in JSON"))?;
+        Ok(self.keys.iter().map(Cow::from).zip(ids).collect())
+    }
+
     fn fill(&self, record: &mut Record, line: &[u8], keep_quotes: bool) -> Result<(), String> {
-        let object = parse(line)?;
+        let object = if self.is_bare { self.name_ids(line)? } else { parse(line)? };
         let mut unknown = object.keys().filter(|key| !self.keys.contains(key.as_ref()));
         if let Some(key) = unknown.next().filter(|_| self.all_keys_count) {
             return Err(format!(

@@ -77,6 +77,9 @@ pub fn open(path: &Path, options: &Options) -> Result<TableFile> {
     let mut claims = Claims::default();
     let names = match options.format {
         Some(_) => None,
+        None if json::has_bare_ids(path, &lines, role) => {
+            Some(json::adopt_bare_ids(&mut table, role))
+        }
         None if json::is_json(&lines) => Some(json::adopt(&mut table, options)?),
         None => published::adopt(&mut table, &lines, &mut claims)?,
     };

@@ -30,7 +30,7 @@ pub static INTERFACE: Interface = Interface::new(
 
 /// For each of `count` nodes its row, or the count of rows if it has none. Also how many rows are of
 /// no node.
-fn rows_by_node(
+pub fn rows_by_node(
     worker: &Worker,
     mentions: Mentions,
     numbers: &Column,

@@ -60,7 +60,7 @@ impl Operator for FindIds {
         {
             let cause = format!(
                 "is not in the first node table of `{node_type}`; set `missing` to \"drop\" or \
-                 \"add\" to allow that"
+                 \"add\" to allow that (for `construct`, --skip-nonexist-edges)"
             );
             return Err(mentions.fault(row, &cause));
         }

@@ -1,20 +1,29 @@
-//! The four outputs of `build_graph`, from those of its members.
+//! The outputs of `build_graph`, from those of its members.
 
 use super::link::extend;
 use super::relations::REVERSE;
-use super::stage::BuildGraph;
+use super::stage::{BuildGraph, Numbering, ReverseData};
+use super::tables::GraphTable;
 use crate::graph::{DESTINATION, SOURCE};
+use crate::stages::features::{Block, State};
 use crate::stages::prelude::*;
 use crate::table::graph::split_edge_type;
 
 impl BuildGraph {
-    /// The reverse edges share the shards of the forward ones.
-    fn add_reverse(&self, edges: &mut Dataset, features: &mut Dataset) -> Result<()> {
+    /// The reverse edges share the shards of the forward ones. `blank` has masks that mark nothing.
+    fn add_reverse(
+        &self,
+        edges: &mut Dataset,
+        features: &mut Dataset,
+        blank: Option<&Dataset>,
+    ) -> Result<()> {
         let forward = edges.tables.clone();
+        let shares = self.reverse_data == ReverseData::Shared;
+        let staying = if shares { self.unnamed_relation() } else { "_E" };
         for (name, table) in &forward {
             let [source, relation, destination] =
                 split_edge_type(name).expect("the names were checked");
-            let stays = source == destination && relation == self.unnamed_relation();
+            let stays = source == destination && relation == staying;
             let reverse = if stays {
                 name.clone()
             } else {
@@ -28,13 +37,33 @@ impl BuildGraph {
             let swapped = [(SOURCE, 1), (DESTINATION, 0)]
                 .map(|(name, at)| Column { name: name.to_owned(), ..table.columns[at].clone() });
             extend(edges, &reverse, &Table::new(table.rows, swapped.into()))?;
-            features
-                .tables
-                .get(name)
-                .cloned()
-                .map_or(Ok(()), |own| extend(features, &reverse, &own))?;
+            let Some(mut own) = features.tables.get(name).filter(|_| shares || stays).cloned()
+            else {
+                continue;
+            };
+            for mask in
+                blank.and_then(|blank| blank.tables.get(name)).iter().flat_map(|t| &t.columns)
+            {
+                let position = own.position(&mask.name)?;
+                own.columns[position] = mask.clone();
+            }
+            extend(features, &reverse, &own)?;
         }
         Ok(())
+    }
+
+    /// Takes the hard negatives out of the edges' features.
+    fn take_negatives(&self, features: &mut Dataset) -> Dataset {
+        let names = self.negatives();
+        let mut taken = Dataset::default();
+        for (edge_type, table) in &mut features.tables {
+            let own = table.columns.extract_if(.., |column| names.contains(&&column.name));
+            taken.tables.insert(edge_type.clone(), Table::new(table.rows, own.collect()));
+        }
+        for dataset in [&mut *features, &mut taken] {
+            dataset.tables.retain(|_, table| !table.columns.is_empty());
+        }
+        taken
     }
 
     /// No row is read or written for this.
@@ -46,10 +75,33 @@ impl BuildGraph {
         let ids = side_by_side(inputs.many("ids"), graph.nodes.keys())?;
         let mut edge_features = side_by_side(inputs.many("edge_features"), edges.tables.keys())?;
         if self.reverse {
-            self.add_reverse(&mut edges, &mut edge_features)?;
+            self.add_reverse(&mut edges, &mut edge_features, inputs.optional("blank_masks"))?;
         }
-        Ok(vec![edges, node_features, edge_features, ids])
+        if self.numbering == Numbering::Sorted {
+            for dataset in [&mut edges, &mut edge_features] {
+                dataset.tables.sort_by(|a, _, b, _| split_edge_type(a).cmp(&split_edge_type(b)));
+            }
+        }
+        let negatives = self.take_negatives(&mut edge_features);
+        let state = state(&self.tables(), inputs.many("state"))?;
+        Ok(vec![edges, node_features, edge_features, ids, negatives, state])
     }
+}
+
+/// A block for each table.
+fn state(tables: &[GraphTable], parts: &[&Dataset]) -> Result<Dataset> {
+    let block = |table: &GraphTable| {
+        let subject = Some((table.kind, table.subject.clone()));
+        (table.name(), Block { subject, ..Block::default() })
+    };
+    let mut whole = State(tables.iter().map(block).collect());
+    for part in parts {
+        for (table, block) in State::of(part)?.0 {
+            whole.0[&table].features.extend(block.features);
+            whole.0[&table].class_counts.extend(block.class_counts);
+        }
+    }
+    Ok(whole.into_dataset())
 }
 
 /// For each of the `types` that has any, its columns in all datasets.
@@ -62,7 +114,8 @@ fn side_by_side<'a>(all: &[&Dataset], types: impl Iterator<Item = &'a String>) -
                 .tables
                 .entry(name.clone())
                 .or_insert_with(|| Table::new(table.rows, Vec::new()));
-            *so_far = std::mem::take(so_far).with_columns(table.columns.iter().cloned())?;
+            let wider = std::mem::take(so_far).with_columns(table.columns.iter().cloned());
+            *so_far = wider.map_err(|error| error.within(format_args!("`{name}`")))?;
         }
     }
     Ok(joined)

@@ -28,7 +28,11 @@ impl<'a> Mentions<'a> {
     pub fn fault(&self, row: u64, cause: &str) -> Error {
         let id = read(self.column(), row..row + 1).and_then(|id| as_text(&id));
         let id = id.map_or(String::new(), |id| quoted(id.value(0)));
-        fault_in_row(self.table, row, &format!("the id {id} {cause}"))
+        fault_in_row(
+            self.table,
+            row,
+            &format!("column `{}`: the id {id} {cause}", self.column().name),
+        )
     }
 
     pub fn as_table(&self) -> Table {

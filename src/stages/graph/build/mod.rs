@@ -2,13 +2,19 @@
 //! stages, which `pipeline` lays out and `front` puts together.
 
 mod align;
+mod arrange;
 mod edge_features;
+mod encode;
 mod ends;
 mod features;
 mod find;
 mod front;
+mod layout;
+mod learning;
 mod link;
+mod listed_rows;
 mod mentions;
+mod negatives;
 mod number;
 mod pipeline;
 mod reading;
@@ -16,5 +22,11 @@ mod relations;
 mod spec;
 mod split;
 pub mod stage;
+mod tables;
+mod take_columns;
 mod take_features;
 mod take_ids;
+mod task;
+mod task_split;
+
+pub use negatives::NO_NODE;

@@ -1,15 +1,17 @@
 //! Dense numbers for the ids of one node type, in the order of their first mention.
 
+use std::ops::Range;
 use std::sync::Arc;
 
+use arrow_array::cast::AsArray;
 use arrow_array::{Int64Array, StringArray};
 use arrow_schema::DataType;
 
 use super::mentions::{Mentions, first_wrong};
-use crate::dataflow::{Worker, number_strings};
+use crate::dataflow::{Numbered, Order, Rows, Worker, gather, number_strings, sort_into_table};
 use crate::stages::prelude::*;
 use crate::stages::source::Provenance;
-use crate::store::{read, read_ids};
+use crate::store::{read, read_batch, read_ids};
 use crate::table::ids;
 
 #[derive(Serialize)]
@@ -19,6 +21,15 @@ pub struct NumberIds {
     pub is_listed: bool,
     /// For each of the `tables`: its column, and the name under which its numbers are wanted.
     pub mentions: Vec<(usize, Option<String>)>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sorting: Option<Sorting>,
+}
+
+/// Nodes that are not listed ascend by id, and text that is all whole numbers counts as those.
+#[derive(Serialize)]
+pub struct Sorting {
+    /// For each of the `tables`, whether its strings must stay strings.
+    pub text_ids: Vec<bool>,
 }
 
 pub static INTERFACE: Interface = Interface::new(
@@ -35,6 +46,36 @@ fn counted_ids(worker: &Worker, count: u64) -> Result<Table> {
             rows.map(|row| (row + 1).to_string()),
         ))]))
     })
+}
+
+/// Whether each string is the one spelling of an integer.
+fn are_whole(worker: &Worker, strings: &Table) -> Result<bool> {
+    let is_whole = |text: &str| text.parse::<i64>().is_ok_and(|number| number.to_string() == text);
+    let mut has_others = false;
+    for rows in worker.blocks(strings, worker.share(strings.rows)) {
+        has_others = has_others
+            || !read(&strings.columns[0], rows)?.as_string::<i32>().iter().flatten().all(is_whole);
+    }
+    Ok(!worker.comm.any(has_others)?)
+}
+
+/// Numbers the strings anew, in their order as values of this type.
+fn ascending(worker: &Worker, numbered: &Numbered, id_type: &DataType) -> Result<Numbered> {
+    let count = numbered.strings.rows;
+    let keyed = |rows: Range<u64>| {
+        let strings = read(&numbered.strings.columns[0], rows.clone())?;
+        Ok(Batch(vec![arrow_cast::cast(&strings, id_type)?, strings, ids::narrow(rows, count)]))
+    };
+    let schema = vec![Column::new("", DataType::Utf8), Column::new("", DataType::Int64)];
+    let rows = Rows { like: &numbered.strings, read: &keyed };
+    let mut strings = sort_into_table(worker, &worker.scratch, schema, &rows, &Order::by_first(1))?;
+    let earlier = Table::new(count, strings.columns.split_off(1));
+    let paired =
+        |rows: Range<u64>| Ok(read_batch(&earlier, rows.clone())?.with(ids::narrow(rows, count)));
+    let rows = Rows { like: &earlier, read: &paired };
+    let new = sort_into_table(worker, &worker.scratch, Column::ids(&[""]), &rows, &Order::by_id())?;
+    let numbers = gather(worker, &worker.scratch, &numbered.numbers.columns[0], &new)?;
+    Ok(Numbered { numbers, strings })
 }
 
 impl NumberIds {
@@ -90,7 +131,23 @@ impl Operator for NumberIds {
             firsts.push(all.rows);
             all.append(&of.strings(worker)?);
         }
-        let numbered = number_strings(worker, &all)?;
+        let mut numbered = number_strings(worker, &all)?;
+        let mut schema = self.id_schema(&columns);
+        if let Some(Sorting { text_ids }) = &self.sorting {
+            let may_be_whole = columns
+                .iter()
+                .zip(text_ids)
+                .all(|(of, stays_text)| of.column().data_type.is_integer() || !stays_text);
+            if may_be_whole
+                && !schema[0].data_type.is_integer()
+                && are_whole(worker, &numbered.strings)?
+            {
+                schema[0].data_type = DataType::Int64;
+            }
+            if !self.is_listed {
+                numbered = ascending(worker, &numbered, &schema[0].data_type)?;
+            }
+        }
         let numbers = &numbered.numbers.columns[0];
         let count = numbered.strings.rows;
 
@@ -106,7 +163,6 @@ impl Operator for NumberIds {
                 .warn(format!("added {added} nodes of type `{name}` that its first table lacks"));
         }
 
-        let schema = self.id_schema(&columns);
         let ids =
             worker.compute(&context.outputs[0], &numbered.strings, schema.clone(), |rows| {
                 let new = Int64Array::from_iter_values(rows.clone().map(|id| id as i64));

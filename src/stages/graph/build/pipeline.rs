@@ -1,41 +1,29 @@
 //! The stages that `build_graph` expands to. Each is given just what its result depends on, so that
 //! a change runs no other again.
 
-use std::collections::HashMap;
-
 use super::align::{self, AlignNodes};
 use super::edge_features::{self, AlignEdges};
 use super::find::{self, FindIds};
+use super::layout::{Layout, all};
+use super::learning::Learning;
 use super::link::{self, Edges, LinkEdges};
-use super::number::{self, NumberIds};
-use super::reading::Reading;
-use super::spec::Composed;
+use super::number::{self, NumberIds, Sorting};
+use super::spec::EdgeTable;
 use super::split::{self, Split};
-use super::stage::{BuildGraph, FRONT, Missing};
+use super::stage::{BuildGraph, FRONT, Missing, Numbering};
+use super::tables::GraphTable;
 use super::take_features::{self, TakeFeatures};
 use super::take_ids::{self, TakeIds};
-use crate::plan::{Feed, Link, Member, Pipeline};
-use crate::stages::operator::{Op, built};
+use crate::plan::{Feed, Pipeline};
+use crate::stages::operator::Op;
 use crate::stages::prelude::*;
 use crate::table::graph::Kind;
-
-type Feeds = Vec<(&'static str, Feed)>;
-
-struct Layout<'a> {
-    graph: &'a BuildGraph,
-    members: Vec<Member<Op>>,
-    /// By node type.
-    ids: Vec<Feed>,
-    /// Where the numbers of each column of ids are, by its name.
-    numbers: HashMap<String, Feed>,
-    labelled: Vec<Feed>,
-    front: Feeds,
-}
 
 /// The stages that read one table.
 struct Taken {
     name: String,
     ids: Feed,
+    text_ids: bool,
     features: Option<Feed>,
     labels: Vec<String>,
 }
@@ -57,103 +45,65 @@ impl Taken {
     }
 }
 
-fn all(port: &'static str, feeds: impl IntoIterator<Item = Feed>) -> Feeds {
-    feeds.into_iter().map(|feed| (port, feed)).collect()
-}
-
 pub fn lay_out(graph: &BuildGraph) -> Result<Pipeline<Op>, Fault> {
-    let mut layout = Layout {
-        graph,
-        members: Vec::new(),
-        ids: Vec::new(),
-        numbers: HashMap::new(),
-        labelled: Vec::new(),
-        front: Vec::new(),
-    };
+    let mut layout = Layout::new(graph);
+    let tables = graph.tables();
+    let (node_tables, edge_tables) = tables.split_at(graph.nodes.len());
     let mut nodes = Vec::new();
-    for (at, table) in graph.nodes.iter().enumerate() {
-        let ids = TakeIds { table: table.reading(), one_type: None };
-        nodes.push(layout.take(Kind::Nodes, at, ids, &table.rows, table.features.composed())?);
+    for table in node_tables.iter().filter(|table| !table.by_position) {
+        nodes.push((&table.subject, layout.take(table, None)?));
     }
     let mut edges = Vec::new();
-    for (at, table) in graph.edges.iter().enumerate() {
-        let [source, destination] = graph.ends(table);
-        let ids = TakeIds { table: table.reading(), one_type: Some(source == destination) };
-        edges.push(layout.take(Kind::Edges, at, ids, &table.rows, table.features.composed())?);
+    for (table, keys) in
+        edge_tables.iter().zip(&graph.edges).filter(|(table, _)| !table.by_position)
+    {
+        let [source, destination] = graph.ends(keys);
+        edges.push((keys, layout.take(table, Some(source == destination))?));
     }
     for (at, node_type) in graph.node_types().into_iter().enumerate() {
-        let own = graph
-            .nodes
-            .iter()
-            .zip(&nodes)
-            .filter(|(table, _)| graph.node_type(&table.node_type) == node_type);
-        let ends = graph.edges.iter().zip(&edges).flat_map(|(table, taken)| {
-            (0..2)
-                .filter(|&end| graph.ends(table)[end] == node_type)
-                .map(|end| taken.end(end))
-                .collect::<Vec<_>>()
+        let own = nodes.iter().filter(|(subject, _)| *subject == node_type).map(|(_, taken)| taken);
+        let ends = edges.iter().flat_map(|(table, taken)| {
+            (0..2).filter(|&end| graph.ends(table)[end] == node_type).map(|end| taken.end(end))
         });
-        layout.add_nodes(
-            at,
-            node_type,
-            &Vec::from_iter(own.map(|(_, taken)| taken)),
-            ends.collect(),
-        )?;
+        layout.add_nodes(at, node_type, &Vec::from_iter(own), ends.collect())?;
     }
+    Learning::lay_out(&mut layout, node_tables)?;
     let linked = layout.add_edges(&edges)?;
+    Learning::lay_out(&mut layout, edge_tables)?;
     if !graph.split.is_empty() {
         layout.add_split(linked)?;
     }
-    layout.front.extend(all("ids", layout.ids));
+    layout.add_blank_masks()?;
+    layout.front.extend(all("ids", layout.ids.into_values()));
     Ok(Pipeline { members: layout.members, front: &FRONT, inputs: layout.front })
 }
 
-impl Layout<'_> {
-    /// Returns the stage's first outputs.
-    fn add<const N: usize>(
-        &mut self,
-        name: String,
-        interface: &'static Interface,
-        op: impl Operator + Serialize + 'static,
-        inputs: Feeds,
-    ) -> Result<[Feed; N], Fault> {
-        let stage = self.members.len();
-        self.members.push(Member { name, interface, built: built(op)?, inputs });
-        Ok(std::array::from_fn(|output| Feed::Member(Link { stage, output })))
-    }
-
-    fn take(
-        &mut self,
-        kind: Kind,
-        at: usize,
-        ids: TakeIds,
-        rows: &Option<String>,
-        features: Composed,
-    ) -> Result<Taken, Fault> {
-        let list = format!("{}s", kind.singular());
-        let name = format!("{list}{at}");
-        let keys = vec![list, at.to_string(), "rows".to_owned()];
-        let rows = all("rows", rows.clone().map(|reference| Feed::Outside { keys, reference }));
-        let is_split = self.graph.split_on == kind && !self.graph.split.is_empty();
-        let labels =
-            features.keys().filter(|name| is_split && self.graph.is_label(name)).cloned().collect();
-        let table: Reading = ids.table.clone();
-        let [ids] = self.add(format!("{name}_ids"), &take_ids::INTERFACE, ids, rows.clone())?;
-        let mut taken = Taken { name, ids, features: None, labels };
-        if !features.is_empty() {
-            let name = format!("{}_features", taken.name);
-            let [features] =
-                self.add(name, &take_features::INTERFACE, TakeFeatures { table, features }, rows)?;
-            taken.features = Some(features);
+impl<'a> Layout<'a> {
+    fn take(&mut self, table: &GraphTable, one_type: Option<bool>) -> Result<Taken, Fault> {
+        let name = table.name();
+        let rows = Self::rows_of(table);
+        let is_split = self.graph.split_on == table.kind && !self.graph.split.is_empty();
+        let labels = table.features.keys().filter(|name| is_split && self.graph.is_label(name));
+        let op = TakeIds { table: table.reading.clone(), one_type };
+        let [ids] = self.add(format!("{name}_ids"), &take_ids::INTERFACE, op, rows.clone())?;
+        self.taken_ids.insert(name.clone(), ids.clone());
+        let mut features = None;
+        if !table.features.is_empty() {
+            let op =
+                TakeFeatures { table: table.reading.clone(), features: table.features.clone() };
+            let [taken] =
+                self.add(format!("{name}_features"), &take_features::INTERFACE, op, rows)?;
+            features = Some(taken);
         }
-        Ok(taken)
+        let text_ids = table.reading.text_ids;
+        Ok(Taken { name, ids, text_ids, features, labels: labels.cloned().collect() })
     }
 
     /// `tables` are the type's own, and `ends` its columns in edge tables.
     fn add_nodes(
         &mut self,
         at: usize,
-        node_type: &str,
+        node_type: &'a str,
         tables: &[&Taken],
         ends: Vec<Mention>,
     ) -> Result<(), Fault> {
@@ -166,8 +116,11 @@ impl Layout<'_> {
         let mentions =
             numbered.iter().map(|of| (of.table.ids.clone(), (of.column, Some(of.name.clone()))));
         let (feeds, mentions): (Vec<_>, _) = first.into_iter().chain(mentions).unzip();
-        let op =
-            NumberIds { node_type: node_type.to_owned(), is_listed: !tables.is_empty(), mentions };
+        let sources = tables.first().copied().into_iter().chain(numbered.iter().map(|of| of.table));
+        let sorting = (self.graph.numbering == Numbering::Sorted)
+            .then(|| Sorting { text_ids: sources.map(|table| table.text_ids).collect() });
+        let is_listed = !tables.is_empty();
+        let op = NumberIds { node_type: node_type.to_owned(), is_listed, mentions, sorting };
         let [ids, numbers] =
             self.add(format!("number{at}"), &number::INTERFACE, op, all("tables", feeds))?;
         self.numbers.extend(numbered.iter().map(|of| (of.name.clone(), numbers.clone())));
@@ -201,25 +154,28 @@ impl Layout<'_> {
             self.front.push(("node_features", features));
             self.labelled.extend((!table.labels.is_empty()).then_some(labelled));
         }
-        self.ids.push(ids);
+        self.ids.insert(node_type, ids);
         Ok(())
     }
 
-    fn add_edges(&mut self, tables: &[Taken]) -> Result<Feed, Fault> {
+    fn add_edges(&mut self, linked: &[(&EdgeTable, Taken)]) -> Result<Feed, Fault> {
         let graph = self.graph;
-        let edges = Vec::from_iter(graph.edges.iter().zip(tables).map(|(table, taken)| Edges {
+        let tables = Vec::from_iter(linked.iter().map(|(_, taken)| taken));
+        let edges = Vec::from_iter(linked.iter().map(|(table, taken)| Edges {
             ends: graph.ends(table).map(str::to_owned),
             numbers: [0, 1].map(|end| taken.end(end).name),
-            relation: table.relation_column.is_empty().then(|| table.relation.clone()),
+            relation: graph.relation(table).map(str::to_owned),
         }));
         let numbers =
             edges.iter().flat_map(|edges| &edges.numbers).map(|name| self.numbers[name].clone());
         let ids = tables.iter().map(|table| table.ids.clone());
         let inputs =
-            [all("tables", ids), all("numbers", numbers), all("ids", self.ids.clone())].concat();
+            [all("tables", ids), all("numbers", numbers), all("ids", self.ids.values().cloned())]
+                .concat();
         let op = LinkEdges { edges, unnamed_relation: graph.unnamed_relation() };
         let [linked, fates] = self.add("link".to_owned(), &link::INTERFACE, op, inputs)?;
         self.front.push(("edges", linked.clone()));
+        self.fates = Some(fates.clone());
 
         let features = all("features", tables.iter().filter_map(|table| table.features.clone()));
         if !features.is_empty() {
@@ -238,7 +194,7 @@ impl Layout<'_> {
 
     fn add_split(&mut self, edges: Feed) -> Result<(), Fault> {
         let (port, rows) = match self.graph.split_on {
-            Kind::Nodes => ("node_features", self.ids.clone()),
+            Kind::Nodes => ("node_features", self.ids.values().cloned().collect()),
             Kind::Edges => ("edge_features", vec![edges]),
         };
         let op = Split { shares: self.graph.split.clone(), seed: self.graph.seed };

@@ -8,7 +8,7 @@ use crate::error::suggest;
 use crate::formats::listing::Listed;
 use crate::formats::reader::{Dialect, Role, convert, plain_name};
 use crate::plan::IfAbsent;
-use crate::stages::params::Patterns;
+use crate::stages::params::{Patterns, is_default};
 use crate::stages::prelude::*;
 use crate::stages::source::{Provenance, Source, Stream, Want, Wanted, fault_in_row};
 use crate::store::Folder;
@@ -30,6 +30,16 @@ pub struct Reading {
     relation_column: String,
     /// Columns that could be taken for the ids by their names.
     features_like_ids: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    order: FileOrder,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum FileOrder {
+    #[default]
+    Natural,
+    Text,
 }
 
 /// By feature.
@@ -52,9 +62,9 @@ impl Reading {
         ids: Vec<String>,
         text_ids: bool,
         relation_column: &str,
-        features: &Composed,
+        columns: &[String],
     ) -> Self {
-        let columns = features.values().flatten();
+        let columns = columns.iter();
         // A column that is asked for by name shows that there is a header.
         let is_name = |name: &str| !name.is_empty() && name.parse::<usize>().is_err();
         let is_named =
@@ -70,11 +80,29 @@ impl Reading {
             ids,
             text_ids,
             relation_column: relation_column.to_owned(),
+            order: FileOrder::Natural,
         }
     }
 
+    pub fn in_order(self, order: FileOrder) -> Self {
+        Self { order, ..self }
+    }
+
+    /// For files that list some of a table's ids.
+    pub fn of_list(path: &Patterns, columns: &[String], table: &Self) -> Self {
+        let ids = (0..table.ids.len()).map(|at| columns.get(at).cloned().unwrap_or_default());
+        Self::new(Some(path.clone()), Dialect::default(), ids.collect(), table.text_ids, "", &[])
+    }
+
+    pub fn has_path(&self) -> bool {
+        self.path.is_some()
+    }
+
     fn role(&self) -> Role {
-        Role::Graph { keys: self.ids.clone(), text_ids: self.text_ids }
+        match self.ids.is_empty() {
+            true => Role::Table,
+            false => Role::Graph { keys: self.ids.clone(), text_ids: self.text_ids },
+        }
     }
 
     pub fn patterns(&self) -> Vec<PathBuf> {
@@ -82,11 +110,12 @@ impl Reading {
     }
 
     pub fn list(&self, comm: &Comm) -> Result<Listing> {
-        self.path
-            .iter()
-            .map(|path| path.expand(comm))
-            .collect::<Result<_>>()
-            .map(Listing::of_tables)
+        let Some(path) = &self.path else { return Ok(Listing::default()) };
+        let mut files = path.expand(comm)?;
+        if self.order == FileOrder::Text {
+            files.sort_by(|a, b| a.path.as_os_str().cmp(b.path.as_os_str()));
+        }
+        Ok(Listing::of_tables(vec![files]))
     }
 
     pub fn open_files(&self, comm: &Comm, files: &[Listed]) -> Result<Source> {
@@ -156,7 +185,7 @@ impl<'a> Opened<'a> {
         }
     }
 
-    fn find(&self, names: &[String], name: &str) -> Result<usize> {
+    pub fn find(&self, names: &[String], name: &str) -> Result<usize> {
         self.check(names, find_name(names, name).or(name.parse().ok()), name)
     }
 
@@ -203,7 +232,8 @@ impl<'a> Opened<'a> {
                 bail!(Input, "{doubt}");
             }
             let data_type = want.data_type(&column.name, column.data_type.clone())?;
-            Ok(Column::planned(&column.name, data_type, table.rows, column.bytes()))
+            let planned = Column::planned(&column.name, data_type, table.rows, column.bytes());
+            Ok(Column { doubt: column.doubt.clone().filter(|_| *want == Want::Any), ..planned })
         };
         let columns = wanted.iter().map(planned).collect::<Result<_>>()?;
         Ok((Table::new(table.rows, columns), Stream::memory(input, &positions(wanted))))

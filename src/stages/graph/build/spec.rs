@@ -2,7 +2,9 @@
 
 use indexmap::IndexMap;
 
-use super::reading::Reading;
+use super::reading::{FileOrder, Reading};
+use super::task::Task;
+use crate::stages::features::Features as Transforms;
 use crate::stages::params::{Patterns, is_default, with_dialect};
 use crate::stages::prelude::*;
 
@@ -28,6 +30,15 @@ with_dialect! {
         /// Text: take ids as they stand, even `NA` or `7.0` among whole numbers.
         #[serde(default, skip_serializing_if = "is_default")]
         text_ids: bool,
+        /// Features by name, each made by a [transform](features.md). They have two dimensions or more.
+        #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+        pub transforms: Transforms,
+        /// What is to be learnt: each task's label, and its [split](features.md#labels-and-splits).
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub tasks: Vec<Task>,
+        /// The table has no ids. Its rows are those of its type's last table before it that has.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub by_position: bool,
     }
 }
 
@@ -65,6 +76,15 @@ with_dialect! {
         /// As for nodes.
         #[serde(default, skip_serializing_if = "is_default")]
         text_ids: bool,
+        /// As for nodes.
+        #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+        pub transforms: Transforms,
+        /// As for nodes.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub tasks: Vec<Task>,
+        /// As for nodes.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub by_position: bool,
     }
 }
 
@@ -100,31 +120,29 @@ impl Features {
     }
 }
 
+/// The columns that transforms and tasks ask for.
+fn learnt_from(transforms: &Transforms, tasks: &[Task]) -> Vec<String> {
+    let labels = tasks.iter().filter_map(|task| task.column.clone());
+    transforms.iter().flat_map(|(name, feature)| feature.columns_of(name)).chain(labels).collect()
+}
+
 impl NodeTable {
-    pub fn reading(&self) -> Reading {
-        let ids = vec![self.id.clone()];
-        Reading::new(
-            self.path.clone(),
-            self.dialect(),
-            ids,
-            self.text_ids,
-            "",
-            &self.features.composed(),
-        )
+    pub fn reading(&self, order: FileOrder) -> Reading {
+        let ids = if self.by_position { Vec::new() } else { vec![self.id.clone()] };
+        let columns = self.features.composed().into_values().flatten();
+        let columns = Vec::from_iter(columns.chain(learnt_from(&self.transforms, &self.tasks)));
+        Reading::new(self.path.clone(), self.dialect(), ids, self.text_ids, "", &columns)
+            .in_order(order)
     }
 }
 
 impl EdgeTable {
-    pub fn reading(&self) -> Reading {
-        let ids = vec![self.source.clone(), self.destination.clone()];
-        let features = self.features.composed();
-        Reading::new(
-            self.path.clone(),
-            self.dialect(),
-            ids,
-            self.text_ids,
-            &self.relation_column,
-            &features,
-        )
+    pub fn reading(&self, order: FileOrder) -> Reading {
+        let ends = [&self.source, &self.destination];
+        let ids = ends.into_iter().filter(|_| !self.by_position).cloned().collect();
+        let columns = self.features.composed().into_values().flatten();
+        let columns = Vec::from_iter(columns.chain(learnt_from(&self.transforms, &self.tasks)));
+        let (path, relations) = (self.path.clone(), &self.relation_column);
+        Reading::new(path, self.dialect(), ids, self.text_ids, relations, &columns).in_order(order)
     }
 }

@@ -8,13 +8,12 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::Float64Type;
 use arrow_schema::DataType;
 
+use super::task::MASKS;
 use crate::formats::tensors::flatten;
 use crate::random::Draws;
 use crate::stages::prelude::*;
 use crate::store::{Folder, read, read_ids};
 use crate::table::graph::split_edge_type;
-
-const MASKS: [&str; 3] = ["train_mask", "val_mask", "test_mask"];
 
 #[derive(Serialize)]
 pub struct Split {

@@ -1,8 +1,9 @@
 use indexmap::IndexSet;
 
 use super::pipeline::lay_out;
-use super::reading::{Opened, Reading};
+use super::reading::{FileOrder, Opened, Reading};
 use super::spec::{Composed, EdgeTable, NodeTable};
+use super::task::are_shares;
 use crate::error::suggest;
 use crate::plan::Pipeline;
 use crate::stages::operator::{Makings, Op};
@@ -49,6 +50,39 @@ pub struct BuildGraph {
     /// What a null in an integer feature becomes. With `"nan"`, the feature becomes float64.
     #[serde(default)]
     pub(super) fill_nulls: Fill,
+    /// Name the one node type `_N` and the one relation `_E`, as GraphStorm expects by default.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) homogeneous: bool,
+    /// With `sorted`, as in gconstruct, types go by name, and the nodes that only edges imply by id.
+    /// Ids in text are then integers, if all of a type are.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) numbering: Numbering,
+    /// With `text`, as in gconstruct, all files of a table are sorted as strings: `10` before `2`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) file_order: FileOrder,
+    /// With `none`, as in gconstruct, `-rev` relations have no features and no masks. Reverse edges
+    /// within `_E` repeat the features, and are in no mask.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) reverse_data: ReverseData,
+    /// A file from `write_state` or from gconstruct, whose state the transforms take.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) saved: Option<UserPath>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Numbering {
+    #[default]
+    FirstMention,
+    Sorted,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum ReverseData {
+    #[default]
+    Shared,
+    None,
 }
 
 fn graph() -> String {
@@ -73,6 +107,11 @@ const OUTPUTS: &[Port] = &[
     Port::one("node_features", "By node type: one column a feature."),
     Port::one("edge_features", "By edge type: one column a feature."),
     Port::one("ids", "By node type: the user's id, `orig`, and the dense one, `new`."),
+    Port::one(
+        "negatives",
+        "By edge type: the hard negatives, for the `negatives` of `partitions`.",
+    ),
+    Port::one("state", "What was fitted and counted, for `write_state`."),
 ];
 
 pub static INTERFACE: Interface = Interface::new("build_graph", &[], OUTPUTS);
@@ -85,6 +124,8 @@ pub(super) static FRONT: Interface = Interface::new(
         Port::many("node_features", ""),
         Port::many("edge_features", ""),
         Port::many("ids", ""),
+        Port::optional("blank_masks", ""),
+        Port::many("state", ""),
     ],
     OUTPUTS,
 );
@@ -92,6 +133,9 @@ pub(super) static FRONT: Interface = Interface::new(
 impl BuildGraph {
     /// A graph in which nothing is named gets the names by which DGL knows a homogeneous one.
     pub(super) fn node_type<'a>(&'a self, given: &'a str) -> &'a str {
+        if self.homogeneous {
+            return "_N";
+        }
         let relations = self
             .edges
             .iter()
@@ -110,7 +154,17 @@ impl BuildGraph {
     }
 
     pub(super) fn node_types(&self) -> IndexSet<&str> {
-        self.named_types().map(|name| self.node_type(name)).collect()
+        let mut names: IndexSet<_> = self.named_types().map(|name| self.node_type(name)).collect();
+        if self.numbering == Numbering::Sorted {
+            names.sort();
+        }
+        names
+    }
+
+    /// Empty if it has no name, and none if a column has the names.
+    pub(super) fn relation<'a>(&self, table: &'a EdgeTable) -> Option<&'a str> {
+        let name = if self.homogeneous { "" } else { &table.relation };
+        table.relation_column.is_empty().then_some(name)
     }
 
     pub(super) fn ends<'a>(&'a self, table: &'a EdgeTable) -> [&'a str; 2] {
@@ -118,7 +172,7 @@ impl BuildGraph {
     }
 
     pub(super) fn unnamed_relation(&self) -> &'static str {
-        if self.node_types().contains("_N") { "_E" } else { "to" }
+        if self.named_types().any(|name| self.node_type(name) == "_N") { "_E" } else { "to" }
     }
 
     pub(super) fn is_label(&self, feature: &str) -> bool {
@@ -138,10 +192,8 @@ impl BuildGraph {
 
     /// The tables that have paths, in the order of those.
     fn readings(&self) -> impl Iterator<Item = (Reading, Composed)> {
-        let nodes = self.nodes.iter().filter(|table| table.path.is_some());
-        let edges = self.edges.iter().filter(|table| table.path.is_some());
-        (nodes.map(|table| (table.reading(), table.features.composed())))
-            .chain(edges.map(|table| (table.reading(), table.features.composed())))
+        let with_paths = self.tables().into_iter().filter(|table| table.reading.has_path());
+        with_paths.map(|table| (table.reading, table.features))
     }
 
     /// The names of the features of all node tables, or edge tables.
@@ -151,25 +203,7 @@ impl BuildGraph {
         nodes.chain(edges).flat_map(|features| features.composed().into_keys()).collect()
     }
 
-    fn check_tables(&self) -> Result<(), Fault> {
-        let nodes = self.nodes.iter().map(|table| (&table.path, &table.rows, &table.features));
-        let edges = self.edges.iter().map(|table| (&table.path, &table.rows, &table.features));
-        for (list, tables) in [("nodes", Vec::from_iter(nodes)), ("edges", Vec::from_iter(edges))] {
-            for (at, (path, rows, features)) in tables.into_iter().enumerate() {
-                let empty = features.composed().into_iter().find(|(_, columns)| columns.is_empty());
-                let cause = match empty {
-                    _ if path.is_none() && rows.is_none() => {
-                        "missing key `path`, or `rows`".to_owned()
-                    }
-                    _ if path.is_some() && rows.is_some() => {
-                        "a table has `path` or `rows`, not both".to_owned()
-                    }
-                    Some((name, _)) => format!("feature `{name}` has no columns"),
-                    None => continue,
-                };
-                return Err(Fault::new(&[list, &at.to_string()], cause));
-            }
-        }
+    fn check_labels(&self) -> Result<(), Fault> {
         let features = self.features_of(self.split_on);
         self.labels.0.iter().find(|name| !features.contains(*name)).map_or(Ok(()), |name| {
             let kind = self.split_on.singular();
@@ -221,8 +255,9 @@ impl Operator for BuildGraph {
                 ),
             ));
         }
-        let shares_fit = self.split.iter().all(|share| *share >= 0.0)
-            && self.split.iter().sum::<f64>() <= 1.0 + 1e-9;
+        let has_one_relation = self.edges.iter().all(|table| {
+            table.relation == self.edges[0].relation && table.relation_column.is_empty()
+        });
         let (key, cause) = match () {
             () if self.edges.is_empty() => ("edges", "expected at least one table"),
             () if named.len() > 1 && self.named_types().any(str::is_empty) => (
@@ -237,10 +272,13 @@ impl Operator for BuildGraph {
             {
                 ("edges", "a table has `relation` or `relation_column`, not both")
             }
-            () if !matches!(self.split.len(), 0 | 3) || !shares_fit => {
+            () if !matches!(self.split.len(), 0 | 3) || !are_shares(&self.split) => {
                 ("split", "expected three shares that add up to at most 1")
             }
-            () => return self.check_tables(),
+            () if self.homogeneous && (named.len() > 1 || !has_one_relation) => {
+                ("homogeneous", "that takes one node type and one relation")
+            }
+            () => return self.check_tables().and_then(|()| self.check_labels()),
         };
         Err(Fault::new(&[key], cause))
     }
@@ -251,8 +289,15 @@ impl Operator for BuildGraph {
 
     fn makings(&self, output: &str) -> Makings {
         match output {
-            "edges" => Makings { ports: &["edges"], params: &["name", "reverse"] },
-            "edge_features" => Makings { ports: &["edges", "edge_features"], params: &["reverse"] },
+            "edges" => Makings {
+                ports: &["edges"],
+                params: &["name", "reverse", "reverse_data", "numbering"],
+            },
+            "edge_features" | "negatives" => Makings {
+                ports: &["edges", "edge_features", "blank_masks"],
+                params: &["reverse", "reverse_data", "numbering"],
+            },
+            "state" => Makings { ports: &["state"], params: &["nodes", "edges", "homogeneous"] },
             "node_features" => Makings { ports: &["node_features"], params: &[] },
             _ => Makings { ports: &["ids"], params: &[] },
         }

@@ -1,0 +1,174 @@
+//! gconstruct's blocks as the parameters of `build_graph`.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use super::Request;
+use super::entries::Entries;
+use super::reader::{Object, Origins, Reader};
+use crate::formats::document::Fault;
+use crate::stages::{STATE_VERSION, operators};
+use crate::table::graph::Kind;
+
+#[derive(Clone, Copy, PartialEq, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Format {
+    Parquet,
+    Csv,
+    Json,
+    Hdf5,
+}
+
+/// What of a block says which rows it has.
+#[derive(PartialEq)]
+struct Rows {
+    subject: Vec<String>,
+    files: Vec<String>,
+    ids: Vec<Option<String>>,
+}
+
+/// Also gives the `config` what gconstruct adds to it before fitting.
+pub fn graph(reader: &Reader, request: &Request, config: &mut Value) -> Result<Value, Fault> {
+    let top = Object::of(Vec::new(), config)?;
+    reader.warn_of_unknown(
+        &top,
+        &["version", "nodes", "edges", "is_homogeneous", "add_reverse_edges"],
+    );
+    top.required::<Vec<Value>>("edges")?;
+    let mut graph = json!({
+        "op": "build_graph",
+        "name": request.name,
+        "numbering": "sorted",
+        "file_order": "text",
+        "missing": if request.skips_unknown { "drop" } else { "error" },
+        "reverse": request.adds_reverse,
+        "reverse_data": "none",
+        "seed": request.seed,
+    });
+    let mut origins = Origins::default();
+    let mut earlier = Vec::new();
+    for (kind, list) in [(Kind::Nodes, "nodes"), (Kind::Edges, "edges")] {
+        let mut tables = Vec::new();
+        let mut blocks = Vec::new();
+        for block in top.objects(list)? {
+            let place = [list, &tables.len().to_string()];
+            origins.note(&place, &block.keys);
+            let mut entries = Entries { reader, request, origins: &mut origins, place };
+            tables.push(entries.table(kind, &block, &mut earlier)?);
+            blocks.push(Value::from(block.entries));
+        }
+        graph[list] = tables.into();
+        config[list] = blocks.into();
+    }
+
+    let subjects = BTreeSet::from_iter(earlier.iter().map(|rows| &rows.subject[..]));
+    let is_homogeneous = match Vec::from_iter(subjects)[..] {
+        [[node_type], [source, _, destination]] => node_type == source && source == destination,
+        [relation] => relation == ["_N", "_E", "_N"],
+        _ => false,
+    };
+    if is_homogeneous {
+        graph["homogeneous"] = true.into();
+        for (list, key, name) in
+            [("nodes", "node_type", json!("_N")), ("edges", "relation", json!(["_N", "_E", "_N"]))]
+        {
+            let blocks = config[list].as_array_mut().into_iter().flatten();
+            blocks.for_each(|block| block[key] = name.clone());
+        }
+    }
+    config["version"] = STATE_VERSION.into();
+    config["is_homogeneous"] = is_homogeneous.into();
+    config["add_reverse_edges"] = request.adds_reverse.into();
+    check(&graph).map_err(|fault| origins.trace(fault)).map(|()| graph)
+}
+
+/// As the plan will be checked, but while the places in the configuration are still known.
+fn check(graph: &Value) -> Result<(), Fault> {
+    let mut params = graph.clone();
+    let op = params.as_object_mut().and_then(|params| params.remove("op")).unwrap_or_default();
+    let signature = operators().iter().find(|signature| op == signature.interface.name);
+    (signature.expect("it is an operator").build)(&params).map(drop)
+}
+
+impl Entries<'_> {
+    /// Whole, so that the plan can run anywhere.
+    pub fn paths(&self, object: &Object, key: &str) -> Result<Vec<String>, Fault> {
+        let whole = |path: &String| match path.as_str() {
+            "" => Err(object.fault(key, "a path is empty")),
+            _ => crate::plan::absolute(&self.request.here, Path::new(path))
+                .map(|path| path.to_string_lossy().into_owned())
+                .map_err(|cause| object.fault(key, cause)),
+        };
+        object.strings(key)?.iter().map(whole).collect()
+    }
+
+    fn table(
+        &mut self,
+        kind: Kind,
+        block: &Object,
+        earlier: &mut Vec<Rows>,
+    ) -> Result<Value, Fault> {
+        let (subject, names, id_keys): (_, &[_], &[_]) = match kind {
+            Kind::Nodes => {
+                (vec![block.required("node_type")?], &["type"], &[("node_id_col", "id")])
+            }
+            Kind::Edges => (
+                block.required::<[String; 3]>("relation")?.to_vec(),
+                &["source_type", "relation", "destination_type"],
+                &[("source_id_col", "source"), ("dest_id_col", "destination")],
+            ),
+        };
+        let subject_key = if kind == Kind::Nodes { "node_type" } else { "relation" };
+        if subject.iter().any(String::is_empty) {
+            return Err(block.fault(subject_key, "a name is empty"));
+        }
+        let mut known = vec![subject_key, "format", "files", "features", "labels", "text_ids"];
+        known.extend(id_keys.iter().map(|(key, _)| key));
+        self.reader.warn_of_unknown(block, &known);
+        let files = self.paths(block, "files")?;
+        if files.is_empty() {
+            return Err(block.fault("files", "expected a path, or a list of paths"));
+        }
+        let ids = id_keys.iter().map(|(key, _)| block.optional(key)).collect::<Result<_, _>>()?;
+        let rows = Rows { subject, files, ids };
+
+        let mut table = json!({});
+        names.iter().zip(&rows.subject).for_each(|(key, name)| table[key] = json!(name));
+        table["path"] = json!(rows.files);
+        // A block may repeat the one before it, to add more of the same files' columns.
+        let last =
+            earlier.iter().rfind(|other| other.subject == rows.subject && other.ids[0].is_some());
+        if rows.ids.iter().all(Option::is_none) || last == Some(&rows) {
+            table["by_position"] = true.into();
+        } else {
+            for (theirs, ours) in id_keys {
+                table[ours] = block.required::<String>(theirs)?.into();
+            }
+        }
+        earlier.push(rows);
+        let format = self.format(block, &mut table)?;
+        self.add_features(block, format, &mut table)?;
+        self.add_tasks(block, format, &mut table)?;
+        Ok(table)
+    }
+
+    /// A file's contents tell its format. The name says how text is to be taken.
+    fn format(&mut self, block: &Object, table: &mut Value) -> Result<Format, Fault> {
+        let stated = block.required_object("format")?;
+        self.reader.warn_of_unknown(&stated, &["name", "separator", "decimal"]);
+        let format = stated.required("name")?;
+        if format == Format::Csv {
+            table["delimiter"] = stated.optional("separator")?.unwrap_or(",".to_owned()).into();
+            table["header"] = true.into();
+            table["comments"] = false.into();
+            stated.copy(&["decimal"], table);
+            self.note(&["delimiter"], &stated.below("separator"));
+        }
+        if block.optional("text_ids")?.unwrap_or(matches!(format, Format::Parquet | Format::Hdf5)) {
+            table["text_ids"] = true.into();
+        }
+        Ok(format)
+    }
+}

@@ -1,0 +1,186 @@
+//! A block's features and labels as a table's transforms and tasks.
+
+use serde_json::{Value, json};
+
+use super::Request;
+use super::blocks::Format;
+use super::reader::{Object, Origins, Reader};
+use crate::disk;
+use crate::formats::document::{Fault, Keys};
+use crate::stages::Method;
+
+/// Translates the parts of one block.
+pub struct Entries<'a> {
+    pub reader: &'a Reader<'a>,
+    pub request: &'a Request<'a>,
+    pub origins: &'a mut Origins,
+    /// Of its table, in the stage.
+    pub place: [&'a str; 2],
+}
+
+fn method(transform: &Object) -> Result<Method, Fault> {
+    let unsupported = match transform.required::<String>("name")?.as_str() {
+        "bert_hf" => {
+            "`bert_hf` is not supported: it runs a language model. Use `tokenize_hf`, and \
+                      let GraphStorm run the model, or give embeddings as a column"
+        }
+        "tabular" => "`tabular` is not supported: it runs AutoGluon. Give embeddings as a column",
+        _ => return transform.required("name"),
+    };
+    Err(transform.fault("name", unsupported))
+}
+
+impl Entries<'_> {
+    pub fn note(&mut self, below_table: &[&str], from: &Keys) {
+        self.origins.note(&[&self.place, below_table].concat(), from);
+    }
+
+    pub fn add_features(
+        &mut self,
+        block: &Object,
+        format: Format,
+        table: &mut Value,
+    ) -> Result<(), Fault> {
+        for entry in block.objects("features")? {
+            let transform = entry.object("transform")?;
+            let method = transform.as_ref().map(method).transpose()?.unwrap_or_default();
+            entry.required::<Value>("feature_col")?;
+            let columns = entry.strings("feature_col")?;
+            let name = match &columns[..] {
+                [] => return Err(entry.fault("feature_col", "expected at least one column")),
+                [only] => entry.optional("feature_name")?.unwrap_or(only.clone()),
+                _ => entry.required("feature_name")?,
+            };
+            if table["transforms"].get(&name).is_some() {
+                return Err(entry.fault("feature_name", format!("two features are named `{name}`")));
+            }
+            self.note(&["transforms", &name], &entry.keys);
+            self.note(&["transforms", &name, "columns"], &entry.below("feature_col"));
+            let mut feature = json!({ "transform": method });
+            if columns != [name.as_str()] {
+                feature["columns"] = json!(columns);
+            }
+            self.add_options(&name, method, &entry, transform.as_ref(), &mut feature);
+            self.add_habits(method, format, &mut feature);
+            table["transforms"][name] = feature;
+        }
+        Ok(())
+    }
+
+    /// They may stand in the transform or beside it.
+    fn add_options(
+        &mut self,
+        name: &str,
+        method: Method,
+        entry: &Object,
+        transform: Option<&Object>,
+        feature: &mut Value,
+    ) {
+        let options = method.keys();
+        let beside = ["feature_col", "feature_name", "feature_dim", "transform"];
+        for (object, others) in [(Some(entry), &beside[..]), (transform, &["name"])] {
+            let Some(object) = object else { continue };
+            self.reader.warn_of_unknown(object, &[others, &options].concat());
+            object.copy(&options, feature);
+            for key in options.iter().filter(|key| object.entries.contains_key(**key)) {
+                self.note(&["transforms", name, key], &object.below(key));
+            }
+        }
+        entry.copy(&["feature_dim"], feature);
+        // gconstruct takes this one as a string too.
+        if let Some(length) = feature["max_seq_length"].as_str().and_then(|n| n.parse::<u64>().ok())
+        {
+            feature["max_seq_length"] = length.into();
+        }
+    }
+
+    /// What gconstruct does without being asked.
+    fn add_habits(&self, method: Method, format: Format, feature: &mut Value) {
+        let Value::Object(options) = feature else { return };
+        if method.is_numeric() && self.request.keeps_nan {
+            options.insert("keep_nan".to_owned(), true.into());
+        }
+        if method.is_numeric() && format == Format::Json && !options.contains_key("separator") {
+            options.entry("pad").or_insert(true.into());
+        }
+        if method == Method::ToCategorical && format == Format::Csv {
+            options.entry("null_category").or_insert("nan".into());
+        }
+        let model = options.get("bert_model").and_then(Value::as_str);
+        let folder =
+            model.and_then(|model| crate::plan::absolute(&self.request.here, model.as_ref()).ok());
+        if let Some(folder) = folder.filter(|folder| disk::is_folder(folder).unwrap_or(true)) {
+            options.shift_remove("bert_model");
+            options.insert("model_folder".to_owned(), json!(folder));
+        }
+    }
+
+    pub fn add_tasks(
+        &mut self,
+        block: &Object,
+        format: Format,
+        table: &mut Value,
+    ) -> Result<(), Fault> {
+        const RENAMED: [(&str, &str); 7] = [
+            ("task_type", "task"),
+            ("label_col", "column"),
+            ("label_name", "name"),
+            ("split_pct", "split"),
+            ("mask_field_names", "masks"),
+            ("custom_split_filenames", "split_files"),
+            ("label_stats_type", "count_classes"),
+        ];
+        const KEPT: [&str; 3] = ["separator", "mapping", "split_by"];
+        let mut tasks = Vec::new();
+        for entry in block.objects("labels")? {
+            self.reader
+                .warn_of_unknown(&entry, &[&RENAMED.map(|(theirs, _)| theirs)[..], &KEPT].concat());
+            let goal: String = entry.required("task_type")?;
+            let at = tasks.len().to_string();
+            self.note(&["tasks", &at], &entry.keys);
+            let mut task = json!({});
+            for (theirs, ours) in RENAMED {
+                self.note(&["tasks", &at, ours], &entry.below(theirs));
+                entry.entries.get(theirs).inspect(|value| task[ours] = (*value).clone());
+            }
+            if self.place[0] == "edges" {
+                task["split_by"] = "rows".into();
+            }
+            entry.copy(&KEPT, &mut task);
+            if format == Format::Json && task.get("column").is_some() {
+                task["pad"] = true.into();
+            }
+            if let Some(files) = entry.object("custom_split_filenames")? {
+                task["split_files"] = self.split_files(&files)?;
+            }
+            if let Some(statistic) = entry.optional::<String>("label_stats_type")? {
+                if statistic != "frequency_cnt" {
+                    return Err(entry.fault("label_stats_type", "expected `frequency_cnt`"));
+                }
+                task["count_classes"] = (goal == "classification").into();
+            }
+            if goal == "link_prediction" {
+                task.as_object_mut().map(|task| task.shift_remove("column"));
+            }
+            tasks.push(task);
+        }
+        if !tasks.is_empty() {
+            table["tasks"] = tasks.into();
+        }
+        Ok(())
+    }
+
+    fn split_files(&self, files: &Object) -> Result<Value, Fault> {
+        self.reader.warn_of_unknown(files, &["train", "valid", "val", "test", "column"]);
+        let mut sets = json!({ "columns": files.strings("column")? });
+        for (theirs, ours) in
+            [("train", "train"), ("val", "val"), ("valid", "val"), ("test", "test")]
+        {
+            let paths = self.paths(files, theirs)?;
+            if !paths.is_empty() {
+                sets[ours] = json!(paths);
+            }
+        }
+        Ok(sets)
+    }
+}

@@ -1,0 +1,157 @@
+//! Categories, and classes that are words.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, Int8Array, Int32Array};
+use indexmap::IndexMap;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::columns::{Columns, Stretch};
+use super::spec::{Feature, MOST_VALUES, Method};
+use super::state::Fitted;
+use super::words::Words;
+use crate::dataflow::Worker;
+use crate::error::quoted;
+use crate::formats::tensors::{RowFault, element_of};
+use crate::stages::prelude::*;
+
+/// The class of a row without a label, as gconstruct has it.
+pub const NO_CLASS: i32 = i32::MIN;
+
+const LONGEST_WORD: usize = 1024;
+const NAN: &str = "nan";
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Encoding {
+    /// A row is its word's position.
+    Position,
+    /// A row has a 1 at the position of each of its words.
+    Marks,
+}
+
+/// The word that stands for a null, and for empty text. As in pandas, a null number is NaN.
+fn stand_in<'a>(feature: &'a Feature, array: &ArrayRef) -> Option<&'a str> {
+    match feature.transform {
+        Method::ToCategorical if array.data_type().is_numeric() => Some(NAN),
+        _ => feature.null_category.as_deref(),
+    }
+}
+
+/// Calls `visit` with each word and its row.
+fn each_word(
+    feature: &Feature,
+    array: &ArrayRef,
+    mut visit: impl FnMut(usize, &str) -> Result<(), String>,
+) -> Result<(), RowFault> {
+    let words = Words::of(array, feature.separator.as_deref())?;
+    let stand_in = stand_in(feature, array);
+    let has_empty_word = stand_in.is_none() && feature.transform == Method::ToCategorical;
+    for (row, positions) in words.rows().enumerate() {
+        for position in positions {
+            let word = words.get(position).filter(|word| has_empty_word || !word.is_empty());
+            word.or(stand_in)
+                .map_or(Ok(()), |word| visit(row, word))
+                .map_err(|cause| (row, cause))?;
+        }
+    }
+    Ok(())
+}
+
+/// The distinct words, in the order of their code points.
+pub fn mapping(
+    worker: &Worker,
+    columns: &Columns,
+    feature: &Feature,
+) -> Result<IndexMap<String, usize>> {
+    let too_many = || columns.fault(0, format!("has more than {MOST_VALUES} distinct values"));
+    let mut own = FxHashSet::<String>::default();
+    columns.scan(worker, LONGEST_WORD / 16, |stretch| {
+        let note = |_, word: &str| match word.len() {
+            _ if own.contains(word) => Ok(()),
+            ..=LONGEST_WORD => {
+                own.insert(word.to_owned());
+                Ok(())
+            }
+            _ => Err(format!("{} is longer than {LONGEST_WORD} bytes", quoted(word))),
+        };
+        stretch.read(0, |array| each_word(feature, array, note))?;
+        if own.len() > MOST_VALUES { Err(too_many()) } else { Ok(()) }
+    })?;
+    let unite = |mut all: BTreeSet<String>, more: BTreeSet<String>| {
+        all.extend(more.into_iter().take(if all.len() > MOST_VALUES { 0 } else { usize::MAX }));
+        all
+    };
+    let mut all = worker.comm.all_reduce(BTreeSet::from_iter(own), unite)?;
+    // In pandas, a null turns a column of integers into floats.
+    if all.contains(NAN) && columns.versions(0).all(|column| column.data_type.is_integer()) {
+        all = all.into_iter().map(|word| if word == NAN { word } else { word + ".0" }).collect();
+    }
+    match all.len() {
+        0 => Err(columns.fault(0, "has no values")),
+        1..=MOST_VALUES => Ok(all.into_iter().zip(0..).collect()),
+        _ => Err(too_many()),
+    }
+}
+
+pub struct Categories<'a> {
+    fitted: &'a Fitted,
+    positions: FxHashMap<&'a str, usize>,
+    /// How many words were in no category.
+    pub unknown: u64,
+}
+
+impl<'a> Categories<'a> {
+    pub fn new(fitted: &'a Fitted) -> Self {
+        let mapping = fitted.feature.mapping.iter().flatten();
+        let positions = mapping.map(|(word, position)| (word.as_str(), *position)).collect();
+        Self { fitted, positions, unknown: 0 }
+    }
+
+    /// Among numbers `1` is `1.0`, so a mapping outlasts a change of the column's type.
+    fn position(&self, word: &str, is_number: bool) -> Option<usize> {
+        let respelt = || word.strip_suffix(".0").map_or(format!("{word}.0"), str::to_owned);
+        let find = |word: &str| self.positions.get(word).copied();
+        find(word).or_else(|| is_number.then(|| find(&respelt())).flatten())
+    }
+
+    pub fn encode(&mut self, stretch: &Stretch) -> Result<Batch> {
+        let feature = &self.fitted.feature;
+        let tensor = self.fitted.tensors().remove(0);
+        let (rows, width) = (stretch.batch.rows(), tensor.width());
+        let is_number = element_of(stretch.batch.0[0].data_type()).is_some();
+        let mut found = Vec::with_capacity(rows);
+        let mut unknown = 0;
+        let note = |row, word: &str| {
+            match self.position(word, is_number) {
+                Some(position) => found.push((row, position)),
+                None if feature.transform == Method::ToCategorical => unknown += 1,
+                None => return Err(format!("the class {} is not in the `mapping`", quoted(word))),
+            }
+            Ok(())
+        };
+        stretch.read(0, |array| each_word(feature, array, note))?;
+        self.unknown += unknown;
+
+        let flat: ArrayRef = if feature.transform == Method::ToCategorical {
+            let mut marks = vec![0; rows * width];
+            found.into_iter().for_each(|(row, position)| marks[row * width + position] = 1);
+            arrow_cast::cast(&Int8Array::from(marks), &tensor.element.data_type())?
+        } else {
+            let mut classes = vec![NO_CLASS; rows * width];
+            for (row, position) in found {
+                let row = &mut classes[row * width..][..width];
+                if self.fitted.encoding == Some(Encoding::Position) {
+                    row[0] = position as i32;
+                    continue;
+                }
+                if row[0] == NO_CLASS {
+                    row.fill(0);
+                }
+                row[position] = 1;
+            }
+            Arc::new(Int32Array::from(classes))
+        };
+        Ok(Batch(vec![tensor.nest(rows, flat)]))
+    }
+}

@@ -1,0 +1,161 @@
+//! The columns of one feature, in one table or in several that stand end to end.
+
+use std::fmt::Display;
+
+use arrow_array::ArrayRef;
+use serde::de::DeserializeOwned;
+
+use crate::dataflow::{Collector, Scan, Worker};
+use crate::error::{Error, suggest};
+use crate::formats::tensors::RowFault;
+use crate::stages::prelude::*;
+use crate::stages::source::{Stream, fault_in_row, fault_in_table};
+use crate::store::Folder;
+use crate::table::find_name;
+
+pub struct Columns<'a> {
+    pub inputs: &'a [&'a Dataset],
+    /// By input.
+    positions: Vec<Vec<usize>>,
+    /// Whether a row is so much work that all ranks should share even one row group.
+    is_laborious: bool,
+}
+
+/// Some rows of one input.
+pub struct Stretch<'a> {
+    columns: &'a Columns<'a>,
+    pub input: usize,
+    pub first: u64,
+    pub batch: Batch,
+}
+
+impl Stretch<'_> {
+    pub fn fault(&self, column: usize, (row, cause): RowFault) -> Error {
+        let name = &self.columns.column(self.input, column).name;
+        let cause = format!("column `{name}`: {cause}");
+        fault_in_row(self.columns.inputs[self.input], self.first + row as u64, &cause)
+    }
+
+    /// Reads one column with `read`, and places its fault.
+    pub fn read<T>(
+        &self,
+        column: usize,
+        read: impl FnOnce(&ArrayRef) -> Result<T, RowFault>,
+    ) -> Result<T> {
+        read(&self.batch.0[column]).map_err(|fault| self.fault(column, fault))
+    }
+}
+
+impl<'a> Columns<'a> {
+    pub fn find(inputs: &'a [&'a Dataset], names: &[String]) -> Result<Self> {
+        ensure!(!inputs.is_empty(), Plan, "it needs the input `rows`");
+        let positions = |input: &&Dataset| {
+            let count = input.tables.len();
+            ensure!(count == 1, Plan, "`rows` must be one table, and has {count}");
+            let known = input.tables[0].columns.iter().map(|column| &column.name);
+            let find = |name: &String| {
+                let advice = || suggest(name, known.clone());
+                find_name(known.clone(), name)
+                    .ok_or_else(|| error!(Plan, "no column `{name}`; {}", advice()))
+            };
+            names.iter().map(find).collect()
+        };
+        let positions = inputs.iter().map(positions).collect::<Result<_>>()?;
+        Ok(Self { inputs, positions, is_laborious: false })
+    }
+
+    pub fn laborious(self, is_laborious: bool) -> Self {
+        Self { is_laborious, ..self }
+    }
+
+    pub fn count(&self) -> usize {
+        self.positions[0].len()
+    }
+
+    pub fn column(&self, input: usize, column: usize) -> &'a Column {
+        &self.inputs[input].tables[0].columns[self.positions[input][column]]
+    }
+
+    /// One column in each input.
+    pub fn versions(&self, column: usize) -> impl Iterator<Item = &'a Column> + Clone {
+        (0..self.inputs.len()).map(move |input| self.column(input, column))
+    }
+
+    /// What reading them takes beside the batches.
+    pub fn memory(&self) -> u64 {
+        let inputs = self.inputs.iter().zip(&self.positions);
+        inputs.map(|(input, positions)| Stream::memory(input, positions)).max().unwrap_or(0)
+    }
+
+    /// An error about a whole column.
+    pub fn fault(&self, column: usize, cause: impl Display) -> Error {
+        fault_in_table(self.inputs[0], &format!("column `{}` {cause}", self.column(0, column).name))
+    }
+
+    fn open(&self, worker: &Worker, input: usize) -> Result<Stream> {
+        let dataset = self.inputs[input];
+        Stream::open(worker, dataset, &dataset.tables[0], &self.positions[input], None)
+    }
+
+    /// Goes through this rank's share of each input. `visit` makes `row_bytes` of each row.
+    pub fn scan(
+        &self,
+        worker: &Worker,
+        row_bytes: usize,
+        mut visit: impl FnMut(&Stretch) -> Result<()>,
+    ) -> Result<()> {
+        let most = worker.batch_rows(row_bytes) as usize;
+        for input in 0..self.inputs.len() {
+            let stream = self.open(worker, input)?;
+            let stored = self.is_laborious.then(|| stream.stored(worker)).transpose()?;
+            let rows: &dyn Scan = stored.as_ref().map_or(&stream, |stored| stored);
+            rows.scan(worker, "reading", &mut |first, whole| {
+                (0..whole.rows()).step_by(most).try_for_each(|start| {
+                    let batch = whole.slice(start, most.min(whole.rows() - start));
+                    worker.comm.check()?;
+                    visit(&Stretch { columns: self, input, first: first + start as u64, batch })
+                })
+            })?;
+        }
+        Ok(())
+    }
+
+    /// What `find` makes of the first rows of which it makes anything.
+    pub fn first<T: Serialize + DeserializeOwned>(
+        &self,
+        worker: &Worker,
+        find: impl Fn(&Stretch) -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        for input in 0..self.inputs.len() {
+            let mut found = None;
+            self.open(worker, input)?.scan_while(worker, "reading", &mut |first, batch| {
+                found = find(&Stretch { columns: self, input, first, batch })?;
+                Ok(found.is_none())
+            })?;
+            if let Some(first) = worker.comm.all_reduce(found, Option::or)? {
+                return Ok(Some(first));
+            }
+        }
+        Ok(None)
+    }
+
+    /// For each input, a table of the rows that `make` gives, for each of which it needs `row_bytes`.
+    pub fn map(
+        &self,
+        worker: &Worker,
+        folder: &Folder,
+        schema: Vec<Column>,
+        row_bytes: usize,
+        mut make: impl FnMut(&Stretch) -> Result<Batch>,
+    ) -> Result<Vec<Table>> {
+        let ranks = worker.comm.size();
+        let mut collector = Collector::new(worker, folder);
+        let longest = self.inputs.iter().map(|input| input.rows()).max().unwrap_or(0);
+        collector.expect(longest.div_ceil(ranks as u64));
+        self.scan(worker, row_bytes, |stretch| {
+            collector.push(stretch.input * ranks + worker.comm.rank(), &make(stretch)?)
+        })?;
+        let all = collector.finish_cut_by(schema, self.inputs.len(), |at| at / ranks)?;
+        Ok((0..self.inputs.len()).map(|input| all.only_part(input)).collect())
+    }
+}

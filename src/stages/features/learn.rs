@@ -1,0 +1,272 @@
+//! Fitting one feature: its shape, and whichever options it lacks.
+
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, Float64Array};
+use arrow_schema::DataType;
+
+use super::categories::{self, Encoding};
+use super::columns::{Columns, Stretch};
+use super::moments::Moments;
+use super::numbers::{has_brackets, parsed};
+use super::ranks::{medians, most_frequent, vectors};
+use super::spec::{Components, Feature, Imputer, MOST_VALUES, Method};
+use super::state::Fitted;
+use super::words::Words;
+use crate::dataflow::Worker;
+use crate::formats::tensors::{common_element, element_of, list_lengths};
+use crate::stages::prelude::*;
+use crate::table::tensor::{Element, type_name};
+
+fn item_type(column: &Column) -> &DataType {
+    match &column.data_type {
+        DataType::List(item) | DataType::FixedSizeList(item, _) => item.data_type(),
+        scalar => scalar,
+    }
+}
+
+fn is_text(column: &Column) -> bool {
+    *item_type(column) == DataType::Utf8
+}
+
+/// What the columns' types show, with guesses for the rest. It refuses types that cannot serve.
+pub fn foreseen(columns: &Columns, feature: &Feature) -> Result<Fitted> {
+    let reads_numbers = feature.transform.is_numeric() || feature.transform.is_label();
+    for at in 0..columns.count() {
+        let fits = |column: &&Column| match &column.data_type {
+            DataType::Decimal128(..) | DataType::Null => true,
+            _ if reads_numbers => is_text(column) || element_of(&column.data_type).is_some(),
+            whole if feature.transform == Method::TokenizeHf => !whole.is_nested(),
+            _ => !item_type(column).is_nested(),
+        };
+        if let Some(column) = columns.versions(at).find(|column| !fits(column)) {
+            let (found, method) = (type_name(&column.data_type), feature.transform.name());
+            return Err(columns.fault(at, format!("is {found}, which `{method}` cannot take")));
+        }
+    }
+    let shape = |at| columns.column(0, at).tensor().map(|tensor| tensor.shape).unwrap_or_default();
+    let shapes = (0..columns.count()).map(shape).collect();
+    Ok(Fitted { feature: feature.clone(), shapes, encoding: None })
+}
+
+pub fn learn(worker: &Worker, columns: &Columns, feature: &Feature) -> Result<Fitted> {
+    let mut fitted = foreseen(columns, feature)?;
+    fitted.encoding = encoding(worker, columns, feature)?;
+    match feature.transform {
+        Method::TokenizeHf => {}
+        Method::EdgeDstHardNegative => {
+            let longest = longest(worker, columns, |stretch| {
+                let ids =
+                    stretch.read(0, |ids| Words::of_ids(ids, feature.separator.as_deref()))?;
+                Ok(ids.rows().map(|row| row.len()).max())
+            })?;
+            fitted.shapes = vec![vec![longest.max(1)]];
+        }
+        _ if fitted.encoding.is_some() => {
+            fitted.shapes = vec![Vec::new()];
+            if feature.mapping.as_ref().is_none_or(|mapping| mapping.is_empty()) {
+                fitted.feature.mapping = Some(categories::mapping(worker, columns, feature)?);
+            }
+        }
+        _ => {
+            let shapes = (0..columns.count()).map(|at| shape(worker, columns, at, feature));
+            fitted.shapes = shapes.collect::<Result<_>>()?;
+            check_width(columns, &fitted)?;
+            learn_numbers(worker, columns, &mut fitted)?;
+        }
+    }
+    check_width(columns, &fitted).map(|()| fitted)
+}
+
+fn check_width(columns: &Columns, fitted: &Fitted) -> Result<()> {
+    match fitted.tensors()[0].width() {
+        0 => Err(columns.fault(0, "has empty lists")),
+        1..=MOST_VALUES => Ok(()),
+        width => Err(columns.fault(
+            0,
+            format!("would give {width} values a row, above the limit of {MOST_VALUES}"),
+        )),
+    }
+}
+
+fn encoding(worker: &Worker, columns: &Columns, feature: &Feature) -> Result<Option<Encoding>> {
+    let column = columns.column(0, 0);
+    let has_several = feature.separator.is_some() || column.data_type.is_nested();
+    let words = if has_several { Encoding::Marks } else { Encoding::Position };
+    match feature.transform {
+        Method::ToCategorical => Ok(Some(Encoding::Marks)),
+        Method::Classes if feature.mapping.is_some() || feature.separator.is_some() => {
+            Ok(Some(words))
+        }
+        Method::Classes if columns.versions(0).any(is_text) => {
+            // Numbers with a stray word would be numbered anew.
+            if let Some(doubt) = columns.versions(0).find_map(|column| column.doubt.as_ref()) {
+                bail!(Input, "{doubt}");
+            }
+            let spells_lists = columns.first(worker, |stretch| {
+                let texts = &stretch.batch.0[0];
+                Ok((texts.null_count() < texts.len()).then(|| has_brackets(texts)))
+            })?;
+            Ok((spells_lists != Some(true)).then_some(words))
+        }
+        _ => Ok(None),
+    }
+}
+
+fn longest(
+    worker: &Worker,
+    columns: &Columns,
+    measure: impl Fn(&Stretch) -> Result<Option<usize>>,
+) -> Result<usize> {
+    let mut longest = None;
+    columns.scan(worker, 1, |stretch| measure(stretch).map(|own| longest = longest.max(own)))?;
+    worker.comm.all_reduce(longest.unwrap_or(0), usize::max)
+}
+
+/// That of the first row with a value, or of the longest list if the others are padded.
+fn shape(worker: &Worker, columns: &Columns, at: usize, feature: &Feature) -> Result<Vec<usize>> {
+    if let Some(tensor) = columns.column(0, at).tensor() {
+        return Ok(tensor.shape);
+    }
+    let lists = |stretch: &Stretch| stretch.read(at, |a| parsed(a, feature.separator.as_deref()));
+    let first = columns.first(worker, |stretch| {
+        let lists = lists(stretch)?;
+        Ok(list_lengths(&lists).filter(|_| lists.logical_null_count() < lists.len()))
+    })?;
+    let first = first.unwrap_or_default();
+    if !feature.pad || first.len() != 1 {
+        return Ok(first);
+    }
+    let longest = longest(worker, columns, |stretch| {
+        Ok(lists(stretch)?.as_list_opt::<i32>().and_then(|lists| lists.offsets().lengths().max()))
+    })?;
+    Ok(vec![longest])
+}
+
+/// All rows' numbers, as a scratch table of vectors. `numbers` gives those of some rows.
+pub fn stored_numbers(
+    worker: &Worker,
+    columns: &Columns,
+    fitted: &Fitted,
+    numbers: impl Fn(&Stretch) -> Result<Vec<f64>>,
+) -> Result<Table> {
+    let vectors = vectors(fitted.components());
+    let mut all = Table::new(0, vec![Column::new("", vectors.data_type())]);
+    let tables =
+        columns.map(worker, &worker.scratch, all.schema(), vectors.row_bytes(), |stretch| {
+            // Keys are compared by their bits, so there is one zero and one NaN.
+            let plain = |value: f64| if value.is_nan() { f64::NAN } else { value + 0.0 };
+            let flat = Float64Array::from_iter_values(numbers(stretch)?.into_iter().map(plain));
+            Ok(Batch(vec![vectors.nest(stretch.batch.rows(), Arc::new(flat))]))
+        })?;
+    tables.iter().for_each(|table| all.append(table));
+    Ok(all)
+}
+
+fn learn_numbers(worker: &Worker, columns: &Columns, fitted: &mut Fitted) -> Result<()> {
+    let given = fitted.feature.clone();
+    check_lengths(columns, fitted)?;
+    let lacks_imputed = given.imputer.is_some() && given.imputed.is_none();
+    let lacks_sum = given.transform == Method::Standard && given.sum.is_none();
+    let lacks_ends = given.transform == Method::MaxMinNorm
+        && (given.min_val.is_none() || given.max_val.is_none());
+    let lacks_type = given.transform == Method::Target && given.out_dtype.is_none();
+    if !(lacks_imputed || lacks_sum || lacks_ends || lacks_type) {
+        return settle(columns, fitted);
+    }
+    let moments = Moments::measure(worker, columns, fitted, lacks_sum || lacks_imputed)?;
+    if lacks_type {
+        let is_whole = moments.iter().all(|moments| moments.missing == 0);
+        fitted.feature.out_dtype = Some(target_element(columns, is_whole));
+        return Ok(());
+    }
+    if let Some(component) = moments.iter().position(|moments| moments.count == 0) {
+        return Err(columns.fault(fitted.column_of(component), "has no numbers"));
+    }
+    if let Some(imputer) = given.imputer.filter(|_| lacks_imputed) {
+        let finite = |stretch: &Stretch| {
+            let numbers = fitted.numbers(stretch)?.into_iter();
+            Ok(numbers.map(|value| if value.is_finite() { value } else { f64::NAN }).collect())
+        };
+        let stored = || stored_numbers(worker, columns, fitted, finite);
+        fitted.feature.imputed = Some(Components::Each(match imputer {
+            Imputer::Mean => moments.iter().map(|of| of.sum.value() / of.count as f64).collect(),
+            Imputer::Median => medians(worker, &stored()?)?,
+            Imputer::MostFrequent => most_frequent(worker, &stored()?)?,
+        }));
+    }
+    let imputed = fitted.feature.imputed.clone();
+    // Each component's moments, and the number that its missing rows get, if any do.
+    let each = |value: &dyn Fn(&Moments, Option<f64>) -> f64| {
+        let stand_in = |at| imputed.as_ref().map(|imputed| imputed.at(at));
+        let values = moments.iter().enumerate();
+        Components::Each(
+            values.map(|(at, of)| value(of, stand_in(at).filter(|_| of.missing > 0))).collect(),
+        )
+    };
+    if lacks_sum {
+        fitted.feature.sum =
+            Some(each(&|of, more| of.sum.value() + more.unwrap_or(0.0) * of.missing as f64));
+    }
+    if lacks_ends {
+        let (floor, ceiling) =
+            (given.min_bound.unwrap_or(f64::MIN), given.max_bound.unwrap_or(f64::MAX));
+        let least = each(&|of, more| of.least.min(more.unwrap_or(f64::MAX)).max(floor));
+        let greatest = each(&|of, more| of.greatest.max(more.unwrap_or(f64::MIN)).min(ceiling));
+        fitted.feature.min_val.get_or_insert(least);
+        fitted.feature.max_val.get_or_insert(greatest);
+    }
+    settle(columns, fitted)
+}
+
+/// The column's own type, if that has room for what is missing and DGL can serve it.
+fn target_element(columns: &Columns, is_whole: bool) -> Element {
+    let elements = columns.versions(0).map(|column| element_of(&column.data_type));
+    match elements.collect::<Option<Vec<_>>>().map(|elements| common_element(&elements)) {
+        Some(element) if element.is_float() => element,
+        Some(Element::Uint16 | Element::Uint32 | Element::Uint64) if is_whole => Element::Int64,
+        Some(element) if is_whole => element,
+        _ => Element::Float64,
+    }
+}
+
+fn check_lengths(columns: &Columns, fitted: &Fitted) -> Result<()> {
+    let Feature { imputed, min_val, max_val, sum, .. } = &fitted.feature;
+    let components = fitted.components();
+    for (key, given) in
+        [("imputed", imputed), ("min_val", min_val), ("max_val", max_val), ("sum", sum)]
+    {
+        let length = given.as_ref().map_or(1, |given| given.listed().len());
+        if length != 1 && length != components && length * columns.count() != components {
+            let cause = format!("gives {components} numbers a row, but `{key}` has {length}");
+            return Err(columns.fault(0, cause));
+        }
+    }
+    Ok(())
+}
+
+/// Makes the state lists, as gconstruct saves it, and refuses one that would divide by zero.
+fn settle(columns: &Columns, fitted: &mut Fitted) -> Result<()> {
+    let Feature { imputed, min_val, max_val, sum, .. } = &mut fitted.feature;
+    for given in [imputed, min_val, max_val, sum].into_iter().flatten() {
+        *given = Components::Each(given.listed().to_vec());
+        if !given.listed().iter().all(|value| value.is_finite()) {
+            return Err(columns.fault(0, "has a sum that is too large for float64"));
+        }
+    }
+    let Feature { min_val, max_val, sum, .. } = &fitted.feature;
+    for component in 0..fitted.components() {
+        let at = |given: &Option<Components>| given.as_ref().map(|given| given.at(component));
+        let cause = match (at(min_val).zip(at(max_val)), at(sum)) {
+            (Some((low, high)), _) if low >= high => format!(
+                "cannot be scaled from {low} to {high}; leave a constant column out, or set \
+                 `min_val` and `max_val`"
+            ),
+            (_, Some(0.0)) => "has the sum 0, which `standard` cannot divide by".to_owned(),
+            _ => continue,
+        };
+        return Err(columns.fault(fitted.column_of(component), cause));
+    }
+    Ok(())
+}

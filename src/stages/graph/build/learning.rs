@@ -1,0 +1,313 @@
+//! The stages that `build_graph` expands to for its tables' transforms and tasks.
+
+use std::collections::HashMap;
+
+use indexmap::IndexMap;
+
+use super::arrange::{self, ArrangeEdges, ArrangeNodes, BlankMasks};
+use super::encode::{self, Encode};
+use super::layout::{Layout, all};
+use super::negatives::{self, FindNegatives};
+use super::reading::Reading;
+use super::relations::servable;
+use super::stage::{Missing, ReverseData};
+use super::tables::{GraphTable, host};
+use super::take_columns::{self, TakeColumns};
+use super::take_ids::{self, TakeIds};
+use super::task::{MASKS, SplitFiles, Task, Unit};
+use super::task_split::{self, Rule, SETS, SplitTask};
+use crate::plan::Feed;
+use crate::stages::features::fit::{self, Fit};
+use crate::stages::features::{Feature, Method};
+use crate::stages::prelude::*;
+use crate::table::graph::{Kind, split_edge_type};
+
+/// Tables of one type that make a feature in the same way, and so share its state.
+struct Group<'t> {
+    name: String,
+    feature: Feature,
+    tables: Vec<&'t GraphTable<'t>>,
+}
+
+/// Lays out the tables of one kind.
+pub struct Learning<'l, 'a> {
+    layout: &'l mut Layout<'a>,
+    tables: &'l [GraphTable<'a>],
+    /// By table: the outputs that have its encoded columns and its masks.
+    encoded: HashMap<String, Vec<Feed>>,
+    /// By table and name.
+    labels: HashMap<(String, String), Feed>,
+}
+
+fn groups<'t>(tables: &'t [GraphTable<'t>]) -> Vec<Group<'t>> {
+    let mut groups = IndexMap::<_, Group>::new();
+    for table in tables {
+        for (name, feature) in table.encoded() {
+            let key = (&table.subject, name.clone(), serde_json::json!(feature).to_string());
+            let group = Group { name, feature, tables: Vec::new() };
+            groups.entry(key).or_insert(group).tables.push(table);
+        }
+    }
+    groups.into_values().collect()
+}
+
+impl<'l, 'a> Learning<'l, 'a> {
+    pub fn lay_out(layout: &'l mut Layout<'a>, tables: &'l [GraphTable<'a>]) -> Result<(), Fault> {
+        let mut learning = Self { layout, tables, encoded: HashMap::new(), labels: HashMap::new() };
+        let mut columns = HashMap::new();
+        for table in tables.iter().filter(|table| !table.encoded().is_empty()) {
+            columns.insert(table.name(), learning.take_columns(table)?);
+        }
+        for group in groups(tables) {
+            let rows = group.tables.iter().map(|table| columns[&table.name()].clone()).collect();
+            learning.add_feature(group, rows)?;
+        }
+        for table in tables {
+            let tasks = table.tasks.iter().enumerate();
+            for (at, task) in tasks.filter(|(_, task)| !task.mask_names().is_empty()) {
+                learning.add_split(table, at, task)?;
+            }
+        }
+        learning.arrange()
+    }
+
+    fn host(&self, table: &GraphTable) -> &'l GraphTable<'a> {
+        host(self.tables, table).expect("the tables were checked")
+    }
+
+    fn hosts(&self) -> impl Iterator<Item = &'l GraphTable<'a>> + Clone + use<'l, 'a> {
+        self.tables.iter().filter(|table| !table.by_position)
+    }
+
+    /// Whether its rows are its type's nodes or edges, whatever the files hold.
+    fn is_in_order(&self, table: &GraphTable) -> bool {
+        let graph = self.layout.graph;
+        let mut of_type = self.hosts().filter(|other| other.subject == table.subject);
+        let is_first =
+            of_type.next().is_some_and(|first| first.position == self.host(table).position);
+        match split_edge_type(&table.subject).filter(|_| table.kind == Kind::Edges) {
+            None => table.kind == Kind::Nodes && is_first && graph.missing != Missing::Add,
+            Some([_, relation, _]) => {
+                let keeps_name = relation == graph.unnamed_relation()
+                    || servable(&[relation.to_owned()]) == [relation];
+                let has_mixed = graph.edges.iter().any(|table| !table.relation_column.is_empty());
+                of_type.next().is_none()
+                    && keeps_name
+                    && !has_mixed
+                    && graph.missing != Missing::Drop
+            }
+        }
+    }
+
+    /// The name of its table in its stages' outputs. Under its type's, the front can take it as it is.
+    fn output_name(&self, table: &GraphTable) -> String {
+        if self.is_in_order(table) { table.subject.clone() } else { table.name() }
+    }
+
+    fn take_columns(&mut self, table: &GraphTable) -> Result<Feed, Fault> {
+        let mut columns = IndexMap::new();
+        for (name, feature) in table.encoded() {
+            for column in feature.columns_of(&name) {
+                *columns.entry(column).or_default() |= feature.reads_text();
+            }
+        }
+        columns.sort_keys();
+        let beside = table.by_position.then(|| self.layout.ids_of(self.host(table)));
+        let inputs = [Layout::rows_of(table), all("beside", beside)].concat();
+        let op = TakeColumns { table: table.reading.clone(), columns };
+        let name = format!("{}_columns", table.name());
+        self.layout.add(name, &take_columns::INTERFACE, op, inputs).map(|[columns]| columns)
+    }
+
+    fn add_feature(&mut self, group: Group, rows: Vec<Feed>) -> Result<(), Fault> {
+        let Group { name, feature, tables } = group;
+        let (graph, first, method) = (self.layout.graph, tables[0], feature.transform);
+        // Users' names need not suit a stage's, so only the plain ones are used.
+        let is_plain =
+            name.len() <= 32 && name.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_');
+        let position = first.encoded().get_index_of(&name).unwrap_or(0);
+        let word = if is_plain { name.clone() } else { format!("-{position}") };
+        let op = Fit {
+            features: [(name.clone(), feature)].into(),
+            saved: graph.saved.clone(),
+            of: graph.saved.as_ref().map(|_| first.subject.clone()).unwrap_or_default(),
+            tables: tables.iter().map(|table| table.name()).collect(),
+        };
+        let stage = format!("{}_fit_{word}", first.name());
+        let [state] = self.layout.add(stage, &fit::INTERFACE, op, all("rows", rows.clone()))?;
+        self.layout.front.push(("state", state.clone()));
+
+        let stage = format!("{}_encode_{word}", first.name());
+        let outputs = tables.iter().map(|table| self.output_name(table)).collect();
+        let mut inputs = [all("rows", rows), all("state", [state])].concat();
+        let [encoded] = if method == Method::EdgeDstHardNegative {
+            let destination = graph.ends(&graph.edges[first.position])[1];
+            inputs.push(("ids", self.layout.ids[destination].clone()));
+            self.layout.add(
+                stage,
+                &negatives::INTERFACE,
+                FindNegatives { tables: outputs },
+                inputs,
+            )?
+        } else {
+            let fates = self.layout.fates.clone().filter(|_| {
+                first.kind == Kind::Edges
+                    && method == Method::RankGauss
+                    && graph.missing == Missing::Drop
+            });
+            let number = |table: &&GraphTable| self.edge_number(self.host(table));
+            let edge_tables = tables.iter().filter(|_| fates.is_some()).map(number).collect();
+            inputs.extend(all("fates", fates));
+            self.layout.add(
+                stage,
+                &encode::INTERFACE,
+                Encode { tables: outputs, edge_tables },
+                inputs,
+            )?
+        };
+        for table in tables {
+            self.encoded.entry(table.name()).or_default().push(encoded.clone());
+            self.labels.insert((table.name(), name.clone()), encoded.clone());
+        }
+        Ok(())
+    }
+
+    /// Its place among the edge tables that are linked.
+    fn edge_number(&self, host: &GraphTable) -> usize {
+        self.hosts().take_while(|other| other.position < host.position).count()
+    }
+
+    fn add_split(&mut self, table: &GraphTable, at: usize, task: &Task) -> Result<(), Fault> {
+        let stage = format!("{}_split{at}", table.name());
+        let label = task.label().map(|(name, _)| self.labels[&(table.name(), name)].clone());
+        let ids = self.layout.ids_of(self.host(table));
+        let mut inputs = [all("table", [ids]), all("label", label)].concat();
+        let rule = match (&task.split_files, table.kind, task.split_by) {
+            (Some(files), ..) => {
+                inputs.extend(self.take_lists(&stage, self.host(table), files)?);
+                Rule::Listed
+            }
+            (_, Kind::Edges, Unit::Pairs) => Rule::Pairs(task.split),
+            _ => Rule::Rows(task.split),
+        };
+        let op = SplitTask {
+            subject: table.subject.clone(),
+            table: self.output_name(table),
+            masks: task.masks.clone(),
+            rule,
+            seed: self.layout.graph.seed,
+            counted_as: task.count_classes.then(|| table.name()),
+        };
+        let [masks, state] = self.layout.add(stage, &task_split::INTERFACE, op, inputs)?;
+        self.encoded.entry(table.name()).or_default().push(masks);
+        self.layout.front.extend(all("state", task.count_classes.then_some(state)));
+        Ok(())
+    }
+
+    fn take_lists(
+        &mut self,
+        stage: &str,
+        host: &GraphTable,
+        files: &SplitFiles,
+    ) -> Result<Vec<(&'static str, Feed)>, Fault> {
+        let mut lists = Vec::new();
+        for (set, path) in SETS.into_iter().zip(files.sets()) {
+            let Some(path) = path else { continue };
+            let table = Reading::of_list(path, &files.columns.0, &host.reading);
+            let op = TakeIds { table, one_type: (host.kind == Kind::Edges).then_some(false) };
+            let [ids] =
+                self.layout.add(format!("{stage}_{set}"), &take_ids::INTERFACE, op, vec![])?;
+            lists.push((set, ids));
+        }
+        Ok(lists)
+    }
+
+    /// The names of a table and of those that are matched with it, and all their outputs.
+    fn family(&self, host: &GraphTable) -> (Vec<String>, Vec<Feed>) {
+        let own = self.tables.iter().filter(|table| self.host(table).position == host.position);
+        let names = Vec::from_iter(own.map(GraphTable::name));
+        let feeds =
+            names.iter().filter_map(|name| self.encoded.get(name)).flatten().cloned().collect();
+        (names, feeds)
+    }
+
+    fn arrange(mut self) -> Result<(), Fault> {
+        let mut edge_tables = Vec::new();
+        let mut edge_feeds = Vec::new();
+        for host in self.hosts() {
+            let (names, feeds) = self.family(host);
+            let port = if host.kind == Kind::Nodes { "node_features" } else { "edge_features" };
+            match host.kind {
+                _ if self.is_in_order(host) => self.layout.front.extend(all(port, feeds)),
+                Kind::Nodes if feeds.is_empty() => {}
+                Kind::Nodes => self.arrange_nodes(host, names, feeds)?,
+                Kind::Edges => {
+                    edge_tables.push((self.edge_number(host), names));
+                    for feed in feeds {
+                        if !edge_feeds.contains(&feed) {
+                            edge_feeds.push(feed);
+                        }
+                    }
+                }
+            }
+        }
+        if !edge_feeds.is_empty() {
+            let inputs =
+                [all("fates", self.layout.fates.clone()), all("encoded", edge_feeds)].concat();
+            let op = ArrangeEdges { tables: edge_tables };
+            let [arranged] =
+                self.layout.add("edges_arranged".to_owned(), &arrange::EDGES, op, inputs)?;
+            self.layout.front.push(("edge_features", arranged));
+        }
+        Ok(())
+    }
+
+    fn arrange_nodes(
+        &mut self,
+        host: &GraphTable,
+        tables: Vec<String>,
+        feeds: Vec<Feed>,
+    ) -> Result<(), Fault> {
+        let numbers = format!("{}_numbers", host.name());
+        let numbered = self.layout.numbers.get(&numbers).cloned();
+        let own = self.tables.iter().filter(|table| tables.contains(&table.name()));
+        let labels =
+            own.flat_map(|table| table.tasks).filter_map(Task::label).map(|(name, _)| name);
+        let op = ArrangeNodes {
+            labels: labels.collect(),
+            numbers: numbered.as_ref().map(|_| numbers),
+            tables,
+        };
+        let inputs = [
+            all("ids", [self.layout.ids[host.subject.as_str()].clone()]),
+            all("table", [self.layout.ids_of(host)]),
+            all("encoded", feeds),
+            all("numbers", numbered),
+        ];
+        let stage = format!("{}_arranged", host.name());
+        let [arranged] = self.layout.add(stage, &arrange::NODES, op, inputs.concat())?;
+        self.layout.front.push(("node_features", arranged));
+        Ok(())
+    }
+}
+
+impl Layout<'_> {
+    /// For reverse edges that stay in their type, and yet must be in no mask.
+    pub fn add_blank_masks(&mut self) -> Result<(), Fault> {
+        let graph = self.graph;
+        let of_tasks = graph.edges.iter().flat_map(|table| &table.tasks).flat_map(Task::mask_names);
+        let is_split = graph.split_on == Kind::Edges && !graph.split.is_empty();
+        let of_split = MASKS.into_iter().filter(|_| is_split).map(str::to_owned);
+        let names = Vec::from_iter(of_tasks.cloned().chain(of_split));
+        let stays = graph.reverse && graph.unnamed_relation() == "_E";
+        if names.is_empty() || !stays || graph.reverse_data == ReverseData::Shared {
+            return Ok(());
+        }
+        let features = self.front.iter().filter(|(port, _)| *port == "edge_features");
+        let inputs = all("features", features.map(|(_, feed)| feed.clone()));
+        let op = BlankMasks { names };
+        let [masks] = self.add("blank_masks".to_owned(), &arrange::BLANK_MASKS, op, inputs)?;
+        self.front.push(("blank_masks", masks));
+        Ok(())
+    }
+}

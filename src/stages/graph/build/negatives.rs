@@ -1,0 +1,112 @@
+//! Hard negatives: each edge's list of the user's ids, as the numbers of those nodes.
+
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::Int64Type;
+use arrow_array::{Int64Array, StringArray};
+use arrow_schema::DataType;
+
+use crate::dataflow::{Collector, How, Join, Side, Worker};
+use crate::stages::features::apply::foresee;
+use crate::stages::features::{Columns, Fitted, State, Words};
+use crate::stages::prelude::*;
+use crate::store::read;
+
+/// What fills a row after its last node.
+pub const NO_NODE: i64 = -1;
+
+#[derive(Serialize)]
+pub struct FindNegatives {
+    /// The name of the output's table for each of the `rows`.
+    pub tables: Vec<String>,
+}
+
+pub static INTERFACE: Interface = Interface::new(
+    "find_negatives",
+    &[
+        Port::many("rows", "From `take_columns`."),
+        Port::one("state", "From `fit`."),
+        Port::one("ids", "From `number_ids`, for the destinations."),
+    ],
+    &[Port::one("features", "")],
+);
+
+/// For each input, its ids in one column, in which nulls make all rows equally long.
+fn listed(worker: &Worker, columns: &Columns, fitted: &Fitted) -> Result<Vec<Table>> {
+    const BYTES_AN_ID: usize = 16;
+    let width = fitted.components();
+    let schema = vec![Column::new("", DataType::Utf8)];
+    columns.map(worker, &worker.scratch, schema, BYTES_AN_ID * width, |stretch| {
+        let ids = stretch.read(0, |ids| Words::of_ids(ids, fitted.feature.separator.as_deref()))?;
+        let slots =
+            ids.rows().flat_map(|row| (row.start..).take(width).map(move |at| (at, row.end)));
+        let padded: StringArray =
+            slots.map(|(at, end)| (at < end).then(|| ids.get(at)).flatten()).collect();
+        Ok(Batch(vec![Arc::new(padded)]))
+    })
+}
+
+/// The number of each id, or a null; and how many of this rank's ids are of no node.
+fn numbers(worker: &Worker, listed: &Table, nodes: &Table) -> Result<(Table, u64)> {
+    let join = Join {
+        left: Side { rows: listed, keys: &[0] },
+        right: Side { rows: nodes, keys: &[0] },
+        key_types: &[DataType::Utf8],
+        fetched: &[1],
+        how: How::Left,
+    };
+    let mut collector = Collector::new(worker, &worker.scratch);
+    let mut unknown = 0;
+    join.run(worker, &mut |place, Batch(mut found)| {
+        unknown += (found[1].null_count() - found[0].null_count()) as u64;
+        collector.push(place, &Batch(found.split_off(1)))
+    })?;
+    Ok((collector.finish(Column::ids(&[""]))?, unknown))
+}
+
+impl Operator for FindNegatives {
+    fn streams(&self) -> bool {
+        true
+    }
+
+    fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
+        let (tables, estimate) = foresee(inputs.one("state"), inputs.many("rows"))?;
+        let output = Dataset::of(self.tables.iter().cloned().zip(tables));
+        Ok(Estimate { outputs: vec![output], ..estimate })
+    }
+
+    fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
+        let worker = &context.worker;
+        let (name, fitted) = State::features(inputs.one("state"))?.pop().expect("it has one");
+        let columns = Columns::find(inputs.many("rows"), &fitted.feature.columns_of(&name))?;
+        let (node_type, nodes) = inputs.one("ids").tables.first().expect("it has one type's ids");
+        let tensor = fitted.tensors().remove(0);
+        let width = tensor.width();
+        let mut output = Dataset::default();
+        let mut unknown = 0;
+        for (table, listed) in self.tables.iter().zip(listed(worker, &columns, &fitted)?) {
+            let (numbers, lost) = numbers(worker, &listed, nodes)?;
+            unknown += lost;
+            let like = fitted.planned(&name, listed.rows / width as u64);
+            let packed = worker.compute(&context.outputs[0], &like, like.schema(), |rows| {
+                let slots = rows.start * width as u64..rows.end * width as u64;
+                let found = read(&numbers.columns[0], slots)?;
+                let found = Vec::from_iter(found.as_primitive::<Int64Type>());
+                let packed = found.chunks_exact(width).flat_map(|row| {
+                    row.iter().flatten().copied().chain(std::iter::repeat(NO_NODE)).take(width)
+                });
+                let flat = Int64Array::from_iter_values(packed.collect::<Vec<_>>());
+                Ok(Batch(vec![tensor.nest(rows.count(), Arc::new(flat))]))
+            })?;
+            output.tables.insert(table.clone(), packed);
+        }
+        let unknown = worker.comm.sum(unknown)?;
+        if unknown > 0 {
+            context.warn(format!(
+                "feature `{name}`: left out {unknown} ids that are no nodes of type `{node_type}`"
+            ));
+        }
+        Ok(vec![output])
+    }
+}

@@ -1,0 +1,140 @@
+//! What a model is to learn from one table: its label, and the split of its rows.
+
+use indexmap::IndexMap;
+
+use crate::stages::features::{Feature, Method};
+use crate::stages::params::{Patterns, is_default};
+use crate::stages::prelude::*;
+use crate::table::graph::Kind;
+
+pub const MASKS: [&str; 3] = ["train_mask", "val_mask", "test_mask"];
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a table with `task`")]
+pub struct Task {
+    /// What is learnt.
+    pub task: Goal,
+    /// The column of labels, which may be words. Link prediction has none.
+    pub column: Option<String>,
+    /// The label's name. If left out, that of its column.
+    pub name: Option<String>,
+    /// The text between the classes, or the numbers, of one field.
+    pub separator: Option<String>,
+    /// Fill lists with zeros up to the longest.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pad: bool,
+    /// Each word's class. If left out, the words are numbered in the order of their code points.
+    pub mapping: Option<IndexMap<String, usize>>,
+    /// The shares of the labelled rows for training, validation and testing. No masks, if all are 0.
+    #[serde(default = "usual_shares")]
+    pub split: [f64; 3],
+    /// For edges: whether all between the same two nodes get the same mask.
+    #[serde(default)]
+    pub split_by: Unit,
+    /// Or the files that list each mask's ids, or pairs of ids.
+    pub split_files: Option<SplitFiles>,
+    /// The names of the three masks.
+    #[serde(default = "usual_masks")]
+    pub masks: [String; 3],
+    /// Count the training rows of each class, for `write_state`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub count_classes: bool,
+}
+
+fn usual_shares() -> [f64; 3] {
+    [0.8, 0.1, 0.1]
+}
+
+fn usual_masks() -> [String; 3] {
+    MASKS.map(str::to_owned)
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Goal {
+    Classification,
+    Regression,
+    LinkPrediction,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Unit {
+    #[default]
+    Pairs,
+    Rows,
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a table with `train`, `val` or `test`")]
+pub struct SplitFiles {
+    /// A file, a folder or a pattern, or a list of them. A row that is also in a later set stays here.
+    pub train: Option<Patterns>,
+    /// Likewise.
+    pub val: Option<Patterns>,
+    /// Likewise.
+    pub test: Option<Patterns>,
+    /// Their column of ids, or the two of an edge's ends. If left out, they are found as in a table.
+    #[serde(default)]
+    pub columns: Names,
+}
+
+impl SplitFiles {
+    pub fn sets(&self) -> [Option<&Patterns>; 3] {
+        [&self.train, &self.val, &self.test].map(Option::as_ref)
+    }
+}
+
+impl Task {
+    /// Its name, and how it is made.
+    pub fn label(&self) -> Option<(String, Feature)> {
+        let column = self.column.clone()?;
+        let feature = Feature {
+            transform: if self.task == Goal::Regression { Method::Target } else { Method::Classes },
+            columns: Names(vec![column.clone()]),
+            separator: self.separator.clone(),
+            pad: self.pad,
+            mapping: self.mapping.clone(),
+            ..Feature::default()
+        };
+        Some((self.name.clone().unwrap_or(column), feature))
+    }
+
+    /// None, if it splits nothing.
+    pub fn mask_names(&self) -> &[String] {
+        if self.split_files.is_none() && self.split == [0.0; 3] { &[] } else { &self.masks }
+    }
+
+    pub fn check(&self, kind: Kind) -> Result<(), Fault> {
+        let predicts_links = self.task == Goal::LinkPrediction;
+        let id_columns = if kind == Kind::Nodes { 1 } else { 2 };
+        let files = self.split_files.as_ref();
+        let (key, cause) = match () {
+            () if predicts_links && kind == Kind::Nodes => ("task", "links are predicted on edges"),
+            () if predicts_links && self.column.is_some() => {
+                ("column", "link prediction has no labels")
+            }
+            () if !predicts_links && self.column.is_none() && files.is_none() => {
+                ("task", "this task needs a column of labels")
+            }
+            () if !are_shares(&self.split) => {
+                ("split", "expected three shares that add up to at most 1")
+            }
+            () if files.is_some_and(|files| files.sets().iter().all(Option::is_none)) => {
+                ("split_files", "it names no files")
+            }
+            () if files.is_some_and(|files| ![0, id_columns].contains(&files.columns.0.len())) => {
+                ("split_files", "expected one column of ids for nodes, and two for edges")
+            }
+            () if self.count_classes && self.task != Goal::Classification => {
+                ("count_classes", "only classification has classes")
+            }
+            () => return self.label().map_or(Ok(()), |(_, label)| label.check()),
+        };
+        Err(Fault::new(&[key], cause))
+    }
+}
+
+pub fn are_shares(shares: &[f64]) -> bool {
+    shares.iter().all(|share| *share >= 0.0) && shares.iter().sum::<f64>() <= 1.0 + 1e-9
+}

@@ -1,0 +1,119 @@
+use std::io::Write;
+
+use serde_json::Value;
+
+use super::encoded::{self, Encoder};
+use super::staging::{Staging, planned};
+use crate::dataflow::Member;
+use crate::disk;
+use crate::stages::features::State;
+use crate::stages::prelude::*;
+use crate::table::graph::Kind;
+
+/// Saves what was fitted, as gconstruct saves it, so that it can be [applied to new
+/// data](features.md#the-saved-state). Or saves the counts of a graph's classes.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct WriteState {
+    /// The JSON file.
+    out: UserPath,
+    /// What to save.
+    #[serde(default)]
+    contents: Contents,
+    /// Leave it to a `publish` stage to put the file in place, in the folder that it is in.
+    #[serde(default)]
+    staged: bool,
+    /// The text of a gconstruct configuration with a block for each table, to fill the state into.
+    config: Option<String>,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Contents {
+    #[default]
+    Transforms,
+    NodeClasses,
+    EdgeClasses,
+}
+
+pub static INTERFACE: Interface = Interface::new(
+    "write_state",
+    &[Port::one("state", "From `fit` or `build_graph`.")],
+    &[Port::one("files", "The file.")],
+);
+
+struct Text {
+    name: String,
+    text: String,
+}
+
+impl Encoder for Text {
+    fn files(&self) -> Vec<(String, u64)> {
+        vec![(self.name.clone(), self.text.len() as u64)]
+    }
+
+    fn may_split(&self) -> bool {
+        false
+    }
+
+    fn encode_share(&self, _: &Member, out: &mut dyn Write) -> Result<()> {
+        Ok(out.write_all(self.text.as_bytes())?)
+    }
+}
+
+impl WriteState {
+    fn name(&self) -> String {
+        self.out.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    fn config(&self) -> Result<Option<Value>, Fault> {
+        let parsed = self.config.as_deref().map(serde_json::from_str).transpose();
+        parsed.map_err(|cause| Fault::new(&["config"], cause))
+    }
+
+    fn text(&self, inputs: &Inputs) -> Result<Text> {
+        let input = inputs.one("state");
+        ensure!(
+            input.state.is_some(),
+            Plan,
+            "its input must be the state of `fit` or `build_graph`"
+        );
+        let state = State::of(input)?;
+        let saved = match (self.contents, self.config().expect("it was checked")) {
+            (Contents::NodeClasses, _) => state.label_statistics(Kind::Nodes),
+            (Contents::EdgeClasses, _) => state.label_statistics(Kind::Edges),
+            (Contents::Transforms, None) => state.to_saved(),
+            (Contents::Transforms, Some(mut config)) => {
+                state.fill(&mut config);
+                config
+            }
+        };
+        Ok(Text { name: self.name(), text: format!("{saved:#}\n") })
+    }
+}
+
+impl Operator for WriteState {
+    fn check(&self) -> Result<(), Fault> {
+        self.config().map(drop)
+    }
+
+    fn target(&self) -> Option<Target> {
+        Some(match self.staged {
+            true => {
+                Target::Staged { folder: disk::parent(&self.out).to_owned(), pattern: self.name() }
+            }
+            false => Target::File(self.out.to_path_buf()),
+        })
+    }
+
+    fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
+        Ok(Estimate::of([planned(disk::parent(&self.out), self.text(inputs)?.files().into_iter())]))
+    }
+
+    fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
+        let text = self.text(inputs)?;
+        Ok(vec![Dataset::of_files(match self.staged {
+            true => encoded::write(Staging::open(context, disk::parent(&self.out))?, &text)?,
+            false => encoded::write_lone(context, &self.out, &text)?,
+        })])
+    }
+}
