@@ -1,6 +1,6 @@
 """Trains a real GraphStorm model on partitions, on loopback and without ssh.
 
-    train_graphstorm.py INDEX.json SETTINGS.yaml [flags of GraphStorm's]
+    train_graphstorm.py INDEX.json SETTINGS.yaml [--inference] [flags of GraphStorm's]
 
 Each partition gets a server and a trainer. The last line is the test score at the best validation.
 """
@@ -41,7 +41,8 @@ def train(module, flags, score):
     trainer.GSgnnTrainer.setup_evaluator = note
     # A server never returns from this.
     module.main(get_argument_parser().parse_args(flags))
-    (score.value,) = evaluators[0].best_test_score.values()
+    for evaluator in evaluators:
+        (score.value,) = evaluator.best_test_score.values()
 
 
 def work(role, part, parts, folder, module, flags, score):
@@ -78,8 +79,10 @@ def stage(index, folder):
 def main():
     index, settings, *flags = sys.argv[1:]
     predicts_links = "link_prediction" in yaml.safe_load(Path(settings).read_text())["gsf"]
-    name = "gsgnn_lp" if predicts_links else "gsgnn_np"
-    module = importlib.import_module(f"graphstorm.run.{name}.{name}")
+    task = "lp" if predicts_links else "np"
+    name = f"{task}_infer_gnn" if "--inference" in flags else f"gsgnn_{task}"
+    flags = [flag for flag in flags if flag != "--inference"]
+    module = importlib.import_module(f"graphstorm.run.gsgnn_{task}.{name}")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     score = multiprocessing.Value("d", float("nan"))
     with tempfile.TemporaryDirectory(prefix="gs") as scratch:

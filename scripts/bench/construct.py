@@ -1,0 +1,52 @@
+"""Times `shuffle construct` beside GraphStorm's gconstruct, and on ten times the tables."""
+
+import argparse
+import os
+import shutil
+import sys
+from pathlib import Path
+
+from measure import Cost, clear, medians, run_chosen, size, timed
+
+FLAGS = "--conf-file config.json --graph-name shop --num-parts 4 --part-method random"
+
+
+def enter_tables(args: argparse.Namespace, scale: int) -> None:
+    """The configuration's paths are relative to its folder."""
+    folder = args.data / f"shop-x{scale}"
+    if not (folder / "config.json").exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        timed([sys.executable, Path(__file__).with_name("make_tables.py"), folder, "--scale", scale])
+    os.chdir(folder)
+
+
+def construct(args: argparse.Namespace, scale: int, *command: object) -> Cost:
+    enter_tables(args, scale)
+    timed(["cat", *Path().glob("*/*.parquet")])
+    clear(args.data / "run")
+    flags = *FLAGS.split(), "--add-reverse-edges", "--output-dir", args.data / "run/out"
+    return timed([*command, *flags], log=args.data / "last.log")
+
+
+def ours(args: argparse.Namespace, scale: int, *flags: str) -> Cost:
+    command = "mpirun", "-n", 2, args.shuffle, "construct", "--memory", "224MiB"
+    return construct(args, scale, *command, *flags)
+
+
+def peer(args: argparse.Namespace) -> None:
+    module = "graphstorm.gconstruct.construct_graph"
+    theirs = construct(args, 1, sys.executable, "-m", module, "--num-processes", 2)
+    print(f"  gconstruct: {theirs}, {size(args.data / 'run/out') / 1e9:.2f} GB", flush=True)
+    runs = {"shuffle": lambda: ours(args, 1), "--no-sync": lambda: ours(args, 1, "--no-sync")}
+    for name, cost in medians(runs, args.repeat).items():
+        print(f"  {name} is {theirs.seconds / cost.seconds:.1f} times as fast")
+
+
+def growth(args: argparse.Namespace) -> None:
+    runs = {"scale 1": lambda: ours(args, 1), "scale 10": lambda: ours(args, 10)}
+    small, large = medians(runs, args.repeat).values()
+    print(f"  ten times the tables take {large.seconds / small.seconds:.1f} times as long")
+
+
+if __name__ == "__main__":
+    run_chosen(__doc__, peer, growth)

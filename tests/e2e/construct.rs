@@ -1,0 +1,191 @@
+//! `construct` as a command. `tests/dgl/test_construct.py` holds its results against gconstruct's.
+
+use serde_json::{Value, json};
+
+use crate::support::s3::S3;
+use crate::support::{Invocation, Sandbox, assert_same};
+
+const FLAGS: &str = "construct --conf-file config.json --graph-name g --num-parts 3 \
+    --add-reverse-edges --output-format DistDGL DGL --use-graphbolt true";
+
+fn construct(sandbox: &Sandbox) -> Invocation {
+    sandbox.shuffle(FLAGS).args("--output-dir out --work-dir .shuffle/work --json")
+}
+
+fn shop() -> Sandbox {
+    let (sandbox, mut rng) = (Sandbox::new(), fastrand::Rng::with_seed(3));
+    let user = |n: usize| {
+        format!("u{n},{},{},{}\n", rng.f32(), ["${x}", "b"][n % 2], ["", "yes", "no"][n % 3])
+    };
+    sandbox.write(
+        "in/users.csv",
+        format!("id,spend,${{tag}},label\n{}", String::from_iter((0..60).map(user))),
+    );
+    let buy = |_| format!("u{},{},{}|{}\n", rng.u8(..60), rng.u8(..20), rng.u8(..25), rng.u8(..25));
+    sandbox.write(
+        "in/buys.csv",
+        format!("user,item,others\n{}", String::from_iter((0..300).map(buy))),
+    );
+    sandbox.write("in/train.json", String::from_iter((0..40).rev().map(|n| format!("\"u{n}\"\n"))));
+    let feature = |column, transform: Value| json!({"feature_col": column, "transform": transform});
+    let config = json!({
+        "nodes": [{
+            "node_type": "user", "node_id_col": "id", "format": {"name": "csv"}, "files": "in/users.csv",
+            "features": [
+                feature("spend", json!({"name": "rank_gauss"})),
+                feature("${tag}", json!({"name": "to_categorical"})),
+            ],
+            "labels": [{
+                "label_col": "label", "task_type": "classification", "label_stats_type": "frequency_cnt",
+                "custom_split_filenames": {"train": "in/train.json"},
+            }],
+        }],
+        "edges": [{
+            "relation": ["user", "buys", "item"], "source_id_col": "user", "dest_id_col": "item",
+            "format": {"name": "csv"}, "files": ["in/buys.csv"],
+            "features": [feature("others", json!({"name": "edge_dst_hard_negative", "separator": "|"}))],
+            "labels": [{"task_type": "link_prediction"}],
+        }],
+    });
+    sandbox.write("config.json", format!("{config:#}"));
+    sandbox
+}
+
+#[test]
+fn the_bytes_are_the_same_on_any_ranks_after_a_stop_and_from_the_printed_plan() {
+    let sandbox = shop();
+    construct(&sandbox).args("--dry-run").succeeds();
+    assert!(!sandbox.exists("out") && !sandbox.exists(".shuffle"));
+    construct(&sandbox).threads(1).succeeds().says(&["20 rows of `user` lack", "left out"]);
+    let expected = sandbox.snapshot("out");
+    let counts = &sandbox.json("out/node_label_stats.json")["user"]["label"]["info"];
+    assert_eq!(*counts, json!({"0": 13, "1": 13}));
+    let user = &sandbox.json("out/data_transform_new.json")["nodes"][0];
+    assert_eq!(user["features"][1]["transform"]["mapping"], json!({"${x}": 0, "b": 1}));
+    assert_eq!(user["labels"][0]["mapping"], json!({"no": 0, "yes": 1}));
+    assert_eq!(construct(&sandbox).succeeds().stages("ran"), [""; 0]);
+
+    sandbox.forget();
+    construct(&sandbox).args("--until graph").threads(4).cramped().succeeds();
+    let resumed =
+        sandbox.shuffle("resume --work-dir .shuffle/work --json").threads(5).cramped().succeeds();
+    assert!(resumed.stages("reused").contains(&"graph".to_owned()));
+    assert_same(&sandbox.snapshot("out"), &expected);
+
+    sandbox.forget();
+    sandbox
+        .write("elsewhere/plan.toml", construct(&sandbox).args("--print-plan").succeeds().stdout);
+    assert!(!sandbox.exists("out"));
+    sandbox.run("elsewhere/plan.toml", "").mpi(3).succeeds();
+    assert_same(&sandbox.snapshot("out"), &expected);
+}
+
+#[test]
+fn the_configuration_the_tables_and_the_output_may_be_in_a_bucket() {
+    let (sandbox, s3) = (shop(), S3::start());
+    construct(&sandbox).succeeds();
+    let mut expected = sandbox.snapshot("out");
+    let in_bucket = |text: String| text.replace("\"in/", "\"s3://data/in/");
+    let state = in_bucket(sandbox.text("out/data_transform_new.json"));
+    expected.insert("data_transform_new.json".into(), state.into_bytes());
+    s3.upload(&sandbox, &["in"]);
+    s3.put("config.json", in_bucket(sandbox.text("config.json")));
+    let places = "--conf-file s3://data/config.json --output-dir s3://data/out";
+    sandbox.shuffle(FLAGS).args(places).s3(s3.port).threads(3).succeeds();
+    assert_same(&s3.snapshot("out"), &expected);
+}
+
+#[test]
+fn a_fault_in_the_configuration_is_named_by_its_line() {
+    let sandbox = shop();
+    let config = sandbox.text("config.json");
+    for (right, wrong, words) in [
+        ("\"rank_gauss\"", "\"bert_hf\"", "`bert_hf` is not supported"),
+        ("\"rank_gauss\"", "\"tabular\"", "`tabular` is not supported"),
+        ("\"rank_gauss\"", "\"rankgauss\"", "did you mean `rank_gauss`"),
+        ("\"rank_gauss\"", "\"rank_gauss\", \"epsilon\": 2", "transform.epsilon: expected"),
+        ("\"rank_gauss\"", "\"rank_gauss\", \"uniquify\": \"yes\"", "transform.uniquify: invalid"),
+        ("\"csv\"", "\"orc\"", "format.name: unknown value `orc`"),
+        ("\"csv\"", "\"csv\", \"separator\": \"::\"", "format.separator: \"::\" cannot be"),
+        ("\"link_prediction\"", "\"link_prediction\", \"split_pct\": [0.9, 0.1, 0.1]", "split_pct"),
+        ("\"link_prediction\"", "\"regression\"", "needs a column of labels"),
+        ("\"classification\"", "\"link_prediction\"", "links are predicted on edges"),
+    ] {
+        sandbox.write("config.json", config.replacen(right, wrong, 1));
+        let line = 1 + config.lines().position(|line| line.contains(right)).unwrap();
+        construct(&sandbox).fails(2, &[&format!("config.json:{line}: "), words]);
+    }
+    sandbox.write(
+        "config.json",
+        config.replace("\"task_type\": \"link", "\"split_pc\": 1, \"task_type\": \"link"),
+    );
+    let warned = construct(&sandbox).args("--dry-run").succeeds();
+    warned.says(&["config.json:", "split_pc: this key has no effect", "`split_pct`"]);
+    construct(&sandbox).args("--graph-name a.b").fails(2, &["letters, digits"]);
+}
+
+#[test]
+fn a_fault_in_a_table_is_named_by_file_line_and_column() {
+    let sandbox = shop();
+    for (file, more, words) in [
+        ("in/users.csv", "u7,1,b,no\n", "users.csv, line 62: column `id`: the id \"u7\" stands twice"),
+        ("in/users.csv", "new,,b,no\n", "users.csv, line 62: column `spend`: a number is null or NaN"),
+        ("in/buys.csv", "who,1,2\n", "buys.csv, line 302: column `user`: the id \"who\" is not in"),
+        ("in/train.json", "[\"u1\", \"u2\"]\n", "train.json, line 41: expected one id a line"),
+    ] {
+        let whole = sandbox.text(file);
+        sandbox.write(file, whole.clone() + more);
+        construct(&sandbox).fails(3, &[words]);
+        if file != "in/train.json" && !more.starts_with("u7") {
+            construct(&sandbox).args("--skip-nonexist-edges --no-feature-validate").succeeds();
+        }
+        sandbox.write(file, whole);
+    }
+}
+
+#[test]
+fn gsprocessings_settings_all_count_and_its_faults_are_named_in_its_own_words() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a.csv", "id;x;v;y\np;1;1|4;b|c\nq;;3|8;c\nr;3;2|6;a\n");
+    sandbox.write("b.csv", "id,z\nr,7\np,9\nq,8\n");
+    sandbox.write("e.csv", "id,to\np,q\n");
+    let data = |file| json!({"format": "csv", "files": [file]});
+    let feature = |column, name, kwargs: Value| json!({"column": column, "transformation": {"name": name, "kwargs": kwargs}});
+    let config = json!({"version": "gsprocessing-v1.0", "graph": {
+        "nodes": [{
+            "column": "id",
+            "data": {"format": "csv", "files": ["a.csv"], "separator": ";"},
+            "features": [
+                feature("x", "numerical", json!({"imputer": "mean", "out_dtype": "float64"})),
+                feature("v", "multi-numerical", json!({"normalizer": "min-max", "separator": "|"})),
+                {"column": "z", "data": data("b.csv")},
+            ],
+            "labels": [{"column": "y", "type": "classification", "separator": "|",
+                        "split_rate": {"train": 1, "val": 0, "test": 0}}],
+        }],
+        "edges": [{
+            "data": data("e.csv"), "source": {"column": "id"}, "relation": {"type": "likes"},
+            "dest": {"column": "to", "type": "id"},
+            "labels": [{"column": "", "type": "link_prediction"}],
+        }],
+    }});
+    let config = format!("{config:#}");
+    sandbox.write("config.json", &config);
+    let plan = construct(&sandbox).args("--print-plan").succeeds().stdout;
+    let writer =
+        "[stages.rows]\nop = 'write'\ninputs.rows = 'graph.node_features'\nout = 'rows.csv'";
+    sandbox.write("plan.toml", plan + writer);
+    sandbox.run("plan.toml", "").succeeds();
+    let rows = "x_0,v_0,v_1,y_0,y_1,y_2,train_mask,val_mask,test_mask,z_0\n\
+                1.0,0.0,0.0,0,1,1,1,0,0,9.0\n2.0,1.0,1.0,0,0,1,1,0,0,8.0\n3.0,0.5,0.5,1,0,0,1,0,0,7.0\n";
+    assert_eq!(sandbox.text("rows.csv"), rows);
+
+    for (right, wrong, place) in [
+        ("\"mean\"", "\"average\"", "graph.nodes.0.features.0.transformation.kwargs.imputer"),
+        ("\"min-max\"", "\"z-score\"", "graph.nodes.0.features.1.transformation.kwargs.normalizer"),
+    ] {
+        sandbox.write("config.json", config.replace(right, wrong));
+        let line = 1 + config.lines().position(|line| line.contains(right)).unwrap();
+        construct(&sandbox).fails(2, &[&format!("config.json:{line}: {place}: unknown value")]);
+    }
+}
