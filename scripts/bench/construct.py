@@ -16,7 +16,9 @@ def enter_tables(args: argparse.Namespace, scale: int) -> None:
     folder = args.data / f"shop-x{scale}"
     if not (folder / "config.json").exists():
         shutil.rmtree(folder, ignore_errors=True)
-        timed([sys.executable, Path(__file__).with_name("make_tables.py"), folder, "--scale", scale])
+        timed(
+            [sys.executable, Path(__file__).with_name("make_tables.py"), folder, "--scale", scale]
+        )
     os.chdir(folder)
 
 

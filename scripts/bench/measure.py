@@ -32,7 +32,11 @@ class Cost:
 def parser(description: str | None) -> argparse.ArgumentParser:
     made = argparse.ArgumentParser(description=description)
     made.add_argument("data", type=lambda path: Path(path).absolute(), help="a scratch folder")
-    made.add_argument("--shuffle", type=lambda path: Path(path).absolute(), default=ROOT / "target/release/shuffle")
+    made.add_argument(
+        "--shuffle",
+        type=lambda path: Path(path).absolute(),
+        default=ROOT / "target/release/shuffle",
+    )
     made.add_argument("--repeat", type=int, default=3)
     return made
 

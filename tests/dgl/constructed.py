@@ -20,7 +20,9 @@ def flags(config, out, more):
 
 
 def ours(folder, more="", config="config.json", out="ours"):
-    call("mpirun", "-n", 3, os.environ["SHUFFLE"], "construct", *flags(config, out, more), cwd=folder)
+    call(
+        "mpirun", "-n", 3, os.environ["SHUFFLE"], "construct", *flags(config, out, more), cwd=folder
+    )
     return folder / out
 
 

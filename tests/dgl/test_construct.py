@@ -98,7 +98,9 @@ def shop(folder, seed=0):
     pq.write_table(pa.table({"who": users[50:90]}), folder / "valid.parquet")
     pairs = list(zip(buys["src"].tolist(), buys["dst"].tolist(), strict=True))
     (folder / "pairs.json").write_text("".join(json.dumps(pair) + "\n" for pair in pairs[:300]))
-    pq.write_table(pa.table({"a": sources[250:400], "b": buys["dst"][250:400]}), folder / "t.parquet")
+    pq.write_table(
+        pa.table({"a": sources[250:400], "b": buys["dst"][250:400]}), folder / "t.parquet"
+    )
 
 
 def configure_shop(folder):
@@ -150,8 +152,13 @@ def configure_shop(folder):
     buys = edge_block(
         "user:buys:item",
         ["buys/9.parquet", "buys/10.parquet"],
-        features=[feature("rating", "scaled", "max_min_norm"), feature("rating", "g", "rank_gauss")],
-        labels=[{"label_col": "returned", "task_type": "regression", "custom_split_filenames": pairs}],
+        features=[
+            feature("rating", "scaled", "max_min_norm"),
+            feature("rating", "g", "rank_gauss"),
+        ],
+        labels=[
+            {"label_col": "returned", "task_type": "regression", "custom_split_filenames": pairs}
+        ],
     )
     views = edge_block(
         "user:views:item",
@@ -223,12 +230,19 @@ def test_one_type_in_text_and_hdf5_becomes_a_homogeneous_graph(tmp_path):
         arrays["cube"] = rng.random((count, 2, 3)).astype(">f8")
         arrays["half"] = rng.random((count, 2)).astype(np.float16)
         packed = rng.integers(-9, 9, (count, 7), np.int16)
-        arrays.create_dataset("packed", data=packed, chunks=(32, 4), compression="gzip", shuffle=True)
+        arrays.create_dataset(
+            "packed", data=packed, chunks=(32, 4), compression="gzip", shuffle=True
+        )
     cites = {"src": rng.choice(ids, 900), "dst": rng.choice(ids, 900), "w": rng.random(900)}
     pd.DataFrame(cites).to_csv(tmp_path / "cites.csv", index=False)
 
     def beside(name, files, *features):
-        return {"node_type": "paper", "format": {"name": name}, "files": files, "features": features}
+        return {
+            "node_type": "paper",
+            "format": {"name": name},
+            "files": files,
+            "features": features,
+        }
 
     nodes = [
         beside("hdf5", "arrays.h5", *(feature(n, n) for n in ("plain", "cube", "half", "packed"))),
@@ -301,7 +315,9 @@ def test_tokens_are_those_of_transformers(tmp_path, model):
         model = "model"
     text = feature("text", "text", "tokenize_hf", bert_model=model, max_seq_length=16)
     configure(
-        tmp_path, [node_block("page", "pages", features=[text])], [edge_block("page:to:page", "links")]
+        tmp_path,
+        [node_block("page", "pages", features=[text])],
+        [edge_block("page:to:page", "links")],
     )
     found, expected = ours(tmp_path), theirs(tmp_path)
     assert_alike(load(found), load(expected))

@@ -27,7 +27,9 @@ def shop(tmp_path_factory):
 
 def train(out, settings, *flags):
     settings = ROOT / "docs/graphstorm" / settings
-    score = float(script("tests/dgl/train_graphstorm.py", out / "g.json", settings, *flags).split()[-1])
+    score = float(
+        script("tests/dgl/train_graphstorm.py", out / "g.json", settings, *flags).split()[-1]
+    )
     print(f"{settings.name} on {out.name} {' '.join(map(str, flags))}: {score}")
     return score
 
@@ -47,7 +49,10 @@ def test_nodes_are_classified_as_well_and_graphstorm_maps_the_predictions_back(s
     found = pq.read_table(sorted(map(str, predictions.glob("user/*.parquet")))).to_pydict()
     users = pq.read_table(shop / "users").to_pydict()
     segments = dict(zip(users["id"], users["segment"], strict=True))
-    right = [segments[id] == np.ravel(row)[0] for id, row in zip(found["nid"], found["pred"], strict=True)]
+    right = [
+        segments[id] == np.ravel(row)[0]
+        for id, row in zip(found["nid"], found["pred"], strict=True)
+    ]
     assert len(right) == 1000 and np.mean(right) > expected - 0.03
 
 
@@ -58,7 +63,9 @@ def test_links_are_predicted_as_well_and_shared_masks_keep_test_edges_out_of_tra
     words = "--conf-file", "config.json", "--output-dir", "shared", "--graph-name", "g"
     flags = *FLAGS.split(), "--part-method", "random", "--print-plan"
     plan = call(os.environ["SHUFFLE"], "construct", *words, *flags, cwd=shop)
-    (shop / "shared.toml").write_text(plan.replace('reverse_data = "none"', 'reverse_data = "shared"'))
+    (shop / "shared.toml").write_text(
+        plan.replace('reverse_data = "none"', 'reverse_data = "shared"')
+    )
     call(os.environ["SHUFFLE"], "run", "shared.toml", cwd=shop)
     assert json.loads((shop / "shared/g.json").read_text())["num_parts"] == 2
     train(shop / "shared", "links.yaml")

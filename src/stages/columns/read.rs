@@ -8,8 +8,8 @@ use crate::stages::source::{Source, Want, Wanted, corrections};
 use crate::table::tensor::Element;
 
 with_dialect! {
-    /// Reads Parquet, NumPy, CSV or JSON lines as one table. A NumPy file is one column, `values`,
-    /// and stays where it lies. Text may be compressed with gzip, zstd or bzip2.
+    /// Reads Parquet, NumPy, HDF5, CSV or JSON lines as one table. A NumPy file is one column,
+    /// `values`, and stays where it lies. Text may be compressed with gzip, zstd or bzip2.
     #[derive(Serialize, Deserialize, JsonSchema)]
     pub struct Read {
         /// A file, a folder or a pattern, or a list of them. Matches are read in natural order.
