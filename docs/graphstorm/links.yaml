@@ -12,6 +12,7 @@ gsf:
   link_prediction:
     train_etype: ["user,buys,item"]
     eval_etype: ["user,buys,item"]
+    lp_decoder_type: dot_product
     exclude_training_targets: false
     num_negative_edges: 16
     num_negative_edges_eval: 100

@@ -28,7 +28,7 @@ def ours(folder, more="", config="config.json", out="ours"):
 
 def theirs(folder, more="", config="config.json", out="theirs"):
     # In this process, since importing it takes longer than running it. This DGL has no METIS.
-    words = ["gconstruct", *flags(config, out, more), "--part-method", "random"]
+    words = ["gconstruct", *map(str, flags(config, out, more)), "--part-method", "random"]
     with chdir(folder), patch.object(sys, "argv", words):
         runpy.run_module("graphstorm.gconstruct.construct_graph", run_name="__main__")
     return folder / out

@@ -43,9 +43,9 @@ def test_nodes_are_classified_as_well_and_graphstorm_maps_the_predictions_back(s
 
     restore = "--restore-model-path", model / "epoch-2", "--save-prediction-path", predictions
     train(shop / "cut", "classify.yaml", "--inference", *restore)
-    remap = "graphstorm.gconstruct.remap_result", "--cf", ROOT / "docs/graphstorm/classify.yaml"
+    remap = "graphstorm.gconstruct.remap_result"
     places = "--node-id-mapping", shop / "cut/raw_id_mappings", "--prediction-dir", predictions
-    call(sys.executable, "-m", *remap, *places, "--pred-ntypes", "user", "--with-shared-fs", "True")
+    call(sys.executable, "-m", remap, *places, "--pred-ntypes", "user", "--with-shared-fs", "True")
     found = pq.read_table(sorted(map(str, predictions.glob("user/*.parquet")))).to_pydict()
     users = pq.read_table(shop / "users").to_pydict()
     segments = dict(zip(users["id"], users["segment"], strict=True))

@@ -129,7 +129,7 @@ fn the_marked_edges_are_balanced_over_the_partitions() {
         let marks = sandbox
             .snapshot("out")
             .into_iter()
-            .filter(|(name, _)| name.to_str().unwrap().contains("mark"));
+            .filter(|(name, _)| name.to_str().unwrap().contains("edge_feat"));
         let count =
             |(_, file): (_, Vec<u8>)| crate::support::files::read_npy::<i64>(&file).1.iter().sum();
         marks.map(count).max().unwrap_or(0i64)
