@@ -41,7 +41,8 @@ def train(module, flags, score):
     trainer.GSgnnTrainer.setup_evaluator = note
     # A server never returns from this.
     module.main(get_argument_parser().parse_args(flags))
-    for evaluator in evaluators:
+    # The other trainers do not learn the scores of link prediction.
+    for evaluator in evaluators if os.environ["RANK"] == "0" else ():
         (score.value,) = evaluator.best_test_score.values()
 
 
