@@ -23,6 +23,8 @@ pub struct Hooks {
     pub committee: Option<u64>,
     /// The most sweeps in which `mincut` anneals a level.
     pub hot_sweeps: Option<u64>,
+    /// The fewest bytes of a stage's files that are synced only before they are published.
+    pub late_sync: Option<u64>,
     /// Store every id in 64 bits.
     pub wide_ids: bool,
     /// Shard every lookup table, and join the ranks' runs of every partition.

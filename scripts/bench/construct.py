@@ -2,29 +2,16 @@
 
 import argparse
 import os
-import shutil
 import sys
-from pathlib import Path
 
-from measure import Cost, clear, medians, run_chosen, size, timed
+from measure import Cost, clear, medians, run_chosen, shop, size, timed
 
 FLAGS = "--conf-file config.json --graph-name shop --num-parts 4 --part-method random"
 
 
-def enter_tables(args: argparse.Namespace, scale: int) -> None:
-    """The configuration's paths are relative to its folder."""
-    folder = args.data / f"shop-x{scale}"
-    if not (folder / "config.json").exists():
-        shutil.rmtree(folder, ignore_errors=True)
-        timed(
-            [sys.executable, Path(__file__).with_name("make_tables.py"), folder, "--scale", scale]
-        )
-    os.chdir(folder)
-
-
 def construct(args: argparse.Namespace, scale: int, *command: object) -> Cost:
-    enter_tables(args, scale)
-    timed(["cat", *Path().glob("*/*.parquet")])
+    # The configuration's paths are relative to its folder.
+    os.chdir(shop(args, scale))
     clear(args.data / "run")
     flags = *FLAGS.split(), "--add-reverse-edges", "--output-dir", args.data / "run/out"
     return timed([*command, *flags], log=args.data / "last.log")

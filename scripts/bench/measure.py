@@ -124,6 +124,17 @@ def graph(args: argparse.Namespace, shape: str, scale: int = 1) -> Path:
     return warm(folder)
 
 
+def shop(args: argparse.Namespace, scale: int = 1) -> Path:
+    """A shop's tables, made if they are not there yet, and read into the page cache."""
+    folder: Path = args.data / f"shop-x{scale}"
+    if not (folder / "config.json").exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        make = Path(__file__).with_name("make_tables.py")
+        timed([sys.executable, make, folder, "--scale", scale])
+    timed(["cat", *folder.glob("*/*.parquet")])
+    return folder
+
+
 def warm(folder: Path) -> Path:
     """Reads a graph into the page cache, which may have let it go since the last run."""
     timed(["cat", *folder.glob("graph/*"), *folder.glob("assignment/*")])

@@ -9,6 +9,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::comparable;
 use crate::error::Result;
+use crate::random::scale;
 
 pub struct Hashed {
     pub hashes: Vec<u64>,
@@ -51,7 +52,7 @@ impl Hashed {
         Ok(keys)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, row: usize) -> Option<&[u8]> {
         if self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
             return None;
@@ -67,5 +68,10 @@ impl Hashed {
     /// From the hashes' high bits. An index uses the others.
     pub fn buckets(&self, count: usize) -> Vec<u64> {
         self.hashes.iter().map(|hash| ((hash >> 32) * count as u64) >> 32).collect()
+    }
+
+    /// A further division of one bucket.
+    pub fn slices(&self, count: u64) -> impl Iterator<Item = u64> {
+        self.hashes.iter().map(move |hash| scale(hash.wrapping_mul(0x9e37_79b9_7f4a_7c15), count))
     }
 }

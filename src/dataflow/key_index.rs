@@ -27,13 +27,46 @@ fn tag(hash: u64) -> u64 {
     hash >> 32 << OFFSET_BITS
 }
 
+fn slots_for(keys: usize) -> usize {
+    (2 * keys + 16).next_power_of_two()
+}
+
+fn empty_slots(count: usize) -> Vec<u64> {
+    let mut slots = vec![0; count];
+    scattered::prefer_huge_pages(&mut slots);
+    slots
+}
+
+/// Keys are short as a rule, and calling `memcmp` would take longer than comparing them.
+#[inline(always)]
+fn are_equal(a: &[u8], b: &[u8]) -> bool {
+    fn have_equal_ends<const N: usize>(a: &[u8], b: &[u8]) -> bool {
+        a.first_chunk::<N>() == b.first_chunk::<N>() && a.last_chunk::<N>() == b.last_chunk::<N>()
+    }
+    match a.len() {
+        length if length != b.len() => false,
+        8..=16 => have_equal_ends::<8>(a, b),
+        17..=32 => have_equal_ends::<16>(a, b),
+        _ => a == b,
+    }
+}
+
 fn offset(slot: u64) -> usize {
     (slot & ((1 << OFFSET_BITS) - 1)) as usize
 }
 
 impl KeyIndex {
     pub fn new() -> Self {
-        Self { slots: vec![0; 16], entries: vec![0], count: 0, null: ABSENT }
+        Self::with_capacity(0)
+    }
+
+    pub fn with_capacity(keys: usize) -> Self {
+        Self { slots: empty_slots(slots_for(keys)), entries: vec![0], count: 0, null: ABSENT }
+    }
+
+    /// What an index with that capacity takes, for keys that have these bytes between them.
+    pub fn bytes_for(keys: u64, bytes: u64) -> u64 {
+        bytes + keys * HEADER as u64 + (slots_for(keys as usize) * size_of::<u64>()) as u64
     }
 
     pub fn count(&self) -> usize {
@@ -49,6 +82,7 @@ impl KeyIndex {
         hash as usize & (self.slots.len() - 1)
     }
 
+    #[inline(always)]
     fn entry(&self, offset: usize) -> (u32, &[u8]) {
         let word =
             |at: usize| bytemuck::pod_read_unaligned::<u32>(&self.entries[offset + at..][..4]);
@@ -56,7 +90,7 @@ impl KeyIndex {
     }
 
     /// The first slot from the hash's home on that is empty, or has its tag and an entry that fits.
-    #[inline]
+    #[inline(always)]
     fn probe(&self, hash: u64, fits: impl Fn(usize) -> bool) -> usize {
         let mut at = self.home(hash);
         loop {
@@ -70,24 +104,33 @@ impl KeyIndex {
 
     /// The key's slot, and its number if it is there.
     fn locate(&self, hash: u64, key: &[u8]) -> (usize, u32) {
-        let at = self.probe(hash, |offset| self.entry(offset).1 == key);
+        let at = self.probe(hash, |offset| are_equal(self.entry(offset).1, key));
         (at, if self.slots[at] == 0 { ABSENT } else { self.entry(offset(self.slots[at])).0 })
     }
 
     /// Each key's number, or `ABSENT`.
     pub fn find(&self, keys: &Hashed) -> Vec<u32> {
-        let homes = scattered::visit(&self.slots, &keys.hashes, |hash| self.home(hash));
-        let likely = homes.map(|(hash, _)| offset(self.slots[self.probe(hash, |_| true)]));
-        let likely = Vec::from_iter(likely);
-        let number = |(row, (offset, _))| match keys.get(row) {
-            None => self.null,
-            Some(_) if offset == 0 => ABSENT,
-            Some(key) => match self.entry(offset) {
-                (number, found) if found == key => number,
-                _ => self.locate(keys.hashes[row], key).1,
-            },
-        };
-        scattered::visit(&self.entries, &likely, |offset| offset).enumerate().map(number).collect()
+        let mut likely = Vec::with_capacity(keys.hashes.len());
+        for (hash, _) in scattered::visit(&self.slots, &keys.hashes, |hash| self.home(hash)) {
+            likely.push(offset(self.slots[self.probe(hash, |_| true)]));
+        }
+        let mut numbers = Vec::with_capacity(likely.len());
+        for (row, &offset) in likely.iter().enumerate() {
+            if let Some(&later) = likely.get(row + scattered::AHEAD / 2) {
+                // An entry may reach into the next line of the cache.
+                scattered::prefetch(&self.entries, later);
+                scattered::prefetch(&self.entries, later + 31);
+            }
+            numbers.push(match keys.get(row) {
+                None => self.null,
+                Some(_) if offset == 0 => ABSENT,
+                Some(key) => match self.entry(offset) {
+                    (number, found) if are_equal(found, key) => number,
+                    _ => self.locate(keys.hashes[row], key).1,
+                },
+            });
+        }
+        numbers
     }
 
     /// Each key's number, which is new for a key that is.
@@ -115,6 +158,10 @@ impl KeyIndex {
             return known;
         }
         self.slots[at] = tag(hash) | self.entries.len() as u64;
+        if self.entries.capacity() - self.entries.len() < HEADER + key.len() {
+            self.entries.reserve(HEADER + key.len());
+            scattered::prefer_huge_pages(&mut self.entries);
+        }
         self.entries.extend_from_slice(bytemuck::bytes_of(&[self.count, key.len() as u32]));
         self.entries.extend_from_slice(key);
         self.count
@@ -122,15 +169,21 @@ impl KeyIndex {
 
     fn grow(&mut self) {
         let size = 2 * std::mem::take(&mut self.slots).len();
-        self.slots = vec![0; size];
+        self.slots = empty_slots(size);
         let mut offset = 1;
+        let mut fetched = Vec::with_capacity(scattered::AHEAD);
         while offset < self.entries.len() {
-            let key = self.entry(offset).1;
-            let hash = xxh3_64(key);
-            let next = offset + HEADER + key.len();
-            let at = self.probe(hash, |_| false);
-            self.slots[at] = tag(hash) | offset as u64;
-            offset = next;
+            while offset < self.entries.len() && fetched.len() < scattered::AHEAD {
+                let key = self.entry(offset).1;
+                let hash = xxh3_64(key);
+                scattered::prefetch(&self.slots, self.home(hash));
+                fetched.push((hash, offset));
+                offset += HEADER + key.len();
+            }
+            for (hash, offset) in fetched.drain(..) {
+                let at = self.probe(hash, |_| false);
+                self.slots[at] = tag(hash) | offset as u64;
+            }
         }
     }
 }
@@ -151,8 +204,8 @@ mod tests {
         let mut expected = IndexSet::new();
         for rows in 0..200 {
             let draw = |_| {
-                (rng.u8(..50) > 0)
-                    .then(|| format!("{:.1$}", rng.u32(..9000).to_string(), rng.usize(..6)))
+                let number = format!("{:.1$}", rng.u32(..9000).to_string(), rng.usize(..6));
+                (rng.u8(..50) > 0).then(|| format!("{number:x^0$}", 10 * rng.usize(..5)))
             };
             let keys = Vec::from_iter((0..rows).map(draw));
             let hashed = Hashed::of(&[Arc::new(StringArray::from(keys.clone()))]).unwrap();

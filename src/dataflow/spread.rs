@@ -44,6 +44,10 @@ impl Spread {
         self.routed.buckets.get(&bucket).map_or(0, |table| table.rows)
     }
 
+    pub fn bytes_in(&self, bucket: usize) -> u64 {
+        self.routed.buckets.get(&bucket).map_or(0, |table| table.bytes())
+    }
+
     pub fn read(&self, worker: &Worker, bucket: usize) -> impl Iterator<Item = Result<Batch>> {
         let table = self.routed.buckets.get(&bucket);
         table.into_iter().flat_map(move |table| {

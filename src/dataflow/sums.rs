@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
-use super::route::{Share, route};
+use super::route::{Push, Share, route, route_pushed};
 use super::{Collector, Order, Routed, Worker, bucket_count, sort_buckets};
 use crate::error::Result;
+use crate::store::read_batch;
 use crate::table::{Batch, Column, Table, ids, length, steps};
 
 /// Ranges of ids, into which rows are routed to be sorted.
@@ -36,6 +37,14 @@ impl Buckets {
 
     pub fn route(self, worker: &Worker, share: impl Share) -> Result<Routed> {
         route(worker, self.count(), self.rows, share)
+    }
+
+    pub fn route_pushed(
+        self,
+        worker: &Worker,
+        produce: impl FnOnce(Push) -> Result<()>,
+    ) -> Result<Routed> {
+        route_pushed(worker, self.count(), self.rows, produce)
     }
 }
 
@@ -97,20 +106,52 @@ impl<'a> RowSums<'a> {
     }
 
     /// Adds up rows of an id and its amounts, which may come in any order.
-    pub fn of_rows(mut self, share: impl Share) -> Result<Table> {
-        sort_buckets(
-            self.worker,
-            self.buckets.route(self.worker, share)?,
-            &Order::by_id(),
-            |_, batch| {
-                let columns: Vec<_> = batch.0.iter().map(|array| ids::widen(array)).collect();
-                let mut cells = (0..batch.rows())
-                    .flat_map(|row| (1..columns.len()).map(move |column| (row, column)));
-                cells.try_for_each(|(row, column)| {
-                    self.add(columns[0][row], column - 1, columns[column][row])
-                })
-            },
-        )?;
+    pub fn of_rows(self, mut share: impl Share) -> Result<Table> {
+        self.of_pushed(|push| share.try_for_each(|keyed| push(keyed?)))
+    }
+
+    /// Likewise. `produce` pushes at least one batch, which may be empty.
+    pub(super) fn of_pushed(mut self, produce: impl FnOnce(Push) -> Result<()>) -> Result<Table> {
+        let worker = self.worker;
+        let routed = self.buckets.route_pushed(worker, produce)?;
+        let bucket_bytes = ((size_of::<u64>() * self.sums.len()) as u64) << self.buckets.bits;
+        let memory = worker.budget.reserve_some(bucket_bytes.min(worker.room_for_keys()));
+        if memory.bytes() == bucket_bytes {
+            routed.buckets.iter().try_for_each(|(bucket, rows)| self.add_bucket(*bucket, rows))?;
+            routed.discard(worker)?;
+        } else {
+            drop(memory);
+            sort_buckets(worker, routed, &Order::by_id(), |_, batch| self.add_ascending(&batch))?;
+        }
         self.finish()
+    }
+
+    fn add_bucket(&mut self, bucket: usize, table: &Table) -> Result<()> {
+        let span = self.buckets.range(bucket);
+        let width = self.sums.len();
+        let mut sums = vec![0; length(&span) as usize * width];
+        for rows in self.worker.blocks(table, 0..table.rows) {
+            self.worker.comm.check()?;
+            let batch = read_batch(table, rows)?;
+            let ids = ids::widen(&batch.0[0]);
+            for (column, amounts) in batch.0[1..].iter().enumerate() {
+                for (id, amount) in ids.iter().zip(ids::widen(amounts)) {
+                    sums[(id - span.start) as usize * width + column] += amount;
+                }
+            }
+        }
+        for (id, sums) in span.zip(sums.chunks(width)) {
+            sums.iter().enumerate().try_for_each(|(column, sum)| self.add(id, column, *sum))?;
+        }
+        Ok(())
+    }
+
+    fn add_ascending(&mut self, batch: &Batch) -> Result<()> {
+        let columns = Vec::from_iter(batch.0.iter().map(|array| ids::widen(array)));
+        for (row, &id) in columns[0].iter().enumerate() {
+            let mut amounts = columns[1..].iter().enumerate();
+            amounts.try_for_each(|(column, amounts)| self.add(id, column, amounts[row]))?;
+        }
+        Ok(())
     }
 }

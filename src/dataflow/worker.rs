@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::Collector;
 use super::placement::Placement;
 use super::progress::Progress;
-use crate::budget::Budget;
+use crate::budget::{Budget, Reservation};
 use crate::comm::Comm;
 use crate::error::Result;
 use crate::hooks::HOOKS;
@@ -66,6 +66,18 @@ impl<'a> Worker<'a> {
     pub(super) fn room_for_keys(&self) -> u64 {
         let batches = if HOOKS.sharded { 16 } else { 2048 };
         batches * self.budget.batch() as u64
+    }
+
+    /// Most of the free memory. The rest is for buffers.
+    pub(super) fn reserve_for_keys(&self, purpose: &str) -> Result<Reservation> {
+        self.budget.reserve(self.room_for_keys().min(self.budget.free() / 4 * 3), purpose)
+    }
+
+    /// Memory that only saves time, if that leaves `spare` bytes and room for buffers.
+    pub fn reserve_for_speed(&self, bytes: u64, spare: u64) -> Option<Reservation> {
+        let free = self.budget.free();
+        let fits = bytes + spare <= free - free / 8 && !HOOKS.sharded;
+        fits.then(|| self.budget.try_reserve(bytes)).flatten()
     }
 
     /// Cuts rows into batches for a loop over ids.

@@ -82,23 +82,17 @@ impl File {
     }
 
     /// Asks the system to start writing bytes out, so that a later sync finds little to do.
-    pub fn start_write_back(&self, bytes: Range<u64>) {
-        // It is only a hint: whoever waits for the writing learns of an error.
-        let _ = self.sync_range(&bytes, libc::SYNC_FILE_RANGE_WRITE);
+    pub(super) fn start_write_back(&self, bytes: Range<u64>) -> Result<()> {
+        self.sync_range(&bytes, libc::SYNC_FILE_RANGE_WRITE).writing(&self.path)
     }
 
     /// Waits until bytes whose write-back has been started are out, and frees their pages.
     pub(super) fn evict(&self, bytes: Range<u64>) -> Result<()> {
-        // An error is reported once, so a later sync would not see it.
         self.sync_range(&bytes, libc::SYNC_FILE_RANGE_WAIT_BEFORE).writing(&self.path)?;
-        self.drop_clean_pages(bytes);
-        Ok(())
-    }
-
-    pub(super) fn drop_clean_pages(&self, bytes: Range<u64>) {
         if let length @ Some(_) = NonZero::new(bytes.end - bytes.start) {
             let _ = rustix::fs::fadvise(&self.handle, bytes.start, length, Advice::DontNeed);
         }
+        Ok(())
     }
 
     fn sync_range(&self, bytes: &Range<u64>, flags: u32) -> io::Result<()> {

@@ -17,11 +17,15 @@ pub fn sync(path: &Path, durability: Durability) -> Result<()> {
     if durability == Durability::Unsynced || is_object(path) {
         return Ok(());
     }
+    super::behind::finish()?;
     fault::guard(Operation::Sync(path), || fs::File::open(path)?.sync_all()).writing(path)
 }
 
 /// Syncs many paths side by side, which lets the file system share its commits among them.
 pub fn sync_all(paths: &[PathBuf], durability: Durability) -> Result<()> {
+    if durability == Durability::Synced {
+        super::behind::finish()?;
+    }
     let are_many = paths.len() >= SYNCS_AT_ONCE && durability == Durability::Synced;
     side_by_side(paths, if are_many { SYNCS_AT_ONCE } else { 1 }, |path| sync(path, durability))
         .map(drop)

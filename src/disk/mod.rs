@@ -6,6 +6,7 @@
 mod address;
 mod ahead;
 pub mod allowance;
+mod behind;
 mod bucket;
 mod checksum;
 mod distant;
@@ -23,6 +24,7 @@ mod stamp;
 pub use crate::meter::count_read;
 pub use address::{is_object, join, parent};
 pub use ahead::{clear as free_read_ahead, window as prefetch_room};
+pub use behind::{LEAST_BACKLOG, allow_backlog};
 pub use bucket::{
     Lease, Parts, PartsState, StreamedUpload, Upload, UploadState, choose_tls, part_bytes,
 };

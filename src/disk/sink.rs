@@ -4,15 +4,13 @@ use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use super::{Checksum, Durability, File};
+use super::{Checksum, Durability, File, behind};
 use crate::error::Result;
 
-/// An output is written back behind the cursor in steps, and leaves the page cache a few steps
-/// later. So it pushes out no checkpoint, and the same few pages serve again.
+/// An output is written back behind the cursor in steps.
 const LARGEST_STEP: u64 = 4 << 20;
-/// The more ranks share a file, the shorter their stretches, and the less each may keep in flight.
+/// The more ranks share a file, the shorter their stretches, and the less each may hold back.
 const STEPS_A_STRETCH: u64 = 32;
-const STEPS_IN_FLIGHT: u64 = 2;
 
 /// Larger buffers save no more system calls worth the cache that they take.
 const LARGEST_BUFFER: u64 = 256 << 10;
@@ -56,8 +54,8 @@ pub struct Sink {
     start: u64,
     /// Where the buffer's first byte belongs.
     offset: u64,
-    /// The bytes of an output whose write-back has been started, and that are still cached.
-    in_flight: Range<u64>,
+    /// Up to where the bytes have been passed on to be written back.
+    written_back: u64,
     step: u64,
     crc: crc32fast::Hasher,
 }
@@ -75,7 +73,7 @@ impl Sink {
             buffer: Vec::new(),
             start: offset,
             offset,
-            in_flight: offset..offset,
+            written_back: offset,
             step: 1 << step.ilog2(),
             crc: crc32fast::Hasher::new(),
         }
@@ -116,12 +114,9 @@ impl Sink {
     /// Writes what is buffered, closes the file, and returns what the stretch adds to its checksum.
     pub fn finish(mut self, durability: Durability) -> Result<Checksum> {
         self.empty_buffer()?;
-        if let Some(file) = self.file.take() {
-            if durability == Durability::Synced && self.in_flight.end < self.offset {
-                file.start_write_back(self.in_flight.end..self.offset);
-            }
-            file.drop_clean_pages(self.in_flight.clone());
-            file.close()?;
+        self.file.take().map_or(Ok(()), File::close)?;
+        if durability == Durability::Synced {
+            self.write_back(self.offset)?;
         }
         Ok(Checksum::piece(self.start, self.offset - self.start, self.crc.finalize()))
     }
@@ -141,7 +136,7 @@ impl Sink {
         self.crc.update(bytes);
         file.write_at(self.offset, bytes)?;
         self.offset += bytes.len() as u64;
-        self.write_back(&file)?;
+        self.write_back(self.offset / self.step * self.step)?;
         if !self.buffering.keep_open || !file.may_stay_open() {
             return file.close();
         }
@@ -149,17 +144,11 @@ impl Sink {
         Ok(())
     }
 
-    fn write_back(&mut self, file: &File) -> Result<()> {
-        let step = self.step;
-        let end = self.offset / step * step;
-        let earlier = self.in_flight.clone();
-        if end <= earlier.end {
+    fn write_back(&mut self, end: u64) -> Result<()> {
+        if end <= self.written_back {
             return Ok(());
         }
-        file.start_write_back(earlier.end..end);
-        let start = end.saturating_sub(STEPS_IN_FLIGHT * step).max(earlier.start);
-        self.in_flight = start..end;
-        if start > earlier.start { file.evict(earlier.start..start) } else { Ok(()) }
+        behind::add(&self.path, std::mem::replace(&mut self.written_back, end)..end)
     }
 }
 

@@ -134,9 +134,15 @@ impl Agenda {
         };
         let kept = Vec::from_iter(plan.stages.iter().enumerate().map(kept));
         let retained = plan.stages.iter().map(|stage| stage.role != Role::Plain).collect();
-        let streams = |reader: &usize| plan.stages[*reader].built.op.streams();
+        let streams = |at: usize, reader: usize| {
+            let reader = &plan.stages[reader].built.op;
+            match plan.stages[at].built.op.gives_features() {
+                true => reader.streams_features(),
+                false => reader.streams(),
+            }
+        };
         let streamed = (0..kept.len())
-            .map(|at| !kept[at] && readers[at].iter().flatten().all(streams))
+            .map(|at| !kept[at] && readers[at].iter().flatten().all(|&reader| streams(at, reader)))
             .collect();
         let discarded = vec![false; kept.len()];
         Self { steps, files, readers, kept, retained, streamed, discarded }
@@ -173,7 +179,7 @@ impl Agenda {
                     let in_doubt = doubted[at] || !manifest.synced && !trust.unsynced;
                     let mut loss = self.steps[at].loss.clone();
                     for output in needed {
-                        if manifest.outputs[output].is_unread() && !self.streamed[at] {
+                        if manifest.outputs[output].must_be_streamed() && !self.streamed[at] {
                             loss = Some("its rows are needed as a checkpoint".to_owned());
                         }
                         let folder = work.output(&stage.name, stage.interface.outputs[output].name);

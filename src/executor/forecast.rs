@@ -20,6 +20,8 @@ pub struct Needs {
     pub catalogue: u64,
     /// For the parts of uploads that are larger than usual.
     pub large_parts: u64,
+    /// The bytes of its files for users.
+    pub files: u64,
 }
 
 impl Needs {
@@ -29,7 +31,8 @@ impl Needs {
         let uploads = files.filter(|files| disk::is_object(&files.folder));
         let largest = uploads.flat_map(|files| files.stamps.values()).map(|s| s.bytes).max();
         let large_parts = disk::allowance::for_parts_of(largest.unwrap_or(0));
-        Self { to_work: estimate.memory, catalogue, large_parts }
+        let files = estimate.outputs.iter().map(Dataset::file_bytes).fold(0, u64::saturating_add);
+        Self { to_work: estimate.memory, catalogue, large_parts, files }
     }
 }
 

@@ -1,10 +1,11 @@
-//! Syncs what a run with `--no-sync` left, before a run without it relies on that.
+//! Syncs what a stage has left unsynced, before a run without `--no-sync` relies on that.
 
 use super::Plan;
 use super::agenda::{Agenda, State};
 use crate::comm::Comm;
 use crate::disk::{self, Durability::Synced};
 use crate::error::Result;
+use crate::store::manifest::Manifest;
 use crate::store::{Site, WorkDir, written};
 
 pub fn settle(
@@ -22,16 +23,27 @@ pub fn settle(
                 sync_journals(work, &stage.name)?;
             }
         } else if step.examined {
-            let mut files = manifest.outputs.iter().flat_map(|output| &output.files);
-            files.try_for_each(|files| written::sync(comm, site.disks(&files.folder), files))?;
-            manifest.synced = true;
-            site.disks(work.path()).on_each(comm, || {
-                manifest.save(work, &stage.name, Synced)?;
-                disk::sync_way_to(&work.stage(&stage.name), Synced)
-            })?;
+            sync_files(comm, site, work, &stage.name, manifest)?;
         }
     }
     Ok(())
+}
+
+/// Makes a finished stage's files for users durable, and then its manifest, which says so.
+pub fn sync_files(
+    comm: &Comm,
+    site: &Site,
+    work: &WorkDir,
+    stage: &str,
+    manifest: &mut Manifest,
+) -> Result<()> {
+    let mut files = manifest.outputs.iter().flat_map(|output| &output.files);
+    files.try_for_each(|files| written::sync(comm, site.disks(&files.folder), files))?;
+    manifest.synced = true;
+    site.disks(work.path()).on_each(comm, || {
+        manifest.save(work, stage, Synced)?;
+        disk::sync_way_to(&work.stage(stage), Synced)
+    })
 }
 
 /// Checkpoints can be made again, but the tasks of a `map` must not run twice.

@@ -14,6 +14,7 @@ use crate::comm::Comm;
 use crate::dataflow::Worker;
 use crate::disk::{self, Durability};
 use crate::error::Result;
+use crate::hooks::HOOKS;
 use crate::meter::Spent;
 use crate::plan::{Stage, Target};
 use crate::stages::{Context, Inputs, Op};
@@ -93,6 +94,23 @@ impl Runner<'_> {
         Ok((self.memory - overhead - transfers, transfers))
     }
 
+    /// How many bytes of output a rank may have waiting for the device, where no sync is due.
+    fn backlog(&self) -> u64 {
+        (self.memory / 2).clamp(disk::LEAST_BACKLOG, 1 << 30)
+    }
+
+    /// Whether a stage's files may go to the device while the next stages run. All of them must fit
+    /// the backlog, since a power cut may then cost the whole stage.
+    fn may_sync_later(&self, task: &Task, needs: Needs) -> bool {
+        let waits_on_disk = match &task.stage.built.target {
+            Some(Target::Staged { folder, .. }) => !disk::is_object(folder),
+            _ => false,
+        };
+        // A few files are synced so quickly that there is nothing to gain.
+        let least = HOOKS.late_sync.unwrap_or(disk::LEAST_BACKLOG);
+        waits_on_disk && (least..self.backlog() * self.comm.size() as u64).contains(&needs.files)
+    }
+
     /// The barriers of a stage are the broadcast that starts it and the gather that ends it. No
     /// rank goes on before the manifest is in place. Rank 0 works out what it `needs`.
     pub fn run(&self, task: &Task, needs: impl FnOnce() -> Result<Needs>) -> Result<Manifest> {
@@ -105,7 +123,14 @@ impl Runner<'_> {
         if watch.has_files {
             watch.check(comm)?;
         }
-        let (memory, transfers) = comm.on_root(|| self.divide_memory(task, needs()?))?;
+        let ((memory, transfers), syncs_later) = comm.on_root(|| {
+            let needs = needs()?;
+            Ok((self.divide_memory(task, needs)?, self.may_sync_later(task, needs)))
+        })?;
+        let durability = if syncs_later { Durability::Unsynced } else { self.durability };
+        let synced = durability == Durability::Synced;
+        let runner = Runner { durability, ..*self };
+        disk::allow_backlog(if synced { disk::LEAST_BACKLOG } else { self.backlog() });
         disk::allowance::set(transfers);
         self.discard(stage, Some(&resumable))?;
         let own_folder = self.work.stage(&stage.name);
@@ -119,7 +144,7 @@ impl Runner<'_> {
         let disks = self.site.disks(place);
         let worker = Worker::new(comm, disks, Budget::new(memory), scratch.clone(), &stage.name);
         let (outputs, notes) =
-            keeping_inputs_open(&own_folder, || self.work_on(worker, task, &resumable, &writer))?;
+            keeping_inputs_open(&own_folder, || runner.work_on(worker, task, &resumable, &writer))?;
         disk::free_read_ahead();
         let timings = comm.take_timings();
         let seconds = start.elapsed().as_secs_f64();
@@ -151,11 +176,10 @@ impl Runner<'_> {
             true => (comm.all_gather(usage)?, comm.on_root(|| Ok(notes))?),
             false => (comm.gather(0, usage)?.unwrap_or_default(), notes),
         };
-        let synced = self.durability == Durability::Synced;
         let manifest = Manifest { recipe: recipe.clone(), outputs, notes, usage, synced };
         work_disks.on_each(comm, || {
             disk::remove(&self.work.scratch(&stage.name))?;
-            manifest.save(self.work, &stage.name, self.durability_of(stage))
+            manifest.save(self.work, &stage.name, runner.durability_of(stage))
         })?;
         Ok(manifest)
     }

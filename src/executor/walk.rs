@@ -13,7 +13,7 @@ use super::files::StageFiles;
 use super::forecast::Needs;
 use super::monitor::{Monitor, check_signals};
 use super::overlap::Searches;
-use super::settle::settle;
+use super::settle::{settle, sync_files};
 use super::stage::{Runner, Task};
 use super::summary::{Status, Summary};
 use super::{Options, Plan, RunRecord, forecast, memory, sweep};
@@ -21,6 +21,7 @@ use crate::comm::Comm;
 use crate::disk::{self, Durability};
 use crate::error::{Error, Result, ensure, error};
 use crate::meter::Spent;
+use crate::plan::Target;
 use crate::stages::{Context, Inputs};
 use crate::store::watch::Sources;
 use crate::store::{Lock, Site, publish, record, staged};
@@ -125,6 +126,7 @@ impl Walk<'_> {
                 agenda.steps[at].recipe.as_ref().is_none_or(|recipe| !recipe.sources.is_empty());
             if !stage.after.is_empty() && reads_files && ran_since_survey && looked_again.insert(at)
             {
+                self.sync_late(runner, &mut agenda, &fresh)?;
                 (agenda, at, ran_since_survey) = (self.survey(runner, &fresh)?, 0, false);
                 continue;
             }
@@ -132,6 +134,9 @@ impl Walk<'_> {
                 let spent_before = Spent::so_far();
                 check_signals()?;
                 Context::stop_if_requested(comm)?;
+                if matches!(stage.built.target, Some(Target::Published { .. })) {
+                    self.sync_late(runner, &mut agenda, &fresh)?;
+                }
                 self.run_stage(runner, &mut agenda, at)?;
                 (fresh[at], ran_since_survey) = (true, true);
                 sweep::free(runner, plan, &agenda, Agenda::touched_by(plan, at))?;
@@ -139,11 +144,26 @@ impl Walk<'_> {
             }
             at += 1;
         }
+        self.sync_late(runner, &mut agenda, &fresh)?;
         sweep::free_leftovers(runner, plan, &agenda)?;
         if self.options.until.is_none() {
             sweep::abandon_stagings(runner, plan, &self.output_folders(&agenda, State::Done))?;
         }
         Ok(busy_by_stage)
+    }
+
+    /// Syncs the files of those stages that ran and left that for later.
+    fn sync_late(&self, runner: &Runner, agenda: &mut Agenda, fresh: &[bool]) -> Result<()> {
+        if runner.durability == Durability::Unsynced {
+            return Ok(());
+        }
+        let stages = self.plan.stages.iter().zip(&mut agenda.steps).zip(fresh);
+        for ((stage, step), _) in stages.filter(|(_, is_fresh)| **is_fresh) {
+            if let Some(manifest) = step.manifest.as_mut().filter(|manifest| !manifest.synced) {
+                sync_files(self.comm, runner.site, runner.work, &stage.name, manifest)?;
+            }
+        }
+        Ok(())
     }
 
     /// A manifest cannot hold what it took to save it, and to free checkpoints after that.

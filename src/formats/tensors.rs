@@ -5,11 +5,12 @@ use std::fmt::Display;
 use arrow_array::cast::AsArray;
 use arrow_array::types::Float64Type;
 use arrow_array::{Array, ArrayRef, BooleanArray, Float64Array, Scalar, UInt64Array};
+use arrow_buffer::{ArrowNativeType, Buffer};
 use arrow_schema::DataType;
 
 use crate::error::{Result, ensure, error};
 use crate::formats::encode::as_text;
-use crate::table::tensor::{Element, type_name};
+use crate::table::tensor::{Element, TensorType, raw_bytes, type_name};
 use crate::table::{concat, take};
 
 /// The first row of an array that is wrong, and why.
@@ -94,14 +95,33 @@ pub fn flatten(array: &ArrayRef, lengths: &[usize]) -> Result<ArrayRef, RowFault
 /// Scalar columns as the elements of rows, end to end.
 pub fn side_by_side(columns: &[ArrayRef], element: Element) -> Result<ArrayRef, RowFault> {
     let cast = |column: &ArrayRef| cast_exactly(column, &element.data_type());
-    let joined = concat(&columns.iter().map(cast).collect::<Result<Vec<_>, _>>()?);
-    let (joined, rows, width) = (joined.map_err(broken)?, columns[0].len(), columns.len());
-    if width == 1 {
-        return Ok(joined);
+    let columns = columns.iter().map(cast).collect::<Result<Vec<_>, _>>()?;
+    if let [only] = &columns[..] {
+        return Ok(only.clone());
     }
+    let rows = columns[0].len();
+    let width = columns.len();
+    if let Some(bytes) = columns.iter().map(|column| raw_bytes(column)).collect::<Option<Vec<_>>>()
+    {
+        let interleaved = match element.bytes() {
+            1 => interleave::<u8>(&bytes, rows),
+            2 => interleave::<u16>(&bytes, rows),
+            4 => interleave::<u32>(&bytes, rows),
+            _ => interleave::<u64>(&bytes, rows),
+        };
+        return Ok(TensorType::scalar(element).array(rows * width, interleaved));
+    }
+    let joined = concat(&columns).map_err(broken)?;
     let order: Vec<_> =
         (0..rows).flat_map(|row| (0..width).map(move |at| at * rows + row)).collect();
     take(&joined, &order).map_err(broken)
+}
+
+fn interleave<T: ArrowNativeType>(columns: &[Buffer], rows: usize) -> Buffer {
+    let columns = Vec::from_iter(columns.iter().map(Buffer::typed_data::<T>));
+    let mut values = Vec::with_capacity(rows * columns.len());
+    (0..rows).for_each(|row| values.extend(columns.iter().map(|column| column[row])));
+    Buffer::from_vec(values)
 }
 
 /// A float that stands for a whole number, such as `1.000000000000000000e+00`.

@@ -60,6 +60,11 @@ impl<'a> Feature<'a> {
         Ok(features)
     }
 
+    /// The memory that decoding it takes, if it is still in Parquet files.
+    pub fn reader_bytes(&self) -> u64 {
+        self.column.row_groups().map(|groups| groups.reader_bytes).max().unwrap_or(0)
+    }
+
     /// Its name in DGL's files.
     pub fn key(&self) -> String {
         format!("{}/{}", self.owner, self.column.name)

@@ -44,7 +44,7 @@ pub fn arrange<Op>(
     kept.iter().for_each(|link| drafts[link.stage].keep = true);
 
     let graph = graph_of(&drafts, &wires);
-    let mut order = walking_order(&graph);
+    let mut order = walking_order(&drafts, &graph);
     order.iter().for_each(|&at| leave_out_absent(&drafts[at], &mut wires, at, faults));
     order.retain(|&at| wires[at].left_out.is_none());
     check_targets(&drafts, &wires, faults);
@@ -185,18 +185,22 @@ fn check_cycles<Op>(drafts: &[Draft<Op>], graph: &DiGraph<&str, ()>, faults: &mu
     }
 }
 
-/// Of the stages that are ready, the first by name goes next.
-fn walking_order(graph: &DiGraph<&str, ()>) -> Vec<usize> {
+/// Of the stages that are ready, the first by name goes next. But those that stage files go before
+/// the others, so that the disk has work while those compute.
+fn walking_order<Op>(drafts: &[Draft<Op>], graph: &DiGraph<&str, ()>) -> Vec<usize> {
+    let turn = |node: NodeIndex| {
+        let target = drafts[node.index()].built.as_ref().and_then(|built| built.target.as_ref());
+        Reverse((!matches!(target, Some(Target::Staged { .. })), graph[node], node))
+    };
     let mut waiting_for: Vec<_> =
         graph.node_indices().map(|node| graph.neighbors_directed(node, Incoming).count()).collect();
-    let mut ready: BinaryHeap<_> =
-        graph.externals(Incoming).map(|node| Reverse((graph[node], node))).collect();
+    let mut ready: BinaryHeap<_> = graph.externals(Incoming).map(turn).collect();
     let mut order = Vec::new();
-    while let Some(Reverse((_, node))) = ready.pop() {
+    while let Some(Reverse((.., node))) = ready.pop() {
         order.push(node.index());
         for next in graph.neighbors_directed(node, Outgoing) {
             waiting_for[next.index()] -= 1;
-            ready.extend((waiting_for[next.index()] == 0).then_some(Reverse((graph[next], next))));
+            ready.extend((waiting_for[next.index()] == 0).then(|| turn(next)));
         }
     }
     order

@@ -53,6 +53,16 @@ pub trait Operator: Send + Sync {
         false
     }
 
+    /// Whether its output has features that it may leave in their Parquet files.
+    fn gives_features(&self) -> bool {
+        false
+    }
+
+    /// Whether it can take such an output.
+    fn streams_features(&self) -> bool {
+        false
+    }
+
     /// What is gone of that which a finished run made outside its outputs, if anything is. Only
     /// rank 0 calls it.
     fn find_loss(&self, _journal: &Path) -> Result<Option<String>> {

@@ -132,6 +132,11 @@ impl Dataset {
         self.origin.as_ref().is_some_and(|origin| origin.is_unread)
     }
 
+    /// Whether only stages that stream it can read it.
+    pub fn must_be_streamed(&self) -> bool {
+        self.is_unread() || self.shards().any(|shard| matches!(shard.storage, Storage::Parquet(_)))
+    }
+
     pub fn shards(&self) -> impl Iterator<Item = &Shard> {
         self.tables.values().filter(|_| !self.is_unread()).flat_map(Table::shards)
     }
@@ -157,6 +162,7 @@ impl Dataset {
         let of_shard = |table: &Table, shard: &Shard| match &shard.storage {
             Storage::Raw(_) => A_SHARD,
             Storage::Ipc(blocks) => A_SHARD + A_BLOCK * blocks.len() as u64,
+            Storage::Parquet(groups) => A_SHARD + A_BLOCK * groups.ends.len() as u64,
             Storage::Planned => {
                 let runs = table.parts() * runs_a_part(table.rows, table.parts(), ranks);
                 A_SHARD * table.rows.min(runs as u64)

@@ -26,7 +26,7 @@ pub use batch::{Batch, concat, copy_rows, take};
 pub use bounds::Bounds;
 pub use dataset::{Dataset, Files, Origin, runs_a_part};
 pub use graph::{Assignment, Graph};
-pub use shard::{IpcBlock, RawArray, Shard, Storage, files_of, shared_path};
+pub use shard::{IpcBlock, RawArray, RowGroups, Shard, Storage, files_of, shared_path};
 pub use size::{RowSizes, array_bytes};
 use tensor::TensorType;
 
@@ -240,6 +240,28 @@ impl Column {
             Some(shard) => error.within(shard.path.display()),
             None => error,
         }
+    }
+
+    /// The row groups of each of its Parquet files.
+    pub fn row_groups(&self) -> impl Iterator<Item = &RowGroups> {
+        self.shards.iter().filter_map(|shard| match &shard.storage {
+            Storage::Parquet(groups) => Some(groups),
+            _ => None,
+        })
+    }
+
+    /// The nearest row at which reading can begin without decoding earlier ones.
+    pub fn nearest_start(&self, row: u64) -> u64 {
+        let Some(Shard { storage: Storage::Parquet(groups), rows, .. }) =
+            self.shards_from(row).first()
+        else {
+            return row;
+        };
+        let within = row - rows.start;
+        let group = groups.ends.partition_point(|end| *end <= within);
+        let start = group.checked_sub(1).map_or(0, |before| groups.ends[before]);
+        let end = groups.ends[group];
+        rows.start + if within - start <= end - within { start } else { end }
     }
 
     /// The shards from the one that holds `row` on.

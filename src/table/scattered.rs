@@ -2,11 +2,11 @@
 
 /// Far enough ahead for main memory to answer in time. Left alone, a processor looks only a few
 /// reads ahead.
-const AHEAD: usize = 128;
+pub const AHEAD: usize = 128;
 
 /// Asks for an element to be brought into the cache.
 #[inline(always)]
-fn prefetch<T>(values: &[T], at: usize) {
+pub fn prefetch<T>(values: &[T], at: usize) {
     let address = values.as_ptr().wrapping_add(at);
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch is a hint, and cannot fault on any address.
@@ -15,6 +15,21 @@ fn prefetch<T>(values: &[T], at: usize) {
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = address;
+}
+
+/// With small pages, finding the page takes longer than a scattered read itself. It is for a vector
+/// whose memory has just been allocated.
+pub fn prefer_huge_pages<T>(values: &mut Vec<T>) {
+    const WORTHWHILE: usize = 6 << 20;
+    let bytes = values.capacity() * size_of::<T>();
+    if bytes >= WORTHWHILE {
+        let start = values.as_mut_ptr().cast::<u8>();
+        // The allocator can move a mapping without a copy only if all of it has the same advice.
+        let before = start.addr() % rustix::param::page_size();
+        let page = start.wrapping_sub(before).cast();
+        // SAFETY: this advice changes no byte, and fails on memory that is not mapped.
+        unsafe { libc::madvise(page, before + bytes + 1, libc::MADV_HUGEPAGE) };
+    }
 }
 
 /// Each key with the element at its `position`, which has been fetched ahead.

@@ -34,8 +34,18 @@ pub enum Storage {
     Raw(RawArray),
     /// These Arrow IPC messages, one after the other.
     Ipc(Arc<[IpcBlock]>),
+    /// A user's file of features, which only stages that stream features can read.
+    Parquet(RowGroups),
     /// Not written yet: part of an estimate.
     Planned,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RowGroups {
+    /// The row of the file after each.
+    pub ends: Arc<[u64]>,
+    /// The memory that decoding one takes.
+    pub reader_bytes: u64,
 }
 
 /// Plain elements inside a file, as NumPy and DGL store them.

@@ -80,6 +80,12 @@ impl RowSizes {
         let narrow = |bytes: usize| u32::try_from(bytes).unwrap_or(u32::MAX);
         let mut sizes = vec![narrow(fixed); batch.rows()];
         for array in varying {
+            if let Some(strings) = array.as_string_opt::<i32>() {
+                for (size, ends) in sizes.iter_mut().zip(strings.offsets().windows(2)) {
+                    *size = size.saturating_add((ends[1] - ends[0]) as u32 + 4);
+                }
+                continue;
+            }
             for (row, size) in sizes.iter_mut().enumerate() {
                 *size = size.saturating_add(narrow(bytes_in(array, row..row + 1)));
             }

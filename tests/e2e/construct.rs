@@ -128,8 +128,16 @@ fn a_fault_in_the_configuration_is_named_by_its_line() {
 fn a_fault_in_a_table_is_named_by_file_line_and_column() {
     let sandbox = shop();
     for (file, more, words) in [
-        ("in/users.csv", "u7,1,b,no\n", "users.csv, line 62: column `id`: the id \"u7\" stands twice"),
-        ("in/users.csv", "new,,b,no\n", "users.csv, line 62: column `spend`: a number is null or NaN"),
+        (
+            "in/users.csv",
+            "u7,1,b,no\n",
+            "users.csv, line 62: column `id`: the id \"u7\" stands twice",
+        ),
+        (
+            "in/users.csv",
+            "new,,b,no\n",
+            "users.csv, line 62: column `spend`: a number is null or NaN",
+        ),
         ("in/buys.csv", "who,1,2\n", "buys.csv, line 302: column `user`: the id \"who\" is not in"),
         ("in/train.json", "[\"u1\", \"u2\"]\n", "train.json, line 41: expected one id a line"),
     ] {

@@ -100,7 +100,11 @@ fn what_cannot_be_transformed_is_named_by_file_line_and_column() {
         ("1\n300", "out_dtype = 'int8'", &["rows.csv, line 3", "does not fit int8"]),
         ("1\n2.5", "transform = 'classes'", &["rows.csv, line 3", "2.5 is not a value of int32"]),
         ("1\n2\n?", "transform = 'classes'", &["rows.csv", "among its numbers"]),
-        ("a\nb", "transform = 'classes', mapping = { a = 0 }", &["rows.csv, line 3", "class \"b\""]),
+        (
+            "a\nb",
+            "transform = 'classes', mapping = { a = 0 }",
+            &["rows.csv, line 3", "class \"b\""],
+        ),
         ("4\n4", "transform = 'max_min_norm'", &["rows.csv", "from 4 to 4", "constant"]),
         ("4\n-4", "transform = 'standard'", &["rows.csv", "has the sum 0"]),
         ("4\n5", "transform = 'standard', sum = [1, 2]", &["`sum` has 2"]),

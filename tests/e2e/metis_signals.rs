@@ -9,7 +9,7 @@ fn partition(sandbox: &Sandbox) -> Invocation {
     sandbox.stages(
         "[stages]
         graph = { op = 'generate', nodes = 60000, edges = 300000 }
-        owners = { op = 'assign', inputs.edges = 'graph.edges', method = 'mincut', parts = 64 }",
+        owners = { op = 'assign', inputs.edges = 'graph.edges', method = 'mincut', parts = 600 }",
     )
 }
 

@@ -86,9 +86,7 @@ fn match_up(
     let emit: Emit = &mut |batch| {
         push(Keyed { parts: ids::widen(&batch.0[0]).iter().map(|row| row / span).collect(), batch })
     };
-    let memory = worker
-        .budget
-        .reserve(worker.room_for_keys().min(worker.budget.free() / 4 * 3), "a join")?;
+    let memory = worker.reserve_for_keys("a join")?;
     worker.begin("matching", requests.rows(), "rows");
     for bucket in worker.placement.buckets(buckets).filter(|&bucket| requests.rows_in(bucket) > 0) {
         let mut right = offers.read(worker, bucket).peekable();

@@ -29,12 +29,37 @@ pub struct IdLookup {
 }
 
 /// How the ranks go through some steps of lookups together.
-pub struct Pace {
-    /// How many this rank must take, if need be empty ones.
-    pub steps: usize,
+struct Pace {
     /// How many to look up at once.
-    pub together: usize,
+    together: usize,
     _memory: Option<Reservation>,
+}
+
+/// Lookups of which each rank makes as many as it needs. No other collective may come between.
+#[must_use = "all ranks must finish it"]
+pub struct Asking<'a> {
+    worker: &'a Worker<'a>,
+    table: &'a IdLookup,
+    /// How many rows to ask for at once.
+    pub most_rows: u64,
+    _memory: Option<Reservation>,
+}
+
+impl Asking<'_> {
+    pub fn get(&self, rows: &[u64]) -> Result<Vec<u64>> {
+        if self.table.is_sharded() {
+            self.worker.comm.any(true)?;
+        }
+        self.table.get(self.worker, rows)
+    }
+
+    /// Answers the other ranks until they have finished too.
+    pub fn finish(self) -> Result<()> {
+        while self.table.is_sharded() && self.worker.comm.any(false)? {
+            self.table.get(self.worker, &[])?;
+        }
+        Ok(())
+    }
 }
 
 /// Runs `$body` with `$cells` as the cells of the table.
@@ -140,24 +165,33 @@ impl IdLookup {
         }))
     }
 
+    /// All ranks call it.
+    pub fn asking<'a>(&'a self, worker: &'a Worker) -> Asking<'a> {
+        // Beside each request, the caller holds about as much of its own.
+        let row_bytes = 2 * BYTES_A_REQUEST + 4 * self.element.bytes() as u64;
+        let memory = self.is_sharded().then(|| reserve_round(worker, u64::MAX));
+        let fitting = memory.as_ref().map_or(0, |memory| memory.bytes() / row_bytes);
+        let most_rows = fitting.max(worker.batch_rows(64));
+        Asking { worker, table: self, most_rows, _memory: memory }
+    }
+
     /// For steps that ask for this many rows each. All ranks call it.
-    pub fn pace(&self, worker: &Worker, rows: impl Iterator<Item = u64> + Clone) -> Result<Pace> {
+    fn pace(&self, worker: &Worker, rows: impl Iterator<Item = u64> + Clone) -> Result<Pace> {
         let steps = rows.clone().count();
         if !self.is_sharded() {
-            return Ok(Pace { steps, together: 1, _memory: None });
+            return Ok(Pace { together: 1, _memory: None });
         }
         let row_bytes = BYTES_A_REQUEST + 4 * self.element.bytes() as u64;
         let step_bytes = (rows.max().unwrap_or(0) * row_bytes).max(1);
         let memory = reserve_round(worker, steps as u64 * step_bytes);
         let fitting = (memory.bytes() / step_bytes) as usize;
-        let own = [steps, if fitting == steps { usize::MAX } else { fitting.max(1) }];
-        let [steps, together] =
-            worker.comm.all_reduce(own, |a, b| [a[0].max(b[0]), a[1].min(b[1])])?;
-        Ok(Pace { steps, together, _memory: Some(memory) })
+        let own = if fitting == steps { usize::MAX } else { fitting.max(1) };
+        let together = worker.comm.all_reduce(own, usize::min)?;
+        Ok(Pace { together, _memory: Some(memory) })
     }
 
     /// One `get` for several lists of rows.
-    pub fn get_lists(&self, worker: &Worker, mut lists: Vec<Vec<u64>>) -> Result<Vec<Vec<u64>>> {
+    fn get_lists(&self, worker: &Worker, mut lists: Vec<Vec<u64>>) -> Result<Vec<Vec<u64>>> {
         if let [rows] = &lists[..] {
             return Ok(vec![self.get(worker, rows)?]);
         }

@@ -7,5 +7,5 @@ mod ids;
 mod rows;
 mod stripes;
 
-pub use ids::{IdLookup, Pace};
+pub use ids::IdLookup;
 pub use rows::Lookup;

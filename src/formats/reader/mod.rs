@@ -73,6 +73,8 @@ pub struct Claims {
     pub records: Option<u64>,
     /// The shape of the tensor that its columns hold.
     pub shape: Option<String>,
+    /// How many values its columns have between them, if it says that none is null.
+    pub values_without_nulls: Option<u64>,
     /// The names of pandas' index.
     pub index: Vec<String>,
     /// Whether that index is stored, as one that only counts is not.
@@ -189,6 +191,22 @@ impl TableFile {
     /// A Parquet file's row groups, each with its count of rows.
     pub fn row_groups(&self) -> Vec<(Piece, u64)> {
         if let Body::Parquet(outline) = &self.body { outline.row_groups() } else { Vec::new() }
+    }
+
+    /// The row groups that have any of these rows, and the first row of theirs.
+    pub fn row_groups_with(&self, rows: Range<u64>) -> Option<(Piece, u64)> {
+        let mut found: Option<(Piece, u64)> = None;
+        let mut end = 0;
+        for (group, count) in self.row_groups() {
+            let start = end;
+            end += count;
+            match &mut found {
+                _ if end <= rows.start || start >= rows.end => {}
+                Some((piece, _)) => piece.extend(&group),
+                None => found = Some((group, start)),
+            }
+        }
+        found
     }
 
     /// For each of some columns, read as this type, what is known of it in each row group.

@@ -1,18 +1,22 @@
 //! Size-constrained label propagation: each node joins the cluster that it is most tied to.
 
+use std::ops::Range;
+
 use bytemuck::{Pod, Zeroable};
 use rustc_hash::FxHashMap;
 
 use super::committees::{self, Committee, Docket};
-use super::level::Level;
+use super::lists::Lists;
 use super::ratings::tie_break;
 use super::sweep;
 use crate::dataflow::{IdLookup, Worker};
 use crate::error::Result;
 use crate::random::Draws;
 use crate::store::read_ids;
+use crate::table::{length, steps};
 
-const MOST_SWEEPS: u64 = 5;
+/// In fewer rounds a sweep, too many nodes would join clusters that are just being left.
+const LEAST_ROUNDS: u64 = 16;
 const NONE: u64 = u64::MAX;
 
 /// A cluster is named after the node that it started as.
@@ -21,6 +25,8 @@ pub struct Clusters {
     /// In nodes of the input; 0 for a cluster that has been left.
     pub sizes: IdLookup,
     pub count: u64,
+    /// About the weight of the entries within clusters. During a sweep, of this rank's so far.
+    pub inner: u64,
     limit: u64,
     /// No more merges than leave this many.
     least: u64,
@@ -53,11 +59,12 @@ struct Outcome {
 
 pub fn find(
     worker: &Worker,
-    level: &Level,
+    lists: &mut Lists,
     limit: u64,
     least: u64,
     draws: Draws,
 ) -> Result<Clusters> {
+    let level = lists.level;
     let (nodes, size_bound) = (level.nodes, limit + 1);
     let bytes = committees::round_bytes(nodes, level.width(), worker.comm.size());
     let round = worker.budget.reserve(bytes, "a round of clustering")?;
@@ -74,70 +81,65 @@ pub fn find(
             .collect())
     };
     let sizes = IdLookup::load(worker, "the table of sizes", (nodes, size_bound), 0, capped)?;
-    let mut clusters = Clusters { labels, sizes, count: nodes, limit, least };
-    worker.begin(
-        "clustering",
-        MOST_SWEEPS * level.entries.rows / worker.comm.size() as u64,
-        "edges",
-    );
-    for sweep in 0..MOST_SWEEPS {
+    lists.hold(worker, spare)?;
+    let mut clusters = Clusters { labels, sizes, count: nodes, inner: 0, limit, least };
+    // Nodes with many neighbours settle sooner, and cost more.
+    let sweeps = if level.entries.rows > 16 * nodes { 2 } else { 3 };
+    worker.begin("clustering", sweeps * level.entries.rows / worker.comm.size() as u64, "edges");
+    for sweep in 0..sweeps {
         let (draws, mut moved) = (draws.branch(sweep), 0);
-        for blocks in sweep::rounds(level, draws) {
-            moved += clusters.move_nodes(worker, level, &blocks, draws)?;
+        clusters.inner = 0;
+        for blocks in sweep::rounds(lists, LEAST_ROUNDS, draws) {
+            moved += clusters.move_nodes(worker, lists, &blocks, draws)?;
         }
         if moved < nodes / 100 {
             break;
         }
     }
+    let inner = worker.comm.sum(clusters.inner)?;
     if clusters.count > nodes / 2 {
-        let blocks: Vec<u64> = (0..level.blocks()).collect();
         let size = (committees::round_nodes(nodes) >> level.block_bits).max(1);
-        for blocks in blocks.chunks(size as usize) {
-            clusters.group_loners(worker, level, blocks, draws)?;
+        for blocks in steps(0..level.blocks(), size) {
+            clusters.group_loners(worker, lists, blocks, draws)?;
         }
     }
     drop(round);
-    Ok(clusters)
+    Ok(Clusters { inner, ..clusters })
 }
 
 impl Clusters {
     /// This rank's proposals, by node: of those that would gain by a move, or of `everyone`.
     fn propose(
-        &self,
+        &mut self,
         worker: &Worker,
-        level: &Level,
+        lists: &Lists,
         blocks: &[u64],
         draws: Draws,
         everyone: bool,
     ) -> Result<Vec<Proposal>> {
         let mut own = Vec::new();
+        let mut inner = 0;
         sweep::rate(
             worker,
-            level,
+            lists,
             &self.labels,
-            sweep::deal(worker, level, blocks),
+            blocks.iter().copied(),
+            sweep::everyone,
             |node, ratings| {
-                let (salt, stay) = (draws.bits(node.id), ratings.of(node.label));
-                let mut best = [((stay, tie_break(node.label, salt)), NONE); 2];
-                for &(label, weight) in
-                    ratings.items().iter().filter(|item| item.1 >= stay && item.0 != node.label)
-                {
-                    let rated = ((weight, tie_break(label, salt)), label);
-                    if rated.0 > best[1].0 {
-                        best =
-                            if rated.0 > best[0].0 { [rated, best[0]] } else { [best[0], rated] };
-                    }
-                }
-                if (everyone || best[0].1 != NONE) && node.weights[0] < self.limit {
+                let (best, tie) = ratings.two_above(node.label, draws.bits(node.id));
+                let best = best.map(|label| label.unwrap_or(NONE));
+                inner += tie;
+                if (everyone || best[0] != NONE) && node.weights[0] < self.limit {
                     own.push(Proposal {
                         node: node.id,
                         weight: node.weights[0],
-                        clusters: [node.label, best[0].1, best[1].1],
+                        clusters: [node.label, best[0], best[1]],
                         sizes: [0; 3],
                     });
                 }
             },
         )?;
+        self.inner += inner;
         let asked: Vec<u64> = own
             .iter()
             .flat_map(|proposal| proposal.clusters)
@@ -154,15 +156,15 @@ impl Clusters {
     fn move_nodes(
         &mut self,
         worker: &Worker,
-        level: &Level,
+        lists: &Lists,
         blocks: &[u64],
         draws: Draws,
     ) -> Result<u64> {
-        let among = committees::count(level.nodes);
+        let among = committees::count(lists.level.nodes);
         let committee_of =
             |cluster| (((tie_break(cluster, 0) >> 32) * among as u64) >> 32) as usize;
         let mut own = vec![Vec::new(); among];
-        for mut proposal in self.propose(worker, level, blocks, draws, false)? {
+        for mut proposal in self.propose(worker, lists, blocks, draws, false)? {
             let Proposal { weight, clusters, sizes, .. } = proposal;
             let has_room = |at: &usize| clusters[*at] != NONE && sizes[*at] + weight <= self.limit;
             let Some(choice) = (1..3).find(has_room) else { continue };
@@ -232,15 +234,18 @@ impl Clusters {
     fn group_loners(
         &mut self,
         worker: &Worker,
-        level: &Level,
-        blocks: &[u64],
+        lists: &Lists,
+        blocks: Range<u64>,
         draws: Draws,
     ) -> Result<()> {
-        let first = blocks[0] << level.block_bits;
+        let level = lists.level;
+        let first = blocks.start << level.block_bits;
         let stretch = committees::small_round();
-        let among = ((blocks.len() as u64) << level.block_bits).div_ceil(stretch);
+        let among = (length(&blocks) << level.block_bits).div_ceil(stretch);
         let mut own = vec![Vec::new(); among as usize];
-        let everyone = self.propose(worker, level, blocks, draws, true)?.into_iter();
+        let share = worker.share(length(&blocks));
+        let blocks = Vec::from_iter(blocks.start + share.start..blocks.start + share.end);
+        let everyone = self.propose(worker, lists, &blocks, draws, true)?.into_iter();
         for loner in everyone.filter(|proposal| proposal.sizes[0] == proposal.weight) {
             let committee = ((loner.node - first) / stretch) as usize;
             own[committee].extend_from_slice(bytemuck::cast_slice(&[loner]));

@@ -2,7 +2,9 @@
 
 use super::cluster::Clusters;
 use super::level::{Level, LevelBuilder};
-use super::sweep::{self, Walk};
+use super::lists::Lists;
+use super::ratings::tie_break;
+use super::sweep;
 use crate::dataflow::{
     Buckets, Collector, IdLookup, Keyed, Order, Routed, RowSums, Worker, sort_buckets,
 };
@@ -14,13 +16,15 @@ use crate::table::{Batch, Table, ids};
 const MOST_COARSE_NODES: u64 = (1 << 32) - 1;
 
 /// The coarse level, and for each fine node its coarse one.
-pub fn contract(worker: &Worker, fine: &Level, clusters: Clusters) -> Result<(Level, Table)> {
+pub fn contract(worker: &Worker, lists: Lists, clusters: Clusters) -> Result<(Level, Table)> {
+    let fine = lists.level;
     let nodes = clusters.count;
     ensure!(
         nodes <= MOST_COARSE_NODES,
         Input,
         "the graph still has {nodes} nodes after coarsening, above the limit of {MOST_COARSE_NODES}"
     );
+    let one_in = thinning(fine, &clusters);
     let mapping = number(worker, fine.nodes, clusters)?;
     let (buckets, column) = (Buckets::new(worker, nodes, fine.nodes), &mapping.columns[0]);
     let share = worker.own_blocks(&fine.weights).map(|rows| {
@@ -36,13 +40,33 @@ pub fn contract(worker: &Worker, fine: &Level, clusters: Clusters) -> Result<(Le
         IdLookup::load(worker, "the table of coarse nodes", (fine.nodes, nodes), 0, |rows| {
             read_ids(column, rows)
         })?;
-    let pairs = route_pairs(worker, fine, &labels, buckets)?;
-    drop(labels);
+    let pairs = route_pairs(worker, &lists, &labels, buckets, one_in)?;
+    drop((lists, labels));
     Ok((
-        add_up(worker, pairs, LevelBuilder::new(worker, buckets, fine.total_weight), nodes)?
-            .finish(true, weights)?,
+        add_up(
+            worker,
+            pairs,
+            LevelBuilder::new(worker, buckets, one_in * fine.total_weight),
+            nodes,
+        )?
+        .finish(true, weights)?,
         mapping,
     ))
+}
+
+/// Where clusters leave very many edges between them, a sample tells as much as all do. One in this
+/// many is kept, a power of two, and stands for the others.
+fn thinning(fine: &Level, clusters: &Clusters) -> u64 {
+    const ENTRIES_A_CLUSTER: u64 = 48;
+    const LEAST_ENTRIES: u64 = 1 << 20;
+    const MOST: u64 = 4;
+    // Edges with weights differ too much to stand for each other.
+    if fine.has_edge_weights() {
+        return 1;
+    }
+    let crossing = fine.entries.rows.saturating_sub(clusters.inner);
+    let enough = LEAST_ENTRIES.max(ENTRIES_A_CLUSTER * clusters.count);
+    1 << (crossing / enough).clamp(1, MOST).ilog2()
 }
 
 /// Numbers the clusters that have members, in the order of their names.
@@ -85,43 +109,65 @@ fn number(
 /// Routes the entries between different clusters, as a key and a weight.
 fn route_pairs(
     worker: &Worker,
-    fine: &Level,
+    lists: &Lists,
     labels: &IdLookup,
     buckets: Buckets,
+    one_in: u64,
 ) -> Result<Routed> {
+    let fine = lists.level;
     let nodes = labels.bound();
     worker.begin("contracting", fine.entries.rows / worker.comm.size() as u64, "edges");
-    let mut walk = Walk::new(worker, fine, labels, &sweep::own_blocks(worker, fine))?;
+    let keyed = |pairs: &mut Vec<(u64, u64, u64)>| {
+        pairs.retain(|pair| pair.2 > 0);
+        let keys = ids::narrow(pairs.iter().map(|pair| pair.0 * nodes + pair.1), nodes * nodes);
+        let weights =
+            ids::narrow(pairs.iter().map(|pair| pair.2 * one_in), one_in * fine.total_weight + 1);
+        let parts = buckets.of(pairs.drain(..).map(|pair| pair.0));
+        Keyed { parts, batch: Batch(vec![keys, weights]) }
+    };
     // Pairs that come up often are added up here, and leave only when another takes their slot.
     let mut recent = vec![(0, 0, 0); worker.batch_rows(32).next_power_of_two() as usize];
-    let (mask, mut gone) = (recent.len() - 1, Vec::new());
-    let share = (0..=walk.steps_left()).rev().map(|left| {
-        walk.step(|node, stretch| {
-            for (at, &other) in
-                stretch.labels.iter().enumerate().filter(|(_, other)| **other != node.label)
-            {
-                let slot = &mut recent[((node.label * nodes + other)
-                    .wrapping_mul(0x9e37_79b9_7f4a_7c15)
-                    >> 40) as usize
-                    & mask];
-                if (slot.0, slot.1) != (node.label, other) {
-                    gone.push(std::mem::replace(slot, (node.label, other, 0)));
+    let mask = recent.len() - 1;
+    let mut gone = Vec::new();
+    let mut kept = Vec::new();
+    buckets.route_pushed(worker, |push| {
+        let blocks = lists.own_blocks.clone();
+        sweep::walk_labelled(
+            worker,
+            lists,
+            labels,
+            blocks,
+            sweep::everyone,
+            |step, others, own| {
+                for (piece, &label) in step.pieces.iter().zip(own) {
+                    // Both ends of an edge must come to the same choice.
+                    let is_kept = |entry: usize| {
+                        let ends =
+                            (piece.node + 1).wrapping_mul(step.entries.neighbours[entry] + 1);
+                        (tie_break(ends, 0) >> 32) & (one_in - 1) == 0
+                    };
+                    kept.resize(piece.entries.len(), 0);
+                    let mut count = 0;
+                    for entry in piece.entries.clone() {
+                        kept[count] = entry;
+                        count += usize::from((others[entry] != label) & is_kept(entry));
+                    }
+                    for &entry in &kept[..count] {
+                        let other = others[entry];
+                        let hash = (label * nodes + other).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+                        let slot = &mut recent[(hash >> 40) as usize & mask];
+                        if (slot.0, slot.1) != (label, other) {
+                            gone.push(std::mem::replace(slot, (label, other, 0)));
+                        }
+                        slot.2 += step.weight(entry);
+                    }
                 }
-                slot.2 += stretch.weights.get(at).unwrap_or(&1);
-            }
-        })?;
-        if left == 0 {
-            gone.append(&mut recent);
-        }
-        gone.retain(|pair| pair.2 > 0);
-        let keys = ids::narrow(gone.iter().map(|pair| pair.0 * nodes + pair.1), nodes * nodes);
-        let weights = ids::narrow(gone.iter().map(|pair| pair.2), fine.total_weight + 1);
-        Ok(Keyed {
-            parts: buckets.of(gone.drain(..).map(|pair| pair.0)),
-            batch: Batch(vec![keys, weights]),
-        })
-    });
-    buckets.route(worker, share)
+                if gone.len() > mask { push(keyed(&mut gone)) } else { Ok(()) }
+            },
+        )?;
+        gone.append(&mut recent);
+        push(keyed(&mut gone))
+    })
 }
 
 /// Sorts the pairs, and makes one entry of equal ones.

@@ -125,7 +125,7 @@ fn run_metis(
         .collect();
 
     // A small graph gets several tries in the time that a large one takes for one.
-    let tries = (400_000 / (nodes + edges.len() + 100 * settings.parts)).clamp(1, 8);
+    let tries = (100_000 / (nodes + edges.len() + 600 * settings.parts)).clamp(1, 8);
     let problem = Problem {
         starts,
         neighbours,

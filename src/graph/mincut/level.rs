@@ -6,6 +6,7 @@ use super::Constraint;
 use crate::dataflow::{Buckets, Collector, Keyed, Order, RowSums, Worker, sort_buckets};
 use crate::error::Result;
 use crate::graph::Edges;
+use crate::store::read_ids;
 use crate::table::{Batch, Column, Table, ids, length, starts};
 
 pub struct Level {
@@ -14,9 +15,13 @@ pub struct Level {
     pub entries: Table,
     /// A bound on the sum of all entries' weights.
     pub total_weight: u64,
+    /// The sum itself.
+    pub edge_weight: u64,
     pub degrees: Column,
     /// One column a constraint.
     pub weights: Table,
+    /// The most that a node has of each.
+    pub heaviest: Vec<u64>,
     /// A block is `1 << block_bits` consecutive nodes.
     pub block_bits: u32,
     /// Where each block's entries start, then their count.
@@ -27,6 +32,7 @@ pub struct Level {
 pub struct LevelBuilder<'a> {
     nodes: u64,
     pub total_weight: u64,
+    edge_weight: u64,
     entries: Collector<'a>,
     degrees: RowSums<'a>,
     block_bits: u32,
@@ -40,6 +46,7 @@ impl<'a> LevelBuilder<'a> {
         Self {
             nodes,
             total_weight,
+            edge_weight: 0,
             entries: Collector::new(worker, &worker.scratch),
             degrees: RowSums::new(worker, buckets, 1, total_weight + 1),
             block_bits,
@@ -53,17 +60,22 @@ impl<'a> LevelBuilder<'a> {
             self.degrees.add(run[0], 0, run.len() as u64)?;
             self.block_sizes[(run[0] >> self.block_bits) as usize] += run.len() as u64;
         }
+        let weights = entries.0.get(1).map(|weights| ids::widen(weights).iter().sum());
+        self.edge_weight += weights.unwrap_or(entries.rows() as u64);
         self.entries.push(bucket, entries)
     }
 
     pub fn finish(self, weighted_edges: bool, weights: Table) -> Result<Level> {
-        let block_starts = starts(self.degrees.worker.comm.sum_each(self.block_sizes)?);
+        let worker = self.degrees.worker;
+        let block_starts = starts(worker.comm.sum_each(self.block_sizes)?);
         let entries = self
             .entries
             .finish(Column::ids(&["neighbour", "weight"][..1 + usize::from(weighted_edges)]))?;
         Ok(Level {
             nodes: self.nodes,
             total_weight: self.total_weight,
+            edge_weight: worker.comm.sum(self.edge_weight)?,
+            heaviest: largest(worker, &weights)?,
             entries,
             degrees: self.degrees.finish()?.columns.remove(0),
             weights,
@@ -71,6 +83,18 @@ impl<'a> LevelBuilder<'a> {
             block_starts,
         })
     }
+}
+
+/// Of each column.
+fn largest(worker: &Worker, table: &Table) -> Result<Vec<u64>> {
+    let mut largest = vec![0; table.columns.len()];
+    for rows in worker.id_blocks(worker.share(table.rows)) {
+        for (most, column) in largest.iter_mut().zip(&table.columns) {
+            *most = read_ids(column, rows.clone())?.into_iter().fold(*most, u64::max);
+        }
+    }
+    worker.comm.all_reduce_array(&mut largest, u64::max)?;
+    Ok(largest)
 }
 
 impl Level {
@@ -112,6 +136,10 @@ impl Level {
 
     pub fn edges(&self) -> u64 {
         self.entries.rows / 2
+    }
+
+    pub fn has_edge_weights(&self) -> bool {
+        self.entries.columns.len() > 1
     }
 
     /// How many weights a node has.

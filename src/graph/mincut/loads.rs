@@ -91,12 +91,19 @@ impl Shifts {
     }
 }
 
+/// The unit in which a load overshoots.
+fn leeway(limit: u64) -> f64 {
+    (limit as f64 * 0.03).max(2.0)
+}
+
 /// Every rank has the same.
 pub struct Loads {
     /// By partition, then constraint.
     held: Vec<u64>,
     totals: Vec<u64>,
     limits: Vec<u64>,
+    /// Up to which moves may fill a partition for now.
+    caps: Vec<u64>,
     pub parts: usize,
 }
 
@@ -128,7 +135,21 @@ impl Loads {
                 .div_ceil(parts as u64)
                 .max((*total as f64 / parts as f64 * (1.0 + settings.tolerance)) as u64)
         };
-        Ok(Self { held, limits: totals.iter().map(limit).collect(), totals, parts })
+        let limits = Vec::from_iter(totals.iter().map(limit));
+        Ok(Self { held, caps: limits.clone(), limits, totals, parts })
+    }
+
+    /// Puts the caps this many leeways above the limits.
+    pub fn allow_overshoot(&mut self, leeways: f64) {
+        let cap = |limit: &u64| limit + (leeways * leeway(*limit)) as u64;
+        self.caps = self.limits.iter().map(cap).collect();
+    }
+
+    /// How many leeways each load is above its limit, with the total of its constraint.
+    pub fn excesses(&self) -> impl Iterator<Item = (f64, u64)> {
+        let loads = self.held.iter().zip(self.limits.iter().zip(&self.totals).cycle());
+        loads
+            .map(|(held, (limit, total))| ((*held as f64 - *limit as f64) / leeway(*limit), *total))
     }
 
     /// The loads as a committee sees them: with its quota of each one's room, or of its excess.
@@ -137,8 +158,14 @@ impl Loads {
             Some(excess) => limit + committee.quota(excess),
             None => limit - committee.quota(limit - held),
         };
-        let held = self.held.iter().zip(self.limits.iter().cycle()).map(seen).collect();
-        Self { held, totals: self.totals.clone(), limits: self.limits.clone(), parts: self.parts }
+        let held = self.held.iter().zip(self.caps.iter().cycle()).map(seen).collect();
+        Self {
+            held,
+            totals: self.totals.clone(),
+            limits: self.limits.clone(),
+            caps: self.caps.clone(),
+            parts: self.parts,
+        }
     }
 
     pub fn no_shifts(&self) -> Shifts {
@@ -160,11 +187,12 @@ impl Loads {
         self.of(part)[0]
     }
 
+    #[inline]
     pub fn has_room(&self, part: u64, weights: &[u64]) -> bool {
         self.of(part)
             .iter()
             .zip(weights)
-            .zip(&self.limits)
+            .zip(&self.caps)
             .all(|((held, weight), limit)| *weight == 0 || held + weight <= *limit)
     }
 

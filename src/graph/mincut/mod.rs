@@ -1,7 +1,7 @@
-//! A multilevel partitioner whose edges stay on disk.
+//! A multilevel partitioner whose edges need not fit in memory.
 //!
 //! It coarsens by size-constrained label propagation, lets METIS partition the coarsest graph, and
-//! then projects back and refines at each level.
+//! then projects back and anneals at each level.
 //!
 //! The result depends on the graph, the parameters and the seed alone. Nodes move in synchronous
 //! rounds over fixed blocks: all decide on the same snapshot, and committees then take their
@@ -12,9 +12,12 @@ mod committees;
 mod contract;
 mod initial;
 mod level;
+mod lists;
 mod loads;
+mod margins;
 mod members;
 pub mod metis_process;
+mod prices;
 mod ratings;
 mod refine;
 mod repair;
@@ -27,9 +30,14 @@ use crate::dataflow::{IdLookup, Worker};
 use crate::error::Result;
 use crate::random::Draws;
 use crate::store::read_ids;
+use crate::table::Table;
 use level::Level;
+use lists::Lists;
 use loads::Loads;
 pub use loads::{Constraint, MOST_CONSTRAINTS};
+use margins::Margins;
+use prices::Prices;
+use refine::{Effort, Refiner};
 
 pub struct Settings<'a> {
     pub parts: usize,
@@ -52,9 +60,11 @@ pub struct Partitioned {
 }
 
 impl Settings<'_> {
-    /// Fewer would leave METIS nothing to choose.
+    /// METIS needs some nodes a partition to choose among. Given more, it does worse than annealing.
     fn coarsest_nodes(&self) -> u64 {
-        self.coarsest_nodes.max(2 * self.parts as u64)
+        const NODES_A_PART: u64 = 100;
+        let parts = self.parts as u64;
+        self.coarsest_nodes.min(NODES_A_PART * parts.max(5)).max(2 * parts)
     }
 
     /// The most that one rank holds at once. Without `coarsening`, the partitions are only
@@ -93,15 +103,76 @@ impl Settings<'_> {
     }
 }
 
+/// A level, and for each of its nodes the one that stands for it in the next.
+struct Finer {
+    level: Level,
+    mapping: Table,
+}
+
 pub fn partition(worker: &Worker, edges: &Edges, settings: &Settings) -> Result<Partitioned> {
-    let (draws, all_nodes) = (Draws::new(settings.seed, "mincut"), edges.node_count());
-    let mut level = Level::of_graph(worker, edges, &settings.constraints)?;
-    let (mut finer, mut slack, mut levels) = (Vec::new(), 1u64, vec![level.nodes]);
+    let draws = Draws::new(settings.seed, "mincut");
+    let finest = Level::of_graph(worker, edges, &settings.constraints)?;
+    let all_entries = finest.entries.rows;
+    let (mut finer, mut level) = coarsen(worker, finest, settings, draws)?;
+    let levels = finer.iter().map(|finer| finer.level.nodes).chain([level.nodes]).collect();
+
+    let coarsest = initial::partition(worker, &level, settings)?;
+    let mut owners = load_owners(worker, &level, settings, |rows| {
+        Ok(coarsest[rows.start as usize..rows.end as usize].to_vec())
+    })?;
+    let mut loads = Loads::measure(worker, &level, &owners, settings)?;
+    let cut = measure_cut(worker, &level, &owners)?;
+    let mut prices = Prices::new(settings.parts, level.width(), cut);
+    loop {
+        let bytes = committees::round_bytes(level.nodes, level.width(), worker.comm.size());
+        let round = worker.budget.reserve(bytes, "a round of refinement")?;
+        let mut lists = Lists::on_disk(worker, &level);
+        let margins = Margins::new(worker, &lists)?;
+        lists.hold(worker, 0)?;
+        let refiner = Refiner {
+            worker,
+            lists: &lists,
+            margins,
+            assignment: &mut owners,
+            loads: &mut loads,
+            prices: &mut prices,
+        };
+        let effort = Effort::for_level(&level, all_entries, cut);
+        refiner.refine(effort, draws.branch(!(finer.len() as u64)))?;
+        drop(round);
+        let Some(Finer { level: fine, mapping }) = finer.pop() else {
+            let shortfalls =
+                repair::finish(worker, edges, &lists, &mut owners, &mut loads, settings)?;
+            return Ok(Partitioned { owners, levels, shortfalls });
+        };
+        repair::rebalance(worker, &lists, &mut owners, &mut loads, None)?;
+        drop(lists);
+        let coarse_nodes = |rows| read_ids(&mapping.columns[0], rows);
+        let projected = owners.translate(worker, &worker.scratch, &mapping, coarse_nodes)?;
+        drop(owners);
+        owners =
+            load_owners(worker, &fine, settings, |rows| read_ids(&projected.columns[0], rows))?;
+        [&projected, &mapping].into_iter().try_for_each(|table| worker.discard(table))?;
+        std::mem::replace(&mut level, fine).discard(worker)?;
+    }
+}
+
+/// The finer levels, from the finest, and the coarsest.
+fn coarsen(
+    worker: &Worker,
+    mut level: Level,
+    settings: &Settings,
+    draws: Draws,
+) -> Result<(Vec<Finer>, Level)> {
+    let all_nodes = level.nodes;
+    let mut finer = Vec::new();
+    let mut slack = 1u64;
     while let Some((wanted, limit)) = settings.next_step(&level, all_nodes) {
         let limit = limit.saturating_mul(slack).min(all_nodes);
-        let clusters =
-            cluster::find(worker, &level, limit, wanted / 2, draws.branch(finer.len() as u64))?;
-        let (coarse, mapping) = contract::contract(worker, &level, clusters)?;
+        let draws = draws.branch(finer.len() as u64);
+        let mut lists = Lists::on_disk(worker, &level);
+        let clusters = cluster::find(worker, &mut lists, limit, wanted / 2, draws)?;
+        let (coarse, mapping) = contract::contract(worker, lists, clusters)?;
         if worker.comm.is_root() {
             tracing::debug!(
                 "{}: clusters of up to {limit} leave {} nodes and {} edges",
@@ -113,37 +184,26 @@ pub fn partition(worker: &Worker, edges: &Edges, settings: &Settings) -> Result<
         if coarse.nodes > level.nodes - level.nodes / 16 - 1 {
             slack = slack.saturating_mul(2);
         }
-        levels.push(coarse.nodes);
-        finer.push((std::mem::replace(&mut level, coarse), mapping));
+        finer.push(Finer { level: std::mem::replace(&mut level, coarse), mapping });
     }
+    Ok((finer, level))
+}
 
-    let coarsest = initial::partition(worker, &level, settings)?;
-    let mut owners = load_owners(worker, &level, settings, |rows| {
-        Ok(coarsest[rows.start as usize..rows.end as usize].to_vec())
-    })?;
-    let mut loads = Loads::measure(worker, &level, &owners, settings)?;
-    let all_edges = finer.first().map_or(level.edges(), |(finest, _)| finest.edges());
-    loop {
-        repair::rebalance(worker, &level, &mut owners, &mut loads, None)?;
-        refine::refine(
-            worker,
-            &level,
-            &mut owners,
-            &mut loads,
-            all_edges,
-            draws.branch(!(finer.len() as u64)),
-        )?;
-        let Some((fine, mapping)) = finer.pop() else { break };
-        let coarse_nodes = |rows| read_ids(&mapping.columns[0], rows);
-        let projected = owners.translate(worker, &worker.scratch, &mapping, coarse_nodes)?;
-        drop(owners);
-        owners =
-            load_owners(worker, &fine, settings, |rows| read_ids(&projected.columns[0], rows))?;
-        [&projected, &mapping].into_iter().try_for_each(|table| worker.discard(table))?;
-        std::mem::replace(&mut level, fine).discard(worker)?;
-    }
-    let shortfalls = repair::finish(worker, edges, &level, &mut owners, &mut loads, settings)?;
-    Ok(Partitioned { owners, levels, shortfalls })
+/// The weight of the edges that cross.
+fn measure_cut(worker: &Worker, level: &Level, owners: &IdLookup) -> Result<u64> {
+    let lists = Lists::on_disk(worker, level);
+    let mut crossing = 0;
+    sweep::rate(
+        worker,
+        &lists,
+        owners,
+        lists.own_blocks.clone(),
+        sweep::everyone,
+        |node, ties| {
+            crossing += ties.items().map(|(_, tie)| tie).sum::<u64>() - ties.of(node.label);
+        },
+    )?;
+    Ok(worker.comm.sum(crossing)? / 2)
 }
 
 /// Moves as few nodes of an assignment as it takes to meet the constraints.
@@ -156,7 +216,8 @@ pub fn balance(
     let level = Level::of_graph(worker, edges, &settings.constraints)?;
     let mut owners = load_owners(worker, &level, settings, start)?;
     let mut loads = Loads::measure(worker, &level, &owners, settings)?;
-    let shortfalls = repair::finish(worker, edges, &level, &mut owners, &mut loads, settings)?;
+    let lists = Lists::on_disk(worker, &level);
+    let shortfalls = repair::finish(worker, edges, &lists, &mut owners, &mut loads, settings)?;
     Ok(Partitioned { owners, levels: vec![level.nodes], shortfalls })
 }
 

@@ -4,60 +4,94 @@
 const MOST_LABELS: usize = 1 << 16;
 
 pub struct Ratings {
-    /// Positions in `items`, from 1, by hash of the label.
-    slots: Vec<u32>,
-    /// Labels with their weights, in the order in which they came.
-    items: Vec<(u64, u64)>,
+    /// Labels with their weights, by label or by its hash. An empty slot weighs nothing.
+    slots: Vec<(u64, u64)>,
+    /// The first `count` are the slots in use, in the order in which their labels came.
     taken: Vec<u32>,
+    count: usize,
     /// How far a hash is shifted to give a slot; none where labels are small enough to be slots.
     shift: Option<u32>,
 }
 
 impl Ratings {
-    pub const BYTES: u64 = 28 * MOST_LABELS as u64;
+    pub const BYTES: u64 = 36 * MOST_LABELS as u64;
 
     /// For labels below `bound`.
     pub fn new(bound: u64) -> Self {
-        let direct = bound <= MOST_LABELS as u64;
-        let slots = vec![0; if direct { bound as usize } else { 2 * MOST_LABELS }];
-        Self { slots, items: Vec::new(), taken: Vec::new(), shift: (!direct).then_some(0) }
+        let is_direct = bound <= MOST_LABELS as u64;
+        let slots = if is_direct { bound as usize } else { 0 };
+        let shift = (!is_direct).then_some(0);
+        Self { slots: vec![(0, 0); slots], taken: vec![0; slots + 1], count: 0, shift }
     }
 
     /// Starts on a node. One of low degree uses few slots, which stay in cache.
+    #[inline(always)]
     pub fn reset(&mut self, degree: u64) {
-        self.taken.drain(..).for_each(|slot| self.slots[slot as usize] = 0);
-        self.items.clear();
-        self.shift = self.shift.map(|_| {
-            64 - (8 * degree).clamp(8, 2 * MOST_LABELS as u64).next_power_of_two().ilog2()
-        });
+        self.taken[..self.count].iter().for_each(|&slot| self.slots[slot as usize].1 = 0);
+        self.count = 0;
+        if self.shift.is_some() {
+            let slots = (16 * degree as usize).clamp(256, 2 * MOST_LABELS).next_power_of_two();
+            if self.slots.len() < slots {
+                self.slots.resize(slots, (0, 0));
+                self.taken.resize(slots / 2 + 1, 0);
+            }
+            self.shift = Some(64 - slots.ilog2());
+        }
+    }
+
+    /// No weight is 0. Whether a label is new cannot be predicted, so nothing branches on that.
+    #[inline(always)]
+    pub fn add(&mut self, ties: impl Iterator<Item = (u64, u64)>) {
+        let (slots, taken) = (&mut self.slots[..], &mut self.taken[..]);
+        let mut count = self.count;
+        for (label, weight) in ties {
+            let mut at = label as usize;
+            if let Some(shift) = self.shift {
+                at = (label.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> shift) as usize;
+                while (slots[at].0 ^ label).min(slots[at].1) != 0 {
+                    at = (at + 1) & (usize::MAX >> shift);
+                }
+                if count == MOST_LABELS && slots[at].1 == 0 {
+                    continue;
+                }
+            }
+            let earlier = slots[at].1;
+            slots[at] = (label, earlier + weight);
+            taken[count] = at as u32;
+            count += usize::from(earlier == 0);
+        }
+        self.count = count;
+    }
+
+    /// Labels with their weights.
+    #[inline]
+    pub fn items(&self) -> impl Iterator<Item = (u64, u64)> {
+        self.taken[..self.count].iter().map(|&slot| self.slots[slot as usize])
+    }
+
+    /// The two labels that weigh most, if they beat `own`; and the weight of the best of all. Ties
+    /// go differently for each `salt`.
+    #[inline]
+    pub fn two_above(&self, own: u64, salt: u64) -> ([Option<u64>; 2], u64) {
+        const POSITION_BITS: u32 = MOST_LABELS.ilog2();
+        let mut best = [0; 2];
+        let mut own_key = 0;
+        for (at, (label, weight)) in self.items().enumerate() {
+            let draw = (label ^ salt).wrapping_mul(0xbf58_476d_1ce4_e5b9) >> (32 + POSITION_BITS);
+            let key = weight.min(u32::MAX.into()) << 32 | draw << POSITION_BITS | at as u64;
+            own_key = std::hint::select_unpredictable(label == own, key, own_key);
+            best = [best[0].max(key), best[1].max(best[0].min(key))];
+        }
+        let label = |key: u64| self.slots[self.taken[key as usize % MOST_LABELS] as usize].0;
+        (best.map(|key| (key > own_key).then(|| label(key))), best[0] >> 32)
     }
 
     #[inline]
-    pub fn add(&mut self, label: u64, weight: u64) {
-        let mut slot =
-            self.shift.map_or(label, |shift| label.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> shift)
-                as usize;
-        while let Some(at) = self.slots[slot].checked_sub(1) {
-            let item = &mut self.items[at as usize];
-            if item.0 == label {
-                item.1 += weight;
-                return;
-            }
-            slot = (slot + 1) & (usize::MAX >> self.shift.unwrap_or(0));
-        }
-        if self.items.len() < MOST_LABELS {
-            self.items.push((label, weight));
-            self.taken.push(slot as u32);
-            self.slots[slot] = self.items.len() as u32;
-        }
-    }
-
-    pub fn items(&self) -> &[(u64, u64)] {
-        &self.items
-    }
-
     pub fn of(&self, label: u64) -> u64 {
-        self.items.iter().find(|item| item.0 == label).map_or(0, |item| item.1)
+        match self.shift {
+            None => self.slots[label as usize].1,
+            Some(_) => self.items().map(|item| if item.0 == label { item.1 } else { 0 }).sum(),
+        }
     }
 }
 

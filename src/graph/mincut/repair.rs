@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Settings;
 use super::committees::{self, Committee};
-use super::level::Level;
+use super::lists::Lists;
 use super::loads::Loads;
 use super::members::Members;
 use super::ratings::{Ratings, tie_break};
@@ -53,15 +53,15 @@ fn keep_cheapest(mut candidates: Vec<Candidate>, most: usize) -> Vec<Candidate> 
 /// The cheapest moves in this rank's `blocks`.
 fn cheapest_in(
     worker: &Worker,
-    level: &Level,
+    lists: &Lists,
     owners: &IdLookup,
-    blocks: &[u64],
+    blocks: impl IntoIterator<Item = u64>,
     most: usize,
     price: impl Price,
 ) -> Result<Vec<Candidate>> {
     let mut own = Vec::new();
     let mut dearest = f64::INFINITY;
-    sweep::rate(worker, level, owners, blocks, |node, ratings| {
+    sweep::rate(worker, lists, owners, blocks, sweep::everyone, |node, ratings| {
         let Some((cost, favourite)) = price(node, ratings).filter(|(cost, _)| *cost <= dearest)
         else {
             return;
@@ -79,12 +79,12 @@ fn cheapest_in(
 /// The cheapest moves over all nodes.
 fn cheapest(
     worker: &Worker,
-    level: &Level,
+    lists: &Lists,
     owners: &IdLookup,
     price: impl Price,
 ) -> Result<Vec<Candidate>> {
     let most = most_candidates();
-    let own = cheapest_in(worker, level, owners, &sweep::own_blocks(worker, level), most, price)?;
+    let own = cheapest_in(worker, lists, owners, lists.own_blocks.clone(), most, price)?;
     worker.comm.all_reduce(own, |a, b| keep_cheapest(a.into_iter().chain(b).collect(), most))
 }
 
@@ -101,11 +101,10 @@ fn price_of_relief(loads: &Loads) -> impl Price {
         let relief = Some(loads.relief(node.label, node.weights)).filter(|relief| *relief > 0.0)?;
         let open = ratings
             .items()
-            .iter()
             .filter(|(part, _)| *part != node.label && loads.has_room(*part, node.weights));
         let best = open.max_by_key(|(part, weight)| (*weight, *part));
-        let loss = ratings.of(node.label) as f64 - best.map_or(0.0, |(_, weight)| *weight as f64);
-        Some((if loss > 0.0 { loss / relief } else { loss * relief }, best.map(|(part, _)| *part)))
+        let loss = ratings.of(node.label) as f64 - best.map_or(0.0, |(_, weight)| weight as f64);
+        Some((if loss > 0.0 { loss / relief } else { loss * relief }, best.map(|(part, _)| part)))
     }
 }
 
@@ -147,15 +146,15 @@ impl Candidate {
 /// Moves nodes out of partitions that are over a limit, for as long as that helps.
 pub fn rebalance(
     worker: &Worker,
-    level: &Level,
+    lists: &Lists,
     owners: &mut IdLookup,
     loads: &mut Loads,
     mut members: Option<&mut Members>,
 ) -> Result<()> {
     let most = most_candidates();
     // Coarse nodes may be too heavy to balance. The finest level has the last word.
-    let rounds = if members.is_some() { 64 + level.nodes / most as u64 } else { 4 };
-    let is_large = committees::is_large(level.nodes);
+    let rounds = if members.is_some() { 64 + lists.level.nodes / most as u64 } else { 4 };
+    let is_large = committees::is_large(lists.level.nodes);
     let mut committee_sweeps = 0..MOST_COMMITTEE_SWEEPS;
     for round in 0..rounds {
         if loads.is_balanced() {
@@ -168,7 +167,7 @@ pub fn rebalance(
                 !is_large || to().is_some()
             })
         };
-        let candidates = cheapest(worker, level, owners, price)?;
+        let candidates = cheapest(worker, lists, owners, price)?;
         let mut moves = Vec::new();
         for candidate in candidates {
             let Candidate { node, from, .. } = candidate;
@@ -180,7 +179,7 @@ pub fn rebalance(
             }
         }
         make_known_moves(worker, owners, &moves)?;
-        log_moves(worker, level, moves.len() as u64);
+        log_moves(worker, lists, moves.len() as u64);
         if moves.is_empty() && (loads.parts as u64 <= STRANGERS_TRIED || round > 16) {
             break;
         }
@@ -191,17 +190,21 @@ pub fn rebalance(
             && !loads.is_balanced()
             && let Some(sweep) = committee_sweeps.next()
         {
-            moved = relieve_by_committees(worker, level, owners, loads, members.as_deref(), sweep)?;
+            moved = relieve_by_committees(worker, lists, owners, loads, members.as_deref(), sweep)?;
             members.iter_mut().try_for_each(|members| members.recount(worker, owners))?;
-            log_moves(worker, level, moved);
+            log_moves(worker, lists, moved);
         }
     }
     Ok(())
 }
 
-fn log_moves(worker: &Worker, level: &Level, moved: u64) {
+fn log_moves(worker: &Worker, lists: &Lists, moved: u64) {
     if worker.comm.is_root() {
-        tracing::debug!("{}: {} nodes, a sweep of repair moves {moved}", worker.stage, level.nodes);
+        tracing::debug!(
+            "{}: {} nodes, a sweep of repair moves {moved}",
+            worker.stage,
+            lists.level.nodes
+        );
     }
 }
 
@@ -209,23 +212,24 @@ fn log_moves(worker: &Worker, level: &Level, moved: u64) {
 /// room. Returns how many nodes moved.
 fn relieve_by_committees(
     worker: &Worker,
-    level: &Level,
+    lists: &Lists,
     owners: &mut IdLookup,
     loads: &mut Loads,
     members: Option<&Members>,
     sweep: u64,
 ) -> Result<u64> {
-    let among = level.nodes.div_ceil(committees::small_round()).min(level.blocks()) as usize;
-    let most = level.nodes.div_ceil(among as u64 * NODES_A_MOVE) as usize;
+    let among =
+        lists.level.nodes.div_ceil(committees::small_round()).min(lists.level.blocks()) as usize;
+    let most = lists.level.nodes.div_ceil(among as u64 * NODES_A_MOVE) as usize;
     let mut shifts = loads.no_shifts();
     let mut moves = Vec::new();
-    let own = worker.placement.buckets(among).map(|number| number as u64..level.blocks());
+    let own = worker.placement.buckets(among).map(|number| number as u64..lists.level.blocks());
     for blocks in worker.in_step(own)? {
         let committee = Committee { number: blocks.start as usize, among };
-        let blocks = Vec::from_iter(blocks.step_by(among));
+        let blocks = blocks.step_by(among);
         let mut quota = loads.quota(committee);
         let mut left = FxHashMap::<usize, u64>::default();
-        for candidate in cheapest_in(worker, level, owners, &blocks, most, price_of_relief(&quota))?
+        for candidate in cheapest_in(worker, lists, owners, blocks, most, price_of_relief(&quota))?
         {
             let Candidate { node, from, ref weights, .. } = candidate;
             let Some(to) = candidate.destination(&quota, sweep) else { continue };
@@ -251,7 +255,7 @@ fn relieve_by_committees(
 pub fn finish(
     worker: &Worker,
     edges: &Edges,
-    level: &Level,
+    lists: &Lists,
     owners: &mut IdLookup,
     loads: &mut Loads,
     settings: &Settings,
@@ -260,7 +264,7 @@ pub fn finish(
     let mut lacking = members.lacking();
     // The cheapest candidate can always move, so every round helps.
     while lacking.iter().any(|parts| !parts.is_empty()) {
-        let candidates = cheapest(worker, level, owners, |node: Node, ratings: &Ratings| {
+        let candidates = cheapest(worker, lists, owners, |node: Node, ratings: &Ratings| {
             let wanted = !lacking[members.type_of(node.id)].is_empty()
                 && !members.is_last(node.id, node.label);
             wanted.then(|| (ratings.of(node.label) as f64, None))
@@ -277,6 +281,6 @@ pub fn finish(
         }
         make_known_moves(worker, owners, &moves)?;
     }
-    rebalance(worker, level, owners, loads, Some(&mut members))?;
+    rebalance(worker, lists, owners, loads, Some(&mut members))?;
     Ok(loads.shortfalls(&settings.constraints))
 }

@@ -27,6 +27,10 @@ fn wanted<'e>(edges: &'e Edges, inputs: &Inputs) -> Vec<&'e EdgeType<'e>> {
 }
 
 impl Operator for AssignEdges {
+    fn streams_features(&self) -> bool {
+        true
+    }
+
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
         let (edges, assignment) = (Edges::of(inputs.one("edges"))?, inputs.assignment("owners")?);
         over_all_nodes(edges.graph, inputs.one("owners"), PART)?;

@@ -4,7 +4,6 @@ pub mod assess;
 pub mod assign;
 pub mod assign_edges;
 pub mod build;
-mod feature_files;
 pub mod find_halo;
 pub mod generate;
 mod id_files;

@@ -1,18 +1,18 @@
 use arrow_array::ArrayRef;
 
-use super::feature_files::FeatureFiles;
 use crate::dataflow::Collector;
 use crate::error::suggest;
 use crate::formats::chunked::{ChunkedGraph, Feature};
 use crate::formats::reader::Format;
 use crate::stages::params::Fill;
 use crate::stages::prelude::*;
-use crate::stages::source::{Pieces, corrections};
+use crate::stages::source::{FeatureFiles, Pieces, corrections};
 use crate::table::graph::Kind;
 use crate::table::tensor::{Element, TensorType};
 
 /// Reads the node or edge features of a graph in DGL's chunked format. NumPy files stay where they
-/// lie; Parquet and CSV files are checked and converted.
+/// lie. So do Parquet files without nulls, if they go straight to `write_features`. Others are checked
+/// and converted.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct ReadFeatures {
     /// The graph's `metadata.json`.
@@ -67,6 +67,14 @@ impl ReadFeatures {
             table.columns.push(column);
         }
         Ok(dataset)
+    }
+
+    fn in_place(inputs: &Inputs, feature: &Feature, found: &FeatureFiles) -> Option<Column> {
+        match feature.group.format {
+            Format::Numpy => Some(found.in_place(&feature.name)),
+            Format::Parquet if inputs.is_streamed => found.unread(&feature.name),
+            _ => None,
+        }
     }
 
     fn convert(
@@ -124,6 +132,10 @@ impl ReadFeatures {
 }
 
 impl Operator for ReadFeatures {
+    fn gives_features(&self) -> bool {
+        true
+    }
+
     fn list(&self, comm: &Comm) -> Result<Listing> {
         let features = comm.once(|| self.features())?;
         let files = features.iter().flat_map(|feature| feature.group.paths());
@@ -143,10 +155,10 @@ impl Operator for ReadFeatures {
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
         let mut memory = 0;
         let features = Self::each_feature(inputs, |feature, found| {
-            memory = found.memory().max(memory);
-            if feature.group.format == Format::Numpy {
-                return Ok(found.in_place(&feature.name));
+            if let Some(column) = Self::in_place(inputs, feature, found) {
+                return Ok(column);
             }
+            memory = found.memory().max(memory);
             let rows = feature
                 .group
                 .rows
@@ -161,9 +173,9 @@ impl Operator for ReadFeatures {
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
-        Ok(vec![Self::each_feature(inputs, |feature, found| match feature.group.format {
-            Format::Numpy => Ok(found.in_place(&feature.name)),
-            _ => self.convert(context, feature, found),
+        Ok(vec![Self::each_feature(inputs, |feature, found| {
+            let in_place = Self::in_place(inputs, feature, found);
+            in_place.map_or_else(|| self.convert(context, feature, found), Ok)
         })?])
     }
 }

@@ -5,11 +5,14 @@
 
 use std::ops::Range;
 
+use arrow_array::ArrayRef;
+
 use crate::budget::MIB;
 use crate::dataflow::{Cursor, Keyed, Outlet, Worker};
 use crate::graph::{Feature, count_parts};
 use crate::hooks::HOOKS;
 use crate::stages::prelude::*;
+use crate::stages::source::decode_feature;
 use crate::store::{read, read_below};
 use crate::table::tensor::raw_bytes;
 use crate::table::{length, steps};
@@ -43,25 +46,21 @@ pub fn count(
 ) -> Result<Vec<Piece>> {
     let mut cuts: Vec<(usize, Range<u64>)> = Vec::new();
     for (at, feature) in features.iter().enumerate() {
-        let (rows, step) =
-            (feature.owners.rows(), bytes / feature.tensor.row_bytes().max(1) as u64);
+        let rows = feature.owners.rows();
         let done = if at == reached.0 { reached.1.min(rows) } else { 0 };
-        cuts.extend(steps(0..done, step).chain(steps(done..rows, step)).map(|rows| (at, rows)));
+        let pieces = [0..done, done..rows].map(|rows| cut(worker, feature, rows, bytes));
+        cuts.extend(pieces.into_iter().flatten().map(|rows| (at, rows)));
     }
     let mut own: Vec<u64> = Vec::new();
-    for (at, (feature, rows)) in cuts.iter().enumerate() {
+    let mut last = None;
+    for (feature, rows) in &cuts {
+        let feature = &features[*feature];
+        let share = share_of(worker, feature, rows);
         // A type's small features are one piece each, with the same counts.
-        let is_same = |(last, its): &(usize, _)| {
-            features[*last].owner == features[*feature].owner && its == rows
-        };
-        match cuts[..at].last().is_some_and(is_same) {
+        let counted = Some((feature.owner, share.clone()));
+        match std::mem::replace(&mut last, counted) == last {
             true => own.extend_from_within(own.len() - parts..),
-            false => own.extend(count_parts(
-                worker,
-                features[*feature].owners,
-                share_of(worker, rows),
-                parts,
-            )?),
+            false => own.extend(count_parts(worker, feature.owners, share, parts)?),
         }
     }
     let add = |a: Vec<u64>, b: Vec<u64>| a.iter().zip(b).map(|(a, b)| a + b).collect();
@@ -82,9 +81,28 @@ pub fn count(
     Ok(pieces)
 }
 
-fn share_of(worker: &Worker, rows: &Range<u64>) -> Range<u64> {
+/// Pieces of about this many bytes. A row group of Parquet is for one rank, and each should get one.
+fn cut(worker: &Worker, feature: &Feature, rows: Range<u64>, bytes: u64) -> Vec<Range<u64>> {
+    let groups: usize = feature.column.row_groups().map(|groups| groups.ends.len()).sum();
+    let a_group = feature.column.rows().checked_div(groups as u64).unwrap_or(0);
+    let a_round = (a_group * worker.comm.size() as u64).max(1);
+    let step = (bytes / feature.tensor.row_bytes().max(1) as u64).max(1).next_multiple_of(a_round);
+    let pieces = steps(rows.clone(), step).map(|piece| aligned(feature, piece, &rows));
+    pieces.filter(|piece| !piece.is_empty()).collect()
+}
+
+fn share_of(worker: &Worker, feature: &Feature, rows: &Range<u64>) -> Range<u64> {
     let own = worker.share(length(rows));
-    rows.start + own.start..rows.start + own.end
+    aligned(feature, rows.start + own.start..rows.start + own.end, rows)
+}
+
+/// Moves the cuts within `all` to where reading can begin.
+fn aligned(feature: &Feature, some: Range<u64>, all: &Range<u64>) -> Range<u64> {
+    let [start, end] = [some.start, some.end].map(|row| match row == all.start || row == all.end {
+        true => row,
+        false => feature.column.nearest_start(row).clamp(all.start, all.end),
+    });
+    start..end
 }
 
 impl Piece {
@@ -104,11 +122,9 @@ impl Piece {
         // Rows of this size are put one by one, which saves the copy that groups them.
         const LARGE_ROW: usize = 128;
         let (parts, row_bytes) = (cursors.len(), feature.tensor.row_bytes());
-        let slices = if row_bytes >= LARGE_ROW { 1 } else { parts };
-        for rows in worker.blocks_to_route(share_of(worker, &self.rows), row_bytes, slices) {
+        let mut put = |rows: Range<u64>, array: ArrayRef| {
             let owners = read_below(feature.owners, rows.clone(), parts as u64)?;
-            let keyed =
-                Keyed { parts: owners, batch: Batch(vec![read(feature.column, rows.clone())?]) };
+            let keyed = Keyed { parts: owners, batch: Batch(vec![array]) };
             let (batch, counts) = match row_bytes >= LARGE_ROW {
                 true => {
                     let runs = keyed.parts.chunk_by(|a, b| a == b);
@@ -125,8 +141,14 @@ impl Piece {
                 outlet.put(&mut cursors[part], run)?;
             }
             outlet.serve()?;
-            worker.advance(length(&rows))?;
+            worker.advance(length(&rows))
+        };
+        let own = share_of(worker, feature, &self.rows);
+        if feature.column.row_groups().next().is_some() {
+            return decode_feature(feature.column, own, &worker.budget, &mut put);
         }
-        Ok(())
+        let slices = if row_bytes >= LARGE_ROW { 1 } else { parts };
+        let mut blocks = worker.blocks_to_route(own, row_bytes, slices);
+        blocks.try_for_each(|rows| put(rows.clone(), read(feature.column, rows)?))
     }
 }

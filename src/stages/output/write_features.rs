@@ -87,6 +87,10 @@ impl WriteFeatures {
 }
 
 impl Operator for WriteFeatures {
+    fn streams_features(&self) -> bool {
+        true
+    }
+
     fn target(&self) -> Option<Target> {
         Some(Target::Staged {
             folder: self.out.to_path_buf(),
@@ -109,8 +113,9 @@ impl Operator for WriteFeatures {
             features.iter().map(|feature| feature.tensor.row_bytes() as u64).max().unwrap_or(0);
         // Every rank knows each partition's layout, and has a cursor in it.
         let bookkeeping = parts as u64 * (1024 + 256 * features.len() as u64);
+        let reader = features.iter().map(Feature::reader_bytes).max().unwrap_or(0);
         let files = planned_layouts(&self.out, (0..parts).map(layout));
-        Ok(Estimate::of([files]).holding(6 * widest + bookkeeping))
+        Ok(Estimate::of([files]).holding(6 * widest + bookkeeping + reader))
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {

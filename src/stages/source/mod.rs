@@ -1,10 +1,12 @@
 //! A table that lies in users' files, as far as their headers tell.
 
 pub mod corrections;
+mod feature_files;
 mod ingest;
 mod origin;
 mod pieces;
 mod stream;
+mod unread_features;
 
 use std::collections::HashMap;
 
@@ -17,9 +19,11 @@ use crate::formats::reader::{As, Dialect, Example, Guess, Heading, Options, Role
 use crate::formats::tensors::common_element;
 use crate::table::find_name;
 use crate::table::tensor::{Element, type_name};
+pub use feature_files::FeatureFiles;
 pub use origin::{Provenance, fault_in_row, fault_in_table};
 pub use pieces::Pieces;
 pub use stream::Stream;
+pub use unread_features::decode_feature;
 
 /// Files with the same columns, whose headers have been read.
 pub struct Source {

@@ -102,6 +102,11 @@ pub fn open(path: &Path, role: &Role) -> Result<TableFile> {
     }
     let sizes =
         |group: &RowGroupMetaData| (group.num_rows() as u64, group.total_byte_size() as u64);
+    let fields = columns.iter().filter_map(|origin| match origin {
+        Origin::Field { position, .. } => Some(*position),
+        Origin::Range { .. } => None,
+    });
+    let values_without_nulls = statistics::values_without_nulls(&footer, &Vec::from_iter(fields));
     let outline = Outline { groups: groups.iter().map(sizes).collect(), columns };
     let rows = outline.rows_before(groups.len() as u64);
     let chunks = groups.iter().flat_map(|group| group.columns());
@@ -109,6 +114,7 @@ pub fn open(path: &Path, role: &Role) -> Result<TableFile> {
     let row_bytes = bytes.div_ceil(rows.max(1)).max(1);
     let mut file = TableFile::new(path, headings, rows, row_bytes, Body::Parquet(outline));
     file.claims.shape = footer.schema().metadata().get("shape").cloned();
+    file.claims.values_without_nulls = values_without_nulls;
     file.claims.stores_index = !index.names.is_empty() && !counts;
     file.claims.index = index.names;
     Ok(file)

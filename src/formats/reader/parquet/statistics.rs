@@ -11,6 +11,22 @@ use super::types::plain;
 use crate::formats::tensors::cast_exactly;
 use crate::table::Bounds;
 
+/// How many values these fields, which ascend, have in all; none if any may be null.
+pub fn values_without_nulls(footer: &ArrowReaderMetadata, fields: &[usize]) -> Option<u64> {
+    let schema = footer.parquet_schema();
+    let is_read = |leaf: &usize| fields.binary_search(&schema.get_column_root_idx(*leaf)).is_ok();
+    let mut values = 0u64;
+    for leaf in (0..schema.num_columns()).filter(is_read) {
+        for chunk in footer.metadata().row_groups().iter().map(|group| group.column(leaf)) {
+            if chunk.column_descr().max_def_level() > 0 && chunk.num_values() > 0 {
+                chunk.statistics()?.null_count_opt().filter(|nulls| *nulls == 0)?;
+            }
+            values = values.checked_add(chunk.num_values().try_into().ok()?)?;
+        }
+    }
+    Some(values)
+}
+
 pub fn bounds(footer: &ArrowReaderMetadata, field: usize, wanted: &DataType) -> Option<Bounds> {
     let name = footer.schema().field(field).name();
     let converter =

@@ -1,14 +1,11 @@
 //! The numbers of a column's ids, among the nodes that a table has listed.
 
-use arrow_array::cast::AsArray;
-use arrow_array::types::Int64Type;
 use arrow_schema::DataType;
 
 use super::mentions::{Mentions, first_wrong};
-use crate::dataflow::{Collector, How, Join, Side};
+use crate::dataflow::Search;
 use crate::sql::common_type;
 use crate::stages::prelude::*;
-use crate::table::{ids, length};
 
 #[derive(Serialize)]
 pub struct FindIds {
@@ -38,21 +35,12 @@ impl Operator for FindIds {
         let mentions = Mentions { table: inputs.one("table"), position: self.column };
         let (node_type, nodes) = inputs.one("ids").tables.first().expect("it has one type's ids");
         let types = [mentions.column(), &nodes.columns[0]].map(|column| &column.data_type);
-        let join = Join {
-            left: Side { rows: &mentions.as_table(), keys: &[0] },
-            right: Side { rows: nodes, keys: &[0] },
-            key_types: &[common_type(types[0], types[1]).unwrap_or(DataType::Utf8)],
-            fetched: &[1],
-            how: How::Left,
+        let search = Search {
+            wanted: &mentions.as_table(),
+            list: &Table::new(nodes.rows, nodes.columns[..1].to_vec()),
+            key_type: &common_type(types[0], types[1]).unwrap_or(DataType::Utf8),
         };
-        let mut collector = Collector::new(worker, &context.outputs[0]);
-        collector.expect(length(&worker.share(mentions.table.rows())));
-        join.run(worker, &mut |place, found| {
-            let numbers = found.0[1].as_primitive::<Int64Type>().iter();
-            let numbers = numbers.map(|number| number.map_or(nodes.rows, |number| number as u64));
-            collector.push(place, &Batch(vec![ids::narrow(numbers, nodes.rows + 1)]))
-        })?;
-        let numbers = collector.finish(Column::ids(&[""]))?;
+        let numbers = search.run(worker, &context.outputs[0])?;
 
         let checked = 0..if self.refuses_unknown { numbers.rows } else { 0 };
         if let Some(row) =

@@ -8,7 +8,9 @@ use arrow_array::{Int64Array, StringArray};
 use arrow_schema::DataType;
 
 use super::mentions::{Mentions, first_wrong};
-use crate::dataflow::{Numbered, Order, Rows, Worker, gather, number_strings, sort_into_table};
+use crate::dataflow::{
+    Numbered, Order, Rows, Worker, find_repeats, gather, number_strings, sort_into_table,
+};
 use crate::stages::prelude::*;
 use crate::stages::source::Provenance;
 use crate::store::{read, read_batch, read_ids};
@@ -38,6 +40,8 @@ pub static INTERFACE: Interface = Interface::new(
     &[Port::one("ids", "`orig` and `new`."), Port::one("numbers", "A table for each name.")],
 );
 
+const STANDS_TWICE: &str = "stands twice";
+
 /// The ids from 1, as strings.
 fn counted_ids(worker: &Worker, count: u64) -> Result<Table> {
     let like = Table::planned_ids(count, &[("", u64::MAX)]);
@@ -46,6 +50,23 @@ fn counted_ids(worker: &Worker, count: u64) -> Result<Table> {
             rows.map(|row| (row + 1).to_string()),
         ))]))
     })
+}
+
+/// A list with no other mentions needs no more than a check that no id stands twice.
+fn number_list(worker: &Worker, list: &Mentions, strings: Table) -> Result<Numbered> {
+    let repeats = find_repeats(worker, &strings)?;
+    let mut first = u64::MAX;
+    for rows in worker.id_blocks(worker.share(repeats.rows)) {
+        first = read_ids(&repeats.columns[0], rows)?.into_iter().fold(first, u64::min);
+    }
+    if repeats.rows > 0 {
+        return Err(list.fault(worker.comm.all_reduce(first, u64::min)?, STANDS_TWICE));
+    }
+    let like = Table::planned_ids(strings.rows, &[("", strings.rows)]);
+    let numbers = worker.compute(&worker.scratch, &like, like.schema(), |rows| {
+        Ok(Batch(vec![ids::narrow(rows, strings.rows)]))
+    })?;
+    Ok(Numbered { numbers, strings })
 }
 
 /// Whether each string is the one spelling of an integer.
@@ -131,7 +152,10 @@ impl Operator for NumberIds {
             firsts.push(all.rows);
             all.append(&of.strings(worker)?);
         }
-        let mut numbered = number_strings(worker, &all)?;
+        let mut numbered = match self.is_listed && columns.len() == 1 {
+            true => number_list(worker, &columns[0], all.clone())?,
+            false => number_strings(worker, &all)?,
+        };
         let mut schema = self.id_schema(&columns);
         if let Some(Sorting { text_ids }) = &self.sorting {
             let may_be_whole = columns
@@ -154,7 +178,7 @@ impl Operator for NumberIds {
         let known = if self.is_listed { columns[0].table.rows() } else { count };
         let listed = 0..if self.is_listed { known } else { 0 };
         if let Some(row) = first_wrong(worker, numbers, listed, |row, number| row != number)? {
-            return Err(columns[0].fault(row, "stands twice"));
+            return Err(columns[0].fault(row, STANDS_TWICE));
         }
         context.add("added_nodes", count - known);
         if count > known {

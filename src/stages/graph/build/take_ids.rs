@@ -61,6 +61,9 @@ impl TakeIds {
 
 fn first_gap(ids: &dyn Array) -> Option<usize> {
     match ids.as_string_opt::<i32>() {
+        Some(strings) if strings.null_count() == 0 => {
+            strings.offsets().windows(2).position(|ends| ends[0] == ends[1])
+        }
         Some(strings) => strings.iter().position(|id| id.is_none_or(str::is_empty)),
         None => ids.nulls()?.iter().position(|is_valid| !is_valid),
     }

@@ -1,5 +1,7 @@
 //! The files of one feature of a chunked graph, whose columns together are the rows of a tensor.
 
+use std::path::Path;
+
 use arrow_array::{ArrayRef, new_null_array};
 use arrow_schema::DataType;
 
@@ -7,7 +9,7 @@ use crate::budget::Budget;
 use crate::error::{InFile, quoted};
 use crate::formats::chunked::Feature;
 use crate::formats::npy::checked_tensor;
-use crate::formats::reader::{As, Heading, Piece, Role, TableFile};
+use crate::formats::reader::{As, Format, Heading, Options, Piece, Role, TableFile};
 use crate::formats::tensors::{
     cast_exactly, common_element, element_of, flatten, list_lengths, side_by_side, without_nulls,
 };
@@ -109,6 +111,14 @@ impl FeatureFiles {
             "{what}: every row is null, so it has no type"
         );
         Ok(Self { tensor: tensor.unwrap_or(TensorType::scalar(Element::Float32)), files, natural })
+    }
+
+    /// One file, of a feature that was found to have this type.
+    pub(super) fn of_parquet(path: &Path, tensor: TensorType) -> Result<Self> {
+        let format = Some(Format::Parquet);
+        let options = Options { format, role: Role::Feature, ..Options::default() };
+        let file = TableFile::open(&path.to_owned().into(), &options)?;
+        Ok(Self { natural: vec![natural_type(&file)?], files: vec![file], tensor })
     }
 
     /// What reading takes beside the batches.

@@ -1,0 +1,201 @@
+//! A level's lists of neighbours, as one rank reads them. Each rank has a stretch of the blocks for
+//! as long as the level is worked on, and keeps it in memory if the budget has room.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use super::level::Level;
+use crate::budget::Reservation;
+use crate::dataflow::Worker;
+use crate::error::Result;
+use crate::store::read_ids;
+use crate::table::{length, scattered, share, starts};
+
+/// Rating a node takes about as long as this many of its entries do.
+pub const ENTRIES_A_NODE: u64 = 4;
+
+pub struct Lists<'a> {
+    pub level: &'a Level,
+    /// Each rank's first block, then the count of all.
+    first_blocks: Vec<u64>,
+    pub own_blocks: Range<u64>,
+    held: Option<Held>,
+}
+
+struct Held {
+    nodes: Range<u64>,
+    entries: Range<u64>,
+    starts: Vec<u64>,
+    node_weights: Vec<u64>,
+    neighbours: Vec<u32>,
+    edge_weights: Vec<u32>,
+    _memory: Reservation,
+}
+
+pub struct Block<'a> {
+    pub nodes: Range<u64>,
+    /// Where each node's entries start, then where the last one's end.
+    pub starts: Cow<'a, [u64]>,
+    /// Node by node.
+    pub weights: Cow<'a, [u64]>,
+}
+
+#[derive(Default)]
+pub struct Entries {
+    pub neighbours: Vec<u64>,
+    /// Empty where all are 1.
+    pub weights: Vec<u64>,
+}
+
+/// The entries that were last read from disk.
+#[derive(Default)]
+pub struct Window {
+    rows: Range<u64>,
+    entries: Entries,
+}
+
+/// Stretches that are about as much work each.
+fn deal(level: &Level, ranks: usize) -> Vec<u64> {
+    let work = |block| length(&level.block_entries(block)) + (ENTRIES_A_NODE << level.block_bits);
+    // With no block below half the mean, no rank gets more than three times its share of nodes.
+    let least = (0..level.blocks()).map(work).sum::<u64>().div_ceil(2 * level.blocks().max(1));
+    let starts = starts((0..level.blocks()).map(|block| work(block).max(least)));
+    let middles = Vec::from_iter(starts.windows(2).map(|pair| pair[0].midpoint(pair[1])));
+    let first_block = |rank: usize| {
+        let start = share(starts[middles.len()], rank, ranks).start;
+        middles.partition_point(|middle| *middle < start) as u64
+    };
+    (0..ranks).map(first_block).chain([level.blocks()]).collect()
+}
+
+impl<'a> Lists<'a> {
+    pub fn on_disk(worker: &Worker, level: &'a Level) -> Self {
+        let first_blocks = deal(level, worker.comm.size());
+        let rank = worker.comm.rank();
+        let own_blocks = first_blocks[rank]..first_blocks[rank + 1];
+        Self { level, first_blocks, own_blocks, held: None }
+    }
+
+    /// Reads this rank's stretch into memory, if that leaves `spare` bytes of the budget.
+    pub fn hold(&mut self, worker: &Worker, spare: u64) -> Result<()> {
+        let level = self.level;
+        let nodes = self.own_nodes();
+        let [first, end] = [self.own_blocks.start, self.own_blocks.end];
+        let entries = level.block_starts[first as usize]..level.block_starts[end as usize];
+        let bytes = 8 * length(&nodes) * (1 + level.width() as u64)
+            + 4 * length(&entries) * level.entries.columns.len() as u64;
+        let is_narrow = level.nodes.max(level.total_weight) <= u32::MAX.into();
+        let Some(_memory) = is_narrow.then(|| worker.reserve_for_speed(bytes, spare)).flatten()
+        else {
+            return Ok(());
+        };
+        let mut starts = Vec::with_capacity(length(&nodes) as usize + 1);
+        let mut node_weights = Vec::with_capacity(length(&nodes) as usize * level.width());
+        starts.push(entries.start);
+        for rows in worker.id_blocks(nodes.clone()) {
+            let block = read_block(level, rows, starts[starts.len() - 1])?;
+            starts.extend(&block.starts[1..]);
+            node_weights.extend(&block.weights[..]);
+        }
+        let mut columns = [Vec::new(), Vec::new()];
+        for (values, column) in columns.iter_mut().zip(&level.entries.columns) {
+            values.reserve_exact(length(&entries) as usize);
+            for rows in worker.id_blocks(entries.clone()) {
+                worker.comm.check()?;
+                values.extend(read_ids(column, rows)?.into_iter().map(|value| value as u32));
+            }
+        }
+        let [neighbours, edge_weights] = columns;
+        self.held =
+            Some(Held { nodes, entries, starts, node_weights, neighbours, edge_weights, _memory });
+        Ok(())
+    }
+
+    pub fn own_nodes(&self) -> Range<u64> {
+        let first_node = |block: u64| self.level.nodes.min(block << self.level.block_bits);
+        first_node(self.own_blocks.start)..first_node(self.own_blocks.end)
+    }
+
+    /// The rank in whose stretch a node is.
+    pub fn rank_of(&self, node: u64) -> usize {
+        self.first_blocks.partition_point(|first| *first <= node >> self.level.block_bits) - 1
+    }
+
+    pub fn block(&self, block: u64) -> Result<Block<'_>> {
+        let nodes = self.level.block_nodes(block);
+        let Some(held) = self.held.as_ref().filter(|held| held.nodes.contains(&nodes.start)) else {
+            return read_block(self.level, nodes, self.level.block_entries(block).start);
+        };
+        let [first, end] = [nodes.start, nodes.end].map(|node| (node - held.nodes.start) as usize);
+        let width = self.level.width();
+        Ok(Block {
+            nodes,
+            starts: held.starts[first..=end].into(),
+            weights: held.node_weights[first * width..end * width].into(),
+        })
+    }
+
+    /// A hint that the entries from this one on will be copied soon.
+    #[inline]
+    pub fn expect(&self, entry: u64) {
+        if let Some(held) = &self.held {
+            let at = entry.wrapping_sub(held.entries.start) as usize;
+            scattered::prefetch(&held.neighbours, at);
+            if !held.edge_weights.is_empty() {
+                scattered::prefetch(&held.edge_weights, at);
+            }
+        }
+    }
+
+    /// Appends some entries. From disk, those up to `ahead` are read with them.
+    #[inline(always)]
+    pub fn copy(
+        &self,
+        rows: Range<u64>,
+        ahead: u64,
+        window: &mut Window,
+        into: &mut Entries,
+    ) -> Result<()> {
+        let within = |all: &Range<u64>| {
+            let has_them = all.start <= rows.start && rows.end <= all.end;
+            has_them.then(|| (rows.start - all.start) as usize..(rows.end - all.start) as usize)
+        };
+        if let Some(held) = &self.held
+            && let Some(at) = within(&held.entries)
+        {
+            let widen = |value: &u32| u64::from(*value);
+            into.weights.extend(held.edge_weights.get(at.clone()).unwrap_or(&[]).iter().map(widen));
+            into.neighbours.extend(held.neighbours[at].iter().map(widen));
+            return Ok(());
+        }
+        let at = match within(&window.rows) {
+            Some(at) => at,
+            None => {
+                *window = read_window(self.level, rows.start..ahead)?;
+                0..length(&rows) as usize
+            }
+        };
+        into.weights.extend(window.entries.weights.get(at.clone()).unwrap_or(&[]));
+        into.neighbours.extend(&window.entries.neighbours[at]);
+        Ok(())
+    }
+}
+
+fn read_block(level: &Level, nodes: Range<u64>, first_entry: u64) -> Result<Block<'static>> {
+    let mut starts = starts(read_ids(&level.degrees, nodes.clone())?);
+    starts.iter_mut().for_each(|start| *start += first_entry);
+    let mut weights = vec![0; length(&nodes) as usize * level.width()];
+    for (at, column) in level.weights.columns.iter().enumerate() {
+        let cells = weights.iter_mut().skip(at).step_by(level.width());
+        cells.zip(read_ids(column, nodes.clone())?).for_each(|(cell, weight)| *cell = weight);
+    }
+    Ok(Block { nodes, starts: starts.into(), weights: weights.into() })
+}
+
+#[cold]
+fn read_window(level: &Level, rows: Range<u64>) -> Result<Window> {
+    let columns = &level.entries.columns;
+    let neighbours = read_ids(&columns[0], rows.clone())?;
+    let weights = columns.get(1).map(|column| read_ids(column, rows.clone())).transpose()?;
+    Ok(Window { rows, entries: Entries { neighbours, weights: weights.unwrap_or_default() } })
+}

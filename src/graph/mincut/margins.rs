@@ -1,0 +1,95 @@
+//! For each of a rank's nodes, a bound on what moving it would lose. Most nodes are far from any
+//! move, and need not be rated again until enough of their neighbours have gone.
+//!
+//! This only saves time: a node that is skipped would have stayed.
+
+use std::cell::Cell;
+
+use arrow_buffer::Buffer;
+
+use super::lists::{Block, Lists};
+use super::sweep;
+use crate::budget::Reservation;
+use crate::dataflow::Worker;
+use crate::error::Result;
+use crate::table::length;
+
+#[derive(Clone, Copy)]
+pub struct Margin {
+    /// At most the node's tie to its partition, less that to the best other.
+    pub loss: i32,
+    pub part: u32,
+}
+
+const UNKNOWN: Margin = Margin { loss: i32::MIN, part: 0 };
+
+pub struct Margins {
+    first_node: u64,
+    margins: Vec<Cell<Margin>>,
+    _memory: Reservation,
+}
+
+impl Margins {
+    /// None unless all ranks have room for them.
+    pub fn new(worker: &Worker, lists: &Lists) -> Result<Option<Self>> {
+        let nodes = lists.own_nodes();
+        let memory = worker.reserve_for_speed(length(&nodes) * size_of::<Margin>() as u64, 0);
+        let some_lack_room = worker.comm.any(memory.is_none())?;
+        Ok(memory.filter(|_| !some_lack_room).map(|_memory| Self {
+            first_node: nodes.start,
+            margins: vec![Cell::new(UNKNOWN); length(&nodes) as usize],
+            _memory,
+        }))
+    }
+
+    fn cell(&self, node: u64) -> &Cell<Margin> {
+        &self.margins[(node - self.first_node) as usize]
+    }
+
+    pub fn of_block(&self, block: &Block) -> &[Cell<Margin>] {
+        let first = (block.nodes.start - self.first_node) as usize;
+        &self.margins[first..][..length(&block.nodes) as usize]
+    }
+
+    pub fn set(&self, node: u64, part: u64, loss: i64) {
+        let loss = loss.clamp(i32::MIN.into(), i32::MAX.into()) as i32;
+        self.cell(node).set(Margin { loss, part: part as u32 });
+    }
+
+    /// Takes in the moves of a round. All ranks call it, each with its own nodes, ascending.
+    pub fn stir(&self, worker: &Worker, lists: &Lists, moved: &[u64]) -> Result<()> {
+        // A neighbour that leaves takes its weight from one side, and gives it to the other.
+        let lower = |node: u64, weight: u64| {
+            let Margin { loss, part } = self.cell(node).get();
+            let most = u32::try_from(2 * weight).unwrap_or(u32::MAX);
+            self.cell(node).set(Margin { loss: loss.saturating_sub_unsigned(most), part });
+        };
+        let mut deliver = |_, message: Buffer| {
+            let pairs = message.typed_data::<u64>().as_chunks().0;
+            pairs.iter().for_each(|&[node, weight]| lower(node, weight));
+            Ok(())
+        };
+        moved.iter().for_each(|&node| self.cell(node).set(UNKNOWN));
+
+        let bits = lists.level.block_bits;
+        let blocks = moved.chunk_by(|a, b| a >> bits == b >> bits);
+        let mut by_block = blocks.clone();
+        let pick = |block: &Block, picked: &mut Vec<usize>| {
+            let nodes = by_block.next().unwrap_or_default().iter();
+            picked.extend(nodes.map(|node| (node - block.nodes.start) as usize));
+        };
+        let mail = worker.comm.mail();
+        let blocks = blocks.map(|nodes| nodes[0] >> bits);
+        sweep::walk(lists, blocks, pick, worker.batch_rows(64), |step| {
+            let mut messages = vec![Vec::new(); worker.comm.size()];
+            for (entry, &node) in step.entries.neighbours.iter().enumerate() {
+                messages[lists.rank_of(node)].push([node, step.weight(entry)]);
+            }
+            let messages = messages.into_iter().enumerate();
+            messages.filter(|(_, pairs)| !pairs.is_empty()).try_for_each(|(rank, pairs)| {
+                mail.send(rank, Buffer::from_vec(pairs.into_flattened()), &mut deliver)
+            })
+        })?;
+        mail.settle(&mut deliver)
+    }
+}
