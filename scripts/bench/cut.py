@@ -7,8 +7,11 @@ simple graph, and their times leave out reading and symmetrising. Ours is that o
 
 import argparse
 import json
+import shutil
+import sys
 import tempfile
 import time
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
@@ -18,7 +21,8 @@ import pyarrow.csv
 import pyarrow.parquet
 import pymetis
 import scipy.sparse
-from measure import clear, graph, parser, run_plan
+from make_hard_graph import FAMILIES
+from measure import Cost, clear, graph, parser, run_plan, timed
 from numpy import array, column_stack, concatenate, cumsum, int32, mean, ones, uint64
 
 
@@ -68,51 +72,64 @@ def with_kaminpar(matrix: Any, parts: int) -> tuple[Any, float]:
     return owners, time.perf_counter() - start
 
 
-def ours(args: argparse.Namespace, root: Path, parts: int, **settings: Any) -> tuple[float, str]:
-    flags = "--until", "quality", "--memory", "448MiB", "--json", "--log-level", "error"
-    run_plan(
-        args,
-        "partition.toml",
-        *flags,
-        graph=root / "metadata.json",
-        out=args.data / "run/out",
-        parts=parts,
-        **settings,
-    )
-    stages = {
-        stage["name"]: stage for stage in json.loads((args.data / "last.log").read_text())["stages"]
-    }
-    cut, assign = stages["quality"]["facts"]["quality"]["edge_cut"]["value"], stages["owners"]
-    return cut, f"{cut:.4f} in {assign['seconds']:.1f} s and {assign['peak_memory'] >> 20} MiB"
+def ours(args: argparse.Namespace, root: Path, parts: int) -> tuple[float, Cost]:
+    flags = "--until", "quality", "--memory", "448MiB", "--no-sync", "--json", "--log-level=error"
+    paths = {"graph": root / "metadata.json", "out": args.data / "run/out"}
+    whole = run_plan(args, "partition.toml", *flags, ranks=2, parts=parts, **paths)
+    summary = json.loads((args.data / "last.log").read_text())
+    stages = {stage["name"]: stage for stage in summary["stages"]}
+    cut = stages["quality"]["facts"]["quality"]["edge_cut"]["value"]
+    return cut, Cost(stages["owners"]["seconds"], whole.peak_mib)
+
+
+def generated(args: argparse.Namespace, shape: str) -> Path:
+    if shape not in FAMILIES:
+        return graph(args, shape) / "graph"
+    folder: Path = args.data / shape
+    if not (folder / "graph/metadata.json").exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        timed([sys.executable, Path(__file__).with_name("make_hard_graph.py"), shape, folder])
+    return folder / "graph"
+
+
+def compare(args: argparse.Namespace, root: Path) -> Iterator[dict[str, float]]:
+    """Prints a line for each count of partitions, and yields its ratios."""
+    nodes, edges = edges_of(root)
+    proper = edges[edges[:, 0] != edges[:, 1]]
+    matrix = scipy.sparse.csr_matrix((ones(len(proper), bool), proper.T), shape=(nodes, nodes))
+    matrix = matrix + matrix.T
+    for parts in args.parts:
+        line = f"{root.parent.name}, {parts} parts:"
+        cuts = {}
+        seconds = {}
+        for name, peer in ("METIS", with_metis), ("KaMinPar", with_kaminpar):
+            assigned, seconds[name] = peer(matrix, parts)
+            cuts[name] = mean(array(assigned)[edges[:, 0]] != array(assigned)[edges[:, 1]])
+            line += f" {name} {cuts[name]:.4g} in {seconds[name]:.2f} s;"
+        cut, cost = ours(args, root, parts)
+        ratios = {
+            "cut over the better": cut / min(cuts.values()),
+            "cut over KaMinPar's": cut / cuts["KaMinPar"],
+            "time over KaMinPar's": cost.seconds / seconds["KaMinPar"],
+        }
+        print(f"{line} shuffle {cut:.4g} in {cost}; {in_words(ratios)}", flush=True)
+        yield ratios
+
+
+def in_words(ratios: Mapping[str, float]) -> str:
+    return ", ".join(f"{name} {ratio:.3f}" for name, ratio in ratios.items())
 
 
 def main() -> None:
     options = parser(__doc__)
-    options.add_argument(
-        "--real", type=Path, nargs="*", default=[], help="folders of chunked graphs"
-    )
-    options.add_argument("--shapes", nargs="*", default=["mag", "products"])
+    options.add_argument("--shapes", nargs="*", default=[*FAMILIES], help="or mag, or products")
+    options.add_argument("--graphs", type=Path, nargs="*", default=[], help="chunked graphs")
+    options.add_argument("--parts", type=int, nargs="*", default=[8, 64])
     args = options.parse_args()
-    ratios: dict[str, list[float]] = {"whole": [], "coarsened": []}
-    for root in [*args.real, *(graph(args, shape) / "graph" for shape in args.shapes)]:
-        nodes, edges = edges_of(root)
-        proper = edges[edges[:, 0] != edges[:, 1]]
-        matrix = scipy.sparse.csr_matrix((ones(len(proper), bool), proper.T), shape=(nodes, nodes))
-        matrix = matrix + matrix.T
-        for parts in 7, 8, 64:
-            line, cuts = f"{root.parent.name}, {parts} parts:", {}
-            for name, peer in ("METIS", with_metis), ("KaMinPar", with_kaminpar):
-                owners, seconds = peer(matrix, parts)
-                cuts[name] = mean(array(owners)[edges[:, 0]] != array(owners)[edges[:, 1]])
-                line += f" {name} {cuts[name]:.4f} in {seconds:.1f} s;"
-            variants = {"whole": {}, "coarsened": {"coarsest_nodes": nodes // 20}}
-            for name, settings in variants.items() if root in args.real else [("shuffle", {})]:
-                cut, text = ours(args, root, parts, **settings)
-                ratios.setdefault(name, []).append(cut / cuts["METIS"])
-                line += f" {name} {text} ({cut / cuts['METIS']:.3f});"
-            print(line, flush=True)
-    for name in ("whole", "coarsened") if args.real else ():
-        print(f"real graphs, {name}: {geometric_mean(ratios[name]):.3f} of METIS")
+    roots = [*(generated(args, shape) for shape in args.shapes), *args.graphs]
+    rows = [ratios for root in roots for ratios in compare(args, root)]
+    means = {name: geometric_mean(row[name] for row in rows) for name in rows[0]}
+    print("geometric means:", in_words(means))
     clear(args.data / "run")
 
 

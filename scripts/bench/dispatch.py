@@ -5,6 +5,7 @@ Run it with the Python of scripts/python-env.
 
 import argparse
 import socket
+import subprocess
 import sys
 from functools import partial
 from pathlib import Path
@@ -14,11 +15,21 @@ from measure import Cost, clear, dispatch, graph, medians, parser, size, timed, 
 RANKS = 2
 
 
-def floor(args: argparse.Namespace, byte_count: int) -> Cost:
-    """Writes and syncs as many bytes as the output holds."""
+def floor(args: argparse.Namespace, byte_count: int, writers: int, *operands: str) -> Cost:
+    """Writes and syncs as many bytes as the output holds, in a file for each writer."""
     clear(args.data / "run")
-    operands = [f"of={args.data}/run/zeros", f"count={byte_count >> 20}", "bs=1M", "conv=fsync"]
-    return timed(["dd", "if=/dev/zero", *operands, "status=none"])
+    blocks = f"count={byte_count // writers >> 22}", "bs=4M"
+    command = "dd", "if=/dev/zero", *blocks, "conv=fsync", "status=none", *operands
+    return timed(*([*command, f"of={args.data}/run/{writer}"] for writer in range(writers)))
+
+
+def baseline(args: argparse.Namespace, data: Path) -> Cost:
+    """Another build, with the plan that it ships."""
+    folder = args.data / "baseline"
+    clear(folder)
+    subprocess.run([args.baseline, "init", "dispatch"], cwd=folder, check=True, capture_output=True)
+    theirs = argparse.Namespace(data=args.data, shuffle=args.baseline)
+    return dispatch(theirs, data, "--no-sync", plan=folder / "dispatch.toml")
 
 
 def peer(args: argparse.Namespace, data: Path) -> Cost:
@@ -55,26 +66,44 @@ def peer(args: argparse.Namespace, data: Path) -> Cost:
     return timed(*[command] * RANKS, envs=envs, log=args.data / "last.log")
 
 
+def compare(args: argparse.Namespace, shape: str) -> None:
+    data = graph(args, shape)
+    dispatch(args, data, "--no-sync")
+    output = size(args.data / "run/out")
+    print(f"{shape}: {output / 1e9:.2f} GB out")
+    floors = {
+        "1 dd": partial(floor, args, output, 1),
+        "4 dd": partial(floor, args, output, 4),
+        "4 direct dd": partial(floor, args, output, 4, "oflag=direct"),
+    }
+    in_parquet = data / "graph/parquet.json"
+    runs = {
+        "synced": partial(dispatch, args, data),
+        "no-sync": partial(dispatch, args, data, "--no-sync"),
+        "Parquet features": partial(dispatch, args, data, "--no-sync", graph=in_parquet),
+    }
+    if args.baseline:
+        runs["baseline"] = partial(baseline, args, data)
+    times = {name: cost.seconds for name, cost in medians(floors | runs, args.repeat).items()}
+    bound = max(times["no-sync"], min(times[name] for name in floors))
+    print(f"  synced / the larger of no-sync and the floor: {times['synced'] / bound:.2f}")
+    print(f"  Parquet features / NumPy: {times['Parquet features'] / times['no-sync']:.2f}")
+    if args.baseline:
+        print(f"  baseline / no-sync: {times['baseline'] / times['no-sync']:.2f}")
+    if args.dgl_tools:
+        theirs = medians({"DGL": partial(peer, args, data)}, 1)["DGL"]
+        for name in "synced", "no-sync":
+            print(f"  DGL / {name}: {theirs.seconds / times[name]:.1f}", flush=True)
+
+
 def main() -> None:
     options = parser(__doc__)
     options.add_argument("--dgl-tools", type=Path, help="the `tools` folder of DGL 2.3.0")
+    options.add_argument("--baseline", type=Path, help="another build of shuffle")
+    options.add_argument("--shapes", nargs="*", default=["mag", "products"])
     args = options.parse_args()
-    for shape in "mag", "products":
-        data = graph(args, shape)
-        dispatch(args, data, "--no-sync")
-        output = size(args.data / "run/out")
-        print(f"{shape}: {size(data / 'graph') / 1e9:.2f} GB in, {output / 1e9:.2f} GB out")
-        runs = {
-            "floor": partial(floor, args, output),
-            "synced": partial(dispatch, args, data),
-            "no-sync": partial(dispatch, args, data, "--no-sync"),
-        }
-        costs = medians(runs, args.repeat)
-        print(f"  synced / floor: {costs['synced'].seconds / costs['floor'].seconds:.2f}")
-        if args.dgl_tools:
-            theirs = medians({"DGL": partial(peer, args, data)}, 1)["DGL"]
-            for name in "synced", "no-sync":
-                print(f"  DGL / {name}: {theirs.seconds / costs[name].seconds:.1f}", flush=True)
+    for shape in args.shapes:
+        compare(args, shape)
     clear(args.data / "run")
 
 

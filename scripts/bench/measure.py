@@ -104,14 +104,19 @@ def run_plan(
 
 
 def dispatch(
-    args: argparse.Namespace, data: Path, *flags: object, ranks: int = 2, **settings: object
+    args: argparse.Namespace,
+    data: Path,
+    *flags: object,
+    ranks: int = 2,
+    plan: str | Path = "dispatch.toml",
+    **settings: object,
 ) -> Cost:
     paths = {
         "graph": warm(data) / "graph/metadata.json",
         "assignment": data / "assignment",
         "out": args.data / "run/out",
     }
-    return run_plan(args, "dispatch.toml", *flags, ranks=ranks, **(paths | settings))
+    return run_plan(args, plan, *flags, ranks=ranks, **(paths | settings))
 
 
 def graph(args: argparse.Namespace, shape: str, scale: int = 1) -> Path:
@@ -120,7 +125,8 @@ def graph(args: argparse.Namespace, shape: str, scale: int = 1) -> Path:
     if not (folder / "assignment/partition_meta.json").exists():
         shutil.rmtree(folder, ignore_errors=True)
         make = Path(__file__).with_name("make_graph.py")
-        timed([sys.executable, make, shape, folder, "--scale", scale, "--chunks", 4 * scale])
+        options = ["--scale", scale, "--chunks", 4 * scale] + ["--parquet-too"] * (scale == 1)
+        timed([sys.executable, make, shape, folder, *options])
     return warm(folder)
 
 

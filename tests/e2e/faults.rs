@@ -20,6 +20,8 @@ fn stride() -> u64 {
 struct Sweep {
     sandbox: Sandbox,
     expected: [Snapshot; 2],
+    /// The fewest bytes of a stage's files that are synced only before they are published.
+    late_sync: Option<u64>,
 }
 
 impl Sweep {
@@ -28,7 +30,7 @@ impl Sweep {
         std::fs::rename(sandbox.path("assignment"), sandbox.path("thirds")).unwrap();
         Graph::shop(2).save(&sandbox, 0);
         sandbox.write("out/notes.txt", "not ours");
-        let mut sweep = Self { sandbox, expected: Default::default() };
+        let mut sweep = Self { sandbox, expected: Default::default(), late_sync: None };
         for target in [0, 1] {
             sweep.run(target).succeeds();
             sweep.expected[target] = sweep.sandbox.snapshot("out");
@@ -46,8 +48,12 @@ impl Sweep {
     fn fail(&self, target: usize, ranks: usize, at: u64, fault: &Value) -> Option<Outcome> {
         self.sandbox.remove("trace");
         std::fs::create_dir(self.sandbox.path("trace")).unwrap();
-        let hooks =
-            json!({"piece": PIECE, "fault": [at, fault], "trace": self.sandbox.path("trace")});
+        let hooks = json!({
+            "piece": PIECE,
+            "late_sync": self.late_sync,
+            "fault": [at, fault],
+            "trace": self.sandbox.path("trace"),
+        });
         let outcome = self.run(target).threads(ranks).hooks(hooks).outcome();
         let fired = outcome.stderr.contains(&format!("injected fault {at}\n"));
         assert_eq!(fired, outcome.code != 0, "operation {at}\n{}", outcome.stderr);
@@ -116,21 +122,34 @@ fn a_full_disk_or_an_error_at_any_operation() {
     }
 }
 
-#[test]
-fn a_power_cut_at_any_operation() {
-    let (sweep, mut rng, mut lost) = (Sweep::new(), Rng::with_seed(2), 0);
-    let fired = sweep.all(&json!({"signal": 9}), 1, 5, |_, _, _| {
+fn cut_power_at_any_operation(sweep: &Sweep, start: u64) {
+    let mut rng = Rng::with_seed(2);
+    let mut lost = 0;
+    let fired = sweep.all(&json!({"signal": 9}), 1, start, |_, _, _| {
         lost += cut_power(&sweep.sandbox.path("trace"), &mut rng)
     });
     assert!(fired > 400 / stride() && lost as u64 > fired, "{fired}, {lost}");
 }
 
 #[test]
+fn a_power_cut_at_any_operation() {
+    cut_power_at_any_operation(&Sweep::new(), 5);
+}
+
+#[test]
+fn a_power_cut_at_any_operation_while_syncs_are_put_off() {
+    cut_power_at_any_operation(&Sweep { late_sync: Some(0), ..Sweep::new() }, 3);
+}
+
+#[test]
 fn a_finished_output_survives_a_power_cut_unless_syncs_were_skipped() {
-    for (arguments, survives) in [("", true), ("--no-sync", false)] {
+    for (arguments, late_sync, survives) in
+        [("", None, true), ("", Some(0), true), ("--no-sync", None, false)]
+    {
         let sandbox = Graph::shop(2).saved();
         std::fs::create_dir(sandbox.path("trace")).unwrap();
-        sandbox.dispatch(arguments).hooks(json!({"trace": sandbox.path("trace")})).succeeds();
+        let hooks = json!({"trace": sandbox.path("trace"), "late_sync": late_sync});
+        sandbox.dispatch(arguments).hooks(hooks).succeeds();
         let expected = sandbox.snapshot("out");
         cut_power(&sandbox.path("trace"), &mut Rng::with_seed(3));
         assert_eq!(sandbox.snapshot("out") == expected, survives);

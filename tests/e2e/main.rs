@@ -28,6 +28,7 @@ mod local_disks;
 mod map;
 mod metis_signals;
 mod overlap;
+mod parquet_features;
 mod partition;
 mod pipeline;
 mod placement;

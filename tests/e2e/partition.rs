@@ -178,3 +178,31 @@ fn a_constraint_that_cannot_be_met_is_named_and_thousands_of_parts_work() {
         assigned(&sandbox, &graph).nodes.into_iter().flat_map(|nodes| nodes.owners),
     ));
 }
+
+#[test]
+fn a_mesh_is_cut_nearly_as_well_as_by_planes_whatever_its_ids() {
+    const SIDE: usize = 24;
+    let cells = SIDE.pow(3);
+    let mut ids = Vec::from_iter(0..cells);
+    for _ in ["in order", "shuffled"] {
+        let along = |stride: usize| {
+            let inner = (0..cells).filter(move |cell| cell / stride % SIDE < SIDE - 1);
+            inner.map(move |cell| [cell, cell + stride])
+        };
+        let pairs = [1, SIDE, SIDE * SIDE].into_iter().flat_map(along);
+        let nodes = NodeType { name: "cell".to_owned(), owners: vec![0; cells], features: vec![] };
+        let edges = EdgeType {
+            name: "cell:touches:cell".to_owned(),
+            ends: [0, 0],
+            pairs: pairs.map(|pair| pair.map(|cell| ids[cell])).collect(),
+            features: vec![],
+        };
+        let mesh = Graph { parts: 1, nodes: vec![nodes], edges: vec![edges] };
+        let sandbox = mesh.saved();
+        partition(&sandbox, "--set parts=8 --until assignment").threads(2).succeeds();
+        let by_three_planes = 1.0 / (SIDE - 1) as f64;
+        let found = cut(&assigned(&sandbox, &mesh));
+        assert!(found < 1.2 * by_three_planes, "{found}");
+        Rng::with_seed(1).shuffle(&mut ids);
+    }
+}
