@@ -1,6 +1,5 @@
 //! One suite for every collective against a serial reference, on threads and on real MPI.
 
-#[cfg(feature = "mpi")]
 #[path = "e2e/support/mpi_settings.rs"]
 mod mpi_settings;
 
@@ -99,7 +98,6 @@ fn as_one_rank() {
     println!("passed among {size}");
 }
 
-#[cfg(feature = "mpi")]
 #[test]
 fn on_mpi() {
     for ranks in [1, 2, 5] {

@@ -73,11 +73,6 @@ impl HostList {
 
     /// Becomes mpirun, so that signals reach the job and the exit status is the job's.
     pub fn start(&self, job: &JobArgs) -> Result<()> {
-        ensure!(
-            cfg!(feature = "mpi"),
-            Environment,
-            "--ip-config names other machines, but this build has no MPI"
-        );
         let ranks = self.ranks_by_host(job)?;
         let firsts = starts(ranks.iter().copied());
         let homes = Vec::from_iter(self.lines.iter().map(|&host| firsts[host].to_string()));

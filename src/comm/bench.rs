@@ -33,7 +33,6 @@ enum Variant {
     Pairwise,
     /// The exchange that the stages use.
     Bulk,
-    #[cfg(feature = "mpi")]
     Mpi,
 }
 
@@ -53,13 +52,11 @@ impl Comm {
             .iter()
             .filter(|&&branching| branching + 1 < self.size)
             .map(|&branching| Variant::Tree(branching));
-        #[cfg_attr(not(feature = "mpi"), expect(unused_mut))]
         let mut variants: Vec<_> = match collective {
             "all_to_all" => vec![Variant::Pairwise, Variant::Bulk],
             _ => trees.chain([Variant::Flat]).collect(),
         };
-        #[cfg(feature = "mpi")]
-        variants.extend(self.mpi().map(|_| Variant::Mpi));
+        variants.extend(self.transport.native().map(|_| Variant::Mpi));
 
         let mut array = vec![1f64; (bytes / 8).next_multiple_of(self.size)];
         let mut spare = array.clone();
@@ -99,7 +96,6 @@ impl Comm {
                 Variant::Flat => "flat".to_owned(),
                 Variant::Pairwise => "pairwise".to_owned(),
                 Variant::Bulk => "bulk".to_owned(),
-                #[cfg(feature = "mpi")]
                 Variant::Mpi => "mpi".to_owned(),
             };
             Measurement {
@@ -115,7 +111,6 @@ impl Comm {
         Ok(variants.iter().zip(samples).map(measurement).collect())
     }
 
-    #[cfg_attr(not(feature = "mpi"), expect(unused_variables))]
     fn bench_once(
         &self,
         collective: &str,
@@ -131,10 +126,8 @@ impl Comm {
             Blob(a.iter().zip(b).flat_map(|(a, b)| (a + b).to_le_bytes()).collect())
         };
         match (collective, variant) {
-            #[cfg(feature = "mpi")]
             (_, Variant::Mpi) => {
-                self.mpi()
-                    .inspect(|mpi| mpi.with_world(|world| native(world, collective, array, spare)));
+                self.transport.native().inspect(|native| native.run(collective, array, spare));
                 Ok(())
             }
             ("broadcast", _) => self.broadcast_array(0, array),
@@ -154,36 +147,5 @@ impl Comm {
             terminated_chunks(bytes).try_for_each(|chunk| mail.send(to, chunk, &mut ignore))?;
         }
         mail.settle(&mut ignore)
-    }
-
-    #[cfg(feature = "mpi")]
-    fn mpi(&self) -> Option<&super::mpi::Mpi> {
-        (&*self.transport as &dyn std::any::Any).downcast_ref()
-    }
-}
-
-#[cfg(feature = "mpi")]
-fn native(
-    world: &mpi::topology::SimpleCommunicator,
-    collective: &str,
-    array: &mut [f64],
-    spare: &mut [f64],
-) {
-    use mpi::collective::SystemOperation;
-    use mpi::traits::{Communicator, CommunicatorCollectives, Root};
-
-    let (root, sum, share) =
-        (world.process_at_rank(0), SystemOperation::sum(), array.len() / world.size() as usize);
-    match (collective, world.rank()) {
-        ("broadcast", _) => root.broadcast_into(array),
-        ("reduce", 0) => root.reduce_into_root(array, spare, sum),
-        ("reduce", _) => root.reduce_into(array, sum),
-        ("all_reduce", _) => world.all_reduce_into(array, spare, sum),
-        ("gather", 0) => root.gather_into_root(&array[..share], spare),
-        ("gather", _) => root.gather_into(&array[..share]),
-        ("scatter", 0) => root.scatter_into_root(array, &mut spare[..share]),
-        ("scatter", _) => root.scatter_into(&mut spare[..share]),
-        ("scan", _) => world.exclusive_scan_into(array, spare, sum),
-        _ => world.all_to_all_into(array, spare),
     }
 }

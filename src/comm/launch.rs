@@ -2,10 +2,13 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
+use super::launcher::{Launcher, launcher};
+use super::mpi::{self, Ending, Watchdog};
 use super::transport::Health;
-use super::{Comm, slurm, threads};
+use super::{Comm, threads};
 use crate::error::{Error, Result, ensure, error};
 
 /// Runs `body` on every rank of a job.
@@ -54,82 +57,6 @@ fn guarded<T>(comm: &Comm, body: impl FnOnce(&Comm) -> Result<T>) -> Result<T> {
     result.map_err(|error| comm.health.fail(error))
 }
 
-/// What the environment says of the launcher that started this process.
-#[derive(Clone, Copy)]
-pub struct Launcher {
-    variable: &'static str,
-    /// The job has at least this many ranks.
-    ranks: usize,
-}
-
-const SLURM_TASKS: &str = "SLURM_STEP_NUM_TASKS";
-
-/// `threads_asked` is the user's word that a script under a plain `srun` starts only this process.
-pub fn launcher(threads_asked: bool) -> Option<Launcher> {
-    let read = |variable| {
-        let ranks = std::env::var(variable).ok()?.parse().ok()?;
-        Some(Launcher { variable, ranks })
-    };
-    let by_mpirun = read("OMPI_COMM_WORLD_SIZE").or_else(|| read("MPI_LOCALNRANKS")).is_some();
-    if !by_mpirun && slurm::in_interactive_shell() {
-        return None;
-    }
-    let pmix = std::env::var_os("PMIX_RANK").map(|_| Launcher { variable: "PMIX_RANK", ranks: 1 });
-    let alone = threads_asked && pmix.is_none() && slurm::below_first_task();
-    // A lone Slurm task is not an MPI launch. And where an MPI launcher runs inside Slurm, the
-    // step's tasks are its daemons, so it comes first.
-    let srun = read(SLURM_TASKS).filter(|step| step.ranks > 1 && !alone);
-    let sizes = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MPI_LOCALNRANKS"];
-    sizes.into_iter().find_map(read).or(srun).or(pmix)
-}
-
-#[cfg(feature = "mpi")]
-impl Launcher {
-    /// Open MPI aborts as it starts under such an `srun`, with advice to rebuild it.
-    fn check_before_start(&self) -> Result<()> {
-        let plain_srun = self.variable == SLURM_TASKS && std::env::var_os("PMIX_RANK").is_none();
-        let open_mpi =
-            || mpi::environment::library_version().is_ok_and(|name| name.starts_with("Open MPI"));
-        if plain_srun && open_mpi() { self.check_size(1) } else { Ok(()) }
-    }
-
-    fn check_size(&self, size: usize) -> Result<()> {
-        let Self { variable, ranks } = *self;
-        ensure!(
-            size >= ranks || variable != SLURM_TASKS,
-            Environment,
-            "srun started {ranks} tasks ({variable}) that MPI cannot join: use `srun --mpi=pmix`, \
-             another type from `srun --mpi=list`, or mpirun; if only the first task starts \
-             shuffle, give --ranks to run on threads"
-        );
-        ensure!(
-            size >= ranks,
-            Environment,
-            "the launcher started {ranks} processes ({variable}), but MPI sees {size}: it belongs \
-             to another MPI than the one that this program was built with"
-        );
-        Ok(())
-    }
-}
-
-/// Whether a child that inherited this variable would take itself for a rank of our job.
-pub fn is_launcher_variable(name: &str) -> bool {
-    const PREFIXES: [&str; 10] = [
-        "OMPI_",
-        "OPAL_",
-        "PMIX_",
-        "PMI_",
-        "ORTE_",
-        "PRTE_",
-        "HYDRA_",
-        "HYDI_",
-        "MPI_LOCAL",
-        SLURM_TASKS,
-    ];
-    PREFIXES.iter().any(|prefix| name.starts_with(prefix))
-}
-
-#[cfg_attr(not(feature = "mpi"), expect(dead_code))]
 pub struct Job {
     pub launcher: Option<Launcher>,
     /// The ranks, where there is no launcher.
@@ -148,49 +75,27 @@ impl Job {
         }
     }
 
-    #[cfg(not(feature = "mpi"))]
-    fn run_on_mpi<T>(&self, launcher: &Launcher, _: impl Fn(&Comm) -> Result<T>) -> Result<T> {
-        Err(error!(
-            Environment,
-            "a launcher started this process as one of {} ({} is set), but this build has no MPI; \
-             run it without a launcher, or build it with the `mpi` feature",
-            launcher.ranks,
-            launcher.variable
-        ))
-    }
-
-    #[cfg(feature = "mpi")]
     fn run_on_mpi<T>(&self, launcher: &Launcher, body: impl Fn(&Comm) -> Result<T>) -> Result<T> {
-        use mpi::traits::Communicator;
-
         // Ranks would otherwise outlive a killed launcher, and write on beside the next run.
         #[cfg(target_os = "linux")]
         let _ =
             rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL));
 
-        launcher.check_before_start()?;
-        let (universe, mpi) = super::mpi::Mpi::start()?;
-        let (rank, size) = (universe.world().rank() as usize, universe.world().size() as usize);
-        launcher.check_size(size)?;
-        let (mpi, health) = (Arc::new(mpi), Arc::<Health>::default());
-        let comm = Comm::new(mpi.clone(), health.clone(), rank, size);
-        let hosts = self.meet(&comm, &mpi);
-        let watchdog = super::watchdog::Watchdog {
-            mpi: &mpi,
-            health: &health,
-            job: self,
-            rank,
-            hosts: &hosts,
-        };
+        let world = mpi::join(launcher)?;
+        let health = Arc::<Health>::default();
+        let comm = Comm::new(world.clone(), health.clone(), world.rank(), world.size());
+        let ending = Ending { world: &*world, report: self.report };
+        let hosts = self.meet(&comm).unwrap_or_else(|error| ending.abort(&error));
+        let watchdog = Watchdog { ending, health: &health, timeout: self.timeout, hosts: &hosts };
         std::thread::scope(|scope| {
-            let (running, finished) = std::sync::mpsc::channel();
+            let (running, finished) = channel();
             scope.spawn(move || watchdog.run(&finished));
             match guarded(&comm, |comm| body(comm).and_then(|done| comm.barrier().map(|()| done))) {
                 Ok(result) => {
                     drop(running);
                     Ok(result)
                 }
-                Err(error) if rank == 0 => self.end(&mpi, &error),
+                Err(error) if comm.is_root() => ending.abort(&error),
                 // The watchdog takes it from here.
                 Err(_) => loop {
                     std::thread::park();
@@ -200,9 +105,7 @@ impl Job {
     }
 
     /// The first exchange, which tells the ranks' hosts. The watchdog needs those, and cannot guard it.
-    #[cfg(feature = "mpi")]
-    fn meet(&self, comm: &Comm, mpi: &super::mpi::Mpi) -> Vec<String> {
-        use std::sync::mpsc::{RecvTimeoutError, channel};
+    fn meet(&self, comm: &Comm) -> Result<Vec<String>> {
         const LONGEST_WAIT: Duration = Duration::from_secs(120);
         let patience = self.timeout.map_or(LONGEST_WAIT, |given| given.min(LONGEST_WAIT));
         // Rank 0 speaks for all, if it can.
@@ -222,19 +125,8 @@ impl Job {
                 }
             });
             let _meeting = meeting;
-            comm.host_names().unwrap_or_else(|error| self.end(mpi, &error))
+            comm.host_names()
         })
-    }
-
-    #[cfg(feature = "mpi")]
-    pub(super) fn end(&self, mpi: &super::mpi::Mpi, error: &Error) -> ! {
-        static REPORTED: std::sync::Once = std::sync::Once::new();
-        REPORTED.call_once(|| {
-            (self.report)(error);
-            // A launcher may drop output that it has not forwarded when the abort reaches it.
-            std::thread::sleep(Duration::from_millis(50));
-        });
-        mpi.abort(error.exit_code())
     }
 }
 

@@ -11,8 +11,8 @@ mod consult;
 mod desk;
 mod host;
 mod launch;
+mod launcher;
 mod mail;
-#[cfg(feature = "mpi")]
 mod mpi;
 mod process_tree;
 mod schedule;
@@ -20,8 +20,6 @@ pub(crate) mod slurm;
 mod threads;
 mod transport;
 mod turns;
-#[cfg(feature = "mpi")]
-mod watchdog;
 
 use std::cell::{Cell, OnceCell};
 use std::sync::Arc;
@@ -34,8 +32,9 @@ use serde::de::DeserializeOwned;
 use crate::error::{Result, error};
 pub(crate) use bench::{COLLECTIVES, Measurement};
 pub(crate) use host::HostMemory;
-pub(crate) use launch::{Job, is_launcher_variable, launcher};
+pub(crate) use launch::Job;
 pub use launch::{run, run_on_threads};
+pub(crate) use launcher::{is_launcher_variable, launcher};
 pub(crate) use mail::Mail;
 pub(crate) use process_tree::Feed;
 pub use schedule::Schedule;

@@ -21,7 +21,7 @@ impl Tag {
     }
 }
 
-pub trait Transport: std::any::Any + Send + Sync {
+pub trait Transport: Send + Sync {
     /// Starts a send and returns at once.
     fn send(&self, to: usize, tag: Tag, bytes: Buffer);
 
@@ -46,6 +46,16 @@ pub trait Transport: std::any::Any + Send + Sync {
     fn rest(&self, nap: Duration) {
         std::thread::sleep(nap);
     }
+
+    fn native(&self) -> Option<&dyn NativeCollectives> {
+        None
+    }
+}
+
+/// A transport's own collectives, which the benchmark holds ours against.
+pub trait NativeCollectives {
+    /// Both arrays have the same length, a multiple of the ranks.
+    fn run(&self, collective: &str, array: &mut [f64], spare: &mut [f64]);
 }
 
 /// The first failure of a job, as far as this process knows.

@@ -347,6 +347,6 @@ fn bench_times_every_collective() {
             .collect::<Vec<_>>()
     };
     assert_eq!(variants("scan")[..2], ["tree-2", "flat"]);
-    assert_eq!(variants("all_to_all").contains(&"mpi"), cfg!(feature = "mpi"));
+    assert!(variants("all_to_all").contains(&"mpi"));
     assert!(results.iter().all(|result| result["seconds"].as_f64().unwrap() > 0.0));
 }

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::resume::shop;
-use crate::support::{BINARY, Invocation, Running, Sandbox, assert_same, signal, wait_for};
+use crate::support::{Invocation, Running, Sandbox, assert_same, signal, wait_for};
 
 /// Runs the binary through a shell script in which `$rank` is set.
 fn wrapped(run: Invocation, ranks: &str, script: &str) -> Invocation {
@@ -112,15 +112,18 @@ fn ranks_that_disagree_are_refused() {
 fn the_launcher_of_another_mpi_is_refused() {
     let (sandbox, _) = shop();
     // Each MPI starts alone when it sees only the other's variables.
-    let linked = std::process::Command::new("ldd").arg(BINARY).output().unwrap().stdout;
-    let foreign = if String::from_utf8_lossy(&linked).contains("libopen-pal") {
-        "PMI_SIZE"
-    } else {
-        "OMPI_COMM_WORLD_SIZE"
+    let version = std::process::Command::new("mpirun").arg("--version").output().unwrap().stdout;
+    let (library, foreign) = match String::from_utf8_lossy(&version).contains("HYDRA") {
+        true => ("libmpi.so.12", "OMPI_COMM_WORLD_SIZE"),
+        false => ("libmpi.so.40", "PMI_SIZE"),
     };
     let run = sandbox.dispatch("").env(foreign, "3").env("OMPI_MCA_ess_singleton_isolated", "1");
-    run.env("TMPDIR", sandbox.path("").to_str().unwrap())
-        .fails(6, &["started 3 processes", "another MPI"]);
+    let with = |library| {
+        run.clone().env("TMPDIR", sandbox.path("").to_str().unwrap()).env("SHUFFLE_LIBMPI", library)
+    };
+    with(library).fails(6, &["started 3 processes", "another MPI", library]);
+    with("libm.so.6").fails(6, &["libm.so.6 has neither Open MPI's interface nor MPICH's"]);
+    with("/no/libmpi.so").fails(6, &["SHUFFLE_LIBMPI: /no/libmpi.so", "No such file"]);
     assert!(!sandbox.exists(".shuffle"));
 }
 

@@ -15,15 +15,12 @@ mod drop_in;
 mod faults;
 mod features;
 mod formulas;
-#[cfg(feature = "mpi")]
 mod hosts;
 mod inclusion;
 mod inspect;
 mod joins;
 mod large_levels;
-#[cfg(feature = "mpi")]
 mod launcher;
-#[cfg(feature = "mpi")]
 mod local_disks;
 mod map;
 mod metis_signals;

@@ -153,12 +153,3 @@ fn the_schema_and_the_stage_reference_are_current() {
         );
     }
 }
-
-#[cfg(not(feature = "mpi"))]
-#[test]
-fn a_build_without_mpi_refuses_a_launcher() {
-    Sandbox::new()
-        .run("demo.toml", "")
-        .env("OMPI_COMM_WORLD_SIZE", "2")
-        .fails(6, &["this build has no MPI"]);
-}

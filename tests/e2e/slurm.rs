@@ -26,8 +26,7 @@ fn in_task(run: Invocation, terminal: bool, script: &str, variables: &str) -> In
 
 #[track_caller]
 fn assert_refused(sandbox: &Sandbox, run: Invocation) {
-    let advice = if cfg!(feature = "mpi") { "srun --mpi=pmix" } else { "this build has no MPI" };
-    run.fails(6, &["16", "SLURM_STEP_NUM_TASKS", advice]);
+    run.fails(6, &["16", "SLURM_STEP_NUM_TASKS", "srun --mpi=pmix"]);
     assert!(!sandbox.exists(".shuffle"));
 }
 
@@ -44,7 +43,6 @@ fn an_interactive_shell_runs_on_threads_one_for_each_cpu_of_the_job() {
     }
 }
 
-#[cfg(feature = "mpi")]
 #[test]
 fn mpirun_in_an_interactive_shell_makes_one_job() {
     let (sandbox, _) = shop();

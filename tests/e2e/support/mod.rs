@@ -189,13 +189,8 @@ impl Invocation {
         self.args(&format!("--ranks {ranks}"))
     }
 
-    /// Under `mpirun`, or on threads in a build without MPI.
     pub fn mpi(self, ranks: usize) -> Self {
-        if cfg!(feature = "mpi") {
-            self.under(&["mpirun", "-n", &ranks.to_string()])
-        } else {
-            self.threads(ranks)
-        }
+        self.under(&["mpirun", "-n", &ranks.to_string()])
     }
 
     pub fn under(self, launcher: &[&str]) -> Self {

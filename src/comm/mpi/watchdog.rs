@@ -9,10 +9,9 @@ use std::time::{Duration, Instant};
 
 use arrow_buffer::Buffer;
 
-use super::launch::Job;
-use super::mpi::Mpi;
-use super::transport::{Health, Tag, Transport};
-use super::{decode, encode};
+use super::transport::World;
+use crate::comm::transport::{Health, Tag};
+use crate::comm::{decode, encode};
 use crate::error::{Error, error};
 
 const BEAT: Tag = Tag(Tag::CALLS);
@@ -28,11 +27,30 @@ const SILENCE_BEFORE_WARNING: Duration = Duration::from_secs(30);
 const ROOT_GRACE: Duration = Duration::from_secs(3);
 const PEER_GRACE: Duration = Duration::from_secs(6);
 
+/// How a job that has failed ends.
+#[derive(Clone, Copy)]
+pub struct Ending<'a> {
+    pub world: &'a dyn World,
+    pub report: fn(&Error),
+}
+
+impl Ending<'_> {
+    pub fn abort(&self, error: &Error) -> ! {
+        static REPORTED: std::sync::Once = std::sync::Once::new();
+        REPORTED.call_once(|| {
+            (self.report)(error);
+            // A launcher may drop output that it has not forwarded when the abort reaches it.
+            std::thread::sleep(Duration::from_millis(50));
+        });
+        self.world.abort(error.exit_code())
+    }
+}
+
 pub struct Watchdog<'a> {
-    pub mpi: &'a Mpi,
+    pub ending: Ending<'a>,
     pub health: &'a Health,
-    pub job: &'a Job,
-    pub rank: usize,
+    /// How long a rank may be silent.
+    pub timeout: Option<Duration>,
     pub hosts: &'a [String],
 }
 
@@ -47,13 +65,14 @@ impl Watchdog<'_> {
     /// Runs until `finished` is closed and the watched ranks have signed off. If the job fails,
     /// it ends all processes instead.
     pub fn run(&self, finished: &Receiver<()>) {
-        let _span = tracing::error_span!("rank", rank = self.rank).entered();
+        let world = self.ending.world;
+        let _span = tracing::error_span!("rank", rank = world.rank()).entered();
         let size = self.hosts.len();
-        let listener = (size > 1).then_some(usize::from(self.rank == 0));
-        let heard = [1..size, 0..1].get(self.rank).cloned().unwrap_or_default();
+        let listener = (size > 1).then_some(usize::from(world.rank() == 0));
+        let heard = [1..size, 0..1].get(world.rank()).cloned().unwrap_or_default();
         let mut watched: BTreeMap<_, _> = heard.map(|rank| (rank, Watched::default())).collect();
         let (mut beating, mut last_beat) = (true, Instant::now());
-        while beating || !watched.is_empty() || self.mpi.in_flight(BEAT) > 0 {
+        while beating || !watched.is_empty() || world.in_flight(BEAT) > 0 {
             let start = Instant::now();
             let ending = beating && finished.recv_timeout(TICK) != Err(RecvTimeoutError::Timeout);
             if !beating {
@@ -61,13 +80,13 @@ impl Watchdog<'_> {
             }
             if ending || beating && last_beat.elapsed() > BETWEEN_BEATS {
                 let beat = Buffer::from_vec(vec![u8::from(ending)]);
-                listener.inspect(|&listener| self.mpi.send(listener, BEAT, beat));
-                self.mpi.in_flight(BEAT);
+                listener.inspect(|&listener| world.send(listener, BEAT, beat));
+                world.in_flight(BEAT);
                 (beating, last_beat) = (!ending, Instant::now());
             }
             // Time during which this process was itself suspended is no one else's silence.
             self.listen(&mut watched, start.elapsed().min(BETWEEN_BEATS));
-            if let Some((_, message)) = self.mpi.receive_any(FAILURE) {
+            if let Some((_, message)) = world.receive_any(FAILURE) {
                 self.health.fail(decode(&message).unwrap_or_else(|error| error));
             }
             if let Err(error) = self.health.check() {
@@ -77,7 +96,8 @@ impl Watchdog<'_> {
     }
 
     fn listen(&self, watched: &mut BTreeMap<usize, Watched>, passed: Duration) {
-        while let Some((from, beat)) = self.mpi.receive_any(BEAT) {
+        let world = self.ending.world;
+        while let Some((from, beat)) = world.receive_any(BEAT) {
             if watched.remove(&from).is_some_and(|peer| peer.warned) {
                 tracing::info!("rank {from} answers again");
             }
@@ -85,7 +105,7 @@ impl Watchdog<'_> {
                 watched.insert(from, Watched::default());
             }
         }
-        let timeout = self.job.timeout.map_or(Duration::MAX, |t| t.max(4 * BETWEEN_BEATS));
+        let timeout = self.timeout.map_or(Duration::MAX, |t| t.max(4 * BETWEEN_BEATS));
         for (rank, peer) in watched {
             peer.silence += passed;
             let seconds = peer.silence.as_secs();
@@ -98,7 +118,7 @@ impl Watchdog<'_> {
             if peer.silence > timeout {
                 let error = self.health.fail(error!(Timeout, "{}; ending the job", silent()));
                 if *rank == 0 {
-                    self.job.end(self.mpi, &error);
+                    self.ending.abort(&error);
                 }
             }
         }
@@ -106,14 +126,15 @@ impl Watchdog<'_> {
 
     /// Rank 0 reports for everyone, so that there is one message. If it does not, this rank does.
     fn end(&self, error: &Error) -> ! {
-        if let (1.., Ok(message)) = (self.rank, encode(error)) {
-            self.mpi.send(0, FAILURE, message);
+        let world = self.ending.world;
+        if let (1.., Ok(message)) = (world.rank(), encode(error)) {
+            world.send(0, FAILURE, message);
         }
-        let deadline = Instant::now() + if self.rank == 0 { ROOT_GRACE } else { PEER_GRACE };
+        let deadline = Instant::now() + if world.rank() == 0 { ROOT_GRACE } else { PEER_GRACE };
         while Instant::now() < deadline {
-            self.mpi.in_flight(FAILURE);
+            world.in_flight(FAILURE);
             std::thread::sleep(TICK);
         }
-        self.job.end(self.mpi, error)
+        self.ending.abort(error)
     }
 }
