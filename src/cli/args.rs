@@ -1,53 +1,9 @@
-//! The commands and their flags.
+//! The flags that several commands share.
 
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
-use clap::{Args, Parser, Subcommand, ValueEnum};
-
-const EXAMPLES: &str = "\
-Examples:
-  shuffle init demo && shuffle run demo.toml
-  mpirun -n 8 shuffle run partition.toml --set graph=G/metadata.json --set parts=16 --set out=OUT
-  shuffle run dispatch.toml --set graph=G/metadata.json --set assignment=A --set out=OUT --dry-run
-  shuffle resume";
-
-const RUN_EXAMPLES: &str = "\
-Examples:
-  shuffle run demo.toml --set parts=8 --memory 256MiB
-  mpirun -n 8 shuffle run dispatch.toml --set graph=G/metadata.json --set assignment=A --set out=OUT
-  shuffle run partition.toml --set graph=G/metadata.json --until assignment --json";
-
-const DISPATCH_EXAMPLE: &str = "\
-Example:
-  shuffle dispatch --in-dir G --partitions-dir A --out-dir OUT --ip-config hosts.txt --save-orig-nids";
-
-const CONSTRUCT_EXAMPLE: &str = "\
-Example:
-  shuffle construct --conf-file config.json --output-dir OUT --graph-name shop --num-parts 4";
-
-/// Runs plans of stages over data too large for one machine, above all to partition graphs for
-/// distributed GNN training.
-#[derive(Parser)]
-#[command(name = "shuffle", version, after_help = EXAMPLES)]
-pub struct Cli {
-    #[command(subcommand)]
-    pub command: Command,
-    /// The least important messages to show
-    #[arg(
-        long,
-        alias = "logging-level",
-        global = true,
-        value_enum,
-        ignore_case = true,
-        default_value = "info",
-        help_heading = "Logging"
-    )]
-    pub log_level: LogLevel,
-    /// The form of messages; `json` is one object a line, with the rank
-    #[arg(long, global = true, value_enum, default_value = "text", help_heading = "Logging")]
-    pub log_format: LogFormat,
-}
+use clap::{Args, Subcommand, ValueEnum};
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum LogLevel {
@@ -65,51 +21,9 @@ pub enum LogFormat {
     Json,
 }
 
-#[derive(Subcommand)]
-pub enum Command {
-    /// Run a plan, picking up where an earlier run left off
-    #[command(after_help = RUN_EXAMPLES)]
-    Run(RunArgs),
-    /// Go on with the last run, under its recorded plan and settings
-    Resume(ResumeArgs),
-    /// Partition a chunked graph, with the flags of DGL's dispatch_data.py
-    #[command(infer_long_args = true, args_override_self = true, after_help = DISPATCH_EXAMPLE)]
-    Dispatch(Box<super::dispatch::DispatchArgs>),
-    /// Build and partition a graph from tables, with the flags and the configuration of
-    /// GraphStorm's gconstruct
-    #[command(infer_long_args = true, args_override_self = true, after_help = CONSTRUCT_EXAMPLE)]
-    Construct(Box<super::construct::ConstructArgs>),
-    /// Write a shipped plan, or the stand-ins for DGL's tools that GraphStorm calls
-    Init(InitArgs),
-    /// Check a plan, without reading its inputs
-    Validate(PlanArgs),
-    /// Show which stages are done, and why the others are not
-    Status(StatusArgs),
-    /// Print a plan's DAG for Graphviz or Mermaid
-    Graph(GraphArgs),
-    /// Write an HTML page about a run
-    Report(ReportArgs),
-    /// Delete checkpoints and unpublished files; outputs stay
-    Clean(CleanArgs),
-    /// Measure this machine or cluster
-    #[command(subcommand)]
-    Bench(Benchmark),
-    /// Print the JSON Schema of plans
-    Schema {
-        /// Print the stage reference instead
-        #[arg(long)]
-        markdown: bool,
-    },
-    /// Print what this host can give a job. `dispatch` asks the hosts of its list
-    #[command(hide = true)]
-    Capacity { host: usize },
-    /// Print a completion script for a shell
-    Completions { shell: clap_complete::Shell },
-}
-
 #[derive(Args)]
 pub struct PlanArgs {
-    /// A TOML or JSON plan
+    /// A TOML or JSON plan, or the name of a shipped one
     pub plan: PathBuf,
     /// Override one of the plan's parameters
     #[arg(long = "set", value_name = "KEY=VALUE")]
@@ -269,17 +183,4 @@ pub struct CollectivesArgs {
     /// Print one JSON object
     #[arg(long)]
     pub json: bool,
-}
-
-#[derive(Args)]
-pub struct InitArgs {
-    /// What to write
-    #[arg(value_parser = super::init::names())]
-    pub template: String,
-    /// Where to write it
-    #[arg(default_value = ".")]
-    pub dir: PathBuf,
-    /// Replace files that are there
-    #[arg(long)]
-    pub force: bool,
 }

@@ -3,7 +3,8 @@
 use bytesize::ByteSize;
 
 use super::args::CollectivesArgs;
-use super::{log, print, print_json, run, tables};
+use super::print::{print, print_json};
+use super::{log, run, tables};
 use crate::comm::{COLLECTIVES, Job, Measurement, launcher};
 use crate::error::{Result, ensure};
 

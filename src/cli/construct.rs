@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use clap::{Args, ValueEnum};
 
 use super::args::{JobArgs, ScopeArgs};
+use super::print::print;
 use super::run::{Occasion, Order};
-use super::{locate, print, run};
+use super::{locate, run};
 use crate::comm::launcher;
 use crate::error::Result;
 use crate::gconstruct::{Request, Translation, translate};

@@ -9,7 +9,8 @@ use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
 
 use super::args::JobArgs;
-use super::{locate, print, run};
+use super::print::print;
+use super::{locate, run};
 use crate::error::{InFile, Result, ensure, error, quoted};
 use crate::executor;
 use crate::formats::document::read_text;

@@ -1,9 +1,11 @@
 //! `init`: the shipped plans, built into the binary.
 
 use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
 
-use super::args::InitArgs;
-use super::print;
+use clap::Args;
+
+use super::print::print;
 use crate::disk::{self, Durability};
 use crate::error::{InFile, Result, ensure, error};
 use crate::plan::shipped;
@@ -18,7 +20,20 @@ type File = (&'static str, &'static str);
 
 const TOOLS: &str = "dgl-tools";
 
-pub fn names() -> Vec<&'static str> {
+#[derive(Args)]
+pub struct InitArgs {
+    /// What to write
+    #[arg(value_parser = names())]
+    pub template: String,
+    /// Where to write it
+    #[arg(default_value = ".")]
+    pub dir: PathBuf,
+    /// Replace files that are there
+    #[arg(long)]
+    pub force: bool,
+}
+
+fn names() -> Vec<&'static str> {
     shipped::names().chain([TOOLS]).collect()
 }
 

@@ -3,7 +3,8 @@
 use bytesize::ByteSize;
 
 use super::args::{CleanArgs, GraphArgs, PlanArgs, ScopeArgs, StatusArgs};
-use super::{diagram, log, print, print_json, run, tables};
+use super::print::{print, print_json};
+use super::{diagram, log, run, tables};
 use crate::disk;
 use crate::error::Result;
 use crate::executor::{self, Plan, RunRecord, Status, Summary};

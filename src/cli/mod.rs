@@ -1,7 +1,9 @@
 //! The command line: arguments, messages and exit codes.
 
 mod args;
+mod arrays;
 mod bench;
+mod command;
 mod construct;
 mod diagram;
 mod dispatch;
@@ -10,12 +12,11 @@ mod init;
 mod inspect;
 mod locate;
 mod log;
+mod print;
 mod report;
 mod run;
 mod tables;
 
-use std::fmt::Display;
-use std::io::Write;
 use std::panic::catch_unwind;
 use std::process::ExitCode;
 
@@ -24,7 +25,9 @@ use clap::{CommandFactory, Parser};
 use crate::error::{Error, Result};
 use crate::plan::reference;
 use crate::stages::operators;
-use args::{Benchmark, Cli, Command};
+use args::Benchmark;
+use command::{Cli, Command};
+use print::print;
 
 /// Runs the `shuffle` command with the process's arguments.
 pub fn main() -> ExitCode {
@@ -63,24 +66,11 @@ fn execute(command: Command) -> Result<()> {
             print(format_args!("{:#}", reference::json_schema(operators())))
         }
         Command::Capacity { host } => host_list::print_capacity(host),
+        Command::Arrays { partitions, part } => arrays::print_places(&partitions, part),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "shuffle", &mut script);
             print(String::from_utf8_lossy(&script))
         }
     }
-}
-
-/// Prints a command's result. A reader that has gone, as `head` does, is no error.
-fn print(text: impl Display) -> Result<()> {
-    match std::io::stdout().write_all(format!("{text}\n").as_bytes()) {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
-            Err(Error::from(error).within("cannot write to stdout"))
-        }
-        _ => Ok(()),
-    }
-}
-
-fn print_json(value: &impl serde::Serialize) -> Result<()> {
-    print(serde_json::to_string(value).map_err(Error::other)?)
 }

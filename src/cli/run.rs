@@ -5,7 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::args::{JobArgs, ResumeArgs, RunArgs, ScopeArgs};
-use super::{locate, log, print, print_json, tables};
+use super::print::{print, print_json};
+use super::{locate, log, tables};
 use crate::comm::{Job, launcher, slurm};
 use crate::disk::Durability;
 use crate::error::{Error, Result};

@@ -6,7 +6,8 @@ const FIRST_REPORT: Duration = Duration::from_secs(2);
 const LONGEST_SILENCE: Duration = Duration::from_secs(60);
 
 pub struct Progress {
-    label: String,
+    stage: String,
+    phase: String,
     unit: &'static str,
     total: u64,
     done: u64,
@@ -15,8 +16,16 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub fn new(label: String, total: u64, unit: &'static str) -> Self {
-        Self { label, unit, total, done: 0, start: Instant::now(), next_report: FIRST_REPORT }
+    pub fn new(stage: &str, phase: &str, total: u64, unit: &'static str) -> Self {
+        Self {
+            stage: stage.to_owned(),
+            phase: phase.to_owned(),
+            unit,
+            total,
+            done: 0,
+            start: Instant::now(),
+            next_report: FIRST_REPORT,
+        }
     }
 
     pub fn advance(&mut self, amount: u64) {
@@ -35,6 +44,8 @@ impl Progress {
         let left =
             if left < 120.0 { format!("{left:.0} s") } else { format!("{:.0} min", left / 60.0) };
         let rate = if rate < 1e5 { format!("{rate:.1}") } else { format!("{:.1}M", rate / 1e6) };
-        tracing::info!("{}: {percent}%, {rate} {}/s, {left} left", self.label, self.unit);
+        let Self { stage, phase, unit, done, total, .. } = self;
+        let message = format!("{stage}: {phase}: {percent}%, {rate} {unit}/s, {left} left");
+        tracing::info!(stage, done, total, "{message}");
     }
 }

@@ -47,7 +47,7 @@ impl<'a> Worker<'a> {
 
     /// Starts a phase whose progress rank 0 reports, counting what it passes to `advance`.
     pub fn begin(&self, phase: &str, total: u64, unit: &'static str) {
-        let progress = || Progress::new(format!("{}: {phase}", self.stage), total, unit);
+        let progress = || Progress::new(self.stage, phase, total, unit);
         self.progress.replace(self.comm.is_root().then(progress));
     }
 

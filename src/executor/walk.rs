@@ -303,7 +303,15 @@ impl Walk<'_> {
     fn run_stage(&mut self, runner: &Runner, agenda: &mut Agenda, at: usize) -> Result<()> {
         let (stage, step, start) = (&self.plan.stages[at], &agenda.steps[at], Instant::now());
         if self.comm.is_root() {
-            tracing::info!(stage = stage.name, "{}: running ({})", stage.name, step.reason);
+            let name = &stage.name;
+            let stages = self.plan.stages.len();
+            tracing::info!(
+                stage = name,
+                position = at,
+                stages,
+                "{name}: running ({})",
+                step.reason
+            );
         }
         self.summary.stages[at].status = Status::Failed;
         agenda.open(self.comm, self.plan, at);

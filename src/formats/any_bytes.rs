@@ -10,7 +10,8 @@ use fastrand::Rng;
 use super::chunked::ChunkedGraph;
 use super::document::Document;
 use super::encode::{Start, TableFormat, encode_parquet};
-use super::partition::{Container, Contents, NamedTensor, dgl};
+use super::partition::{Container, Contents, NamedTensor};
+use super::readback::{Pickled, dgl_tensors as read_tensors};
 use super::reader::{As, Dialect, Format, Options, Role, TableFile};
 use crate::budget::Budget;
 use crate::disk::{Buffering, Sink};
@@ -170,5 +171,14 @@ fn dgl_tensors() {
     for (offset, bytes) in file.fixed {
         sample[offset as usize..][..bytes.len()].copy_from_slice(&bytes);
     }
-    survives("a.dgl", &[&sample], |path| dgl::read_tensors(path).map(drop));
+    survives("a.dgl", &[&sample], |path| read_tensors(path).map(drop));
+}
+
+#[test]
+fn pickles() {
+    let sample = b"\x80\x02ca.module\nwith_a_name_long_enough_to_change\n)\x81}(X\x01\0\0\0k\x8a\x01\x07Qub.";
+    survives("a.pkl", &[sample], |path| {
+        let pickled = Pickled::read(&std::fs::read(path)?);
+        pickled.map(drop).ok_or_else(|| crate::Error::other("not a pickle"))
+    });
 }

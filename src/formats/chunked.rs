@@ -23,7 +23,7 @@ pub struct ChunkedGraph {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Feature {
-    pub owner: String,
+    pub type_name: String,
     pub name: String,
     pub group: FileGroup,
     /// Whether `graph_info` names it as a label or a mask.
@@ -148,15 +148,16 @@ impl ChunkedGraph {
                         section: Option<IndexMap<String, IndexMap<String, Group>>>,
                         counts: &Counts| {
             let (key, mut features) = (format!("{}_data", kind.singular()), Vec::new());
-            for (owner, groups) in section.unwrap_or_default() {
-                let rows = known(kind, &owner, counts)
-                    .map_err(|cause| Fault::new(&[&key, &owner], cause))?;
+            for (type_name, groups) in section.unwrap_or_default() {
+                let rows = known(kind, &type_name, counts)
+                    .map_err(|cause| Fault::new(&[&key, &type_name], cause))?;
                 for (name, group) in groups.into_iter().filter(|(_, group)| !group.data.is_empty())
                 {
-                    let group = group.resolve(path, format!("feature `{name}` of `{owner}`"), rows);
-                    let group = group.map_err(|fault| fault.under(&[&key, &owner, &name]))?;
-                    let flat = is_label_or_mask(&meta.graph_info, kind, &owner, &name);
-                    features.push(Feature { owner: owner.clone(), name, group, flat });
+                    let group =
+                        group.resolve(path, format!("feature `{name}` of `{type_name}`"), rows);
+                    let group = group.map_err(|fault| fault.under(&[&key, &type_name, &name]))?;
+                    let flat = is_label_or_mask(&meta.graph_info, kind, &type_name, &name);
+                    features.push(Feature { type_name: type_name.clone(), name, group, flat });
                 }
             }
             Ok(features)
@@ -262,16 +263,17 @@ fn counts(
 }
 
 /// GraphStorm's rule for the features that are one-dimensional.
-fn is_label_or_mask(info: &Value, kind: Kind, owner: &str, feature: &str) -> bool {
+fn is_label_or_mask(info: &Value, kind: Kind, type_name: &str, feature: &str) -> bool {
     // A reverse edge type shares the files, and so the labels, of its forward type.
-    let forward = split_edge_type(owner)
+    let forward = split_edge_type(type_name)
         .and_then(|[a, relation, b]| Some(format!("{b}:{}:{a}", relation.strip_suffix("-rev")?)));
     let entry = |suffix: &str| &info[format!("{}type_{suffix}", &kind.singular()[..1])];
     let lists = |list: &Value, name: &str| {
         list.as_array().is_some_and(|list| list.iter().any(|item| item == name))
     };
-    [Some(owner), forward.as_deref()].into_iter().flatten().any(|owner| {
-        let (labelled, masks) = (lists(entry("label"), owner), &entry("to_label_masks")[owner]);
+    [Some(type_name), forward.as_deref()].into_iter().flatten().any(|type_name| {
+        let (labelled, masks) =
+            (lists(entry("label"), type_name), &entry("to_label_masks")[type_name]);
         let usual_mask =
             masks.is_null() && ["train_mask", "val_mask", "test_mask"].contains(&feature);
         lists(masks, feature) || labelled && (usual_mask || lists(entry("label_property"), feature))

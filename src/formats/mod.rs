@@ -1,5 +1,6 @@
 //! File formats: bytes to and from batches. Nothing here knows about ranks.
 
+pub mod arrays;
 pub mod assignment;
 pub mod chunked;
 pub mod document;
@@ -12,6 +13,7 @@ pub mod npy;
 pub mod partition;
 pub mod raw;
 pub mod reach;
+pub mod readback;
 pub mod reader;
 mod recut;
 pub mod tensors;

@@ -27,19 +27,26 @@ pub fn inspect_edges(path: &Path) -> Result<(TensorType, Shard)> {
     inspect_as(path, true)
 }
 
-fn inspect_as(path: &Path, edges: bool) -> Result<(TensorType, Shard)> {
-    let (file, bytes) = disk::open(path)?;
-    let start = file.read_at(0, bytes.min(LONGEST_HEADER) as usize).reading(path)?;
-    let (tensor, rows, array) = parse(&start, bytes, edges).reading(path)?;
-    let storage = Storage::Raw(array);
-    Ok((tensor, Shard::in_place(path, rows, bytes, storage)))
+/// A file's elements, its shape and its size. Its rows may be of any length.
+pub fn locate(path: &Path) -> Result<(RawArray, Vec<u64>, u64)> {
+    locate_as(path, false)
 }
 
-fn parse(
-    start: &[u8],
-    file_bytes: u64,
-    edges: bool,
-) -> Result<(TensorType, u64, RawArray), String> {
+fn inspect_as(path: &Path, edges: bool) -> Result<(TensorType, Shard)> {
+    let (array, shape, bytes) = locate_as(path, edges)?;
+    let of_row = Vec::from_iter(shape[1..].iter().map(|length| *length as usize));
+    let tensor = checked_tensor(array.element, &of_row).reading(path)?;
+    Ok((tensor, Shard::in_place(path, shape[0], bytes, Storage::Raw(array))))
+}
+
+fn locate_as(path: &Path, edges: bool) -> Result<(RawArray, Vec<u64>, u64)> {
+    let (file, bytes) = disk::open(path)?;
+    let start = file.read_at(0, bytes.min(LONGEST_HEADER) as usize).reading(path)?;
+    let (array, shape) = parse(&start, bytes, edges).reading(path)?;
+    Ok((array, shape, bytes))
+}
+
+fn parse(start: &[u8], file_bytes: u64, edges: bool) -> Result<(RawArray, Vec<u64>), String> {
     let (mut header, offset) = parse_header(start)?;
     if edges && matches!(header.shape[..], [2, columns] if columns != 2) {
         header.shape.reverse();
@@ -56,18 +63,19 @@ fn parse(
     let Some((&rows, shape)) = header.shape.split_first() else {
         return Err("it holds a single value, not rows".to_owned());
     };
-    let tensor = checked_tensor(element, shape)?;
-    let (claimed, held) = (rows as u128 * tensor.row_bytes() as u128, file_bytes - offset);
+    let width = shape.iter().fold(1u128, |width, length| width.saturating_mul(*length as u128));
+    let claimed = width.saturating_mul(rows as u128 * element.bytes() as u128);
+    let held = file_bytes - offset;
     if claimed != u128::from(held) {
         let shape = &header.shape;
         return Err(format!(
             "the header promises {claimed} bytes for shape {shape:?}, but {held} follow it"
         ));
     }
-    let (big_endian, column_major) =
-        (descriptor.starts_with('>'), header.layout == Layout::Fortran);
-    let column_major = column_major && tensor.width() > 1;
-    Ok((tensor, rows as u64, RawArray { offset, element, big_endian, column_major }))
+    let big_endian = descriptor.starts_with('>');
+    let column_major = header.layout == Layout::Fortran && width > 1;
+    let shape = header.shape.iter().map(|length| *length as u64).collect();
+    Ok((RawArray { offset, element, big_endian, column_major }, shape))
 }
 
 /// The crate allocates whatever length a header claims, and takes exponential time on nested

@@ -9,36 +9,38 @@ use crate::table::{Column, Dataset};
 
 pub struct Feature<'a> {
     /// Its node or edge type.
-    pub owner: &'a str,
+    pub type_name: &'a str,
     pub column: &'a Column,
     pub tensor: TensorType,
     /// The partition of each of its rows.
-    pub owners: &'a Column,
+    pub parts: &'a Column,
 }
 
 impl<'a> Feature<'a> {
     /// The features in `datasets`, in type order. Row counts that are `estimated` are not compared.
     pub fn list(
         datasets: &[&'a Dataset],
-        owners: &'a Dataset,
+        assignment: &'a Dataset,
         estimated: bool,
     ) -> Result<Vec<Self>> {
         let (mut features, mut keys) = (Vec::new(), HashSet::new());
         for (name, table) in datasets.iter().flat_map(|dataset| &dataset.tables) {
-            let lone =
-                owners.tables.first().filter(|_| name.is_empty() && owners.tables.len() == 1);
+            let lone = assignment
+                .tables
+                .first()
+                .filter(|_| name.is_empty() && assignment.tables.len() == 1);
             let unknown = || {
                 error!(
                     Plan,
                     "there are features of `{name}`, which is not a type of its input `owners`; {}",
-                    suggest(name, owners.tables.keys())
+                    suggest(name, assignment.tables.keys())
                 )
             };
-            let (owner, assigned) =
-                lone.or(owners.tables.get_key_value(name)).ok_or_else(unknown)?;
+            let (type_name, assigned) =
+                lone.or(assignment.tables.get_key_value(name)).ok_or_else(unknown)?;
             for column in &table.columns {
                 let (what, rows) =
-                    (format!("feature `{}` of `{owner}`", column.name), column.rows());
+                    (format!("feature `{}` of `{type_name}`", column.name), column.rows());
                 let tensor = column.tensor().ok_or_else(|| {
                     error!(
                         Plan,
@@ -52,11 +54,16 @@ impl<'a> Feature<'a> {
                     "{what} has {rows} rows, but the type has {} members",
                     assigned.rows
                 );
-                ensure!(keys.insert((owner, &column.name)), Plan, "{what} is given twice");
-                features.push(Self { owner, column, tensor, owners: id_column(assigned, PART)? });
+                ensure!(keys.insert((type_name, &column.name)), Plan, "{what} is given twice");
+                features.push(Self {
+                    type_name,
+                    column,
+                    tensor,
+                    parts: id_column(assigned, PART)?,
+                });
             }
         }
-        features.sort_by_key(|feature| owners.tables.get_index_of(feature.owner));
+        features.sort_by_key(|feature| assignment.tables.get_index_of(feature.type_name));
         Ok(features)
     }
 
@@ -67,6 +74,6 @@ impl<'a> Feature<'a> {
 
     /// Its name in DGL's files.
     pub fn key(&self) -> String {
-        format!("{}/{}", self.owner, self.column.name)
+        format!("{}/{}", self.type_name, self.column.name)
     }
 }

@@ -32,9 +32,9 @@ impl<'a> Mask<'a> {
         let word = kind.singular();
         let firsts = starts(counts.values().copied());
         let mut by_name = IndexMap::<_, Vec<_>>::new();
-        for (owner, table) in &features.tables {
-            let (at, _, count) = counts.get_full(owner).ok_or_else(|| {
-                error!(Plan, "there are masks of `{owner}`, which is no {word} type")
+        for (type_name, table) in &features.tables {
+            let (at, _, count) = counts.get_full(type_name).ok_or_else(|| {
+                error!(Plan, "there are masks of `{type_name}`, which is no {word} type")
             })?;
             let is_wanted = |column: &&Column| wanted.is_empty() || wanted.contains(&column.name);
             for column in table.columns.iter().filter(is_wanted) {
@@ -43,7 +43,7 @@ impl<'a> Mask<'a> {
                 ensure!(
                     fits,
                     Input,
-                    "the mask `{}` of `{owner}` is not one number for each {word}",
+                    "the mask `{}` of `{type_name}` is not one number for each {word}",
                     column.name
                 );
                 by_name.entry(column.name.as_str()).or_default().push((firsts[at], column));

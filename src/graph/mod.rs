@@ -157,14 +157,14 @@ pub fn id_column<'a>(table: &'a Table, name: &str) -> Result<&'a Column> {
 /// How many of these rows belong to each partition.
 pub fn count_parts(
     worker: &Worker,
-    owners: &Column,
+    assignment: &Column,
     rows: Range<u64>,
     parts: usize,
 ) -> Result<Vec<u64>> {
     let mut counts = vec![0; parts];
     for rows in worker.id_blocks(rows) {
         worker.comm.check()?;
-        read_below(owners, rows, parts as u64)?
+        read_below(assignment, rows, parts as u64)?
             .into_iter()
             .for_each(|part| counts[part as usize] += 1);
     }

@@ -69,12 +69,12 @@ fn node_balance(counts: &[u64]) -> Compared {
 }
 
 impl Quality {
-    /// `owners` has the partitions of all nodes in input order, which is the masks' order.
+    /// `assignment` has the partitions of all nodes in input order, which is the masks' order.
     pub fn measure(
         worker: &Worker,
         graph: &Partitions,
         masks: &[Mask],
-        owners: Option<&Column>,
+        assignment: Option<&Column>,
     ) -> Result<Self> {
         let (parts, all_nodes, all_edges) =
             (graph.nodes.parts, graph.nodes.total(), graph.edges.total());
@@ -100,10 +100,10 @@ impl Quality {
                 )),
             );
         }
-        for (mask, owners) in masks.iter().filter_map(|mask| Some((mask, owners?))) {
+        for (mask, assignment) in masks.iter().filter_map(|mask| Some((mask, assignment?))) {
             let mut counts = vec![0; parts];
             for rows in worker.id_blocks(worker.share(all_nodes)) {
-                let marked = read_below(owners, rows.clone(), parts as u64)?
+                let marked = read_below(assignment, rows.clone(), parts as u64)?
                     .into_iter()
                     .zip(mask.read(rows)?);
                 marked.for_each(|(part, marked)| counts[part as usize] += u64::from(marked));

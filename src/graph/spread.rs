@@ -22,24 +22,24 @@ impl Spread {
     /// Consecutive ids stay together.
     pub fn ranges(&self, rows: Range<u64>) -> Vec<u64> {
         let each = (self.nodes.end - self.nodes.start) / self.parts;
-        let (mut owners, mut end) = (Vec::new(), 0);
+        let (mut assignment, mut end) = (Vec::new(), 0);
         for part in 0..self.parts {
             end += each + u64::from(self.has_extra(part));
-            owners.resize((end.clamp(rows.start, rows.end) - rows.start) as usize, part);
+            assignment.resize((end.clamp(rows.start, rows.end) - rows.start) as usize, part);
         }
-        owners
+        assignment
     }
 
     /// Each run of `parts` consecutive nodes is dealt out in an order of its own.
     pub fn random(&self, rows: Range<u64>, seed: u64) -> Vec<u64> {
         let (draws, count) = (Draws::new(seed, "assign"), self.nodes.end - self.nodes.start);
-        let (first, mut owners) = (rows.start / self.parts * self.parts, Vec::new());
+        let (first, mut assignment) = (rows.start / self.parts * self.parts, Vec::new());
         for start in (first..rows.end).step_by(self.parts as usize) {
-            let dealt = owners.len();
-            owners.extend(
+            let dealt = assignment.len();
+            assignment.extend(
                 (0..self.parts).filter(|&part| start + self.parts <= count || self.has_extra(part)),
             );
-            let run = &mut owners[dealt..];
+            let run = &mut assignment[dealt..];
             for at in 1..run.len() {
                 run.swap(
                     at,
@@ -47,6 +47,6 @@ impl Spread {
                 );
             }
         }
-        owners[(rows.start - first) as usize..(rows.end - first) as usize].to_vec()
+        assignment[(rows.start - first) as usize..(rows.end - first) as usize].to_vec()
     }
 }

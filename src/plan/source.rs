@@ -28,7 +28,13 @@ pub struct Source {
 }
 
 impl Source {
+    /// A shipped plan's name stands for that plan in the working directory, unless a file has it.
     pub fn read(path: &Path, settings: &[String]) -> Result<Self> {
+        if let Some((file, text)) = path.to_str().and_then(super::shipped::find)
+            && !path.is_file()
+        {
+            return Self::of_text(file.as_ref(), text.to_owned(), settings);
+        }
         let path = &disk::join(Path::new(""), path).map_err(|cause| error!(Plan, "{cause}"))?;
         let text = read_plan(path)?;
         Self::of_text(&without_links(path)?, text, settings)

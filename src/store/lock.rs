@@ -13,7 +13,7 @@ use crate::disk::{self, Durability, Lease};
 use crate::error::{Error, InFile, Result, bail, ensure, error};
 
 /// The lock of the rank that keeps the disk.
-const OWNER: &str = "shuffle.lock";
+const RUN: &str = "shuffle.lock";
 
 /// Every rank shares this one, because ranks of a killed run can outlive their keeper.
 const RANKS: &str = "shuffle-ranks.lock";
@@ -41,7 +41,7 @@ impl Drop for Lock {
 }
 
 impl Lock {
-    pub const FILES: [&str; 3] = [OWNER, RANKS, HOLDER];
+    pub const FILES: [&str; 3] = [RUN, RANKS, HOLDER];
 
     /// All ranks call it. `what` names the folder in messages.
     pub fn acquire(
@@ -58,7 +58,7 @@ impl Lock {
         let mut lock = Self::default();
         if disk::is_object(folder) {
             comm.on_root(|| {
-                let taken = Lease::take(&folder.join(OWNER), &holder).writing(folder)?;
+                let taken = Lease::take(&folder.join(RUN), &holder).writing(folder)?;
                 lock.lease = Some(taken.map_err(|other| busy(&other))?);
                 Ok(())
             })?;
@@ -76,7 +76,7 @@ impl Lock {
         );
         lock.files.push(ranks);
         let is_on_another_host = site.hosts.is_keeper() && !disks.is_keeper();
-        let gets_in = is_on_another_host && open(&folder.join(OWNER))?.try_lock_shared().is_ok();
+        let gets_in = is_on_another_host && open(&folder.join(RUN))?.try_lock_shared().is_ok();
         if comm.any(gets_in)? && comm.is_root() {
             tracing::warn!(
                 "locks in {name} hold only on their own host, as under NFS's `nolock` or Lustre's \
@@ -87,26 +87,26 @@ impl Lock {
     }
 
     fn own(&mut self, folder: &Path, holder: &str, busy: impl Fn(&str) -> Error) -> Result<()> {
-        let owner = open(&folder.join(OWNER))?;
+        let lock = open(&folder.join(RUN))?;
         let ranks = open(&folder.join(RANKS))?;
-        if !eventually(ONLOOKERS, folder, || owner.try_lock())?
+        if !eventually(ONLOOKERS, folder, || lock.try_lock())?
             || !eventually(STRAGGLERS, folder, || ranks.try_lock())?
         {
             return Err(busy(&holder_named_in(folder)));
         }
-        self.files.push(owner);
+        self.files.push(lock);
         let path = self.holder_file.insert(folder.join(HOLDER));
         std::fs::write(&path, holder).writing(path)
     }
 
     /// Who holds the folder, if anyone does.
     pub fn holder(folder: &Path) -> Result<Option<String>> {
-        let path = folder.join(OWNER);
+        let path = folder.join(RUN);
         if disk::is_object(folder) {
             return Lease::holder(&path).reading(&path);
         }
         // On NFS, only a shared lock can be had through a descriptor for reading.
-        let attempt = File::open(path).map(|owner| owner.try_lock_shared());
+        let attempt = File::open(path).map(|lock| lock.try_lock_shared());
         Ok(matches!(attempt, Ok(Err(TryLockError::WouldBlock))).then(|| holder_named_in(folder)))
     }
 }

@@ -2,69 +2,18 @@
 
 use serde_json::{Value, json};
 
-use crate::cli::{diagram, tables};
-use crate::executor::{Plan, Summary};
+use crate::executor::Summary;
 use crate::graph::Quality;
-use crate::plan::Group;
 use crate::store::manifest::Usage;
 
 /// Beyond this many ranks, the timeline shows the busiest.
-const MOST_LANES: usize = 48;
+const MOST_LANES: usize = 64;
 
 /// Beyond this many partitions, a bar stands for the largest of several.
 const MOST_BARS: usize = 128;
 
 pub fn colour(stage: usize) -> String {
     format!("hsl({} 55% 52%)", (210 + 137 * stage) % 360)
-}
-
-/// Each stage stands one column to the right of the last that it needs.
-pub fn dag(plan: &Plan, summary: &Summary) -> Value {
-    const BOX: (usize, usize) = (142, 38);
-    const STEP: (usize, usize) = (172, 52);
-    let (mut cells, mut heights): (Vec<(usize, usize)>, Vec<usize>) = (Vec::new(), Vec::new());
-    for stage in &plan.stages {
-        let column = stage.predecessors().map(|before| cells[before].0 + 1).max().unwrap_or(0);
-        heights.resize(heights.len().max(column + 1), 0);
-        cells.push((column, heights[column]));
-        heights[column] += 1;
-    }
-    let tallest = heights.iter().copied().max().unwrap_or(0);
-    let corner = |at: usize| {
-        (
-            1 + cells[at].0 * STEP.0,
-            1 + cells[at].1 * STEP.1 + (tallest - heights[cells[at].0]) * STEP.1 / 2,
-        )
-    };
-    let boxes = summary.stages.iter().enumerate().map(|(at, stage)| {
-        json!({
-            "x": corner(at).0,
-            "y": corner(at).1,
-            "name": stage.name,
-            "short_name": plan.stages[at].local_name,
-            "group": plan.stages[at].group.map(|group| json!({"colour": colour(group)})),
-            "op": stage.op,
-            "state": tables::state(stage.status),
-        })
-    });
-    let arrows = diagram::arrows(plan).into_iter().map(|(from, to, label)| {
-        let (x0, y0) = (corner(from).0 + BOX.0, corner(from).1 + BOX.1 / 2);
-        let (x1, y1) = (corner(to).0, corner(to).1 + BOX.1 / 2);
-        json!({
-            "path": format!("M{x0} {y0} C{0} {y0} {0} {y1} {x1} {y1}", x0.midpoint(x1)),
-            "after": label.is_none(),
-        })
-    });
-    let group = |(at, group): (usize, &Group)| json!({"name": group.name, "origin": group.origin, "colour": colour(at)});
-    let (width, height) = (heights.len() * STEP.0 - (STEP.0 - BOX.0) + 2, tallest * STEP.1);
-    json!({
-        "width": width,
-        "height": height,
-        "box": BOX,
-        "groups": plan.groups.iter().enumerate().map(group).collect::<Vec<_>>(),
-        "boxes": boxes.collect::<Vec<_>>(),
-        "arrows": arrows.collect::<Vec<_>>(),
-    })
 }
 
 /// The stages stand end to end. Each rank's time is work, waiting within the stage, and the

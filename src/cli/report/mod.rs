@@ -1,13 +1,16 @@
 //! `report`: one self-contained HTML page about a run. The template escapes every value.
 
+mod dag;
 mod figures;
+mod layers;
 
 use minijinja::Environment;
 use minijinja::value::Serde;
 use serde_json::{Value, json};
 
 use super::args::ReportArgs;
-use super::{inspect, print, tables};
+use super::print::print;
+use super::{inspect, tables};
 use crate::disk::{self, Durability};
 use crate::error::{Result, ensure, error};
 use crate::executor::{StageSummary, Status};
@@ -39,7 +42,7 @@ pub fn report(args: &ReportArgs) -> Result<()> {
         "outcome": inspect::outcome(&work, record.as_ref())?,
         "settings": plan.source.settings,
         "stages": summary.stages.iter().zip(&usage).enumerate().map(row).collect::<Vec<_>>(),
-        "dag": figures::dag(&plan, &summary),
+        "plans": dag::figures(&plan, &summary),
         "timeline": figures::timeline(&summary, &usage),
         "busy": figures::busy(&summary, &usage),
         "qualities": qualities.collect::<Vec<_>>(),

@@ -1,16 +1,9 @@
 //! The files of DGL's `save_graphs` and `save_tensors`.
 
-use std::cell::Cell;
-use std::path::Path;
-
 use serde_json::json;
 
 use super::{Array, Contents, EdgeField, End, Layout, NamedTensor, Shape};
-use crate::disk;
-use crate::error::{InFile, Result, error};
-use crate::formats::npy::checked_tensor;
-use crate::table::tensor::{Element, TensorType};
-use crate::table::{RawArray, Shard, Storage};
+use crate::table::tensor::Element;
 
 const TENSOR: u64 = 0xDD5E_40F0_96B4_A13F;
 const TENSOR_FILE: u64 = 0xDD5A_9FBE_3FA2_443F;
@@ -143,56 +136,4 @@ pub fn graph(shape: &Shape, coo: bool, csr: bool, csc: bool) -> Layout<Array> {
     }
     layout.graph_trailer(&["_N"], &["_E"]);
     layout
-}
-
-/// The tensors of a file, by name: the type of their rows, and where those lie.
-pub fn read_tensors(path: &Path) -> Result<Vec<(String, (TensorType, Shard))>> {
-    const LONGEST_NAME: u64 = 4096;
-    let ((file, bytes), at) = (disk::open(path)?, Cell::new(0u64));
-    let damaged = || {
-        error!(Input, "{}: not a whole file of DGL's tensors, at byte {}", path.display(), at.get())
-    };
-    let take = |count: u64| {
-        let start = at.replace(at.get().saturating_add(count));
-        if at.get() > bytes {
-            return Err(damaged());
-        }
-        file.read_at(start, count as usize).reading(path)
-    };
-    let words =
-        |count: u64| take(8 * count).map(|bytes| bytemuck::pod_collect_to_vec::<u8, u64>(&bytes));
-    let count = match words(3)?[..] {
-        [TENSOR_FILE, count, again] if count == again => count,
-        _ => return Err(damaged()),
-    };
-    let tensor = |_| {
-        let name =
-            Some(words(1)?[0]).filter(|length| *length <= LONGEST_NAME).ok_or_else(damaged)?;
-        let name = String::from_utf8(take(name)?).map_err(|_| damaged())?;
-        let [TENSOR, 0, CPU, kind] = words(4)?[..] else { return Err(damaged()) };
-        let [rank @ 1..=17, 0, 0, 0, code @ 0..=2, bits, 1, 0] = kind.to_le_bytes() else {
-            return Err(damaged());
-        };
-        let element = Element::from_code(&format!(
-            "{}{}",
-            ["i", "u", "f"][usize::from(code)],
-            f64::from(bits) / 8.0
-        ))
-        .ok_or_else(damaged)?;
-        let (shape, payload) = (words(rank.into())?, words(1)?[0]);
-        let tensor = checked_tensor(
-            element,
-            &shape[1..].iter().map(|&length| length as usize).collect::<Vec<_>>(),
-        )
-        .map_err(|_| damaged())?;
-        if shape[0].checked_mul(tensor.row_bytes() as u64) != Some(payload)
-            || payload > bytes - at.get()
-        {
-            return Err(damaged());
-        }
-        let storage = Storage::Raw(RawArray::plain(at.replace(at.get() + payload), element));
-        Ok((name, (tensor, Shard::in_place(path, shape[0], bytes, storage))))
-    };
-    let tensors = (0..count).map(tensor).collect::<Result<_>>()?;
-    if at.get() == bytes { Ok(tensors) } else { Err(damaged()) }
 }

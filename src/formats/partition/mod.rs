@@ -3,11 +3,10 @@
 //! In each format every offset follows from the shapes. So a format is a [`Layout`]: the fixed
 //! bytes of its files, and a [`Slot`] for each array, into which rows stream later.
 
-pub(super) mod dgl;
+mod dgl;
 mod graphbolt;
 mod names;
 mod numpy;
-mod published;
 mod torch;
 mod whole;
 
@@ -17,17 +16,14 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use super::arrays::{Array, EdgeField, End, INDEX};
 use crate::disk::Checksum;
 use crate::error::suggest;
 use crate::table::graph::Kind;
 use crate::table::tensor::{Element, TensorType};
 pub use names::{check_feature, check_graph_names};
-pub use published::Published;
 pub use torch::id_mapping;
 pub use whole::WholeGraph;
-
-/// The file that makes an output folder complete.
-pub const INDEX: &str = "metadata.json";
 
 /// Files, and where in them the arrays go.
 pub struct Layout<K> {
@@ -107,73 +103,6 @@ impl<K: Ord> Layout<K> {
         let offset = self.file().bytes;
         self.slots.insert(key, Slot { file, offset, bytes, element });
         self.file().bytes += bytes;
-    }
-}
-
-/// The arrays that describe a partition's structure. Node ids in them are local: owned nodes
-/// first, then the halo.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Array {
-    /// Global ids of the local nodes.
-    NodeIds,
-    /// Global ids of the halo nodes alone.
-    HaloIds,
-    NodeTypes,
-    InnerNodes,
-    /// In the order of the local edges.
-    Edges(EdgeField),
-    /// Where each node's group starts among the edges, grouped by that end.
-    Pointers(End),
-    /// In the order of the edges grouped by that end.
-    Grouped(End, EdgeField),
-    /// For each local edge, its position among the edges grouped by destination.
-    CscPositions,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum End {
-    Source,
-    Destination,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum EdgeField {
-    End(End),
-    LocalId,
-    GlobalId,
-    Type,
-    Inner,
-}
-
-impl fmt::Display for Array {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let matrix = |end| if end == End::Source { "CSR" } else { "CSC" };
-        let name = |field| match field {
-            EdgeField::End(End::Source) => "sources",
-            EdgeField::End(End::Destination) => "destinations",
-            EdgeField::LocalId => "local ids",
-            EdgeField::GlobalId => "ids",
-            EdgeField::Type => "types",
-            EdgeField::Inner => "inner flags",
-        };
-        match *self {
-            Self::NodeIds => write!(out, "the nodes' ids"),
-            Self::HaloIds => write!(out, "the halo"),
-            Self::NodeTypes => write!(out, "the nodes' types"),
-            Self::InnerNodes => write!(out, "the nodes' inner flags"),
-            Self::Edges(field) => write!(out, "the edges' {}", name(field)),
-            Self::Pointers(end) => write!(out, "the {} pointers", matrix(end)),
-            Self::Grouped(end, field) => {
-                write!(out, "the edges' {} in {} order", name(field), matrix(end))
-            }
-            Self::CscPositions => write!(out, "the edges' positions in CSC order"),
-        }
-    }
-}
-
-impl End {
-    pub fn other(self) -> Self {
-        if self == Self::Source { Self::Destination } else { Self::Source }
     }
 }
 

@@ -47,12 +47,12 @@ pub fn check_graph_names(graph: &str, node_types: &[String], edge_types: &[Strin
     Ok(())
 }
 
-pub fn check_feature(owner: &str, name: &str, tensor: &TensorType) -> Result<()> {
+pub fn check_feature(type_name: &str, name: &str, tensor: &TensorType) -> Result<()> {
     check_name("feature name", name)?;
     let (element, what) =
-        (tensor.element, format!("DGL cannot serve feature `{name}` of `{owner}`"));
+        (tensor.element, format!("DGL cannot serve feature `{name}` of `{type_name}`"));
     ensure!(
-        owner.len() + name.len() <= LONGEST_JOINED,
+        type_name.len() + name.len() <= LONGEST_JOINED,
         Input,
         "{what}: the two names are longer than {LONGEST_JOINED} bytes"
     );

@@ -23,12 +23,12 @@ pub fn partition(worker: &Worker, level: &Level, settings: &Settings) -> Result<
     let _memory = worker
         .budget
         .reserve(bytes(level.nodes, most_edges, level.width()), "the coarsest graph")?;
-    let owners = if worker.comm.is_root() {
+    let assignment = if worker.comm.is_root() {
         run_metis(worker, level, heaviest_edges(worker, level, most_edges as usize)?, settings)?
     } else {
         Vec::new()
     };
-    worker.comm.all_concat_plain(owners)
+    worker.comm.all_concat_plain(assignment)
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,7 +52,7 @@ fn heaviest_edges(worker: &Worker, level: &Level, most: usize) -> Result<Vec<Edg
         }
     };
     let degrees = read_ids(&level.degrees, 0..level.nodes)?;
-    let mut owners = degrees
+    let mut node_of_entry = degrees
         .iter()
         .zip(0..)
         .flat_map(|(&degree, node)| std::iter::repeat_n(node, degree as usize));
@@ -63,8 +63,10 @@ fn heaviest_edges(worker: &Worker, level: &Level, most: usize) -> Result<Vec<Edg
             .columns
             .get(1)
             .map_or(Ok(Vec::new()), |column| read_ids(column, rows.clone()))?;
-        let entries =
-            read_ids(&level.entries.columns[0], rows)?.into_iter().enumerate().zip(&mut owners);
+        let entries = read_ids(&level.entries.columns[0], rows)?
+            .into_iter()
+            .enumerate()
+            .zip(&mut node_of_entry);
         let all = entries.map(|((at, other), node)| Edge {
             ends: [node, other as Idx],
             weight: weights.get(at).copied().unwrap_or(1),

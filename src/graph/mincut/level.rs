@@ -54,9 +54,9 @@ impl<'a> LevelBuilder<'a> {
         }
     }
 
-    /// `owners` has the node of each entry.
-    pub fn push(&mut self, bucket: usize, owners: &[u64], entries: &Batch) -> Result<()> {
-        for run in owners.chunk_by(|a, b| a == b) {
+    /// `nodes` has the node of each entry.
+    pub fn push(&mut self, bucket: usize, nodes: &[u64], entries: &Batch) -> Result<()> {
+        for run in nodes.chunk_by(|a, b| a == b) {
             self.degrees.add(run[0], 0, run.len() as u64)?;
             self.block_sizes[(run[0] >> self.block_bits) as usize] += run.len() as u64;
         }
@@ -110,20 +110,20 @@ impl Level {
         worker.begin("listing neighbours", edges.edge_count(), "edges");
         let share = edges.own_blocks(worker).map(|(edge_type, rows)| {
             let [sources, destinations] = [0, 1].map(|end| edge_type.ends[end].read(rows.clone()));
-            let (mut owners, mut neighbours) = (
+            let (mut ends, mut neighbours) = (
                 Vec::with_capacity(2 * length(&rows) as usize),
                 Vec::with_capacity(2 * length(&rows) as usize),
             );
             for (source, destination) in
                 sources?.into_iter().zip(destinations?).filter(|(a, b)| a != b)
             {
-                owners.extend([source, destination]);
+                ends.extend([source, destination]);
                 neighbours.extend([destination, source]);
             }
-            let parts = buckets.of(owners.iter().copied());
+            let parts = buckets.of(ends.iter().copied());
             Ok(Keyed {
                 parts,
-                batch: Batch(vec![ids::narrow(owners, nodes), ids::narrow(neighbours, nodes)]),
+                batch: Batch(vec![ids::narrow(ends, nodes), ids::narrow(neighbours, nodes)]),
             })
         });
         let routed = buckets.route(worker, share)?;

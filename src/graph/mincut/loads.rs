@@ -66,13 +66,13 @@ fn owned_edges(
     let buckets = Buckets::new(worker, nodes, edges.edge_count());
     let mut next = worker.share(edges.edge_count()).start;
     let share = edges.own_blocks(worker).map(|(edge_type, rows)| {
-        let owners = edge_type.ends[1].read(rows)?;
+        let destinations = edge_type.ends[1].read(rows)?;
         let first = next;
-        next += owners.len() as u64;
+        next += destinations.len() as u64;
         let amounts = ids::narrow(counts(first..next)?.into_iter().map(u64::from), 2);
         Ok(Keyed {
-            parts: buckets.of(owners.iter().copied()),
-            batch: Batch(vec![ids::narrow(owners, nodes), amounts]),
+            parts: buckets.of(destinations.iter().copied()),
+            batch: Batch(vec![ids::narrow(destinations, nodes), amounts]),
         })
     });
     RowSums::new(worker, buckets, 1, edges.edge_count() + 1).of_rows(share)
@@ -111,17 +111,17 @@ impl Loads {
     pub fn measure(
         worker: &Worker,
         level: &Level,
-        owners: &IdLookup,
+        assignment: &IdLookup,
         settings: &Settings,
     ) -> Result<Self> {
         let (width, parts) = (level.width(), settings.parts);
         let mut held = vec![0; parts * width];
         let blocks = worker.in_step(worker.id_blocks(worker.share(level.nodes)))?;
-        let found = owners.get_each(worker, &blocks, |rows| Ok(rows.collect()))?;
-        for (rows, owners) in blocks.iter().zip(found) {
-            let owners = owners?;
+        let found = assignment.get_each(worker, &blocks, |rows| Ok(rows.collect()))?;
+        for (rows, parts) in blocks.iter().zip(found) {
+            let parts = parts?;
             for (at, column) in level.weights.columns.iter().enumerate() {
-                owners
+                parts
                     .iter()
                     .zip(read_ids(column, rows.clone())?)
                     .for_each(|(&part, weight)| held[part as usize * width + at] += weight);

@@ -15,18 +15,23 @@ pub struct Members {
 }
 
 impl Members {
-    pub fn count(worker: &Worker, edges: &Edges, owners: &IdLookup, parts: usize) -> Result<Self> {
+    pub fn count(
+        worker: &Worker,
+        edges: &Edges,
+        assignment: &IdLookup,
+        parts: usize,
+    ) -> Result<Self> {
         let firsts = starts(edges.graph.nodes.values().copied());
         let mut members = Self { counts: vec![0; (firsts.len() - 1) * parts], firsts, parts };
-        members.recount(worker, owners)?;
+        members.recount(worker, assignment)?;
         Ok(members)
     }
 
-    pub fn recount(&mut self, worker: &Worker, owners: &IdLookup) -> Result<()> {
+    pub fn recount(&mut self, worker: &Worker, assignment: &IdLookup) -> Result<()> {
         self.counts.fill(0);
         let own = worker.share(self.firsts[self.firsts.len() - 1]);
         let blocks = worker.in_step(worker.id_blocks(own))?;
-        let found = owners.get_each(worker, &blocks, |rows| Ok(rows.collect()))?;
+        let found = assignment.get_each(worker, &blocks, |rows| Ok(rows.collect()))?;
         for (rows, parts) in blocks.iter().zip(found) {
             for (node, part) in rows.clone().zip(parts?) {
                 let group = self.group(node, part);

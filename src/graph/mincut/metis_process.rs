@@ -64,10 +64,10 @@ impl Problem {
             comm.check()?;
         }
         if running.0.wait()?.success()
-            && let Some((owners, nanoseconds)) = answer.split_last_chunk()
+            && let Some((assignment, nanoseconds)) = answer.split_last_chunk()
         {
             meter::count_help(Duration::from_nanos(u64::from_ne_bytes(*nanoseconds)));
-            return Ok(bytemuck::pod_collect_to_vec(owners));
+            return Ok(bytemuck::pod_collect_to_vec(assignment));
         }
         let ended = Instant::now();
         while ended.elapsed() < SIGNAL_LAG {
@@ -133,14 +133,14 @@ fn serve() -> Result<(), Box<dyn std::error::Error>> {
     signal_hook::flag::register(libc::SIGUSR1, std::sync::Arc::default())?;
     let mut socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let problem: Problem = rmp_serde::from_read(BufReader::new(&socket))?;
-    let mut owners = vec![0; problem.starts.len() - 1];
+    let mut assignment = vec![0; problem.starts.len() - 1];
     metis::Graph::new(problem.constraints, problem.parts, &problem.starts, &problem.neighbours)?
         .set_vwgt(&problem.node_weights)
         .set_adjwgt(&problem.edge_weights)
         .set_option(NCuts(problem.tries))
         .set_option(Seed(problem.seed))
         .set_option(UFactor(problem.tolerance))
-        .part_kway(&mut owners)?;
-    socket.write_all(bytemuck::cast_slice(&owners))?;
+        .part_kway(&mut assignment)?;
+    socket.write_all(bytemuck::cast_slice(&assignment))?;
     Ok(socket.write_all(&(meter::cpu_time().as_nanos() as u64).to_ne_bytes())?)
 }

@@ -52,7 +52,7 @@ pub struct Settings<'a> {
 
 pub struct Partitioned {
     /// The partition of every node, with all types end to end.
-    pub owners: IdLookup,
+    pub assignment: IdLookup,
     /// The nodes of each level, from the finest.
     pub levels: Vec<u64>,
     /// The constraints that could not be met, in words.
@@ -117,11 +117,11 @@ pub fn partition(worker: &Worker, edges: &Edges, settings: &Settings) -> Result<
     let levels = finer.iter().map(|finer| finer.level.nodes).chain([level.nodes]).collect();
 
     let coarsest = initial::partition(worker, &level, settings)?;
-    let mut owners = load_owners(worker, &level, settings, |rows| {
+    let mut assignment = load_assignment(worker, &level, settings, |rows| {
         Ok(coarsest[rows.start as usize..rows.end as usize].to_vec())
     })?;
-    let mut loads = Loads::measure(worker, &level, &owners, settings)?;
-    let cut = measure_cut(worker, &level, &owners)?;
+    let mut loads = Loads::measure(worker, &level, &assignment, settings)?;
+    let cut = measure_cut(worker, &level, &assignment)?;
     let mut prices = Prices::new(settings.parts, level.width(), cut);
     loop {
         let bytes = committees::round_bytes(level.nodes, level.width(), worker.comm.size());
@@ -133,7 +133,7 @@ pub fn partition(worker: &Worker, edges: &Edges, settings: &Settings) -> Result<
             worker,
             lists: &lists,
             margins,
-            assignment: &mut owners,
+            assignment: &mut assignment,
             loads: &mut loads,
             prices: &mut prices,
         };
@@ -142,16 +142,16 @@ pub fn partition(worker: &Worker, edges: &Edges, settings: &Settings) -> Result<
         drop(round);
         let Some(Finer { level: fine, mapping }) = finer.pop() else {
             let shortfalls =
-                repair::finish(worker, edges, &lists, &mut owners, &mut loads, settings)?;
-            return Ok(Partitioned { owners, levels, shortfalls });
+                repair::finish(worker, edges, &lists, &mut assignment, &mut loads, settings)?;
+            return Ok(Partitioned { assignment, levels, shortfalls });
         };
-        repair::rebalance(worker, &lists, &mut owners, &mut loads, None)?;
+        repair::rebalance(worker, &lists, &mut assignment, &mut loads, None)?;
         drop(lists);
         let coarse_nodes = |rows| read_ids(&mapping.columns[0], rows);
-        let projected = owners.translate(worker, &worker.scratch, &mapping, coarse_nodes)?;
-        drop(owners);
-        owners =
-            load_owners(worker, &fine, settings, |rows| read_ids(&projected.columns[0], rows))?;
+        let projected = assignment.translate(worker, &worker.scratch, &mapping, coarse_nodes)?;
+        drop(assignment);
+        assignment =
+            load_assignment(worker, &fine, settings, |rows| read_ids(&projected.columns[0], rows))?;
         [&projected, &mapping].into_iter().try_for_each(|table| worker.discard(table))?;
         std::mem::replace(&mut level, fine).discard(worker)?;
     }
@@ -190,13 +190,13 @@ fn coarsen(
 }
 
 /// The weight of the edges that cross.
-fn measure_cut(worker: &Worker, level: &Level, owners: &IdLookup) -> Result<u64> {
+fn measure_cut(worker: &Worker, level: &Level, assignment: &IdLookup) -> Result<u64> {
     let lists = Lists::on_disk(worker, level);
     let mut crossing = 0;
     sweep::rate(
         worker,
         &lists,
-        owners,
+        assignment,
         lists.own_blocks.clone(),
         sweep::everyone,
         |node, ties| {
@@ -214,14 +214,14 @@ pub fn balance(
     start: impl FnMut(Range<u64>) -> Result<Vec<u64>>,
 ) -> Result<Partitioned> {
     let level = Level::of_graph(worker, edges, &settings.constraints)?;
-    let mut owners = load_owners(worker, &level, settings, start)?;
-    let mut loads = Loads::measure(worker, &level, &owners, settings)?;
+    let mut assignment = load_assignment(worker, &level, settings, start)?;
+    let mut loads = Loads::measure(worker, &level, &assignment, settings)?;
     let lists = Lists::on_disk(worker, &level);
-    let shortfalls = repair::finish(worker, edges, &lists, &mut owners, &mut loads, settings)?;
-    Ok(Partitioned { owners, levels: vec![level.nodes], shortfalls })
+    let shortfalls = repair::finish(worker, edges, &lists, &mut assignment, &mut loads, settings)?;
+    Ok(Partitioned { assignment, levels: vec![level.nodes], shortfalls })
 }
 
-fn load_owners(
+fn load_assignment(
     worker: &Worker,
     level: &Level,
     settings: &Settings,

@@ -54,14 +54,14 @@ fn keep_cheapest(mut candidates: Vec<Candidate>, most: usize) -> Vec<Candidate> 
 fn cheapest_in(
     worker: &Worker,
     lists: &Lists,
-    owners: &IdLookup,
+    assignment: &IdLookup,
     blocks: impl IntoIterator<Item = u64>,
     most: usize,
     price: impl Price,
 ) -> Result<Vec<Candidate>> {
     let mut own = Vec::new();
     let mut dearest = f64::INFINITY;
-    sweep::rate(worker, lists, owners, blocks, sweep::everyone, |node, ratings| {
+    sweep::rate(worker, lists, assignment, blocks, sweep::everyone, |node, ratings| {
         let Some((cost, favourite)) = price(node, ratings).filter(|(cost, _)| *cost <= dearest)
         else {
             return;
@@ -80,18 +80,18 @@ fn cheapest_in(
 fn cheapest(
     worker: &Worker,
     lists: &Lists,
-    owners: &IdLookup,
+    assignment: &IdLookup,
     price: impl Price,
 ) -> Result<Vec<Candidate>> {
     let most = most_candidates();
-    let own = cheapest_in(worker, lists, owners, lists.own_blocks.clone(), most, price)?;
+    let own = cheapest_in(worker, lists, assignment, lists.own_blocks.clone(), most, price)?;
     worker.comm.all_reduce(own, |a, b| keep_cheapest(a.into_iter().chain(b).collect(), most))
 }
 
 /// Makes moves that all ranks know of.
-fn make_known_moves(worker: &Worker, owners: &mut IdLookup, moves: &[[u64; 2]]) -> Result<()> {
+fn make_known_moves(worker: &Worker, assignment: &mut IdLookup, moves: &[[u64; 2]]) -> Result<()> {
     let own = worker.share(moves.len() as u64);
-    owners.set(worker, &moves[own.start as usize..own.end as usize])?;
+    assignment.set(worker, &moves[own.start as usize..own.end as usize])?;
     worker.comm.barrier()
 }
 
@@ -147,7 +147,7 @@ impl Candidate {
 pub fn rebalance(
     worker: &Worker,
     lists: &Lists,
-    owners: &mut IdLookup,
+    assignment: &mut IdLookup,
     loads: &mut Loads,
     mut members: Option<&mut Members>,
 ) -> Result<()> {
@@ -167,7 +167,7 @@ pub fn rebalance(
                 !is_large || to().is_some()
             })
         };
-        let candidates = cheapest(worker, lists, owners, price)?;
+        let candidates = cheapest(worker, lists, assignment, price)?;
         let mut moves = Vec::new();
         for candidate in candidates {
             let Candidate { node, from, .. } = candidate;
@@ -178,7 +178,7 @@ pub fn rebalance(
                 moves.push([node, to]);
             }
         }
-        make_known_moves(worker, owners, &moves)?;
+        make_known_moves(worker, assignment, &moves)?;
         log_moves(worker, lists, moves.len() as u64);
         if moves.is_empty() && (loads.parts as u64 <= STRANGERS_TRIED || round > 16) {
             break;
@@ -190,8 +190,9 @@ pub fn rebalance(
             && !loads.is_balanced()
             && let Some(sweep) = committee_sweeps.next()
         {
-            moved = relieve_by_committees(worker, lists, owners, loads, members.as_deref(), sweep)?;
-            members.iter_mut().try_for_each(|members| members.recount(worker, owners))?;
+            moved =
+                relieve_by_committees(worker, lists, assignment, loads, members.as_deref(), sweep)?;
+            members.iter_mut().try_for_each(|members| members.recount(worker, assignment))?;
             log_moves(worker, lists, moved);
         }
     }
@@ -213,7 +214,7 @@ fn log_moves(worker: &Worker, lists: &Lists, moved: u64) {
 fn relieve_by_committees(
     worker: &Worker,
     lists: &Lists,
-    owners: &mut IdLookup,
+    assignment: &mut IdLookup,
     loads: &mut Loads,
     members: Option<&Members>,
     sweep: u64,
@@ -229,7 +230,8 @@ fn relieve_by_committees(
         let blocks = blocks.step_by(among);
         let mut quota = loads.quota(committee);
         let mut left = FxHashMap::<usize, u64>::default();
-        for candidate in cheapest_in(worker, lists, owners, blocks, most, price_of_relief(&quota))?
+        for candidate in
+            cheapest_in(worker, lists, assignment, blocks, most, price_of_relief(&quota))?
         {
             let Candidate { node, from, ref weights, .. } = candidate;
             let Some(to) = candidate.destination(&quota, sweep) else { continue };
@@ -247,7 +249,7 @@ fn relieve_by_committees(
         }
     }
     loads.settle(worker, shifts)?;
-    owners.set(worker, &moves)?;
+    assignment.set(worker, &moves)?;
     worker.comm.sum(moves.len() as u64)
 }
 
@@ -256,15 +258,15 @@ pub fn finish(
     worker: &Worker,
     edges: &Edges,
     lists: &Lists,
-    owners: &mut IdLookup,
+    assignment: &mut IdLookup,
     loads: &mut Loads,
     settings: &Settings,
 ) -> Result<Vec<String>> {
-    let mut members = Members::count(worker, edges, owners, settings.parts)?;
+    let mut members = Members::count(worker, edges, assignment, settings.parts)?;
     let mut lacking = members.lacking();
     // The cheapest candidate can always move, so every round helps.
     while lacking.iter().any(|parts| !parts.is_empty()) {
-        let candidates = cheapest(worker, lists, owners, |node: Node, ratings: &Ratings| {
+        let candidates = cheapest(worker, lists, assignment, |node: Node, ratings: &Ratings| {
             let wanted = !lacking[members.type_of(node.id)].is_empty()
                 && !members.is_last(node.id, node.label);
             wanted.then(|| (ratings.of(node.label) as f64, None))
@@ -279,8 +281,8 @@ pub fn finish(
                 moves.push([node, to]);
             }
         }
-        make_known_moves(worker, owners, &moves)?;
+        make_known_moves(worker, assignment, &moves)?;
     }
-    rebalance(worker, lists, owners, loads, Some(&mut members))?;
+    rebalance(worker, lists, assignment, loads, Some(&mut members))?;
     Ok(loads.shortfalls(&settings.constraints))
 }

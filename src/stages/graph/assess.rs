@@ -29,13 +29,13 @@ pub static INTERFACE: Interface = Interface::new(
 fn masks<'a>(inputs: &Inputs<'a>, names: &Names) -> Result<(Vec<Mask<'a>>, Option<Column>)> {
     let graph = partitions(inputs)?.graph;
     let masks = Mask::list(Kind::Nodes, &graph.nodes, inputs.optional("masks"), &names.0)?;
-    let owners = inputs.optional("owners");
+    let assignment = inputs.optional("owners");
     ensure!(
-        masks.is_empty() || owners.is_some(),
+        masks.is_empty() || assignment.is_some(),
         Plan,
         "its input `masks` needs the input `owners`"
     );
-    Ok((masks, owners.map(|owners| over_all_nodes(graph, owners, PART)).transpose()?))
+    Ok((masks, assignment.map(|assignment| over_all_nodes(graph, assignment, PART)).transpose()?))
 }
 
 impl Operator for Assess {
@@ -45,8 +45,8 @@ impl Operator for Assess {
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
         const LOGGED: usize = 12;
-        let (worker, (masks, owners)) = (&context.worker, masks(inputs, &self.mask_names)?);
-        let quality = Quality::measure(worker, &partitions(inputs)?, &masks, owners.as_ref())?;
+        let (worker, (masks, assignment)) = (&context.worker, masks(inputs, &self.mask_names)?);
+        let quality = Quality::measure(worker, &partitions(inputs)?, &masks, assignment.as_ref())?;
         if worker.comm.is_root() {
             let (stage, cut, halo) = (worker.stage, quality.edge_cut, quality.halo);
             tracing::info!(

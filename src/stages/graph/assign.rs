@@ -214,12 +214,12 @@ impl Operator for Assign {
             let folder = &context.outputs[0];
             let nodes = |rows: Range<u64>| first + rows.start..first + rows.end;
             match &partitioned {
-                Some(Partitioned { owners, .. }) => {
-                    owners.translate(worker, folder, &planned, |rows| Ok(nodes(rows).collect()))
+                Some(Partitioned { assignment, .. }) => {
+                    assignment.translate(worker, folder, &planned, |rows| Ok(nodes(rows).collect()))
                 }
                 None => worker.compute(folder, &planned, planned.schema(), |rows| {
-                    let owners = self.spread(&edges, nodes(rows));
-                    Ok(Batch(vec![ids::narrow(owners, self.parts as u64)]))
+                    let assignment = self.spread(&edges, nodes(rows));
+                    Ok(Batch(vec![ids::narrow(assignment, self.parts as u64)]))
                 }),
             }
         })?])

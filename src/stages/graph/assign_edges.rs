@@ -39,8 +39,8 @@ impl Operator for AssignEdges {
             .iter()
             .map(|edges| (edges.name.to_owned(), Table::planned_ids(edges.rows, &[(PART, parts)])));
         let nodes = if wanted.is_empty() { 0 } else { edges.node_count() };
-        let owners = Dataset { assignment: Some(assignment.clone()), ..Dataset::of(tables) };
-        Ok(Estimate::of([owners]).holding(IdLookup::least_bytes(nodes, parts, inputs.ranks)))
+        let of_edges = Dataset { assignment: Some(assignment.clone()), ..Dataset::of(tables) };
+        Ok(Estimate::of([of_edges]).holding(IdLookup::least_bytes(nodes, parts, inputs.ranks)))
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
@@ -54,13 +54,13 @@ impl Operator for AssignEdges {
             over_all_nodes(edges.graph, inputs.one("owners"), PART)?,
             inputs.assignment("owners")?.parts as u64,
         );
-        let owners =
+        let of_nodes =
             IdLookup::load(worker, "the node table", (edges.node_count(), parts), 0, |rows| {
                 read_below(&column, rows, parts)
             })?;
         for (edge_type, table) in wanted.into_iter().zip(output.tables.values_mut()) {
             let destinations = |rows| edge_type.ends[1].read(rows);
-            *table = owners.translate(worker, &context.outputs[0], table, destinations)?;
+            *table = of_nodes.translate(worker, &context.outputs[0], table, destinations)?;
         }
         Ok(vec![output])
     }

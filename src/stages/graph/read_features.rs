@@ -62,7 +62,7 @@ impl ReadFeatures {
             dataset.estimated |= feature.group.rows.is_none();
             let table = dataset
                 .tables
-                .entry(feature.owner.clone())
+                .entry(feature.type_name.clone())
                 .or_insert_with(|| Table::new(column.rows(), Vec::new()));
             table.columns.push(column);
         }

@@ -19,13 +19,13 @@ pub static INTERFACE: Interface = Interface::new(
 );
 
 /// The input ids of one type's nodes, by partition.
-fn members(worker: &Worker, folder: &Folder, owners: &Column, parts: usize) -> Result<Table> {
-    worker.begin("moving nodes", owners.rows(), "nodes");
-    let like = Table::new(owners.rows(), Column::ids(&[ORIGINAL_ID]));
+fn members(worker: &Worker, folder: &Folder, assignment: &Column, parts: usize) -> Result<Table> {
+    worker.begin("moving nodes", assignment.rows(), "nodes");
+    let like = Table::new(assignment.rows(), Column::ids(&[ORIGINAL_ID]));
     let share = worker.own_blocks(&like).map(|rows| {
         Ok(Keyed {
-            parts: read_below(owners, rows.clone(), parts as u64)?,
-            batch: Batch(vec![ids::narrow(rows, owners.rows())]),
+            parts: read_below(assignment, rows.clone(), parts as u64)?,
+            batch: Batch(vec![ids::narrow(rows, assignment.rows())]),
         })
     });
     route_to_table(worker, folder, &like, parts, share)
@@ -35,18 +35,18 @@ fn members(worker: &Worker, folder: &Folder, owners: &Column, parts: usize) -> R
 fn new_ids(
     worker: &Worker,
     folder: &Folder,
-    owners: &Table,
+    assignment: &Table,
     numbering: &Numbering,
     type_id: usize,
 ) -> Result<Table> {
-    let column = owners.column(PART)?;
+    let column = assignment.column(PART)?;
     let add = |a: Vec<u64>, b: Vec<u64>| a.iter().zip(b).map(|(a, b)| a + b).collect::<Vec<_>>();
     let before = worker
         .comm
-        .scan(count_parts(worker, column, worker.share(owners.rows), numbering.parts)?, add)?;
+        .scan(count_parts(worker, column, worker.share(assignment.rows), numbering.parts)?, add)?;
     let firsts = (0..numbering.parts).map(|part| numbering.range(part, type_id).start).collect();
     let mut next = before.into_iter().fold(firsts, add);
-    worker.compute(folder, owners, Column::ids(&[NEW_ID]), |rows| {
+    worker.compute(folder, assignment, Column::ids(&[NEW_ID]), |rows| {
         let claim = |part: u64| {
             next[part as usize] += 1;
             next[part as usize] - 1
@@ -60,24 +60,24 @@ fn new_ids(
 
 impl Operator for Renumber {
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
-        let (owners, parts) = (inputs.one("owners"), inputs.assignment("owners")?.parts);
-        let ids = owners.map(|_, table| {
+        let (assignment, parts) = (inputs.one("owners"), inputs.assignment("owners")?.parts);
+        let ids = assignment.map(|_, table| {
             id_column(table, PART)
-                .map(|_| Table::planned_ids(table.rows, &[(NEW_ID, owners.rows())]))
+                .map(|_| Table::planned_ids(table.rows, &[(NEW_ID, assignment.rows())]))
         })?;
-        let nodes = owners.map(|_, table| {
+        let nodes = assignment.map(|_, table| {
             Ok(Table::planned_ids(table.rows, &[(ORIGINAL_ID, table.rows)]).cut_evenly(parts))
         })?;
         Ok(Estimate::of([ids, nodes]).holding(routing_bytes(parts, 1)))
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
-        let (worker, owners, parts) =
+        let (worker, assignment, parts) =
             (&context.worker, inputs.one("owners"), inputs.assignment("owners")?.parts);
-        let nodes = owners
+        let nodes = assignment
             .map(|_, table| members(worker, &context.outputs[1], table.column(PART)?, parts))?;
         let numbering = Numbering::of(&nodes, parts)?;
-        let ids = owners.map(|type_id, table| {
+        let ids = assignment.map(|type_id, table| {
             new_ids(worker, &context.outputs[0], table, &numbering, type_id)
         })?;
         Ok(vec![ids, nodes])

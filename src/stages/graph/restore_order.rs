@@ -4,7 +4,7 @@ use arrow_array::Int64Array;
 
 use crate::dataflow::{Order, Rows, sort_into_table};
 use crate::formats::listing;
-use crate::formats::partition::{Contents, Published};
+use crate::formats::readback::{Published, Tensors};
 use crate::formats::reader::{Dialect, Role};
 use crate::stages::prelude::*;
 use crate::stages::source::{Source, Want};
@@ -124,7 +124,7 @@ impl Operator for RestoreOrder {
             let folder = published.folder.join("raw_id_mappings").join(name);
             let has_raw_ids =
                 self.keyed && self.of == Kind::Nodes && crate::disk::is_folder(&folder)?;
-            Ok((published.paths(Contents::OriginalIds(self.of)), has_raw_ids.then_some(folder)))
+            Ok((published.paths(Tensors::OriginalIds(self.of)), has_raw_ids.then_some(folder)))
         })?;
         let tables = raw_ids.into_iter().map(|folder| listing::expand(comm, &[folder]));
         Ok(Listing { named, tables: tables.collect::<Result<_>>()? })

@@ -46,7 +46,7 @@ pub fn count(
 ) -> Result<Vec<Piece>> {
     let mut cuts: Vec<(usize, Range<u64>)> = Vec::new();
     for (at, feature) in features.iter().enumerate() {
-        let rows = feature.owners.rows();
+        let rows = feature.parts.rows();
         let done = if at == reached.0 { reached.1.min(rows) } else { 0 };
         let pieces = [0..done, done..rows].map(|rows| cut(worker, feature, rows, bytes));
         cuts.extend(pieces.into_iter().flatten().map(|rows| (at, rows)));
@@ -57,10 +57,10 @@ pub fn count(
         let feature = &features[*feature];
         let share = share_of(worker, feature, rows);
         // A type's small features are one piece each, with the same counts.
-        let counted = Some((feature.owner, share.clone()));
+        let counted = Some((feature.type_name, share.clone()));
         match std::mem::replace(&mut last, counted) == last {
             true => own.extend_from_within(own.len() - parts..),
-            false => own.extend(count_parts(worker, feature.owners, share, parts)?),
+            false => own.extend(count_parts(worker, feature.parts, share, parts)?),
         }
     }
     let add = |a: Vec<u64>, b: Vec<u64>| a.iter().zip(b).map(|(a, b)| a + b).collect();
@@ -123,8 +123,8 @@ impl Piece {
         const LARGE_ROW: usize = 128;
         let (parts, row_bytes) = (cursors.len(), feature.tensor.row_bytes());
         let mut put = |rows: Range<u64>, array: ArrayRef| {
-            let owners = read_below(feature.owners, rows.clone(), parts as u64)?;
-            let keyed = Keyed { parts: owners, batch: Batch(vec![array]) };
+            let of_rows = read_below(feature.parts, rows.clone(), parts as u64)?;
+            let keyed = Keyed { parts: of_rows, batch: Batch(vec![array]) };
             let (batch, counts) = match row_bytes >= LARGE_ROW {
                 true => {
                     let runs = keyed.parts.chunk_by(|a, b| a == b);

@@ -25,16 +25,20 @@ pub static INTERFACE: Interface = Interface::new(
 
 struct Lines<'a> {
     worker: &'a Worker<'a>,
-    owners: &'a Dataset,
+    assignment: &'a Dataset,
 }
 
 impl Encoder for Lines<'_> {
     fn files(&self) -> Vec<(String, u64)> {
-        self.owners.tables.iter().map(|(name, table)| (format!("{name}.txt"), table.rows)).collect()
+        self.assignment
+            .tables
+            .iter()
+            .map(|(name, table)| (format!("{name}.txt"), table.rows))
+            .collect()
     }
 
     fn encode_share(&self, member: &Member, out: &mut dyn Write) -> Result<()> {
-        let table = &self.owners.tables[member.part];
+        let table = &self.assignment.tables[member.part];
         for rows in self.worker.id_blocks(member.share(table.rows)) {
             let mut lines = Vec::new();
             let parts = read_ids(table.column(PART)?, rows)?;
@@ -55,15 +59,18 @@ impl Operator for WriteAssignment {
     }
 
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
-        let (owners, line) =
+        let (assignment, line) =
             (inputs.one("owners"), u64::from(inputs.assignment("owners")?.parts.ilog10()) + 2);
-        for (name, table) in &owners.tables {
+        for (name, table) in &assignment.tables {
             id_column(table, PART)?;
             ensure!(!name.contains('/'), Input, "the type {name:?} cannot name a file");
         }
         let files = planned(
             &self.out,
-            owners.tables.iter().map(|(name, table)| (format!("{name}.txt"), table.rows * line)),
+            assignment
+                .tables
+                .iter()
+                .map(|(name, table)| (format!("{name}.txt"), table.rows * line)),
         );
         files
             .files
@@ -73,14 +80,14 @@ impl Operator for WriteAssignment {
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
-        let (worker, owners, staging) =
+        let (worker, assignment, staging) =
             (&context.worker, inputs.one("owners"), Staging::open(context, &self.out)?);
-        let files = encoded::write(staging, &Lines { worker, owners })?;
-        let assignment = inputs.assignment("owners")?;
+        let files = encoded::write(staging, &Lines { worker, assignment })?;
+        let made = inputs.assignment("owners")?;
         let meta = PartitionMeta {
             version: "1.0.0".into(),
-            num_parts: assignment.parts,
-            algo_name: Some(assignment.method.clone()),
+            num_parts: made.parts,
+            algo_name: Some(made.method.clone()),
         };
         let text = serde_json::to_vec(&meta).writing(&self.out)?;
         Ok(vec![Dataset::of_files(context.publish(&self.out, &[&files], PARTITION_META, &text)?)])

@@ -71,12 +71,12 @@ impl WriteFeatures {
         let mut counts = vec![vec![0; parts]; features.len()];
         pieces.iter().for_each(|piece| counts[piece.feature].clone_from(&piece.filled));
         let mut of_types: Vec<_> =
-            features.iter().map(|feature| feature.owner).zip(&counts).collect();
-        of_types.dedup_by_key(|(owner, _)| *owner);
-        for (owner, rows) in of_types.into_iter().filter(|_| self.format == Container::Dgl) {
+            features.iter().map(|feature| feature.type_name).zip(&counts).collect();
+        of_types.dedup_by_key(|(type_name, _)| *type_name);
+        for (type_name, rows) in of_types.into_iter().filter(|_| self.format == Container::Dgl) {
             if let Some(empty) = some_partitions((0..parts).filter(|&part| rows[part] == 0)) {
                 context.warn(format!(
-                    "{} type `{owner}` has features, but no member in {empty}, so DGL's server \
+                    "{} type `{type_name}` has features, but no member in {empty}, so DGL's server \
                      will not start there",
                     self.of.singular()
                 ));
@@ -101,12 +101,12 @@ impl Operator for WriteFeatures {
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
         let (features, parts) = (Self::features(inputs)?, inputs.assignment("owners")?.parts);
         for feature in features.iter().filter(|_| self.format == Container::Dgl) {
-            check_feature(feature.owner, &feature.column.name, &feature.tensor)
+            check_feature(feature.type_name, &feature.column.name, &feature.tensor)
                 .map_err(|error| feature.column.blame(error))?;
         }
         let layout = |part| {
             self.layout(part, &features, |at| {
-                length(&share(features[at].owners.rows(), part, parts))
+                length(&share(features[at].parts.rows(), part, parts))
             })
         };
         let widest =

@@ -73,23 +73,23 @@ impl Members<'_> {
         first.settle(worker)
     }
 
-    /// `owners` gives the partition that each of some rows belongs in. All ranks call it equally
+    /// `assigned` gives the partition that each of some rows belongs in. All ranks call it equally
     /// often.
-    pub fn check_owners(
+    pub fn check_parts(
         &self,
         worker: &Worker,
-        owners: impl Fn(std::ops::Range<u64>) -> Result<Vec<u64>>,
+        assigned: impl Fn(std::ops::Range<u64>) -> Result<Vec<u64>>,
     ) -> Result<()> {
         let mut first = FirstDifference::default();
         for rows in worker.in_step(worker.id_blocks(worker.share(self.table.rows)))? {
-            if let Some((row, owner)) = rows
+            if let Some((row, part)) = rows
                 .clone()
-                .zip(owners(rows)?)
-                .find(|(row, owner)| self.part_of(*row) as u64 != *owner)
+                .zip(assigned(rows)?)
+                .find(|(row, part)| self.part_of(*row) as u64 != *part)
             {
                 let id = read_ids(self.ids(), row..row + 1)?[0];
                 first.note(row, || {
-                    format!("{}: id {id} belongs in partition {owner}", self.place(self.ids(), row))
+                    format!("{}: id {id} belongs in partition {part}", self.place(self.ids(), row))
                 });
             }
         }

@@ -1,14 +1,14 @@
 use std::ops::Range;
 
+use super::expected::Placed;
 use super::members::Members;
+use super::new_ids::NewIds;
 use super::structure;
 use crate::dataflow::{IdLookup, Order, Rows, Worker, gather, sort_into_table};
 use crate::error::Kind as ErrorKind;
-use crate::formats::partition::{Contents, INDEX, Published};
-use crate::graph::{
-    DESTINATION, Edges, Feature, HaloSet, Numbering, PART, Partitions, SOURCE, find_halo,
-    id_column, over_all_nodes,
-};
+use crate::formats::arrays::INDEX;
+use crate::formats::readback::{Published, Tensors};
+use crate::graph::{DESTINATION, Edges, Feature, PART, SOURCE, id_column, over_all_nodes};
 use crate::stages::prelude::*;
 use crate::store::{read_below, read_ids};
 use crate::table::graph::Kind;
@@ -55,7 +55,7 @@ struct Check<'a> {
 
 impl Check<'_> {
     /// The original ids, once they are known to be as many as the input's and all different.
-    fn listed(&self, kind: Kind, counts: &[(&str, u64)]) -> Result<(Dataset, Numbering)> {
+    fn listed(&self, kind: Kind, counts: &[(&str, u64)]) -> Result<(Dataset, NewIds)> {
         self.published.require_original_ids(kind)?;
         let listed: Dataset =
             self.worker.comm.on_root(|| self.published.original_ids(kind).map_err(as_mismatch))?;
@@ -65,11 +65,12 @@ impl Check<'_> {
             Mismatch,
             "{INDEX}: the {word} types are not the input's"
         );
-        let numbering = Numbering::of(&listed, self.published.parts)?;
-        let sound = index[format!("{word}_map")] == numbering.map()
-            && index[format!("num_{word}s")] == numbering.total();
+        let numbering = NewIds::of(&listed, self.published.parts);
+        let [type_ids, ranges] = numbering.in_index(&listed);
         ensure!(
-            sound && index[format!("{}types", &word[..1])] == numbering.type_ids(),
+            index[format!("{word}_map")] == ranges
+                && index[format!("num_{word}s")] == numbering.total()
+                && index[format!("{}types", &word[..1])] == type_ids,
             Mismatch,
             "{INDEX}: the {word}s are not numbered without gaps, by partition and then by type"
         );
@@ -80,37 +81,39 @@ impl Check<'_> {
     }
 
     fn features(&self, kind: Kind, listed: &Dataset) -> Result<usize> {
-        let as_owners = listed.map(|_, table| Ok(Table::planned_ids(table.rows, &[(PART, 0)])))?;
+        let as_assignment =
+            listed.map(|_, table| Ok(Table::planned_ids(table.rows, &[(PART, 0)])))?;
         let features = Feature::list(
             self.inputs.many(&format!("{}_features", kind.singular())),
-            &as_owners,
+            &as_assignment,
             false,
         )?;
-        let keys: Vec<_> = features.iter().map(|feature| (feature.key(), feature.owner)).collect();
+        let keys: Vec<_> =
+            features.iter().map(|feature| (feature.key(), feature.type_name)).collect();
         let columns: Vec<Column> = self.worker.comm.on_root(|| {
-            self.published.columns(Contents::Features(kind), &keys).map_err(as_mismatch)
+            self.published.columns(Tensors::Features(kind), &keys).map_err(as_mismatch)
         })?;
         let mut pairs = features.iter().zip(&columns);
         pairs
             .try_for_each(|(feature, column)| {
-                members(kind, feature.owner, listed).check_feature(self.worker, feature, column)
+                members(kind, feature.type_name, listed).check_feature(self.worker, feature, column)
             })
             .map(|()| features.len())
     }
 
     /// Checks the nodes' partitions, and returns the new id of every node in input order.
-    fn new_ids(&self, listed: &Dataset, numbering: &Numbering) -> Result<Column> {
+    fn new_ids(&self, listed: &Dataset, numbering: &NewIds) -> Result<Column> {
         let (worker, total, mut all) =
             (self.worker, numbering.total(), Column::ids(&[""]).remove(0));
         for (type_id, name) in listed.tables.keys().enumerate() {
-            let (nodes, owners) = (
+            let (nodes, assigned) = (
                 members(Kind::Nodes, name, listed),
                 self.inputs.one("owners").table(name)?.select(&[PART])?,
             );
-            let expected = gather(worker, &worker.scratch, nodes.ids(), &owners)?;
-            nodes.check_owners(worker, |rows| read_ids(&expected.columns[0], rows))?;
+            let expected = gather(worker, &worker.scratch, nodes.ids(), &assigned)?;
+            nodes.check_parts(worker, |rows| read_ids(&expected.columns[0], rows))?;
             let new_id = |row: u64| {
-                numbering.range(nodes.part_of(row), type_id).start + row
+                numbering.of_type(nodes.part_of(row), type_id).start + row
                     - nodes.table.part(nodes.part_of(row)).start
             };
             let read = |rows: Range<u64>| {
@@ -132,8 +135,8 @@ impl Check<'_> {
     }
 
     /// The input's edges in the order in which the partitions list them, under new ids.
-    fn placed(&self, listed: &Dataset, nodes: &Numbering, new_ids: &Column) -> Result<Dataset> {
-        let (worker, total, finder) = (self.worker, nodes.total(), nodes.part_finder());
+    fn placed(&self, listed: &Dataset, nodes: &NewIds, new_ids: &Column) -> Result<Dataset> {
+        let (worker, total) = (self.worker, nodes.total());
         let input = self.inputs.one("edges");
         let fetched = listed.map(|at, table| {
             gather(
@@ -166,13 +169,13 @@ impl Check<'_> {
                 Column::ids(&[SOURCE, DESTINATION]),
                 |rows| ends(rows).map(Batch),
             )?;
-            let owners = |rows| {
+            let assigned = |rows| {
                 Ok(read_ids(&placed.columns[1], rows)?
                     .into_iter()
-                    .map(|id| finder.part_of(id))
+                    .map(|id| nodes.part_of(id) as u64)
                     .collect())
             };
-            members(Kind::Edges, edges.types[at].name, listed).check_owners(worker, owners)?;
+            members(Kind::Edges, edges.types[at].name, listed).check_parts(worker, assigned)?;
             worker.discard(&fetched.tables[at])?;
             Ok(Table { cuts: table.cuts.clone(), ..placed })
         })
@@ -198,15 +201,14 @@ impl Operator for Verify {
             .values()
             .try_for_each(|table| id_column(table, SOURCE).map(drop))?;
         let (nodes, count) = (edges.node_count(), edges.edge_count());
-        let memory = IdLookup::least_bytes(nodes, nodes, inputs.ranks)
-            .max(HaloSet::bytes(nodes, count) + crate::budget::MIB);
+        let memory = IdLookup::least_bytes(nodes, nodes, inputs.ranks);
         let features = ["node_features", "edge_features"]
             .iter()
             .flat_map(|port| inputs.many(port))
             .flat_map(|dataset| dataset.tables.values());
         Ok(Estimate::of([])
             .holding(memory)
-            .spilling(2 * features.map(Table::bytes).max().unwrap_or(0).max(20 * count)))
+            .spilling(2 * features.map(Table::bytes).max().unwrap_or(0).max(32 * count)))
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
@@ -233,14 +235,14 @@ impl Operator for Verify {
             &Vec::from_iter(check.edges.types.iter().map(|edges| (edges.name, edges.rows))),
         )?;
         let placed = check.placed(&listed_edges, &nodes, &new_ids)?;
-        let halo = find_halo(worker, &worker.scratch, &placed, &nodes)?;
-        let graph =
-            Partitions { graph: check.edges.graph, nodes, edges, placed: &placed, halo: &halo };
-        structure::compare(worker, &check.published, &graph)?;
+        let structure_of = |part| check.published.structure(part).map_err(as_mismatch);
+        let structures = worker.comm.in_turn(0..parts, structure_of)?;
+        let placed = Placed { nodes: &nodes, edges: &edges, ends: &placed };
+        structure::compare(worker, &check.published, &structures, placed)?;
         let features = check.features(Kind::Nodes, &listed_nodes)?
             + check.features(Kind::Edges, &listed_edges)?;
 
-        let (nodes, edges) = (graph.nodes.total(), graph.edges.total());
+        let (nodes, edges) = (nodes.total(), edges.total());
         if worker.comm.is_root() {
             tracing::info!(
                 "{}: all {nodes} nodes, {edges} edges and {features} features are in their places",

@@ -1,130 +1,147 @@
-//! Compares every byte of the partitions' structure with what their edges call for.
-
-use std::collections::BTreeMap;
+//! Compares every array of the partitions' graphs with what the input calls for.
 
 use super::FirstDifference;
-use crate::dataflow::{Member, Worker};
+use super::expected::{Expected, Placed};
+use super::new_ids::split;
+use crate::dataflow::Worker;
 use crate::disk::{self, Checksum};
 use crate::error::InFile;
-use crate::formats::partition::{Array, Extras, Layout, Published};
-use crate::graph::{Partitions, Streams};
+use crate::formats::arrays::{Array, EdgeField, End, INDEX};
+use crate::formats::readback::{Published, Structure};
 use crate::stages::prelude::*;
+use crate::store::read_ids;
+use crate::table::graph::Kind;
+use crate::table::{length, starts};
 
-struct Comparison<'a> {
-    published: &'a Published,
-    graph: &'a Partitions<'a>,
+/// The arrays that the index promises. The files' parsers have insisted on those that go with them.
+fn promised(published: &Published) -> Vec<Array> {
+    let written = &published.index["shuffle"];
+    let by_destination = |field| Array::Grouped(End::Destination, field);
+    let formats = written["format"].as_str().unwrap_or("coo").split(',');
+    let of_format = |format| match format {
+        "csr" => vec![Array::Pointers(End::Source)],
+        "csc" => vec![Array::Pointers(End::Destination)],
+        "graphbolt" => {
+            let has = |extra: &str| written["extras"][extra] == true;
+            let has_types = !is_homogeneous(published);
+            let arrays = [
+                (true, Array::Pointers(End::Destination)),
+                (true, by_destination(EdgeField::End(End::Source))),
+                (true, by_destination(EdgeField::End(End::Destination))),
+                (true, Array::NodeIds),
+                (true, Array::CscPositions),
+                (has_types, by_destination(EdgeField::Type)),
+                (has("edge_ids"), by_destination(EdgeField::GlobalId)),
+                (has("inner_edges"), by_destination(EdgeField::Inner)),
+                (has("inner_nodes"), Array::InnerNodes),
+            ];
+            arrays.into_iter().filter_map(|(is_due, array)| is_due.then_some(array)).collect()
+        }
+        _ => vec![Array::Edges(EdgeField::End(End::Source))],
+    };
+    formats.flat_map(of_format).collect()
 }
 
-/// Fails with the first difference.
-pub fn compare(worker: &Worker, published: &Published, graph: &Partitions) -> Result<()> {
-    let comparison = Comparison { published, graph };
-    let arrays = comparison.layout(0, &BTreeMap::new()).slots.into_keys().collect();
-    let streams = Streams::prepare(worker, graph, arrays)?;
-    let (teams, mut first) = (streams.teams(), FirstDifference::default());
-    // A file that cannot be read is a difference too.
-    let mut note = |member: &Member, found: Result<Option<String>>| -> Result<()> {
-        worker.comm.check()?;
-        let found =
-            found.or_else(|e| if e.is_in_input() { Ok(Some(e.to_string())) } else { Err(e) })?;
-        found.into_iter().for_each(|found| first.note(member.place() as u64, || found));
-        Ok(())
-    };
-    let mut for_first_members = Vec::new();
-    for member in teams.own() {
-        let mut sums = Vec::new();
-        note(&member, comparison.arrays(&streams, &member, &mut sums))?;
-        let leader = teams.team(member.part).next().expect("a team has members");
-        for_first_members.push((leader.rank, (member.part, sums)));
+fn is_homogeneous(published: &Published) -> bool {
+    [Kind::Nodes, Kind::Edges].iter().all(|kind| published.members(*kind).tables.len() == 1)
+}
+
+/// Fails with the first difference. `structures` has each partition's.
+pub fn compare(
+    worker: &Worker,
+    published: &Published,
+    structures: &[Structure],
+    placed: Placed,
+) -> Result<()> {
+    let mut arrays = promised(published);
+    arrays.extend(structures.iter().flat_map(|structure| structure.arrays.keys()));
+    arrays.sort();
+    arrays.dedup();
+    let names = [Kind::Nodes, Kind::Edges]
+        .map(|kind| Vec::from_iter(published.members(kind).tables.keys().cloned()));
+    for (part, structure) in structures.iter().enumerate() {
+        if let Some(array) = arrays.iter().find(|array| !structure.arrays.contains_key(array)) {
+            bail!(Mismatch, "{}: partition {part} lacks {array}", published.folder.display());
+        }
+        let has_types = arrays.contains(&Array::Grouped(End::Destination, EdgeField::Type));
+        ensure!(
+            structure.type_names.as_ref() == has_types.then_some(&names),
+            Mismatch,
+            "the graph of partition {part} does not name the types of {INDEX}"
+        );
     }
-    let mut by_part = BTreeMap::<usize, Vec<Checksum>>::new();
-    for (_, (part, more)) in worker.comm.deliver(for_first_members)? {
-        let sums = by_part.entry(part).or_insert_with(|| vec![Checksum::default(); more.len()]);
-        sums.iter_mut().zip(more).for_each(|(sum, more)| sum.merge(more));
+    let expected = Expected::prepare(worker, placed, &arrays)?;
+    for array in arrays {
+        compare_array(worker, structures, &expected, array)?;
+        check_crcs(worker, structures, array)?;
     }
-    for member in teams.own().filter(Member::is_first) {
-        note(&member, comparison.headers(member.part, &by_part[&member.part]))?;
+    Ok(())
+}
+
+fn compare_array(
+    worker: &Worker,
+    structures: &[Structure],
+    expected: &Expected,
+    array: Array,
+) -> Result<()> {
+    let stored = Vec::from_iter(structures.iter().map(|structure| &structure.arrays[&array]));
+    let mut column = Column::ids(&[""]).remove(0);
+    for (part, stored) in stored.iter().enumerate() {
+        let rows = expected.rows(array, part);
+        ensure!(
+            stored.shape == [rows] && stored.element.data_type().is_integer(),
+            Mismatch,
+            "{}: {array} are {:?} of {}, but the input calls for {rows} integers",
+            stored.path.display(),
+            stored.shape,
+            stored.element
+        );
+        column.append([stored.shard()]);
+    }
+    let cuts = starts(stored.iter().map(|stored| stored.rows()));
+    let own = worker.share(column.rows());
+    let mut read_expected = expected.reader(array);
+    let mut first = FirstDifference::default();
+    worker.begin(&array.to_string(), length(&own), "entries");
+    for (part, rows) in worker.id_blocks(own).flat_map(|rows| split(&cuts, rows)) {
+        worker.advance(length(&rows))?;
+        let found = read_ids(&column, cuts[part] + rows.start..cuts[part] + rows.end)?;
+        let pairs = found.into_iter().zip(read_expected(part, rows.clone())?);
+        if let Some((row, (found, wanted))) = rows.zip(pairs).find(|(_, (a, b))| a != b) {
+            let path = stored[part].path.display();
+            let found = found as i64;
+            first.note(cuts[part] + row, || {
+                format!(
+                    "{path}: entry {row} of {array} is {found}, but the input calls for {wanted}"
+                )
+            });
+            break;
+        }
     }
     first.settle(worker)
 }
 
-impl Comparison<'_> {
-    fn layout(&self, part: usize, checksums: &BTreeMap<Array, u32>) -> Layout<Array> {
-        let written = &self.published.written;
-        let usual = Extras { edge_ids: true, inner_nodes: false, inner_edges: false };
-        written.format.layout(&self.graph.shape(part), written.extras.unwrap_or(usual), checksums)
+/// PyTorch may refuse an archive whose CRCs are wrong.
+fn check_crcs(worker: &Worker, structures: &[Structure], array: Array) -> Result<()> {
+    let recorded = structures.iter().filter_map(|structure| {
+        structure.crcs.get(&array).map(|crc| (&structure.arrays[&array], *crc))
+    });
+    let recorded = Vec::from_iter(recorded);
+    let cuts = starts(recorded.iter().map(|(stored, _)| length(&stored.bytes())));
+    let mut sums = vec![Checksum::default(); recorded.len()];
+    for (at, bytes) in split(&cuts, worker.share(cuts[recorded.len()])) {
+        let (stored, _) = recorded[at];
+        let (file, _) = disk::open(&stored.path)?;
+        let crc = file.checksum(stored.offset + bytes.start, length(&bytes));
+        sums[at] = Checksum::piece(bytes.start, length(&bytes), crc.reading(&stored.path)?);
     }
-
-    /// The first difference in a member's share. `sums` gets the checksum that each array calls for.
-    fn arrays(
-        &self,
-        streams: &Streams,
-        member: &Member,
-        sums: &mut Vec<Checksum>,
-    ) -> Result<Option<String>> {
-        let (layout, part) = (self.layout(member.part, &BTreeMap::new()), member.part);
-        let entry = &self.published.index[format!("part-{part}")];
-        let mut named = layout.entry.as_object().into_iter().flatten();
-        if let Some((key, _)) = named.find(|(key, name)| entry[key] != **name) {
-            return Ok(Some(format!(
-                "metadata.json: `{key}` of partition {part} does not name its file"
-            )));
-        }
-        let mut files = Vec::new();
-        for file in &layout.files {
-            let path = self.published.folder.join(&file.name);
-            let (handle, bytes) = disk::open(&path)?;
-            if bytes != file.bytes {
-                let (path, wanted) = (path.display(), file.bytes);
-                return Ok(Some(format!(
-                    "{path}: it has {bytes} bytes, but its nodes and edges take {wanted}"
-                )));
-            }
-            files.push((path, handle));
-        }
-        let mut by_array =
-            BTreeMap::from_iter(layout.slots.keys().map(|&key| (key, Checksum::default())));
-        let mut difference = None;
-        streams.stream(member, &mut |array, position, values| {
-            let slot = layout.slots[&array];
-            let ((path, file), size) = (&files[slot.file], slot.element.bytes());
-            let (expected, offset) = (values.bytes(slot.element), slot.offset_of(position));
-            let found = file.read_at(offset, expected.len()).reading(path)?;
-            if difference.is_none() && *found != *expected {
-                let at =
-                    found.iter().zip(expected.iter()).take_while(|(a, b)| a == b).count() / size;
-                let [found, expected] = [&found[..], &expected].map(|bytes| {
-                    let bytes = bytes[at * size..][..size].iter();
-                    bytes.rfold(0, |high, low| high << 8 | i64::from(*low))
-                });
-                difference = Some(format!(
-                    "{}: entry {} of {array} is {found}, but the input calls for {expected}",
-                    path.display(),
-                    position + at as u64
-                ));
-            }
-            by_array.entry(array).or_default().merge(Checksum::of(offset, &expected));
-            Ok(())
-        })?;
-        sums.extend(by_array.into_values());
-        Ok(difference)
+    let sums = worker.comm.all_reduce(sums, |mut sums, more| {
+        sums.iter_mut().zip(more).for_each(|(sum, more)| sum.merge(more));
+        sums
+    })?;
+    for ((stored, crc), sum) in recorded.into_iter().zip(sums) {
+        let is_right = sum.crc(length(&stored.bytes())) == Some(crc);
+        ensure!(is_right, Mismatch, "{}: the CRC of {array} is wrong", stored.path.display());
     }
-
-    fn headers(&self, part: usize, sums: &[Checksum]) -> Result<Option<String>> {
-        let crcs = self.layout(part, &BTreeMap::new()).crcs(sums);
-        for file in self.layout(part, &crcs).files {
-            let path = self.published.folder.join(&file.name);
-            let handle = disk::open(&path)?.0;
-            for (offset, expected) in file.fixed {
-                let found = handle.read_at(offset, expected.len()).reading(&path)?;
-                if let Some(at) = found.iter().zip(expected).position(|(a, b)| *a != b) {
-                    let at = offset + at as u64;
-                    return Ok(Some(format!(
-                        "{}: byte {at} of the headers is wrong",
-                        path.display()
-                    )));
-                }
-            }
-        }
-        Ok(None)
-    }
+    Ok(())
 }

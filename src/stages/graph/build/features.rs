@@ -138,7 +138,7 @@ pub fn padded(context: &Context, mut table: Table, rows: u64) -> Result<Table> {
 pub fn finish(
     context: &Context,
     folder: &Folder,
-    owner: &str,
+    type_name: &str,
     table: &Table,
     fill: Fill,
 ) -> Result<Table> {
@@ -161,7 +161,7 @@ pub fn finish(
         let widens = nulls > 0 && fill.0.is_none() && !tensor.element.is_float();
         let (result, what) = (
             tensor.with_element(if widens { Element::Float64 } else { tensor.element }),
-            format!("feature `{}` of `{owner}`", column.name),
+            format!("feature `{}` of `{type_name}`", column.name),
         );
         if nulls > 0 {
             context.warn(fill.warning(&what, nulls, result.element));

@@ -1,0 +1,15 @@
+//! Reading partitions back from their files.
+//!
+//! Nothing here uses the code that lays those files out, so that `verify` sees a fault in it.
+
+mod dgl;
+mod graphbolt;
+mod pickle;
+mod published;
+mod stored;
+mod torch;
+
+pub use published::{Published, Tensors};
+pub use stored::{Stored, Structure};
+#[cfg(test)]
+pub use {dgl::tensors as dgl_tensors, pickle::Pickled};

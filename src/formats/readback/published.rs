@@ -1,0 +1,272 @@
+//! Reading an output folder back: its index, and its features and original ids as columns.
+
+use std::path::{Path, PathBuf};
+
+use indexmap::IndexMap;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::stored::{Stored, Structure};
+use super::{dgl, graphbolt, torch};
+use crate::disk;
+use crate::error::{Result, ensure, error};
+use crate::formats::arrays::{Array, EdgeField, End, INDEX};
+use crate::formats::document::{Document, Fault, typed};
+use crate::table::graph::{Kind, MOST_PARTS, MOST_ROWS};
+use crate::table::{Column, Dataset, Table, starts};
+
+/// A partition's named tensors.
+#[derive(Clone, Copy)]
+pub enum Tensors {
+    Features(Kind),
+    OriginalIds(Kind),
+}
+
+impl Tensors {
+    /// In a partition's entry of the index.
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::Features(Kind::Nodes) => "node_feats",
+            Self::Features(Kind::Edges) => "edge_feats",
+            Self::OriginalIds(Kind::Nodes) => "orig_nids",
+            Self::OriginalIds(Kind::Edges) => "orig_eids",
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "the metadata of partitions")]
+struct Index {
+    num_parts: usize,
+    ntypes: IndexMap<String, usize>,
+    etypes: IndexMap<String, usize>,
+    node_map: IndexMap<String, Vec<[u64; 2]>>,
+    edge_map: IndexMap<String, Vec<[u64; 2]>>,
+}
+
+pub struct Published {
+    pub folder: PathBuf,
+    pub index: Value,
+    pub parts: usize,
+    /// Tables without columns, by type, cut as the index says.
+    nodes: Dataset,
+    edges: Dataset,
+}
+
+impl Published {
+    /// `path` is the folder, or its index.
+    pub fn open(path: &Path) -> Result<Self> {
+        let path = if disk::is_folder(path)? { path.join(INDEX) } else { path.to_owned() };
+        let document = Document::read_json(&path)?;
+        let check = |index: Index| {
+            Fault::unless_within("num_parts", index.num_parts, 1..=MOST_PARTS)?;
+            let cut = |key: &str,
+                       mut types: IndexMap<String, usize>,
+                       ranges: &IndexMap<String, Vec<[u64; 2]>>| {
+                types.sort_by(|_, a, _, b| a.cmp(b));
+                let table = |name: String| {
+                    let is_range = |[start, end]: &[u64; 2]| start <= end && *end <= MOST_ROWS;
+                    let ranges = ranges.get(&name).filter(|ranges| {
+                        ranges.len() == index.num_parts && ranges.iter().all(is_range)
+                    });
+                    let ranges = ranges.ok_or_else(|| {
+                        Fault::new(&[key, &name], "expected one range of ids a partition")
+                    })?;
+                    let cuts = starts(ranges.iter().map(|[start, end]| end - start));
+                    Ok((
+                        name,
+                        Table {
+                            rows: cuts[index.num_parts],
+                            columns: Vec::new(),
+                            cuts: Some(cuts),
+                        },
+                    ))
+                };
+                types.into_keys().map(table).collect::<Result<Vec<_>, _>>().map(Dataset::of)
+            };
+            Ok((
+                cut("node_map", index.ntypes, &index.node_map)?,
+                cut("edge_map", index.etypes, &index.edge_map)?,
+                index.num_parts,
+            ))
+        };
+        let (nodes, edges, parts) =
+            typed(&document.value).and_then(check).map_err(|fault| document.refuse(fault))?;
+        Ok(Self {
+            folder: disk::parent(&path).to_owned(),
+            index: document.value,
+            parts,
+            nodes,
+            edges,
+        })
+    }
+
+    pub fn members(&self, kind: Kind) -> &Dataset {
+        if kind == Kind::Nodes { &self.nodes } else { &self.edges }
+    }
+
+    fn entry(&self, part: usize) -> &Value {
+        &self.index[format!("part-{part}")]
+    }
+
+    /// The files of DGL's tensors, and those of NumPy with the name of the one that each holds.
+    fn files(&self, part: usize, contents: Tensors) -> Vec<(Option<&str>, PathBuf)> {
+        let entry = self.entry(part);
+        let path = |file: &Value| self.folder.join(file.as_str().unwrap_or_default());
+        match (&entry[contents.key()], contents) {
+            (Value::Object(files), _) => {
+                files.iter().map(|(name, file)| (Some(name.as_str()), path(file))).collect()
+            }
+            (file @ Value::String(_), _) => vec![(None, path(file))],
+            // DGL's own pipeline does not list them.
+            (_, Tensors::OriginalIds(_)) if entry["edge_index"].is_null() => {
+                vec![(None, self.folder.join(format!("part{part}/{}.dgl", contents.key())))]
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    pub fn tensors(&self, part: usize, contents: Tensors) -> Result<IndexMap<String, Stored>> {
+        let mut found = IndexMap::new();
+        for (name, path) in self.files(part, contents) {
+            match name {
+                Some(name) => found.extend([(name.to_owned(), Stored::of_npy(&path)?)]),
+                None => found.extend(dgl::tensors(&path)?),
+            }
+        }
+        Ok(found)
+    }
+
+    /// By type. They come from the partition's own files, or from the map that `construct` writes.
+    /// Empty if there is neither.
+    pub fn input_ids(&self, part: usize, kind: Kind) -> Result<IndexMap<String, Stored>> {
+        let mapping = self.folder.join(format!("{}_mapping.pt", kind.singular()));
+        if self.has_original_ids(kind)? {
+            return self.tensors(part, Tensors::OriginalIds(kind));
+        } else if !disk::exists(&mapping)? {
+            return Ok(IndexMap::new());
+        }
+        let vectors = torch::id_mapping(&mapping)?;
+        let types = &self.members(kind).tables;
+        let fits = vectors.iter().map(Stored::rows).eq(types.values().map(|table| table.rows));
+        ensure!(fits, Input, "{}: it does not fit these partitions", mapping.display());
+        let own = |((name, table), vector): ((&String, &Table), Stored)| {
+            let offset = vector.offset + table.part(part).start * vector.element.bytes() as u64;
+            (name.clone(), Stored { offset, shape: vec![table.part_rows(part)], ..vector })
+        };
+        Ok(types.iter().zip(vectors).map(own).collect())
+    }
+
+    pub fn structure(&self, part: usize) -> Result<Structure> {
+        let entry = self.entry(part);
+        let path = |key: &str| {
+            let missing =
+                || error!(Input, "{}: partition {part} has no `{key}`", self.folder.display());
+            entry[key].as_str().map(|file| self.folder.join(file)).ok_or_else(missing)
+        };
+        if self.index["shuffle"]["format"] == "graphbolt" {
+            return graphbolt::graph(&path("part_graph_graphbolt")?);
+        } else if entry["edge_index"].is_null() {
+            return dgl::graph(&path("part_graph")?);
+        }
+        let both = Stored::of_npy(&path("edge_index")?)?;
+        let [2, edges] = both.shape[..] else {
+            return Err(error!(Input, "{}: it has not two rows", both.path.display()));
+        };
+        let sources = Stored { shape: vec![edges], ..both };
+        let destinations = Stored { offset: sources.bytes().end, ..sources.clone() };
+        let arrays = [
+            (Array::Edges(EdgeField::End(End::Source)), sources),
+            (Array::Edges(EdgeField::End(End::Destination)), destinations),
+            (Array::Edges(EdgeField::Type), Stored::of_npy(&path("edge_types")?)?),
+            (Array::NodeTypes, Stored::of_npy(&path("node_types")?)?),
+            (Array::HaloIds, Stored::of_npy(&path("halo")?)?),
+        ];
+        Ok(Structure { arrays: arrays.into(), ..Structure::default() })
+    }
+
+    /// The index, and the files of these contents.
+    pub fn paths(&self, contents: Tensors) -> Vec<PathBuf> {
+        (0..self.parts)
+            .flat_map(|part| self.files(part, contents))
+            .map(|(_, path)| path)
+            .chain([self.folder.join(INDEX)])
+            .collect()
+    }
+
+    /// Each of the `keys`, given with its type, as one column over all partitions.
+    pub fn columns(&self, contents: Tensors, keys: &[(String, &str)]) -> Result<Vec<Column>> {
+        let (Tensors::Features(kind) | Tensors::OriginalIds(kind)) = contents;
+        let mut columns: Vec<Column> = Vec::new();
+        for part in 0..self.parts {
+            let found = self.tensors(part, contents)?;
+            for (at, (key, type_name)) in keys.iter().enumerate() {
+                let missing = || {
+                    error!(
+                        Input,
+                        "{}: partition {part} has no `{key}` among its {}",
+                        self.folder.display(),
+                        contents.key()
+                    )
+                };
+                let stored = found.get(key).ok_or_else(missing)?;
+                let tensor = stored.row_type()?;
+                let path = stored.path.display();
+                let rows = stored.rows();
+                let expected = self.members(kind).table(type_name)?.part_rows(part);
+                ensure!(
+                    rows == expected,
+                    Input,
+                    "{path}: `{key}` has {rows} rows, but {INDEX} gives the partition {expected}"
+                );
+                columns.extend((part == 0).then(|| Column::new(key, tensor.data_type())));
+                ensure!(
+                    columns[at].data_type == tensor.data_type(),
+                    Input,
+                    "{path}: `{key}` is {tensor}, unlike in partition 0"
+                );
+                columns[at].append([stored.shard()]);
+            }
+        }
+        Ok(columns)
+    }
+
+    fn has_original_ids(&self, kind: Kind) -> Result<bool> {
+        let contents = Tensors::OriginalIds(kind);
+        let paths = Vec::from_iter(self.files(0, contents).into_iter().map(|(_, path)| path));
+        let is_listed = !self.entry(0)[contents.key()].is_null();
+        Ok(is_listed || disk::find_each(&paths)?.iter().any(Option::is_some))
+    }
+
+    pub fn require_original_ids(&self, kind: Kind) -> Result<()> {
+        let folder = self.folder.display();
+        let key = Tensors::OriginalIds(kind).key();
+        ensure!(
+            self.has_original_ids(kind)?,
+            Input,
+            "{folder} has no original ids of {}s; write it with `save_{key}`, which `dispatch` \
+             calls --save-{}",
+            kind.singular(),
+            key.replace('_', "-")
+        );
+        Ok(())
+    }
+
+    /// By type, cut into partitions: one column with the input ids.
+    pub fn original_ids(&self, kind: Kind) -> Result<Dataset> {
+        self.require_original_ids(kind)?;
+        let keys: Vec<_> =
+            self.members(kind).tables.keys().map(|name| (name.clone(), name.as_str())).collect();
+        let columns = self.columns(Tensors::OriginalIds(kind), &keys)?;
+        self.members(kind).map(|at, table| {
+            ensure!(
+                columns[at].data_type.is_integer(),
+                Input,
+                "{}: the original ids of `{}` are not integers",
+                self.folder.display(),
+                keys[at].0
+            );
+            Ok(Table { columns: vec![columns[at].clone()], ..table.clone() })
+        })
+    }
+}
