@@ -18,7 +18,8 @@ fn chain([a, b]: Step, [c, d]: Step) -> Step {
 
 /// `length` scales the messages. Each rank has other contents.
 fn suite(comm: &Comm, root: usize, length: usize) -> Result<()> {
-    let (rank, size) = (comm.rank(), comm.size());
+    let rank = comm.rank();
+    let size = comm.size();
     let text = |rank: usize| format!("{rank};").repeat(length);
     let steps = |rank: usize| {
         (0..length)
@@ -26,7 +27,8 @@ fn suite(comm: &Comm, root: usize, length: usize) -> Result<()> {
             .collect::<Vec<Step>>()
     };
     let texts = || (0..size).map(text);
-    let (join, at_root) = (|a: String, b: String| a + &b, rank == root);
+    let join = |a: String, b: String| a + &b;
+    let at_root = rank == root;
 
     assert!(comm.broadcast(root, at_root.then(|| text(root)))? == text(root));
     assert!(comm.reduce(root, text(rank), join)? == at_root.then(|| texts().collect()));
@@ -122,7 +124,9 @@ fn on_mpi() {
 fn schedules_for_ten_thousand_ranks_reach_each_once_at_logarithmic_depth() {
     const SIZE: usize = 10_000;
     for (root, branching) in [(0, 2), (1, 2), (4321, 3), (SIZE - 1, 4), (17, 16), (5000, 100)] {
-        let (mut reached, mut level, mut depth) = (vec![0; SIZE], vec![(root, None)], 0);
+        let mut reached = vec![0; SIZE];
+        let mut level = vec![(root, None)];
+        let mut depth = 0;
         while !level.is_empty() {
             let mut next = Vec::new();
             for (rank, parent) in level {
@@ -131,7 +135,8 @@ fn schedules_for_ten_thousand_ranks_reach_each_once_at_logarithmic_depth() {
                 reached[rank] += 1;
                 next.extend(schedule.children().into_iter().map(|child| (child, Some(rank))));
             }
-            (level, depth) = (next, depth + 1);
+            level = next;
+            depth = depth + 1;
         }
         assert!(reached.iter().all(|times| *times == 1));
         assert!(depth <= SIZE.ilog(branching) + 3, "{depth} levels at branching {branching}");
@@ -170,7 +175,8 @@ fn a_failure_or_misuse_on_one_rank_ends_all() {
 fn no_task_waits_behind_a_slow_one() {
     // The slow task ends only after all the others, wherever in a batch it stands.
     for slow in [0, 1, 9, 20] {
-        let (done, start) = (AtomicUsize::new(0), Instant::now());
+        let done = AtomicUsize::new(0);
+        let start = Instant::now();
         let work = |_: &(), task: usize| {
             while task == slow && done.load(SeqCst) < 39 {
                 assert!(start.elapsed() < Duration::from_secs(60), "tasks are stuck");

@@ -32,7 +32,8 @@ fn boxes(plan: &Plan, format: DiagramFormat, group: Option<usize>, depth: usize)
     let indent = "  ".repeat(depth);
     let mut lines = Vec::new();
     for (at, stage) in plan.stages.iter().enumerate().filter(|(_, stage)| stage.group == group) {
-        let (name, op) = (&stage.name, stage.interface.name);
+        let name = &stage.name;
+        let op = stage.interface.name;
         lines.push(match format {
             DiagramFormat::Dot => format!("{indent}\"{name}\" [label=\"{name}\\n{op}\"];"),
             DiagramFormat::Mermaid => format!("{indent}s{at}[\"{name}<br>{op}\"]"),

@@ -37,7 +37,8 @@ struct Capacity {
 }
 
 pub fn print_capacity(host: usize) -> Result<()> {
-    let (cores, memory) = (run::default_ranks() as u64, executor::memory_for_ranks(1));
+    let cores = run::default_ranks() as u64;
+    let memory = executor::memory_for_ranks(1);
     print(serde_json::json!(Capacity { host, cores, memory }))
 }
 

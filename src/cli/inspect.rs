@@ -57,7 +57,8 @@ pub fn status(args: &StatusArgs) -> Result<()> {
     if args.json {
         return print_json(&summary);
     }
-    let (folder, bytes) = (work.path().display(), ByteSize(disk::size(work.path())?));
+    let folder = work.path().display();
+    let bytes = ByteSize(disk::size(work.path())?);
     print(log::printable(&format!(
         "{}\n{folder} holds {bytes}; {}",
         tables::status(&summary),

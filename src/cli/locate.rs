@@ -80,7 +80,8 @@ impl Subject {
             let (work, record) = self.run.recorded(purpose)?;
             return Ok((work, executor::check(record.source.clone())?, Some(record)));
         };
-        let (work, mut source) = (self.run.work()?, Source::read(path, &self.settings)?);
+        let work = self.run.work()?;
+        let mut source = Source::read(path, &self.settings)?;
         let record = RunRecord::load(&work)?;
         if let Some(record) = record
             .as_ref()

@@ -31,7 +31,8 @@ impl Comm {
         root: usize,
         array: &mut Vec<T>,
     ) -> Result<()> {
-        let (schedule, tag) = (self.schedule(root)?, self.next_tag());
+        let schedule = self.schedule(root)?;
+        let tag = self.next_tag();
         let children = schedule.children();
         let Some(parent) = schedule.parent else { return self.send_array(&children, tag, array) };
         let length = self.receive_length(parent, tag)?;
@@ -55,13 +56,17 @@ impl Comm {
         array: &mut Vec<T>,
         combine: impl Fn(T, T) -> T,
     ) -> Result<()> {
-        let (schedule, tag) = (self.schedule(root)?, self.next_tag());
-        let (children, parent) = (schedule.children(), schedule.parent.as_slice());
+        let schedule = self.schedule(root)?;
+        let tag = self.next_tag();
+        let children = schedule.children();
+        let parent = schedule.parent.as_slice();
         if children.is_empty() {
             return self.send_array(parent, tag, array);
         }
         for &child in &children {
-            let (theirs, ours, rank) = (self.receive_length(child, tag)?, array.len(), self.rank);
+            let theirs = self.receive_length(child, tag)?;
+            let ours = array.len();
+            let rank = self.rank;
             ensure!(
                 theirs == ours,
                 Other,
@@ -125,7 +130,8 @@ impl Comm {
         &self,
         mut list: Vec<T>,
     ) -> Result<Vec<T>> {
-        let (schedule, tag) = (self.schedule(0)?, self.next_tag());
+        let schedule = self.schedule(0)?;
+        let tag = self.next_tag();
         for child in schedule.children() {
             let start = list.len();
             list.resize(start + self.receive_length(child, tag)?, T::zeroed());

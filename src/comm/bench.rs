@@ -72,9 +72,11 @@ impl Comm {
                     self.size.max(2)
                 });
                 self.barrier()?;
-                let (_, start) = (self.take_timings(), Instant::now());
+                let _ = self.take_timings();
+                let start = Instant::now();
                 self.bench_once(collective, variant, &mut array, &mut spare, &whole)?;
-                let (elapsed, timings) = (start.elapsed().as_secs_f64(), self.take_timings());
+                let elapsed = start.elapsed().as_secs_f64();
+                let timings = self.take_timings();
                 let slowest = self.all_reduce(elapsed, f64::max)?;
                 if round > 0 {
                     seconds.push(slowest);
@@ -142,7 +144,8 @@ impl Comm {
     }
 
     fn mail_to_all(&self, bytes: &Buffer) -> Result<()> {
-        let (mail, mut ignore) = (self.mail(), |_, _| Ok(()));
+        let mail = self.mail();
+        let mut ignore = |_, _| Ok(());
         for (to, _) in pairwise(self.rank, self.size) {
             terminated_chunks(bytes).try_for_each(|chunk| mail.send(to, chunk, &mut ignore))?;
         }

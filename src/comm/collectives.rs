@@ -20,7 +20,8 @@ impl Comm {
         root: usize,
         value: Option<T>,
     ) -> Result<T> {
-        let (schedule, tag) = (self.schedule(root)?, self.next_tag());
+        let schedule = self.schedule(root)?;
+        let tag = self.next_tag();
         let children = schedule.children();
         let value = match schedule.parent {
             Some(parent) => self.relay_value(parent, tag, &children)?,
@@ -47,8 +48,10 @@ impl Comm {
         value: T,
         mut combine: impl FnMut(T, T) -> T,
     ) -> Result<Option<T>> {
-        let (schedule, tag) = (self.schedule(root)?, self.next_tag());
-        let (children, mut total) = (schedule.children(), value);
+        let schedule = self.schedule(root)?;
+        let tag = self.next_tag();
+        let children = schedule.children();
+        let mut total = value;
         let (before, after) = children.split_at(children.partition_point(|c| *c < self.rank));
         for &child in before.iter().rev() {
             let earlier = self.receive_value(child, tag)?;
@@ -92,7 +95,8 @@ impl Comm {
         root: usize,
         values: Option<Vec<T>>,
     ) -> Result<T> {
-        let (schedule, tag) = (self.schedule(root)?, self.next_tag());
+        let schedule = self.schedule(root)?;
+        let tag = self.next_tag();
         let (first, mut values): (usize, Vec<T>) = match schedule.parent {
             Some(parent) => (self.rank, self.receive_value(parent, tag)?),
             None => {
@@ -116,9 +120,11 @@ impl Comm {
         mut combine: impl FnMut(T, T) -> T,
     ) -> Result<Option<T>> {
         let mut combine = |a: &T, b: T| self.timed(|t| &mut t.reduce, || combine(a.clone(), b));
-        let (schedule, tag): (Schedule, Tag) = (self.schedule(0)?, self.next_tag());
+        let schedule: Schedule = self.schedule(0)?;
+        let tag: Tag = self.next_tag();
         // On the way up, note what precedes each child within this subtree.
-        let (mut total, mut preceding) = (value, Vec::new());
+        let mut total = value;
+        let mut preceding = Vec::new();
         for child in schedule.children() {
             let grown = combine(&total, self.receive_value(child, tag)?);
             preceding.push((child, std::mem::replace(&mut total, grown)));
@@ -149,7 +155,8 @@ impl Comm {
         let mut received: Vec<Option<T>> = values.iter().map(|_| None).collect();
         for (to, from) in pairwise(self.rank, self.size) {
             let bytes = encode(&values[to])?;
-            let (mut outgoing, mut incoming) = (terminated_chunks(&bytes).peekable(), Vec::new());
+            let mut outgoing = terminated_chunks(&bytes).peekable();
+            let mut incoming = Vec::new();
             // A chunk each way in turn: if all ranks sent first, all windows would fill.
             while outgoing.peek().is_some() || received[from].is_none() {
                 outgoing.next().map_or(Ok(()), |chunk| self.send_chunk(&[to], tag, chunk))?;

@@ -28,7 +28,8 @@ impl Comm {
         answer: impl Fn(Buffer) -> Result<Buffer>,
         take: Deliver,
     ) -> Result<()> {
-        let (asking, answering) = (self.mail(), self.next_tag());
+        let asking = self.mail();
+        let answering = self.next_tag();
         let transport = &self.transport;
         let mut reply = |to: usize, question: Buffer| {
             self.settle(answering, ANSWERS - 1)?;

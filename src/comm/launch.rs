@@ -33,7 +33,8 @@ pub fn run_on_threads<T: Send>(
     let health = Arc::new(Health::default());
     let results: Vec<_> = std::thread::scope(|scope| {
         let start = |(rank, transport)| {
-            let (health, body) = (&health, &body);
+            let health = &health;
+            let body = &body;
             let work = move || guarded(&Comm::new(transport, health.clone(), rank, ranks), body);
             let thread = std::thread::Builder::new().name(format!("rank {rank}"));
             let started = thread.spawn_scoped(scope, work);

@@ -44,9 +44,11 @@ impl Mail<'_> {
 
     /// Delivers until every rank has called this, and all that they sent has been taken.
     pub fn settle(self, deliver: Deliver) -> Result<()> {
-        let (comm, transport) = (self.comm, &self.comm.transport);
+        let comm = self.comm;
+        let transport = &self.comm.transport;
         self.serve_until(deliver, || transport.in_flight(self.tag) == 0)?;
-        let (schedule, barrier) = (comm.schedule(0)?, comm.next_tag());
+        let schedule = comm.schedule(0)?;
+        let barrier = comm.next_tag();
         let tell = |rank: usize| transport.send(rank, barrier, Buffer::from([0]));
         for child in schedule.children() {
             self.serve_until(deliver, || transport.receive(child, barrier).is_some())?;
@@ -85,7 +87,8 @@ impl Comm {
         &self,
         values: impl IntoIterator<Item = (usize, T)>,
     ) -> Result<Vec<(usize, T)>> {
-        let (mail, mut received) = (self.mail(), Vec::new());
+        let mail = self.mail();
+        let mut received = Vec::new();
         let mut keep = |from, message: Buffer| decode(&message).map(|v| received.push((from, v)));
         for (to, value) in values {
             mail.send(to, encode(&value)?, &mut keep)?;

@@ -143,7 +143,8 @@ impl Comm {
             finishing: false,
             children_left: schedule.subtrees.len(),
         };
-        let ((assign, assigned), (report, reports)) = (channel(), channel());
+        let (assign, assigned) = channel();
+        let (report, reports) = channel();
         std::thread::scope(|scope| {
             let worker = scope.spawn(move || {
                 let guarded = |task| {
@@ -169,7 +170,8 @@ impl<T: Serialize + DeserializeOwned, R: Serialize + DeserializeOwned> Manager<'
         assign: Sender<T>,
         reports: &Receiver<Result<R>>,
     ) -> Result<()> {
-        let (mut quiet, mut outstanding) = (Backoff::start(), 0);
+        let mut quiet = Backoff::start();
+        let mut outstanding = 0;
         while !self.finishing || self.children_left > 0 {
             self.comm.check()?;
             let turn_began = meter::cpu_time();
@@ -182,7 +184,8 @@ impl<T: Serialize + DeserializeOwned, R: Serialize + DeserializeOwned> Manager<'
                 && let Some(task) = self.queue.pop_front()
             {
                 assign.send(task).map_err(|_| error!(Bug, "the worker has gone"))?;
-                (self.working, self.moved) = (true, Instant::now());
+                self.working = true;
+                self.moved = Instant::now();
             }
             self.serve_children()?;
             if feed.is_none() {
@@ -198,7 +201,9 @@ impl<T: Serialize + DeserializeOwned, R: Serialize + DeserializeOwned> Manager<'
                 || reports.recv_timeout(nap),
             ) {
                 self.results.push(result?);
-                (self.working, self.stalled, quiet) = (false, false, Backoff::start());
+                self.working = false;
+                self.stalled = false;
+                quiet = Backoff::start();
             } else if !active {
                 meter::count_idle(meter::cpu_time() - turn_began);
             }
@@ -225,7 +230,8 @@ impl<T: Serialize + DeserializeOwned, R: Serialize + DeserializeOwned> Manager<'
             .fold(1, |sum: usize, peer| sum.saturating_add(peer.appetite));
         while more && self.queue.len() < hunger {
             let task = feed.next()?;
-            (more, *outstanding) = (task.is_some(), *outstanding + usize::from(task.is_some()));
+            more = task.is_some();
+            *outstanding = *outstanding + usize::from(task.is_some());
             self.queue.extend(task);
         }
         if *outstanding == 0 && !self.finishing { self.finish() } else { Ok(()) }
@@ -255,7 +261,8 @@ impl<T: Serialize + DeserializeOwned, R: Serialize + DeserializeOwned> Manager<'
             if self.peers[at].hungry && !self.queue.is_empty() {
                 let tasks =
                     self.queue.drain(..self.peers[at].appetite.min(self.queue.len())).collect();
-                (self.peers[at].hungry, self.moved) = (false, Instant::now());
+                self.peers[at].hungry = false;
+                self.moved = Instant::now();
                 self.send(at, &Message::Tasks(tasks))?;
             }
         }
@@ -281,7 +288,8 @@ impl<T: Serialize + DeserializeOwned, R: Serialize + DeserializeOwned> Manager<'
                 match decode(&std::mem::take(&mut self.peers[at].incoming))? {
                     Message::Tasks(tasks) => {
                         self.queue.extend(tasks);
-                        (self.requested, self.moved) = (false, Instant::now());
+                        self.requested = false;
+                        self.moved = Instant::now();
                     }
                     Message::HandedBack(tasks) => {
                         tasks.into_iter().rev().for_each(|task| self.queue.push_front(task))

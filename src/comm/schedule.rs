@@ -24,13 +24,17 @@ impl Schedule {
     pub fn tree(rank: usize, size: usize, root: usize, branching: usize) -> Result<Self> {
         ensure!(rank.max(root) < size, Other, "there is no rank {} among {size}", rank.max(root));
         ensure!(branching >= 2, Other, "a tree needs a branching of 2 or more, not {branching}");
-        let (mut parent, mut head, mut ranks) = (None, root, 0..size);
+        let mut parent = None;
+        let mut head = root;
+        let mut ranks = 0..size;
         loop {
             let subtrees = subtrees(&ranks, head, branching);
             let Some(below) = subtrees.iter().find(|subtree| subtree.contains(&rank)) else {
                 return Ok(Self { parent, subtrees });
             };
-            (parent, head, ranks) = (Some(head), below.start, below.clone());
+            parent = Some(head);
+            head = below.start;
+            ranks = below.clone();
         }
     }
 
@@ -42,7 +46,8 @@ impl Schedule {
 
 /// Splits `ranks` without `head` into at most `branching` runs of similar length.
 fn subtrees(ranks: &Range<usize>, head: usize, branching: usize) -> Vec<Range<usize>> {
-    let (before, after) = (ranks.start..head, head + 1..ranks.end);
+    let before = ranks.start..head;
+    let after = head + 1..ranks.end;
     let others = before.len() + after.len();
     let count = branching.min(others);
     let count_before = match (before.len(), after.len()) {

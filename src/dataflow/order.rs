@@ -170,7 +170,8 @@ impl Keys {
 
     /// How many of these ascending keys come before a key of `other`, or also equal it.
     pub fn count_before(&self, other: &Self, other_row: usize, or_equal: bool) -> usize {
-        let (mut low, mut high) = (0, self.len());
+        let mut low = 0;
+        let mut high = self.len();
         while low < high {
             let middle = low.midpoint(high);
             match self.compare(middle, other, other_row) {
@@ -235,7 +236,8 @@ fn leading_words(keys: &BinaryArray) -> Vec<u64> {
         false => &shared[..shared.iter().zip(key).take_while(|(a, b)| a == b).count()],
     });
     let word = |key: &[u8]| {
-        let (rest, mut word) = (&key[shared.map_or(0, <[u8]>::len)..], [0; 8]);
+        let rest = &key[shared.map_or(0, <[u8]>::len)..];
+        let mut word = [0; 8];
         word[..rest.len().min(8)].copy_from_slice(&rest[..rest.len().min(8)]);
         u64::from_be_bytes(word)
     };
@@ -249,7 +251,8 @@ fn radix_sort(words: &[u64]) -> (Vec<u64>, bool) {
     let (least, most) =
         words.iter().fold((u64::MAX, 0), |(least, most), &word| (word.min(least), word.max(most)));
     let differing = u64::BITS - most.saturating_sub(least).leading_zeros();
-    let (bits, dropped) = (differing.min(32), differing.saturating_sub(32));
+    let bits = differing.min(32);
+    let dropped = differing.saturating_sub(32);
     let mut packed: Vec<u64> =
         words.iter().zip(0..).map(|(word, row)| (word - least) >> dropped << 32 | row).collect();
     if packed.len() < 1 << MOST_DIGIT_BITS {
@@ -257,7 +260,8 @@ fn radix_sort(words: &[u64]) -> (Vec<u64>, bool) {
         return (packed, dropped == 0);
     }
     let passes = bits.div_ceil(MOST_DIGIT_BITS);
-    let (digit_bits, mut spare) = (bits.div_ceil(passes.max(1)), vec![0; packed.len()]);
+    let digit_bits = bits.div_ceil(passes.max(1));
+    let mut spare = vec![0; packed.len()];
     for pass in 0..passes {
         let digit = |word: u64| {
             (word >> (32 + pass * digit_bits)) as usize
@@ -284,7 +288,8 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(3);
         for bits in 0..64 {
             let mut draw = |count| Vec::from_iter((0..count).map(|_| rng.u64(..) >> bits));
-            let (mut splitters, mut words) = (draw(bits % 9 * 5), draw(bits * 3));
+            let mut splitters = draw(bits % 9 * 5);
+            let mut words = draw(bits * 3);
             splitters.sort_unstable();
             words.extend(splitters.iter().chain(&[0, u64::MAX]));
             let searched = words.iter().map(|w| splitters.partition_point(|s| s <= w) as u64);

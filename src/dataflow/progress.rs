@@ -37,10 +37,8 @@ impl Progress {
         // Reports thin out, so that hours of work do not fill a log.
         self.next_report = elapsed + (elapsed / 4).clamp(FIRST_REPORT, LONGEST_SILENCE);
         let rate = self.done as f64 / elapsed.as_secs_f64();
-        let (percent, left) = (
-            100 * u128::from(self.done) / u128::from(self.total),
-            (self.total - self.done) as f64 / rate,
-        );
+        let percent = 100 * u128::from(self.done) / u128::from(self.total);
+        let left = (self.total - self.done) as f64 / rate;
         let left =
             if left < 120.0 { format!("{left:.0} s") } else { format!("{:.0} min", left / 60.0) };
         let rate = if rate < 1e5 { format!("{rate:.1}") } else { format!("{:.1}M", rate / 1e6) };

@@ -171,7 +171,8 @@ pub fn route_to_table(
     parts: usize,
     share: impl Share,
 ) -> Result<Table> {
-    let (rank, ranks) = (worker.comm.rank(), worker.comm.size());
+    let rank = worker.comm.rank();
+    let ranks = worker.comm.size();
     let runs_a_part = if HOOKS.sharded { 1 } else { runs_a_part(like.rows, parts, ranks) };
     let joined = ranks.div_ceil(runs_a_part);
     let _index = worker.budget.reserve_some(routing_bytes(parts, like.columns.len()));

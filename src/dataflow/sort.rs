@@ -25,7 +25,8 @@ pub struct Rows<'a> {
 pub fn bucket_count(worker: &Worker, rows: u64, bytes: u64) -> usize {
     const MOST_A_RANK: u64 = 256;
     const MOST: u64 = 4096;
-    let (ranks, batch) = (worker.comm.size() as u64, worker.budget.batch() as u64);
+    let ranks = worker.comm.size() as u64;
+    let batch = worker.budget.batch() as u64;
     let wanted = (rows / (batch / 4).max(1)).max(bytes / (16 * batch));
     let most = MOST_A_RANK.min(MOST / ranks).min(batch / 64).max(1);
     (wanted.div_ceil(ranks).clamp(1, most) * ranks) as usize

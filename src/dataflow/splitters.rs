@@ -130,7 +130,8 @@ impl KeyRanges {
             Ok(whole.as_binary::<i32>().value(0).cmp(key))
         };
         let bucket = |key: &[u8]| {
-            let (mut low, mut high) = (0, starts.len());
+            let mut low = 0;
+            let mut high = starts.len();
             while low < high {
                 let middle = low.midpoint(high);
                 if compare(middle, key)?.is_le() { low = middle + 1 } else { high = middle }

@@ -62,7 +62,8 @@ impl Folding {
 
     /// The folded column, then those that stay apart.
     pub fn fold(&self, batch: Batch) -> Result<Batch> {
-        let (mut folded, mut apart) = (Vec::new(), Vec::new());
+        let mut folded = Vec::new();
+        let mut apart = Vec::new();
         for (array, &is_folded) in batch.0.into_iter().zip(&self.is_folded) {
             if is_folded { folded.push(array) } else { apart.push(array) }
         }
@@ -71,7 +72,8 @@ impl Folding {
     }
 
     pub fn unfold(&self, arrays: &[ArrayRef]) -> Result<Batch> {
-        let (parser, rows) = (self.converter.parser(), arrays[0].as_binary::<i32>());
+        let parser = self.converter.parser();
+        let rows = arrays[0].as_binary::<i32>();
         let rows = (0..rows.len()).map(|row| parser.parse(rows.value(row)));
         let mut folded = self.converter.convert_rows(rows)?.into_iter();
         let mut apart = arrays[1..].iter().cloned();

@@ -77,7 +77,8 @@ pub fn read(
 /// The bytes will be read in order, and soon.
 pub fn expect(file: &Distant, bytes: Range<u64>) {
     CACHE.with_borrow_mut(|cache| {
-        let (start, end) = (bytes.start, bytes.end.min(file.bytes));
+        let start = bytes.start;
+        let end = bytes.end.min(file.bytes);
         if end > start + LEAST_REQUEST {
             let stream = Stream { file: file.id, next: start, run: 0, end: Some(end), used: 0 };
             cache.add(stream);

@@ -64,7 +64,8 @@ mod tests {
     fn pieces_in_any_order_and_grouping_give_the_crc_of_the_file() {
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..200 {
-            let (mut file, mut pieces) = (Vec::new(), Vec::new());
+            let mut file = Vec::new();
+            let mut pieces = Vec::new();
             for _ in 0..rng.usize(..12) {
                 let start = file.len();
                 file.resize(start + rng.usize(..4) * rng.usize(..3000), 0);

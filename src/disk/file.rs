@@ -96,7 +96,8 @@ impl File {
     }
 
     fn sync_range(&self, bytes: &Range<u64>, flags: u32) -> io::Result<()> {
-        let (offset, length) = (bytes.start as _, (bytes.end - bytes.start) as _);
+        let offset = bytes.start as _;
+        let length = (bytes.end - bytes.start) as _;
         // SAFETY: the call takes no pointers, and the descriptor is open.
         let status = unsafe { libc::sync_file_range(self.descriptor(), offset, length, flags) };
         let failure = (status != 0).then(io::Error::last_os_error);

@@ -106,7 +106,8 @@ impl Agenda {
                 }
                 false => continue,
             };
-            (step.manifest, step.reason) = (None, reason.to_owned());
+            step.manifest = None;
+            step.reason = reason.to_owned();
         }
         agenda.trace_need(comm, site, plan, &options.work, until, trust)?;
         Ok(agenda)

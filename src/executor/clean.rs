@@ -24,7 +24,8 @@ pub fn clean(
             plan.iter().flat_map(|plan| &plan.stages).flat_map(|stage| &stage.built.target);
         let mut locks = Vec::new();
         if !preview {
-            let (folder, what) = (work.path(), "the work directory");
+            let folder = work.path();
+            let what = "the work directory";
             locks.push(Lock::acquire(comm, &site, site.disks(folder), folder, what, Unsynced)?);
         }
         // Each with its output folder, if it is a staging folder.

@@ -47,7 +47,9 @@ pub fn make(
 ) -> Result<BTreeMap<usize, Needs>> {
     let mut settled = BTreeMap::new();
     let mut planned: Vec<Option<Vec<Dataset>>> = Vec::new();
-    let (mut total, mut live, mut freed) = (Forecast::default(), 0u64, Vec::new());
+    let mut total = Forecast::default();
+    let mut live = 0u64;
+    let mut freed = Vec::new();
     let mut catalogue = agenda.catalogue_bytes();
     let mut open_ended = vec![false; plan.stages.len()];
     for (at, stage) in plan.stages.iter().enumerate() {

@@ -55,7 +55,8 @@ impl Monitor {
     pub fn watch<T>(comm: &Comm, work: impl FnOnce(&Self) -> T) -> T {
         let health = &**comm.health();
         let samples = comm.is_root() || launcher(false).is_some();
-        let (monitor, (running, finished)) = (&Self::default(), channel::<()>());
+        let monitor = &Self::default();
+        let (running, finished) = channel::<()>();
         std::thread::scope(|scope| {
             scope.spawn(move || {
                 let mut deadline = None;
@@ -85,7 +86,8 @@ impl Monitor {
 
     /// The process's peak resident size since the last call. It is exact where that was a record.
     pub fn take_peak(&self) -> u64 {
-        let (sampled, record) = (self.sampled_peak.swap(0, Relaxed), memory::most_ever_resident());
+        let sampled = self.sampled_peak.swap(0, Relaxed);
+        let record = memory::most_ever_resident();
         if record > self.earlier_record.swap(record, Relaxed) {
             record
         } else {

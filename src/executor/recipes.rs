@@ -99,8 +99,10 @@ fn recipe(
     let inputs = ports
         .map(|(port, links)| (port.name.to_owned(), links.iter().map(ingredient).collect()))
         .collect();
-    let (op, op_version) = (stage.interface.name.to_owned(), stage.interface.version);
-    let (params, corrections) = (stage.built.params.clone(), files.corrections.clone()?);
+    let op = stage.interface.name.to_owned();
+    let op_version = stage.interface.version;
+    let params = stage.built.params.clone();
+    let corrections = files.corrections.clone()?;
     let sources = files.stamps.clone();
     Ok(Some(Recipe { op, op_version, params, inputs, sources, corrections }))
 }

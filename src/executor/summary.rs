@@ -187,8 +187,9 @@ impl Summary {
                 stage.status = Status::Pending;
             }
         }
-        (self.exit_code, self.error, self.failure) =
-            (error.exit_code(), Some(error.to_string()), Some(error.clone()));
+        self.exit_code = error.exit_code();
+        self.error = Some(error.to_string());
+        self.failure = Some(error.clone());
     }
 
     pub(super) fn check_memory(&self, limit: u64) -> Result<()> {
@@ -202,10 +203,8 @@ impl Summary {
 
 pub(super) fn check_memory(limit: u64, least: u64, ranks: usize) -> Result<()> {
     if limit < least {
-        let (limit, ranks) = (
-            ByteSize(limit),
-            if ranks == 1 { "1 rank".to_owned() } else { format!("{ranks} ranks") },
-        );
+        let limit = ByteSize(limit);
+        let ranks = if ranks == 1 { "1 rank".to_owned() } else { format!("{ranks} ranks") };
         bail!(
             Memory,
             "{limit} a rank is too little; on {ranks} the least that will do is --memory {}MiB",
@@ -221,7 +220,8 @@ impl StageSummary {
     }
 
     pub(super) fn ran(&mut self, manifest: &Manifest, seconds: f64) {
-        (self.status, self.seconds) = (Status::Ran, seconds);
+        self.status = Status::Ran;
+        self.seconds = seconds;
         let by_rank = || manifest.usage.iter().map(|usage| usage.spent);
         self.busy_seconds = by_rank().map(|spent| spent.busy_seconds).collect();
         self.bytes_written_by_rank = by_rank().map(|spent| spent.bytes_written).collect();
@@ -231,7 +231,7 @@ impl StageSummary {
         self.messages_sent = by_rank().map(|spent| spent.messages_sent).sum();
         self.files_created = by_rank().map(|spent| spent.files_created).sum();
         self.peak_memory = manifest.usage.iter().map(|usage| usage.peak_memory).max().unwrap_or(0);
-        (self.warnings, self.facts) =
-            (manifest.notes.warnings.clone(), manifest.notes.facts.clone());
+        self.warnings = manifest.notes.warnings.clone();
+        self.facts = manifest.notes.facts.clone();
     }
 }

@@ -82,14 +82,17 @@ struct Walk<'a> {
 
 impl Walk<'_> {
     fn walk(&mut self, monitor: &Monitor) -> Result<()> {
-        let (comm, plan, options) = (self.comm, self.plan, self.options);
+        let comm = self.comm;
+        let plan = self.plan;
+        let options = self.options;
         let spent_before = Spent::so_far();
         self.check_agreement()?;
         comm.on_root(|| self.searches.insert(Searches::of(plan)).check_plan(&options.work))?;
         let memory = memory::agree(comm, options.memory)?;
         let site = &self.explore()?;
         let work = &options.work;
-        let (folder, durability) = (work.path(), options.durability);
+        let folder = work.path();
+        let durability = options.durability;
         let lock = Lock::acquire(comm, site, site.disks(folder), folder, WORK_DIR, durability)?;
         self.locks.insert(folder.to_owned(), lock);
         let runner = Runner { comm, site, work, memory, durability, monitor };
@@ -103,7 +106,8 @@ impl Walk<'_> {
 
     /// Finds the hosts, and refuses folders that they should share and do not.
     fn explore(&self) -> Result<Site> {
-        let (comm, work) = (self.comm, self.options.work.path());
+        let comm = self.comm;
+        let work = self.options.work.path();
         let mut site = Site::explore(comm, work, self.options.local_disks.clone())?;
         site.probe(comm, work, WORK_DIR)?;
         for target in self.plan.stages.iter().flat_map(|stage| &stage.built.target) {
@@ -114,12 +118,15 @@ impl Walk<'_> {
 
     /// Returns the time that this rank was busy, by stage.
     fn run_pending(&mut self, runner: &Runner) -> Result<Vec<f64>> {
-        let (comm, plan) = (self.comm, self.plan);
+        let comm = self.comm;
+        let plan = self.plan;
         let mut busy_by_stage = vec![0.0; plan.stages.len()];
         let mut fresh = vec![false; plan.stages.len()];
         let mut agenda = self.survey(runner, &fresh)?;
         self.prepare(runner, &agenda)?;
-        let (mut at, mut looked_again, mut ran_since_survey) = (0, BTreeSet::new(), false);
+        let mut at = 0;
+        let mut looked_again = BTreeSet::new();
+        let mut ran_since_survey = false;
         while let Some(stage) = plan.stages.get(at) {
             // A stage that comes after others may read files that they have just written.
             let reads_files =
@@ -127,7 +134,9 @@ impl Walk<'_> {
             if !stage.after.is_empty() && reads_files && ran_since_survey && looked_again.insert(at)
             {
                 self.sync_late(runner, &mut agenda, &fresh)?;
-                (agenda, at, ran_since_survey) = (self.survey(runner, &fresh)?, 0, false);
+                agenda = self.survey(runner, &fresh)?;
+                at = 0;
+                ran_since_survey = false;
                 continue;
             }
             if agenda.steps[at].state == State::Pending {
@@ -138,7 +147,8 @@ impl Walk<'_> {
                     self.sync_late(runner, &mut agenda, &fresh)?;
                 }
                 self.run_stage(runner, &mut agenda, at)?;
-                (fresh[at], ran_since_survey) = (true, true);
+                fresh[at] = true;
+                ran_since_survey = true;
                 sweep::free(runner, plan, &agenda, Agenda::touched_by(plan, at))?;
                 busy_by_stage[at] += Spent::since(spent_before).busy_seconds;
             }
@@ -248,7 +258,8 @@ impl Walk<'_> {
     }
 
     fn prepare(&mut self, runner: &Runner, agenda: &Agenda) -> Result<()> {
-        let (comm, work) = (self.comm, &self.options.work);
+        let comm = self.comm;
+        let work = &self.options.work;
         let disks = runner.site.disks(work.path());
         self.records = disks.is_keeper();
         disks.on_each(comm, || {
@@ -273,10 +284,13 @@ impl Walk<'_> {
     }
 
     fn announce(&self, agenda: &Agenda, memory: u64) {
-        let (comm, work) = (self.comm, &self.options.work);
+        let comm = self.comm;
+        let work = &self.options.work;
         let pending = agenda.steps.iter().filter(|step| step.state == State::Pending).count();
         if let (1.., Some(estimate)) = (pending, self.summary.estimate) {
-            let (name, total, ranks) = (self.plan.source.name(), agenda.steps.len(), comm.size());
+            let name = self.plan.source.name();
+            let total = agenda.steps.len();
+            let ranks = comm.size();
             tracing::info!(
                 "{name}: {pending} of {total} stages to run; ranks: {ranks}, with {} each",
                 ByteSize(memory)
@@ -301,7 +315,9 @@ impl Walk<'_> {
     }
 
     fn run_stage(&mut self, runner: &Runner, agenda: &mut Agenda, at: usize) -> Result<()> {
-        let (stage, step, start) = (&self.plan.stages[at], &agenda.steps[at], Instant::now());
+        let stage = &self.plan.stages[at];
+        let step = &agenda.steps[at];
+        let start = Instant::now();
         if self.comm.is_root() {
             let name = &stage.name;
             let stages = self.plan.stages.len();
@@ -344,7 +360,8 @@ impl Walk<'_> {
                     .check_files(at, &estimate.outputs)?;
                 Ok(Needs::of(&estimate, self.comm.size()))
             };
-            let (earlier, catalogue) = (step.manifest.as_ref(), agenda.catalogue_bytes());
+            let earlier = step.manifest.as_ref();
+            let catalogue = agenda.catalogue_bytes();
             runner.run(
                 &Task {
                     stage,
@@ -368,7 +385,8 @@ impl Walk<'_> {
                 .for_each(|warning| tracing::warn!("{}: {warning}", stage.name));
         }
         self.summary.stages[at].ran(&manifest, start.elapsed().as_secs_f64());
-        (agenda.steps[at].manifest, agenda.steps[at].state) = (Some(manifest), State::Done);
+        agenda.steps[at].manifest = Some(manifest);
+        agenda.steps[at].state = State::Done;
         Ok(())
     }
 }

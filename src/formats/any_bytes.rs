@@ -59,7 +59,9 @@ fn mutate(rng: &mut Rng, sample: &[u8]) -> Vec<u8> {
 
 /// Both outcomes must come up, or the cases say little.
 fn survives(name: &str, samples: &[&[u8]], parse: impl Fn(&Path) -> Result<()>) {
-    let (folder, mut rng, mut outcomes) = (tempfile::tempdir().unwrap(), Rng::with_seed(1), [0, 0]);
+    let folder = tempfile::tempdir().unwrap();
+    let mut rng = Rng::with_seed(1);
+    let mut outcomes = [0, 0];
     let path = folder.path().join(name);
     for case in 0..3000 {
         // Emptying a file in place makes some file systems sync it.

@@ -147,7 +147,8 @@ impl ChunkedGraph {
         let features = |kind: Kind,
                         section: Option<IndexMap<String, IndexMap<String, Group>>>,
                         counts: &Counts| {
-            let (key, mut features) = (format!("{}_data", kind.singular()), Vec::new());
+            let key = format!("{}_data", kind.singular());
+            let mut features = Vec::new();
             for (type_name, groups) in section.unwrap_or_default() {
                 let rows = known(kind, &type_name, counts)
                     .map_err(|cause| Fault::new(&[&key, &type_name], cause))?;
@@ -272,8 +273,8 @@ fn is_label_or_mask(info: &Value, kind: Kind, type_name: &str, feature: &str) ->
         list.as_array().is_some_and(|list| list.iter().any(|item| item == name))
     };
     [Some(type_name), forward.as_deref()].into_iter().flatten().any(|type_name| {
-        let (labelled, masks) =
-            (lists(entry("label"), type_name), &entry("to_label_masks")[type_name]);
+        let labelled = lists(entry("label"), type_name);
+        let masks = &entry("to_label_masks")[type_name];
         let usual_mask =
             masks.is_null() && ["train_mask", "val_mask", "test_mask"].contains(&feature);
         lists(masks, feature) || labelled && (usual_mask || lists(entry("label_property"), feature))

@@ -57,7 +57,8 @@ impl FileGroup {
 
     /// Compares the rows found in each file with what the metadata says.
     pub fn check_rows(&self, found: &[u64]) -> Result<()> {
-        let (what, source) = (&self.what, self.counted_in.display());
+        let what = &self.what;
+        let source = self.counted_in.display();
         let mut total = 0u64;
         for ((path, stated), rows) in self.files.iter().zip(found) {
             let held = total..total.saturating_add(*rows);

@@ -129,7 +129,8 @@ pub fn header(element: Element, shape: &[u64]) -> Vec<u8> {
         header.to_bytes().expect("a plain header can be encoded")
     };
     let rows = shape.first().map(|&rows| rows as usize);
-    let (mut bytes, longest) = (encode(rows), encode(rows.map(|_| usize::MAX)));
+    let mut bytes = encode(rows);
+    let longest = encode(rows.map(|_| usize::MAX));
     bytes.splice(bytes.len() - 1..bytes.len() - 1, vec![b' '; longest.len() - bytes.len()]);
     bytes[..PREFIX].copy_from_slice(&longest[..PREFIX]);
     bytes

@@ -19,8 +19,9 @@ pub fn read(
     rows: Range<u64>,
 ) -> io::Result<ArrayRef> {
     let tensor = TensorType { element: array.element, shape: shape.to_vec() };
-    let (count, size, row_bytes) =
-        (length(&rows) as usize, array.element.bytes(), tensor.row_bytes());
+    let count = length(&rows) as usize;
+    let size = array.element.bytes();
+    let row_bytes = tensor.row_bytes();
     let mut bytes = if array.column_major {
         let mut bytes = vec![0; count * row_bytes];
         for position in 0..tensor.width() {

@@ -112,7 +112,8 @@ impl Reach {
 fn finds_object(pattern: &Path, object: &Path) -> bool {
     let names =
         |path: &Path| Vec::from_iter(path.iter().map(|name| name.to_string_lossy().into_owned()));
-    let (parts, names) = (names(pattern), names(object));
+    let parts = names(pattern);
+    let names = names(object);
     let as_pattern = |part: &String| Pattern::new(part).unwrap_or_else(|_| literal(part));
     // The start of a pattern may name a folder that has such characters.
     (0..=parts.len()).any(|literals| {

@@ -48,7 +48,8 @@ fn take_up(batch: &Batch, start: usize, room: usize) -> (usize, usize) {
     let fixed = |array: &ArrayRef| tensor(array).map_or(CELL_BYTES, |tensor| tensor.row_bytes());
     let fixed = batch.0.iter().map(fixed).sum::<usize>().max(1);
     let varying: Vec<_> = batch.0.iter().filter(|array| tensor(array).is_none()).collect();
-    let (mut row, mut bytes) = (start, 0);
+    let mut row = start;
+    let mut bytes = 0;
     while row < batch.rows() && bytes < room {
         bytes += fixed + varying.iter().map(|array| contents(*array, row)).sum::<usize>();
         row += 1;
@@ -62,7 +63,8 @@ pub fn recut(
     // A batch, and its first row that has not been passed on.
     let mut rest: Option<(Batch, usize)> = None;
     let mut next = move || {
-        let (mut slices, mut bytes) = (Vec::new(), 0);
+        let mut slices = Vec::new();
+        let mut bytes = 0;
         let mut room = BATCH_BYTES;
         while bytes < room {
             let fresh = || batches.next().map(|batch| batch.map(|batch| (batch, 0)));

@@ -187,7 +187,8 @@ pub fn without_nulls(values: ArrayRef, fill: Option<i32>) -> Result<Option<Array
     let Some(nulls) = values.nulls().filter(|nulls| nulls.null_count() > 0) else {
         return Ok(Some(values));
     };
-    let (data_type, is_float) = (values.data_type(), values.data_type().is_floating());
+    let data_type = values.data_type();
+    let is_float = values.data_type().is_floating();
     let Some(fill) = is_float.then_some(f64::NAN).or(fill.map(f64::from)) else { return Ok(None) };
     let stand_in = arrow_cast::cast(&Float64Array::from(vec![fill]), data_type)?;
     let kept = arrow_cast::cast(&stand_in, &DataType::Float64)?;

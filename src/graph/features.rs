@@ -23,7 +23,8 @@ impl<'a> Feature<'a> {
         assignment: &'a Dataset,
         estimated: bool,
     ) -> Result<Vec<Self>> {
-        let (mut features, mut keys) = (Vec::new(), HashSet::new());
+        let mut features = Vec::new();
+        let mut keys = HashSet::new();
         for (name, table) in datasets.iter().flat_map(|dataset| &dataset.tables) {
             let lone = assignment
                 .tables
@@ -39,8 +40,8 @@ impl<'a> Feature<'a> {
             let (type_name, assigned) =
                 lone.or(assignment.tables.get_key_value(name)).ok_or_else(unknown)?;
             for column in &table.columns {
-                let (what, rows) =
-                    (format!("feature `{}` of `{type_name}`", column.name), column.rows());
+                let what = format!("feature `{}` of `{type_name}`", column.name);
+                let rows = column.rows();
                 let tensor = column.tensor().ok_or_else(|| {
                     error!(
                         Plan,

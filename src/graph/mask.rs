@@ -60,7 +60,8 @@ impl<'a> Mask<'a> {
     pub fn read(&self, nodes: Range<u64>) -> Result<Vec<bool>> {
         let mut marked = vec![false; (nodes.end - nodes.start) as usize];
         for (first, column) in &self.columns {
-            let (start, end) = (nodes.start.max(*first), nodes.end.min(first + column.rows()));
+            let start = nodes.start.max(*first);
+            let end = nodes.end.min(first + column.rows());
             if start < end {
                 let values = arrow_cast::cast(
                     elements(&read(column, start - first..end - first)?),

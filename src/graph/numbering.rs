@@ -62,7 +62,8 @@ impl Numbering {
         let first = self.starts.partition_point(|start| *start <= ids.start) - 1;
         let end = self.starts.partition_point(|start| *start < ids.end);
         (first..end.min(self.starts.len() - 1)).flat_map(move |at| {
-            let (part, type_id) = (at / self.types.len(), at % self.types.len());
+            let part = at / self.types.len();
+            let type_id = at % self.types.len();
             let table = &dataset.tables[type_id];
             let row = move |id: u64| id - self.starts[at] + table.part(part).start;
             let within = ids.start.max(self.starts[at])..ids.end.min(self.starts[at + 1]);
@@ -79,11 +80,13 @@ impl Numbering {
 
     /// The type of each id. It is quickest where they ascend.
     pub fn types_of(&self, ids: impl Iterator<Item = u64>) -> impl Iterator<Item = u64> {
-        let (mut range, mut type_id) = (0..0, 0);
+        let mut range = 0..0;
+        let mut type_id = 0;
         ids.map(move |id| {
             if !range.contains(&id) {
                 let at = self.starts.partition_point(|start| *start <= id) - 1;
-                (range, type_id) = (self.starts[at]..self.starts[at + 1], at % self.types.len());
+                range = self.starts[at]..self.starts[at + 1];
+                type_id = at % self.types.len();
             }
             type_id as u64
         })

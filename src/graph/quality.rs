@@ -58,8 +58,9 @@ fn imbalance(counts: &[u64]) -> f64 {
 /// Beside the counts that the same number of nodes gets from one random assignment. Beyond a sample
 /// of them, the deviations shrink with the square root of the number.
 fn node_balance(counts: &[u64]) -> Compared {
-    let (total, draws, mut random) =
-        (counts.iter().sum::<u64>(), Draws::new(0, "baseline"), vec![0; counts.len()]);
+    let total = counts.iter().sum::<u64>();
+    let draws = Draws::new(0, "baseline");
+    let mut random = vec![0; counts.len()];
     let sampled = total.min(SAMPLED_NODES.max(64 * counts.len() as u64));
     (0..sampled).for_each(|node| random[draws.below(node, counts.len() as u64) as usize] += 1);
     Compared {
@@ -76,14 +77,14 @@ impl Quality {
         masks: &[Mask],
         assignment: Option<&Column>,
     ) -> Result<Self> {
-        let (parts, all_nodes, all_edges) =
-            (graph.nodes.parts, graph.nodes.total(), graph.edges.total());
-        let (nodes, edges, halo_nodes) = (
-            Vec::from_iter(graph.nodes.sizes()),
-            Vec::from_iter(graph.edges.sizes()),
-            Vec::from_iter((0..parts).map(|part| graph.halo.part_rows(part))),
-        );
-        let (tally, parts_per_cell) = (Tally::count(worker, graph)?, parts.div_ceil(MOST_CELLS));
+        let parts = graph.nodes.parts;
+        let all_nodes = graph.nodes.total();
+        let all_edges = graph.edges.total();
+        let nodes = Vec::from_iter(graph.nodes.sizes());
+        let edges = Vec::from_iter(graph.edges.sizes());
+        let halo_nodes = Vec::from_iter((0..parts).map(|part| graph.halo.part_rows(part)));
+        let tally = Tally::count(worker, graph)?;
+        let parts_per_cell = parts.div_ceil(MOST_CELLS);
 
         let mut balance = IndexMap::from([("nodes".to_owned(), node_balance(&nodes))]);
         balance.insert(
@@ -156,26 +157,28 @@ struct Tally {
 
 impl Tally {
     fn count(worker: &Worker, graph: &Partitions) -> Result<Self> {
-        let (comm, parts, finder) = (worker.comm, graph.nodes.parts, graph.nodes.part_finder());
-        let (per_cell, spacing) = (
-            parts.div_ceil(MOST_CELLS),
-            graph.nodes.total().div_ceil(SAMPLED_NODES).next_power_of_two(),
-        );
-        let (cells, draws, every) = (
-            parts.div_ceil(per_cell),
-            Draws::new(0, "baseline"),
-            graph.edges.total().div_ceil(SAMPLED_EDGES).max(1),
-        );
-        let (mut matrix, mut degrees) =
-            (vec![0; cells * cells], vec![0; graph.nodes.total().div_ceil(spacing) as usize]);
-        let (mut inner, mut random_cut, mut random_loads) = (0, 0, vec![0; parts]);
+        let comm = worker.comm;
+        let parts = graph.nodes.parts;
+        let finder = graph.nodes.part_finder();
+        let per_cell = parts.div_ceil(MOST_CELLS);
+        let spacing = graph.nodes.total().div_ceil(SAMPLED_NODES).next_power_of_two();
+        let cells = parts.div_ceil(per_cell);
+        let draws = Draws::new(0, "baseline");
+        let every = graph.edges.total().div_ceil(SAMPLED_EDGES).max(1);
+        let mut matrix = vec![0; cells * cells];
+        let mut degrees = vec![0; graph.nodes.total().div_ceil(spacing) as usize];
+        let mut inner = 0;
+        let mut random_cut = 0;
+        let mut random_loads = vec![0; parts];
         let teams = worker.placement.teams(graph.edges.sizes(), |_| true);
         let own = |member: &Member| member.within(graph.edges.part(member.part));
         worker.begin("counting", teams.own().map(|member| length(&own(&member))).sum(), "edges");
         for member in teams.own() {
-            let (part, mut from) = (member.part, vec![0; parts]);
+            let part = member.part;
+            let mut from = vec![0; parts];
             for block in graph.edges.blocks(worker, graph.placed, own(&member)) {
-                let (table, rows) = (block.table, block.rows);
+                let table = block.table;
+                let rows = block.rows;
                 worker.advance(length(&rows))?;
                 for source in read_below(table.column(SOURCE)?, rows.clone(), graph.nodes.total())?
                 {

@@ -22,7 +22,8 @@ impl Spread {
     /// Consecutive ids stay together.
     pub fn ranges(&self, rows: Range<u64>) -> Vec<u64> {
         let each = (self.nodes.end - self.nodes.start) / self.parts;
-        let (mut assignment, mut end) = (Vec::new(), 0);
+        let mut assignment = Vec::new();
+        let mut end = 0;
         for part in 0..self.parts {
             end += each + u64::from(self.has_extra(part));
             assignment.resize((end.clamp(rows.start, rows.end) - rows.start) as usize, part);
@@ -32,8 +33,10 @@ impl Spread {
 
     /// Each run of `parts` consecutive nodes is dealt out in an order of its own.
     pub fn random(&self, rows: Range<u64>, seed: u64) -> Vec<u64> {
-        let (draws, count) = (Draws::new(seed, "assign"), self.nodes.end - self.nodes.start);
-        let (first, mut assignment) = (rows.start / self.parts * self.parts, Vec::new());
+        let draws = Draws::new(seed, "assign");
+        let count = self.nodes.end - self.nodes.start;
+        let first = rows.start / self.parts * self.parts;
+        let mut assignment = Vec::new();
         for start in (first..rows.end).step_by(self.parts as usize) {
             let dealt = assignment.len();
             assignment.extend(

@@ -182,7 +182,8 @@ impl<'a, Op> Expansion<'a, Op> {
 
     fn add_members(&mut self, front: &mut Draft<Op>, pipeline: Pipeline<Op>) {
         let first = self.drafts.len();
-        let (scope, stage) = (front.scope, front.spelt_name.clone());
+        let scope = front.scope;
+        let stage = front.spelt_name.clone();
         let wire = |(port, feed): (&str, Feed)| {
             let wire = match feed {
                 Feed::Member(link) => Wire::Direct(Link { stage: first + link.stage, ..link }),

@@ -213,10 +213,12 @@ impl Params {
     }
 
     fn replace_references(&self, text: &str) -> Result<Value, String> {
-        let (mut expanded, mut rest) = (String::new(), text);
+        let mut expanded = String::new();
+        let mut rest = text;
         while let Some((before, reference)) = rest.split_once("${") {
             if let Some(before) = before.strip_suffix('$') {
-                (expanded, rest) = (expanded + before + "${", reference);
+                expanded = expanded + before + "${";
+                rest = reference;
                 continue;
             }
             let (name, after) = reference
@@ -232,7 +234,8 @@ impl Params {
                 ));
             }
             let spelt = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-            (expanded, rest) = (expanded + before + &spelt, after);
+            expanded = expanded + before + &spelt;
+            rest = after;
         }
         Ok((expanded + rest).into())
     }

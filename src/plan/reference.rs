@@ -10,7 +10,8 @@ pub fn json_schema<Op>(operators: &[Signature<Op>]) -> Value {
     let names =
         json!({"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]});
     let stage = |signature: &Signature<Op>| {
-        let (interface, schema) = (signature.interface, &signature.schema);
+        let interface = signature.interface;
+        let schema = &signature.schema;
         let ports = interface.inputs.iter();
         let port = |port: &Port| {
             (port.name.to_owned(), json!({"description": port.doc, "$ref": "#/$defs/stages"}))

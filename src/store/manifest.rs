@@ -181,7 +181,8 @@ impl Manifest {
 
     /// Checkpoints are stored by relative path, so that a work directory can be moved.
     pub fn save(&self, work: &WorkDir, stage: &str, durability: Durability) -> Result<()> {
-        let (mut stored, folder) = (self.clone(), work.stage(stage));
+        let mut stored = self.clone();
+        let folder = work.stage(stage);
         stored.relocate(|path| {
             match (path.strip_prefix(&folder), path.strip_prefix(work.stages())) {
                 (Ok(own), _) => own.to_owned(),

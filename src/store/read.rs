@@ -168,7 +168,8 @@ impl Reader {
         mut take: impl FnMut(ArrayRef) -> Result<()>,
     ) -> Result<()> {
         for shard in column.shards_in(&rows) {
-            let (path, first) = (&shard.path, shard.rows.start);
+            let path = &shard.path;
+            let first = shard.rows.start;
             let within = rows.start.saturating_sub(first)..rows.end.min(shard.rows.end) - first;
             let file = &self.file_of(shard)?;
             if file.is_distant() && length(&rows) >= LEAST_ROWS_OF_A_SCAN {
@@ -183,7 +184,8 @@ impl Reader {
                     let skipped = blocks.partition_point(|block| block.end_row <= within.start);
                     let mut start = skipped.checked_sub(1).map_or(0, |last| blocks[last].end_row);
                     for block in &blocks[skipped..] {
-                        let (from, to) = (within.start.max(start), within.end.min(block.end_row));
+                        let from = within.start.max(start);
+                        let to = within.end.min(block.end_row);
                         if from >= to {
                             break;
                         }
@@ -207,7 +209,8 @@ impl Reader {
 pub fn read_below(column: &Column, rows: Range<u64>, bound: u64) -> Result<Vec<u64>> {
     let ids = read_ids(column, rows.clone())?;
     let Some(at) = ids::first_outside(&ids, bound) else { return Ok(ids) };
-    let (name, row) = (&column.name, rows.start + at as u64);
+    let name = &column.name;
+    let row = rows.start + at as u64;
     Err(error!(
         Input,
         "column `{name}`, row {row}: {} is not from 0 to below {bound}", ids[at] as i64

@@ -57,7 +57,8 @@ pub fn abort_uploads(path: &Path) -> Result<()> {
 /// Where a file is on this rank's disk: waiting, or published. None if it is missing, or has another
 /// size or time. An upload is at its place from the start.
 pub(super) fn locate(files: &Files, name: &str) -> Result<Option<PathBuf>> {
-    let (place, stamp) = (files.folder.join(name), files.stamps[name]);
+    let place = files.folder.join(name);
+    let stamp = files.stamps[name];
     if !disk::is_object(&place) {
         let waiting = files.staging.iter().map(|staging| path(staging, name));
         return Ok(waiting.chain([place]).find(|at| disk::stamp(at).is_ok_and(|now| now == stamp)));

@@ -100,7 +100,8 @@ impl Dataset {
             .iter()
             .enumerate()
             .map(|(at, (name, table))| Ok((name.clone(), make(at, table)?)));
-        let (graph, assignment) = (self.graph.clone(), self.assignment.clone());
+        let graph = self.graph.clone();
+        let assignment = self.assignment.clone();
         Ok(Self {
             tables: tables.collect::<Result<_>>()?,
             graph,

@@ -150,8 +150,8 @@ impl Table {
 
     /// One partition as a table of its own. Its shards must not reach into other partitions.
     pub fn only_part(&self, part: usize) -> Self {
-        let (mut only, Range { start, end }) =
-            (Self::new(self.part_rows(part), self.schema()), self.part(part));
+        let mut only = Self::new(self.part_rows(part), self.schema());
+        let Range { start, end } = self.part(part);
         for (column, whole) in only.columns.iter_mut().zip(&self.columns) {
             column.append(
                 whole.shards_from(start).iter().take_while(|shard| shard.rows.start < end).cloned(),
@@ -308,7 +308,8 @@ pub fn share(total: u64, index: usize, count: usize) -> Range<u64> {
 
 /// Cuts `range` into stretches of `step`.
 pub fn steps(range: Range<u64>, step: u64) -> impl Iterator<Item = Range<u64>> {
-    let (end, step) = (range.end, step.max(1));
+    let end = range.end;
+    let step = step.max(1);
     range.step_by(step as usize).map(move |start| start..end.min(start.saturating_add(step)))
 }
 

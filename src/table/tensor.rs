@@ -174,7 +174,8 @@ pub fn raw_bytes(array: &dyn Array) -> Option<Buffer> {
         DataType::FixedSizeList(..) => raw_bytes(array.as_fixed_size_list().values()),
         DataType::Boolean => Some(array.as_boolean().values().iter().map(u8::from).collect()),
         scalar => {
-            let (size, data) = (Element::of(scalar)?.bytes(), array.to_data());
+            let size = Element::of(scalar)?.bytes();
+            let data = array.to_data();
             Some(data.buffers()[0].slice_with_length(data.offset() * size, data.len() * size))
         }
     }

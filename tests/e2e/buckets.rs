@@ -20,7 +20,8 @@ pub fn dispatch(sandbox: &Sandbox, port: u16) -> Invocation {
 
 /// The shop in a bucket, and its output on a disk.
 pub fn shop_in_bucket() -> (Sandbox, S3, Snapshot) {
-    let ((sandbox, expected), s3) = (shop(), S3::start());
+    let (sandbox, expected) = shop();
+    let s3 = S3::start();
     s3.upload(&sandbox, &["graph", "assignment"]);
     (sandbox, s3, expected)
 }
@@ -28,7 +29,8 @@ pub fn shop_in_bucket() -> (Sandbox, S3, Snapshot) {
 /// A graph whose feature files have several parts each.
 fn large_graph_in_bucket() -> (Sandbox, S3, Snapshot) {
     const NODES: usize = 6000;
-    let (sandbox, mut rng) = (Sandbox::new(), fastrand::Rng::with_seed(1));
+    let sandbox = Sandbox::new();
+    let mut rng = fastrand::Rng::with_seed(1);
     for chunk in 0..2 {
         let mut rows = vec![0u8; NODES / 2 * 4096];
         rng.fill(&mut rows);
@@ -49,7 +51,8 @@ fn large_graph_in_bucket() -> (Sandbox, S3, Snapshot) {
     sandbox.write("assignment/n.txt", parts);
     sandbox.write("assignment/partition_meta.json", r#"{"version": "1.0.0", "num_parts": 2}"#);
     sandbox.dispatch("").succeeds();
-    let (expected, s3) = (sandbox.snapshot("out"), S3::start());
+    let expected = sandbox.snapshot("out");
+    let s3 = S3::start();
     sandbox.forget();
     s3.upload(&sandbox, &["graph", "assignment"]);
     (sandbox, s3, expected)
@@ -184,7 +187,8 @@ fn files_of_several_parts_come_out_whole_in_any_budget_and_go_on_after_a_kill() 
 
 #[test]
 fn tables_come_from_folders_and_patterns_of_many_pages_in_every_format() {
-    let (sandbox, s3) = (Sandbox::new(), S3::start());
+    let sandbox = Sandbox::new();
+    let s3 = S3::start();
     for file in 0..1005 {
         let name = format!("many/day={}/part {file}+%.csv", file / 1002);
         sandbox.write(&name, format!("key\n{}\n", file * 7 % 1005));
@@ -222,7 +226,8 @@ fn tables_come_from_folders_and_patterns_of_many_pages_in_every_format() {
 
 #[test]
 fn a_plan_in_a_bucket_finds_its_files_there_and_its_tasks_run_once() {
-    let (sandbox, s3) = (Sandbox::new(), S3::start());
+    let sandbox = Sandbox::new();
+    let s3 = S3::start();
     s3.put(
         "job/task.sh",
         "#!/bin/sh\n[ $1 != 2 ] || [ -e ready ] || exit 1\necho $1 | tee -a ran\n",

@@ -22,7 +22,8 @@ struct Row {
 
 /// Saves random rows as `rows.parquet`.
 fn table(count: i64) -> (Sandbox, Vec<Row>) {
-    let (sandbox, mut rng) = (Sandbox::new(), Rng::with_seed(count as u64));
+    let sandbox = Sandbox::new();
+    let mut rng = Rng::with_seed(count as u64);
     let row = |id| Row {
         id,
         key: if rng.bool() { 7 } else { rng.i64(-20..20) << (rng.u32(0..2) * 40) },
@@ -83,7 +84,8 @@ fn sort_is_stable_for_every_kind_of_key() {
     let check = |arguments: &str, order: &dyn Fn(&Row, &Row) -> std::cmp::Ordering| {
         let run =
             sandbox.run("sort.toml", "--set input=rows.parquet --set out=out").args(arguments);
-        let (sorted, mut expected) = (read_parquet(&everywhere(&sandbox, &run)), rows.clone());
+        let sorted = read_parquet(&everywhere(&sandbox, &run));
+        let mut expected = rows.clone();
         expected.sort_by(order);
         assert!(
             integers(&sorted, "id") == expected.iter().map(|row| row.id).collect::<Vec<_>>(),
@@ -133,7 +135,8 @@ fn shuffle_puts_equal_keys_in_one_bucket_in_input_order() {
             .into_iter()
             .filter(|(name, _)| !name.ends_with("_SUCCESS"))
             .map(|file| integers(&read_parquet(&[file].into()), "id"));
-        let (buckets, mut homes): (Vec<_>, _) = (buckets.collect(), BTreeMap::new());
+        let buckets: Vec<_> = buckets.collect();
+        let mut homes = BTreeMap::new();
         assert!(
             buckets.len() == 5
                 && buckets.concat().len() == 2000
@@ -171,7 +174,8 @@ fn a_random_shuffle_is_a_permutation_that_the_seed_fixes() {
             "id",
         )
     };
-    let (mut first, second) = (order(1), order(2));
+    let mut first = order(1);
+    let second = order(2);
     assert!(
         first != second
             && (800..1200).contains(&first.windows(2).filter(|pair| pair[0] < pair[1]).count())
@@ -206,10 +210,9 @@ fn reduce_over_all_rows_and_by_key() {
                 ["n", "known", "ids", "low"].map(|name| integers(&result, name)[at]),
                 expected
             );
-            let ([high, total, mean], sum) = (
-                ["high", "total", "mean"].map(|name| floats(&result, name)[at].unwrap()),
-                values.iter().sum::<f64>(),
-            );
+            let [high, total, mean] =
+                ["high", "total", "mean"].map(|name| floats(&result, name)[at].unwrap());
+            let sum = values.iter().sum::<f64>();
             assert_eq!(high, values.iter().copied().fold(f64::MIN, f64::max));
             assert!((total / sum - 1.0).abs() < 1e-9 && mean == total / values.len() as f64);
         }

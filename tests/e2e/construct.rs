@@ -13,7 +13,8 @@ fn construct(sandbox: &Sandbox) -> Invocation {
 }
 
 fn shop() -> Sandbox {
-    let (sandbox, mut rng) = (Sandbox::new(), fastrand::Rng::with_seed(3));
+    let sandbox = Sandbox::new();
+    let mut rng = fastrand::Rng::with_seed(3);
     let user = |n: usize| {
         format!("u{n},{},{},{}\n", rng.f32(), ["${x}", "b"][n % 2], ["", "yes", "no"][n % 3])
     };
@@ -82,7 +83,8 @@ fn the_bytes_are_the_same_on_any_ranks_after_a_stop_and_from_the_printed_plan() 
 
 #[test]
 fn the_configuration_the_tables_and_the_output_may_be_in_a_bucket() {
-    let (sandbox, s3) = (shop(), S3::start());
+    let sandbox = shop();
+    let s3 = S3::start();
     construct(&sandbox).succeeds();
     let mut expected = sandbox.snapshot("out");
     let in_bucket = |text: String| text.replace("\"in/", "\"s3://data/in/");

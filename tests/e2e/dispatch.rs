@@ -11,8 +11,8 @@ const FORMATS: [&str; 9] =
 #[test]
 fn random_graphs_match_the_naive_reference_however_they_are_chunked_and_run() {
     for seed in 0..45 {
-        let (graph, format) =
-            (Graph::random(seed), FORMATS[(seed + seed / 9) as usize % FORMATS.len()]);
+        let graph = Graph::random(seed);
+        let format = FORMATS[(seed + seed / 9) as usize % FORMATS.len()];
         println!("seed {seed}, {format}");
         let sandbox = graph.saved();
         let run = sandbox.dispatch(&format!("--set format={format}"));

@@ -51,10 +51,8 @@ fn init_writes_every_shipped_plan_and_replaces_nothing_unasked() {
     for path in
         files_below(shipped("").as_ref()).iter().filter(|path| !path.ends_with("arguments.csv"))
     {
-        let (template, name) = (
-            path.file_stem().unwrap().to_str().unwrap(),
-            path.file_name().unwrap().to_str().unwrap(),
-        );
+        let template = path.file_stem().unwrap().to_str().unwrap();
+        let name = path.file_name().unwrap().to_str().unwrap();
         sandbox.shuffle(&format!("init {template} new")).succeeds();
         assert_eq!(sandbox.read(&format!("new/{name}")), std::fs::read(path).unwrap());
         sandbox.shuffle(&format!("validate new/{name}")).succeeds();

@@ -100,8 +100,10 @@ impl Sweep {
 
 #[test]
 fn a_kill_at_any_operation_and_another_during_the_resume() {
-    let (sweep, kill, mut rng, mut twice) =
-        (Sweep::new(), json!({"signal": 9}), Rng::with_seed(1), 0);
+    let sweep = Sweep::new();
+    let kill = json!({"signal": 9});
+    let mut rng = Rng::with_seed(1);
+    let mut twice = 0;
     let fired = sweep.all(&kill, 1, 0, |target, _, outcome| {
         assert_eq!(outcome.code, 137);
         sweep.check_not_half_replaced();

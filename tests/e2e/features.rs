@@ -142,7 +142,8 @@ fn the_bytes_are_the_same_on_any_ranks_in_any_batches() {
         e = { columns = 'y', transform = 'max_min_norm', imputer = 'most_frequent' },
         f = { columns = 'y', transform = 'to_categorical' }";
     for seed in 0..2 {
-        let (sandbox, mut rng) = (Sandbox::new(), fastrand::Rng::with_seed(seed));
+        let sandbox = Sandbox::new();
+        let mut rng = fastrand::Rng::with_seed(seed);
         let mut row = |_| {
             let x = (rng.f64() - 0.4) * 10f64.powi(rng.i32(-8..8));
             let fields = [format!("{x:e}"), rng.i32(-3..9).to_string(), rng.u8(..3).to_string()];

@@ -103,8 +103,8 @@ fn clean_previews_and_then_frees_all_but_the_output() {
 #[test]
 fn the_report_is_one_page_in_which_names_stay_text() {
     let mut graph = Graph::shop(3);
-    (graph.nodes[0].name, graph.edges[0].name) =
-        ("<img src=x>".to_owned(), "user:buys:<img src=x>".to_owned());
+    graph.nodes[0].name = "<img src=x>".to_owned();
+    graph.edges[0].name = "user:buys:<img src=x>".to_owned();
     let sandbox = graph.saved();
     sandbox.dispatch("--until quality").threads(2).succeeds();
     sandbox.shuffle("report").succeeds();
@@ -118,6 +118,8 @@ fn the_report_is_one_page_in_which_names_stay_text() {
     ] {
         assert!(page.contains(part), "{part}");
     }
+    assert!(page.contains("href=\"#group-") && page.contains("<summary>partitions ("));
+    let page = page.replace("href=\"#group-", "");
     assert!(
         ["<img", "<script", "href=", "http:", "https:"].iter().all(|part| !page.contains(part))
     );

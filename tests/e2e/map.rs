@@ -132,8 +132,8 @@ fn a_schedulers_warning_lets_the_running_task_finish() {
 
 #[test]
 fn more_retries_or_time_cost_no_finished_task() {
-    let (sandbox, script) =
-        (Sandbox::new(), "echo $1 >> started; [ $1 != 2 ] || ! mkdir a || false");
+    let sandbox = Sandbox::new();
+    let script = "echo $1 >> started; [ $1 != 2 ] || ! mkdir a || false";
     map(&sandbox, script, "range = [0, 4]").threads(1).fails(8, &["row 2"]);
     map(&sandbox, script, "range = [0, 4]\nretries = 1\ntimeout = 99").threads(1).succeeds();
     assert_eq!(started(&sandbox), [0, 1, 2, 2, 3]);

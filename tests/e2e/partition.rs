@@ -87,11 +87,10 @@ fn planted() -> Graph {
 #[test]
 fn any_graph_gets_a_balanced_assignment_that_does_not_depend_on_the_ranks() {
     for seed in 0..30 {
-        let (graph, method) = (
-            Graph::random(seed),
-            ["mincut", "random", "mincut", "range", "mincut"][seed as usize % 5],
-        );
-        let (sandbox, parts) = (graph.saved(), [1, 2, 3, 7, 50, 4, 5][seed as usize % 7]);
+        let graph = Graph::random(seed);
+        let method = ["mincut", "random", "mincut", "range", "mincut"][seed as usize % 5];
+        let sandbox = graph.saved();
+        let parts = [1, 2, 3, 7, 50, 4, 5][seed as usize % 7];
         println!("seed {seed}");
         let run = partition(
             &sandbox,
@@ -101,7 +100,8 @@ fn any_graph_gets_a_balanced_assignment_that_does_not_depend_on_the_ranks() {
         );
         let quality =
             run.clone().threads(1).succeeds().stage("quality")["facts"]["quality"].clone();
-        let (graph, expected) = (assigned(&sandbox, &graph), sandbox.snapshot("out"));
+        let graph = assigned(&sandbox, &graph);
+        let expected = sandbox.snapshot("out");
         reference::check(&sandbox, &graph, "coo");
         assert_eq!(quality["edge_cut"]["value"], cut(&graph));
         assert_balanced(counts(parts, graph.nodes.iter().flat_map(|nodes| nodes.owners.clone())));
@@ -119,7 +119,8 @@ fn any_graph_gets_a_balanced_assignment_that_does_not_depend_on_the_ranks() {
 
 #[test]
 fn mincut_finds_planted_communities_through_several_levels() {
-    let (graph, mut outputs) = (planted(), Vec::new());
+    let graph = planted();
+    let mut outputs = Vec::new();
     let sandbox = graph.saved();
     let run = partition(&sandbox, "--set parts=4 --set coarsest_nodes=100 --until quality");
     for run in [run.clone().threads(1), run.mpi(3).hooks(json!({"sharded": true, "batch": 4096}))] {

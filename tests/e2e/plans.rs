@@ -153,3 +153,15 @@ fn the_schema_and_the_stage_reference_are_current() {
         );
     }
 }
+
+#[test]
+fn a_shipped_plan_runs_by_its_name_unless_a_file_has_that_name() {
+    let sandbox = Sandbox::new();
+    let run = sandbox.shuffle("run demo --set nodes=50 --set edges=200 --json");
+    assert_eq!(run.succeeds().stage("publish")["status"], "ran");
+    assert!(sandbox.exists("demo-partitions/metadata.json"));
+    assert!(sandbox.shuffle("resume demo --json").succeeds().stages("ran").is_empty());
+    sandbox.shuffle("status demo").succeeds();
+    sandbox.write("demo", "version = 1\nstages.rows = { op = 'read', path = 'a.csv' }");
+    run.fails(2, &["no parameter `nodes`"]);
+}

@@ -28,15 +28,13 @@ fn edges_back(sandbox: &Sandbox, node_type: &str) -> Vec<[String; 2]> {
             .copied()
             .eq(0..map.num_rows() as i64)
     );
-    let (raw, index) = (
-        arrow_cast::cast(&map["orig"], &arrow_schema::DataType::Utf8).unwrap(),
-        sandbox.json("out/metadata.json"),
-    );
+    let raw = arrow_cast::cast(&map["orig"], &arrow_schema::DataType::Utf8).unwrap();
+    let index = sandbox.json("out/metadata.json");
     let load = |part: usize, name: &str| {
         read_npy::<usize>(&sandbox.read(&format!("out/part{part}/{name}.npy"))).1
     };
-    let (nodes, mut edges): (Vec<usize>, _) =
-        ((0..3).flat_map(|part| load(part, "orig_nids-0")).collect(), Vec::new());
+    let nodes: Vec<usize> = (0..3).flat_map(|part| load(part, "orig_nids-0")).collect();
+    let mut edges = Vec::new();
     for part in 0..3 {
         let local: Vec<_> = load(part, "orig_nids-0")
             .into_iter()
@@ -55,7 +53,8 @@ fn edges_back(sandbox: &Sandbox, node_type: &str) -> Vec<[String; 2]> {
 
 #[test]
 fn string_ids_map_back_to_exactly_the_edges_on_any_number_of_ranks() {
-    let (sandbox, mut rng) = (Sandbox::new(), Rng::with_seed(5));
+    let sandbox = Sandbox::new();
+    let mut rng = Rng::with_seed(5);
     let mut id = || match rng.u8(..4) {
         0 => "hub".to_owned(),
         1 => format!("{:03}", rng.u8(..40)),
@@ -94,8 +93,8 @@ fn a_list_of_numbers_needs_no_settings() {
         edge_list(&sandbox, "").succeeds();
         assert_eq!(edges_back(&sandbox, "_N"), edges, "{contents:?}");
     }
-    let (sandbox, ids) =
-        (Sandbox::new(), |ids: [i64; 2]| Arc::new(Int64Array::from(ids.to_vec())) as ArrayRef);
+    let sandbox = Sandbox::new();
+    let ids = |ids: [i64; 2]| Arc::new(Int64Array::from(ids.to_vec())) as ArrayRef;
     sandbox.write("edges.txt", parquet(vec![("a", ids([i64::MIN, 5])), ("b", ids([5, 6]))]));
     edge_list(&sandbox, "--set reverse=true").succeeds();
     assert_eq!(
@@ -119,8 +118,8 @@ fn a_doubtful_list_is_refused_with_the_setting_that_settles_it() {
         ("a,b\n#rust,c\n", &["line 2", "`comments`"], "--set comments=false", 2),
         ("1 likes 2\n2 likes 3\n", &["`source` and `destination`"], "--set destination=2", 2),
     ] {
-        let (sandbox, header) =
-            (Sandbox::new(), if setting.contains("comments") { "--set header=false" } else { "" });
+        let sandbox = Sandbox::new();
+        let header = if setting.contains("comments") { "--set header=false" } else { "" };
         sandbox.write("edges.txt", contents);
         edge_list(&sandbox, header).fails(3, words);
         edge_list(&sandbox, header).args(setting).succeeds();

@@ -25,8 +25,8 @@ fn operation(sandbox: &Sandbox, piece: u64, words: &[&str], nth: usize) -> Value
 
 /// Leaves the size and the modification time as they were.
 pub fn flip_last_byte(path: &PathBuf) {
-    let (mut bytes, modified) =
-        (std::fs::read(path).unwrap(), path.metadata().unwrap().modified().unwrap());
+    let mut bytes = std::fs::read(path).unwrap();
+    let modified = path.metadata().unwrap().modified().unwrap();
     *bytes.last_mut().unwrap() ^= 1;
     std::fs::write(path, bytes).unwrap();
     std::fs::File::open(path).unwrap().set_modified(modified).unwrap();

@@ -155,8 +155,9 @@ fn features_as_text_are_floats_if_any_value_is() {
     let rows: Vec<[f64; 2]> =
         (0..23).map(|row| [f64::from(row), if row == 20 { 0.25 } else { -1.0 }]).collect();
     let feature = &mut graph.nodes[0].features[0];
-    (feature.descriptor, feature.shape, feature.rows) =
-        ("<f8", vec![2], rows.iter().map(|row| bytemuck::bytes_of(row).to_vec()).collect());
+    feature.descriptor = "<f8";
+    feature.shape = vec![2];
+    feature.rows = rows.iter().map(|row| bytemuck::bytes_of(row).to_vec()).collect();
     let text = |rows: &[[f64; 2]]| {
         rows.iter().fold("x,y\n".to_owned(), |text, [x, y]| text + &format!("{x},{y}\n"))
     };
@@ -171,8 +172,8 @@ fn metadata_in_its_other_forms() {
         same_as_clean(&Graph::shop(3), |sandbox| sandbox.edit_json("graph/metadata.json", edit))
     };
     edit(|meta| {
-        (meta["num_nodes_per_type"], meta["num_nodes_per_chunk"]) =
-            (Value::Null, json!([[20, 3], [41]]));
+        meta["num_nodes_per_type"] = Value::Null;
+        meta["num_nodes_per_chunk"] = json!([[20, 3], [41]]);
         meta["num_edges_per_chunk"] = json!([[45, 45]]);
     });
     edit(|meta| meta["edges"]["user:buys:item"]["data"] = json!([["buys-0.csv", 0, 90]]));

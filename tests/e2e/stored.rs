@@ -14,8 +14,8 @@ d = { op = 'write', inputs.rows = 'tasks', out = 'out/tasks.csv' }
 
 #[test]
 fn the_checkpoints_of_each_version_are_reused_and_read_as_fresh_ones_are() {
-    let (sandbox, stored) =
-        (Sandbox::new(), Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stored"));
+    let sandbox = Sandbox::new();
+    let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stored");
     let plan = std::fs::read_to_string(stored.join("plan.toml")).unwrap();
     sandbox.write("plan.toml", format!("{plan}{READERS}"));
     sandbox.run("plan.toml", "").succeeds();

@@ -138,7 +138,8 @@ fn an_ending_that_promises_compression_is_refused() {
 
 #[test]
 fn the_pages_of_a_wide_parquet_file_count_towards_the_least_budget() {
-    let (sandbox, names) = (Sandbox::new(), Vec::from_iter((0..100).map(|at| format!("c{at}"))));
+    let sandbox = Sandbox::new();
+    let names = Vec::from_iter((0..100).map(|at| format!("c{at}")));
     let column = Arc::new(Int64Array::from_iter_values(0..10_000));
     let columns = names.iter().map(|name| (name.as_str(), column.clone() as _)).collect();
     sandbox.write("in.parquet", parquet_with(columns, 10_000, Compression::SNAPPY, None));

@@ -1,7 +1,7 @@
 //! `verify` passes what is right, and names what is not.
 
 use crate::support::graph::Graph;
-use crate::support::{Invocation, Sandbox, shipped};
+use crate::support::{Invocation, Sandbox, files_below, shipped};
 
 fn verify(sandbox: &Sandbox) -> Invocation {
     sandbox.run(
@@ -18,7 +18,7 @@ fn sound_outputs_pass_in_every_format() {
         sandbox
             .dispatch(&format!(
                 "--set format={}",
-                ["coo", "csc,csr", "graphbolt", "numpy"][seed as usize % 4]
+                ["coo", "csc,csr", "graphbolt", "numpy", "csr"][seed as usize % 5]
             ))
             .succeeds();
         let run = verify(&sandbox).threads(1 + seed as usize % 3);
@@ -32,10 +32,25 @@ fn sound_outputs_pass_in_every_format() {
     }
 }
 
+/// The bytes that a reader looks at: not the padding of DGL's header, nor the dates of a zip.
+fn meaningful_bytes(name: &str, file: &[u8]) -> Vec<usize> {
+    if name.ends_with(".pt") {
+        let mut archive = zip::ZipArchive::new(std::io::Cursor::new(file)).unwrap();
+        let records = (0..archive.len()).flat_map(|at| {
+            let record = archive.by_index(at).unwrap();
+            let start = record.data_start().unwrap() as usize;
+            start..start + record.size() as usize
+        });
+        return records.collect();
+    }
+    let padding = if name.ends_with("graph.dgl") { 32..4096 } else { 0..0 };
+    (0..file.len()).filter(|at| !padding.contains(at)).collect()
+}
+
 #[test]
 fn a_changed_byte_anywhere_is_caught() {
     let mut rng = fastrand::Rng::with_seed(1);
-    for format in ["coo,csc", "graphbolt"] {
+    for format in ["coo,csr,csc", "graphbolt"] {
         let sandbox = Graph::shop(2).saved();
         sandbox.dispatch(&format!("--set format={format}")).succeeds();
         verify(&sandbox).succeeds();
@@ -43,9 +58,10 @@ fn a_changed_byte_anywhere_is_caught() {
             sandbox.snapshot("out").into_iter().filter(|(name, _)| name.starts_with("part1"))
         {
             let name = format!("out/{}", name.display());
-            for _ in 0..12 {
-                let (mut damaged, at) =
-                    (sound.clone(), sound.len() - 1 - rng.usize(..sound.len().min(4000)));
+            let places = meaningful_bytes(&name, &sound);
+            for _ in 0..if name.contains("graph") { 48 } else { 8 } {
+                let mut damaged = sound.clone();
+                let at = *rng.choice(&places).unwrap();
                 damaged[at] ^= 1 << rng.u8(..8);
                 sandbox.write(&name, damaged);
                 println!("{name}, byte {at}");
@@ -76,7 +92,8 @@ fn the_first_difference_is_named() {
     ];
     for (file, damage, words) in cases {
         let name = format!("out/part1/{file}.npy");
-        let (sound, mut damaged) = (sandbox.read(&name), sandbox.read(&name));
+        let sound = sandbox.read(&name);
+        let mut damaged = sandbox.read(&name);
         damage(&mut damaged[128..]);
         sandbox.write(&name, damaged);
         verify(&sandbox).mpi(2).fails(9, words).says(&[&name]);
@@ -108,4 +125,32 @@ fn an_output_without_original_ids_is_refused_and_not_called_different() {
     let sandbox = Graph::shop(2).saved();
     sandbox.dispatch("--set save_orig_eids=false").succeeds();
     verify(&sandbox).fails(3, &["no original ids of edges", "--save-orig-eids"]);
+}
+
+#[test]
+fn an_array_that_the_index_promises_must_be_there() {
+    let sandbox = Graph::shop(2).saved();
+    sandbox.dispatch("--set format=graphbolt --set store_eids=false").succeeds();
+    verify(&sandbox).succeeds();
+    sandbox.edit_json("out/metadata.json", |index| {
+        index["shuffle"]["extras"]["edge_ids"] = true.into()
+    });
+    verify(&sandbox).fails(9, &["partition 0 lacks the edges' ids in CSC order"]);
+    sandbox.forget();
+    sandbox.dispatch("").succeeds();
+    sandbox.edit_json("out/metadata.json", |index| index["shuffle"]["format"] = "coo,csc".into());
+    verify(&sandbox).fails(9, &["partition 0 lacks the CSC pointers"]);
+}
+
+#[test]
+fn it_uses_none_of_the_code_that_numbers_and_lays_out_partitions() {
+    let source = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    for folder in ["stages/verify", "formats/readback"] {
+        for file in files_below(&source.join(folder)) {
+            let code = std::fs::read_to_string(&file).unwrap();
+            for name in ["::partition::", "Numbering", "find_halo", "Streams", "::output::"] {
+                assert!(!code.contains(name), "{} uses {name}", file.display());
+            }
+        }
+    }
 }

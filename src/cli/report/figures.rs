@@ -22,7 +22,8 @@ pub fn timeline(summary: &Summary, usage: &[Vec<Usage>]) -> Value {
     const WIDTH: f64 = 1000.0;
     let longest = |ranks: &[Usage]| ranks.iter().map(|usage| usage.seconds).fold(0.0, f64::max);
     let total: f64 = usage.iter().map(|ranks| longest(ranks)).sum();
-    let (scale, count) = (WIDTH / total.max(1e-9), usage.iter().map(Vec::len).max().unwrap_or(0));
+    let scale = WIDTH / total.max(1e-9);
+    let count = usage.iter().map(Vec::len).max().unwrap_or(0);
     let busy = |rank: usize| {
         usage
             .iter()
@@ -35,7 +36,9 @@ pub fn timeline(summary: &Summary, usage: &[Vec<Usage>]) -> Value {
     ranks.truncate(MOST_LANES);
     ranks.sort_by_key(|(_, rank)| *rank);
 
-    let (mut start, mut bars, mut labels) = (0.0, Vec::new(), Vec::new());
+    let mut start = 0.0;
+    let mut bars = Vec::new();
+    let mut labels = Vec::new();
     for (at, (stage, of_ranks)) in summary.stages.iter().zip(usage).enumerate() {
         let seconds = longest(of_ranks);
         for (lane, (rank, usage)) in ranks
@@ -125,8 +128,8 @@ pub fn busy(summary: &Summary, usage: &[Vec<Usage>]) -> Value {
 
 pub fn partitions(stage: &str, quality: &Quality) -> Value {
     let chart = |(title, counts): (&str, &Vec<u64>)| {
-        let (most, group) =
-            (counts.iter().copied().max().unwrap_or(0), counts.len().div_ceil(MOST_BARS).max(1));
+        let most = counts.iter().copied().max().unwrap_or(0);
+        let group = counts.len().div_ceil(MOST_BARS).max(1);
         let bar = |(at, counts): (usize, &[u64])| {
             let (within, count) =
                 counts.iter().enumerate().max_by_key(|(_, count)| **count).unwrap_or((0, &0));

@@ -71,7 +71,8 @@ impl Watchdog<'_> {
         let listener = (size > 1).then_some(usize::from(world.rank() == 0));
         let heard = [1..size, 0..1].get(world.rank()).cloned().unwrap_or_default();
         let mut watched: BTreeMap<_, _> = heard.map(|rank| (rank, Watched::default())).collect();
-        let (mut beating, mut last_beat) = (true, Instant::now());
+        let mut beating = true;
+        let mut last_beat = Instant::now();
         while beating || !watched.is_empty() || world.in_flight(BEAT) > 0 {
             let start = Instant::now();
             let ending = beating && finished.recv_timeout(TICK) != Err(RecvTimeoutError::Timeout);
@@ -82,7 +83,8 @@ impl Watchdog<'_> {
                 let beat = Buffer::from_vec(vec![u8::from(ending)]);
                 listener.inspect(|&listener| world.send(listener, BEAT, beat));
                 world.in_flight(BEAT);
-                (beating, last_beat) = (!ending, Instant::now());
+                beating = !ending;
+                last_beat = Instant::now();
             }
             // Time during which this process was itself suspended is no one else's silence.
             self.listen(&mut watched, start.elapsed().min(BETWEEN_BEATS));

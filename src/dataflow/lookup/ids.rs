@@ -91,7 +91,8 @@ impl IdLookup {
         spare: u64,
         mut source: impl FnMut(Range<u64>) -> Result<Vec<u64>>,
     ) -> Result<Self> {
-        let (element, free) = (ids::element_below(bound), worker.budget.free());
+        let element = ids::element_below(bound);
+        let free = worker.budget.free();
         let allowed = (free - free / 8).saturating_sub(spare);
         let row_bytes = element.bytes() as u64;
         let whole = rows.saturating_mul(row_bytes);

@@ -49,7 +49,8 @@ impl Stripes {
 
     pub fn announce(self, worker: &Worker, what: &str, bytes: u64) {
         if worker.comm.is_root() && self.shards > 1 {
-            let (stage, size) = (worker.stage, ByteSize(bytes));
+            let stage = worker.stage;
+            let size = ByteSize(bytes);
             tracing::info!("{stage}: {what} ({size}) is sharded over {} ranks", self.shards);
         }
     }
@@ -65,7 +66,8 @@ impl Stripes {
     /// A row's shard, and its position there.
     #[inline]
     pub fn locate(self, row: u64) -> (u64, u64) {
-        let (stripe, within) = (row >> self.stripe_bits, row & ((1 << self.stripe_bits) - 1));
+        let stripe = row >> self.stripe_bits;
+        let within = row & ((1 << self.stripe_bits) - 1);
         (stripe % self.shards, (stripe / self.shards) << self.stripe_bits | within)
     }
 
@@ -78,7 +80,8 @@ impl Stripes {
         sizes: &RowSizes,
         answer: impl Fn(&[u64]) -> Result<Batch>,
     ) -> Result<Batch> {
-        let (comm, like) = (worker.comm, answer(&[])?);
+        let comm = worker.comm;
+        let like = answer(&[])?;
         let (requests, tickets) = self.requests(rows);
         let firsts = starts(requests.iter().map(|request| request.len() as u64));
         let portions = portions(&requests, &tickets, sizes, worker.budget.batch());
@@ -86,7 +89,8 @@ impl Stripes {
         for (shard, (request, portions)) in requests.into_iter().zip(portions).enumerate() {
             let request = Buffer::from_vec(request);
             questions.extend(portions.into_iter().map(|portion| {
-                let (start, length) = (A_POSITION * portion.start, A_POSITION * portion.len());
+                let start = A_POSITION * portion.start;
+                let length = A_POSITION * portion.len();
                 (shard, request.slice_with_length(start, length))
             }));
         }

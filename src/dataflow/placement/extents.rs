@@ -48,7 +48,8 @@ impl Extents {
         let files = Vec::from_iter(named.iter().map(|(name, bytes)| {
             (if in_bucket { part_bytes(*bytes) } else { usual }, disks.home_of(name))
         }));
-        let (mut claims, mut ragged) = (Vec::new(), BTreeMap::<(usize, u64), u64>::new());
+        let mut claims = Vec::new();
+        let mut ragged = BTreeMap::<(usize, u64), u64>::new();
         for Run { file, bytes: Range { start, end } } in runs {
             if !disks.holds(&named[file].0) {
                 continue;

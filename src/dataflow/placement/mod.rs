@@ -50,7 +50,8 @@ impl<'a> Placement<'a> {
     /// first.
     pub fn readers(self, work: &[u64]) -> Vec<usize> {
         const SMALL_A_RANK: u64 = 16;
-        let (ranks, total) = (self.comm.size(), work.iter().map(|work| work.max(&1)).sum::<u64>());
+        let ranks = self.comm.size();
+        let total = work.iter().map(|work| work.max(&1)).sum::<u64>();
         let mut readers = vec![0; work.len()];
         if work.iter().all(|work| *work <= total / ranks as u64 / SMALL_A_RANK) {
             let teams = self.teams(work.iter().copied(), |_| false);

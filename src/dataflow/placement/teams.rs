@@ -73,7 +73,8 @@ impl Teams {
     }
 
     fn member(&self, part: usize, rank: usize) -> Option<Member> {
-        let (first, end) = (self.parts[part], self.parts[part + 1]);
+        let first = self.parts[part];
+        let end = self.parts[part + 1];
         let own = self.ranks[rank].max(first)..self.ranks[rank + 1].min(end);
         let own = (!own.is_empty()).then(|| own.start - first..own.end - first)?;
         Some(Member { part, rank, own, whole: end - first })

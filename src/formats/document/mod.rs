@@ -116,7 +116,8 @@ impl Document {
         // The offsets become lines in one pass over the text.
         let mut lines = tally.places;
         lines.sort_unstable_by_key(|(_, offset)| *offset);
-        let (mut line, mut counted) = (1, 0);
+        let mut line = 1;
+        let mut counted = 0;
         for (_, place) in &mut lines {
             line += line_ends(&text.as_bytes()[counted..*place]);
             counted = std::mem::replace(place, line);

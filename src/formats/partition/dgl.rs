@@ -79,7 +79,8 @@ impl<K: Ord> Layout<K> {
 }
 
 pub fn tensors(part: usize, contents: Contents, tensors: &[NamedTensor]) -> Layout<usize> {
-    let (mut layout, (stem, key)) = (Layout::new(), contents.names());
+    let mut layout = Layout::new();
+    let (stem, key) = contents.names();
     layout.entry = json!({ key: layout.start(part, &format!("{stem}.dgl")) });
     layout.put_words(&[TENSOR_FILE, tensors.len() as u64, tensors.len() as u64]);
     for (at, named) in tensors.iter().enumerate() {
@@ -92,7 +93,9 @@ pub fn tensors(part: usize, contents: Contents, tensors: &[NamedTensor]) -> Layo
 pub fn graph(shape: &Shape, coo: bool, csr: bool, csc: bool) -> Layout<Array> {
     // Every partition is stored as one node type with one relation to itself.
     const ONE_LOOP: &[[usize; 2]] = &[[0, 0]];
-    let (mut layout, nodes, edges) = (Layout::new(), shape.nodes(), shape.edges);
+    let mut layout = Layout::new();
+    let nodes = shape.nodes();
+    let edges = shape.edges;
     layout.entry = json!({ "part_graph": layout.start(shape.part, "graph.dgl") });
     layout.graph_header();
     layout.metagraph(1, ONE_LOOP);

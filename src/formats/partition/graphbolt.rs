@@ -30,7 +30,8 @@ fn narrowest(count: u64, least: Element) -> Element {
 }
 
 fn state<'a>(shape: &Shape<'a>, extras: Extras) -> Vec<Group<'a>> {
-    let (nodes, edges) = (shape.nodes(), shape.edges);
+    let nodes = shape.nodes();
+    let edges = shape.edges;
     let index = |count| narrowest(count, Element::Int32);
     let by_column =
         |field, element| Tensor::Streamed(Array::Grouped(End::Destination, field), element, edges);

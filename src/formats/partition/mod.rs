@@ -99,7 +99,8 @@ impl<K: Ord> Layout<K> {
 
     /// Leaves room for `count` elements.
     fn slot(&mut self, key: K, element: Element, count: u64) {
-        let (file, bytes) = (self.files.len() - 1, count * element.bytes() as u64);
+        let file = self.files.len() - 1;
+        let bytes = count * element.bytes() as u64;
         let offset = self.file().bytes;
         self.slots.insert(key, Slot { file, offset, bytes, element });
         self.file().bytes += bytes;

@@ -49,8 +49,8 @@ pub fn check_graph_names(graph: &str, node_types: &[String], edge_types: &[Strin
 
 pub fn check_feature(type_name: &str, name: &str, tensor: &TensorType) -> Result<()> {
     check_name("feature name", name)?;
-    let (element, what) =
-        (tensor.element, format!("DGL cannot serve feature `{name}` of `{type_name}`"));
+    let element = tensor.element;
+    let what = format!("DGL cannot serve feature `{name}` of `{type_name}`");
     ensure!(
         type_name.len() + name.len() <= LONGEST_JOINED,
         Input,

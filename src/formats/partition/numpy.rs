@@ -8,9 +8,12 @@ use crate::table::tensor::Element;
 
 /// Files are numbered, because users' names may not suit a file system. The index has the names.
 pub fn tensors(part: usize, contents: Contents, tensors: &[NamedTensor]) -> Layout<usize> {
-    let (mut layout, mut files, (stem, key)) = (Layout::new(), Map::new(), contents.names());
+    let mut layout = Layout::new();
+    let mut files = Map::new();
+    let (stem, key) = contents.names();
     for (at, named) in tensors.iter().enumerate() {
-        let (element, shape) = (named.tensor.element, named.tensor.full_shape(named.rows));
+        let element = named.tensor.element;
+        let shape = named.tensor.full_shape(named.rows);
         files.insert(named.key.clone(), layout.start(part, &format!("{stem}-{at}.npy")));
         layout.put(&npy::header(element, &shape));
         layout.slot(at, element, shape.iter().product());

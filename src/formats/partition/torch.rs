@@ -94,7 +94,8 @@ impl<K: Ord> Archive<K> {
 
     fn header(&mut self, name: &str, bytes: u64, crc: u32) {
         const FIRST_DAY: u16 = 0x21;
-        let (name, offset) = (format!("{}/{name}", self.folder), self.layout.file().bytes);
+        let name = format!("{}/{name}", self.folder);
+        let offset = self.layout.file().bytes;
         let shared = [
             halves(&[Self::VERSION, 0, 0, 0, FIRST_DAY]),
             &crc.to_le_bytes(),
@@ -102,7 +103,8 @@ impl<K: Ord> Archive<K> {
             &Self::SEE_ZIP64,
         ]
         .concat();
-        let (length, sizes) = (name.len() as u16, [bytes.to_le_bytes(); 2].concat());
+        let length = name.len() as u16;
+        let sizes = [bytes.to_le_bytes(); 2].concat();
         self.layout.put(
             &[
                 b"PK\x03\x04",
@@ -151,7 +153,8 @@ impl<K: Ord> Archive<K> {
     pub fn finish(mut self) -> Layout<K> {
         self.constant("version", b"3\n");
         let Self { mut layout, directory, entries, .. } = self;
-        let (start, bytes) = (layout.file().bytes, directory.len() as u64);
+        let start = layout.file().bytes;
+        let bytes = directory.len() as u64;
         layout.put(&directory);
         layout.put(
             &[

@@ -148,7 +148,9 @@ pub fn open(path: &Path) -> Result<TableFile> {
     let rows = datasets[0].shape()[0];
     let mut all = Vec::new();
     for dataset in &datasets {
-        let (own, first, found) = (dataset.name(), datasets[0].name(), dataset.shape()[0]);
+        let own = dataset.name();
+        let first = datasets[0].name();
+        let found = dataset.shape()[0];
         ensure!(found == rows, Input, "{name}: `{own}` has {found} rows, but `{first}` has {rows}");
         all.push(describe(dataset).map_err(|cause| error!(Input, "{name}: `{own}`: {cause}"))?);
     }
@@ -159,7 +161,8 @@ pub fn open(path: &Path) -> Result<TableFile> {
         name: name.clone(),
         stored: Some(tensor.as_ref().map_or(DataType::Utf8, TensorType::data_type)),
     };
-    let (columns, row_bytes) = (all.iter().map(heading).collect(), row_bytes.sum::<usize>().max(1));
+    let columns = all.iter().map(heading).collect();
+    let row_bytes = row_bytes.sum::<usize>().max(1);
     Ok(TableFile::new(path, columns, rows, row_bytes as u64, Body::Hdf5(Datasets(all))))
 }
 

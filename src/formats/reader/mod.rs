@@ -112,7 +112,8 @@ type Emit<'e> = &'e mut dyn FnMut(usize, Vec<ArrayRef>) -> Result<bool>;
 
 impl TableFile {
     fn new(path: &Path, columns: Vec<Heading>, rows: u64, row_bytes: u64, body: Body) -> Self {
-        let (path, claims) = (path.to_owned(), Claims::default());
+        let path = path.to_owned();
+        let claims = Claims::default();
         Self { path, columns, rows, row_bytes, claims, folders: vec![], decimal_comma: false, body }
     }
 
@@ -124,7 +125,8 @@ impl TableFile {
             Some(Format::Hdf5) => hdf5::open(path)?,
             Some(Format::Parquet) => parquet::open(path, &options.role)?,
         };
-        let (found, most) = (file.columns.len(), options.role.most_columns());
+        let found = file.columns.len();
+        let most = options.role.most_columns();
         let name = path.display();
         ensure!(found <= most, Input, "{name}: {found} columns are above the limit of {most}");
         file.decimal_comma = options.dialect.decimal_comma;

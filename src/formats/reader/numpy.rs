@@ -25,7 +25,8 @@ pub fn open(path: &Path, role: &Role) -> Result<TableFile> {
         Role::Graph { keys, .. } if keys.len() == 2 => npy::inspect_edges(path),
         _ => npy::inspect(path),
     }?;
-    let (rows, row_bytes) = (shard.rows.end, tensor.row_bytes().max(1) as u64);
+    let rows = shard.rows.end;
+    let row_bytes = tensor.row_bytes().max(1) as u64;
     let split = matches!(role, Role::Indices(_) | Role::Graph { .. });
     let (fits, expected) = match role {
         Role::Indices(count) => (tensor.shape == [*count], format!("N x {count}")),
@@ -65,7 +66,8 @@ impl Matrix {
         let file = disk::open(path)?.0;
         for rows in blocks {
             let read = raw::read(&file, array, &self.tensor.shape, all.end, rows).reading(path)?;
-            let (flat, width) = (elements(&read), self.tensor.width());
+            let flat = elements(&read);
+            let width = self.tensor.width();
             let column = |(at, _): &(usize, As)| match self.split {
                 true => take(flat, &Vec::from_iter((*at..flat.len()).step_by(width))),
                 false => Ok(read.clone()),

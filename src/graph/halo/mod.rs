@@ -19,7 +19,8 @@ pub fn find_halo(
     placed: &Dataset,
     nodes: &Numbering,
 ) -> Result<Table> {
-    let (parts, edges) = (nodes.parts, &Numbering::of(placed, nodes.parts)?);
+    let parts = nodes.parts;
+    let edges = &Numbering::of(placed, nodes.parts)?;
     let sharing = HaloTeams::form(worker, nodes.total(), edges, edges.sizes())?;
     let own_edges = |member: &Member| member.within(edges.part(member.part));
     let sources = |member: &Member| {
@@ -28,7 +29,8 @@ pub fn find_halo(
             read_below(block.table.column(SOURCE)?, block.rows, nodes.total())
         })
     };
-    let (mut collector, mut counts) = (Collector::new(worker, folder), vec![0; parts]);
+    let mut collector = Collector::new(worker, folder);
+    let mut counts = vec![0; parts];
     let mut list = |member: &Member, found: &mut dyn Iterator<Item = u64>| -> Result<()> {
         let owned = nodes.part(member.part);
         let mut foreign = found.filter(|id| !owned.contains(id)).peekable();

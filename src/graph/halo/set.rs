@@ -50,7 +50,8 @@ impl<'a> HaloSet<'a> {
         insertions: u64,
         batches: impl Iterator<Item = Result<Vec<u64>>>,
     ) -> Result<Self> {
-        let (bitmap, least) = (bitmap_bytes(nodes), Self::bytes(nodes, insertions));
+        let bitmap = bitmap_bytes(nodes);
+        let least = Self::bytes(nodes, insertions);
         let affordable = suits_bitmap(nodes, insertions) && bitmap <= budget.free() / 4;
         let memory =
             budget.reserve(if affordable { bitmap } else { least }, "a partition's halo")?;
@@ -112,7 +113,8 @@ pub fn members(words: &[Word], within: Range<u64>) -> impl Iterator<Item = u64> 
 
 #[inline(always)]
 fn local_id(id: u64, rank: u64, owned: &Range<u64>) -> u64 {
-    let (within, count) = (id.wrapping_sub(owned.start), owned.end - owned.start);
+    let within = id.wrapping_sub(owned.start);
+    let count = owned.end - owned.start;
     std::hint::select_unpredictable(within < count, within, count + rank)
 }
 

@@ -31,7 +31,8 @@ impl<'a> HaloTeams<'a> {
         edges: &Numbering,
         work: impl IntoIterator<Item = u64>,
     ) -> Result<Self> {
-        let (bitmap, work) = (bitmap_bytes(nodes), Vec::from_iter(work));
+        let bitmap = bitmap_bytes(nodes);
+        let work = Vec::from_iter(work);
         let may_split = |part| suits_bitmap(nodes, length(&edges.part(part)));
         let mut teams = worker.placement.teams(work.iter().copied(), may_split);
         // A rank may share its first partition and its last, and have others to itself between.
@@ -69,7 +70,8 @@ impl<'a> HaloTeams<'a> {
 
     /// This rank's position among the members of a team on its host, and their number.
     fn among_neighbours(&self, part: usize) -> Result<(usize, usize)> {
-        let (rank, firsts) = (self.worker.comm.rank(), &self.worker.comm.hosts()?.firsts);
+        let rank = self.worker.comm.rank();
+        let firsts = &self.worker.comm.hosts()?.firsts;
         let here = self.teams.team(part).filter(|other| firsts[other.rank] == firsts[rank]);
         Ok((here.clone().filter(|other| other.rank < rank).count(), here.count()))
     }
@@ -99,7 +101,8 @@ impl<'a> HaloTeams<'a> {
         };
         let mail = comm.mail();
         for Member { part, .. } in self.sharing() {
-            let ((position, count), words) = (self.among_neighbours(part)?, self.bitmap(part));
+            let (position, count) = self.among_neighbours(part)?;
+            let words = self.bitmap(part);
             let elsewhere = self.teams.team(part).filter(|m| firsts[m.rank] != firsts[comm.rank()]);
             for other in elsewhere.skip(position).step_by(count) {
                 for span in steps(other.share(words.len() as u64), self.worker.batch_rows(32)) {
@@ -116,11 +119,12 @@ impl<'a> HaloTeams<'a> {
     pub fn load(&self, halo: &Table) -> Result<()> {
         let column = halo.column(NEW_ID)?;
         for Member { part, .. } in self.sharing() {
-            let ((position, count), words) = (self.among_neighbours(part)?, self.bitmap(part));
+            let (position, count) = self.among_neighbours(part)?;
+            let words = self.bitmap(part);
             let first = halo.part(part).start;
             for rows in self.worker.id_blocks(share(halo.part_rows(part), position, count)) {
-                let (ids, mut rank) =
-                    (read_ids(column, first + rows.start..first + rows.end)?, rows.start);
+                let ids = read_ids(column, first + rows.start..first + rows.end)?;
+                let mut rank = rows.start;
                 let last = read_ids(column, first + rank.saturating_sub(1)..first + rank)?.pop();
                 for in_word in ids.chunk_by(|a, b| a / 64 == b / 64) {
                     let [bits, members_before] = &words[(in_word[0] / 64) as usize];

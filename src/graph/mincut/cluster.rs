@@ -65,7 +65,8 @@ pub fn find(
     draws: Draws,
 ) -> Result<Clusters> {
     let level = lists.level;
-    let (nodes, size_bound) = (level.nodes, limit + 1);
+    let nodes = level.nodes;
+    let size_bound = limit + 1;
     let bytes = committees::round_bytes(nodes, level.width(), worker.comm.size());
     let round = worker.budget.reserve(bytes, "a round of clustering")?;
     // Beside the labels come the sizes, and later the clusters' new numbers, which are wider.
@@ -87,7 +88,8 @@ pub fn find(
     let sweeps = if level.entries.rows > 16 * nodes { 2 } else { 3 };
     worker.begin("clustering", sweeps * level.entries.rows / worker.comm.size() as u64, "edges");
     for sweep in 0..sweeps {
-        let (draws, mut moved) = (draws.branch(sweep), 0);
+        let draws = draws.branch(sweep);
+        let mut moved = 0;
         clusters.inner = 0;
         for blocks in sweep::rounds(lists, LEAST_ROUNDS, draws) {
             moved += clusters.move_nodes(worker, lists, &blocks, draws)?;

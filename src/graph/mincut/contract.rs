@@ -26,10 +26,11 @@ pub fn contract(worker: &Worker, lists: Lists, clusters: Clusters) -> Result<(Le
     );
     let one_in = thinning(fine, &clusters);
     let mapping = number(worker, fine.nodes, clusters)?;
-    let (buckets, column) = (Buckets::new(worker, nodes, fine.nodes), &mapping.columns[0]);
+    let buckets = Buckets::new(worker, nodes, fine.nodes);
+    let column = &mapping.columns[0];
     let share = worker.own_blocks(&fine.weights).map(|rows| {
-        let (coarse, mut batch) =
-            (read_ids(column, rows.clone())?, crate::store::read_batch(&fine.weights, rows)?);
+        let coarse = read_ids(column, rows.clone())?;
+        let mut batch = crate::store::read_batch(&fine.weights, rows)?;
         batch.0.insert(0, ids::narrow(coarse.iter().copied(), nodes));
         Ok(Keyed { parts: buckets.of(coarse.into_iter()), batch })
     });
@@ -186,7 +187,8 @@ fn add_up<'a>(
         builder.push(bucket, &sums.iter().map(|sum| sum.0 / nodes).collect::<Vec<_>>(), &entries)
     };
     // The last sum is held back, since the next batch may add to it.
-    let (mut sums, mut current): (Vec<(u64, u64)>, _) = (Vec::new(), 0);
+    let mut sums: Vec<(u64, u64)> = Vec::new();
+    let mut current = 0;
     sort_buckets(worker, pairs, &Order::by_id(), |bucket, batch| {
         if bucket != current {
             push(std::mem::replace(&mut current, bucket), &std::mem::take(&mut sums))?;

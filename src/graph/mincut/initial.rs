@@ -96,20 +96,21 @@ fn run_metis(
     edges: Vec<Edge>,
     settings: &Settings,
 ) -> Result<Vec<u64>> {
-    let (nodes, total) =
-        (level.nodes as usize, 2 * edges.iter().map(|edge| edge.weight).sum::<u64>());
+    let nodes = level.nodes as usize;
+    let total = 2 * edges.iter().map(|edge| edge.weight).sum::<u64>();
     if nodes <= settings.parts || settings.parts == 1 {
         return Ok((0..nodes).map(|node| (node % settings.parts) as u64).collect());
     }
     let mut starts: Vec<Idx> = vec![0; nodes + 1];
     edges.iter().flat_map(|edge| edge.ends).for_each(|node| starts[node as usize] += 1);
     (1..=nodes).for_each(|node| starts[node] += starts[node - 1]);
-    let (mut neighbours, mut edge_weights) = (vec![0; 2 * edges.len()], vec![0; 2 * edges.len()]);
+    let mut neighbours = vec![0; 2 * edges.len()];
+    let mut edge_weights = vec![0; 2 * edges.len()];
     for (edge, end) in edges.iter().flat_map(|edge| [(edge, 0), (edge, 1)]) {
         let start = &mut starts[edge.ends[end] as usize];
         *start -= 1;
-        (neighbours[*start as usize], edge_weights[*start as usize]) =
-            (edge.ends[1 - end], scaled(edge.weight, total));
+        neighbours[*start as usize] = edge.ends[1 - end];
+        edge_weights[*start as usize] = scaled(edge.weight, total);
     }
     let columns = level
         .weights

@@ -101,7 +101,8 @@ impl Level {
     /// Every edge stands in the lists of both its ends, as often as the input has it. Loops are
     /// left out.
     pub fn of_graph(worker: &Worker, edges: &Edges, constraints: &[Constraint]) -> Result<Self> {
-        let (nodes, most_entries) = (edges.node_count(), 2 * edges.edge_count());
+        let nodes = edges.node_count();
+        let most_entries = 2 * edges.edge_count();
         let weights = constraints
             .iter()
             .map(|constraint| constraint.weights(worker, edges))
@@ -110,10 +111,8 @@ impl Level {
         worker.begin("listing neighbours", edges.edge_count(), "edges");
         let share = edges.own_blocks(worker).map(|(edge_type, rows)| {
             let [sources, destinations] = [0, 1].map(|end| edge_type.ends[end].read(rows.clone()));
-            let (mut ends, mut neighbours) = (
-                Vec::with_capacity(2 * length(&rows) as usize),
-                Vec::with_capacity(2 * length(&rows) as usize),
-            );
+            let mut ends = Vec::with_capacity(2 * length(&rows) as usize);
+            let mut neighbours = Vec::with_capacity(2 * length(&rows) as usize);
             for (source, destination) in
                 sources?.into_iter().zip(destinations?).filter(|(a, b)| a != b)
             {

@@ -114,7 +114,8 @@ impl Loads {
         assignment: &IdLookup,
         settings: &Settings,
     ) -> Result<Self> {
-        let (width, parts) = (level.width(), settings.parts);
+        let width = level.width();
+        let parts = settings.parts;
         let mut held = vec![0; parts * width];
         let blocks = worker.in_step(worker.id_blocks(worker.share(level.nodes)))?;
         let found = assignment.get_each(worker, &blocks, |rows| Ok(rows.collect()))?;
@@ -218,8 +219,8 @@ impl Loads {
     /// where the move evens them out.
     pub fn strain(&self, weights: &[u64], from: u64, to: u64) -> f64 {
         let change = |at: usize| {
-            let (weight, mean) =
-                (weights[at] as f64, self.totals[at].max(1) as f64 / self.parts as f64);
+            let weight = weights[at] as f64;
+            let mean = self.totals[at].max(1) as f64 / self.parts as f64;
             weight * (self.of(to)[at] as f64 + weight - self.of(from)[at] as f64) / (mean * mean)
         };
         (0..weights.len()).map(change).sum()
@@ -234,10 +235,8 @@ impl Loads {
         let describe = |(at, constraint): (usize, &Constraint)| {
             let (held, part) =
                 (0..self.parts as u64).map(|part| (self.of(part)[at], part)).max()?;
-            let (limit, above) = (
-                self.limits[at],
-                100.0 * (held as f64 * self.parts as f64 / self.totals[at] as f64 - 1.0),
-            );
+            let limit = self.limits[at];
+            let above = 100.0 * (held as f64 * self.parts as f64 / self.totals[at] as f64 - 1.0);
             let name = constraint.name();
             (held > limit).then(|| {
                 format!(

@@ -42,7 +42,8 @@ impl Ratings {
     /// No weight is 0. Whether a label is new cannot be predicted, so nothing branches on that.
     #[inline(always)]
     pub fn add(&mut self, ties: impl Iterator<Item = (u64, u64)>) {
-        let (slots, taken) = (&mut self.slots[..], &mut self.taken[..]);
+        let slots = &mut self.slots[..];
+        let taken = &mut self.taken[..];
         let mut count = self.count;
         for (label, weight) in ties {
             let mut at = label as usize;

@@ -22,7 +22,8 @@ pub struct Grouped<'a> {
 
 /// Keys ascend with the partitions, and within one as its local ids do: owned nodes, then the halo.
 fn key(graph: &Partitions, end: End, part: usize) -> impl Fn(u64) -> u64 + use<> {
-    let (owned, nodes) = (graph.nodes.part(part), graph.nodes.total());
+    let owned = graph.nodes.part(part);
+    let nodes = graph.nodes.total();
     move |node| match (end, owned.contains(&node)) {
         (End::Destination, true) => node,
         (End::Destination, false) => u64::MAX,
@@ -32,7 +33,8 @@ fn key(graph: &Partitions, end: End, part: usize) -> impl Fn(u64) -> u64 + use<>
 
 impl<'a> Grouped<'a> {
     pub fn sort(worker: &Worker, graph: &'a Partitions<'a>, end: End) -> Result<Self> {
-        let (nodes, edges) = (graph.nodes.total(), graph.edges.total());
+        let nodes = graph.nodes.total();
+        let edges = graph.edges.total();
         let keys = match end {
             End::Destination => Some(nodes),
             End::Source => nodes.checked_mul(2 * graph.nodes.parts as u64),
@@ -41,7 +43,8 @@ impl<'a> Grouped<'a> {
         let [own, other] =
             [end, end.other()].map(|end| if end == End::Source { SOURCE } else { DESTINATION });
         let read = |edge_ids: Range<u64>| {
-            let (mut grouping, mut others) = (Vec::new(), Vec::new());
+            let mut grouping = Vec::new();
+            let mut others = Vec::new();
             for block in graph.edges.blocks(worker, graph.placed, edge_ids.clone()) {
                 let ends = read_ids(block.table.column(own)?, block.rows.clone())?;
                 grouping.extend(ends.into_iter().map(key(graph, end, block.part)));
@@ -94,8 +97,10 @@ impl<'a> Grouped<'a> {
         local: Range<u64>,
         mut put: impl FnMut(u64, &[u64]) -> Result<()>,
     ) -> Result<()> {
-        let (graph, column) = (self.graph, &self.table.columns[0]);
-        let (edges, key_of) = (graph.edges.part(part), key(graph, self.end, part));
+        let graph = self.graph;
+        let column = &self.table.columns[0];
+        let edges = graph.edges.part(part);
+        let key_of = key(graph, self.end, part);
         let mut position = None;
         for block in worker.id_blocks(local) {
             let (owned, halo) = graph.split_local(part, block.clone());
@@ -104,17 +109,20 @@ impl<'a> Grouped<'a> {
             pointers.resize(length(&block) as usize, u64::MAX);
             let mut at =
                 position.map_or_else(|| first_from(column, edges.clone(), pointers[0]), Ok)?;
-            let (mut keys, mut passed) = (Vec::new(), 0);
+            let mut keys = Vec::new();
+            let mut passed = 0;
             for pointer in &mut pointers {
                 while at < edges.end {
                     if passed == keys.len() {
                         let next = at..edges.end.min(at + worker.batch_rows(32));
-                        (keys, passed) = (read_ids(column, next)?, 0);
+                        keys = read_ids(column, next)?;
+                        passed = 0;
                         // Other ranks may be waiting for this one to take their bytes.
                         put(block.start, &[])?;
                     }
                     let below = count_below(&keys[passed..], *pointer);
-                    (passed, at) = (passed + below, at + below as u64);
+                    passed = passed + below;
+                    at = at + below as u64;
                     if passed < keys.len() {
                         break;
                     }

@@ -44,7 +44,8 @@ impl Partitions<'_> {
 
     /// Some local nodes, as the global ids of the owned ones and the others' rows in `halo`.
     fn split_local(&self, part: usize, local: Range<u64>) -> (Range<u64>, Range<u64>) {
-        let (owned, halo) = (self.nodes.part(part), self.halo.part(part));
+        let owned = self.nodes.part(part);
+        let halo = self.halo.part(part);
         let global = |at: u64| owned.end.min(owned.start + at);
         let row = |at: u64| halo.end.min(halo.start + at.saturating_sub(length(&owned)));
         (global(local.start)..global(local.end), row(local.start)..row(local.end))
@@ -109,7 +110,9 @@ impl<'a> Streams<'a> {
     }
 
     pub fn stream(&self, member: &Member, put: Put) -> Result<()> {
-        let (worker, graph, part) = (self.worker, self.graph, member.part);
+        let worker = self.worker;
+        let graph = self.graph;
+        let part = member.part;
         let first = graph.edges.part(part).start;
         let own = member.within(graph.edges.part(part));
         self.stream_nodes(member, put)?;
@@ -151,7 +154,8 @@ impl<'a> Streams<'a> {
     }
 
     fn stream_nodes(&self, member: &Member, put: Put) -> Result<()> {
-        let (worker, graph) = (self.worker, self.graph);
+        let worker = self.worker;
+        let graph = self.graph;
         let local = self.span(member, Array::NodeIds);
         let (owned, halo) = graph.split_local(member.part, local.clone());
         let owned_count = length(&graph.nodes.part(member.part));
@@ -184,7 +188,8 @@ impl<'a> Streams<'a> {
         put: Put,
     ) -> Result<()> {
         use EdgeField::{End as At, GlobalId, Inner, LocalId, Type};
-        let (owned, numbering) = (self.graph.nodes.part(part), &self.graph.edges);
+        let owned = self.graph.nodes.part(part);
+        let numbering = &self.graph.edges;
         let first = numbering.part(part).start;
         destinations.iter_mut().for_each(|id| *id -= owned.start);
         for field in [At(End::Source), At(End::Destination), LocalId, GlobalId, Type, Inner] {

@@ -33,7 +33,8 @@ impl Lookup {
         inputs: &Inputs,
         extend: impl Fn(&Table, &Column, &Table) -> Result<(Table, Table)>,
     ) -> Result<Dataset> {
-        let (rows, tables) = (inputs.one("rows"), inputs.one("table"));
+        let rows = inputs.one("rows");
+        let tables = inputs.one("table");
         rows.map(|at, table| {
             let own = rows.tables.get_index(at).map_or("", |(name, _)| name);
             let name =
@@ -82,7 +83,8 @@ impl Operator for Lookup {
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
-        let (worker, folder) = (&context.worker, &context.outputs[0]);
+        let worker = &context.worker;
+        let folder = &context.outputs[0];
         Ok(vec![self.each(inputs, |rows, ids, other| {
             Ok((
                 worker.copy(folder, rows)?,

@@ -51,7 +51,8 @@ impl Read {
         let mut wants = vec![if self.infer { Want::Any } else { Want::Text }; source.columns.len()];
         for (at, name) in source.positions(self.types.keys())?.into_iter().zip(self.types.values())
         {
-            let (file, Heading { name: column, stored }) = (source.name(), &source.columns[at]);
+            let file = source.name();
+            let Heading { name: column, stored } = &source.columns[at];
             ensure!(
                 stored.is_none(),
                 Plan,

@@ -106,7 +106,8 @@ impl Reduce {
                 .map(|(name, table)| (name.clone(), self.with_numbers_if_empty(table), None))
                 .collect());
         }
-        let (edges, end) = (Edges::of(input)?, usize::from(self.by.0[0] == DESTINATION));
+        let edges = Edges::of(input)?;
+        let end = usize::from(self.by.0[0] == DESTINATION);
         let operands = self.compute.values().filter_map(|formula| parse(formula).ok()?.1);
         let names: IndexSet<&str> = [self.by.0[0].as_str()].into_iter().chain(operands).collect();
         let selected: Vec<Table> = input

@@ -54,7 +54,9 @@ impl Scan {
         column: &Column,
         element: Element,
     ) -> Result<Vec<Column>> {
-        let (worker, fold, rows) = (&context.worker, self.function, column.rows());
+        let worker = &context.worker;
+        let fold = self.function;
+        let rows = column.rows();
         let own = worker.share(rows.div_ceil(BLOCK));
         let batches = |block: u64| {
             let batches =

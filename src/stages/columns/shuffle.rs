@@ -94,8 +94,9 @@ impl Shuffle {
     }
 
     fn route(&self, context: &Context, table: &Table) -> Result<Table> {
-        let (worker, order, buckets) =
-            (&context.worker, Order::of(table, &self.key.0, false)?, self.buckets as u64);
+        let worker = &context.worker;
+        let order = Order::of(table, &self.key.0, false)?;
+        let buckets = self.buckets as u64;
         let ranges = (self.by == By::Range).then(|| self.ranges(context, table)).transpose()?;
         worker.begin("moving rows", table.rows, "rows");
         let share = worker.own_blocks(table).map(|rows| {

@@ -118,7 +118,8 @@ impl<'a> Categories<'a> {
     pub fn encode(&mut self, stretch: &Stretch) -> Result<Batch> {
         let feature = &self.fitted.feature;
         let tensor = self.fitted.tensors().remove(0);
-        let (rows, width) = (stretch.batch.rows(), tensor.width());
+        let rows = stretch.batch.rows();
+        let width = tensor.width();
         let is_number = element_of(stretch.batch.0[0].data_type()).is_some();
         let mut found = Vec::with_capacity(rows);
         let mut unknown = 0;

@@ -41,7 +41,8 @@ pub fn foreseen(columns: &Columns, feature: &Feature) -> Result<Fitted> {
             _ => !item_type(column).is_nested(),
         };
         if let Some(column) = columns.versions(at).find(|column| !fits(column)) {
-            let (found, method) = (type_name(&column.data_type), feature.transform.name());
+            let found = type_name(&column.data_type);
+            let method = feature.transform.name();
             return Err(columns.fault(at, format!("is {found}, which `{method}` cannot take")));
         }
     }
@@ -210,8 +211,8 @@ fn learn_numbers(worker: &Worker, columns: &Columns, fitted: &mut Fitted) -> Res
             Some(each(&|of, more| of.sum.value() + more.unwrap_or(0.0) * of.missing as f64));
     }
     if lacks_ends {
-        let (floor, ceiling) =
-            (given.min_bound.unwrap_or(f64::MIN), given.max_bound.unwrap_or(f64::MAX));
+        let floor = given.min_bound.unwrap_or(f64::MIN);
+        let ceiling = given.max_bound.unwrap_or(f64::MAX);
         let least = each(&|of, more| of.least.min(more.unwrap_or(f64::MAX)).max(floor));
         let greatest = each(&|of, more| of.greatest.max(more.unwrap_or(f64::MIN)).min(ceiling));
         fitted.feature.min_val.get_or_insert(least);

@@ -98,7 +98,8 @@ impl Fitted {
     pub fn numbers(&self, stretch: &Stretch) -> Result<Vec<f64>> {
         let read = |column| stretch.read(column, |array| self.column_numbers(array, column));
         let mut columns = (0..self.shapes.len()).map(read).collect::<Result<Vec<_>>>()?;
-        let (rows, components) = (stretch.batch.rows(), self.components());
+        let rows = stretch.batch.rows();
+        let components = self.components();
         if columns.len() == 1 && columns[0].len() == rows * components {
             return Ok(columns.remove(0));
         }

@@ -15,7 +15,8 @@ fn floor_divide(dividend: f64, divisor: f64) -> f64 {
 fn buckets(feature: &Feature, values: &[f64]) -> Vec<f64> {
     let count = feature.bucket_cnt.unwrap_or(1);
     let [one_end, other_end] = feature.range.unwrap_or_default();
-    let (start, end) = (one_end.min(other_end), one_end.max(other_end));
+    let start = one_end.min(other_end);
+    let end = one_end.max(other_end);
     let size = (end - start) / count as f64;
     let reach = feature.slide_window_size.unwrap_or(0.0) / 2.0;
     let bucket = |value: f64| match value {

@@ -79,7 +79,8 @@ impl<'a> Elements<'a> {
 /// By component. Of two middle values the lower counts, as in Spark.
 pub fn medians(worker: &Worker, values: &Table) -> Result<Vec<f64>> {
     let elements = Elements::of(values);
-    let (counts, sorted) = (elements.counts(worker)?, elements.sorted(worker)?);
+    let counts = elements.counts(worker)?;
+    let sorted = elements.sorted(worker)?;
     let firsts = starts(counts.iter().map(|_| values.rows));
     let medians = worker.comm.in_turn(counts.iter().zip(firsts), |(count, first)| {
         let middle = first + count.saturating_sub(1) / 2;
@@ -116,9 +117,11 @@ pub fn most_frequent(worker: &Worker, values: &Table) -> Result<Vec<f64>> {
 /// ranked in the order of their rows.
 pub fn ranks(worker: &Worker, values: &Table) -> Result<Table> {
     let elements = Elements::of(values);
-    let (counts, sorted) = (elements.counts(worker)?, elements.sorted(worker)?);
+    let counts = elements.counts(worker)?;
+    let sorted = elements.sorted(worker)?;
     let rank_at = |position: u64| {
-        let (rank, count) = (position % values.rows, counts[(position / values.rows) as usize]);
+        let rank = position % values.rows;
+        let count = counts[(position / values.rows) as usize];
         match count {
             _ if rank >= count => f64::NAN,
             1 => 0.0,

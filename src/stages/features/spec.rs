@@ -209,7 +209,8 @@ impl Feature {
     }
 
     pub fn check(&self) -> Result<(), Fault> {
-        let (method, known) = (self.transform.name(), self.transform.keys());
+        let method = self.transform.name();
+        let known = self.transform.keys();
         if let Some(key) = self.options().keys().find(|key| !known.contains(&key.as_str())) {
             let advice = suggest(key, known);
             return Err(Fault::new(&[key], format!("`{method}` has no such option; {advice}")));

@@ -105,7 +105,8 @@ impl<'a> Tokenizer<'a> {
 
     pub fn encode(&self, stretch: &Stretch) -> Result<Batch> {
         let tensors = self.fitted.tensors();
-        let (rows, length) = (stretch.batch.rows(), tensors[0].width());
+        let rows = stretch.batch.rows();
+        let length = tensors[0].width();
         let texts = stretch.read(0, |array| Words::of(array, None))?;
         let mut ids = vec![i64::from(self.padding); rows * length];
         let mut attention = vec![0; rows * length];

@@ -45,10 +45,13 @@ impl Operator for Assess {
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
         const LOGGED: usize = 12;
-        let (worker, (masks, assignment)) = (&context.worker, masks(inputs, &self.mask_names)?);
+        let worker = &context.worker;
+        let (masks, assignment) = masks(inputs, &self.mask_names)?;
         let quality = Quality::measure(worker, &partitions(inputs)?, &masks, assignment.as_ref())?;
         if worker.comm.is_root() {
-            let (stage, cut, halo) = (worker.stage, quality.edge_cut, quality.halo);
+            let stage = worker.stage;
+            let cut = quality.edge_cut;
+            let halo = quality.halo;
             tracing::info!(
                 "{stage}: edge cut {:.4} (random: {:.4}); halo nodes a node {:.3} (random: {:.3})",
                 cut.value,

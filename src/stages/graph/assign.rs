@@ -29,7 +29,8 @@ pub struct Assign {
     /// Which columns of `masks` and `edge_masks` are masks. All, if left out.
     #[serde(default, skip_serializing_if = "is_default")]
     mask_names: Names,
-    /// `mincut` coarsens the graph to at most this many nodes, or twice `parts`, for METIS.
+    /// `mincut` coarsens the graph for METIS to 100 nodes a partition, but to at most this many, or
+    /// twice `parts`.
     #[serde(default = "coarsest_nodes")]
     coarsest_nodes: u64,
     /// And to at most this many edges. One rank needs 160 bytes for each.
@@ -174,15 +175,15 @@ impl Operator for Assign {
 
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
         let edges = Edges::of(inputs.one("edges"))?;
-        let (settings, estimate) = (
-            self.settings(&edges, inputs)?,
-            Estimate::of([self.dataset(&edges, |planned, _| Ok(planned))?]),
-        );
+        let settings = self.settings(&edges, inputs)?;
+        let estimate = Estimate::of([self.dataset(&edges, |planned, _| Ok(planned))?]);
         if self.only_spreads(&edges, &settings) {
             return Ok(estimate);
         }
-        let (nodes, count) = (edges.node_count(), edges.edge_count());
-        let (types, parts) = (edges.graph.nodes.len(), self.parts);
+        let nodes = edges.node_count();
+        let count = edges.edge_count();
+        let types = edges.graph.nodes.len();
+        let parts = self.parts;
         ensure!(
             types * parts <= MOST_PAIRS,
             Plan,
@@ -197,7 +198,8 @@ impl Operator for Assign {
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
-        let (worker, edges) = (&context.worker, Edges::of(inputs.one("edges"))?);
+        let worker = &context.worker;
+        let edges = Edges::of(inputs.one("edges"))?;
         let settings = self.settings(&edges, inputs)?;
         let partitioned = match self.method {
             _ if self.only_spreads(&edges, &settings) => None,

@@ -32,9 +32,11 @@ impl Operator for AssignEdges {
     }
 
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
-        let (edges, assignment) = (Edges::of(inputs.one("edges"))?, inputs.assignment("owners")?);
+        let edges = Edges::of(inputs.one("edges"))?;
+        let assignment = inputs.assignment("owners")?;
         over_all_nodes(edges.graph, inputs.one("owners"), PART)?;
-        let (parts, wanted) = (assignment.parts as u64, wanted(&edges, inputs));
+        let parts = assignment.parts as u64;
+        let wanted = wanted(&edges, inputs);
         let tables = wanted
             .iter()
             .map(|edges| (edges.name.to_owned(), Table::planned_ids(edges.rows, &[(PART, parts)])));
@@ -44,16 +46,15 @@ impl Operator for AssignEdges {
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
-        let (worker, edges) = (&context.worker, Edges::of(inputs.one("edges"))?);
-        let (mut output, wanted) =
-            (self.describe(inputs)?.outputs.remove(0), wanted(&edges, inputs));
+        let worker = &context.worker;
+        let edges = Edges::of(inputs.one("edges"))?;
+        let mut output = self.describe(inputs)?.outputs.remove(0);
+        let wanted = wanted(&edges, inputs);
         if wanted.is_empty() {
             return Ok(vec![output]);
         }
-        let (column, parts) = (
-            over_all_nodes(edges.graph, inputs.one("owners"), PART)?,
-            inputs.assignment("owners")?.parts as u64,
-        );
+        let column = over_all_nodes(edges.graph, inputs.one("owners"), PART)?;
+        let parts = inputs.assignment("owners")?.parts as u64;
         let of_nodes =
             IdLookup::load(worker, "the node table", (edges.node_count(), parts), 0, |rows| {
                 read_below(&column, rows, parts)

@@ -13,11 +13,10 @@ pub static INTERFACE: Interface = Interface::new(
 
 impl Operator for FindHalo {
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
-        let (placed, parts) = (inputs.one("edges"), inputs.assignment("edges")?.parts);
-        let (nodes, edges) = (
-            Numbering::of(inputs.one("nodes"), parts)?.total(),
-            Numbering::of(placed, parts)?.total(),
-        );
+        let placed = inputs.one("edges");
+        let parts = inputs.assignment("edges")?.parts;
+        let nodes = Numbering::of(inputs.one("nodes"), parts)?.total();
+        let edges = Numbering::of(placed, parts)?.total();
         placed.tables.values().try_for_each(|table| id_column(table, SOURCE).map(drop))?;
         // The expectation for random edges, which is the worst that assignments come to.
         let reached = 1.0 - (-(edges as f64) / parts as f64 / nodes.max(1) as f64).exp();

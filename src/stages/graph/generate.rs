@@ -98,8 +98,8 @@ impl Generate {
     }
 
     fn feature_batch(&self, rows: Range<u64>) -> Batch {
-        let ([feat, mask], width) =
-            (["feat", "mask"].map(|purpose| Draws::new(self.seed, purpose)), self.width as u64);
+        let [feat, mask] = ["feat", "mask"].map(|purpose| Draws::new(self.seed, purpose));
+        let width = self.width as u64;
         let values = Float32Array::from_iter_values(
             (rows.start * width..rows.end * width).map(|at| feat.unit(at) as f32),
         );
@@ -128,7 +128,8 @@ impl Operator for Generate {
     }
 
     fn run(&self, context: &Context, _: &Inputs) -> Result<Vec<Dataset>> {
-        let (worker, [edges, features]) = (&context.worker, self.planned());
+        let worker = &context.worker;
+        let [edges, features] = self.planned();
         let write = |output: usize, planned: Table, batch: fn(&Self, Range<u64>) -> Batch| {
             worker.compute(&context.outputs[output], &planned, planned.schema(), |rows| {
                 Ok(batch(self, rows))

@@ -58,7 +58,8 @@ impl<const N: usize> IdFiles<N> {
     ) -> Result<Self> {
         let (files, _) = group.open(comm, Role::Indices(N), |_| ())?;
         for file in files.iter().filter(|file| file.rows > 0) {
-            let (path, found) = (file.path.display(), file.columns.len());
+            let path = file.path.display();
+            let found = file.columns.len();
             ensure!(found >= N, Input, "{path}: expected {N} columns of ids, not {found}");
             // Edges may carry weights. A second column in an assignment may well be the partition.
             let id = columns[0].name;
@@ -85,10 +86,12 @@ impl<const N: usize> IdFiles<N> {
     }
 
     pub fn read(&self, context: &Context) -> Result<Table> {
-        let (worker, comm) = (&context.worker, context.worker.comm);
+        let worker = &context.worker;
+        let comm = context.worker.comm;
         let files = &self.files;
         if let Some(file) = files.iter().find(|file| file.rows > 0 && file.columns.len() > N) {
-            let (path, found) = (file.path.display(), file.columns.len());
+            let path = file.path.display();
+            let found = file.columns.len();
             context.warn(format!("{path} has {found} columns; only the first {N} are read"));
         }
         let wanted: Vec<_> = (0..N).map(|at| (at, As::Index)).collect();

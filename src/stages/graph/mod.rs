@@ -20,13 +20,14 @@ use crate::stages::prelude::*;
 
 /// The graph at the ports `edges`, `nodes` and `halo`.
 pub fn partitions<'a>(inputs: &Inputs<'a>) -> Result<Partitions<'a>> {
-    let (placed, parts) = (inputs.one("edges"), inputs.assignment("edges")?.parts);
+    let placed = inputs.one("edges");
+    let parts = inputs.assignment("edges")?.parts;
     let graph = placed
         .graph
         .as_ref()
         .ok_or_else(|| error!(Plan, "its input `edges` is not a graph's edges"))?;
-    let (halo, nodes) =
-        (inputs.one("halo").choose(None)?, Numbering::of(inputs.one("nodes"), parts)?);
+    let halo = inputs.one("halo").choose(None)?;
+    let nodes = Numbering::of(inputs.one("nodes"), parts)?;
     ensure!(halo.parts() == parts, Plan, "its input `halo` is not cut into {parts} partitions");
     Ok(Partitions { graph, nodes, edges: Numbering::of(placed, parts)?, placed, halo })
 }

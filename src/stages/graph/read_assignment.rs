@@ -53,8 +53,8 @@ impl Operator for ReadAssignment {
         })?;
         let parts = meta.num_parts;
         let open = |(name, rows): (String, u64)| {
-            let (what, files) =
-                (format!("the assignment of `{name}`"), vec![(self.file(&name), None)]);
+            let what = format!("the assignment of `{name}`");
+            let files = vec![(self.file(&name), None)];
             let group = FileGroup {
                 what,
                 counted_in: self.graph.to_path_buf(),

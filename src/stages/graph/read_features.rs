@@ -83,12 +83,15 @@ impl ReadFeatures {
         feature: &Feature,
         found: &FeatureFiles,
     ) -> Result<Column> {
-        let (worker, comm, what) = (&context.worker, context.worker.comm, &feature.group.what);
+        let worker = &context.worker;
+        let comm = context.worker.comm;
+        let what = &feature.group.what;
         let pieces = Pieces::cut(worker, &found.files)?;
         let mut collector = Collector::new(worker, &context.outputs[0]);
         // A piece's rows and nulls; none if it takes floats and the tensor has integers.
         let mut read = |place: usize, tensor: &TensorType| -> Result<Option<(u64, u64)>> {
-            let (mut rows, mut nulls) = (0, 0);
+            let mut rows = 0;
+            let mut nulls = 0;
             collector.discard(place)?;
             let (file, piece) = pieces.get(place);
             let push = |array: ArrayRef, more_nulls: usize| {
@@ -110,7 +113,8 @@ impl ReadFeatures {
             found.tensor.element
         });
 
-        let (mut rows, mut nulls) = (vec![0; found.files.len()], 0);
+        let mut rows = vec![0; found.files.len()];
+        let mut nulls = 0;
         for (place, counts) in tries {
             // Integers are cast when they are read. But among floats a null is NaN, not the fill.
             let (piece_rows, piece_nulls) = match counts {

@@ -60,7 +60,8 @@ fn new_ids(
 
 impl Operator for Renumber {
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
-        let (assignment, parts) = (inputs.one("owners"), inputs.assignment("owners")?.parts);
+        let assignment = inputs.one("owners");
+        let parts = inputs.assignment("owners")?.parts;
         let ids = assignment.map(|_, table| {
             id_column(table, PART)
                 .map(|_| Table::planned_ids(table.rows, &[(NEW_ID, assignment.rows())]))
@@ -72,8 +73,9 @@ impl Operator for Renumber {
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
-        let (worker, assignment, parts) =
-            (&context.worker, inputs.one("owners"), inputs.assignment("owners")?.parts);
+        let worker = &context.worker;
+        let assignment = inputs.one("owners");
+        let parts = inputs.assignment("owners")?.parts;
         let nodes = assignment
             .map(|_, table| members(worker, &context.outputs[1], table.column(PART)?, parts))?;
         let numbering = Numbering::of(&nodes, parts)?;

@@ -35,7 +35,8 @@ fn destinations(edge_type: &str, ids: &Dataset) -> Result<usize> {
 }
 
 fn ids_within_type(worker: &Worker, inputs: &Inputs, type_id: usize) -> Result<IdLookup> {
-    let (ids, nodes) = (&inputs.one("ids").tables[type_id], inputs.one("nodes"));
+    let ids = &inputs.one("ids").tables[type_id];
+    let nodes = inputs.one("nodes");
     let numbering = Numbering::of(nodes, inputs.assignment("nodes")?.parts)?;
     let finder = numbering.part_finder();
     let within_type = |id: u64| {
@@ -50,7 +51,8 @@ fn ids_within_type(worker: &Worker, inputs: &Inputs, type_id: usize) -> Result<I
 
 impl Operator for RenumberNegatives {
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
-        let (negatives, ids) = (inputs.one("negatives"), inputs.one("ids"));
+        let negatives = inputs.one("negatives");
+        let ids = inputs.one("ids");
         let mut memory = 0;
         for (edge_type, table) in &negatives.tables {
             let count = ids.tables[destinations(edge_type, ids)?].rows;
@@ -62,7 +64,8 @@ impl Operator for RenumberNegatives {
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
-        let (worker, ids) = (&context.worker, inputs.one("ids"));
+        let worker = &context.worker;
+        let ids = inputs.one("ids");
         let mut output = Dataset::default();
         for (edge_type, table) in &inputs.one("negatives").tables {
             let type_id = destinations(edge_type, ids)?;

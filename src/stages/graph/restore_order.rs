@@ -61,7 +61,8 @@ impl RestoreOrder {
     }
 
     fn keys(&self, context: &Context, raw_ids: Option<&Source>, like: &Table) -> Result<Table> {
-        let (worker, folder) = (&context.worker, &context.outputs[0]);
+        let worker = &context.worker;
+        let folder = &context.outputs[0];
         let Some(source) = raw_ids else {
             let numbers = |rows: std::ops::Range<u64>| {
                 Arc::new(Int64Array::from_iter_values(rows.map(|id| id as i64)))
@@ -81,14 +82,16 @@ impl RestoreOrder {
             like.rows
         );
         map.columns[1].name = KEY.to_owned();
-        let (by, values) = (crate::graph::id_column(&map, "new")?, map.select(&[KEY])?);
+        let by = crate::graph::id_column(&map, "new")?;
+        let values = map.select(&[KEY])?;
         permute(context, by, &values).map_err(|error| error.within(source.name()))
     }
 }
 
 /// Moves each row to the position that `places` gives, which must name each once.
 fn permute(context: &Context, places: &Column, table: &Table) -> Result<Table> {
-    let (worker, count) = (&context.worker, table.rows);
+    let worker = &context.worker;
+    let count = table.rows;
     let read = |rows: std::ops::Range<u64>| {
         Ok(Batch(
             [

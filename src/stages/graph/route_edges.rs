@@ -24,10 +24,11 @@ pub static INTERFACE: Interface = Interface::new(
 
 impl Operator for RouteEdges {
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
-        let (edges, assignment) = (Edges::of(inputs.one("edges"))?, inputs.assignment("nodes")?);
+        let edges = Edges::of(inputs.one("edges"))?;
+        let assignment = inputs.assignment("nodes")?;
         over_all_nodes(edges.graph, inputs.one("ids"), NEW_ID)?;
-        let (numbering, nodes) =
-            (Numbering::of(inputs.one("nodes"), assignment.parts)?, edges.node_count());
+        let numbering = Numbering::of(inputs.one("nodes"), assignment.parts)?;
+        let nodes = edges.node_count();
         let same_nodes = numbering.types.iter().eq(edges.graph.nodes.keys())
             && (numbering.total() == nodes || inputs.estimated());
         ensure!(same_nodes, Plan, "its inputs `nodes` and `edges` are of different graphs");
@@ -43,10 +44,11 @@ impl Operator for RouteEdges {
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
-        let (worker, edges, parts) =
-            (&context.worker, Edges::of(inputs.one("edges"))?, inputs.assignment("nodes")?.parts);
-        let (nodes, column) =
-            (edges.node_count(), over_all_nodes(edges.graph, inputs.one("ids"), NEW_ID)?);
+        let worker = &context.worker;
+        let edges = Edges::of(inputs.one("edges"))?;
+        let parts = inputs.assignment("nodes")?.parts;
+        let nodes = edges.node_count();
+        let column = over_all_nodes(edges.graph, inputs.one("ids"), NEW_ID)?;
         let new_ids = IdLookup::load(worker, "the node table", (nodes, nodes), 0, |rows| {
             read_below(&column, rows, nodes)
         })?;
@@ -65,7 +67,8 @@ impl Operator for RouteEdges {
             };
             let ends = ends(0)?.zip(ends(1)?);
             let share = worker.counted(blocks.clone()).zip(ends).map(|(rows, ends)| {
-                let (sources, destinations) = (ids::narrow(ends.0?, nodes), ends.1?);
+                let sources = ids::narrow(ends.0?, nodes);
+                let destinations = ends.1?;
                 let parts = destinations.iter().map(|&id| finder.part_of(id)).collect();
                 let batch = Batch(vec![
                     sources,

@@ -105,7 +105,8 @@ impl<'a> Runner<'a> {
             }
         };
 
-        let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+        let mut stdout = Vec::new();
+        let mut stderr = Vec::new();
         let (mut status, mut cause) =
             self.supervise(&mut child, [&mut stdout, &mut stderr]).map_err(broken)?;
         // After a failure, whatever the command started goes with its guard.
@@ -114,10 +115,8 @@ impl<'a> Runner<'a> {
         self.health.check()?;
         stdout.pop_if(|last| *last == b'\n');
         let output = String::from_utf8(stdout).unwrap_or_else(|_| {
-            (status, cause) = (
-                if status == 0 { UNUSABLE_OUTPUT } else { status },
-                cause.take().or(Some("printed what is not UTF-8 text".to_owned())),
-            );
+            status = if status == 0 { UNUSABLE_OUTPUT } else { status };
+            cause = cause.take().or(Some("printed what is not UTF-8 text".to_owned()));
             String::new()
         });
         let failure = cause.map(|cause| match String::from_utf8_lossy(&stderr).trim_end() {
@@ -138,7 +137,8 @@ impl<'a> Runner<'a> {
         mut texts: [&mut Vec<u8>; 2],
     ) -> io::Result<(i64, Option<String>)> {
         let ends = [child.stdout.take().map(OwnedFd::from), child.stderr.take().map(OwnedFd::from)];
-        let (mut pipes, start) = (ends.map(|end| end.map(std::fs::File::from)), Instant::now());
+        let mut pipes = ends.map(|end| end.map(std::fs::File::from));
+        let start = Instant::now();
         let mut exit = None;
         loop {
             // Once both pipes have closed, the exit is as a rule microseconds away.

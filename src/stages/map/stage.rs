@@ -105,8 +105,8 @@ impl Map {
                 make(table.planned_copy(), &|rows| crate::store::read_batch(table, rows))
             }
             (None, Some(values), None) => {
-                let (columns, count) =
-                    (listed_columns(values).expect("the values were checked"), values.len() as u64);
+                let columns = listed_columns(values).expect("the values were checked");
+                let count = values.len() as u64;
                 let planned = columns.iter().map(|(name, array)| {
                     Column::planned(
                         name,
@@ -141,7 +141,8 @@ impl Map {
 
     /// The columns that the command names.
     fn named(&self, rows: &Table) -> Result<Table> {
-        let (arguments, mut names) = (self.arguments(), IndexSet::new());
+        let arguments = self.arguments();
+        let mut names = IndexSet::new();
         for name in template::names(&arguments) {
             let known = rows.columns.iter().map(|column| &column.name).chain(self.files.keys());
             match (rows.column(name), self.files.contains_key(name)) {
@@ -164,7 +165,8 @@ impl Map {
 
     /// Gives every rank its own copy of each file, under its own name, and returns the paths.
     fn send_files(&self, context: &Context, folder: &Path) -> Result<HashMap<&str, String>> {
-        let (comm, mut paths) = (context.worker.comm, HashMap::new());
+        let comm = context.worker.comm;
+        let mut paths = HashMap::new();
         for (at, (name, path)) in self.files.iter().enumerate() {
             // An object has no mode, and may be a program.
             let mode =
@@ -206,7 +208,8 @@ impl Map {
             .prefix("shuffle-map-")
             .tempdir()
             .writing(&std::env::temp_dir())?;
-        let (files, arguments) = (self.send_files(context, folder.path())?, self.arguments());
+        let files = self.send_files(context, folder.path())?;
+        let arguments = self.arguments();
         // Tasks see only copies from here on, and rank 0 has its own eye on the watched files.
         context.watch.finish(comm)?;
         let here = std::env::current_dir().reading("the working directory".as_ref())?;
@@ -327,7 +330,8 @@ impl Operator for Map {
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
-        let (worker, folder) = (&context.worker, &context.outputs[0]);
+        let worker = &context.worker;
+        let folder = &context.outputs[0];
         let rows = self.rows(inputs, |planned, batch| {
             worker.compute(folder, &planned, planned.schema(), batch)
         })?;

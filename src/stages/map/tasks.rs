@@ -49,7 +49,8 @@ impl<'a> Tasks<'a> {
         allow_failure: bool,
     ) -> Result<Self> {
         let journal = Journal::open(&context.journal, context.durability)?;
-        let (mut finished, mut remaining) = (vec![0; table.rows.div_ceil(64) as usize], table.rows);
+        let mut finished = vec![0; table.rows.div_ceil(64) as usize];
+        let mut remaining = table.rows;
         replay(&context.journal, |outcome| {
             remaining -=
                 u64::from(outcome.lost_file()?.is_none() && mark(&mut finished, outcome.row));
@@ -78,9 +79,12 @@ impl<'a> Tasks<'a> {
 
     /// Emits the status, attempts and output of all rows, in order.
     pub fn results(self, mut emit: impl FnMut(Batch) -> Result<()>) -> Result<()> {
-        let (worker, rows) = (&self.context.worker, self.table.rows);
-        let (mut sorter, mut held, mut bytes, mut failed) =
-            (Sorter::new(worker, Order::by_id()), Vec::new(), 0, 0);
+        let worker = &self.context.worker;
+        let rows = self.table.rows;
+        let mut sorter = Sorter::new(worker, Order::by_id());
+        let mut held = Vec::new();
+        let mut bytes = 0;
+        let mut failed = 0;
         let batch = |outcomes: Vec<Outcome>| {
             let integers = |field: fn(&Outcome) -> i64| {
                 Arc::new(Int64Array::from_iter_values(outcomes.iter().map(field)))

@@ -51,7 +51,8 @@ pub fn put_fixed<K>(outlet: &mut Outlet, first_file: usize, layout: &Layout<K>) 
 
 /// `index` comes before what the partitions add.
 pub fn write<A: Arrays>(staging: Staging, arrays: &A, index: Value) -> Result<Files> {
-    let (worker, teams) = (&staging.context.worker, arrays.teams());
+    let worker = &staging.context.worker;
+    let teams = arrays.teams();
     let bare = |part| arrays.layout(part, &BTreeMap::new());
     let first_members = teams.own().filter(Member::is_first);
     let own = Vec::from_iter(first_members.map(|m| Declared::partition(m.part, &bare(m.part))));
@@ -87,8 +88,8 @@ pub fn write<A: Arrays>(staging: Staging, arrays: &A, index: Value) -> Result<Fi
 }
 
 fn runs_of<A: Arrays>(files: &StagedFiles, arrays: &A, member: &Member) -> Vec<Run> {
-    let (layout, first_file) =
-        (arrays.layout(member.part, &BTreeMap::new()), files.number(member.part, 0));
+    let layout = arrays.layout(member.part, &BTreeMap::new());
+    let first_file = files.number(member.part, 0);
     let of_arrays = layout.slots.iter().map(|(&key, slot)| {
         let Range { start, end } = arrays.span(member, key);
         Run { file: first_file + slot.file, bytes: slot.offset_of(start)..slot.offset_of(end) }
@@ -112,7 +113,8 @@ fn put_share<A: Arrays>(
     });
     let mut cursors: BTreeMap<_, _> = cursors.collect();
     arrays.stream(member, &mut |key, position, values| {
-        let (slot, cursor) = (slots[&key], cursors.get_mut(&key).expect("each array has a cursor"));
+        let slot = slots[&key];
+        let cursor = cursors.get_mut(&key).expect("each array has a cursor");
         ensure!(cursor.offset() == slot.offset_of(position), Bug, "an array has a gap");
         match values {
             // Such are the types of the first relation's edges, and the halo's inner flags.

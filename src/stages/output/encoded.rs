@@ -74,7 +74,8 @@ pub fn write_lone(context: &Context, path: &Path, encoder: &impl Encoder) -> Res
 }
 
 pub fn write(staging: Staging, encoder: &impl Encoder) -> Result<Files> {
-    let (context, named) = (staging.context, encoder.files());
+    let context = staging.context;
+    let named = encoder.files();
     let worker = &context.worker;
     staging.announce(&Vec::from_iter(named.iter().map(|(name, _)| name.as_str())))?;
     let mut work = Vec::new();

@@ -103,7 +103,8 @@ impl<'a> Mover<'a> {
     }
 
     pub fn write(&mut self, piece: &Piece) -> Result<()> {
-        let (worker, feature) = (&self.context.worker, &self.features[piece.feature]);
+        let worker = &self.context.worker;
+        let feature = &self.features[piece.feature];
         let _reader = worker.budget.reserve(feature.reader_bytes(), "reading Parquet")?;
         let memory = worker.budget.reserve_some(Buffering::wanted_by(self.layouts.len()));
         let buffering = Buffering::shared(memory.bytes(), self.layouts.len());

@@ -121,7 +121,8 @@ impl Piece {
     ) -> Result<()> {
         // Rows of this size are put one by one, which saves the copy that groups them.
         const LARGE_ROW: usize = 128;
-        let (parts, row_bytes) = (cursors.len(), feature.tensor.row_bytes());
+        let parts = cursors.len();
+        let row_bytes = feature.tensor.row_bytes();
         let mut put = |rows: Range<u64>, array: ArrayRef| {
             let of_rows = read_below(feature.parts, rows.clone(), parts as u64)?;
             let keyed = Keyed { parts: of_rows, batch: Batch(vec![array]) };

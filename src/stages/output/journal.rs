@@ -111,10 +111,12 @@ impl<'a> Journal<'a> {
             arrays.iter().map(|(_, file, _, filled)| Some((file.name.as_str(), filled.bytes)));
         let own = worker.placement.at_home(&Vec::from_iter(work), true).into_iter().map(|member| {
             let (_, file, slot, filled) = arrays[member.part];
-            let (path, own) = (staging.path(&file.name), member.share(filled.bytes));
+            let path = staging.path(&file.name);
+            let own = member.share(filled.bytes);
             let read = || {
                 disk::stamp(&path).ok().filter(|stamp| stamp.bytes <= file.bytes)?;
-                let (offset, bytes) = (slot.offset + own.start, length(&own));
+                let offset = slot.offset + own.start;
+                let bytes = length(&own);
                 let crc = Input::open(&path).ok()?.0.checksum(offset, bytes).ok()?;
                 Some(Checksum::piece(offset, bytes, crc))
             };
@@ -135,7 +137,8 @@ impl<'a> Journal<'a> {
 
     /// All ranks call it, once the files are synced. Rank 0 has the entry.
     pub fn save(&self, entry: Option<Entry>) -> Result<()> {
-        let (comm, disks) = (self.context.worker.comm, self.context.worker.placement.disks);
+        let comm = self.context.worker.comm;
+        let disks = self.context.worker.placement.disks;
         let entry = if disks.are_several() { comm.on_root(|| Ok(entry))? } else { entry };
         let save = |entry| record::save(&self.path, &entry, self.context.durability);
         entry.filter(|_| disks.is_keeper()).map_or(Ok(()), save)

@@ -67,7 +67,8 @@ impl Operator for Publish {
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
-        let (sets, mut index) = (self.sets(inputs)?, serde_json::json!({}));
+        let sets = self.sets(inputs)?;
+        let mut index = serde_json::json!({});
         sets.iter().for_each(|files| merge(&mut index, &files.index));
         let text = serde_json::to_string_pretty(&index).writing(&self.out)? + "\n";
         Ok(vec![Dataset::of_files(context.publish(

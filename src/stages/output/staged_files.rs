@@ -210,7 +210,8 @@ impl<'a> StagedFiles<'a> {
             sums
         })?;
         self.declared.iter().for_each(|declared| merge(&mut index, &declared.index));
-        let (folder, staging) = (self.staging.folder.to_owned(), self.staging.own_folder.clone());
+        let folder = self.staging.folder.to_owned();
+        let staging = self.staging.own_folder.clone();
         let mut files = Files { folder, staging, index, ..Files::default() };
         for (at, &(ref name, bytes)) in self.files().enumerate() {
             let made = || {

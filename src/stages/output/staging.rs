@@ -77,7 +77,8 @@ pub fn merge(into: &mut Value, more: &Value) {
 
 impl<'a> Staging<'a> {
     pub fn open(context: &'a Context, folder: &'a Path) -> Result<Self> {
-        let (comm, disks) = (context.worker.comm, context.worker.placement.disks);
+        let comm = context.worker.comm;
+        let disks = context.worker.placement.disks;
         let own_folder = staged::staging(folder, context.worker.stage, context.key);
         disks.on_each(comm, || disk::create_subfolder(&own_folder, context.durability))?;
         let mut kept = BTreeMap::new();

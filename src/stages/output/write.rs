@@ -158,7 +158,8 @@ impl Encoder for Tables<'_> {
     fn encode_share(&self, member: &Member, out: &mut dyn WriteBytes) -> Result<()> {
         let (name, table, rows) = &self.parts[member.part];
         let start = Start { rows: (!self.op.squeeze).then(|| length(rows)) };
-        let (start, batches) = (member.is_first().then_some(start), self.batches(member));
+        let start = member.is_first().then_some(start);
+        let batches = self.batches(member);
         let mut formulas = Formulas::new(self.op.escape_formulas);
         self.op.format().encode_rows(out, &table.columns, start, &mut formulas, batches)?;
         let found = formulas.first.map(|formula| format!("{formula} of {name}"));
@@ -229,7 +230,8 @@ impl Operator for Write {
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
-        let (comm, tables) = (context.worker.comm, self.tables(inputs.one("rows"))?);
+        let comm = context.worker.comm;
+        let tables = self.tables(inputs.one("rows"))?;
         let parts = self.parts(&tables)?;
         let mut columns = tables.tables.values().flat_map(|table| &table.columns);
         if let Some(column) = columns.find(|c| c.spelling.is_some() && c.data_type.is_floating()) {

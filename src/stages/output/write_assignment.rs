@@ -59,8 +59,8 @@ impl Operator for WriteAssignment {
     }
 
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
-        let (assignment, line) =
-            (inputs.one("owners"), u64::from(inputs.assignment("owners")?.parts.ilog10()) + 2);
+        let assignment = inputs.one("owners");
+        let line = u64::from(inputs.assignment("owners")?.parts.ilog10()) + 2;
         for (name, table) in &assignment.tables {
             id_column(table, PART)?;
             ensure!(!name.contains('/'), Input, "the type {name:?} cannot name a file");
@@ -80,8 +80,9 @@ impl Operator for WriteAssignment {
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
-        let (worker, assignment, staging) =
-            (&context.worker, inputs.one("owners"), Staging::open(context, &self.out)?);
+        let worker = &context.worker;
+        let assignment = inputs.one("owners");
+        let staging = Staging::open(context, &self.out)?;
         let files = encoded::write(staging, &Lines { worker, assignment })?;
         let made = inputs.assignment("owners")?;
         let meta = PartitionMeta {

@@ -99,7 +99,8 @@ impl Operator for WriteFeatures {
     }
 
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
-        let (features, parts) = (Self::features(inputs)?, inputs.assignment("owners")?.parts);
+        let features = Self::features(inputs)?;
+        let parts = inputs.assignment("owners")?.parts;
         for feature in features.iter().filter(|_| self.format == Container::Dgl) {
             check_feature(feature.type_name, &feature.column.name, &feature.tensor)
                 .map_err(|error| feature.column.blame(error))?;
@@ -119,8 +120,10 @@ impl Operator for WriteFeatures {
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
-        let (worker, staging) = (&context.worker, Staging::open(context, &self.out)?);
-        let (features, parts) = (Self::features(inputs)?, inputs.assignment("owners")?.parts);
+        let worker = &context.worker;
+        let staging = Staging::open(context, &self.out)?;
+        let features = Self::features(inputs)?;
+        let parts = inputs.assignment("owners")?.parts;
         let journal = Journal::of(&staging);
         // Files that are kept are whole, so the journal is behind.
         let entry = if staging.kept.is_empty() {

@@ -122,7 +122,8 @@ impl Operator for WriteGraph {
         }
         let layouts =
             (0..graph.nodes.parts).map(|part| self.layout(&graph, part, &BTreeMap::new()));
-        let (nodes, edges) = (graph.nodes.total(), graph.edges.total());
+        let nodes = graph.nodes.total();
+        let edges = graph.edges.total();
         // A sorted copy of the edges stays for each order, and one more is there while it is made.
         let copies = match self.format {
             Structure::Numpy | Structure::Dgl { csr: false, csc: false, .. } => 0,
@@ -136,8 +137,10 @@ impl Operator for WriteGraph {
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
-        let (graph, staging) = (partitions(inputs)?, Staging::open(context, &self.out)?);
-        let (parts, edges_of) = (graph.nodes.parts, |part| length(&graph.edges.part(part)));
+        let graph = partitions(inputs)?;
+        let staging = Staging::open(context, &self.out)?;
+        let parts = graph.nodes.parts;
+        let edges_of = |part| length(&graph.edges.part(part));
         let edgeless = some_partitions((0..parts).filter(|&part| edges_of(part) == 0));
         if let (Some(edgeless), Structure::Dgl { .. }) = (edgeless, self.format) {
             context.warn(format!(

@@ -114,8 +114,9 @@ impl Operator for WriteIds {
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
-        let (worker, ids, staging) =
-            (&context.worker, inputs.one("ids"), Staging::open(context, &self.out)?);
+        let worker = &context.worker;
+        let ids = inputs.one("ids");
+        let staging = Staging::open(context, &self.out)?;
         let numbering = Numbering::of(ids, inputs.assignment("ids")?.parts)?;
         let teams = worker.placement.teams(numbering.sizes().take(self.parts(inputs)?), |_| true);
         worker.begin("writing", numbering.total() / worker.comm.size() as u64, "ids");

@@ -68,7 +68,8 @@ impl Arrays for Mapping<'_> {
 
     fn span(&self, member: &Member, type_id: usize) -> Range<u64> {
         let own = member.share(self.firsts[self.firsts.len() - 1]);
-        let (first, end) = (self.firsts[type_id], self.firsts[type_id + 1]);
+        let first = self.firsts[type_id];
+        let end = self.firsts[type_id + 1];
         own.start.clamp(first, end) - first..own.end.clamp(first, end) - first
     }
 
@@ -99,7 +100,8 @@ impl Operator for WriteMapping {
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
-        let (worker, ids) = (&context.worker, self.ids(inputs));
+        let worker = &context.worker;
+        let ids = self.ids(inputs);
         let staging = Staging::open(context, &self.out)?;
         worker.begin("writing", ids.rows() / worker.comm.size() as u64, "ids");
         let mapping = Mapping {

@@ -26,7 +26,8 @@ fn those_that_apply<const N: usize>(all: [(bool, &str); N]) -> Vec<String> {
 }
 
 pub fn of_table(source: &Source, wanted: &[Wanted]) -> Result<Vec<String>> {
-    let (model, guesses) = (source.model(), source.first_guesses(wanted)?);
+    let model = source.model();
+    let guesses = source.first_guesses(wanted)?;
     let (_, how) = source.settle(wanted, &guesses)?;
     let is_plain = wanted.iter().all(|(_, want)| !matches!(want, Want::Id | Want::Feature));
     let is_wanted = |at: usize| wanted.iter().any(|(position, _)| *position == at);

@@ -25,7 +25,8 @@ pub struct FeatureFiles {
 }
 
 fn natural_type(file: &TableFile) -> Result<Option<TensorType>> {
-    let (path, columns) = (file.path.display(), &file.columns[..]);
+    let path = file.path.display();
+    let columns = &file.columns[..];
     let element = |Heading { name, stored }: &Heading| match (stored, file.text()) {
         (_, Some(text)) => Ok(if text.starts_with_flag { Element::Bool } else { Element::Int64 }),
         (stored, None) => stored.as_ref().and_then(element_of).ok_or_else(|| {
@@ -62,7 +63,8 @@ fn stated_type(file: &TableFile, natural: &TensorType) -> Result<TensorType> {
     let numbers = text.trim_matches(['(', ')', '[', ']', ' ']).split(',').map(str::trim);
     let shape: Option<Vec<usize>> =
         numbers.filter(|n| !n.is_empty()).map(|n| n.parse().ok()).collect();
-    let (rows, width) = (file.rows, natural.width());
+    let rows = file.rows;
+    let width = natural.width();
     if let Some([stated_rows, shape @ ..]) = shape.as_deref()
         && let Ok(tensor) = checked_tensor(natural.element, shape)
         && (*stated_rows as u64, tensor.width()) == (rows, width)
@@ -97,7 +99,8 @@ impl FeatureFiles {
             if integers && found.shape == tensor.shape {
                 tensor.element = common_element(&[tensor.element, found.element]);
             } else if any_rows && found != *tensor {
-                let (path, first) = (file.path.display(), first.path.display());
+                let path = file.path.display();
+                let first = first.path.display();
                 bail!(
                     Input,
                     "{path}: its rows of {what} are {found}, but those in {first} are {tensor}"
@@ -146,7 +149,9 @@ impl FeatureFiles {
         budget: &Budget,
         mut emit: impl FnMut(ArrayRef, usize) -> Result<()>,
     ) -> Result<bool> {
-        let (file, element, mut fits) = (&self.files[at], tensor.element, true);
+        let file = &self.files[at];
+        let element = tensor.element;
+        let mut fits = true;
         let is_flags = file.text().is_some_and(|text| text.starts_with_flag);
         let how = if is_flags { As::Type(DataType::Boolean) } else { As::Number };
         let wanted: Vec<_> = (0..file.columns.len()).map(|at| (at, how.clone())).collect();

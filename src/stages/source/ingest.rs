@@ -45,7 +45,8 @@ impl Source {
 
     /// One table, which knows its origin.
     pub fn ingest(&self, context: &Context, folder: &Folder, wanted: &[Wanted]) -> Result<Dataset> {
-        let (worker, comm) = (&context.worker, context.worker.comm);
+        let worker = &context.worker;
+        let comm = context.worker.comm;
         let pieces = Pieces::cut(worker, &self.files)?;
         let guesses = self.guess_types(worker, &pieces, wanted)?;
         let (mut schema, mut how) = self.settle(wanted, &guesses)?;
@@ -90,7 +91,8 @@ impl Source {
             })?;
         }
         for (file, found) in self.files.iter().zip(comm.sum_each(records)?) {
-            let (path, stated) = (file.path.display(), file.claims.records.unwrap_or(found));
+            let path = file.path.display();
+            let stated = file.claims.records.unwrap_or(found);
             ensure!(
                 found == stated,
                 Input,

@@ -135,8 +135,10 @@ impl Source {
             let united =
                 united.collect::<Option<_>>().filter(|_| columns.len() == file.columns.len());
             columns = united.ok_or_else(|| {
-                let (these, those) = (list(&file.columns), list(&files[model].columns));
-                let (path, model) = (file.path.display(), files[model].path.display());
+                let these = list(&file.columns);
+                let those = list(&files[model].columns);
+                let path = file.path.display();
+                let model = files[model].path.display();
                 error!(Input, "{path}: its columns are {these}, but those of {model} are {those}")
             })?;
         }
@@ -220,7 +222,8 @@ impl Source {
 
     /// What the first rows show of the `untyped` columns.
     fn first_guesses(&self, wanted: &[Wanted]) -> Result<Vec<Guess>> {
-        let (untyped, model) = (self.untyped(wanted), self.model());
+        let untyped = self.untyped(wanted);
+        let model = self.model();
         let mut guesses = vec![Guess::default(); untyped.len()];
         if !untyped.is_empty() {
             let columns = model.first_rows(&untyped)?.into_iter().flat_map(|batch| batch.0);

@@ -50,8 +50,8 @@ impl Members<'_> {
             let start = rows.start.saturating_sub(1);
             let ids = read_ids(self.ids(), start..rows.end)?;
             for row in rows {
-                let (id, before) =
-                    (ids[(row - start) as usize], ids[(row - start).saturating_sub(1) as usize]);
+                let id = ids[(row - start) as usize];
+                let before = ids[(row - start).saturating_sub(1) as usize];
                 if id >= count {
                     first.note(row, || {
                         format!(
@@ -102,7 +102,8 @@ impl Members<'_> {
         feature: &Feature,
         published: &Column,
     ) -> Result<()> {
-        let (found, wanted) = (published.tensor().expect("files hold tensors"), &feature.tensor);
+        let found = published.tensor().expect("files hold tensors");
+        let wanted = &feature.tensor;
         let as_dgl_stores_it =
             wanted.element == Element::Bool && found == wanted.with_element(Element::Uint8);
         ensure!(
@@ -117,7 +118,8 @@ impl Members<'_> {
             self.ids(),
             &Table::new(self.table.rows, vec![feature.column.clone()]),
         )?;
-        let (mut first, own) = (FirstDifference::default(), worker.share(expected.rows));
+        let mut first = FirstDifference::default();
+        let own = worker.share(expected.rows);
         worker.begin(&published.name, length(&own), "rows");
         for rows in worker.blocks(&expected, own) {
             worker.advance(length(&rows))?;
@@ -128,8 +130,8 @@ impl Members<'_> {
             if theirs != ours {
                 let at = theirs.iter().zip(ours.iter()).take_while(|(a, b)| a == b).count()
                     / wanted.element.bytes();
-                let (row, element) =
-                    (rows.start + (at / wanted.width()) as u64, at % wanted.width());
+                let row = rows.start + (at / wanted.width()) as u64;
+                let element = at % wanted.width();
                 let id = read_ids(self.ids(), row..row + 1)?[0];
                 let [theirs, ours] = arrays.each_ref().map(|array| {
                     as_text(&elements(array).slice(at, 1))

@@ -59,7 +59,8 @@ impl Check<'_> {
         self.published.require_original_ids(kind)?;
         let listed: Dataset =
             self.worker.comm.on_root(|| self.published.original_ids(kind).map_err(as_mismatch))?;
-        let (word, index) = (kind.singular(), &self.published.index);
+        let word = kind.singular();
+        let index = &self.published.index;
         ensure!(
             listed.tables.keys().eq(counts.iter().map(|(name, _)| name)),
             Mismatch,
@@ -103,13 +104,12 @@ impl Check<'_> {
 
     /// Checks the nodes' partitions, and returns the new id of every node in input order.
     fn new_ids(&self, listed: &Dataset, numbering: &NewIds) -> Result<Column> {
-        let (worker, total, mut all) =
-            (self.worker, numbering.total(), Column::ids(&[""]).remove(0));
+        let worker = self.worker;
+        let total = numbering.total();
+        let mut all = Column::ids(&[""]).remove(0);
         for (type_id, name) in listed.tables.keys().enumerate() {
-            let (nodes, assigned) = (
-                members(Kind::Nodes, name, listed),
-                self.inputs.one("owners").table(name)?.select(&[PART])?,
-            );
+            let nodes = members(Kind::Nodes, name, listed);
+            let assigned = self.inputs.one("owners").table(name)?.select(&[PART])?;
             let expected = gather(worker, &worker.scratch, nodes.ids(), &assigned)?;
             nodes.check_parts(worker, |rows| read_ids(&expected.columns[0], rows))?;
             let new_id = |row: u64| {
@@ -136,7 +136,8 @@ impl Check<'_> {
 
     /// The input's edges in the order in which the partitions list them, under new ids.
     fn placed(&self, listed: &Dataset, nodes: &NewIds, new_ids: &Column) -> Result<Dataset> {
-        let (worker, total) = (self.worker, nodes.total());
+        let worker = self.worker;
+        let total = nodes.total();
         let input = self.inputs.one("edges");
         let fetched = listed.map(|at, table| {
             gather(
@@ -147,12 +148,10 @@ impl Check<'_> {
             )
         })?;
         let fetched = Dataset { graph: input.graph.clone(), ..fetched };
-        let (edges, lookup) = (
-            Edges::of(&fetched)?,
-            IdLookup::load(worker, "the node table", (total, total), 0, |rows| {
-                read_below(new_ids, rows, total)
-            })?,
-        );
+        let edges = Edges::of(&fetched)?;
+        let lookup = IdLookup::load(worker, "the node table", (total, total), 0, |rows| {
+            read_below(new_ids, rows, total)
+        })?;
         listed.map(|at, table| {
             let ends = |rows: Range<u64>| {
                 edges.types[at]
@@ -200,7 +199,8 @@ impl Operator for Verify {
             .tables
             .values()
             .try_for_each(|table| id_column(table, SOURCE).map(drop))?;
-        let (nodes, count) = (edges.node_count(), edges.edge_count());
+        let nodes = edges.node_count();
+        let count = edges.edge_count();
         let memory = IdLookup::least_bytes(nodes, nodes, inputs.ranks);
         let features = ["node_features", "edge_features"]
             .iter()
@@ -219,7 +219,8 @@ impl Operator for Verify {
             published: Published::open(&self.partitions)?,
             edges: Edges::of(inputs.one("edges"))?,
         };
-        let (parts, wanted) = (check.published.parts, inputs.assignment("owners")?.parts);
+        let parts = check.published.parts;
+        let wanted = inputs.assignment("owners")?.parts;
         ensure!(
             parts == wanted,
             Mismatch,
@@ -242,7 +243,8 @@ impl Operator for Verify {
         let features = check.features(Kind::Nodes, &listed_nodes)?
             + check.features(Kind::Edges, &listed_edges)?;
 
-        let (nodes, edges) = (nodes.total(), edges.total());
+        let nodes = nodes.total();
+        let edges = edges.total();
         if worker.comm.is_root() {
             tracing::info!(
                 "{}: all {nodes} nodes, {edges} edges and {features} features are in their places",

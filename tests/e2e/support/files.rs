@@ -55,7 +55,8 @@ pub fn parquet(columns: Vec<(&str, ArrayRef)>) -> Vec<u8> {
 
 /// The rows of all Parquet files in a snapshot, in name order.
 pub fn read_parquet(files: &super::Snapshot) -> RecordBatch {
-    let (mut schema, mut batches) = (None, Vec::new());
+    let mut schema = None;
+    let mut batches = Vec::new();
     for (_, file) in
         files.iter().filter(|(name, _)| name.extension().is_some_and(|ending| ending == "parquet"))
     {

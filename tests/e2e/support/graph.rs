@@ -95,7 +95,8 @@ impl Graph {
         let mut edges = Vec::new();
         for relation in &["to", "also", "by"][..rng.usize(1..4)] {
             let ends = [(); 2].map(|()| rng.usize(0..nodes.len()));
-            let (sizes, hub) = (ends.map(|end| nodes[end].owners.len()), rng.bool());
+            let sizes = ends.map(|end| nodes[end].owners.len());
+            let hub = rng.bool();
             let count = if sizes.contains(&0) { 0 } else { rng.choice([0, 2, 150, 900]).unwrap() };
             let pairs = (0..count)
                 .map(|_| sizes.map(|size| if hub && rng.bool() { 0 } else { rng.usize(0..size) }))

@@ -162,8 +162,8 @@ pub fn wait_for(what: &str, mut holds: impl FnMut() -> bool) {
 }
 
 pub fn signal(process: i32, signal: i32) {
-    let (process, signal) =
-        (rustix::process::Pid::from_raw(process), rustix::process::Signal::from_named_raw(signal));
+    let process = rustix::process::Pid::from_raw(process);
+    let signal = rustix::process::Signal::from_named_raw(signal);
     rustix::process::kill_process(process.unwrap(), signal.unwrap()).unwrap();
 }
 

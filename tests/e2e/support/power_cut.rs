@@ -53,7 +53,8 @@ fn garble_writes(
             _ => {}
         }
     }
-    let (mut lost, mut files) = (0, Vec::from_iter(unsynced));
+    let mut lost = 0;
+    let mut files = Vec::from_iter(unsynced);
     files.sort();
     for (path, writes) in files {
         let file = fs::File::options().write(true).open(path).unwrap();
@@ -77,7 +78,9 @@ fn undo_entries(
     destroyed: &dyn Fn(&u64) -> PathBuf,
     mut lose: impl FnMut() -> bool,
 ) -> usize {
-    let (mut synced, mut settled, mut lost) = (HashSet::new(), HashSet::new(), 0);
+    let mut synced = HashSet::new();
+    let mut settled = HashSet::new();
+    let mut lost = 0;
     for (number, operation) in log.iter().rev() {
         let paths = match operation {
             Write(..) | Close(_) => continue,

@@ -40,7 +40,8 @@ impl Proxy {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let port = listener.local_addr().unwrap().port();
         let proxy = Self { port, log: Arc::default(), is_closed: Arc::default() };
-        let (log, is_closed) = (proxy.log.clone(), proxy.is_closed.clone());
+        let log = proxy.log.clone();
+        let is_closed = proxy.is_closed.clone();
         let decide = Mutex::new(decide);
         let decide = Arc::new(move |line: &str| {
             let fate = decide.lock().unwrap()(line);

@@ -71,10 +71,8 @@ pub fn check(sandbox: &Sandbox, graph: &Graph, format: &str) {
         .edges
         .iter()
         .map(|edges| edges.pairs.iter().map(|pair| node_owners[edges.ends[1]][pair[1]]).collect());
-    let (nodes, edges) = (
-        members(graph.parts, &node_owners),
-        members(graph.parts, &edge_owners.collect::<Vec<_>>()),
-    );
+    let nodes = members(graph.parts, &node_owners);
+    let edges = members(graph.parts, &edge_owners.collect::<Vec<_>>());
     let node_types: Vec<_> =
         graph.nodes.iter().map(|nodes| (&*nodes.name, &*nodes.features)).collect();
     let edge_types: Vec<_> =
@@ -128,7 +126,8 @@ fn check_members(
     members: &[Vec<(usize, usize)>],
     format: &str,
 ) {
-    let (index, mut next) = (sandbox.json("out/metadata.json"), 0);
+    let index = sandbox.json("out/metadata.json");
+    let mut next = 0;
     assert_eq!(index["num_parts"], members.len());
     for (part, members) in members.iter().enumerate() {
         let load = |entry: &str, key: &str| match &index[format!("part-{part}")][entry] {

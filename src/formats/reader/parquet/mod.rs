@@ -72,7 +72,8 @@ pub fn open(path: &Path, role: &Role) -> Result<TableFile> {
     // The footer does not give the sizes of pages, but writers aim for 1 MiB.
     const USUAL_READER_BYTES: i64 = 3 << 20;
     let footer = footer(path)?;
-    let (groups, schema) = (footer.metadata().row_groups(), footer.parquet_schema());
+    let groups = footer.metadata().row_groups();
+    let schema = footer.parquet_schema();
     let mut reader_bytes = vec![0; footer.schema().fields().len()];
     for leaf in 0..schema.num_columns() {
         let largest = groups.iter().map(|group| group.column(leaf).uncompressed_size()).max();
@@ -80,7 +81,8 @@ pub fn open(path: &Path, role: &Role) -> Result<TableFile> {
         reader_bytes[schema.get_column_root_idx(leaf)] += bytes as u64;
     }
     let index = pandas::Index::of(&footer);
-    let (mut headings, mut columns) = (Vec::new(), Vec::new());
+    let mut headings = Vec::new();
+    let mut columns = Vec::new();
     for (position, (field, int96)) in
         footer.schema().fields().iter().zip(types::int96(schema)).enumerate()
     {
@@ -190,7 +192,8 @@ impl Outline {
 
         let mut row = self.rows_before(piece.span.start);
         for group in piece.span.clone().map(|group| group as usize) {
-            let (file, end) = (Chunks::open(path)?, row + self.groups[group].0);
+            let file = Chunks::open(path)?;
+            let end = row + self.groups[group].0;
             let metadata = footer.metadata().row_group(group);
             let leaves = (0..metadata.num_columns()).filter(|&leaf| mask.leaf_included(leaf));
             let sizes = leaves.map(|leaf| metadata.column(leaf).uncompressed_size().max(0) as u64);

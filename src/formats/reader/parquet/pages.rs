@@ -69,7 +69,8 @@ struct Page {
 /// The fewest rows in any run of pages that outgrows a small chunk.
 fn rows_within_small_stretches(pages: &[Page]) -> u64 {
     let from = |start: usize| {
-        let (mut rows, mut bytes) = (0, 0);
+        let mut rows = 0;
+        let mut bytes = 0;
         pages[start..].iter().find_map(|page| {
             rows += page.rows;
             bytes += page.unpacked;

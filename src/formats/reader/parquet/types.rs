@@ -77,7 +77,9 @@ pub fn cut(batch: &RecordBatch, bytes: usize) -> Vec<Range<usize>> {
         strings.or(array.as_binary_view_opt().map(|strings| strings.views()))
     });
     let views: Vec<_> = views.collect();
-    let (mut stretches, mut start, mut taken) = (Vec::new(), 0, 0);
+    let mut stretches = Vec::new();
+    let mut start = 0;
+    let mut taken = 0;
     for row in (0..batch.num_rows()).filter(|_| !views.is_empty()) {
         // A view starts with its string's length.
         taken += views.iter().map(|views| views[row] as u32 as usize).sum::<usize>();

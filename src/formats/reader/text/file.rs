@@ -51,7 +51,8 @@ impl Text {
 
     /// Reads from the start of `span`, and may go on past its end.
     pub fn reader(&self, span: Range<u64>) -> Result<Box<dyn Read>> {
-        let (input, offset) = (disk::open(&self.path)?.0, span.start);
+        let input = disk::open(&self.path)?.0;
+        let offset = span.start;
         // A span that runs to the end is often left after a few lines.
         if self.is_seekable() && span.end <= self.bytes {
             input.expect(span);
@@ -77,7 +78,8 @@ impl Text {
 
     fn line_at(&self, offset: u64) -> Option<usize> {
         let mut text = BufReader::with_capacity(1 << 20, self.reader(0..offset).ok()?.take(offset));
-        let (mut feeds, mut returns) = (0, 0);
+        let mut feeds = 0;
+        let mut returns = 0;
         loop {
             let chunk = text.fill_buf().ok()?;
             feeds += memchr::memchr_iter(b'\n', chunk).count();

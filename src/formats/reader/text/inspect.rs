@@ -93,7 +93,8 @@ impl TextTable {
     /// The first records, and where the very first ends.
     fn sample(&self) -> Result<(Vec<Record>, u64)> {
         let mut records = self.records(self.start..u64::MAX, STEP)?;
-        let (mut sample, mut after_first) = (Vec::new(), None);
+        let mut sample = Vec::new();
+        let mut after_first = None;
         while sample.len() < SAMPLED_ROWS && records.advance()? {
             sample.push(records.record.clone());
             let position = records.lines.position();
@@ -106,7 +107,8 @@ impl TextTable {
 
     /// Refuses a first record that cannot be the start of the table.
     fn check_first(&self, sample: &[Record], role: &Role) -> Result<()> {
-        let (first, last) = (&sample[0], &sample[sample.len() - 1]);
+        let first = &sample[0];
+        let last = &sample[sample.len() - 1];
         let fault = |cause: String| Err(self.text.fault(first.offset, cause));
         if str::from_utf8(first.line()).is_err() {
             return fault("this is not UTF-8 text".to_owned());
@@ -126,7 +128,8 @@ impl TextTable {
     }
 
     fn guess_header(&self, sample: &[Record], words: &[String], options: &Options) -> Result<bool> {
-        let (first, role) = (&sample[0], &options.role);
+        let first = &sample[0];
+        let role = &options.role;
         let is_number = |at: usize| first.cell(at).is_finite_number();
         let is_name = |at: usize| matches!(first.cell(at), Cell::Word | Cell::Code);
         let ids: Vec<usize> = role.id_columns(&[]).into_iter().flatten().collect();
@@ -172,7 +175,8 @@ impl TextTable {
     ) -> Result<Vec<String>> {
         let fault = |cause: String| -> Error { self.text.fault(header.offset, cause) };
         let has_values = |at: usize| rows.iter().any(|row| !row.word(at).is_empty());
-        let (mut names, mut taken) = (Vec::new(), HashSet::new());
+        let mut names = Vec::new();
+        let mut taken = HashSet::new();
         for (at, name) in self.header.iter().enumerate() {
             if name.is_empty() && has_values(at) && (at > 0 || role.is_numeric()) {
                 return Err(fault(match at {
@@ -200,7 +204,8 @@ impl TextTable {
             _ => id.as_bytes().contains(rival),
         };
         rivals.iter().find(is_inside).map_or(Ok(()), |&rival| {
-            let (used, rival) = (char::from(self.syntax.delimiter), char::from(rival));
+            let used = char::from(self.syntax.delimiter);
+            let rival = char::from(rival);
             let cause = format!(
                 "split at {used:?}, the id {} holds {rival:?}, as every line does; set `delimiter`",
                 quoted(id)

@@ -73,11 +73,13 @@ pub fn adopt_bare_ids(table: &mut TextTable, role: &Role) -> Vec<String> {
 
 pub fn adopt(table: &mut TextTable, options: &Options) -> Result<Vec<String>> {
     let Options { role, known_header, .. } = options;
-    let (text, most) = (&table.text, role.most_columns());
+    let text = &table.text;
+    let most = role.most_columns();
     // Spark leaves out nulls, so the parts of one table differ in their keys.
     let mut keys: IndexSet<_> = known_header.iter().cloned().collect();
-    let (mut lines, mut objects, mut has_values) =
-        (Lines::new(text, 0..SAMPLED_BYTES, STEP)?, 0, false);
+    let mut lines = Lines::new(text, 0..SAMPLED_BYTES, STEP)?;
+    let mut objects = 0;
+    let mut has_values = false;
     while let Some((offset, line)) = lines.next()? {
         if !line.trim_ascii().is_empty() {
             let object = parse(line.trim_ascii()).map_err(|cause| text.fault(offset, cause))?;
@@ -116,7 +118,9 @@ impl Objects {
         keep_quotes: bool,
         mut visit: impl FnMut(&Record) -> Result<bool>,
     ) -> Result<u64> {
-        let (text, mut record, mut count) = (lines.text, Record::default(), 0);
+        let text = lines.text;
+        let mut record = Record::default();
+        let mut count = 0;
         while let Some((offset, line)) = lines.next()? {
             if line.trim_ascii().is_empty() {
                 continue;

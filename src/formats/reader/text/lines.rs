@@ -50,7 +50,8 @@ impl<'a> Lines<'a> {
     /// The next line with its offset and its terminator. CRLF ends a line, and then an empty one.
     pub fn next(&mut self) -> Result<Option<(u64, &[u8])>> {
         let length = line_end(self.ahead()?);
-        let (offset, start) = (self.position(), self.unread.start);
+        let offset = self.position();
+        let start = self.unread.start;
         self.skip(length);
         Ok((length > 0).then(|| (offset, &self.buffer[start..start + length])))
     }

@@ -160,7 +160,8 @@ impl TextTable {
         evidence: bool,
         mut visit: impl FnMut(&Record) -> Result<bool>,
     ) -> Result<u64> {
-        let (mut records, mut count) = (self.records(span, STEP)?, 0);
+        let mut records = self.records(span, STEP)?;
+        let mut count = 0;
         let mirror = match &self.grammar {
             Grammar::Json(objects) => return objects.visit(records.lines, evidence, visit),
             Grammar::Metis(adjacency) => return adjacency.visit(records.lines, visit),
@@ -181,7 +182,8 @@ impl TextTable {
 
     /// An error about the row that is this far into a piece.
     pub(super) fn fault_in_row(&self, piece: &Piece, row: u64, cause: impl Display) -> Error {
-        let (mut found, mut seen) = (piece.span.start, 0);
+        let mut found = piece.span.start;
+        let mut seen = 0;
         let searched = self.visit(piece.span.clone(), false, |record| {
             found = record.offset;
             seen += 1;

@@ -27,7 +27,9 @@ impl Line {
 /// The first line, and the first that are neither blank nor comments.
 fn first_lines(text: &Text) -> Result<Vec<Line>> {
     const WANTED: usize = 100;
-    let (mut lines, mut found, mut bytes) = (Lines::new(text, 0..u64::MAX, STEP)?, Vec::new(), 0);
+    let mut lines = Lines::new(text, 0..u64::MAX, STEP)?;
+    let mut found = Vec::new();
+    let mut bytes = 0;
     while found.len() < WANTED
         && bytes < STEP
         && let Some((offset, line)) = lines.next()?
@@ -49,10 +51,12 @@ fn first_lines(text: &Text) -> Result<Vec<Line>> {
 }
 
 pub fn open(path: &Path, options: &Options) -> Result<TableFile> {
-    let (text, mut signature) = (Text::open(path)?, Vec::new());
+    let text = Text::open(path)?;
+    let mut signature = Vec::new();
     text.reader(0..512)?.take(512).read_to_end(&mut signature).reading(path)?;
     recognise::refuse_others(path, &signature)?;
-    let (lines, Options { dialect, role, .. }) = (first_lines(&text)?, options);
+    let lines = first_lines(&text)?;
+    let Options { dialect, role, .. } = options;
     let mut table = TextTable {
         text,
         grammar: Grammar::Delimited,
@@ -91,7 +95,8 @@ pub fn open(path: &Path, options: &Options) -> Result<TableFile> {
         table.ids.iter_mut().for_each(|rule| rule.takes_all = true);
     }
 
-    let (mut rows, mut end) = (0, table.start);
+    let mut rows = 0;
+    let mut end = table.start;
     table.visit(table.start..u64::MAX, false, |record| {
         end = record.offset + record.line().len() as u64 + 1;
         rows += 1;

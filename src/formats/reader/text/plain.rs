@@ -38,7 +38,8 @@ fn scan<const N: usize>(
 ) -> usize {
     let mut done = 0;
     while let Some(window) = text[done..].first_chunk() {
-        let (mut ends, mut taken) = (non_digits(window), 0);
+        let mut ends = non_digits(window);
+        let mut taken = 0;
         while let Some((ids, next)) = line::<N>(window, taken, &mut ends, delimiter, &number) {
             rows.push(ids);
             taken = next;
@@ -130,7 +131,8 @@ mod tests {
     #[test]
     fn agrees_with_the_standard_parser_up_to_the_first_line_that_is_not_plain() {
         const ODD: [&str; 8] = ["/", ":", "-", ".", " ", "\n", "\r", "\u{b0}"];
-        let (mut rng, mut parsed) = (fastrand::Rng::with_seed(1), 0);
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut parsed = 0;
         for _ in 0..3000 {
             let mut text = String::new();
             for separator in [" ", "\n", " ", "\r\n"].repeat(10) {
@@ -138,7 +140,8 @@ mod tests {
                 text += if rng.u8(..50) == 0 { rng.choice(ODD).unwrap() } else { "" };
                 text += separator;
             }
-            let (mut rows, mut portable) = (Vec::<[u64; 2]>::new(), Vec::new());
+            let mut rows = Vec::<[u64; 2]>::new();
+            let mut portable = Vec::new();
             let taken = lines(text.as_bytes(), b' ', &mut rows);
             let also = scan(text.as_bytes(), b' ', &mut portable, non_digits, number);
             assert_eq!((taken, &rows), (also, &portable));

@@ -147,7 +147,8 @@ impl Adjacency {
         if ![0, 1, 10, 11, 100, 101, 110, 111].contains(&flags) {
             return Ok(None);
         }
-        let (skipped, weighted) = (flags / 100 + flags / 10 % 10 * weights, flags % 10);
+        let skipped = flags / 100 + flags / 10 % 10 * weights;
+        let weighted = flags % 10;
         let lengths: Vec<_> = rows.iter().map(|line| words(&line.bytes).count() as u64).collect();
         let is_table = lengths.iter().all(|length| *length == lengths[0]);
         let degree = lengths[0].saturating_sub(skipped) / (1 + weighted);
@@ -178,8 +179,10 @@ impl Adjacency {
         mut lines: Lines,
         mut visit: impl FnMut(&Record) -> Result<bool>,
     ) -> Result<u64> {
-        let (text, mut record) = (lines.text, Record::default());
-        let (mut source, mut entries) = (0, 0);
+        let text = lines.text;
+        let mut record = Record::default();
+        let mut source = 0;
+        let mut entries = 0;
         let mut after_return = self.after_return;
         while let Some((offset, line)) = lines.next()? {
             // An empty line is a node without neighbours, but the second half of CRLF is not.
@@ -190,7 +193,8 @@ impl Adjacency {
             }
             source += 1;
             let fault = |cause: String| text.fault(offset, format!("METIS's format: {cause}"));
-            let (name, mut rest) = (source.to_string(), words(content(line)).skip(self.skipped));
+            let name = source.to_string();
+            let mut rest = words(content(line)).skip(self.skipped);
             while let Some(neighbour) = rest.next() {
                 node(name.as_bytes(), self.nodes)
                     .and(node(neighbour, self.nodes))

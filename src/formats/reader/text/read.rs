@@ -44,7 +44,8 @@ impl TextTable {
             emit(rows, arrays.collect())
         };
         let evidence = wanted.iter().any(|(_, how)| *how == As::Evidence);
-        let (mut rows, mut bytes) = (0, 0);
+        let mut rows = 0;
+        let mut bytes = 0;
         let records = self.visit(piece.span.clone(), evidence, |record| {
             let fault = |cause: String| self.text.fault(record.offset, cause);
             for (at, rule, builder) in &mut columns {
@@ -78,7 +79,8 @@ impl TextTable {
         emit: Emit,
     ) -> Result<u64> {
         let mut records = self.records(piece.span.clone(), batch_bytes.div_ceil(4))?;
-        let (mut rows, mut count) = (Vec::<[u64; N]>::new(), 0);
+        let mut rows = Vec::<[u64; N]>::new();
+        let mut count = 0;
         loop {
             if self.width == N {
                 let taken = plain::lines(records.lines.ahead()?, self.syntax.delimiter, &mut rows);
@@ -86,7 +88,8 @@ impl TextTable {
             }
             let more = self.next_row(&mut records)?;
             if more {
-                let (record, mut row) = (&records.record, [0; N]);
+                let record = &records.record;
+                let mut row = [0; N];
                 for (at, id) in row.iter_mut().enumerate() {
                     let index = values::index(record.get(at).unwrap_or_default().trim_ascii());
                     *id = index.map_err(|cause| self.text.fault(record.offset, cause))? as u64;

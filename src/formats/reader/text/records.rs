@@ -131,7 +131,8 @@ impl<'a> Records<'a> {
     }
 
     fn split(&mut self) -> Result<()> {
-        let (syntax, first_line) = (self.syntax, self.record.bytes.len());
+        let syntax = self.syntax;
+        let first_line = self.record.bytes.len();
         let blanks = syntax.delimiter == b' ';
         let mut at = 0;
         while at <= self.record.bytes.len() {
@@ -173,7 +174,8 @@ impl<'a> Records<'a> {
         const UNCLOSED: &str = "a quote is not closed; set `quotes` to false if it is just text";
         const BACKSLASH: &str = "a quote is escaped with a backslash, but must be doubled; in Spark, \
                                  save with `escape='\"'`, or as Parquet";
-        let (mut from, line_length) = (opening + 1, self.record.bytes.len());
+        let mut from = opening + 1;
+        let line_length = self.record.bytes.len();
         let closing = loop {
             let bytes = &mut self.record.bytes;
             match memchr::memchr(b'"', &bytes[from..]).map(|at| from + at) {
@@ -201,7 +203,8 @@ impl<'a> Records<'a> {
                 _ => Err(self.fault(UNCLOSED)),
             };
         }
-        let (mut read, mut written) = (opening + 1, opening + 1);
+        let mut read = opening + 1;
+        let mut written = opening + 1;
         while read < closing {
             bytes[written] = bytes[read];
             read += 1 + usize::from(bytes[read] == b'"');

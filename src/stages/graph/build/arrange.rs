@@ -70,7 +70,8 @@ impl Operator for ArrangeNodes {
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
-        let (worker, folder) = (&context.worker, &context.outputs[0]);
+        let worker = &context.worker;
+        let folder = &context.outputs[0];
         let (node_type, nodes) = inputs.one("ids").tables.first().expect("it has one type's ids");
         let mut own = columns_of(inputs.many("encoded"), &self.tables, inputs.one("table").rows())?;
         let mut lacking = nodes.rows.saturating_sub(own.rows);
@@ -137,7 +138,8 @@ impl Operator for ArrangeEdges {
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
-        let (worker, folder) = (&context.worker, &context.outputs[0]);
+        let worker = &context.worker;
+        let folder = &context.outputs[0];
         let mut all = Dataset::default();
         for (Fates { types, relations }, own) in self.tables(inputs)? {
             let sorted = match relations {

@@ -23,7 +23,8 @@ fn is_matrix(source: &Source, names: &[String]) -> bool {
 /// Why the columns that would be taken may not be the ends. `given` says which the plan names.
 pub fn doubt_about_ends(source: &Source, given: [bool; 2]) -> Option<String> {
     let model = source.model();
-    let (names, index) = (&source.names()[..model.own_columns()], &model.claims.index);
+    let names = &source.names()[..model.own_columns()];
+    let index = &model.claims.index;
     if given == [true; 2] {
         return None;
     }

@@ -36,10 +36,8 @@ pub fn planned(table: &Table, features: &IndexMap<String, Vec<usize>>) -> Result
     let rows = table.rows;
     let plan = |(name, positions): (&String, &Vec<usize>)| {
         let columns: Vec<_> = positions.iter().map(|&at| &table.columns[at]).collect();
-        let (element, bytes) = (
-            element(name, &columns)?,
-            columns.iter().map(|column| column.bytes()).sum::<u64>() / table.rows.max(1),
-        );
+        let element = element(name, &columns)?;
+        let bytes = columns.iter().map(|column| column.bytes()).sum::<u64>() / table.rows.max(1);
         let tensor = TensorType { element, shape: vec![(bytes as usize / element.bytes()).max(1)] };
         Ok(Column::planned(name, tensor.data_type(), rows, rows.saturating_mul(bytes)))
     };
@@ -52,13 +50,15 @@ pub fn tensors(
     input: &Dataset,
     features: &IndexMap<String, Vec<usize>>,
 ) -> Result<Table> {
-    let (worker, mut all) = (&context.worker, Table::new(input.rows(), Vec::new()));
+    let worker = &context.worker;
+    let mut all = Table::new(input.rows(), Vec::new());
     for (name, positions) in features {
         let table = Table::new(
             all.rows,
             positions.iter().map(|&at| input.tables[0].columns[at].clone()).collect(),
         );
-        let (element, first) = (element(name, &Vec::from_iter(&table.columns))?, &table.columns[0]);
+        let element = element(name, &Vec::from_iter(&table.columns))?;
+        let first = &table.columns[0];
         let shape = match first.tensor() {
             _ if positions.len() > 1 => vec![positions.len()],
             Some(tensor) => tensor.shape,
@@ -78,10 +78,10 @@ pub fn tensors(
             &table,
             vec![Column::new(name, tensor.data_type())],
             |rows| {
-                let (batch, fault) =
-                    (read_batch(&table, rows.clone())?, |(row, cause): (usize, String)| {
-                        fault_in_row(input, rows.start + row as u64, &cause)
-                    });
+                let batch = read_batch(&table, rows.clone())?;
+                let fault = |(row, cause): (usize, String)| {
+                    fault_in_row(input, rows.start + row as u64, &cause)
+                };
                 let flat = if positions.len() > 1 {
                     side_by_side(&batch.0, element).map_err(fault)?
                 } else {
@@ -142,10 +142,11 @@ pub fn finish(
     table: &Table,
     fill: Fill,
 ) -> Result<Table> {
-    let (worker, mut all) = (&context.worker, Table::new(table.rows, Vec::new()));
+    let worker = &context.worker;
+    let mut all = Table::new(table.rows, Vec::new());
     for column in &table.columns {
-        let (tensor, alone) =
-            (column.tensor().expect("features are tensors"), table.select(&[&column.name])?);
+        let tensor = column.tensor().expect("features are tensors");
+        let alone = table.select(&[&column.name])?;
         let flat = |rows| {
             read(column, rows).and_then(|array| {
                 flatten(&array, &tensor.shape).map_err(|(_, cause)| error!(Bug, "{cause}"))
@@ -159,10 +160,8 @@ pub fn finish(
             nulls = worker.comm.sum(own.sum::<Result<u64>>()?)?;
         }
         let widens = nulls > 0 && fill.0.is_none() && !tensor.element.is_float();
-        let (result, what) = (
-            tensor.with_element(if widens { Element::Float64 } else { tensor.element }),
-            format!("feature `{}` of `{type_name}`", column.name),
-        );
+        let result = tensor.with_element(if widens { Element::Float64 } else { tensor.element });
+        let what = format!("feature `{}` of `{type_name}`", column.name);
         if nulls > 0 {
             context.warn(fill.warning(&what, nulls, result.element));
         }

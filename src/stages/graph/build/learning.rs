@@ -121,7 +121,9 @@ impl<'l, 'a> Learning<'l, 'a> {
 
     fn add_feature(&mut self, group: Group, rows: Vec<Feed>) -> Result<(), Fault> {
         let Group { name, feature, tables } = group;
-        let (graph, first, method) = (self.layout.graph, tables[0], feature.transform);
+        let graph = self.layout.graph;
+        let first = tables[0];
+        let method = feature.transform;
         // Users' names need not suit a stage's, so only the plain ones are used.
         let is_plain =
             name.len() <= 32 && name.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_');

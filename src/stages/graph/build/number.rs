@@ -182,7 +182,8 @@ impl Operator for NumberIds {
         }
         context.add("added_nodes", count - known);
         if count > known {
-            let (added, name) = (count - known, &self.node_type);
+            let added = count - known;
+            let name = &self.node_type;
             context
                 .warn(format!("added {added} nodes of type `{name}` that its first table lacks"));
         }

@@ -142,7 +142,8 @@ impl EdgeTable {
         let ids = ends.into_iter().filter(|_| !self.by_position).cloned().collect();
         let columns = self.features.composed().into_values().flatten();
         let columns = Vec::from_iter(columns.chain(learnt_from(&self.transforms, &self.tasks)));
-        let (path, relations) = (self.path.clone(), &self.relation_column);
+        let path = self.path.clone();
+        let relations = &self.relation_column;
         Reading::new(path, self.dialect(), ids, self.text_ids, relations, &columns).in_order(order)
     }
 }

@@ -78,7 +78,8 @@ impl Operator for TakeColumns {
         };
         let taken =
             unread.map_or_else(|| opened.read(context, &context.outputs[0], &wanted), Ok)?;
-        let (rows, expected) = (taken.rows(), inputs.optional("beside").map(Dataset::rows));
+        let rows = taken.rows();
+        let expected = inputs.optional("beside").map(Dataset::rows);
         if let Some(expected) = expected.filter(|expected| *expected != rows) {
             let cause = format!(
                 "the table has {rows} rows, but it is matched by position with one of {expected}"

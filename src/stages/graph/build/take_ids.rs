@@ -132,7 +132,8 @@ impl Operator for TakeIds {
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
         let opened = Opened::of(inputs)?;
-        let (worker, wanted) = (&context.worker, self.wanted(&opened)?);
+        let worker = &context.worker;
+        let wanted = self.wanted(&opened)?;
         let ids = opened.read(context, &context.outputs[0], &wanted)?;
         check_each(worker, &ids, &ids.tables[0], |ids| Some((first_gap(ids)?, "is empty".into())))?;
         // The reader has seen to these faults, unless it did not know that it was reading ids.

@@ -136,7 +136,8 @@ impl SplitTask {
             let Some(listed) = inputs.optional(set) else { continue };
             let rows = ListedRows::find(&context.worker, ids, &listed.tables[0])?;
             if rows.count() == 0 && listed.rows() > 0 {
-                let (name, subject) = (&self.masks[mask], &self.subject);
+                let name = &self.masks[mask];
+                let subject = &self.subject;
                 context.warn(format!("none of the ids listed for `{name}` is in `{subject}`"));
             }
             lists.push((mask as u8, rows));
@@ -180,7 +181,8 @@ impl Operator for SplitTask {
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
-        let (worker, ids) = (&context.worker, &inputs.one("table").tables[0]);
+        let worker = &context.worker;
+        let ids = &inputs.one("table").tables[0];
         let label = inputs.optional("label").map(|label| label.table(&self.table)).transpose()?;
         let label = label.map(|table| &table.columns[0]);
         let mut like = self.planned(ids.rows);
