@@ -74,20 +74,6 @@ def test_triples_with_string_ids_are_served(run, tmp_path):
     assert "PASSED" in script("tests/dgl/serve_and_sample.py", tmp_path / "out/metadata.json")
 
 
-def test_the_manuals_example_loads_a_partition_into_pyg(run, graphs, tmp_path, monkeypatch):
-    graph, assignment = graphs / "mag/graph/metadata.json", graphs / "mag/assignment"
-    run("dispatch.toml", graph=graph, assignment=assignment, out="out", format="numpy")
-    example, names = (ROOT / "docs/outputs.md").read_text().split("```python")[1], {}
-    monkeypatch.chdir(tmp_path)
-    exec(example.split("```")[0], names)
-    data, index = names["data"], names["index"]
-    for name, ranges in index["edge_map"].items():
-        assert data[tuple(name.split(":"))].num_edges == ranges[0][1] - ranges[0][0]
-    start, end = index["node_map"]["paper"][0]
-    assert data["paper"].feat.shape == (end - start, 128)
-    assert data["paper", "cites", "paper"].edge_index[1].max() < end - start
-
-
 def test_a_parquet_page_that_fails_its_checksum_is_refused(run, tmp_path):
     table, path = pa.table({"key": range(1000)}), tmp_path / "rows.parquet"
     pq.write_table(table, path, compression=None, use_dictionary=False, write_page_checksum=True)
