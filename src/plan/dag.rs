@@ -186,11 +186,16 @@ fn check_cycles<Op>(drafts: &[Draft<Op>], graph: &DiGraph<&str, ()>, faults: &mu
 }
 
 /// Of the stages that are ready, the first by name goes next. But those that stage files go before
-/// the others, so that the disk has work while those compute.
+/// the others, and those that publish after, so that the disk has work while the others compute.
 fn walking_order<Op>(drafts: &[Draft<Op>], graph: &DiGraph<&str, ()>) -> Vec<usize> {
     let turn = |node: NodeIndex| {
         let target = drafts[node.index()].built.as_ref().and_then(|built| built.target.as_ref());
-        Reverse((!matches!(target, Some(Target::Staged { .. })), graph[node], node))
+        let urgency = match target {
+            Some(Target::Staged { .. }) => 0,
+            Some(Target::Published { .. }) => 2,
+            _ => 1,
+        };
+        Reverse((urgency, graph[node], node))
     };
     let mut waiting_for: Vec<_> =
         graph.node_indices().map(|node| graph.neighbors_directed(node, Incoming).count()).collect();

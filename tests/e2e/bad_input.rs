@@ -144,7 +144,7 @@ fn damaged_and_unfit_feature_files_are_refused_early() {
     for (name, files, cause) in [
         ("feat.npy", vec![floats(23, 2)[..200].to_vec()], "promises 184 bytes"),
         ("feat.npy", vec![npy("<f4", &[1 << 60, 4], &[0f32; 4])], "but 16 follow"),
-        ("feat.npy", vec![npy("<f4", &[23, 1 << 40], &[0f32; 4])], "limit"),
+        ("feat.npy", vec![npy("<f4", &[0, 1 << 40], &[0f32; 0])], "limit"),
         ("feat.npy", vec![b"1 2 3".to_vec()], "not a NumPy"),
         ("feat.npy", vec![floats(20, 2), floats(3, 4)], "float32 [4], but"),
         ("feat.npy", vec![floats(20, 2), npy("<f8", &[3, 2], &[0f64; 6])], "float64 [2], but"),

@@ -168,6 +168,9 @@ impl Refiner<'_> {
         sweep::rate(self.worker, self.lists, self.assignment, blocks, pick, |node, ratings| {
             let salt = sweep.draws.bits(node.id);
             let Some((part, gain)) = self.best_move(node, ratings, salt, sweep) else { return };
+            if self.follows_a_neighbour(node, &own.nodes) {
+                return;
+            }
             tally.work += node.degree + ENTRIES_A_NODE;
             let proposals = &mut own.by_committee[scale(tie_break(salt, 0), among as u64) as usize];
             proposals.extend([gain as u64, node.id, node.label, part]);
@@ -176,6 +179,16 @@ impl Refiner<'_> {
             own.parts.push(node.label);
         })?;
         Ok(own)
+    }
+
+    /// Whether a neighbour in its block is among the `movers`, which ascend. A block moves in one
+    /// round, so where ids have locality, neighbours would keep moving against each other.
+    fn follows_a_neighbour(&self, node: Node, movers: &[u64]) -> bool {
+        let block_bits = self.lists.level.block_bits;
+        let before = node.id >> block_bits << block_bits..node.id;
+        let has_moved = |other: &u64| before.contains(other) && movers.binary_search(other).is_ok();
+        movers.last().is_some_and(|last| before.contains(last))
+            && node.near.into_iter().flatten().any(has_moved)
     }
 
     /// Leaves out nodes for which `best_move` would find none.

@@ -29,6 +29,8 @@ pub struct Node<'a> {
     pub label: u64,
     pub degree: u64,
     pub weights: &'a [u64],
+    /// They hold at least the neighbours in its own block.
+    pub near: [&'a [u64]; 2],
 }
 
 /// Some of a node's entries. Only a list that runs past the end of a step comes in several.
@@ -151,20 +153,33 @@ pub fn rate(
     mut decide: impl FnMut(Node, &Ratings),
 ) -> Result<()> {
     let width = lists.level.width();
+    let block_bits = lists.level.block_bits;
     let mut ratings = Ratings::new(labels.bound());
+    let mut near_before = Vec::new();
     walk_labelled(worker, lists, labels, blocks, pick, |step, of_entries, of_nodes| {
         let nodes = step.pieces.iter().zip(of_nodes).zip(step.node_weights.chunks_exact(width));
         for ((piece, &label), weights) in nodes {
             if piece.is_first {
                 ratings.reset(piece.degree);
+                near_before.clear();
             }
             let labels = of_entries[piece.entries.clone()].iter().copied();
             match step.entries.weights.get(piece.entries.clone()) {
                 Some(weights) => ratings.add(labels.zip(weights.iter().copied())),
                 None => ratings.add(labels.map(|label| (label, 1))),
             }
+            let neighbours = &step.entries.neighbours[piece.entries.clone()];
             if piece.is_last {
-                decide(Node { id: piece.node, label, degree: piece.degree, weights }, &ratings);
+                let near = [&near_before[..], neighbours];
+                decide(
+                    Node { id: piece.node, label, degree: piece.degree, weights, near },
+                    &ratings,
+                );
+            } else {
+                let is_near = |other: &&u64| **other >> block_bits == piece.node >> block_bits;
+                near_before.extend(neighbours.iter().filter(is_near));
+                near_before.sort_unstable();
+                near_before.dedup();
             }
         }
         Ok(())
