@@ -1,5 +1,6 @@
 //! The little that the collectives need from MPI or from threads.
 
+use std::cell::Cell;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
@@ -79,6 +80,7 @@ pub struct Backoff(Instant);
 impl Backoff {
     /// A few times what it takes to fall asleep and wake up.
     const EAGER: Duration = Duration::from_micros(250);
+    const SHORTEST_TURN: Duration = Duration::from_millis(1);
     const LONGEST_NAP: Duration = Duration::from_millis(16);
 
     pub fn start() -> Self {
@@ -91,10 +93,18 @@ impl Backoff {
     }
 
     pub fn pause(&self, transport: &dyn Transport) {
-        if self.0.elapsed() < Self::EAGER {
-            std::thread::yield_now();
-        } else {
-            transport.rest(self.nap());
+        thread_local! {
+            static CROWDED_UNTIL: Cell<Option<Instant>> = const { Cell::new(None) };
+        }
+        let now = Instant::now();
+        if now - self.0 >= Self::EAGER || CROWDED_UNTIL.get().is_some_and(|until| now < until) {
+            return transport.rest(self.nap());
+        }
+        std::thread::yield_now();
+        // Another program kept the core for its whole turn. One that sleeps gets it back sooner.
+        let lost = now.elapsed();
+        if lost > Self::SHORTEST_TURN {
+            CROWDED_UNTIL.set(Some(now + 16 * lost.min(Self::LONGEST_NAP)));
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub const BOX_WIDTH: f64 = 150.0;
+pub const BOX_WIDTH: f64 = 172.0;
 pub const BOX_HEIGHT: f64 = 38.0;
 const COLUMN_GAP: f64 = 36.0;
 const ROW_GAP: f64 = 10.0;
