@@ -136,7 +136,7 @@ fn schedules_for_ten_thousand_ranks_reach_each_once_at_logarithmic_depth() {
                 next.extend(schedule.children().into_iter().map(|child| (child, Some(rank))));
             }
             level = next;
-            depth = depth + 1;
+            depth += 1;
         }
         assert!(reached.iter().all(|times| *times == 1));
         assert!(depth <= SIZE.ilog(branching) + 3, "{depth} levels at branching {branching}");

@@ -120,6 +120,6 @@ def call(
     ending = f"shuffle ended with status {process.returncode}"
     raise Error(
         listener.failure.get("message") or "".join(listener.other_lines).strip() or ending,
-        listener.failure.get("exit_code", process.returncode),
+        int(listener.failure.get("exit_code", process.returncode)),
         summary_of(printed[-1]) if printed else None,
     )

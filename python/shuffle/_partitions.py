@@ -96,7 +96,7 @@ class Partitions:
 class Partition:
     """One partition. Its local nodes are its own, by type, and then its halo.
 
-    Features and input ids are read-only maps of the files, and cost memory only where they are read.
+    Features and input ids are read-only maps of the files, and cost memory only where read.
     """
 
     def __init__(self, partitions: Partitions, number: int) -> None:

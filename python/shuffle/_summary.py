@@ -59,4 +59,4 @@ def summary_of(printed: dict[str, Any]) -> Summary:
         return fields | {"estimate": fields["estimate"] and Estimate(**fields["estimate"])}
 
     stages = [Stage(**with_estimate(stage)) for stage in printed["stages"]]
-    return Summary(**with_estimate(printed) | {"stages": stages})
+    return Summary(**with_estimate(printed | {"stages": stages}))

@@ -16,7 +16,8 @@ db = duckdb.connect(config={"threads": 2, "memory_limit": sys.argv[3], "temp_dir
 db.execute(f"CREATE VIEW buys AS FROM '{sys.argv[2]}/*.parquet'")
 for end in "user", "item":
     distinct = f"SELECT DISTINCT b.{end} AS orig FROM buys b"
-    db.execute(f"CREATE TABLE {end}s AS SELECT orig, row_number() OVER () - 1 new FROM ({distinct})")
+    numbered = f"SELECT orig, row_number() OVER () - 1 new FROM ({distinct})"
+    db.execute(f"CREATE TABLE {end}s AS {numbered}")
     db.execute(f"COPY {end}s TO '{end}s.parquet'")
 db.execute('''COPY (SELECT u.new src, i.new dst FROM buys b JOIN users u ON b.user = u.orig
     JOIN items i ON b.item = i.orig) TO 'edges.parquet' ''')"""

@@ -231,7 +231,7 @@ impl<T: Serialize + DeserializeOwned, R: Serialize + DeserializeOwned> Manager<'
         while more && self.queue.len() < hunger {
             let task = feed.next()?;
             more = task.is_some();
-            *outstanding = *outstanding + usize::from(task.is_some());
+            *outstanding += usize::from(task.is_some());
             self.queue.extend(task);
         }
         if *outstanding == 0 && !self.finishing { self.finish() } else { Ok(()) }

@@ -14,9 +14,9 @@ use super::{File, is_there_afresh};
 use crate::error::{Result, error};
 use crate::meter;
 
-/// Enough to keep a device busy.
-const IN_FLIGHT: u64 = 16 << 20;
-pub const LEAST_BACKLOG: u64 = 2 * IN_FLIGHT;
+/// Enough to fill the queue of a device that lies beyond a network.
+const IN_FLIGHT: u64 = 256 << 20;
+pub const LEAST_BACKLOG: u64 = 32 << 20;
 
 struct Stretch {
     path: PathBuf,
@@ -103,9 +103,10 @@ impl Writer {
 
 fn write_back(stretches: &Receiver<Stretch>, reports: &Sender<Report>) -> Option<()> {
     let mut begun = VecDeque::<Stretch>::new();
+    let mut in_flight = 0;
     let mut reported_time = Duration::ZERO;
     loop {
-        let next = match begun.iter().map(Stretch::size).sum() {
+        let next = match in_flight {
             0 => Some(stretches.recv().ok()?),
             1..IN_FLIGHT => stretches.try_recv().ok(),
             _ => None,
@@ -113,10 +114,12 @@ fn write_back(stretches: &Receiver<Stretch>, reports: &Sender<Report>) -> Option
         if let Some(stretch) = next {
             // It is only a hint: the wait below learns of an error.
             let _ = stretch.with_file(|file| file.start_write_back(stretch.bytes.clone()));
+            in_flight += stretch.size();
             begun.push_back(stretch);
             continue;
         }
         let oldest = begun.pop_front()?;
+        in_flight -= oldest.size();
         let outcome = oldest.with_file(|file| file.evict(oldest.bytes.clone()));
         let now = meter::cpu_time();
         let cpu_time = now - std::mem::replace(&mut reported_time, now);

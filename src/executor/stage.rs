@@ -40,6 +40,8 @@ pub struct Task<'a> {
     pub watch: &'a Watch<'a>,
     /// Whether any of its source files is in a bucket.
     pub reads_objects: bool,
+    /// Whether the files of an earlier stage are still on their way to the device.
+    pub follows_unsynced: bool,
     /// From a run with the same recipe, some of whose results are lost.
     pub earlier: Option<&'a Manifest>,
     /// The memory that the descriptions of earlier outputs take.
@@ -94,7 +96,7 @@ impl Runner<'_> {
         Ok((self.memory - overhead - transfers, transfers))
     }
 
-    /// How many bytes of output a rank may have waiting for the device, where no sync is due.
+    /// How many bytes of output a rank may have waiting for the device.
     fn backlog(&self) -> u64 {
         (self.memory / 2).clamp(disk::LEAST_BACKLOG, 1 << 30)
     }
@@ -106,8 +108,9 @@ impl Runner<'_> {
             Some(Target::Staged { folder, .. }) => !disk::is_object(folder),
             _ => false,
         };
-        // A few files are synced so quickly that there is nothing to gain.
-        let least = HOOKS.late_sync.unwrap_or(disk::LEAST_BACKLOG);
+        // A few files are synced so quickly that there is nothing to gain, unless others are ahead.
+        let least =
+            if task.follows_unsynced { 0 } else { HOOKS.late_sync.unwrap_or(disk::LEAST_BACKLOG) };
         waits_on_disk && (least..self.backlog() * self.comm.size() as u64).contains(&needs.files)
     }
 
@@ -128,9 +131,8 @@ impl Runner<'_> {
             Ok((self.divide_memory(task, needs)?, self.may_sync_later(task, needs)))
         })?;
         let durability = if syncs_later { Durability::Unsynced } else { self.durability };
-        let synced = durability == Durability::Synced;
         let runner = Runner { durability, ..*self };
-        disk::allow_backlog(if synced { disk::LEAST_BACKLOG } else { self.backlog() });
+        disk::allow_backlog(self.backlog());
         disk::allowance::set(transfers);
         self.discard(stage, Some(&resumable))?;
         let own_folder = self.work.stage(&stage.name);
@@ -176,6 +178,7 @@ impl Runner<'_> {
             true => (comm.all_gather(usage)?, comm.on_root(|| Ok(notes))?),
             false => (comm.gather(0, usage)?.unwrap_or_default(), notes),
         };
+        let synced = durability == Durability::Synced;
         let manifest = Manifest { recipe: recipe.clone(), outputs, notes, usage, synced };
         work_disks.on_each(comm, || {
             disk::remove(&self.work.scratch(&stage.name))?;

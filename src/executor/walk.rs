@@ -348,6 +348,8 @@ impl Walk<'_> {
                 recipes.flat_map(|recipe| recipe.sources.keys()).map(PathBuf::as_path),
             );
             let reads_objects = sources.iter().any(|path| disk::is_object(path));
+            let done = agenda.steps.iter().filter(|step| step.state == State::Done);
+            let follows_unsynced = done.flat_map(|step| &step.manifest).any(|done| !done.synced);
             let watch = self.sources.watch(sources.into_iter().chain(in_place));
             let needs = || {
                 if let Some(needs) = self.settled_needs.get(&at) {
@@ -369,6 +371,7 @@ impl Walk<'_> {
                     inputs: &inputs,
                     watch: &watch,
                     reads_objects,
+                    follows_unsynced,
                     earlier,
                     catalogue,
                 },

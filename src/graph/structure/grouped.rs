@@ -121,8 +121,8 @@ impl<'a> Grouped<'a> {
                         put(block.start, &[])?;
                     }
                     let below = count_below(&keys[passed..], *pointer);
-                    passed = passed + below;
-                    at = at + below as u64;
+                    passed += below;
+                    at += below as u64;
                     if passed < keys.len() {
                         break;
                     }
