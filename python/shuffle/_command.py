@@ -52,14 +52,14 @@ def program() -> str:
 
 
 def objects_in(text: str) -> list[dict[str, Any]]:
-    """A launcher may print lines of its own among the command's."""
+    """A launcher may print lines of its own among the command's, and put labels before those."""
     found = []
     for line in text.split("\n"):
         try:
-            found.append(json.loads(line))
+            found.append(json.loads(line[line.index("{") :]))
         except ValueError:
             continue
-    return [value for value in found if isinstance(value, dict)]
+    return found
 
 
 class Listener:
@@ -114,12 +114,15 @@ def call(
                 process.communicate()
                 raise
         output.seek(0)
-        printed = objects_in(output.read())
-    if process.returncode == 0:
+        # A label may fall inside a long line too. Every line of a rank has the same.
+        text = output.read()
+        label = text.partition("{")[0].rpartition("\n")[2]
+        printed = objects_in(text.replace(label, ""))
+    if process.returncode == 0 and printed:
         return printed[-1]
-    ending = f"shuffle ended with status {process.returncode}"
+    ending = f"shuffle ended with status {process.returncode}, and no result"
     raise Error(
         listener.failure.get("message") or "".join(listener.other_lines).strip() or ending,
-        int(listener.failure.get("exit_code", process.returncode)),
+        listener.failure.get("exit_code") or process.returncode or 1,
         summary_of(printed[-1]) if printed else None,
     )

@@ -1,11 +1,13 @@
 """Partitions as NumPy and Arrow arrays, in whichever format they were written."""
 
+import contextlib
 import json
+import operator
 import os
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 import pyarrow as pa
@@ -29,35 +31,72 @@ def mapped(place: dict[str, Any]) -> Array:
     return np.asarray(np.memmap(place["path"], dtype, "r", place["offset"], shape))
 
 
+def read_index(file: Path) -> dict[str, Any] | None:
+    """None for another kind of file."""
+    try:
+        index = json.loads(file.read_bytes())
+    except ValueError:
+        return None
+    except OSError as cause:
+        raise Error(f"{file}: {cause.strerror}", 3) from cause
+    return index if isinstance(index, dict) and {"num_parts", "ntypes"} <= index.keys() else None
+
+
+def find_index(path: Path) -> tuple[Path, dict[str, Any]]:
+    files = sorted(path.glob("*.json")) if path.is_dir() else [path]
+    found = [(file, index) for file in files if (index := read_index(file))]
+    if len(found) != 1:
+        names = " and ".join(file.name for file, _ in found)
+        cause = f"it has {names}; name one" if found else "there is no index of partitions"
+        raise Error(f"{path}: {cause}", 3)
+    return found[0]
+
+
+def stamp(file: Path) -> tuple[int, int] | None:
+    with contextlib.suppress(FileNotFoundError):
+        status = file.stat()
+        return status.st_ino, status.st_mtime_ns
+    return None
+
+
 class Partitions:
     """An output folder on a file system. Index it or iterate over it for each `Partition`.
 
-    `path` is the folder with `metadata.json`, or the index itself, as `construct`'s `NAME.json`.
+    `path` is the folder, or its index: `metadata.json`, or the `NAME.json` of `construct`.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         if os.fspath(path).startswith("s3://"):
             raise Error(f"{path}: partitions are mapped from files; copy them from S3 first", 3)
-        given = Path(path).absolute()
-        self._index_file = given / "metadata.json" if given.is_dir() else given
-        try:
-            self.metadata: dict[str, Any] = json.loads(self._index_file.read_bytes())
-            self._count: int = self.metadata["num_parts"]
-            self.node_types: list[str] = self._by_id("ntypes")
-            self.edge_types: list[str] = self._by_id("etypes")
-            """As `source:relation:destination`."""
-        except (OSError, ValueError, LookupError, TypeError) as cause:
-            advice = "give the folder with metadata.json, or the NAME.json that construct wrote"
-            raise Error(f"{self._index_file}: {cause!r}; {advice}", 3) from cause
+        self._index_file, self.metadata = find_index(Path(path).absolute())
+        self._stamp = stamp(self._index_file)
+        self.node_types: list[str] = self._by_id("ntypes")
+        self.edge_types: list[str] = self._by_id("etypes")
+        """As `source:relation:destination`."""
 
     def _by_id(self, key: str) -> list[str]:
         return sorted(self.metadata[key], key=self.metadata[key].get)
 
-    def __len__(self) -> int:
-        return self._count
+    def _check_unchanged(self) -> None:
+        """A run removes the index before it replaces any other file."""
+        if stamp(self._index_file) != self._stamp:
+            raise Error(f"{self._index_file} has been replaced or removed; open it again", 3)
 
-    def __getitem__(self, number: int) -> "Partition":
-        return Partition(self, range(len(self))[number])
+    def __len__(self) -> int:
+        return int(self.metadata["num_parts"])
+
+    @overload
+    def __getitem__(self, number: int) -> "Partition": ...
+
+    @overload
+    def __getitem__(self, number: slice) -> list["Partition"]: ...
+
+    def __getitem__(self, number: int | slice) -> "Partition | list[Partition]":
+        if isinstance(number, slice):
+            return [self[each] for each in range(len(self))[number]]
+        if not -len(self) <= operator.index(number) < len(self):
+            raise IndexError(f"there are {len(self)} partitions, and so no number {number}")
+        return Partition(self, number % len(self))
 
     def __iter__(self) -> Iterator["Partition"]:
         return (self[number] for number in range(len(self)))
@@ -68,8 +107,11 @@ class Partitions:
     def id_map(self, node_type: str) -> pa.Table:
         """For a graph from tables: your ids as `orig`, beside the input ids as `new`, by those."""
         folder = self._index_file.parent / "raw_id_mappings" / node_type
-        if node_type not in self.node_types or not folder.is_dir():
-            raise Error(f"there is no {folder}; the node types are {self.node_types}", 3)
+        if node_type not in self.node_types:
+            raise Error(f"no node type `{node_type}` among {', '.join(self.node_types)}", 3)
+        if not folder.is_dir():
+            raise Error(f"there is no {folder}: the graph was not built from tables", 3)
+        self._check_unchanged()
         return pq.read_table(folder, partitioning=None).sort_by("new")
 
     def _ranges(self, key: str, types: list[str]) -> Ids:
@@ -103,6 +145,7 @@ class Partition:
         self.partitions = partitions
         self.number = number
         self._places = call(["arrays", "--", str(partitions._index_file), str(number)])
+        partitions._check_unchanged()
         ranges = partitions._node_ranges[number]
         self._own_ids = range(int(ranges[0, 0]), int(ranges[-1, 1]))
 
@@ -110,6 +153,7 @@ class Partition:
         return f"<partition {self.number}, which owns {self.own_nodes} nodes>"
 
     def _arrays(self, key: str) -> dict[str, Array]:
+        self.partitions._check_unchanged()
         return {name: mapped(place) for name, place in self._places[key].items()}
 
     def _features(self, key: str, types: list[str]) -> dict[str, dict[str, Array]]:
@@ -198,6 +242,8 @@ class Partition:
         The halo's features are read from the other partitions. Without `halo_features` they are
         zeros, and only this partition's files are needed.
         """
-        from ._pyg import hetero_data
-
+        try:
+            from ._pyg import hetero_data
+        except ModuleNotFoundError as missing:
+            raise ModuleNotFoundError(f"{missing}; install shuffle-gnn[pyg]") from missing
         return hetero_data(self, halo_features)

@@ -47,7 +47,10 @@ class Summary:
     error: str | None
 
     def stage(self, name: str) -> Stage:
-        return {stage.name: stage for stage in self.stages}[name]
+        by_name = {stage.name: stage for stage in self.stages}
+        if name not in by_name:
+            raise KeyError(f"no stage `{name}` among {', '.join(by_name)}")
+        return by_name[name]
 
     def __repr__(self) -> str:
         ran = sum(stage.status == "ran" for stage in self.stages)

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::disk;
-use crate::error::{Error, InFile, Kind, Result, ensure, error};
+use crate::error::{Error, InFile, Kind, Result, ensure, error, suggest};
 use crate::formats::document::{Document, read_text};
 
 const LARGEST_PLAN_MIB: u64 = 16;
@@ -36,6 +36,10 @@ impl Source {
             return Self::of_text(file.as_ref(), text.to_owned(), settings);
         }
         let path = &disk::join(Path::new(""), path).map_err(|cause| error!(Plan, "{cause}"))?;
+        if let Some(name) = path.to_str().filter(|name| !name.contains(['/', '.'])) {
+            let advice = suggest(name, super::shipped::names());
+            ensure!(path.exists(), Plan, "`{name}` is neither a file nor a shipped plan; {advice}");
+        }
         let text = read_plan(path)?;
         Self::of_text(&without_links(path)?, text, settings)
     }

@@ -78,7 +78,7 @@ impl<'a> Publisher<'a> {
             ensure!(
                 !disk::exists(path)?,
                 Input,
-                "{} is in the way, and shuffle did not write it; remove it, or choose another folder",
+                "{} is in the way, and is no part of this output; remove it, or choose another folder",
                 path.display()
             );
             Ok(())

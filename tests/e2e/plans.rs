@@ -162,6 +162,7 @@ fn a_shipped_plan_runs_by_its_name_unless_a_file_has_that_name() {
     assert!(sandbox.exists("demo-partitions/metadata.json"));
     assert!(sandbox.shuffle("resume demo --json").succeeds().stages("ran").is_empty());
     sandbox.shuffle("status demo").succeeds();
+    sandbox.shuffle("run edgelist").fails(2, &["did you mean `edge-list`"]);
     sandbox.write("demo", "version = 1\nstages.rows = { op = 'read', path = 'a.csv' }");
     run.fails(2, &["no parameter `nodes`"]);
 }

@@ -26,6 +26,11 @@ def dispatch(mag, **params):
     return shuffle.Partitions("out")
 
 
+def construct(*flags):
+    words = "construct --conf-file config.json --output-dir out --graph-name g".split()
+    subprocess.run([Path(sys.executable).with_name("shuffle"), *words, *flags], check=True)
+
+
 def input_of(mag, *keys):
     group = json.loads((mag / "graph/metadata.json").read_text())
     for key in keys:
@@ -117,12 +122,8 @@ def test_the_output_of_construct_leads_back_to_the_users_ids(flags):
         "edges": [knows | parquet | {"files": "knows.parquet"}],
     }
     Path("config.json").write_text(json.dumps(config))
-    construct = "construct --conf-file config.json --output-dir out --graph-name g --num-parts 2"
-    command = [Path(sys.executable).with_name("shuffle"), *construct.split(), *flags]
-    subprocess.run(command, check=True)
-    with pytest.raises(shuffle.Error, match="NAME.json"):
-        shuffle.Partitions("out")
-    partitions = shuffle.Partitions("out/g.json")
+    construct("--num-parts=2", *flags)
+    partitions = shuffle.Partitions("out")
     [users] = partitions.node_types
     assert partitions.id_map(users)["orig"].to_pylist() == ids
     for part in partitions:
@@ -142,8 +143,36 @@ def test_verify_reads_a_graph_that_dgl_wrote_and_sees_what_is_wrong_in_it(mag):
 
 
 def test_the_manuals_examples_work():
-    Path("follows.csv").write_text("src,dst\n" + "".join(f"u{n},u{n // 2}\n" for n in range(99)))
     names = {}
     for example in examples("docs/python.md", "python"):
         exec(example, names)
     assert names["data"].validate() and names["data"].num_edges > 0
+
+
+def test_the_manuals_configuration_works():
+    Path("config.json").write_text(examples("docs/construct.md", "json")[0])
+    Path("users.csv").write_text(
+        "id,age,plan\n" + "".join(f"u{n},{n},p{n % 2}\n" for n in range(9))
+    )
+    Path("follows.csv").write_text("src,dst\nu1,u2\n")
+    construct("--num-parts=1")
+    [features] = shuffle.Partitions("out")[0].node_features.values()
+    assert features["age"].ravel().tolist() == [n / 8 for n in range(9)]
+
+
+def test_mistakes_are_named_and_a_replaced_output_is_not_misread(mag):
+    partitions = dispatch(mag)
+    part = partitions[0]
+    assert [part.number for part in partitions[1:]] == [1, 2]
+    with pytest.raises(IndexError, match="3 partitions"):
+        partitions[3]
+    with pytest.raises(shuffle.Error, match="not built from tables"):
+        part.raw_ids("paper")
+    with pytest.raises(shuffle.Error, match="no node type `papers`"):
+        part.raw_ids("papers")
+    with pytest.raises(shuffle.Error, match="no index of partitions"):
+        shuffle.Partitions("out/part0")
+    dispatch(mag, format="csc")
+    for read in lambda: part.edge_index, lambda: partitions[1]:
+        with pytest.raises(shuffle.Error, match="has been replaced"):
+            read()

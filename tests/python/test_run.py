@@ -64,8 +64,12 @@ def test_failures_are_exceptions_with_the_commands_message_and_code(launcher):
             assert [stage.status for stage in error.summary.stages].count("failed") == 1
 
 
-def test_a_launcher_makes_the_ranks():
-    assert shuffle.run("demo", SMALL, launcher=["mpirun", "-n", "3"]).ranks == 3
+@pytest.mark.parametrize("flags", [[], ["--tag-output"]])
+def test_a_launcher_makes_the_ranks(flags):
+    told = []
+    launcher = ["mpirun", "-n", "3", *flags]
+    assert shuffle.run("demo", SMALL, launcher=launcher, progress=told.append).ranks == 3
+    assert told[-1].stage == "publish"
 
 
 def test_an_exception_from_the_callback_ends_the_run_which_then_goes_on():

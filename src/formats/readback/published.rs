@@ -46,6 +46,7 @@ struct Index {
 
 pub struct Published {
     pub folder: PathBuf,
+    pub index_file: PathBuf,
     pub index: Value,
     pub parts: usize,
     /// Tables without columns, by type, cut as the index says.
@@ -94,6 +95,7 @@ impl Published {
             typed(&document.value).and_then(check).map_err(|fault| document.refuse(fault))?;
         Ok(Self {
             folder: disk::parent(&path).to_owned(),
+            index_file: path,
             index: document.value,
             parts,
             nodes,
@@ -190,7 +192,7 @@ impl Published {
         (0..self.parts)
             .flat_map(|part| self.files(part, contents))
             .map(|(_, path)| path)
-            .chain([self.folder.join(INDEX)])
+            .chain([self.index_file.clone()])
             .collect()
     }
 

@@ -71,11 +71,11 @@ impl Operator for Publish {
         let mut index = serde_json::json!({});
         sets.iter().for_each(|files| merge(&mut index, &files.index));
         let text = serde_json::to_string_pretty(&index).writing(&self.out)? + "\n";
-        Ok(vec![Dataset::of_files(context.publish(
-            &self.out,
-            &sets,
-            &self.index,
-            text.as_bytes(),
-        )?)])
+        let files = context.publish(&self.out, &sets, &self.index, text.as_bytes())?;
+        if context.worker.comm.is_root() {
+            let index = self.out.join(&self.index);
+            tracing::info!("{}: wrote {}", context.worker.stage, index.display());
+        }
+        Ok(vec![Dataset::of_files(files)])
     }
 }

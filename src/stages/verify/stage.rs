@@ -187,8 +187,8 @@ fn members<'a>(kind: Kind, name: &str, listed: &'a Dataset) -> Members<'a> {
 
 impl Operator for Verify {
     fn list(&self, comm: &Comm) -> Result<Listing> {
-        let folder = comm.once(|| Ok(Published::open(&self.partitions)?.folder))?;
-        Ok(Listing::of_named(vec![folder.join(INDEX)]))
+        let index = comm.once(|| Ok(Published::open(&self.partitions)?.index_file))?;
+        Ok(Listing::of_named(vec![index]))
     }
 
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
