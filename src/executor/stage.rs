@@ -134,7 +134,7 @@ impl Runner<'_> {
         let runner = Runner { durability, ..*self };
         disk::allow_backlog(self.backlog());
         disk::allowance::set(transfers);
-        self.discard(stage, Some(&resumable))?;
+        runner.discard(stage, Some(&resumable))?;
         let own_folder = self.work.stage(&stage.name);
         disk::forget_below(&own_folder);
 
