@@ -168,7 +168,7 @@ impl Refiner<'_> {
         sweep::rate(self.worker, self.lists, self.assignment, blocks, pick, |node, ratings| {
             let salt = sweep.draws.bits(node.id);
             let Some((part, gain)) = self.best_move(node, ratings, salt, sweep) else { return };
-            if self.follows_a_neighbour(node, &own.nodes) {
+            if self.is_crowded(node, &own.nodes) {
                 return;
             }
             tally.work += node.degree + ENTRIES_A_NODE;
@@ -181,14 +181,17 @@ impl Refiner<'_> {
         Ok(own)
     }
 
-    /// Whether a neighbour in its block is among the `movers`, which ascend. A block moves in one
-    /// round, so where ids have locality, neighbours would keep moving against each other.
-    fn follows_a_neighbour(&self, node: Node, movers: &[u64]) -> bool {
+    /// Whether more of its neighbours are among its block's `movers`, which ascend, than a round has
+    /// by chance. Where ids have locality, those would keep moving against each other.
+    fn is_crowded(&self, node: Node, movers: &[u64]) -> bool {
         let block_bits = self.lists.level.block_bits;
         let before = node.id >> block_bits << block_bits..node.id;
-        let has_moved = |other: &u64| before.contains(other) && movers.binary_search(other).is_ok();
-        movers.last().is_some_and(|last| before.contains(last))
-            && node.near.into_iter().flatten().any(has_moved)
+        if !movers.last().is_some_and(|last| before.contains(last)) {
+            return false;
+        }
+        let moves = |other: &&u64| before.contains(other) && movers.binary_search(other).is_ok();
+        let moving = node.neighbours.into_iter().flatten().filter(moves).count();
+        moving as u64 * LEAST_ROUNDS > node.degree
     }
 
     /// Leaves out nodes for which `best_move` would find none.

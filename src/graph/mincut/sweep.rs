@@ -23,14 +23,16 @@ pub fn rounds(lists: &Lists, least: u64, draws: Draws) -> Vec<Vec<u64>> {
     rounds
 }
 
+const LONGEST_GIVEN: u64 = 1024;
+
 #[derive(Clone, Copy)]
 pub struct Node<'a> {
     pub id: u64,
     pub label: u64,
     pub degree: u64,
     pub weights: &'a [u64],
-    /// They hold at least the neighbours in its own block.
-    pub near: [&'a [u64]; 2],
+    /// In two parts. None are given for a node that has more than `LONGEST_GIVEN`.
+    pub neighbours: [&'a [u64]; 2],
 }
 
 /// Some of a node's entries. Only a list that runs past the end of a step comes in several.
@@ -153,33 +155,29 @@ pub fn rate(
     mut decide: impl FnMut(Node, &Ratings),
 ) -> Result<()> {
     let width = lists.level.width();
-    let block_bits = lists.level.block_bits;
     let mut ratings = Ratings::new(labels.bound());
-    let mut near_before = Vec::new();
+    let mut of_earlier_pieces = Vec::new();
     walk_labelled(worker, lists, labels, blocks, pick, |step, of_entries, of_nodes| {
         let nodes = step.pieces.iter().zip(of_nodes).zip(step.node_weights.chunks_exact(width));
         for ((piece, &label), weights) in nodes {
             if piece.is_first {
                 ratings.reset(piece.degree);
-                near_before.clear();
+                of_earlier_pieces.clear();
             }
             let labels = of_entries[piece.entries.clone()].iter().copied();
             match step.entries.weights.get(piece.entries.clone()) {
                 Some(weights) => ratings.add(labels.zip(weights.iter().copied())),
                 None => ratings.add(labels.map(|label| (label, 1))),
             }
-            let neighbours = &step.entries.neighbours[piece.entries.clone()];
+            let given = if piece.degree <= LONGEST_GIVEN { piece.entries.clone() } else { 0..0 };
+            let of_piece = &step.entries.neighbours[given];
             if piece.is_last {
-                let near = [&near_before[..], neighbours];
-                decide(
-                    Node { id: piece.node, label, degree: piece.degree, weights, near },
-                    &ratings,
-                );
+                let neighbours = [&of_earlier_pieces[..], of_piece];
+                let node =
+                    Node { id: piece.node, label, degree: piece.degree, weights, neighbours };
+                decide(node, &ratings);
             } else {
-                let is_near = |other: &&u64| **other >> block_bits == piece.node >> block_bits;
-                near_before.extend(neighbours.iter().filter(is_near));
-                near_before.sort_unstable();
-                near_before.dedup();
+                of_earlier_pieces.extend_from_slice(of_piece);
             }
         }
         Ok(())
