@@ -62,7 +62,7 @@ pub struct Partitioned {
 impl Settings<'_> {
     /// METIS needs some nodes a partition to choose among. Given more, it does worse than annealing.
     fn coarsest_nodes(&self) -> u64 {
-        const NODES_A_PART: u64 = 100;
+        const NODES_A_PART: u64 = 200;
         let parts = self.parts as u64;
         self.coarsest_nodes.min(NODES_A_PART * parts.max(5)).max(2 * parts)
     }

@@ -19,10 +19,10 @@ use crate::random::{Draws, scale};
 
 /// The loss that the first sweep takes half the time, in edges of the level's mean weight. The last
 /// hot sweep takes half of that.
-const FIRST_UNIT: f64 = 0.4;
+const FIRST_UNIT: f64 = 0.3;
 
 /// How many leeways a partition may overshoot in the first sweep.
-const FIRST_OVERSHOOT: f64 = 2.0;
+const FIRST_OVERSHOOT: f64 = 4.0;
 
 /// With fewer rounds in a sweep, too many neighbours would move at once, against each other.
 const LEAST_ROUNDS: u64 = 8;

@@ -29,7 +29,7 @@ pub struct Assign {
     /// Which columns of `masks` and `edge_masks` are masks. All, if left out.
     #[serde(default, skip_serializing_if = "is_default")]
     mask_names: Names,
-    /// `mincut` coarsens the graph for METIS to 100 nodes a partition, but to at most this many, or
+    /// `mincut` coarsens the graph for METIS to 200 nodes a partition, but to at most this many, or
     /// twice `parts`.
     #[serde(default = "coarsest_nodes")]
     coarsest_nodes: u64,
