@@ -136,9 +136,9 @@ fn a_run_that_is_killed_anywhere_resumes_on_other_ranks_and_its_marker_comes_las
     let run = |port| dispatch(&sandbox, port).hooks(json!({"lease": 0.3, "piece": 300}));
     let moments: [(&[&str], usize); 6] = [
         (&["PUT", "manifest.json"], 3),
+        (&["PUT", "journal.json"], 2),
         (&["PUT", "routed_edges", "index"], 2),
         (&["PUT", "graph.dgl?partNumber"], 2),
-        (&["PUT", "journal.json"], 2),
         (&["POST", "?uploadId"], 4),
         (&["PUT /data/out/metadata.json"], 1),
     ];
