@@ -135,5 +135,6 @@ fn the_marked_edges_are_balanced_over_the_partitions() {
         marks.map(count).max().unwrap_or(0i64)
     };
     assert!(most_marked("", "") >= 50);
-    assert_eq!(most_marked(", edge_masks = 'graph.edge_features'", ", mask_names = 'mark'"), 25);
+    // All but two nodes have an even number of marked edges, so four times 25 cannot be.
+    assert_eq!(most_marked(", edge_masks = 'graph.edge_features'", ", mask_names = 'mark'"), 26);
 }
