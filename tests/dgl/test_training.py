@@ -50,8 +50,7 @@ def test_nodes_are_classified_as_well_and_graphstorm_maps_the_predictions_back(s
     users = pq.read_table(shop / "users").to_pydict()
     segments = dict(zip(users["id"], users["segment"], strict=True))
     right = [
-        segments[id] == np.ravel(row)[0]
-        for id, row in zip(found["nid"], found["pred"], strict=True)
+        segments[id] == np.argmax(row) for id, row in zip(found["nid"], found["pred"], strict=True)
     ]
     assert len(right) == 1000 and np.mean(right) > expected - 0.03
 

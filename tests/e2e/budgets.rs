@@ -37,10 +37,17 @@ fn through(sandbox: &Sandbox, input: &str, stage: &str, out: &str) -> Invocation
 /// Runs with this budget for each of `ranks` threads, and checks the peaks.
 #[track_caller]
 fn within(run: Invocation, ranks: u64, budget_mib: u64) -> Outcome {
+    within_beside_long_rows(run, ranks, budget_mib, 0)
+}
+
+/// The manual asks for 16 times the longest row, which a smaller budget cannot hold.
+#[track_caller]
+fn within_beside_long_rows(run: Invocation, ranks: u64, budget_mib: u64, row_mib: u64) -> Outcome {
+    let most = ranks * budget_mib.max(16 * row_mib) + 64;
     let outcome = run.args(&format!("--ranks {ranks} --memory {budget_mib}MiB")).succeeds();
     for stage in ["stage", "write"] {
         let peak = outcome.stage(stage)["peak_memory"].as_u64().unwrap() / MIB;
-        assert!((1..=ranks * budget_mib + 64).contains(&peak), "`{stage}` took {peak} MiB");
+        assert!((1..=most).contains(&peak), "`{stage}` took {peak} MiB");
     }
     outcome
 }
@@ -149,7 +156,7 @@ fn one_long_string_is_looked_up_many_times_copied_sharded_and_joined() {
     for (ranks, budget, sharded) in [(1, 64, false), (3, 16, true), (1, 2, false)] {
         let run = through(&sandbox, "rows.csv", stage, "out = 'out/rows.csv'");
         let run = run.hooks(json!({"sharded": sharded})).args("--log-level debug");
-        let outcome = within(run, ranks, budget);
+        let outcome = within_beside_long_rows(run, ranks, budget, 1);
         assert_eq!(outcome.stderr.contains("joined by sorting"), budget == 2);
         assert!(sandbox.text("out/rows.csv") == expected);
     }
