@@ -26,10 +26,19 @@ def ours(folder, more="", config="config.json", out="ours"):
     return folder / out
 
 
+def deal(parts, nodes):
+    """Seeded, and in whole rounds: DGL fails if chance leaves a partition without a node type."""
+    rounds = np.tile(np.arange(parts), (nodes // parts + 1, 1))
+    return torch.from_numpy(np.random.default_rng(0).permuted(rounds, axis=1).ravel()[:nodes])
+
+
 def theirs(folder, more="", config="config.json", out="theirs"):
     # In this process, since importing it takes longer than running it. This DGL has no METIS.
     words = ["gconstruct", *map(str, flags(config, out, more)), "--part-method", "random"]
-    with chdir(folder), patch.object(sys, "argv", words):
+    np.random.seed(0)
+    torch.manual_seed(0)
+    dealing = patch("dgl.distributed.partition.random_choice", deal)
+    with chdir(folder), patch.object(sys, "argv", words), dealing:
         runpy.run_module("graphstorm.gconstruct.construct_graph", run_name="__main__")
     return folder / out
 
