@@ -5,6 +5,7 @@
 
 use std::any::Any;
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
@@ -238,6 +239,12 @@ impl Agenda {
             .flat_map(|manifest| &manifest.outputs)
             .map(|output| output.catalogue_bytes(1))
             .sum()
+    }
+
+    /// The folders for users into which the stages in that state write.
+    pub fn output_folders(&self, plan: &Plan, state: State) -> BTreeSet<PathBuf> {
+        let stages = plan.stages.iter().zip(&self.steps).filter(|(_, step)| step.state == state);
+        stages.filter_map(|(stage, _)| stage.built.target.as_ref()?.folder().cloned()).collect()
     }
 
     /// Whether no stage will read an output again.

@@ -1,6 +1,7 @@
 //! What must run and why, the walk over the plan, and the commit of each stage.
 
 mod agenda;
+mod announce;
 mod clean;
 mod copies;
 mod files;

@@ -1,42 +1,46 @@
-//! Syncs what a stage has left unsynced, before a run without `--no-sync` relies on that.
+//! Syncs what stages have left unsynced.
 
 use super::Plan;
 use super::agenda::{Agenda, State};
-use crate::comm::Comm;
+use super::stage::Runner;
 use crate::disk::{self, Durability::Synced};
 use crate::error::Result;
 use crate::store::manifest::Manifest;
-use crate::store::{Site, WorkDir, written};
+use crate::store::{WorkDir, written};
 
-pub fn settle(
-    comm: &Comm,
-    site: &Site,
-    plan: &Plan,
-    work: &WorkDir,
-    agenda: &mut Agenda,
-) -> Result<()> {
+/// For the stages of earlier runs, before a run without `--no-sync` relies on them.
+pub fn settle(runner: &Runner, plan: &Plan, agenda: &mut Agenda) -> Result<()> {
     for (stage, step) in plan.stages.iter().zip(&mut agenda.steps) {
         let unsynced = step.manifest.as_mut().filter(|manifest| !manifest.synced);
         let Some(manifest) = unsynced.filter(|_| step.state == State::Done) else { continue };
         if stage.built.target.is_none() {
-            if comm.is_root() {
-                sync_journals(work, &stage.name)?;
+            if runner.comm.is_root() {
+                sync_journals(runner.work, &stage.name)?;
             }
         } else if step.examined {
-            sync_files(comm, site, work, &stage.name, manifest)?;
+            sync_files(runner, &stage.name, manifest)?;
+        }
+    }
+    Ok(())
+}
+
+/// For the `fresh` stages, which this run has finished and which left that for later.
+pub fn sync_late(runner: &Runner, plan: &Plan, agenda: &mut Agenda, fresh: &[bool]) -> Result<()> {
+    if runner.durability != Synced {
+        return Ok(());
+    }
+    let stages = plan.stages.iter().zip(&mut agenda.steps).zip(fresh);
+    for ((stage, step), _) in stages.filter(|(_, is_fresh)| **is_fresh) {
+        if let Some(manifest) = step.manifest.as_mut().filter(|manifest| !manifest.synced) {
+            sync_files(runner, &stage.name, manifest)?;
         }
     }
     Ok(())
 }
 
 /// Makes a finished stage's files for users durable, and then its manifest, which says so.
-pub fn sync_files(
-    comm: &Comm,
-    site: &Site,
-    work: &WorkDir,
-    stage: &str,
-    manifest: &mut Manifest,
-) -> Result<()> {
+fn sync_files(runner: &Runner, stage: &str, manifest: &mut Manifest) -> Result<()> {
+    let &Runner { comm, site, work, .. } = runner;
     let mut files = manifest.outputs.iter().flat_map(|output| &output.files);
     files.try_for_each(|files| written::sync(comm, site.disks(&files.folder), files))?;
     manifest.synced = true;

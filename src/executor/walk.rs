@@ -3,17 +3,16 @@
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Instant;
 
-use bytesize::ByteSize;
-
 use super::agenda::{Agenda, State, Trust, inputs_of};
+use super::announce::announce;
 use super::files::StageFiles;
 use super::forecast::Needs;
 use super::monitor::{Monitor, check_signals};
 use super::overlap::Searches;
-use super::settle::{settle, sync_files};
+use super::settle::{settle, sync_late};
 use super::stage::{Runner, Task};
 use super::summary::{Status, Summary};
 use super::{Options, Plan, RunRecord, forecast, memory, sweep};
@@ -133,7 +132,7 @@ impl Walk<'_> {
                 agenda.steps[at].recipe.as_ref().is_none_or(|recipe| !recipe.sources.is_empty());
             if !stage.after.is_empty() && reads_files && ran_since_survey && looked_again.insert(at)
             {
-                self.sync_late(runner, &mut agenda, &fresh)?;
+                sync_late(runner, plan, &mut agenda, &fresh)?;
                 agenda = self.survey(runner, &fresh)?;
                 at = 0;
                 ran_since_survey = false;
@@ -144,7 +143,7 @@ impl Walk<'_> {
                 check_signals()?;
                 Context::stop_if_requested(comm)?;
                 if matches!(stage.built.target, Some(Target::Published { .. })) {
-                    self.sync_late(runner, &mut agenda, &fresh)?;
+                    sync_late(runner, plan, &mut agenda, &fresh)?;
                 }
                 self.run_stage(runner, &mut agenda, at)?;
                 fresh[at] = true;
@@ -154,26 +153,12 @@ impl Walk<'_> {
             }
             at += 1;
         }
-        self.sync_late(runner, &mut agenda, &fresh)?;
+        sync_late(runner, plan, &mut agenda, &fresh)?;
         sweep::free_leftovers(runner, plan, &agenda)?;
         if self.options.until.is_none() {
-            sweep::abandon_stagings(runner, plan, &self.output_folders(&agenda, State::Done))?;
+            sweep::abandon_stagings(runner, plan, &agenda.output_folders(plan, State::Done))?;
         }
         Ok(busy_by_stage)
-    }
-
-    /// Syncs the files of those stages that ran and left that for later.
-    fn sync_late(&self, runner: &Runner, agenda: &mut Agenda, fresh: &[bool]) -> Result<()> {
-        if runner.durability == Durability::Unsynced {
-            return Ok(());
-        }
-        let stages = self.plan.stages.iter().zip(&mut agenda.steps).zip(fresh);
-        for ((stage, step), _) in stages.filter(|(_, is_fresh)| **is_fresh) {
-            if let Some(manifest) = step.manifest.as_mut().filter(|manifest| !manifest.synced) {
-                sync_files(self.comm, runner.site, runner.work, &stage.name, manifest)?;
-            }
-        }
-        Ok(())
     }
 
     /// A manifest cannot hold what it took to save it, and to free checkpoints after that.
@@ -230,15 +215,15 @@ impl Walk<'_> {
         })?;
         self.lock_outputs(site, &agenda)?;
         if syncs {
-            settle(self.comm, site, self.plan, &self.options.work, &mut agenda)?;
+            settle(runner, self.plan, &mut agenda)?;
         }
         Ok(agenda)
     }
 
     /// Locks the folders that will be written, or tidied.
     fn lock_outputs(&mut self, site: &Site, agenda: &Agenda) -> Result<()> {
-        let mut folders = self.output_folders(agenda, State::Pending);
-        for folder in &self.output_folders(agenda, State::Done) - &folders {
+        let mut folders = agenda.output_folders(self.plan, State::Pending);
+        for folder in &agenda.output_folders(self.plan, State::Done) - &folders {
             let is_untidy =
                 site.disks(&folder).is_keeper() && !staged::stagings(&folder)?.is_empty();
             folders.extend(self.comm.any(is_untidy)?.then_some(folder));
@@ -249,12 +234,6 @@ impl Walk<'_> {
             }
         }
         Ok(())
-    }
-
-    fn output_folders(&self, agenda: &Agenda, state: State) -> BTreeSet<PathBuf> {
-        let stages =
-            self.plan.stages.iter().zip(&agenda.steps).filter(|(_, step)| step.state == state);
-        stages.filter_map(|(stage, _)| stage.built.target.as_ref()?.folder().cloned()).collect()
     }
 
     fn prepare(&mut self, runner: &Runner, agenda: &Agenda) -> Result<()> {
@@ -274,38 +253,13 @@ impl Walk<'_> {
             Ok(())
         })?;
         if comm.is_root() {
-            self.announce(agenda, runner.memory);
+            announce(runner, self.plan, agenda, &self.summary);
         }
         let stages = self.plan.stages.iter().zip(&agenda.discarded);
         stages
             .filter(|(_, discarded)| **discarded)
             .rev()
             .try_for_each(|(stage, _)| runner.discard(stage, None))
-    }
-
-    fn announce(&self, agenda: &Agenda, memory: u64) {
-        let comm = self.comm;
-        let work = &self.options.work;
-        let pending = agenda.steps.iter().filter(|step| step.state == State::Pending).count();
-        if let (1.., Some(estimate)) = (pending, self.summary.estimate) {
-            let name = self.plan.source.name();
-            let total = agenda.steps.len();
-            let ranks = comm.size();
-            tracing::info!(
-                "{name}: {pending} of {total} stages to run; ranks: {ranks}, with {} each",
-                ByteSize(memory)
-            );
-            warn_of_space(work.path(), estimate.scratch_bytes);
-            let folders = Vec::from_iter(self.output_folders(agenda, State::Pending));
-            folders
-                .iter()
-                .filter(|_| folders.len() == 1)
-                .for_each(|folder| warn_of_space(folder, estimate.output_bytes));
-        }
-        self.plan.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        for stage in &self.summary.stages {
-            stage.warnings.iter().for_each(|warning| tracing::warn!("{}: {warning}", stage.name));
-        }
     }
 
     fn record(&self, summary: Option<Summary>) -> Result<()> {
@@ -391,18 +345,5 @@ impl Walk<'_> {
         agenda.steps[at].manifest = Some(manifest);
         agenda.steps[at].state = State::Done;
         Ok(())
-    }
-}
-
-fn warn_of_space(folder: &Path, needed: u64) {
-    let free = rustix::fs::statvfs(folder)
-        .map_or(u64::MAX, |found| found.f_bavail.saturating_mul(found.f_frsize));
-    if free < needed {
-        tracing::warn!(
-            "{} has {} free, and the run may need {} there",
-            folder.display(),
-            ByteSize(free),
-            ByteSize(needed)
-        );
     }
 }
