@@ -209,6 +209,22 @@ def test_every_transform_label_and_split_agrees_and_the_saved_state_serves_new_d
     assert_same_files(*again, STATE)
 
 
+def test_rows_in_the_partitions_order_go_back_under_the_tables_ids(tmp_path, run):
+    shop(tmp_path)
+    nodes = [node_block("user", "users/*.parquet", features=[{"feature_col": "vector"}])]
+    configure(tmp_path, nodes, [edge_block("user:views:item", "views")])
+    out = ours(tmp_path, "--num-parts 3")
+    for part in range(3):
+        features = dgl.data.load_tensors(str(out / f"part{part}/node_feat.dgl"))
+        np.save(tmp_path / f"rows{part}.npy", features["user/vector"].numpy())
+    settings = {"partitions": out / "g.json", "rows": "rows*.npy", "type": "user", "keyed": "true"}
+    run("restore-order.toml", **settings, out="back.parquet")
+    back, users = (pq.read_table(tmp_path / name).to_pydict() for name in ("back.parquet", "users"))
+    assert dict(zip(*back.values(), strict=True)) == dict(
+        zip(users["id"], users["vector"], strict=True)
+    )
+
+
 def test_one_type_in_text_and_hdf5_becomes_a_homogeneous_graph(tmp_path):
     rng, count = np.random.default_rng(2), 300
     ids = rng.permutation(count) * 3

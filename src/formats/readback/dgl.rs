@@ -4,7 +4,7 @@
 use std::fmt::Display;
 use std::path::Path;
 
-use super::stored::{Stored, Structure};
+use super::stored::{Stored, Structure, little_endian};
 use crate::disk::{self, Input};
 use crate::error::{InFile, Result, ensure, error};
 use crate::formats::MOST_DIMENSIONS;
@@ -45,7 +45,7 @@ impl<'a> Parser<'a> {
     }
 
     fn number(&mut self, bytes: u64) -> Result<u64> {
-        Ok(self.bytes(bytes)?.iter().rfold(0, |high, low| high << 8 | u64::from(*low)))
+        Ok(little_endian(&self.bytes(bytes)?))
     }
 
     fn word(&mut self) -> Result<u64> {

@@ -1,5 +1,7 @@
 //! Reads a pickle into plain values. It calls nothing, and knows only what a saved graph needs.
 
+use super::stored::little_endian;
+
 /// Values name each other by position, so no nesting can overflow the stack.
 pub type Id = usize;
 
@@ -35,8 +37,7 @@ struct Machine<'a> {
 
 impl Machine<'_> {
     fn number(&mut self, bytes: usize) -> Option<u64> {
-        let bytes = self.rest.split_off(..bytes)?;
-        Some(bytes.iter().rfold(0, |high, low| high << 8 | u64::from(*low)))
+        self.rest.split_off(..bytes).map(little_endian)
     }
 
     fn text(&mut self, bytes: usize) -> Option<String> {

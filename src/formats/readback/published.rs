@@ -34,6 +34,13 @@ impl Tensors {
     }
 }
 
+/// Where an output has the ids from before partitioning.
+pub enum IdFiles {
+    ByPartition,
+    /// The one file that `construct` writes.
+    Mapping(PathBuf),
+}
+
 #[derive(Deserialize)]
 #[serde(expecting = "the metadata of partitions")]
 struct Index {
@@ -45,7 +52,6 @@ struct Index {
 }
 
 pub struct Published {
-    pub folder: PathBuf,
     pub index_file: PathBuf,
     pub index: Value,
     pub parts: usize,
@@ -93,14 +99,11 @@ impl Published {
         };
         let (nodes, edges, parts) =
             typed(&document.value).and_then(check).map_err(|fault| document.refuse(fault))?;
-        Ok(Self {
-            folder: disk::parent(&path).to_owned(),
-            index_file: path,
-            index: document.value,
-            parts,
-            nodes,
-            edges,
-        })
+        Ok(Self { index_file: path, index: document.value, parts, nodes, edges })
+    }
+
+    pub fn folder(&self) -> &Path {
+        disk::parent(&self.index_file)
     }
 
     pub fn members(&self, kind: Kind) -> &Dataset {
@@ -114,7 +117,7 @@ impl Published {
     /// The files of DGL's tensors, and those of NumPy with the name of the one that each holds.
     fn files(&self, part: usize, contents: Tensors) -> Vec<(Option<&str>, PathBuf)> {
         let entry = self.entry(part);
-        let path = |file: &Value| self.folder.join(file.as_str().unwrap_or_default());
+        let path = |file: &Value| self.folder().join(file.as_str().unwrap_or_default());
         match (&entry[contents.key()], contents) {
             (Value::Object(files), _) => {
                 files.iter().map(|(name, file)| (Some(name.as_str()), path(file))).collect()
@@ -122,7 +125,7 @@ impl Published {
             (file @ Value::String(_), _) => vec![(None, path(file))],
             // DGL's own pipeline does not list them.
             (_, Tensors::OriginalIds(_)) if entry["edge_index"].is_null() => {
-                vec![(None, self.folder.join(format!("part{part}/{}.dgl", contents.key())))]
+                vec![(None, self.folder().join(format!("part{part}/{}.dgl", contents.key())))]
             }
             _ => Vec::new(),
         }
@@ -139,32 +142,36 @@ impl Published {
         Ok(found)
     }
 
-    /// By type. They come from the partition's own files, or from the map that `construct` writes.
-    /// Empty if there is neither.
+    /// By type. Empty if the output has none.
     pub fn input_ids(&self, part: usize, kind: Kind) -> Result<IndexMap<String, Stored>> {
-        let mapping = self.folder.join(format!("{}_mapping.pt", kind.singular()));
-        if self.has_original_ids(kind)? {
-            return self.tensors(part, Tensors::OriginalIds(kind));
-        } else if !disk::exists(&mapping)? {
-            return Ok(IndexMap::new());
-        }
-        let vectors = torch::id_mapping(&mapping)?;
-        let types = &self.members(kind).tables;
-        let fits = vectors.iter().map(Stored::rows).eq(types.values().map(|table| table.rows));
-        ensure!(fits, Input, "{}: it does not fit these partitions", mapping.display());
+        let mapping = match self.id_files(kind)? {
+            None => return Ok(IndexMap::new()),
+            Some(IdFiles::ByPartition) => return self.tensors(part, Tensors::OriginalIds(kind)),
+            Some(IdFiles::Mapping(path)) => path,
+        };
         let own = |((name, table), vector): ((&String, &Table), Stored)| {
             let offset = vector.offset + table.part(part).start * vector.element.bytes() as u64;
             (name.clone(), Stored { offset, shape: vec![table.part_rows(part)], ..vector })
         };
-        Ok(types.iter().zip(vectors).map(own).collect())
+        let types = self.members(kind).tables.iter();
+        Ok(types.zip(self.mapped_ids(kind, &mapping)?).map(own).collect())
+    }
+
+    /// A vector for each type, over all partitions.
+    fn mapped_ids(&self, kind: Kind, mapping: &Path) -> Result<Vec<Stored>> {
+        let vectors = torch::id_mapping(mapping)?;
+        let counts = self.members(kind).tables.values().map(|table| table.rows);
+        let fits = vectors.iter().map(Stored::rows).eq(counts);
+        ensure!(fits, Input, "{}: it does not fit these partitions", mapping.display());
+        Ok(vectors)
     }
 
     pub fn structure(&self, part: usize) -> Result<Structure> {
         let entry = self.entry(part);
         let path = |key: &str| {
             let missing =
-                || error!(Input, "{}: partition {part} has no `{key}`", self.folder.display());
-            entry[key].as_str().map(|file| self.folder.join(file)).ok_or_else(missing)
+                || error!(Input, "{}: partition {part} has no `{key}`", self.folder().display());
+            entry[key].as_str().map(|file| self.folder().join(file)).ok_or_else(missing)
         };
         if self.index["shuffle"]["format"] == "graphbolt" {
             return graphbolt::graph(&path("part_graph_graphbolt")?);
@@ -187,13 +194,17 @@ impl Published {
         Ok(Structure { arrays: arrays.into(), ..Structure::default() })
     }
 
-    /// The index, and the files of these contents.
-    pub fn paths(&self, contents: Tensors) -> Vec<PathBuf> {
-        (0..self.parts)
-            .flat_map(|part| self.files(part, contents))
-            .map(|(_, path)| path)
-            .chain([self.index_file.clone()])
-            .collect()
+    /// The files with the original ids, and the index.
+    pub fn id_paths(&self, kind: Kind) -> Result<Vec<PathBuf>> {
+        let of_part = |part| self.files(part, Tensors::OriginalIds(kind));
+        let mut paths = match self.require_original_ids(kind)? {
+            IdFiles::ByPartition => {
+                (0..self.parts).flat_map(of_part).map(|(_, path)| path).collect()
+            }
+            IdFiles::Mapping(path) => vec![path],
+        };
+        paths.push(self.index_file.clone());
+        Ok(paths)
     }
 
     /// Each of the `keys`, given with its type, as one column over all partitions.
@@ -207,7 +218,7 @@ impl Published {
                     error!(
                         Input,
                         "{}: partition {part} has no `{key}` among its {}",
-                        self.folder.display(),
+                        self.folder().display(),
                         contents.key()
                     )
                 };
@@ -233,39 +244,52 @@ impl Published {
         Ok(columns)
     }
 
-    fn has_original_ids(&self, kind: Kind) -> Result<bool> {
+    fn id_files(&self, kind: Kind) -> Result<Option<IdFiles>> {
         let contents = Tensors::OriginalIds(kind);
         let paths = Vec::from_iter(self.files(0, contents).into_iter().map(|(_, path)| path));
         let is_listed = !self.entry(0)[contents.key()].is_null();
-        Ok(is_listed || disk::find_each(&paths)?.iter().any(Option::is_some))
+        if is_listed || disk::find_each(&paths)?.iter().any(Option::is_some) {
+            return Ok(Some(IdFiles::ByPartition));
+        }
+        let mapping = self.folder().join(format!("{}_mapping.pt", kind.singular()));
+        Ok(disk::exists(&mapping)?.then_some(IdFiles::Mapping(mapping)))
     }
 
-    pub fn require_original_ids(&self, kind: Kind) -> Result<()> {
-        let folder = self.folder.display();
+    pub fn require_original_ids(&self, kind: Kind) -> Result<IdFiles> {
         let key = Tensors::OriginalIds(kind).key();
-        ensure!(
-            self.has_original_ids(kind)?,
-            Input,
-            "{folder} has no original ids of {}s; write it with `save_{key}`, which `dispatch` \
-             calls --save-{}",
-            kind.singular(),
-            key.replace('_', "-")
-        );
-        Ok(())
+        self.id_files(kind)?.ok_or_else(|| {
+            error!(
+                Input,
+                "{} has no original ids of {}s; write it with `save_{key}`, which `dispatch` \
+                 calls --save-{}",
+                self.folder().display(),
+                kind.singular(),
+                key.replace('_', "-")
+            )
+        })
     }
 
     /// By type, cut into partitions: one column with the input ids.
     pub fn original_ids(&self, kind: Kind) -> Result<Dataset> {
-        self.require_original_ids(kind)?;
         let keys: Vec<_> =
             self.members(kind).tables.keys().map(|name| (name.clone(), name.as_str())).collect();
-        let columns = self.columns(Tensors::OriginalIds(kind), &keys)?;
+        let columns = match self.require_original_ids(kind)? {
+            IdFiles::ByPartition => self.columns(Tensors::OriginalIds(kind), &keys)?,
+            IdFiles::Mapping(path) => {
+                let column = |((name, _), vector): (&(String, _), Stored)| {
+                    let mut column = Column::new(name, vector.row_type()?.data_type());
+                    column.append([vector.shard()]);
+                    Ok(column)
+                };
+                keys.iter().zip(self.mapped_ids(kind, &path)?).map(column).collect::<Result<_>>()?
+            }
+        };
         self.members(kind).map(|at, table| {
             ensure!(
                 columns[at].data_type.is_integer(),
                 Input,
                 "{}: the original ids of `{}` are not integers",
-                self.folder.display(),
+                self.folder().display(),
                 keys[at].0
             );
             Ok(Table { columns: vec![columns[at].clone()], ..table.clone() })

@@ -66,3 +66,8 @@ impl Stored {
         Shard::in_place(&self.path, self.rows(), self.file_bytes, storage)
     }
 }
+
+/// Of up to eight bytes.
+pub(super) fn little_endian(bytes: &[u8]) -> u64 {
+    bytes.iter().rfold(0, |high, low| high << 8 | u64::from(*low))
+}

@@ -3,8 +3,9 @@ use std::sync::Arc;
 use arrow_array::Int64Array;
 
 use crate::dataflow::{Order, Rows, sort_into_table};
+use crate::disk;
 use crate::formats::listing;
-use crate::formats::readback::{Published, Tensors};
+use crate::formats::readback::Published;
 use crate::formats::reader::{Dialect, Role};
 use crate::stages::prelude::*;
 use crate::stages::source::{Source, Want};
@@ -16,7 +17,7 @@ use crate::table::{ids, length};
 /// graph's input.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct RestoreOrder {
-    /// The folder of the partitions, which must have the original ids.
+    /// The folder of the partitions, or their index. They must have the original ids.
     partitions: UserPath,
     /// What the rows are of.
     of: Kind,
@@ -38,6 +39,7 @@ pub static INTERFACE: Interface = Interface::new(
 );
 
 const KEY: &str = "id";
+const RAW_IDS: &str = "raw_id_mappings";
 
 struct Opened {
     type_name: String,
@@ -50,7 +52,6 @@ impl RestoreOrder {
     /// The partitions, and the name of the type.
     fn find_type(&self) -> Result<(Published, String)> {
         let published = Published::open(&self.partitions)?;
-        published.require_original_ids(self.of)?;
         let all = published.members(self.of);
         let name = match all.tables.keys().collect::<Vec<_>>()[..] {
             [only] if self.of_type.is_empty() => only.clone(),
@@ -124,10 +125,9 @@ impl Operator for RestoreOrder {
     fn list(&self, comm: &Comm) -> Result<Listing> {
         let (named, raw_ids) = comm.once(|| {
             let (published, name) = self.find_type()?;
-            let folder = published.folder.join("raw_id_mappings").join(name);
-            let has_raw_ids =
-                self.keyed && self.of == Kind::Nodes && crate::disk::is_folder(&folder)?;
-            Ok((published.paths(Tensors::OriginalIds(self.of)), has_raw_ids.then_some(folder)))
+            let folder = published.folder().join(RAW_IDS).join(name);
+            let has_raw_ids = self.keyed && self.of == Kind::Nodes && disk::is_folder(&folder)?;
+            Ok((published.id_paths(self.of)?, has_raw_ids.then_some(folder)))
         })?;
         let tables = raw_ids.into_iter().map(|folder| listing::expand(comm, &[folder]));
         Ok(Listing { named, tables: tables.collect::<Result<_>>()? })
@@ -145,7 +145,9 @@ impl Operator for RestoreOrder {
     }
 
     fn patterns(&self) -> Vec<PathBuf> {
-        Vec::from_iter(self.keyed.then(|| self.partitions.join("raw_id_mappings")))
+        let is_index = self.partitions.extension().is_some_and(|ending| ending == "json");
+        let folder = if is_index { disk::parent(&self.partitions) } else { &self.partitions };
+        Vec::from_iter(self.keyed.then(|| folder.join(RAW_IDS)))
     }
 
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {

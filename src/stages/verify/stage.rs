@@ -19,7 +19,7 @@ use crate::table::ids;
 /// follow a `publish` stage, name that in `after`.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Verify {
-    /// The folder of the partitions, which must have the original ids.
+    /// The folder of the partitions, or their index. They must have the original ids.
     partitions: UserPath,
 }
 

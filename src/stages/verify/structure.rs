@@ -61,7 +61,7 @@ pub fn compare(
         .map(|kind| Vec::from_iter(published.members(kind).tables.keys().cloned()));
     for (part, structure) in structures.iter().enumerate() {
         if let Some(array) = arrays.iter().find(|array| !structure.arrays.contains_key(array)) {
-            bail!(Mismatch, "{}: partition {part} lacks {array}", published.folder.display());
+            bail!(Mismatch, "{}: partition {part} lacks {array}", published.folder().display());
         }
         let has_types = arrays.contains(&Array::Grouped(End::Destination, EdgeField::Type));
         ensure!(
