@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 
 use super::{Collector, Worker};
-use crate::budget::{KIB, MIB};
+use crate::budget::{KIB, MIB, Reservation};
 use crate::disk::Buffering;
 use crate::error::Result;
 use crate::hooks::HOOKS;
@@ -55,67 +55,82 @@ impl<T: Iterator<Item = Result<Keyed>>> Share for T {}
 /// Each with its partition.
 type Runs = Vec<(usize, Segment)>;
 
-/// Takes the next rows of this rank's share.
-pub type Push<'p> = &'p mut dyn FnMut(Keyed) -> Result<()>;
-
-fn pushing(mut share: impl Share) -> impl FnOnce(Push) -> Result<()> {
-    move |push| share.try_for_each(|keyed| push(keyed?))
+/// Writes this rank's run of each partition.
+struct RunWriter<'a> {
+    worker: &'a Worker<'a>,
+    collector: Collector<'a>,
+    parts: usize,
+    /// The batches' columns, without names.
+    schema: Vec<Column>,
+    writers: Vec<SegmentWriter>,
+    memory: Option<Reservation>,
 }
 
-/// Writes this rank's run of each partition. Also returns the batches' columns, without names.
-fn write_runs(
-    worker: &Worker,
-    collector: &Collector,
-    parts: usize,
-    produce: impl FnOnce(Push) -> Result<()>,
-) -> Result<(Runs, Vec<Column>)> {
-    // Larger buffers would save few system calls, and leave the cache.
-    const ALL_BUFFERS: u64 = 32 * MIB;
-    const LEAST_BUFFER: u64 = 16 * KIB;
-    let mut schema = Vec::new();
-    let mut writers = Vec::<SegmentWriter>::new();
-    let mut memory = None;
-    produce(&mut |keyed| {
-        if memory.is_none() {
-            schema.extend(keyed.batch.0.iter().map(|a| Column::new("", a.data_type().clone())));
-            let sinks = parts * schema.len();
-            let most = ALL_BUFFERS.max(sinks as u64 * LEAST_BUFFER);
-            let reserved = worker.budget.reserve_some(Buffering::wanted_by(sinks).min(most));
-            let buffering = Buffering::shared(memory.insert(reserved).bytes(), sinks);
-            writers.resize_with(parts, || collector.writer(buffering));
+impl<'a> RunWriter<'a> {
+    /// `rows` is about how many all ranks have.
+    fn new(worker: &'a Worker, folder: &Folder, parts: usize, rows: u64) -> Self {
+        let mean = rows / (parts * worker.comm.size()) as u64;
+        let mut collector = Collector::new(worker, folder);
+        collector.expect(mean + mean / 4);
+        Self { worker, collector, parts, schema: Vec::new(), writers: Vec::new(), memory: None }
+    }
+
+    fn open(&mut self, first: &Batch) {
+        // Larger buffers would save few system calls, and leave the cache.
+        const ALL_BUFFERS: u64 = 32 * MIB;
+        const LEAST_BUFFER: u64 = 16 * KIB;
+        self.schema.extend(first.0.iter().map(|array| Column::new("", array.data_type().clone())));
+        let sinks = self.parts * self.schema.len();
+        let most = ALL_BUFFERS.max(sinks as u64 * LEAST_BUFFER);
+        let reserved = self.worker.budget.reserve_some(Buffering::wanted_by(sinks).min(most));
+        let buffering = Buffering::shared(self.memory.insert(reserved).bytes(), sinks);
+        self.writers.resize_with(self.parts, || self.collector.writer(buffering));
+    }
+
+    fn push(&mut self, keyed: &Keyed) -> Result<()> {
+        if self.memory.is_none() {
+            self.open(&keyed.batch);
         }
-        let (batch, counts) = keyed.grouped(parts)?;
+        let (batch, counts) = keyed.grouped(self.parts)?;
         let mut start = 0;
         for (part, count) in counts {
-            writers[part].push(&batch.slice(start, count))?;
+            self.writers[part].push(&batch.slice(start, count))?;
             start += count;
         }
-        worker.comm.check()
-    })?;
-    let runs = writers.into_iter().map(SegmentWriter::finish).collect::<Result<Vec<_>>>()?;
-    Ok((runs.into_iter().enumerate().filter(|(_, run)| run.rows > 0).collect(), schema))
+        self.worker.comm.check()
+    }
+
+    /// Those that have rows.
+    fn take_runs(&mut self) -> Result<Runs> {
+        let writers = std::mem::take(&mut self.writers).into_iter();
+        let runs = writers.map(SegmentWriter::finish).collect::<Result<Vec<_>>>()?;
+        self.memory = None;
+        Ok(runs.into_iter().enumerate().filter(|(_, run)| run.rows > 0).collect())
+    }
 }
 
-/// Scratch rows in buckets, each of which only the rank that takes it knows of.
-#[must_use = "all ranks must discard it"]
-pub struct Routed {
-    /// This rank's buckets that have rows, ascending.
-    pub buckets: BTreeMap<usize, Table>,
-    /// What this rank wrote.
-    written: Vec<Segment>,
-}
+/// Rows on their way into scratch buckets. Each rank pushes at least one batch, which may be empty.
+#[must_use = "all ranks must finish it"]
+pub struct Routing<'a>(RunWriter<'a>);
 
-impl Routed {
-    /// About how many rows this rank has, as a hint, and the bucket of each partition's run here.
-    fn new(
-        worker: &Worker,
-        (parts, rows): (usize, u64),
-        bucket_of: impl Fn(usize) -> usize,
-        produce: impl FnOnce(Push) -> Result<()>,
-    ) -> Result<Self> {
-        let mut collector = Collector::new(worker, &worker.scratch);
-        collector.expect(expected_run(worker, parts, rows));
-        let (runs, schema) = write_runs(worker, &collector, parts, produce)?;
+impl<'a> Routing<'a> {
+    /// For about this many rows, over all ranks.
+    pub fn new(worker: &'a Worker, buckets: usize, rows: u64) -> Self {
+        Self(RunWriter::new(worker, &worker.scratch, buckets, rows))
+    }
+
+    pub fn push(&mut self, keyed: &Keyed) -> Result<()> {
+        self.0.push(keyed)
+    }
+
+    pub fn finish(self) -> Result<Routed> {
+        self.finish_as(|bucket| bucket)
+    }
+
+    /// `bucket_of` gives the bucket of this rank's run of a partition.
+    fn finish_as(mut self, bucket_of: impl Fn(usize) -> usize) -> Result<Routed> {
+        let runs = self.0.take_runs()?;
+        let RunWriter { worker, collector, schema, .. } = self.0;
         collector.seal(runs.iter().map(|(_, run)| run))?;
         let mut by_taker = BTreeMap::<usize, Vec<_>>::new();
         for (part, run) in &runs {
@@ -129,9 +144,20 @@ impl Routed {
         for (bucket, run) in worker.comm.deliver(by_taker)?.into_iter().flat_map(|(_, runs)| runs) {
             run.append_to(buckets.entry(bucket).or_insert_with(|| Table::new(0, schema.clone())));
         }
-        Ok(Self { buckets, written: runs.into_iter().map(|(_, run)| run).collect() })
+        Ok(Routed { buckets, written: runs.into_iter().map(|(_, run)| run).collect() })
     }
+}
 
+/// Scratch rows in buckets, each of which only the rank that takes it knows of.
+#[must_use = "all ranks must discard it"]
+pub struct Routed {
+    /// This rank's buckets that have rows, ascending.
+    pub buckets: BTreeMap<usize, Table>,
+    /// What this rank wrote.
+    written: Vec<Segment>,
+}
+
+impl Routed {
     pub fn rows(&self) -> u64 {
         self.buckets.values().map(|table| table.rows).sum()
     }
@@ -142,25 +168,11 @@ impl Routed {
     }
 }
 
-/// A little more than a run has if the rows spread evenly.
-fn expected_run(worker: &Worker, parts: usize, rows: u64) -> u64 {
-    let mean = rows / (parts * worker.comm.size()) as u64;
-    mean + mean / 4
-}
-
 /// Routes about this many rows, over all ranks, into buckets.
-pub fn route(worker: &Worker, buckets: usize, rows: u64, share: impl Share) -> Result<Routed> {
-    route_pushed(worker, buckets, rows, pushing(share))
-}
-
-/// Likewise. `produce` pushes at least one batch, which may be empty.
-pub fn route_pushed(
-    worker: &Worker,
-    buckets: usize,
-    rows: u64,
-    produce: impl FnOnce(Push) -> Result<()>,
-) -> Result<Routed> {
-    Routed::new(worker, (buckets, rows), |bucket| bucket, produce)
+pub fn route(worker: &Worker, buckets: usize, rows: u64, mut share: impl Share) -> Result<Routed> {
+    let mut routing = Routing::new(worker, buckets, rows);
+    share.try_for_each(|keyed| routing.push(&keyed?))?;
+    routing.finish()
 }
 
 /// Routes about as many rows as `like` has into a table with its columns, cut into partitions.
@@ -169,7 +181,7 @@ pub fn route_to_table(
     folder: &Folder,
     like: &Table,
     parts: usize,
-    share: impl Share,
+    mut share: impl Share,
 ) -> Result<Table> {
     let rank = worker.comm.rank();
     let ranks = worker.comm.size();
@@ -177,14 +189,18 @@ pub fn route_to_table(
     let joined = ranks.div_ceil(runs_a_part);
     let _index = worker.budget.reserve_some(routing_bytes(parts, like.columns.len()));
     let place = |part: usize| part * runs_a_part + rank / joined;
-    let mut collector = Collector::new(worker, folder);
-    if joined == 1 {
-        collector.expect(expected_run(worker, parts, like.rows));
-        for (part, run) in write_runs(worker, &collector, parts, pushing(share))?.0 {
-            collector.add(place(part), run);
+    let collector = if joined == 1 {
+        let mut writer = RunWriter::new(worker, folder, parts, like.rows);
+        share.try_for_each(|keyed| writer.push(&keyed?))?;
+        for (part, run) in writer.take_runs()? {
+            writer.collector.add(place(part), run);
         }
+        writer.collector
     } else {
-        let routed = Routed::new(worker, (parts, like.rows), place, pushing(share))?;
+        let mut routing = Routing::new(worker, parts, like.rows);
+        share.try_for_each(|keyed| routing.push(&keyed?))?;
+        let routed = routing.finish_as(place)?;
+        let mut collector = Collector::new(worker, folder);
         for (&place, runs) in &routed.buckets {
             collector.expect(runs.rows);
             for rows in worker.blocks(runs, 0..runs.rows) {
@@ -193,6 +209,7 @@ pub fn route_to_table(
             }
         }
         routed.discard(worker)?;
-    }
+        collector
+    };
     collector.finish_cut_by(like.schema(), parts, |place| place / runs_a_part)
 }

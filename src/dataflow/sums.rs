@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::route::{Push, Share, route, route_pushed};
+use super::route::{Routing, Share, route};
 use super::{Collector, Order, Routed, Worker, bucket_count, sort_buckets};
 use crate::error::Result;
 use crate::store::read_batch;
@@ -39,12 +39,8 @@ impl Buckets {
         route(worker, self.count(), self.rows, share)
     }
 
-    pub fn route_pushed(
-        self,
-        worker: &Worker,
-        produce: impl FnOnce(Push) -> Result<()>,
-    ) -> Result<Routed> {
-        route_pushed(worker, self.count(), self.rows, produce)
+    pub fn routing<'a>(self, worker: &'a Worker) -> Routing<'a> {
+        Routing::new(worker, self.count(), self.rows)
     }
 }
 
@@ -106,14 +102,9 @@ impl<'a> RowSums<'a> {
     }
 
     /// Adds up rows of an id and its amounts, which may come in any order.
-    pub fn of_rows(self, mut share: impl Share) -> Result<Table> {
-        self.of_pushed(|push| share.try_for_each(|keyed| push(keyed?)))
-    }
-
-    /// Likewise. `produce` pushes at least one batch, which may be empty.
-    pub(super) fn of_pushed(mut self, produce: impl FnOnce(Push) -> Result<()>) -> Result<Table> {
+    pub fn of_rows(mut self, share: impl Share) -> Result<Table> {
         let worker = self.worker;
-        let routed = self.buckets.route_pushed(worker, produce)?;
+        let routed = self.buckets.route(worker, share)?;
         let bucket_bytes = ((size_of::<u64>() * self.sums.len()) as u64) << self.buckets.bits;
         let memory = worker.budget.reserve_some(bucket_bytes.min(worker.room_for_keys()));
         if memory.bytes() == bucket_bytes {

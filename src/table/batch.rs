@@ -65,7 +65,8 @@ impl Batch {
 
 /// The same rows in buffers of their own, where a slice would keep larger ones alive.
 pub fn copy_rows(array: &dyn Array) -> Result<ArrayRef> {
-    take(array, &Vec::from_iter(0..array.len()))
+    // A lone array would come back as it is.
+    Ok(arrow_select::concat::concat(&[array, &array.slice(0, 0)])?)
 }
 
 pub fn concat(arrays: &[ArrayRef]) -> Result<ArrayRef> {

@@ -3,18 +3,20 @@
 use arrow_schema::DataType;
 
 use super::buckets::{buckets_with_rows, keys_and_rows};
+use super::questions::Questions;
 use crate::dataflow::hashed::Hashed;
-use crate::dataflow::key_index::{ABSENT, KeyIndex};
-use crate::dataflow::sort::buckets_for;
-use crate::dataflow::{Buckets, Collector, Keyed, RowSums, Scan, Worker};
+use crate::dataflow::key_index::KeyIndex;
+use crate::dataflow::sort::bucket_count;
+use crate::dataflow::spread::Spread;
+use crate::dataflow::{Collector, Scan, Worker};
 use crate::error::Result;
 use crate::sql;
-use crate::store::{Folder, read, read_ids};
-use crate::table::{Batch, Column, Table, ids, length};
+use crate::store::{Folder, read_batch};
+use crate::table::{Batch, Column, Table, ids, length, steps};
 
 /// Both tables are one column without nulls.
 pub struct Search<'a> {
-    pub wanted: &'a Table,
+    pub wanted: &'a dyn Scan,
     pub list: &'a Table,
     /// In which their values are compared.
     pub key_type: &'a DataType,
@@ -34,79 +36,125 @@ impl Search<'_> {
         }
         drop(memory);
         tracing::debug!("{}: the ids do not fit in memory, so they are spread", worker.stage);
-        let from_end = self.in_buckets(worker)?;
-        let rows = worker.compute(folder, &from_end, Column::ids(&[""]), |rows| {
-            let from_end = read_ids(&from_end.columns[0], rows)?;
-            let rows = from_end.into_iter().map(|distance| self.list.rows - distance);
-            Ok(Batch(vec![ids::narrow(rows, self.list.rows + 1)]))
-        })?;
-        worker.discard(&from_end)?;
-        Ok(rows)
+        self.in_buckets(worker, folder)
+    }
+
+    fn as_keys(&self, values: &Batch) -> Result<Batch> {
+        Ok(Batch(vec![sql::cast(&values.0[0], self.key_type, false)?]))
+    }
+
+    fn as_rows(&self, rows: impl IntoIterator<Item = u64>) -> Batch {
+        Batch(vec![ids::narrow(rows, self.list.rows + 1)])
+    }
+
+    fn collector<'w>(&self, worker: &'w Worker, folder: &Folder) -> Collector<'w> {
+        let mut collector = Collector::new(worker, folder);
+        collector.expect(length(&worker.share(self.wanted.like().rows)));
+        collector
     }
 
     fn in_held_list(&self, worker: &Worker, folder: &Folder) -> Result<Table> {
-        let hashed = |values| Hashed::of(&[sql::cast(&values, self.key_type, false)?]);
+        let hashed = |values: Batch| Hashed::of(&self.as_keys(&values)?.0);
         let mut index = KeyIndex::with_capacity(self.list.rows as usize);
         for rows in worker.blocks(self.list, 0..self.list.rows) {
             worker.comm.check()?;
-            index.insert(&hashed(read(&self.list.columns[0], rows)?)?);
+            index.insert(&hashed(read_batch(self.list, rows)?)?);
         }
-        let mut collector = Collector::new(worker, folder);
-        collector.expect(length(&worker.share(self.wanted.rows)));
-        self.wanted.scan(worker, "finding ids", &mut |_, mut batch| {
-            let found = index.find(&hashed(batch.0.remove(0))?);
+        let mut collector = self.collector(worker, folder);
+        self.wanted.scan(worker, "finding ids", &mut |_, batch| {
+            let found = index.find(&hashed(batch)?);
             let rows = found.into_iter().map(|row| u64::from(row).min(self.list.rows));
-            collector.push(worker.comm.rank(), &Batch(vec![ids::narrow(rows, self.list.rows + 1)]))
+            collector.push(worker.comm.rank(), &self.as_rows(rows))
         })?;
         collector.finish(Column::ids(&[""]))
     }
 
-    /// Counts the rows from the list's end, so that a value without one has 0.
-    fn in_buckets(&self, worker: &Worker) -> Result<Table> {
-        let buckets = buckets_for(worker, self.list);
+    /// The wanted values go in waves. So scratch space does not grow with their count, and is given
+    /// up before the system would write it to the disk.
+    fn in_buckets(&self, worker: &Worker, folder: &Folder) -> Result<Table> {
+        /// Each wave reads the list again.
+        const LISTS_A_WAVE: u64 = 2;
+        /// Than buckets for sorting, so that their indexes stay in the cache.
+        const FINER: u64 = 2;
+        let comm = worker.comm;
+        let buckets = bucket_count(worker, FINER * self.list.rows, FINER * self.list.bytes());
         let offers = buckets_with_rows(worker, self.list, self.key_type, buckets)?;
-        let requests = buckets_with_rows(worker, self.wanted, self.key_type, buckets)?;
-        let by_row = Buckets::new(worker, self.wanted.rows, self.wanted.rows);
-        let answer = |rows: Vec<u64>, from_end: Vec<u64>| Keyed {
-            parts: by_row.of(rows.iter().copied()),
-            batch: Batch(vec![
-                ids::narrow(rows, self.wanted.rows),
-                ids::narrow(from_end, self.list.rows + 1),
-            ]),
+        let own_list_bytes = self.list.bytes() / comm.size() as u64;
+        let wave_bytes = (LISTS_A_WAVE * own_list_bytes).max(worker.room_for_keys() / 8);
+        let like = self.wanted.like();
+        let waves = (like.bytes() / comm.size() as u64).div_ceil(wave_bytes).max(1);
+        let no_values = self.as_keys(&self.wanted.no_rows()?)?;
+        let new_wave = || Questions::new(worker, buckets, like.rows / waves, no_values.clone());
+
+        let mut collector = self.collector(worker, folder);
+        // Returns whether any rank has more.
+        let mut settle = |wave: Questions, has_more: bool| {
+            wave.settle(
+                |questions| self.answer(worker, &offers, questions, buckets),
+                |rows| collector.push(comm.rank(), &self.as_rows(rows)),
+            )?;
+            comm.any(has_more)
         };
-        let sums = RowSums::new(worker, by_row, 1, self.list.rows + 1);
-        let from_end = sums.of_pushed(|push| {
-            push(answer(Vec::new(), Vec::new()))?;
-            let memory = worker.reserve_for_keys("finding ids")?;
-            worker.begin("finding ids", requests.rows(), "rows");
-            for bucket in worker.placement.buckets(buckets) {
-                let mut listed = offers.read(worker, bucket).peekable();
-                // Where a bucket of the list does not fit, its parts take turns.
-                while listed.peek().is_some() {
-                    let (index, list_rows) = hold(&mut listed, memory.bytes())?;
-                    for batch in requests.read(worker, bucket) {
-                        let (keys, rows) = keys_and_rows(batch?)?;
-                        let found = rows.into_iter().zip(index.find(&keys));
-                        let (rows, from_end) = found
-                            .filter(|(_, number)| *number != ABSENT)
-                            .map(|(row, number)| (row, self.list.rows - list_rows[number as usize]))
-                            .unzip();
-                        push(answer(rows, from_end))?;
-                    }
-                }
-                worker.advance(requests.rows_in(bucket))?;
+        let mut open = None;
+        self.wanted.scan(worker, "finding ids", &mut |_, batch| {
+            let mut wave = open.take().map_or_else(new_wave, Ok)?;
+            wave.ask(self.as_keys(&batch)?)?;
+            match wave.bytes < wave_bytes {
+                true => open = Some(wave),
+                false => _ = settle(wave, true)?,
             }
             Ok(())
         })?;
-        requests.discard(worker)?;
+        while settle(open.take().map_or_else(new_wave, Ok)?, false)? {}
         offers.discard(worker)?;
-        Ok(from_end)
+        collector.finish(Column::ids(&[""]))
+    }
+
+    /// A partition for each bucket, with the list's row for each of its questions.
+    fn answer(
+        &self,
+        worker: &Worker,
+        offers: &Spread,
+        questions: &Spread,
+        buckets: usize,
+    ) -> Result<Table> {
+        let memory = worker.reserve_for_keys("finding ids")?;
+        let half = memory.bytes() / 2;
+        let mut answers = Collector::new(worker, &worker.scratch);
+        for bucket in worker.placement.buckets(buckets) {
+            answers.expect(questions.rows_in(bucket));
+            for stretch in steps(0..questions.rows_in(bucket), half / size_of::<u64>() as u64) {
+                let mut found = vec![self.list.rows; length(&stretch) as usize];
+                let mut listed = offers.read(worker, bucket).peekable();
+                // Where a bucket of the list does not fit, its parts take turns.
+                while listed.peek().is_some() {
+                    let (index, list_rows) = hold(&mut listed, offers.rows_in(bucket), half)?;
+                    let mut unanswered = found.iter_mut();
+                    for batch in questions.read_rows(worker, bucket, stretch.clone()) {
+                        let numbers = index.find(&Hashed::of(&batch?.0)?);
+                        for (number, row) in numbers.into_iter().zip(&mut unanswered) {
+                            *row = list_rows.get(number as usize).copied().unwrap_or(*row);
+                        }
+                    }
+                }
+                for rows in found.chunks(worker.batch_rows(size_of::<u64>()) as usize) {
+                    answers.push(bucket, &self.as_rows(rows.iter().copied()))?;
+                }
+            }
+        }
+        answers.finish_cut(Column::ids(&[""]), buckets)
     }
 }
 
-/// Values until `room` is full, and the row of each.
-fn hold(batches: impl Iterator<Item = Result<Batch>>, room: u64) -> Result<(KeyIndex, Vec<u64>)> {
-    let mut index = KeyIndex::new();
+/// Values, of which there are at `most` so many, until `room` is full, and the row of each.
+fn hold(
+    batches: impl Iterator<Item = Result<Batch>>,
+    most: u64,
+    room: u64,
+) -> Result<(KeyIndex, Vec<u64>)> {
+    /// For its slots and its entry, if the key is short.
+    const BYTES_A_KEY: u64 = 128;
+    let mut index = KeyIndex::with_capacity(most.min(room / BYTES_A_KEY) as usize);
     let mut all_rows = Vec::new();
     for batch in batches {
         let (keys, rows) = keys_and_rows(batch?)?;

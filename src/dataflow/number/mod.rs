@@ -6,6 +6,7 @@
 mod buckets;
 mod condensed;
 mod find;
+mod questions;
 mod repeats;
 
 use arrow_array::BooleanArray;

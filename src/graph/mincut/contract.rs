@@ -131,44 +131,36 @@ fn route_pairs(
     let mask = recent.len() - 1;
     let mut gone = Vec::new();
     let mut kept = Vec::new();
-    buckets.route_pushed(worker, |push| {
-        let blocks = lists.own_blocks.clone();
-        sweep::walk_labelled(
-            worker,
-            lists,
-            labels,
-            blocks,
-            sweep::everyone,
-            |step, others, own| {
-                for (piece, &label) in step.pieces.iter().zip(own) {
-                    // Both ends of an edge must come to the same choice.
-                    let is_kept = |entry: usize| {
-                        let ends =
-                            (piece.node + 1).wrapping_mul(step.entries.neighbours[entry] + 1);
-                        (tie_break(ends, 0) >> 32) & (one_in - 1) == 0
-                    };
-                    kept.resize(piece.entries.len(), 0);
-                    let mut count = 0;
-                    for entry in piece.entries.clone() {
-                        kept[count] = entry;
-                        count += usize::from((others[entry] != label) & is_kept(entry));
-                    }
-                    for &entry in &kept[..count] {
-                        let other = others[entry];
-                        let hash = (label * nodes + other).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-                        let slot = &mut recent[(hash >> 40) as usize & mask];
-                        if (slot.0, slot.1) != (label, other) {
-                            gone.push(std::mem::replace(slot, (label, other, 0)));
-                        }
-                        slot.2 += step.weight(entry);
-                    }
+    let mut routing = buckets.routing(worker);
+    let blocks = lists.own_blocks.clone();
+    sweep::walk_labelled(worker, lists, labels, blocks, sweep::everyone, |step, others, own| {
+        for (piece, &label) in step.pieces.iter().zip(own) {
+            // Both ends of an edge must come to the same choice.
+            let is_kept = |entry: usize| {
+                let ends = (piece.node + 1).wrapping_mul(step.entries.neighbours[entry] + 1);
+                (tie_break(ends, 0) >> 32) & (one_in - 1) == 0
+            };
+            kept.resize(piece.entries.len(), 0);
+            let mut count = 0;
+            for entry in piece.entries.clone() {
+                kept[count] = entry;
+                count += usize::from((others[entry] != label) & is_kept(entry));
+            }
+            for &entry in &kept[..count] {
+                let other = others[entry];
+                let hash = (label * nodes + other).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+                let slot = &mut recent[(hash >> 40) as usize & mask];
+                if (slot.0, slot.1) != (label, other) {
+                    gone.push(std::mem::replace(slot, (label, other, 0)));
                 }
-                if gone.len() > mask { push(keyed(&mut gone)) } else { Ok(()) }
-            },
-        )?;
-        gone.append(&mut recent);
-        push(keyed(&mut gone))
-    })
+                slot.2 += step.weight(entry);
+            }
+        }
+        if gone.len() > mask { routing.push(&keyed(&mut gone)) } else { Ok(()) }
+    })?;
+    gone.append(&mut recent);
+    routing.push(&keyed(&mut gone))?;
+    routing.finish()
 }
 
 /// Sorts the pairs, and makes one entry of equal ones.
