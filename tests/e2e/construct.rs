@@ -1,7 +1,11 @@
 //! `construct` as a command. `tests/dgl/test_construct.py` holds its results against gconstruct's.
 
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, StringArray};
 use serde_json::{Value, json};
 
+use crate::support::files::parquet;
 use crate::support::s3::S3;
 use crate::support::{Invocation, Sandbox, assert_same};
 
@@ -82,6 +86,20 @@ fn the_bytes_are_the_same_on_any_ranks_after_a_stop_and_from_the_printed_plan() 
 }
 
 #[test]
+fn its_partitions_can_be_verified_through_the_mapping_files() {
+    let sandbox = shop();
+    let verify = r#"
+        [stages.verify]
+        op = "verify"
+        after = "parts"
+        partitions = "out/g.json"
+        inputs = { edges = "graph.edges", owners = "parts.owners", node_features = "graph.node_features" }
+    "#;
+    sandbox.write("plan.toml", construct(&sandbox).args("--print-plan").succeeds().stdout + verify);
+    sandbox.run("plan.toml", "").succeeds().says(&["80 nodes, 600 edges"]);
+}
+
+#[test]
 fn the_configuration_the_tables_and_the_output_may_be_in_a_bucket() {
     let sandbox = shop();
     let s3 = S3::start();
@@ -150,6 +168,81 @@ fn a_fault_in_a_table_is_named_by_file_line_and_column() {
             construct(&sandbox).args("--skip-nonexist-edges --no-feature-validate").succeeds();
         }
         sandbox.write(file, whole);
+    }
+}
+
+/// Users who follow users, with the edges in `follows.FORMAT`.
+fn write_follows(sandbox: &Sandbox, format: &str, edges: &[[Option<String>; 2]], split_by: &str) {
+    let user = |n| format!("u{n}\n");
+    sandbox.write("users.csv", format!("id\n{}", String::from_iter((0..900).map(user))));
+    let column = |end: usize| -> ArrayRef {
+        Arc::new(StringArray::from_iter(edges.iter().map(|edge| edge[end].as_ref())))
+    };
+    sandbox.write("follows.parquet", parquet(vec![("a", column(0)), ("b", column(1))]));
+    let line =
+        |edge: &[_; 2]| edge.clone().map(Option::<String>::unwrap_or_default).join(",") + "\n";
+    sandbox.write("follows.csv", format!("a,b\n{}", String::from_iter(edges.iter().map(line))));
+    let config = json!({
+        "nodes": [{"node_type": "user", "node_id_col": "id", "format": {"name": "csv"}, "files": "users.csv"}],
+        "edges": [{
+            "relation": ["user", "follows", "user"], "source_id_col": "a", "dest_id_col": "b",
+            "format": {"name": format}, "files": format!("follows.{format}"),
+            "labels": [{"task_type": "link_prediction", "split_by": split_by}],
+        }],
+    });
+    sandbox.write("config.json", config.to_string());
+}
+
+fn random_follows() -> Vec<[Option<String>; 2]> {
+    let mut rng = fastrand::Rng::with_seed(8);
+    (0..5000).map(|_| [(); 2].map(|()| Some(format!("u{}", rng.u16(..900))))).collect()
+}
+
+#[test]
+fn ids_in_parquet_that_are_only_looked_up_are_not_copied_and_give_the_same_graph() {
+    let sandbox = Sandbox::new();
+    let edges = random_follows();
+    let built = |run: Invocation| {
+        let copied = run.succeeds().stage("graph.edges0_ids")["bytes_written"].as_u64().unwrap();
+        let mut files = sandbox.snapshot("out");
+        files.retain(|name, _| !name.ends_with("data_transform_new.json"));
+        (copied > 0, files)
+    };
+    let [by_pairs, by_rows] = ["pairs", "rows"].map(|split_by| {
+        sandbox.forget();
+        write_follows(&sandbox, "csv", &edges, split_by);
+        built(construct(&sandbox)).1
+    });
+    write_follows(&sandbox, "parquet", &edges, "rows");
+    for run in [construct(&sandbox).threads(1), construct(&sandbox).threads(3).cramped()] {
+        sandbox.forget();
+        let (is_copied, files) = built(run);
+        assert!(!is_copied);
+        assert_same(&files, &by_rows);
+    }
+    // Pairs are drawn by their ids, so now those are needed as a checkpoint.
+    sandbox.edit_json("config.json", |config| {
+        config["edges"][0]["labels"][0]["split_by"] = "pairs".into();
+    });
+    let (is_copied, files) = built(construct(&sandbox));
+    assert!(is_copied);
+    assert_same(&files, &by_pairs);
+}
+
+#[test]
+fn a_fault_in_ids_that_stay_in_parquet_is_named_by_file_row_and_column() {
+    for (id, flags, cause) in [
+        (None, "--skip-nonexist-edges", "column `b` is empty"),
+        (Some(""), "--skip-nonexist-edges", "column `b` is empty"),
+        (Some("who"), "", "column `b`: the id \"who\" is not in"),
+    ] {
+        let sandbox = Sandbox::new();
+        let mut edges = random_follows();
+        edges[1500][1] = id.map(str::to_owned);
+        write_follows(&sandbox, "parquet", &edges, "rows");
+        for run in [construct(&sandbox).threads(1), construct(&sandbox).threads(3).cramped()] {
+            run.args(flags).fails(3, &["follows.parquet, row 1500", cause]);
+        }
     }
 }
 

@@ -6,6 +6,7 @@ use super::mentions::{Mentions, first_wrong};
 use crate::dataflow::Search;
 use crate::sql::common_type;
 use crate::stages::prelude::*;
+use crate::stages::source::Stream;
 
 #[derive(Serialize)]
 pub struct FindIds {
@@ -23,11 +24,16 @@ pub static INTERFACE: Interface = Interface::new(
 );
 
 impl Operator for FindIds {
+    fn streams(&self) -> bool {
+        true
+    }
+
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
         let numbers =
             Table::planned_ids(inputs.one("table").rows(), &[("", inputs.one("ids").rows() + 1)]);
         let spill = inputs.one("table").tables[0].columns[self.column].bytes();
-        Ok(Estimate::of([Dataset::of([(self.name.clone(), numbers)])]).spilling(spill))
+        let estimate = Estimate::of([Dataset::of([(self.name.clone(), numbers)])]);
+        Ok(estimate.spilling(spill).holding(Stream::memory(inputs.one("table"), &[self.column])))
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
@@ -35,8 +41,9 @@ impl Operator for FindIds {
         let mentions = Mentions { table: inputs.one("table"), position: self.column };
         let (node_type, nodes) = inputs.one("ids").tables.first().expect("it has one type's ids");
         let types = [mentions.column(), &nodes.columns[0]].map(|column| &column.data_type);
+        let wanted = mentions.stream(worker)?;
         let search = Search {
-            wanted: &mentions.as_table(),
+            wanted: &wanted,
             list: &Table::new(nodes.rows, nodes.columns[..1].to_vec()),
             key_type: &common_type(types[0], types[1]).unwrap_or(DataType::Utf8),
         };
@@ -50,7 +57,7 @@ impl Operator for FindIds {
                 "is not in the first node table of `{node_type}`; set `missing` to \"drop\" or \
                  \"add\" to allow that (for `construct`, --skip-nonexist-edges)"
             );
-            return Err(mentions.fault(row, &cause));
+            return wanted.refuse(worker, row, &cause);
         }
         Ok(vec![Dataset::of([(self.name.clone(), numbers)])])
     }

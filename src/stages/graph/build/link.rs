@@ -206,6 +206,11 @@ fn served_names(context: &Context, all: &[Relations]) -> IndexMap<String, String
 }
 
 impl Operator for LinkEdges {
+    /// It reads no column of the `tables` but that of relations.
+    fn streams(&self) -> bool {
+        self.edges.iter().all(|edges| edges.relation.is_some())
+    }
+
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
         let nodes = node_counts(inputs);
         let mut all = Dataset { estimated: true, ..Dataset::default() };

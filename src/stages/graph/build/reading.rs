@@ -172,6 +172,14 @@ impl<'a> Opened<'a> {
         Ok(Self::Input(input, &input.tables[0]))
     }
 
+    /// Its files, if the stages that follow can read the rows where they lie.
+    pub fn streamed_files(&self, inputs: &Inputs) -> Option<&'a Source> {
+        match self {
+            Self::Files(source) if inputs.is_streamed && source.may_stay_unread() => Some(source),
+            _ => None,
+        }
+    }
+
     pub fn name(&self) -> String {
         if let Self::Files(source) = self { source.name().to_string() } else { "`rows`".to_owned() }
     }

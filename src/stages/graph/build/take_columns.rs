@@ -56,10 +56,7 @@ impl Operator for TakeColumns {
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
         let opened = Opened::of(inputs)?;
         let wanted = self.wanted(&opened)?;
-        if let Opened::Files(source) = opened
-            && inputs.is_streamed
-            && source.may_stay_unread()
-        {
+        if let Some(source) = opened.streamed_files(inputs) {
             return Ok(Estimate::of([self.named(source.planned(&wanted, true)?)]));
         }
         let (table, memory) = opened.describe(&wanted)?;
@@ -70,11 +67,9 @@ impl Operator for TakeColumns {
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
         let opened = Opened::of(inputs)?;
         let wanted = self.wanted(&opened)?;
-        let unread = match opened {
-            Opened::Files(source) if inputs.is_streamed && source.may_stay_unread() => {
-                source.leave_unread(&context.worker, &wanted)?
-            }
-            _ => None,
+        let unread = match opened.streamed_files(inputs) {
+            Some(source) => source.leave_unread(&context.worker, &wanted)?,
+            None => None,
         };
         let taken =
             unread.map_or_else(|| opened.read(context, &context.outputs[0], &wanted), Ok)?;

@@ -1,9 +1,10 @@
-//! A table's ids, and its edges' relations, as a checkpoint.
+//! A table's ids, and its edges' relations. They stay in Parquet files if they are only looked up.
 
 use arrow_array::Array;
 use arrow_array::cast::AsArray;
 
 use super::ends::doubt_about_ends;
+use super::mentions::{IS_EMPTY, first_gap};
 use super::reading::{Opened, ROWS, Reading};
 use crate::dataflow::{Scan, Worker};
 use crate::error::quoted;
@@ -56,16 +57,6 @@ impl TakeIds {
                 "{name}: {doubt}; set `source` and `destination` to say which hold the ids"
             ),
         }
-    }
-}
-
-fn first_gap(ids: &dyn Array) -> Option<usize> {
-    match ids.as_string_opt::<i32>() {
-        Some(strings) if strings.null_count() == 0 => {
-            strings.offsets().windows(2).position(|ends| ends[0] == ends[1])
-        }
-        Some(strings) => strings.iter().position(|id| id.is_none_or(str::is_empty)),
-        None => ids.nulls()?.iter().position(|is_valid| !is_valid),
     }
 }
 
@@ -124,7 +115,11 @@ impl Operator for TakeIds {
 
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
         let opened = Opened::of(inputs)?;
-        let (table, memory) = opened.describe(&self.wanted(&opened)?)?;
+        let wanted = self.wanted(&opened)?;
+        if let Some(source) = opened.streamed_files(inputs) {
+            return Ok(Estimate::of([source.planned(&wanted, true)?]));
+        }
+        let (table, memory) = opened.describe(&wanted)?;
         // NumPy's ids would stay where they lie.
         let output = Dataset { estimated: true, ..Dataset::lone(table.planned_copy()) };
         Ok(Estimate::of([output]).holding(memory))
@@ -134,8 +129,13 @@ impl Operator for TakeIds {
         let opened = Opened::of(inputs)?;
         let worker = &context.worker;
         let wanted = self.wanted(&opened)?;
+        if let Some(source) = opened.streamed_files(inputs)
+            && let Some(unread) = source.leave_unread(worker, &wanted)?
+        {
+            return Ok(vec![unread]);
+        }
         let ids = opened.read(context, &context.outputs[0], &wanted)?;
-        check_each(worker, &ids, &ids.tables[0], |ids| Some((first_gap(ids)?, "is empty".into())))?;
+        check_each(worker, &ids, &ids.tables[0], |ids| Some((first_gap(ids)?, IS_EMPTY.into())))?;
         // The reader has seen to these faults, unless it did not know that it was reading ids.
         if let Opened::Input(_, table) = opened {
             if !self.table.text_ids {

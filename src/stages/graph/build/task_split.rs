@@ -175,6 +175,11 @@ fn count_classes(counts: &mut BTreeMap<i32, u64>, label: &ArrayRef, masks: &[u8]
 }
 
 impl Operator for SplitTask {
+    /// Shares of rows need no ids.
+    fn streams(&self) -> bool {
+        matches!(self.rule, Rule::Rows(_))
+    }
+
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
         let masks = Dataset::of([(self.table.clone(), self.planned(inputs.one("table").rows()))]);
         Ok(Estimate::of([masks, self.state(None, BTreeMap::new())]))
