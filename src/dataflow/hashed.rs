@@ -48,7 +48,13 @@ impl Hashed {
             }
         };
         let mut keys = Self { hashes: Vec::new(), bytes, layout, nulls };
-        keys.hashes = (0..first.len()).map(|row| keys.get(row).map_or(0, xxh3_64)).collect();
+        keys.hashes = match (&keys.layout, &keys.nulls, keys.bytes.as_slice()) {
+            (Layout::Varying(offsets), None, bytes) => {
+                let key = |ends: &[i32]| &bytes[ends[0] as usize..ends[1] as usize];
+                offsets.windows(2).map(key).map(xxh3_64).collect()
+            }
+            _ => (0..first.len()).map(|row| keys.get(row).map_or(0, xxh3_64)).collect(),
+        };
         Ok(keys)
     }
 

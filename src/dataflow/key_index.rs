@@ -149,22 +149,44 @@ impl KeyIndex {
         numbers
     }
 
-    fn add(&mut self, hash: u64, key: &[u8]) -> u32 {
-        if 2 * self.count() >= self.slots.len() {
-            self.grow();
+    /// Gives the next numbers to keys that are new, distinct and not null, without comparing any.
+    pub fn extend_distinct(&mut self, keys: &Hashed) {
+        for (row, &hash) in keys.hashes.iter().enumerate() {
+            self.make_room();
+            if let Some(&later) = keys.hashes.get(row + scattered::AHEAD / 4) {
+                scattered::prefetch(&self.slots, self.home(later));
+            }
+            self.place(self.probe(hash, |_| false), hash, keys.get(row).unwrap_or_default());
+            self.count += 1;
         }
+    }
+
+    fn add(&mut self, hash: u64, key: &[u8]) -> u32 {
+        self.make_room();
         let (at, known) = self.locate(hash, key);
         if known != ABSENT {
             return known;
         }
-        self.slots[at] = tag(hash) | self.entries.len() as u64;
+        self.place(at, hash, key);
+        self.count
+    }
+
+    #[inline(always)]
+    fn make_room(&mut self) {
+        if 2 * self.count() >= self.slots.len() {
+            self.grow();
+        }
+    }
+
+    #[inline(always)]
+    fn place(&mut self, slot: usize, hash: u64, key: &[u8]) {
+        self.slots[slot] = tag(hash) | self.entries.len() as u64;
         if self.entries.capacity() - self.entries.len() < HEADER + key.len() {
             self.entries.reserve(HEADER + key.len());
             scattered::prefer_huge_pages(&mut self.entries);
         }
         self.entries.extend_from_slice(bytemuck::bytes_of(&[self.count, key.len() as u32]));
         self.entries.extend_from_slice(key);
-        self.count
     }
 
     fn grow(&mut self) {
@@ -215,5 +237,17 @@ mod tests {
             let numbers = keys.into_iter().map(|key| expected.insert_full(key).0 as u32);
             assert_eq!(index.insert(&hashed), Vec::from_iter(numbers));
         }
+    }
+
+    #[test]
+    fn distinct_keys_are_numbered_in_order_while_the_index_grows() {
+        let keys = |numbers: std::ops::Range<u32>| {
+            let keys = StringArray::from_iter_values(numbers.map(|number| number.to_string()));
+            Hashed::of(&[Arc::new(keys)]).unwrap()
+        };
+        let mut index = KeyIndex::new();
+        index.extend_distinct(&keys(0..3));
+        index.extend_distinct(&keys(3..5000));
+        assert_eq!(index.find(&keys(0..5001)), Vec::from_iter((0..5000).chain([ABSENT])));
     }
 }

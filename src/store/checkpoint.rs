@@ -3,7 +3,10 @@
 //! Shards are never synced. A later run checks their checksums before it relies on them.
 
 use std::ops::Range;
+use std::sync::Arc;
 
+use arrow_array::builder::StringBuilder;
+use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef};
 use serde::{Deserialize, Serialize};
 
@@ -264,6 +267,8 @@ impl RawEncoder {
 /// A block has at most the bytes that it is allowed, or a single row.
 #[derive(Default)]
 struct IpcEncoder {
+    /// Strings wait here, before the others. Routing brings them a few at a time.
+    waiting_strings: Option<StringBuilder>,
     waiting: Vec<ArrayRef>,
     waiting_bytes: usize,
     blocks: Vec<IpcBlock>,
@@ -295,6 +300,10 @@ impl IpcEncoder {
             if rows.end < array.len() || self.waiting_bytes >= block_bytes {
                 self.waiting.push(slice);
                 self.write_block(false, stream, &target.pack)?;
+            } else if let Some(strings) = slice.as_string_opt() {
+                let rows = strings.len() * block_bytes / bytes.max(1);
+                let new = || StringBuilder::with_capacity(rows, block_bytes);
+                self.waiting_strings.get_or_insert_with(new).append_array(strings)?;
             } else {
                 // A slice would keep all of a large buffer alive.
                 self.waiting.push(copy_rows(&slice)?);
@@ -307,6 +316,9 @@ impl IpcEncoder {
     }
 
     fn write_block(&mut self, last: bool, stream: &mut Stream, pack: &Pack) -> Result<()> {
+        if let Some(mut strings) = self.waiting_strings.take() {
+            self.waiting.insert(0, Arc::new(strings.finish()));
+        }
         if self.waiting.is_empty() {
             return Ok(());
         }
@@ -346,8 +358,6 @@ pub fn is_intact(shard: &Shard) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use arrow_array::{Int32Array, StringArray};
     use arrow_buffer::Buffer;
 

@@ -58,7 +58,7 @@ impl Search<'_> {
         let mut index = KeyIndex::with_capacity(self.list.rows as usize);
         for rows in worker.blocks(self.list, 0..self.list.rows) {
             worker.comm.check()?;
-            index.insert(&hashed(read_batch(self.list, rows)?)?);
+            index.extend_distinct(&hashed(read_batch(self.list, rows)?)?);
         }
         let mut collector = self.collector(worker, folder);
         self.wanted.scan(worker, "finding ids", &mut |_, batch| {
@@ -158,7 +158,7 @@ fn hold(
     let mut all_rows = Vec::new();
     for batch in batches {
         let (keys, rows) = keys_and_rows(batch?)?;
-        index.insert(&keys);
+        index.extend_distinct(&keys);
         all_rows.extend(rows);
         if (index.bytes() + size_of_val(&all_rows[..])) as u64 > room {
             break;
