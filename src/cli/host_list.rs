@@ -114,11 +114,21 @@ impl HostList {
         let folder = locate::from_here("".as_ref())?;
         let mut mpirun = Command::new("mpirun");
         mpirun.args(["-bind-to", "none"]);
-        for (at, host) in self.hosts.iter().enumerate() {
-            let (ranks, arguments) = job(at);
+        let jobs = Vec::from_iter((0..self.hosts.len()).map(job));
+        let slots = self.hosts.iter().zip(&jobs).map(|(host, job)| format!("{host}:{}", job.0));
+        let slots = Vec::from_iter(slots);
+        // MPICH's takes one list of hosts for all commands, and fills it in order.
+        let takes_one_list = is_hydra();
+        if takes_one_list {
+            mpirun.args(["-hosts", &slots.join(",")]);
+        }
+        for (at, (ranks, arguments)) in jobs.into_iter().enumerate() {
             ensure!(arguments.iter().all(|word| word != ":"), Plan, "`:` cannot be an argument");
             mpirun.args((at > 0).then_some(":"));
-            mpirun.args(["-host", &format!("{host}:{ranks}"), "-n", &ranks.to_string(), "-wdir"]);
+            if !takes_one_list {
+                mpirun.args(["-host", &slots[at]]);
+            }
+            mpirun.args(["-n", &ranks.to_string(), "-wdir"]);
             mpirun.args([&folder, &program]).args(arguments);
         }
         mpirun.envs(self.settings());
@@ -158,6 +168,11 @@ impl HostList {
         );
         settings
     }
+}
+
+fn is_hydra() -> bool {
+    let version = Command::new("mpirun").arg("--version").output();
+    version.is_ok_and(|version| version.stdout.starts_with(b"HYDRA"))
 }
 
 /// Only this machine's own addresses can be bound. Nothing is sent.
