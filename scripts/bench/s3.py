@@ -86,7 +86,10 @@ def main() -> None:
     data = graph(args, "mag")
     dispatch(args, data, "--no-sync")
     inputs, outputs = files_below(data, "graph", "assignment"), files_below(args.data, "run/out")
-    print(f"{size(data / 'graph') / 1e9:.2f} GB in, {size(args.data / 'run/out') / 1e9:.2f} GB out")
+    # The features' copies in Parquet are no part of this job.
+    inputs = {key: path for key, path in inputs.items() if path.suffix != ".parquet"}
+    read = sum(path.stat().st_size for path in inputs.values())
+    print(f"{read / 1e9:.2f} GB in, {size(args.data / 'run/out') / 1e9:.2f} GB out")
     direct, delayed = free_port(), free_port()
     proxy = [sys.executable, Path(__file__).with_name("delay_proxy.py"), delayed, direct, DELAY]
     with tempfile.TemporaryDirectory(dir="/dev/shm") as store:
