@@ -11,7 +11,6 @@ use arrow_array::{Array, ArrayRef};
 use serde::{Deserialize, Serialize};
 
 use super::Pack;
-use super::read::open_shard;
 use crate::disk::Buffering;
 use crate::error::Result;
 use crate::formats::ipc;
@@ -348,20 +347,13 @@ impl IpcEncoder {
     }
 }
 
-/// Whether a shard is as it was written. Source files are covered by their stage's key instead.
-pub fn is_intact(shard: &Shard) -> bool {
-    shard.checksum.is_none_or(|expected| {
-        let found = open_shard(shard).and_then(|file| file.checksum(shard.offset, shard.bytes));
-        found.is_ok_and(|found| found == expected)
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use arrow_array::{Int32Array, StringArray};
     use arrow_buffer::Buffer;
 
     use super::*;
+    use crate::store::damage::is_intact;
     use crate::store::{Folder, read_batch};
     use crate::table::Column;
     use crate::table::tensor::Element;
