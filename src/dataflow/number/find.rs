@@ -1,5 +1,7 @@
 //! The rows at which values stand in a list that has none twice.
 
+use std::ops::Range;
+
 use arrow_schema::DataType;
 
 use super::buckets::{buckets_with_rows, keys_and_rows};
@@ -124,25 +126,39 @@ impl Search<'_> {
         for bucket in worker.placement.buckets(buckets) {
             answers.expect(questions.rows_in(bucket));
             for stretch in steps(0..questions.rows_in(bucket), half / size_of::<u64>() as u64) {
-                let mut found = vec![self.list.rows; length(&stretch) as usize];
-                let mut listed = offers.read(worker, bucket).peekable();
-                // Where a bucket of the list does not fit, its parts take turns.
-                while listed.peek().is_some() {
-                    let (index, list_rows) = hold(&mut listed, offers.rows_in(bucket), half)?;
-                    let mut unanswered = found.iter_mut();
-                    for batch in questions.read_rows(worker, bucket, stretch.clone()) {
-                        let numbers = index.find(&Hashed::of(&batch?.0)?);
-                        for (number, row) in numbers.into_iter().zip(&mut unanswered) {
-                            *row = list_rows.get(number as usize).copied().unwrap_or(*row);
-                        }
-                    }
-                }
+                let found = self.rows_of(worker, offers, questions, bucket, stretch, half)?;
                 for rows in found.chunks(worker.batch_rows(size_of::<u64>()) as usize) {
                     answers.push(bucket, &self.as_rows(rows.iter().copied()))?;
                 }
             }
         }
         answers.finish_cut(Column::ids(&[""]), buckets)
+    }
+
+    /// The list's rows for a stretch of a bucket's questions. Where the bucket of the list does not
+    /// fit in `room`, its parts take turns.
+    fn rows_of(
+        &self,
+        worker: &Worker,
+        offers: &Spread,
+        questions: &Spread,
+        bucket: usize,
+        stretch: Range<u64>,
+        room: u64,
+    ) -> Result<Vec<u64>> {
+        let mut found = vec![self.list.rows; length(&stretch) as usize];
+        let mut listed = offers.read(worker, bucket).peekable();
+        while listed.peek().is_some() {
+            let (index, list_rows) = hold(&mut listed, offers.rows_in(bucket), room)?;
+            let mut unanswered = found.iter_mut();
+            for batch in questions.read_rows(worker, bucket, stretch.clone()) {
+                let numbers = index.find(&Hashed::of(&batch?.0)?);
+                for (number, row) in numbers.into_iter().zip(&mut unanswered) {
+                    *row = list_rows.get(number as usize).copied().unwrap_or(*row);
+                }
+            }
+        }
+        Ok(found)
     }
 }
 
