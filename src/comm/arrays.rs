@@ -112,6 +112,13 @@ impl Comm {
         Ok(counts)
     }
 
+    /// Likewise over the ranks before this one, so the first gets zeros.
+    pub(crate) fn sum_each_before(&self, counts: Vec<u64>) -> Result<Vec<u64>> {
+        let positions = counts.len();
+        let add = |a: Vec<u64>, b: Vec<u64>| a.iter().zip(b).map(|(a, b)| a + b).collect();
+        Ok(self.scan(counts, add)?.unwrap_or_else(|| vec![0; positions]))
+    }
+
     /// Gives `root` each rank's message, in rank order and without a copy on the way. The others
     /// get none, and do not wait for each other.
     pub(crate) fn gather_directly(&self, root: usize, message: Buffer) -> Result<Vec<Buffer>> {

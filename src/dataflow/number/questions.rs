@@ -52,10 +52,8 @@ impl<'a> Questions<'a> {
         let ways = ways.finish_cut(Column::ids(&[""]), worker.comm.size())?;
         let answers = answer(&spread)?;
         spread.discard(worker)?;
-        let add = |a: Vec<u64>, b: Vec<u64>| a.iter().zip(b).map(|(a, b)| a + b).collect();
-        let buckets = sent.len();
-        let before = worker.comm.scan(sent, add)?.unwrap_or_else(|| vec![0; buckets]);
-        let firsts = (0..buckets).map(|bucket| answers.part(bucket).start + before[bucket]);
+        let before = worker.comm.sum_each_before(sent)?;
+        let firsts = (0..before.len()).map(|bucket| answers.part(bucket).start + before[bucket]);
         collect(worker, &ways, &answers, firsts.collect(), take)?;
         worker.discard(&ways)?;
         worker.discard(&answers)

@@ -124,8 +124,7 @@ pub fn convene(worker: &Worker, mut own: Vec<Vec<u64>>) -> Result<Vec<(Committee
 /// try again in the next sweep.
 pub fn keep_first(worker: &Worker, own: &mut [Vec<u64>], width: usize, most: u64) -> Result<()> {
     let counts = Vec::from_iter(own.iter().map(|words| (words.len() / width) as u64));
-    let add = |a: Vec<u64>, b: Vec<u64>| a.iter().zip(b).map(|(a, b)| a + b).collect();
-    let earlier = worker.comm.scan(counts, add)?.unwrap_or_else(|| vec![0; own.len()]);
+    let earlier = worker.comm.sum_each_before(counts)?;
     for (words, earlier) in own.iter_mut().zip(earlier) {
         words.truncate(most.saturating_sub(earlier) as usize * width);
     }

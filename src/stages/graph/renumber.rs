@@ -40,12 +40,10 @@ fn new_ids(
     type_id: usize,
 ) -> Result<Table> {
     let column = assignment.column(PART)?;
-    let add = |a: Vec<u64>, b: Vec<u64>| a.iter().zip(b).map(|(a, b)| a + b).collect::<Vec<_>>();
-    let before = worker
-        .comm
-        .scan(count_parts(worker, column, worker.share(assignment.rows), numbering.parts)?, add)?;
-    let firsts = (0..numbering.parts).map(|part| numbering.range(part, type_id).start).collect();
-    let mut next = before.into_iter().fold(firsts, add);
+    let own = count_parts(worker, column, worker.share(assignment.rows), numbering.parts)?;
+    let before = worker.comm.sum_each_before(own)?;
+    let first = |part: usize| numbering.range(part, type_id).start + before[part];
+    let mut next = Vec::from_iter((0..numbering.parts).map(first));
     worker.compute(folder, assignment, Column::ids(&[NEW_ID]), |rows| {
         let claim = |part: u64| {
             next[part as usize] += 1;

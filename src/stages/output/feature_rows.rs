@@ -63,8 +63,7 @@ pub fn count(
             false => own.extend(count_parts(worker, feature.parts, share, parts)?),
         }
     }
-    let add = |a: Vec<u64>, b: Vec<u64>| a.iter().zip(b).map(|(a, b)| a + b).collect();
-    let before = worker.comm.scan(own.clone(), add)?.unwrap_or(vec![0; own.len()]);
+    let before = worker.comm.sum_each_before(own.clone())?;
     let totals = worker.comm.sum_each(own.clone())?;
     let mut pieces: Vec<Piece> = Vec::new();
     for (at, (feature, rows)) in cuts.into_iter().enumerate() {
