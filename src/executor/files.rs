@@ -16,8 +16,6 @@ use crate::store::{Site, watch};
 pub struct StageFiles {
     listing: Listing,
     pub stamps: BTreeMap<PathBuf, Stamp>,
-    /// They count only once the stage's inputs are known, and so does a failure to find them.
-    pub corrections: Result<Vec<String>>,
     headers: OnceCell<Result<Headers>>,
 }
 
@@ -26,8 +24,7 @@ impl StageFiles {
     pub fn list(comm: &Comm, site: &Site, op: &Op) -> Result<Self> {
         let listing = op.list(comm).map_err(|error| site.explain_absence(error))?;
         let stamps = copies::stamp(comm, site, &listing)?;
-        let corrections = op.corrections(comm, &listing);
-        Ok(Self { listing, stamps, corrections, headers: OnceCell::new() })
+        Ok(Self { listing, stamps, headers: OnceCell::new() })
     }
 
     /// Reads the headers, unless that has been done. All ranks call it, once the files are watched.

@@ -5,7 +5,7 @@ use super::agenda::{State, Step, Trust};
 use super::files::StageFiles;
 use crate::disk;
 use crate::error::{Error, Result};
-use crate::plan::{Link, Role, Stage};
+use crate::plan::{Link, Role, Stage, reasons_against};
 use crate::stages::{Makings, Op};
 use crate::store::WorkDir;
 use crate::store::manifest::{Ingredient, Manifest, Recipe};
@@ -34,7 +34,7 @@ pub fn compare(
         let (mut recipe, problem) = files
             .as_ref()
             .map_err(Error::clone)
-            .and_then(|files| recipe(plan, stage, files, &steps))
+            .map(|files| recipe(plan, stage, files, &steps))
             .map_or_else(|error| (None, Some(error)), |recipe| (recipe, None));
         if let (Some(recipe), Ok(old), true) = (&mut recipe, &old, trust.other_hosts) {
             recipe.adopt_digests(&old.recipe);
@@ -48,10 +48,7 @@ pub fn compare(
             (Some(recipe), Ok(mut old)) => {
                 // An output that came later is empty under the parameters that were possible then.
                 old.outputs.resize_with(stage.interface.outputs.len(), Default::default);
-                let changes = match stage.role == Role::Front && old.recipe.inputs.is_empty() {
-                    true => adopt_single_stage(stage, recipe, &old.recipe),
-                    false => recipe.changes_since(&old.recipe),
-                };
+                let changes = changes_since(stage, recipe, &old);
                 changes.map_or((Some(old), "up to date".to_owned()), |why| (None, why))
             }
         };
@@ -76,14 +73,9 @@ pub fn compare(
     Ok(steps)
 }
 
-fn recipe(
-    plan: &Plan,
-    stage: &Stage<Op>,
-    files: &StageFiles,
-    earlier: &[Step],
-) -> Result<Option<Recipe>> {
+fn recipe(plan: &Plan, stage: &Stage<Op>, files: &StageFiles, earlier: &[Step]) -> Option<Recipe> {
     if stage.links().any(|link| earlier[link.stage].recipe.is_none()) {
-        return Ok(None);
+        return None;
     }
     let ingredient = |link: &Link| {
         let from = &plan.stages[link.stage];
@@ -100,30 +92,36 @@ fn recipe(
         .map(|(port, links)| (port.name.to_owned(), links.iter().map(ingredient).collect()))
         .collect();
     let op = stage.interface.name.to_owned();
-    let op_version = stage.interface.version;
+    let op_version = stage.interface.version();
     let params = stage.built.params.clone();
-    let corrections = files.corrections.clone()?;
     let sources = files.stamps.clone();
-    Ok(Some(Recipe { op, op_version, params, inputs, sources, corrections }))
+    Some(Recipe { op, op_version, params, inputs, sources, corrections: Vec::new() })
 }
 
 /// The key by which readers know an output. Each of a pipeline's has its own, so that a change to
 /// one leaves the readers of the others alone.
 fn output_key(stage: &Stage<Op>, step: &Step, output: &str) -> String {
-    let is_pipeline = |recipe: &&Recipe| stage.role == Role::Front && !recipe.inputs.is_empty();
-    let Some(recipe) = step.recipe.as_ref().filter(is_pipeline) else { return step.key.clone() };
+    let (Role::Front, Some(recipe)) = (stage.role, &step.recipe) else { return step.key.clone() };
     let Makings { ports, params } = stage.built.op.makings(output);
     recipe.only(ports, params).key()
 }
 
-/// In format 1 a pipeline was one stage without inputs. While nothing changes it keeps that recipe,
-/// and so the stages after it keep their keys. Returns what has changed.
-fn adopt_single_stage(stage: &Stage<Op>, recipe: &mut Recipe, old: &Recipe) -> Option<String> {
-    let idle = stage.built.op.tuning();
-    let single = Recipe { inputs: Default::default(), ..recipe.without(idle) };
-    let changes = single.changes_since(&old.without(idle));
+/// Why a stored result is not that of `recipe`, if it is not. One that an earlier version of the
+/// operator made, and that no revision since may change, keeps its recipe. So its readers keep
+/// their keys.
+fn changes_since(stage: &Stage<Op>, recipe: &mut Recipe, old: &Manifest) -> Option<String> {
+    if old.recipe.op != recipe.op || old.recipe.op_version > recipe.op_version {
+        return recipe.changes_since(&old.recipe);
+    }
+    let reasons = reasons_against(stage.interface.revisions, old);
+    if !reasons.is_empty() {
+        return Some(format!("an earlier release's result is corrected: {}", reasons.join("; ")));
+    }
+    let (op_version, corrections) = (old.recipe.op_version, old.recipe.corrections.clone());
+    let as_then = Recipe { op_version, corrections, ..recipe.clone() };
+    let changes = as_then.changes_since(&old.recipe);
     if changes.is_none() {
-        *recipe = old.clone();
+        *recipe = as_then;
     }
     changes
 }

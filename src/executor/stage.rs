@@ -19,6 +19,7 @@ use crate::meter::Spent;
 use crate::plan::{Stage, Target};
 use crate::stages::{Context, Inputs, Op};
 use crate::store::manifest::{Manifest, Notes, Recipe, Usage};
+use crate::store::record;
 use crate::store::watch::Watch;
 use crate::store::{Folder, Site, WorkDir, keeping_inputs_open, staged};
 use crate::table::Dataset;
@@ -179,7 +180,8 @@ impl Runner<'_> {
             false => (comm.gather(0, usage)?.unwrap_or_default(), notes),
         };
         let synced = durability == Durability::Synced;
-        let manifest = Manifest { recipe: recipe.clone(), outputs, notes, usage, synced };
+        let (recipe, format) = (recipe.clone(), record::FORMAT_VERSION);
+        let manifest = Manifest { recipe, outputs, notes, usage, synced, format };
         work_disks.on_each(comm, || {
             disk::remove(&self.work.scratch(&stage.name))?;
             manifest.save(self.work, &stage.name, runner.durability_of(stage))

@@ -7,6 +7,7 @@ mod outline;
 mod params;
 mod paths;
 pub mod reference;
+mod revision;
 mod scope;
 pub mod shipped;
 mod signature;
@@ -18,6 +19,7 @@ use std::collections::BTreeSet;
 use crate::error::{Result, bail, ensure, suggest};
 use expand::Expansion;
 pub use paths::absolute;
+pub use revision::{Revision, reasons_against};
 pub use signature::{
     Arity, Built, Feed, IfAbsent, Interface, Member, Pipeline, Port, Signature, Target,
 };
@@ -156,7 +158,7 @@ impl<Op> Plan<Op> {
             (
                 &stage.name,
                 stage.interface.name,
-                stage.interface.version,
+                stage.interface.version(),
                 &stage.built.params,
                 links,
                 &stage.after,

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::Link;
+use super::{Link, Revision};
 use crate::formats::document::{Fault, Keys};
 
 pub struct Signature<Op> {
@@ -17,8 +17,8 @@ pub struct Signature<Op> {
 
 pub struct Interface {
     pub name: &'static str,
-    /// Goes up when the same parameters and inputs give other results.
-    pub version: u32,
+    /// The corrections of its results, oldest first. The list only ever grows.
+    pub revisions: &'static [Revision],
     pub inputs: &'static [Port],
     pub outputs: &'static [Port],
     /// Whether a finished run of it counts. A check must look again.
@@ -133,7 +133,15 @@ impl Interface {
         inputs: &'static [Port],
         outputs: &'static [Port],
     ) -> Self {
-        Self { name, version: 1, inputs, outputs, reusable: true }
+        Self { name, revisions: &[], inputs, outputs, reusable: true }
+    }
+
+    pub const fn revised(self, revisions: &'static [Revision]) -> Self {
+        Self { revisions, ..self }
+    }
+
+    pub fn version(&self) -> u32 {
+        1 + self.revisions.len() as u32
     }
 }
 

@@ -30,7 +30,7 @@ mod prelude {
     pub use crate::error::Result;
     pub(crate) use crate::error::{bail, ensure, error};
     pub use crate::formats::document::Fault;
-    pub use crate::plan::{IfAbsent, Interface, Port, Target};
+    pub use crate::plan::{IfAbsent, Interface, Port, Revision, Target};
     pub use crate::table::{Batch, Column, Dataset, Table};
 }
 

@@ -74,8 +74,8 @@ pub trait Operator: Send + Sync {
         &[]
     }
 
-    /// Every file that it reads. All ranks call this, `corrections` and `open` together, and must
-    /// get the same result or the same error: see `Comm::in_turn`.
+    /// Every file that it reads. All ranks call this and `open` together, and must get
+    /// the same result or the same error: see `Comm::in_turn`.
     fn list(&self, _: &Comm) -> Result<Listing> {
         Ok(Listing::default())
     }
@@ -83,12 +83,6 @@ pub trait Operator: Send + Sync {
     /// The folders and patterns by which it finds those files, where a new file would be read too.
     fn patterns(&self) -> Vec<PathBuf> {
         Vec::new()
-    }
-
-    /// What an earlier release got wrong for these parameters and files. It is part of the key, so
-    /// that just the results that were wrong are made again.
-    fn corrections(&self, _: &Comm, _: &Listing) -> Result<Vec<String>> {
-        Ok(Vec::new())
     }
 
     /// Reads the headers of its files, if it must run. `describe` and `run` find them in their inputs.

@@ -26,6 +26,9 @@ pub struct Manifest {
     /// Whether the files that it wrote for users, and its journal, are known to be durable.
     #[serde(default)]
     pub synced: bool,
+    /// The format version of the release that made it. Its record holds that beside the body.
+    #[serde(skip)]
+    pub format: u64,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -58,7 +61,7 @@ pub struct Recipe {
     /// By port: each input's stage, output and key.
     pub inputs: BTreeMap<String, Vec<Ingredient>>,
     pub sources: BTreeMap<PathBuf, Stamp>,
-    /// What an earlier release got wrong for this stage.
+    /// Format 2 put these words into some keys. A recipe that is made today has none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub corrections: Vec<String>,
 }
@@ -98,6 +101,19 @@ impl Recipe {
             sources: BTreeMap::new(),
             corrections: Vec::new(),
         }
+    }
+
+    /// Whether any of its source files has an ending other than these.
+    pub fn reads_more_than(&self, endings: &[&str]) -> bool {
+        let has_one = |path: &PathBuf| {
+            path.extension().is_some_and(|ending| endings.iter().any(|known| ending == *known))
+        };
+        !self.sources.keys().all(has_one)
+    }
+
+    /// Whether its parameters hold this text anywhere, as a key or in a value.
+    pub fn mentions(&self, text: &str) -> bool {
+        serde_json::to_string(&self.params).is_ok_and(|params| params.contains(text))
     }
 
     /// Takes the word of `old` for the files that it knows by their contents.
@@ -141,12 +157,6 @@ impl Recipe {
             changes.extend(sources);
         }
         changes.extend(inputs);
-        if changes.is_empty() {
-            let new = self.corrections.iter().filter(|words| !old.corrections.contains(words));
-            changes.extend(
-                new.map(|words| format!("an earlier release's result is corrected: {words}")),
-            );
-        }
         if changes.is_empty() && self.key() != old.key() {
             changes.push("a parameter's entries are in another order".to_owned());
         }
@@ -168,15 +178,18 @@ fn differences<'a, K: Ord, V: PartialEq>(
 
 impl Manifest {
     pub fn load(work: &WorkDir, stage: &str) -> Result<Option<Self>> {
-        let mut manifest: Option<Self> = record::load(&work.manifest(stage))?;
+        let Some((format, manifest)) = record::load_versioned(&work.manifest(stage))? else {
+            return Ok(None);
+        };
+        let mut manifest = Self { format, ..manifest };
         let folder = work.stage(stage);
         let whole = |path: &Path| match path.strip_prefix("..") {
             Ok(in_another_stage) => work.stages().join(in_another_stage),
             Err(_) if is_object(path) => path.to_owned(),
             Err(_) => folder.join(path),
         };
-        manifest.iter_mut().for_each(|manifest| manifest.relocate(whole));
-        Ok(manifest)
+        manifest.relocate(whole);
+        Ok(Some(manifest))
     }
 
     /// Checkpoints are stored by relative path, so that a work directory can be moved.

@@ -37,6 +37,10 @@ pub fn encode(path: &Path, record: &impl Serialize) -> Result<Vec<u8>> {
 
 /// A damaged record is no record. One from a newer release is an error.
 pub fn decode<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<Option<T>> {
+    Ok(decode_versioned(path, bytes)?.map(|(_, record)| record))
+}
+
+fn decode_versioned<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<Option<(u64, T)>> {
     #[derive(Deserialize)]
     struct Versioned {
         version: u64,
@@ -52,7 +56,8 @@ pub fn decode<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<Option<T
     let envelope = serde_json::from_slice::<Envelope>(bytes).ok();
     let sound =
         envelope.filter(|found| crc32fast::hash(found.body.get().as_bytes()) == found.checksum);
-    Ok(sound.and_then(|envelope| serde_json::from_str(envelope.body.get()).ok()))
+    let record = sound.and_then(|envelope| serde_json::from_str(envelope.body.get()).ok());
+    Ok(record.map(|record| (version, record)))
 }
 
 pub fn save(path: &Path, record: &impl Serialize, durability: Durability) -> Result<()> {
@@ -61,7 +66,12 @@ pub fn save(path: &Path, record: &impl Serialize, durability: Durability) -> Res
 
 /// None if it is missing or damaged: for records of work that can be done again. Any host may have it.
 pub fn load<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
-    present(path, disk::read(path))?.map_or(Ok(None), |bytes| decode(path, &bytes))
+    Ok(load_versioned(path)?.map(|(_, record)| record))
+}
+
+/// Like `load`, with the format version of the release that wrote the record.
+pub fn load_versioned<T: DeserializeOwned>(path: &Path) -> Result<Option<(u64, T)>> {
+    present(path, disk::read(path))?.map_or(Ok(None), |bytes| decode_versioned(path, &bytes))
 }
 
 /// None only if it is missing. `remedy` tells users what to do about a damaged one.

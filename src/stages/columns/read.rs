@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use crate::formats::reader::{Heading, Role};
 use crate::stages::params::{Patterns, with_dialect, yes};
 use crate::stages::prelude::*;
-use crate::stages::source::{Source, Want, Wanted, corrections};
+use crate::stages::source::{Source, Want, Wanted};
 use crate::table::tensor::Element;
 
 with_dialect! {
@@ -33,7 +33,11 @@ with_dialect! {
 }
 
 pub static INTERFACE: Interface =
-    Interface::new("read", &[], &[Port::one("rows", "The rows of all files, end to end.")]);
+    Interface::new("read", &[], &[Port::one("rows", "The rows of all files, end to end.")])
+        .revised(&[Revision {
+            why: "values keep their spelling, and pandas' index and folders' names are columns",
+            may_change: |stored| stored.format == 1 && stored.recipe.reads_more_than(&["npy"]),
+        }]);
 
 fn data_type(name: &str) -> Result<DataType, Fault> {
     if name == "string" {
@@ -101,13 +105,6 @@ impl Operator for Read {
 
     fn patterns(&self) -> Vec<PathBuf> {
         self.path.listed().to_vec()
-    }
-
-    fn corrections(&self, comm: &Comm, listing: &Listing) -> Result<Vec<String>> {
-        comm.once(|| {
-            let (source, wanted) = self.open_table(&comm.alone(), &listing.sample())?;
-            corrections::of_table(&source, &wanted)
-        })
     }
 
     fn open(&self, comm: &Comm, listing: &Listing) -> Result<Headers> {

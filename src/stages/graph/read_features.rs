@@ -6,7 +6,7 @@ use crate::formats::chunked::{ChunkedGraph, Feature};
 use crate::formats::reader::Format;
 use crate::stages::params::Fill;
 use crate::stages::prelude::*;
-use crate::stages::source::{FeatureFiles, Pieces, corrections};
+use crate::stages::source::{FeatureFiles, Pieces};
 use crate::table::graph::Kind;
 use crate::table::tensor::{Element, TensorType};
 
@@ -30,7 +30,13 @@ pub static INTERFACE: Interface = Interface::new(
     "read_features",
     &[],
     &[Port::one("features", "By type: one column a feature.")],
-);
+)
+.revised(&[Revision {
+    why: "pandas' index is no part of a feature, and small integers do not widen floats",
+    may_change: |stored| {
+        stored.format == 1 && stored.recipe.reads_more_than(&["json", "npy", "csv", "txt"])
+    },
+}]);
 
 type Opened = Vec<(Feature, FeatureFiles)>;
 
@@ -144,10 +150,6 @@ impl Operator for ReadFeatures {
         let features = comm.once(|| self.features())?;
         let files = features.iter().flat_map(|feature| feature.group.paths());
         Ok(Listing::of_named(files.chain([self.graph.to_path_buf()]).collect()))
-    }
-
-    fn corrections(&self, comm: &Comm, _: &Listing) -> Result<Vec<String>> {
-        corrections::of_features(comm, &comm.once(|| self.features())?)
     }
 
     fn open(&self, comm: &Comm, _: &Listing) -> Result<Headers> {

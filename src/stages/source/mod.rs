@@ -1,6 +1,5 @@
 //! A table that lies in users' files, as far as their headers tell.
 
-pub mod corrections;
 mod feature_files;
 mod ingest;
 mod origin;

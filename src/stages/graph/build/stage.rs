@@ -9,7 +9,6 @@ use crate::plan::Pipeline;
 use crate::stages::operator::{Makings, Op};
 use crate::stages::params::{Fill, Patterns, is_default};
 use crate::stages::prelude::*;
-use crate::stages::source::corrections;
 use crate::table::graph::Kind;
 
 /// Builds a graph from tables, in any format of `read`, whose ids are strings or integers. Nodes
@@ -128,7 +127,11 @@ pub(super) static FRONT: Interface = Interface::new(
         Port::many("state", ""),
     ],
     OUTPUTS,
-);
+)
+.revised(&[Revision {
+    why: "ends are taken by name, and masks hold whole pairs and only labelled nodes",
+    may_change: |stored| stored.format == 1,
+}]);
 
 impl BuildGraph {
     /// A graph in which nothing is named gets the names by which DGL knows a homogeneous one.
@@ -213,32 +216,6 @@ impl BuildGraph {
             ))
         })
     }
-
-    fn corrections_for(&self, comm: &Comm, sample: &Listing) -> Result<Vec<String>> {
-        let mut found = Vec::new();
-        for ((reading, features), files) in self.readings().zip(&sample.tables) {
-            let source = reading.open_files(comm, files)?;
-            let keys = reading.keys(&Opened::Files(&source))?;
-            let (columns, positions) = Opened::Files(&source).features(&features)?;
-            found.extend(corrections::of_table(&source, &[&keys[..], &columns].concat())?);
-            found.extend(corrections::of_composed(&source, &columns, &positions));
-            let has_moved = reading
-                .ids
-                .iter()
-                .zip(&keys)
-                .enumerate()
-                .any(|(at, (id, key))| id.is_empty() && key.0 != at);
-            let words = if reading.ids.len() == 2 { corrections::ENDS } else { corrections::INDEX };
-            found.extend(has_moved.then(|| words.to_owned()));
-        }
-        let has_labels = self.features_of(Kind::Nodes).iter().any(|name| self.is_label(name));
-        found.extend(match self.split_on {
-            _ if self.split.is_empty() => None,
-            Kind::Nodes => has_labels.then(|| corrections::LABELS.to_owned()),
-            Kind::Edges => Some(corrections::PAIRS.to_owned()),
-        });
-        Ok(found)
-    }
 }
 
 impl Operator for BuildGraph {
@@ -303,20 +280,12 @@ impl Operator for BuildGraph {
         }
     }
 
-    fn tuning(&self) -> &[&str] {
-        if self.split.is_empty() { &["seed"] } else { &[] }
-    }
-
     fn list(&self, comm: &Comm) -> Result<Listing> {
         self.paths().map(|path| path.expand(comm)).collect::<Result<_>>().map(Listing::of_tables)
     }
 
     fn patterns(&self) -> Vec<PathBuf> {
         self.paths().flat_map(|path| path.listed().to_vec()).collect()
-    }
-
-    fn corrections(&self, comm: &Comm, listing: &Listing) -> Result<Vec<String>> {
-        comm.once(|| self.corrections_for(&comm.alone(), &listing.sample()))
     }
 
     /// Finds a file that lists each undirected edge once.

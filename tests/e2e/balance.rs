@@ -1,0 +1,1 @@
+//! What the shipped plans balance by default.

@@ -1,0 +1,1 @@
+//! Inputs with huge pages, footers or results fit their budget, or are refused.

@@ -1,0 +1,1 @@
+//! Nothing of the validation and test sets reaches training.

@@ -1,0 +1,1 @@
+//! A run that has lost its lease, or its storage, changes nothing.
