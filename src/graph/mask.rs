@@ -36,7 +36,9 @@ impl<'a> Mask<'a> {
             let (at, _, count) = counts.get_full(type_name).ok_or_else(|| {
                 error!(Plan, "there are masks of `{type_name}`, which is no {word} type")
             })?;
-            let is_wanted = |column: &&Column| wanted.is_empty() || wanted.contains(&column.name);
+            let is_wanted = |column: &&Column| {
+                wanted.is_empty() || wanted.contains(&column.name) || is_training_mask(&column.name)
+            };
             for column in table.columns.iter().filter(is_wanted) {
                 let fits = column.tensor().is_some_and(|tensor| tensor.width() == 1)
                     && (table.rows == *count || features.estimated);
@@ -79,4 +81,10 @@ impl<'a> Mask<'a> {
         }
         Ok(marked)
     }
+}
+
+/// Whether a feature's name says that it marks what is trained on, as `train_mask` does.
+pub fn is_training_mask(name: &str) -> bool {
+    let name = name.to_lowercase();
+    name.contains("train") && name.contains("mask")
 }

@@ -12,7 +12,7 @@ mod structure;
 
 pub use features::Feature;
 pub use halo::{HaloSet, HaloTeams, find_halo};
-pub use mask::Mask;
+pub use mask::{Mask, is_training_mask};
 pub use numbering::Numbering;
 pub use quality::Quality;
 pub use spread::Spread;
