@@ -4,7 +4,8 @@ use crate::dataflow::Collector;
 use crate::error::suggest;
 use crate::formats::chunked::{ChunkedGraph, Feature};
 use crate::formats::reader::Format;
-use crate::stages::params::Fill;
+use crate::graph::is_training_mask;
+use crate::stages::params::{Fill, is_default};
 use crate::stages::prelude::*;
 use crate::stages::source::{FeatureFiles, Pieces};
 use crate::table::graph::Kind;
@@ -21,6 +22,9 @@ pub struct ReadFeatures {
     of: Kind,
     /// Just the features with these names. All, if left out.
     only: Option<Names>,
+    /// With `only`: also the features that have `train` and `mask` in their names.
+    #[serde(default, skip_serializing_if = "is_default")]
+    training_masks: bool,
     /// What a null in an integer feature becomes. With `"nan"`, the feature becomes float64.
     #[serde(default)]
     fill_nulls: Fill,
@@ -54,7 +58,9 @@ impl ReadFeatures {
                 suggest(name, names)
             );
         }
-        features.retain(|feature| only.contains(&feature.name));
+        features.retain(|feature| {
+            only.contains(&feature.name) || self.training_masks && is_training_mask(&feature.name)
+        });
         Ok(features)
     }
 
