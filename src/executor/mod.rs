@@ -14,6 +14,7 @@ mod settle;
 mod stage;
 mod summary;
 mod sweep;
+mod together;
 mod walk;
 
 use serde::{Deserialize, Serialize};

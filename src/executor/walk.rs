@@ -3,7 +3,7 @@
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use super::agenda::{Agenda, State, Trust, inputs_of};
@@ -15,7 +15,7 @@ use super::overlap::Searches;
 use super::settle::{settle, sync_late};
 use super::stage::{Runner, Task};
 use super::summary::{Status, Summary};
-use super::{Options, Plan, RunRecord, forecast, memory, sweep};
+use super::{Options, Plan, RunRecord, forecast, memory, sweep, together};
 use crate::comm::Comm;
 use crate::disk::{self, Durability};
 use crate::error::{Error, Result, ensure, error};
@@ -145,6 +145,7 @@ impl Walk<'_> {
                 if matches!(stage.built.target, Some(Target::Published { .. })) {
                     sync_late(runner, plan, &mut agenda, &fresh)?;
                 }
+                self.withdraw_stale_neighbours(runner.site, &agenda, at)?;
                 self.run_stage(runner, &mut agenda, at)?;
                 fresh[at] = true;
                 ran_since_survey = true;
@@ -228,10 +229,24 @@ impl Walk<'_> {
                 site.disks(&folder).is_keeper() && !staged::stagings(&folder)?.is_empty();
             folders.extend(self.comm.any(is_untidy)?.then_some(folder));
         }
-        for folder in folders {
-            if let Entry::Vacant(free) = self.locks.entry(staged::private(&folder)) {
-                free.insert(publish::lock(self.comm, site, &folder, self.options.durability)?);
-            }
+        folders.iter().try_for_each(|folder| self.lock_output(site, folder))
+    }
+
+    fn lock_output(&mut self, site: &Site, folder: &Path) -> Result<()> {
+        if let Entry::Vacant(free) = self.locks.entry(staged::private(folder)) {
+            free.insert(publish::lock(self.comm, site, folder, self.options.durability)?);
+        }
+        Ok(())
+    }
+
+    /// Takes the marker from each output that stage `at` would leave out of date in its folder.
+    fn withdraw_stale_neighbours(&mut self, site: &Site, agenda: &Agenda, at: usize) -> Result<()> {
+        for (folder, marker) in together::stale_markers(self.comm, site, self.plan, agenda, at)? {
+            self.lock_output(site, folder)?;
+            site.disks(folder).on_each(self.comm, || {
+                disk::remove_file(&folder.join(marker))?;
+                disk::sync(folder, self.options.durability)
+            })?;
         }
         Ok(())
     }
