@@ -15,53 +15,71 @@ use crate::table::{Column, Dataset, starts};
 
 pub struct Mask<'a> {
     name: &'a str,
-    /// Each with the first node or edge of its type, when all types stand end to end.
-    columns: Vec<(u64, &'a Column)>,
+    columns: Vec<MaskColumn<'a>>,
+}
+
+struct MaskColumn<'a> {
+    type_name: &'a str,
+    /// The first node or edge of the type, when all types stand end to end.
+    first: u64,
+    column: &'a Column,
 }
 
 impl<'a> Mask<'a> {
-    /// One for each name among the columns, or for each of those that are `wanted`, if any are.
-    /// `counts` are by type.
+    /// The masks among some features, one for each name: those that are `named`, and the training
+    /// masks. If none is named and every feature has one number a row, all are masks. `counts` are
+    /// by type.
     pub fn list(
         kind: Kind,
         counts: &IndexMap<String, u64>,
         features: Option<&'a Dataset>,
-        wanted: &[String],
+        named: &[String],
     ) -> Result<Vec<Self>> {
         let Some(features) = features else { return Ok(Vec::new()) };
         let word = kind.singular();
         let firsts = starts(counts.values().copied());
+        let is_scalar = |column: &Column| column.tensor().is_some_and(|tensor| tensor.width() == 1);
+        let all_count = named.is_empty()
+            && features.tables.values().flat_map(|table| &table.columns).all(is_scalar);
         let mut by_name = IndexMap::<_, Vec<_>>::new();
         for (type_name, table) in &features.tables {
             let (at, _, count) = counts.get_full(type_name).ok_or_else(|| {
                 error!(Plan, "there are masks of `{type_name}`, which is no {word} type")
             })?;
             let is_wanted = |column: &&Column| {
-                wanted.is_empty() || wanted.contains(&column.name) || is_training_mask(&column.name)
+                all_count
+                    || named.contains(&column.name)
+                    || is_training_mask(&column.name) && is_scalar(column)
             };
             for column in table.columns.iter().filter(is_wanted) {
-                let fits = column.tensor().is_some_and(|tensor| tensor.width() == 1)
-                    && (table.rows == *count || features.estimated);
+                let fits = is_scalar(column) && (table.rows == *count || features.estimated);
                 ensure!(
                     fits,
                     Input,
                     "the mask `{}` of `{type_name}` is not one number for each {word}",
                     column.name
                 );
-                by_name.entry(column.name.as_str()).or_default().push((firsts[at], column));
+                let found = MaskColumn { type_name, first: firsts[at], column };
+                by_name.entry(column.name.as_str()).or_default().push(found);
             }
         }
         Ok(by_name.into_iter().map(|(name, columns)| Self { name, columns }).collect())
     }
 
-    pub fn name(&self) -> &str {
+    pub fn name(&self) -> &'a str {
         self.name
+    }
+
+    /// A mask for each type that has this one, with the type's name.
+    pub fn by_type(self) -> impl Iterator<Item = (&'a str, Self)> {
+        let name = self.name;
+        self.columns.into_iter().map(move |one| (one.type_name, Self { name, columns: vec![one] }))
     }
 
     /// Whether each is marked: by anything but 0, NaN and null.
     pub fn read(&self, nodes: Range<u64>) -> Result<Vec<bool>> {
         let mut marked = vec![false; (nodes.end - nodes.start) as usize];
-        for (first, column) in &self.columns {
+        for MaskColumn { first, column, .. } in &self.columns {
             let start = nodes.start.max(*first);
             let end = nodes.end.min(first + column.rows());
             if start < end {

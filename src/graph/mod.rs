@@ -7,6 +7,7 @@ mod mask;
 pub mod mincut;
 mod numbering;
 mod quality;
+pub mod served;
 mod spread;
 mod structure;
 

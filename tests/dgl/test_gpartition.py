@@ -25,7 +25,7 @@ def test_gpartition_needs_no_host_list(graphs, tmp_path, monkeypatch, algorithm)
     script("tests/dgl/serve_and_sample.py", out / "dist_graph/metadata.json")
     assert json.loads((out / "dist_graph/metadata.json").read_text())["num_parts"] == 3
     call(binary, "init", "partition")
-    settings = f"graph={graph}/metadata.json", "parts=3", "balance=types", "out=ours"
+    settings = f"graph={graph}/metadata.json", "parts=3", "out=ours"
     call(binary, "run", "partition.toml", "--until=assignment", *(f"--set={s}" for s in settings))
     ours = (tmp_path / "ours/assignment/paper.txt").read_bytes()
     assert ((assignment / "paper.txt").read_bytes() == ours) == (algorithm == "parmetis")

@@ -9,6 +9,9 @@ use crate::graph::Edges;
 use crate::store::read_ids;
 use crate::table::{Batch, Column, Table, ids, length, starts};
 
+/// The most nodes in a block.
+pub const LARGEST_BLOCK: u64 = 512;
+
 pub struct Level {
     pub nodes: u64,
     /// Each node's neighbours and, above the finest level, the weights of the edges to them.
@@ -42,7 +45,7 @@ pub struct LevelBuilder<'a> {
 impl<'a> LevelBuilder<'a> {
     pub fn new(worker: &'a Worker, buckets: Buckets, total_weight: u64) -> Self {
         let nodes = buckets.bound;
-        let block_bits = (nodes / 256).clamp(1, 512).ilog2();
+        let block_bits = (nodes / 256).clamp(1, LARGEST_BLOCK).ilog2();
         Self {
             nodes,
             total_weight,
@@ -85,7 +88,12 @@ impl<'a> LevelBuilder<'a> {
     }
 }
 
-/// Of each column.
+fn weights_of(worker: &Worker, edges: &Edges, constraints: &[Constraint]) -> Result<Table> {
+    let columns = constraints.iter().map(|constraint| constraint.weights(worker, edges));
+    Ok(Table::new(edges.node_count(), columns.collect::<Result<_>>()?))
+}
+
+/// The largest value of each column.
 fn largest(worker: &Worker, table: &Table) -> Result<Vec<u64>> {
     let mut largest = vec![0; table.columns.len()];
     for rows in worker.id_blocks(worker.share(table.rows)) {
@@ -103,10 +111,7 @@ impl Level {
     pub fn of_graph(worker: &Worker, edges: &Edges, constraints: &[Constraint]) -> Result<Self> {
         let nodes = edges.node_count();
         let most_entries = 2 * edges.edge_count();
-        let weights = constraints
-            .iter()
-            .map(|constraint| constraint.weights(worker, edges))
-            .collect::<Result<_>>()?;
+        let weights = weights_of(worker, edges, constraints)?;
         let buckets = Buckets::new(worker, nodes, most_entries);
         worker.begin("listing neighbours", edges.edge_count(), "edges");
         let share = edges.own_blocks(worker).map(|(edge_type, rows)| {
@@ -130,7 +135,29 @@ impl Level {
         sort_buckets(worker, routed, &Order::by_id(), |bucket, batch| {
             builder.push(bucket, &ids::widen(&batch.0[0]), &Batch(batch.0[1..].to_vec()))
         })?;
-        builder.finish(false, Table::new(nodes, weights))
+        builder.finish(false, weights)
+    }
+
+    /// The finest level with empty lists, for an assignment whose cut does not matter.
+    pub fn of_nodes(worker: &Worker, edges: &Edges, constraints: &[Constraint]) -> Result<Self> {
+        let weights = weights_of(worker, edges, constraints)?;
+        let buckets = Buckets::new(worker, edges.node_count(), 0);
+        LevelBuilder::new(worker, buckets, 0).finish(false, weights)
+    }
+
+    /// Gives the finest level the weights of further constraints.
+    pub fn add_weights(
+        &mut self,
+        worker: &Worker,
+        edges: &Edges,
+        constraints: &[Constraint],
+    ) -> Result<()> {
+        if !constraints.is_empty() {
+            let more = weights_of(worker, edges, constraints)?;
+            self.heaviest.extend(largest(worker, &more)?);
+            self.weights.columns.extend(more.columns);
+        }
+        Ok(())
     }
 
     pub fn edges(&self) -> u64 {

@@ -1,82 +1,14 @@
-//! What is to be balanced, and how much of it each partition has.
+//! How much each partition has of all that is balanced.
 
-use std::ops::Range;
-
-use super::Settings;
 use super::committees::Committee;
 use super::level::Level;
-use crate::dataflow::{Buckets, IdLookup, Keyed, RowSums, Worker};
+use super::{Constraint, Settings};
+use crate::dataflow::{IdLookup, Worker};
 use crate::error::Result;
-use crate::graph::{Edges, Mask};
 use crate::store::read_ids;
-use crate::table::{Batch, Column, Table, ids};
 
-pub const MOST_CONSTRAINTS: usize = 64;
-
-pub enum Constraint<'a> {
-    Nodes,
-    /// The nodes of one type, and where they are among all.
-    Type(&'a str, Range<u64>),
-    /// The edges that nodes own, which are those that end in them.
-    Edges,
-    Mask(Mask<'a>),
-    /// The marked ones among the edges that nodes own.
-    EdgeMask(Mask<'a>),
-}
-
-impl Constraint<'_> {
-    pub fn name(&self) -> String {
-        match self {
-            Self::Nodes => "nodes".to_owned(),
-            Self::Type(name, _) => format!("nodes of type `{name}`"),
-            Self::Edges => "edges".to_owned(),
-            Self::Mask(mask) => format!("nodes in `{}`", mask.name()),
-            Self::EdgeMask(mask) => format!("edges in `{}`", mask.name()),
-        }
-    }
-
-    /// Each node's share of it.
-    pub(super) fn weights(&self, worker: &Worker, edges: &Edges) -> Result<Column> {
-        let like = Table::planned_ids(edges.node_count(), &[("", 2)]);
-        let flags = |flags: &dyn Fn(Range<u64>) -> Result<Vec<bool>>| {
-            worker.compute(&worker.scratch, &like, like.schema(), |rows| {
-                Ok(Batch(vec![ids::narrow(flags(rows)?.into_iter().map(u64::from), 2)]))
-            })
-        };
-        let mut table = match self {
-            Self::Nodes => flags(&|rows| Ok(rows.map(|_| true).collect())),
-            Self::Type(_, members) => {
-                flags(&|rows| Ok(rows.map(|node| members.contains(&node)).collect()))
-            }
-            Self::Mask(mask) => flags(&|rows| mask.read(rows)),
-            Self::Edges => owned_edges(worker, edges, |own| Ok(own.map(|_| true).collect())),
-            Self::EdgeMask(mask) => owned_edges(worker, edges, |own| mask.read(own)),
-        }?;
-        Ok(table.columns.remove(0))
-    }
-}
-
-/// For each node, how many of its edges count. `counts` gets edges as all types stand end to end.
-fn owned_edges(
-    worker: &Worker,
-    edges: &Edges,
-    counts: impl Fn(Range<u64>) -> Result<Vec<bool>>,
-) -> Result<Table> {
-    let nodes = edges.node_count();
-    let buckets = Buckets::new(worker, nodes, edges.edge_count());
-    let mut next = worker.share(edges.edge_count()).start;
-    let share = edges.own_blocks(worker).map(|(edge_type, rows)| {
-        let destinations = edge_type.ends[1].read(rows)?;
-        let first = next;
-        next += destinations.len() as u64;
-        let amounts = ids::narrow(counts(first..next)?.into_iter().map(u64::from), 2);
-        Ok(Keyed {
-            parts: buckets.of(destinations.iter().copied()),
-            batch: Batch(vec![ids::narrow(destinations, nodes), amounts]),
-        })
-    });
-    RowSums::new(worker, buckets, 1, edges.edge_count() + 1).of_rows(share)
-}
+/// An excess of so few nodes or edges slows no training, and is not worth a warning.
+const NEGLIGIBLE_EXCESS: u64 = 32;
 
 /// How the moves that one rank has committed change the loads. The amounts wrap around.
 pub struct Shifts(Vec<u64>);
@@ -107,12 +39,20 @@ pub struct Loads {
     pub parts: usize,
 }
 
+/// The most that `tolerance` allows a partition of a total.
+fn fair_limit(total: u64, settings: &Settings) -> u64 {
+    let parts = settings.parts as u64;
+    total.div_ceil(parts).max((total as f64 / parts as f64 * (1.0 + settings.tolerance)) as u64)
+}
+
 impl Loads {
+    /// `heaviest` is of the finest level. Some partition must hold that node, so no limit is lower.
     pub fn measure(
         worker: &Worker,
         level: &Level,
         assignment: &IdLookup,
         settings: &Settings,
+        heaviest: &[u64],
     ) -> Result<Self> {
         let width = level.width();
         let parts = settings.parts;
@@ -131,13 +71,19 @@ impl Loads {
         let held = worker.comm.sum_each(held)?;
         let totals: Vec<u64> =
             (0..width).map(|at| held[at..].iter().step_by(width).sum()).collect();
-        let limit = |total: &u64| {
-            total
-                .div_ceil(parts as u64)
-                .max((*total as f64 / parts as f64 * (1.0 + settings.tolerance)) as u64)
-        };
-        let limits = Vec::from_iter(totals.iter().map(limit));
+        let limit = |(total, heaviest): (&u64, &u64)| fair_limit(*total, settings).max(*heaviest);
+        let limits = Vec::from_iter(totals.iter().zip(heaviest).map(limit));
         Ok(Self { held, caps: limits.clone(), limits, totals, parts })
+    }
+
+    /// Raises the limit of each constraint on edges by this many hundredths.
+    pub fn raise_limits_on_edges(&mut self, constraints: &[Constraint], percent: u64) {
+        for (limit, constraint) in self.limits.iter_mut().zip(constraints) {
+            if constraint.counts_edges() {
+                *limit += limit.div_ceil(100) * percent;
+            }
+        }
+        self.caps.clone_from(&self.limits);
     }
 
     /// Puts the caps this many leeways above the limits.
@@ -231,20 +177,23 @@ impl Loads {
     }
 
     /// The constraints that are not met, each with its worst partition.
-    pub fn shortfalls(&self, constraints: &[Constraint]) -> Vec<String> {
-        let describe = |(at, constraint): (usize, &Constraint)| {
-            let (held, part) =
-                (0..self.parts as u64).map(|part| (self.of(part)[at], part)).max()?;
-            let limit = self.limits[at];
+    pub fn shortfalls(&self, settings: &Settings, heaviest: &[u64]) -> Vec<String> {
+        let mut shortfalls = Vec::new();
+        for (at, constraint) in settings.constraints.iter().enumerate() {
+            let loads = (0..self.parts as u64).map(|part| (self.of(part)[at], part));
+            let (held, part) = loads.max().unwrap_or_default();
+            let limit = fair_limit(self.totals[at], settings);
+            if held <= limit + NEGLIGIBLE_EXCESS {
+                continue;
+            }
             let above = 100.0 * (held as f64 * self.parts as f64 / self.totals[at] as f64 - 1.0);
-            let name = constraint.name();
-            (held > limit).then(|| {
-                format!(
-                    "the {name} could not be balanced: partition {part} has {held}, {above:.1}% \
-                 above the mean, where the limit is {limit}"
-                )
-            })
-        };
-        constraints.iter().enumerate().filter_map(describe).collect()
+            shortfalls.push(format!(
+                "the {} could not be balanced: partition {part} has {held}, {above:.1}% above the \
+                 mean, where the limit is {limit} and one node alone has {}",
+                constraint.name(),
+                heaviest[at]
+            ));
+        }
+        shortfalls
     }
 }

@@ -1,6 +1,8 @@
 //! How many nodes of each type each partition has. DGL's server needs one of each type with
 //! features.
 
+use rustc_hash::FxHashSet;
+
 use crate::dataflow::{IdLookup, Worker};
 use crate::error::Result;
 use crate::graph::Edges;
@@ -12,6 +14,8 @@ pub struct Members {
     parts: usize,
     /// By type, then partition.
     counts: Vec<u64>,
+    /// The nodes through which a partition has an edge of each type.
+    pinned: FxHashSet<u64>,
 }
 
 impl Members {
@@ -22,7 +26,8 @@ impl Members {
         parts: usize,
     ) -> Result<Self> {
         let firsts = starts(edges.graph.nodes.values().copied());
-        let mut members = Self { counts: vec![0; (firsts.len() - 1) * parts], firsts, parts };
+        let counts = vec![0; (firsts.len() - 1) * parts];
+        let mut members = Self { counts, firsts, parts, pinned: FxHashSet::default() };
         members.recount(worker, assignment)?;
         Ok(members)
     }
@@ -51,7 +56,7 @@ impl Members {
         self.type_of(node) * self.parts + part as usize
     }
 
-    fn has_enough(&self, node_type: usize) -> bool {
+    pub fn has_enough(&self, node_type: usize) -> bool {
         self.firsts[node_type + 1] - self.firsts[node_type] >= self.parts as u64
     }
 
@@ -60,8 +65,17 @@ impl Members {
         self.counts[group].saturating_sub(self.has_enough(group / self.parts).into())
     }
 
-    pub fn is_last(&self, node: u64, part: u64) -> bool {
-        self.spare(self.group(node, part)) == 0
+    pub fn pin(&mut self, nodes: Vec<u64>) {
+        self.pinned.extend(nodes);
+    }
+
+    pub fn is_pinned(&self, node: u64) -> bool {
+        self.pinned.contains(&node)
+    }
+
+    /// Whether the node is pinned, or the last of its type in its partition.
+    pub fn must_stay(&self, node: u64, part: u64) -> bool {
+        self.spare(self.group(node, part)) == 0 || self.is_pinned(node)
     }
 
     pub fn shift(&mut self, node: u64, from: u64, to: u64) {

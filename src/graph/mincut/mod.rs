@@ -9,7 +9,9 @@
 
 mod cluster;
 mod committees;
+mod constraint;
 mod contract;
+mod finish;
 mod initial;
 mod level;
 mod lists;
@@ -22,6 +24,7 @@ mod ratings;
 mod refine;
 mod repair;
 mod sweep;
+mod witnesses;
 
 use std::ops::Range;
 
@@ -31,19 +34,35 @@ use crate::error::Result;
 use crate::random::Draws;
 use crate::store::read_ids;
 use crate::table::Table;
+pub use constraint::Constraint;
+use finish::finish;
 use level::Level;
 use lists::Lists;
 use loads::Loads;
-pub use loads::{Constraint, MOST_CONSTRAINTS};
 use margins::Margins;
 use prices::Prices;
 use refine::{Effort, Refiner};
+
+/// So many constraints steer the levels. Each costs memory in every round, and METIS does badly with
+/// many, so further ones are met by moves on the finest level alone.
+const MOST_STEERING: usize = 16;
+
+/// What an assignment starts from, before it is balanced.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Start {
+    /// The levels, which cut few edges.
+    Coarsening,
+    /// Ranges of ids. The nodes whose moves cut the fewest edges move.
+    Ranges,
+    /// Chance. The cut does not matter.
+    Chance,
+}
 
 pub struct Settings<'a> {
     pub parts: usize,
     /// How far above the mean a partition may be, as a share of it.
     pub tolerance: f64,
-    /// The first is the count of nodes.
+    /// The weightiest come first, and the first of all is the count of nodes.
     pub constraints: Vec<Constraint<'a>>,
     pub coarsest_nodes: u64,
     pub coarsest_edges: u64,
@@ -67,21 +86,27 @@ impl Settings<'_> {
         self.coarsest_nodes.min(NODES_A_PART * parts.max(5)).max(2 * parts)
     }
 
-    /// The most that one rank holds at once. Without `coarsening`, the partitions are only
-    /// balanced.
-    pub fn least_bytes(&self, nodes: u64, edges: u64, ranks: usize, coarsening: bool) -> u64 {
+    fn steering(&self) -> &[Constraint<'_>] {
+        &self.constraints[..self.constraints.len().min(MOST_STEERING)]
+    }
+
+    /// The most that one rank holds at once.
+    pub fn least_bytes(&self, nodes: u64, edges: u64, ranks: usize, start: Start) -> u64 {
         // The loads, a committee's quota of them, and their shifts on the way to being summed.
         const BYTES_A_LOAD: u64 = 40;
-        let rounds = committees::round_bytes(nodes, self.constraints.len(), ranks)
-            + BYTES_A_LOAD * (self.parts * self.constraints.len()) as u64;
+        let width = self.steering().len();
+        let all = self.constraints.len() as u64;
+        let moves = match start {
+            Start::Chance => 2 * repair::FEW_CANDIDATES as u64 * (96 + 8 * all.min(32)),
+            _ => committees::round_bytes(nodes, width, ranks),
+        };
+        let block = 8 * all * nodes.min(level::LARGEST_BLOCK);
+        let rounds = moves + block + BYTES_A_LOAD * self.parts as u64 * all;
         let refining = rounds + 2 * IdLookup::least_bytes(nodes, self.parts as u64, ranks);
         let clustering = rounds + 2 * IdLookup::least_bytes(nodes, nodes + 1, ranks);
-        let metis = initial::bytes(
-            nodes.min(self.coarsest_nodes()),
-            edges.min(self.coarsest_edges),
-            self.constraints.len(),
-        );
-        if coarsening { refining.max(clustering).max(metis) } else { refining }
+        let metis =
+            initial::bytes(nodes.min(self.coarsest_nodes()), edges.min(self.coarsest_edges), width);
+        if start == Start::Coarsening { refining.max(clustering).max(metis) } else { refining }
     }
 
     /// The nodes to coarsen towards, and the most that a cluster of the next level may weigh; none
@@ -111,7 +136,8 @@ struct Finer {
 
 pub fn partition(worker: &Worker, edges: &Edges, settings: &Settings) -> Result<Partitioned> {
     let draws = Draws::new(settings.seed, "mincut");
-    let finest = Level::of_graph(worker, edges, &settings.constraints)?;
+    let finest = Level::of_graph(worker, edges, settings.steering())?;
+    let heaviest = finest.heaviest.clone();
     let all_entries = finest.entries.rows;
     let (mut finer, mut level) = coarsen(worker, finest, settings, draws)?;
     let levels = finer.iter().map(|finer| finer.level.nodes).chain([level.nodes]).collect();
@@ -120,7 +146,7 @@ pub fn partition(worker: &Worker, edges: &Edges, settings: &Settings) -> Result<
     let mut assignment = load_assignment(worker, &level, settings, |rows| {
         Ok(coarsest[rows.start as usize..rows.end as usize].to_vec())
     })?;
-    let mut loads = Loads::measure(worker, &level, &assignment, settings)?;
+    let mut loads = Loads::measure(worker, &level, &assignment, settings, &heaviest)?;
     let cut = measure_cut(worker, &level, &assignment)?;
     let mut prices = Prices::new(settings.parts, level.width(), cut);
     loop {
@@ -141,9 +167,8 @@ pub fn partition(worker: &Worker, edges: &Edges, settings: &Settings) -> Result<
         refiner.refine(effort, draws.branch(!(finer.len() as u64)))?;
         drop(round);
         let Some(Finer { level: fine, mapping }) = finer.pop() else {
-            let shortfalls =
-                repair::finish(worker, edges, &lists, &mut assignment, &mut loads, settings)?;
-            return Ok(Partitioned { assignment, levels, shortfalls });
+            drop(lists);
+            return finish(worker, edges, settings, level, assignment, levels);
         };
         repair::rebalance(worker, &lists, &mut assignment, &mut loads, None)?;
         drop(lists);
@@ -211,14 +236,16 @@ pub fn balance(
     worker: &Worker,
     edges: &Edges,
     settings: &Settings,
-    start: impl FnMut(Range<u64>) -> Result<Vec<u64>>,
+    start: Start,
+    parts_of: impl FnMut(Range<u64>) -> Result<Vec<u64>>,
 ) -> Result<Partitioned> {
-    let level = Level::of_graph(worker, edges, &settings.constraints)?;
-    let mut assignment = load_assignment(worker, &level, settings, start)?;
-    let mut loads = Loads::measure(worker, &level, &assignment, settings)?;
-    let lists = Lists::on_disk(worker, &level);
-    let shortfalls = repair::finish(worker, edges, &lists, &mut assignment, &mut loads, settings)?;
-    Ok(Partitioned { assignment, levels: vec![level.nodes], shortfalls })
+    let level = match start {
+        Start::Chance => Level::of_nodes(worker, edges, settings.steering())?,
+        _ => Level::of_graph(worker, edges, settings.steering())?,
+    };
+    let assignment = load_assignment(worker, &level, settings, parts_of)?;
+    let levels = vec![level.nodes];
+    finish(worker, edges, settings, level, assignment, levels)
 }
 
 fn load_assignment(

@@ -6,8 +6,8 @@
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::Settings;
 use super::committees::{self, Committee};
+use super::level::Level;
 use super::lists::Lists;
 use super::loads::Loads;
 use super::members::Members;
@@ -15,7 +15,6 @@ use super::ratings::{Ratings, tie_break};
 use super::sweep::{self, Node};
 use crate::dataflow::{IdLookup, Worker};
 use crate::error::Result;
-use crate::graph::Edges;
 
 /// How many partitions a node tries beyond those of its neighbours.
 const STRANGERS_TRIED: u64 = 32;
@@ -24,8 +23,14 @@ const STRANGERS_TRIED: u64 = 32;
 const NODES_A_MOVE: u64 = 32;
 const MOST_COMMITTEE_SWEEPS: u64 = 256;
 
-fn most_candidates() -> usize {
-    committees::small_round() as usize / 4
+/// The most moves that a sweep considers where the edges are not listed. A random assignment is
+/// nearly balanced, so it needs few.
+pub const FEW_CANDIDATES: usize = 512;
+
+/// Nodes with very many weights get fewer candidates, which then take no more memory.
+fn most_candidates(level: &Level) -> usize {
+    let most = (committees::small_round() as usize / 4).div_ceil(level.width().div_ceil(32));
+    if level.edges() == 0 { most.min(FEW_CANDIDATES) } else { most }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -83,28 +88,35 @@ fn cheapest(
     assignment: &IdLookup,
     price: impl Price,
 ) -> Result<Vec<Candidate>> {
-    let most = most_candidates();
+    let most = most_candidates(lists.level);
     let own = cheapest_in(worker, lists, assignment, lists.own_blocks.clone(), most, price)?;
     worker.comm.all_reduce(own, |a, b| keep_cheapest(a.into_iter().chain(b).collect(), most))
 }
 
 /// Makes moves that all ranks know of.
-fn make_known_moves(worker: &Worker, assignment: &mut IdLookup, moves: &[[u64; 2]]) -> Result<()> {
+pub fn make_known_moves(
+    worker: &Worker,
+    assignment: &mut IdLookup,
+    moves: &[[u64; 2]],
+) -> Result<()> {
     let own = worker.share(moves.len() as u64);
     assignment.set(worker, &moves[own.start as usize..own.end as usize])?;
     worker.comm.barrier()
 }
 
 /// Prices the nodes whose leaving would relieve their partition.
-fn price_of_relief(loads: &Loads) -> impl Price {
-    |node: Node, ratings: &Ratings| {
+fn price_of_relief(loads: &Loads, level: &Level) -> impl Price {
+    // With no cut to mind, the nodes that relieve most go first.
+    let bonus = if level.edges() == 0 { 1.0 } else { 0.0 };
+    move |node: Node, ratings: &Ratings| {
         let relief = Some(loads.relief(node.label, node.weights)).filter(|relief| *relief > 0.0)?;
         let open = ratings
             .items()
             .filter(|(part, _)| *part != node.label && loads.has_room(*part, node.weights));
         let best = open.max_by_key(|(part, weight)| (*weight, *part));
         let loss = ratings.of(node.label) as f64 - best.map_or(0.0, |(_, weight)| weight as f64);
-        Some((if loss > 0.0 { loss / relief } else { loss * relief }, best.map(|(part, _)| part)))
+        let cost = if loss > 0.0 { loss / relief } else { (loss - bonus) * relief };
+        Some((cost, best.map(|(part, _)| part)))
     }
 }
 
@@ -151,10 +163,11 @@ pub fn rebalance(
     loads: &mut Loads,
     mut members: Option<&mut Members>,
 ) -> Result<()> {
-    let most = most_candidates();
+    let most = most_candidates(lists.level);
     // Coarse nodes may be too heavy to balance. The finest level has the last word.
     let rounds = if members.is_some() { 64 + lists.level.nodes / most as u64 } else { 4 };
     let is_large = committees::is_large(lists.level.nodes);
+    let is_crowded = is_large || most < committees::small_round() as usize / 4;
     let mut committee_sweeps = 0..MOST_COMMITTEE_SWEEPS;
     for round in 0..rounds {
         if loads.is_balanced() {
@@ -162,17 +175,17 @@ pub fn rebalance(
         }
         // Among very many nodes, cheap ones that can go nowhere would crowd out all others.
         let price = |node: Node, ratings: &Ratings| {
-            price_of_relief(loads)(node, ratings).filter(|&(_, favourite)| {
+            price_of_relief(loads, lists.level)(node, ratings).filter(|&(_, favourite)| {
                 let to = || destination(loads, node.id, node.label, favourite, node.weights, round);
-                !is_large || to().is_some()
+                !is_crowded || to().is_some()
             })
         };
         let candidates = cheapest(worker, lists, assignment, price)?;
         let mut moves = Vec::new();
         for candidate in candidates {
             let Candidate { node, from, .. } = candidate;
-            let is_last = members.as_ref().is_some_and(|members| members.is_last(node, from));
-            if !is_last && let Some(to) = candidate.destination(loads, round) {
+            let stays = members.as_ref().is_some_and(|members| members.must_stay(node, from));
+            if !stays && let Some(to) = candidate.destination(loads, round) {
                 loads.shift(&candidate.weights, from, to);
                 members.iter_mut().for_each(|members| members.shift(node, from, to));
                 moves.push([node, to]);
@@ -230,15 +243,20 @@ fn relieve_by_committees(
         let blocks = blocks.step_by(among);
         let mut quota = loads.quota(committee);
         let mut left = FxHashMap::<usize, u64>::default();
-        for candidate in
-            cheapest_in(worker, lists, assignment, blocks, most, price_of_relief(&quota))?
-        {
+        for candidate in cheapest_in(
+            worker,
+            lists,
+            assignment,
+            blocks,
+            most,
+            price_of_relief(&quota, lists.level),
+        )? {
             let Candidate { node, from, ref weights, .. } = candidate;
             let Some(to) = candidate.destination(&quota, sweep) else { continue };
             if let Some(members) = members {
                 let group = members.group(node, from);
                 let left = left.entry(group).or_default();
-                if *left == committee.quota(members.spare(group)) {
+                if *left == committee.quota(members.spare(group)) || members.is_pinned(node) {
                     continue;
                 }
                 *left += 1;
@@ -253,36 +271,31 @@ fn relieve_by_committees(
     worker.comm.sum(moves.len() as u64)
 }
 
-/// Gives every partition a node of each type, meets the limits, and says which could not be met.
-pub fn finish(
+/// Gives every partition a node of each type that has enough.
+pub fn give_nodes_of_each_type(
     worker: &Worker,
-    edges: &Edges,
     lists: &Lists,
     assignment: &mut IdLookup,
-    loads: &mut Loads,
-    settings: &Settings,
-) -> Result<Vec<String>> {
-    let mut members = Members::count(worker, edges, assignment, settings.parts)?;
+    members: &mut Members,
+) -> Result<()> {
     let mut lacking = members.lacking();
     // The cheapest candidate can always move, so every round helps.
     while lacking.iter().any(|parts| !parts.is_empty()) {
         let candidates = cheapest(worker, lists, assignment, |node: Node, ratings: &Ratings| {
             let wanted = !lacking[members.type_of(node.id)].is_empty()
-                && !members.is_last(node.id, node.label);
+                && !members.must_stay(node.id, node.label);
             wanted.then(|| (ratings.of(node.label) as f64, None))
         })?;
         let mut moves = Vec::new();
-        for Candidate { node, from, weights, .. } in candidates {
+        for Candidate { node, from, .. } in candidates {
             if let Some(to) =
-                lacking[members.type_of(node)].pop_if(|_| !members.is_last(node, from))
+                lacking[members.type_of(node)].pop_if(|_| !members.must_stay(node, from))
             {
-                loads.shift(&weights, from, to);
                 members.shift(node, from, to);
                 moves.push([node, to]);
             }
         }
         make_known_moves(worker, assignment, &moves)?;
     }
-    rebalance(worker, lists, assignment, loads, Some(&mut members))?;
-    Ok(loads.shortfalls(&settings.constraints))
+    Ok(())
 }

@@ -88,6 +88,8 @@ pub fn walk(
     mut visit: impl FnMut(&mut Step) -> Result<()>,
 ) -> Result<()> {
     let width = lists.level.width();
+    // Nodes with very many weights come in smaller steps.
+    let most = most.div_ceil(width.div_ceil(32) as u64);
     let mut step = Step::default();
     let mut window = Window::default();
     let mut picked = Vec::new();

@@ -8,7 +8,7 @@ use crate::table::graph::Kind;
 /// give. The figures go to the log, to `--json` and to the report.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Assess {
-    /// Which columns of `masks` are masks. All, if left out.
+    /// Which columns of `masks` are masks, as for `assign`.
     #[serde(default, skip_serializing_if = "is_default")]
     mask_names: Names,
 }

@@ -1,20 +1,21 @@
+use std::cmp::Reverse;
 use std::ops::Range;
 
 use crate::error::suggest;
-use crate::graph::mincut::{self, Constraint, MOST_CONSTRAINTS, Partitioned, Settings};
+use crate::graph::mincut::{self, Constraint, Partitioned, Settings, Start};
 use crate::graph::{Edges, Mask, PART, Spread};
 use crate::stages::params::is_default;
 use crate::stages::prelude::*;
 use crate::table::graph::{Kind, MOST_PARTS};
-use crate::table::{Assignment, ids};
+use crate::table::{Assignment, ids, length};
 
 /// Assigns every node to a partition. The result depends on the graph and the parameters alone.
-/// Every partition gets a node of each type that has enough.
+/// Every partition gets a node and an edge of each type that has enough.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Assign {
     /// How many partitions.
     parts: usize,
-    /// `mincut` cuts few edges. `random` and `range` ignore them.
+    /// `mincut` cuts few edges. `random` and `range` then move only the nodes that `balance` needs.
     #[serde(default)]
     method: Method,
     /// Another seed gives another assignment.
@@ -23,10 +24,12 @@ pub struct Assign {
     /// How far above the mean a partition may be.
     #[serde(default = "three_percent")]
     tolerance: f64,
-    /// What to balance beside the nodes: `types` (each node type) and `edges` (the owned edges).
+    /// What to balance. If left out: the nodes, each node type, the owned edges and the masks. `types`
+    /// or `edges` leaves out the other. `nodes` leaves out both, and masks that `mask_names` lacks.
     #[serde(default)]
     balance: Names,
-    /// Which columns of `masks` and `edge_masks` are masks. All, if left out.
+    /// Which columns of `masks` and `edge_masks` are masks, beside those with `train` and `mask` in
+    /// their names. If left out, all the columns of an input that has one number a row in each.
     #[serde(default, skip_serializing_if = "is_default")]
     mask_names: Names,
     /// `mincut` coarsens the graph for METIS to 200 nodes a partition, but to at most this many, or
@@ -38,9 +41,15 @@ pub struct Assign {
     coarsest_edges: u64,
 }
 
-/// Every rank counts the members of each pair of a partition and a node type.
+/// Every rank keeps a count for each pair of a partition and a node type, and a node for each pair
+/// of a partition and an edge type.
 const MOST_PAIRS: usize = 1 << 22;
 const BYTES_A_PAIR: u64 = 24;
+
+/// Every node has a weight for each constraint, and every partition a load. Beyond either of these
+/// limits, the smallest node types are only given to every partition.
+const MOST_CONSTRAINTS: usize = 1024;
+const MOST_LOADS: usize = 1 << 20;
 
 fn three_percent() -> f64 {
     0.03
@@ -67,24 +76,29 @@ pub static INTERFACE: Interface = Interface::new(
     "assign",
     &[
         Port::one("edges", "The graph."),
-        Port::optional(
-            "masks",
-            "Node features, such as `train_mask`, whose marked nodes are balanced too.",
-        ),
+        Port::optional("masks", "Node features, among which are masks such as `train_mask`."),
         Port::optional("edge_masks", "Likewise for edges."),
     ],
     &[Port::one("owners", "By node type: `part`.")],
-);
+)
+.revised(&[Revision {
+    why: "edges, types and masks are balanced by default, and every partition gets each edge type",
+    may_change: |stored| {
+        let params = &stored.recipe.params;
+        let only_spread = stored.notes.facts.get("levels").is_none();
+        let is_default = params.get("balance").is_none_or(|words| *words == serde_json::json!([]));
+        params.get("parts").is_none_or(|parts| *parts != 1) && (is_default || !only_spread)
+    },
+}]);
 
 impl Assign {
-    fn settings<'a>(&self, edges: &Edges<'a>, inputs: &Inputs<'a>) -> Result<Settings<'a>> {
-        let wanted = |word: &str| self.balance.0.iter().any(|name| name == word);
-        let mut constraints = vec![Constraint::Nodes];
-        if wanted("types") && edges.graph.nodes.len() > 1 {
-            constraints
-                .extend(edges.node_types().map(|(name, nodes)| Constraint::Type(name, nodes)));
-        }
-        constraints.extend(wanted("edges").then_some(Constraint::Edges));
+    fn balances(&self, word: &str) -> bool {
+        self.balance.0.is_empty() || self.balance.0.iter().any(|name| name == word)
+    }
+
+    /// A node mask counts for each type apart, since a task trains on one type. An edge mask counts
+    /// over all relations, as link prediction does.
+    fn masks<'a>(&self, edges: &Edges<'a>, inputs: &Inputs<'a>) -> Result<Vec<Constraint<'a>>> {
         let names = &self.mask_names.0;
         let edge_counts = edges.types.iter().map(|of| (of.name.to_owned(), of.rows)).collect();
         let of_nodes =
@@ -94,16 +108,37 @@ impl Assign {
         if let Some(name) = names.iter().find(|name| !found.contains(&name.as_str())) {
             bail!(Plan, "there is no `{name}` among its inputs `masks` and `edge_masks`");
         }
-        constraints.extend(of_nodes.into_iter().map(Constraint::Mask));
-        constraints.extend(of_edges.into_iter().map(Constraint::EdgeMask));
-        let count = constraints.len();
-        ensure!(
-            count <= MOST_CONSTRAINTS,
-            Plan,
-            "{count} things to balance are above the limit of {MOST_CONSTRAINTS}"
-        );
+        let nodes_alone = !self.balances("types") && !self.balances("edges");
+        let counts = |mask: &Mask| !nodes_alone || names.iter().any(|name| name == mask.name());
+        let of_types = of_nodes.into_iter().filter(counts).flat_map(Mask::by_type);
+        let mut masks = Vec::from_iter(of_types.map(|(name, mask)| Constraint::Mask(name, mask)));
+        masks.extend(of_edges.into_iter().filter(counts).map(Constraint::EdgeMask));
+        Ok(masks)
+    }
+
+    fn settings<'a>(&self, edges: &Edges<'a>, inputs: &Inputs<'a>) -> Result<Settings<'a>> {
+        let mut constraints = vec![Constraint::Nodes];
+        if self.balances("edges") {
+            constraints.push(Constraint::Edges);
+        }
+        constraints.extend(self.masks(edges, inputs)?);
+        if self.balances("types") && edges.graph.nodes.len() > 1 {
+            let mut types = Vec::from_iter(edges.node_types());
+            types.sort_by_key(|(_, nodes)| Reverse(length(nodes)));
+            let most = MOST_CONSTRAINTS.min(MOST_LOADS / self.parts);
+            types.truncate(most.saturating_sub(constraints.len()));
+            constraints.extend(types.into_iter().map(|(name, ids)| Constraint::Type(name, ids)));
+        }
         let Self { parts, tolerance, coarsest_nodes, coarsest_edges, seed, .. } = *self;
         Ok(Settings { parts, tolerance, constraints, coarsest_nodes, coarsest_edges, seed })
+    }
+
+    fn start(&self) -> Start {
+        match self.method {
+            Method::Mincut => Start::Coarsening,
+            Method::Random => Start::Chance,
+            Method::Range => Start::Ranges,
+        }
     }
 
     /// Whether the edges can make no difference, or are not asked to.
@@ -189,9 +224,9 @@ impl Operator for Assign {
             Plan,
             "{types} node types times {parts} partitions is above the limit of {MOST_PAIRS}"
         );
+        let pairs = ((types + edges.types.len()) * parts) as u64;
         let memory =
-            settings.least_bytes(nodes, count, inputs.ranks, self.method == Method::Mincut)
-                + BYTES_A_PAIR * (types * parts) as u64;
+            settings.least_bytes(nodes, count, inputs.ranks, self.start()) + BYTES_A_PAIR * pairs;
         Ok(estimate
             .holding(memory)
             .spilling(count.saturating_mul(5 * ids::element_below(nodes).bytes() as u64)))
@@ -204,7 +239,7 @@ impl Operator for Assign {
         let partitioned = match self.method {
             _ if self.only_spreads(&edges, &settings) => None,
             Method::Mincut => Some(mincut::partition(worker, &edges, &settings)?),
-            _ => Some(mincut::balance(worker, &edges, &settings, |rows| {
+            _ => Some(mincut::balance(worker, &edges, &settings, self.start(), |rows| {
                 Ok(self.spread(&edges, rows))
             })?),
         };

@@ -1,11 +1,19 @@
 use crate::dataflow::IdLookup;
-use crate::graph::{EdgeType, Edges, PART, over_all_nodes};
+use crate::formats::partition::Container;
+use crate::graph::{EdgeType, Edges, PART, count_parts, over_all_nodes, served};
 use crate::stages::prelude::*;
 use crate::store::read_below;
+use crate::table::graph::Kind;
 
 /// Assigns every edge to the partition of its destination, so that its features can follow it.
 #[derive(Serialize, Deserialize, JsonSchema)]
-pub struct AssignEdges {}
+pub struct AssignEdges {
+    /// The output's format, to refuse here what `write_features` would refuse later.
+    // It changes no result, so it is no part of the key.
+    #[serde(default, skip_serializing)]
+    #[schemars(with = "Option<String>")]
+    format: Option<Container>,
+}
 
 pub static INTERFACE: Interface = Interface::new(
     "assign_edges",
@@ -19,11 +27,16 @@ pub static INTERFACE: Interface = Interface::new(
 );
 
 fn wanted<'e>(edges: &'e Edges, inputs: &Inputs) -> Vec<&'e EdgeType<'e>> {
-    let has_features = |name| {
+    let is_given = |name| {
         let all = inputs.many("features");
         all.is_empty() || all.iter().any(|features| features.tables.contains_key(name))
     };
-    edges.types.iter().filter(|edge_type| has_features(edge_type.name)).collect()
+    edges.types.iter().filter(|edge_type| is_given(edge_type.name)).collect()
+}
+
+fn has_features(edge_type: &str, inputs: &Inputs) -> bool {
+    let mut tables = inputs.many("features").iter().filter_map(|all| all.tables.get(edge_type));
+    tables.any(|table| !table.columns.is_empty())
 }
 
 impl Operator for AssignEdges {
@@ -62,6 +75,15 @@ impl Operator for AssignEdges {
         for (edge_type, table) in wanted.into_iter().zip(output.tables.values_mut()) {
             let destinations = |rows| edge_type.ends[1].read(rows);
             *table = of_nodes.translate(worker, &context.outputs[0], table, destinations)?;
+            if self.format == Some(Container::Dgl) && has_features(edge_type.name, inputs) {
+                let own = worker.share(table.rows);
+                let members = count_parts(worker, table.column(PART)?, own, parts as usize)?;
+                served::check_members(
+                    Kind::Edges,
+                    edge_type.name,
+                    &worker.comm.sum_each(members)?,
+                )?;
+            }
         }
         Ok(vec![output])
     }

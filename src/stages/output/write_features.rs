@@ -1,10 +1,10 @@
 use super::feature_mover::Mover;
 use super::feature_rows::{self, Piece, piece_bytes};
 use super::journal::Journal;
-use super::some_partitions;
 use super::staging::{Staging, planned_layouts};
+use super::write_graph::REFUSES_UNSERVED;
 use crate::formats::partition::{Container, Contents, Layout, NamedTensor, check_feature};
-use crate::graph::Feature;
+use crate::graph::{Feature, served};
 use crate::stages::prelude::*;
 use crate::table::graph::Kind;
 use crate::table::{length, share};
@@ -34,7 +34,8 @@ pub static INTERFACE: Interface = Interface::new(
         Port::one("owners", "The assignment of the nodes, or the output of `assign_edges`."),
     ],
     &[Port::one("files", "For `publish`.")],
-);
+)
+.revised(&[REFUSES_UNSERVED]);
 
 impl WriteFeatures {
     fn features<'a>(inputs: &Inputs<'a>) -> Result<Vec<Feature<'a>>> {
@@ -63,26 +64,18 @@ impl WriteFeatures {
     /// Each feature's rows in each partition.
     fn counts(
         &self,
-        context: &Context,
         features: &[Feature],
         pieces: &[Piece],
         parts: usize,
-    ) -> Vec<Vec<u64>> {
+    ) -> Result<Vec<Vec<u64>>> {
         let mut counts = vec![vec![0; parts]; features.len()];
         pieces.iter().for_each(|piece| counts[piece.feature].clone_from(&piece.filled));
-        let mut of_types: Vec<_> =
-            features.iter().map(|feature| feature.type_name).zip(&counts).collect();
-        of_types.dedup_by_key(|(type_name, _)| *type_name);
-        for (type_name, rows) in of_types.into_iter().filter(|_| self.format == Container::Dgl) {
-            if let Some(empty) = some_partitions((0..parts).filter(|&part| rows[part] == 0)) {
-                context.warn(format!(
-                    "{} type `{type_name}` has features, but no member in {empty}, so DGL's server \
-                     will not start there",
-                    self.of.singular()
-                ));
+        if self.format == Container::Dgl {
+            for (feature, rows) in features.iter().zip(&counts) {
+                served::check_members(self.of, feature.type_name, rows)?;
             }
         }
-        counts
+        Ok(counts)
     }
 }
 
@@ -104,6 +97,9 @@ impl Operator for WriteFeatures {
         for feature in features.iter().filter(|_| self.format == Container::Dgl) {
             check_feature(feature.type_name, &feature.column.name, &feature.tensor)
                 .map_err(|error| feature.column.blame(error))?;
+            if !inputs.estimated() {
+                served::check_enough(self.of, feature.type_name, feature.parts.rows(), parts)?;
+            }
         }
         let layout = |part| {
             self.layout(part, &features, |at| {
@@ -134,7 +130,7 @@ impl Operator for WriteFeatures {
         let piece_bytes = piece_bytes(parts, worker.comm.size(), staging.in_bucket());
         let reached = entry.as_ref().map_or((0, 0), |entry| entry.reached);
         let pieces = feature_rows::count(worker, &features, parts, piece_bytes, reached)?;
-        let counts = self.counts(context, &features, &pieces, parts);
+        let counts = self.counts(&features, &pieces, parts)?;
         let layouts: Vec<_> =
             (0..parts).map(|part| self.layout(part, &features, |at| counts[at][part])).collect();
         let entry = journal.check(entry, &staging, &layouts)?;

@@ -4,15 +4,14 @@ use std::ops::Range;
 use serde_json::{Value, json};
 
 use super::arrays::{self, Arrays};
-use super::some_partitions;
 use super::staging::{Staging, planned_layouts};
 use crate::dataflow::{Member, Teams};
 use crate::formats::partition::{Array, Extras, Layout, Structure, check_graph_names};
-use crate::graph::{HaloSet, Partitions, Put, Streams};
+use crate::graph::{HaloSet, Partitions, Put, Streams, served};
 use crate::stages::graph::partitions;
 use crate::stages::params::yes;
 use crate::stages::prelude::*;
-use crate::table::{ids, length};
+use crate::table::ids;
 
 /// Writes each partition's structure: `graph.dgl`, GraphBolt's `fused_csc_sampling_graph.pt`, or
 /// NumPy files.
@@ -43,7 +42,14 @@ pub static INTERFACE: Interface = Interface::new(
         Port::one("halo", "From `find_halo`."),
     ],
     &[Port::one("files", "For `publish`.")],
-);
+)
+.revised(&[REFUSES_UNSERVED]);
+
+/// Earlier releases wrote such an output, with a warning.
+pub(super) const REFUSES_UNSERVED: Revision = Revision {
+    why: "an output on which DGL's server cannot start is refused",
+    may_change: |stored| stored.notes.warnings.iter().any(|text| text.contains("will not start")),
+};
 
 impl WriteGraph {
     fn extras(&self) -> Extras {
@@ -138,16 +144,10 @@ impl Operator for WriteGraph {
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
         let graph = partitions(inputs)?;
-        let staging = Staging::open(context, &self.out)?;
-        let parts = graph.nodes.parts;
-        let edges_of = |part| length(&graph.edges.part(part));
-        let edgeless = some_partitions((0..parts).filter(|&part| edges_of(part) == 0));
-        if let (Some(edgeless), Structure::Dgl { .. }) = (edgeless, self.format) {
-            context.warn(format!(
-                "there are no edges in {edgeless}, so DGL's server will not start there; use \
-                 fewer partitions, or the format `graphbolt`"
-            ));
+        if matches!(self.format, Structure::Dgl { .. }) {
+            served::check_edges(&Vec::from_iter(graph.edges.sizes()))?;
         }
+        let staging = Staging::open(context, &self.out)?;
         let wanted = self.layout(&graph, 0, &BTreeMap::new()).slots.into_keys().collect();
         let streams = Streams::prepare(&context.worker, &graph, wanted)?;
         let index = self.index(&graph, &inputs.assignment("edges")?.method);

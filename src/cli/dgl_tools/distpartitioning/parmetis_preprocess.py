@@ -24,7 +24,7 @@ def main() -> None:
     # GraphStorm copies this file for ParMETIS.
     (args.output_dir / f"{name}_stats.txt").touch()
     result = args.output_dir / f"{name}_part.{args.num_parts}.shuffle"
-    settings = {"graph": metadata, "parts": args.num_parts, "balance": "types", "out": result}
+    settings = {"graph": metadata, "parts": args.num_parts, "out": result}
 
     binary = BINARY if os.access(BINARY, os.X_OK) else "shuffle"
     command = [binary, "run", str(Path(__file__).with_name("partition.toml")), "--local-disks"]

@@ -1,0 +1,78 @@
+//! What is to be balanced, and each node's share of it.
+
+use std::ops::Range;
+
+use crate::dataflow::{Buckets, Keyed, RowSums, Worker};
+use crate::error::Result;
+use crate::graph::{Edges, Mask};
+use crate::table::{Batch, Column, Table, ids};
+
+pub enum Constraint<'a> {
+    Nodes,
+    /// The nodes of one type, and where they are among all.
+    Type(&'a str, Range<u64>),
+    /// The edges that nodes own, which are those that end in them.
+    Edges,
+    /// The marked nodes of one type.
+    Mask(&'a str, Mask<'a>),
+    /// The marked ones among the edges that nodes own.
+    EdgeMask(Mask<'a>),
+}
+
+impl Constraint<'_> {
+    pub fn name(&self) -> String {
+        match self {
+            Self::Nodes => "nodes".to_owned(),
+            Self::Type(name, _) => format!("nodes of type `{name}`"),
+            Self::Edges => "edges".to_owned(),
+            Self::Mask(name, mask) => format!("nodes of type `{name}` in `{}`", mask.name()),
+            Self::EdgeMask(mask) => format!("edges in `{}`", mask.name()),
+        }
+    }
+
+    pub fn counts_edges(&self) -> bool {
+        matches!(self, Self::Edges | Self::EdgeMask(_))
+    }
+
+    /// Each node's share of it.
+    pub(super) fn weights(&self, worker: &Worker, edges: &Edges) -> Result<Column> {
+        let like = Table::planned_ids(edges.node_count(), &[("", 2)]);
+        let flags = |flags: &dyn Fn(Range<u64>) -> Result<Vec<bool>>| {
+            worker.compute(&worker.scratch, &like, like.schema(), |rows| {
+                Ok(Batch(vec![ids::narrow(flags(rows)?.into_iter().map(u64::from), 2)]))
+            })
+        };
+        let mut table = match self {
+            Self::Nodes => flags(&|rows| Ok(rows.map(|_| true).collect())),
+            Self::Type(_, members) => {
+                flags(&|rows| Ok(rows.map(|node| members.contains(&node)).collect()))
+            }
+            Self::Mask(_, mask) => flags(&|rows| mask.read(rows)),
+            Self::Edges => owned_edges(worker, edges, |own| Ok(own.map(|_| true).collect())),
+            Self::EdgeMask(mask) => owned_edges(worker, edges, |own| mask.read(own)),
+        }?;
+        Ok(table.columns.remove(0))
+    }
+}
+
+/// For each node, how many of its edges count. `counts` gets edges as all types stand end to end.
+fn owned_edges(
+    worker: &Worker,
+    edges: &Edges,
+    counts: impl Fn(Range<u64>) -> Result<Vec<bool>>,
+) -> Result<Table> {
+    let nodes = edges.node_count();
+    let buckets = Buckets::new(worker, nodes, edges.edge_count());
+    let mut next = worker.share(edges.edge_count()).start;
+    let share = edges.own_blocks(worker).map(|(edge_type, rows)| {
+        let destinations = edge_type.ends[1].read(rows)?;
+        let first = next;
+        next += destinations.len() as u64;
+        let amounts = ids::narrow(counts(first..next)?.into_iter().map(u64::from), 2);
+        Ok(Keyed {
+            parts: buckets.of(destinations.iter().copied()),
+            batch: Batch(vec![ids::narrow(destinations, nodes), amounts]),
+        })
+    });
+    RowSums::new(worker, buckets, 1, edges.edge_count() + 1).of_rows(share)
+}

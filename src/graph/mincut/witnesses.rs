@@ -1,0 +1,116 @@
+//! Giving every partition an edge of each type, which DGL's server needs of a type with features.
+//!
+//! A *witness* is a node through which a partition owns such an edge. It is pinned there.
+
+use std::collections::BTreeSet;
+
+use super::members::Members;
+use super::ratings::tie_break;
+use super::repair::make_known_moves;
+use crate::dataflow::{IdLookup, Worker};
+use crate::error::Result;
+use crate::graph::{EdgeType, Edges};
+use crate::table::steps;
+
+/// The types with the fewest edges choose first. Returns whether any node moved.
+pub fn give_edges_of_each_type(
+    worker: &Worker,
+    edges: &Edges,
+    assignment: &mut IdLookup,
+    members: &mut Members,
+) -> Result<bool> {
+    let mut types = Vec::from_iter(&edges.types);
+    types.sort_by_key(|edge_type| edge_type.rows);
+    let mut moved = None;
+    for edge_type in &types {
+        moved = moved.max(cover(worker, &[edge_type], assignment, members)?);
+    }
+    // Where no type is enough alone, all together may still leave no partition without edges.
+    if moved.is_none() && types.len() > 1 {
+        moved = cover(worker, &types, assignment, members)?;
+    }
+    Ok(moved.is_some_and(|moved| moved > 0))
+}
+
+/// Pins a destination of these types in every partition, and returns how many had to move there.
+/// Returns `None`, and changes nothing, if there are too few.
+fn cover(
+    worker: &Worker,
+    types: &[&EdgeType],
+    assignment: &mut IdLookup,
+    members: &mut Members,
+) -> Result<Option<usize>> {
+    let parts = assignment.bound() as usize;
+    if types.iter().map(|edge_type| edge_type.rows).sum::<u64>() < parts as u64 {
+        return Ok(None);
+    }
+    // Nodes that are pinned already come first. The hash keeps the choice off the hubs, which the
+    // balance needs to move.
+    let order = |node: u64| (!members.is_pinned(node), tie_break(node, 0), node);
+    const NONE: (bool, u64, u64) = (true, u64::MAX, u64::MAX);
+    let mut witnesses = vec![NONE; parts];
+    each_destination(worker, types, assignment, |node, part| {
+        witnesses[part as usize] = witnesses[part as usize].min(order(node));
+    })?;
+    let witnesses = worker.comm.all_reduce(witnesses, |ours, theirs| {
+        ours.into_iter().zip(theirs).map(|(a, b)| a.min(b)).collect()
+    })?;
+    let mut witnesses = Vec::from_iter(witnesses.into_iter().map(|(.., node)| node));
+    let lacking = Vec::from_iter((0..parts).filter(|&part| witnesses[part] == NONE.2));
+
+    let mut spare = BTreeSet::new();
+    let keep_first = |spare: &mut BTreeSet<_>| {
+        while spare.len() > lacking.len() {
+            spare.pop_last();
+        }
+    };
+    if !lacking.is_empty() {
+        each_destination(worker, types, assignment, |node, part| {
+            // The witness stays behind, so the partition keeps the node's type and an edge.
+            let witness = witnesses[part as usize];
+            let is_like_witness = members.type_of(node) == members.type_of(witness);
+            let type_is_rare = !members.has_enough(members.type_of(node));
+            if node != witness && !members.is_pinned(node) && (is_like_witness || type_is_rare) {
+                spare.insert((tie_break(node, 0), node, part));
+                keep_first(&mut spare);
+            }
+        })?;
+        spare = worker.comm.all_reduce(spare, |mut ours, theirs| {
+            ours.extend(theirs);
+            keep_first(&mut ours);
+            ours
+        })?;
+        if spare.len() < lacking.len() {
+            return Ok(None);
+        }
+    }
+    let mut moves = Vec::new();
+    for (&to, (_, node, from)) in lacking.iter().zip(spare) {
+        members.shift(node, from, to as u64);
+        moves.push([node, to as u64]);
+        witnesses[to] = node;
+    }
+    members.pin(witnesses);
+    make_known_moves(worker, assignment, &moves)?;
+    Ok(Some(moves.len()))
+}
+
+/// Visits the destination of each edge in this rank's share, with its partition.
+fn each_destination(
+    worker: &Worker,
+    types: &[&EdgeType],
+    assignment: &IdLookup,
+    mut visit: impl FnMut(u64, u64),
+) -> Result<()> {
+    let asking = assignment.asking(worker);
+    for edge_type in types {
+        for rows in steps(worker.share(edge_type.rows), asking.most_rows) {
+            worker.comm.check()?;
+            let nodes = edge_type.ends[1].read(rows)?;
+            for (&node, part) in nodes.iter().zip(asking.get(&nodes)?) {
+                visit(node, part);
+            }
+        }
+    }
+    asking.finish()
+}
