@@ -18,6 +18,7 @@ impl Handle for usize {}
 pub struct Status(pub [c_int; 8]);
 
 pub const THREAD_SERIALIZED: c_int = 2;
+pub const THREAD_MULTIPLE: c_int = 3;
 
 pub struct Constants<H> {
     pub world: H,

@@ -16,6 +16,7 @@ pub use watchdog::{Ending, Watchdog};
 
 /// Starts MPI, which ends when the result is dropped.
 pub fn join(launcher: &Launcher) -> Result<Arc<dyn World>> {
+    launcher.check_joinable()?;
     let (library, path) = library::load(launcher)?;
     let world: Arc<dyn World> = if let Some(constants) = Constants::of_open_mpi(library) {
         // Open MPI would abort as it starts, with advice to rebuild it.

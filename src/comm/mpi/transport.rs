@@ -6,7 +6,7 @@ use std::sync::{Mutex, MutexGuard};
 
 use arrow_buffer::{Buffer, MutableBuffer};
 
-use super::abi::{Constants, Functions, Handle, Status, THREAD_SERIALIZED};
+use super::abi::{Constants, Functions, Handle, Status, THREAD_MULTIPLE, THREAD_SERIALIZED};
 use crate::comm::transport::{Backoff, NativeCollectives, Tag, Transport};
 use crate::error::{Result, ensure};
 use crate::meter;
@@ -43,14 +43,18 @@ impl<H: Handle> Mpi<H> {
         // SAFETY: this call is allowed at any time, and writes only the flag.
         unsafe { (functions.MPI_Initialized)(&mut was_started) };
         ensure!(was_started == 0, Environment, "MPI can be started only once in a process");
+        // Our threads take turns, so SERIALIZED is enough by the standard. But Open MPI before 4.1.7
+        // and 5.0.4 sets UCX up for a single thread at that level.
         // SAFETY: MPI has not been started, may be given no arguments, and writes only the numbers.
         unsafe {
-            (functions.MPI_Init_thread)(null_mut(), null_mut(), THREAD_SERIALIZED, &mut granted);
+            (functions.MPI_Init_thread)(null_mut(), null_mut(), THREAD_MULTIPLE, &mut granted);
             (functions.MPI_Comm_rank)(constants.world, &mut rank);
             (functions.MPI_Comm_size)(constants.world, &mut size);
         }
         let mpi = Self { functions, constants, rank, size, sending: Mutex::default() };
         ensure!(granted >= THREAD_SERIALIZED, Environment, "this MPI does not support threads");
+        let level = if granted == THREAD_MULTIPLE { "MULTIPLE" } else { "SERIALIZED" };
+        tracing::debug!("rank {rank} runs under MPI_THREAD_{level}");
         Ok(mpi)
     }
 
