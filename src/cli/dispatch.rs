@@ -9,8 +9,11 @@ use super::host_list::HostList;
 use super::run::{Occasion, Order};
 use super::{locate, run};
 use crate::comm::launcher;
+use crate::disk::is_object;
 use crate::error::Result;
+use crate::formats::chunked::ChunkedGraph;
 use crate::plan::{Source, shipped};
+use crate::table::graph::Kind;
 
 #[derive(Args)]
 pub struct DispatchArgs {
@@ -30,9 +33,9 @@ pub struct DispatchArgs {
     /// out, no ssh is needed
     #[arg(long, value_name = "FILE")]
     ip_config: Option<PathBuf>,
-    /// The port of the other hosts' ssh servers
-    #[arg(long, value_name = "PORT", default_value_t = 22)]
-    ssh_port: u16,
+    /// The port of the other hosts' ssh servers [default: as in ssh's settings]
+    #[arg(long, value_name = "PORT")]
+    ssh_port: Option<u16>,
     /// The default of --rank-timeout. Unlike DGL's, it never ends a job that is only slow
     #[arg(long, value_name = "SECONDS", default_value_t = 1800)]
     process_group_timeout: u64,
@@ -81,7 +84,7 @@ pub fn dispatch(mut args: DispatchArgs) -> Result<()> {
         let refuse = |error| run::refusal(&args.job, &error);
         let hosts = HostList::read(&list, args.ssh_port).map_err(refuse)?;
         if hosts.names_others() && !args.job.dry_run {
-            return hosts.start(&args.job).map_err(refuse);
+            return hosts.start(&args.job, args.uses_s3()).map_err(refuse);
         }
         args.job.ranks = args.job.ranks.or(hosts.names_others().then(|| hosts.guess_ranks()));
     }
@@ -91,6 +94,20 @@ pub fn dispatch(mut args: DispatchArgs) -> Result<()> {
 }
 
 impl DispatchArgs {
+    /// Whether a folder, or a file that the graph's metadata names, is in a bucket.
+    fn uses_s3(&self) -> bool {
+        let metadata = Path::new(&self.in_dir).join(&self.metadata_filename);
+        let folders = [&self.in_dir, &self.partitions_dir, &self.out_dir].map(Path::new);
+        if folders.into_iter().chain(self.work_dir.as_deref()).any(is_object) {
+            return true;
+        }
+        // The job reports a graph that cannot be read.
+        let Ok(graph) = ChunkedGraph::load(&metadata) else { return false };
+        let features = graph.features(Kind::Nodes).iter().chain(graph.features(Kind::Edges));
+        let groups = features.map(|feature| &feature.group).chain(graph.edges.values());
+        groups.flat_map(|group| group.paths()).any(|path| is_object(&path))
+    }
+
     fn prepare(&self) -> Result<Order> {
         let settings = [
             format!("graph={}", Path::new(&self.in_dir).join(&self.metadata_filename).display()),

@@ -9,22 +9,30 @@ use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
 
 use super::args::JobArgs;
+use super::mpirun::{HostJob, Mpirun};
 use super::print::print;
+use super::ssh::SshArguments;
 use super::{locate, run};
-use crate::error::{InFile, Result, ensure, error, quoted};
+use crate::error::{Result, ensure, error, quoted};
 use crate::executor;
 use crate::formats::document::read_text;
 use crate::table::starts;
 
-/// Bridges that every host has at one address, on which Open MPI would wait for ever; and its own
-/// defaults.
-const UNUSABLE_INTERFACES: &str = "docker0,virbr0,127.0.0.1/8,sppp";
+/// The variables of AWS that give access.
+const SECRETS: [&str; 3] =
+    ["AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_CONTAINER_AUTHORIZATION_TOKEN"];
 
 pub struct HostList {
     hosts: IndexSet<String>,
     /// The host on each line.
     lines: Vec<usize>,
-    ssh_port: u16,
+    ssh_port: Option<u16>,
+}
+
+/// How the hosts are reached.
+struct Access {
+    mpirun: Mpirun,
+    ssh: SshArguments,
 }
 
 /// What a host can give a job.
@@ -44,7 +52,7 @@ pub fn print_capacity(host: usize) -> Result<()> {
 
 impl HostList {
     /// A line may go on with a port, as those of DGL's training do.
-    pub fn read(path: &Path, ssh_port: u16) -> Result<Self> {
+    pub fn read(path: &Path, ssh_port: Option<u16>) -> Result<Self> {
         let text = read_text(&locate::from_here(path)?, 16)?;
         let mut list = Self { hosts: IndexSet::new(), lines: Vec::new(), ssh_port };
         for (line, number) in text.trim_start_matches('\u{feff}').lines().zip(1..) {
@@ -74,25 +82,40 @@ impl HostList {
     }
 
     /// Becomes mpirun, so that signals reach the job and the exit status is the job's.
-    pub fn start(&self, job: &JobArgs) -> Result<()> {
-        let ranks = self.ranks_by_host(job)?;
+    /// Only a job that `uses_s3` gets the variables of AWS.
+    pub fn start(&self, job: &JobArgs, uses_s3: bool) -> Result<()> {
+        let access = self.access(uses_s3)?;
+        let ranks = self.ranks_by_host(job, &access)?;
         let firsts = starts(ranks.iter().copied());
         let homes = Vec::from_iter(self.lines.iter().map(|&host| firsts[host].to_string()));
         let mut arguments = Vec::from_iter(std::env::args_os().skip(1));
         arguments.push(format!("--home-ranks={}", homes.join(",")).into());
-        let failure = self.mpirun(|host| (ranks[host], arguments.clone()))?.exec();
+        let mut mpirun = self.mpirun(&access, uses_s3, |host| (ranks[host], arguments.clone()))?;
+        let failure = mpirun.exec();
         Err(error!(Environment, "cannot start mpirun: {failure}"))
     }
 
+    fn access(&self, uses_s3: bool) -> Result<Access> {
+        let mpirun = Mpirun::find()?;
+        let mut ssh = SshArguments::of_user(mpirun.ssh_variable(), self.ssh_port);
+        let hosts = self.hosts.iter().map(String::as_str);
+        let others = Vec::from_iter(hosts.filter(|host| !is_this_machine(host)));
+        match SECRETS.into_iter().find(|name| uses_s3 && std::env::var_os(name).is_some()) {
+            Some(secret) => ssh.require_known_keys(&others, secret)?,
+            None => ssh.accept_new_keys_unless_set(&others),
+        }
+        Ok(Access { mpirun, ssh })
+    }
+
     /// `--ranks` in all, or else one a core, as far as `--memory` for each fits.
-    fn ranks_by_host(&self, job: &JobArgs) -> Result<Vec<u64>> {
+    fn ranks_by_host(&self, job: &JobArgs, access: &Access) -> Result<Vec<u64>> {
         let hosts = self.hosts.len();
         if let Some(ranks) = job.ranks {
             let share = |host| crate::table::share(ranks.into(), host, hosts).count().max(1) as u64;
             return Ok((0..hosts).map(share).collect());
         }
-        let mut asking =
-            self.mpirun(|host| (1, vec!["capacity".into(), host.to_string().into()]))?;
+        let mut asking = self
+            .mpirun(access, false, |host| (1, vec!["capacity".into(), host.to_string().into()]))?;
         let answers = asking.stdin(Stdio::null()).stderr(Stdio::inherit()).output();
         let answers =
             answers.map_err(|cause| error!(Environment, "cannot start mpirun: {cause}"))?;
@@ -108,71 +131,34 @@ impl HostList {
         self.hosts.iter().enumerate().map(ranks_of).collect()
     }
 
-    /// `job` gives each host's number of ranks and their arguments. Ranks ascend with the hosts.
-    fn mpirun(&self, job: impl Fn(usize) -> (u64, Vec<std::ffi::OsString>)) -> Result<Command> {
-        let program = std::env::current_exe().reading("this program".as_ref())?;
-        let folder = locate::from_here("".as_ref())?;
-        let mut mpirun = Command::new("mpirun");
-        mpirun.args(["-bind-to", "none"]);
-        let jobs = Vec::from_iter((0..self.hosts.len()).map(job));
-        let slots = self.hosts.iter().zip(&jobs).map(|(host, job)| format!("{host}:{}", job.0));
-        let slots = Vec::from_iter(slots);
-        // MPICH's takes one list of hosts for all commands, and fills it in order.
-        let takes_one_list = is_hydra();
-        if takes_one_list {
-            mpirun.args(["-hosts", &slots.join(",")]);
+    /// `job` gives each host's number of ranks and their arguments.
+    fn mpirun(
+        &self,
+        access: &Access,
+        uses_s3: bool,
+        job: impl Fn(usize) -> (u64, Vec<std::ffi::OsString>),
+    ) -> Result<Command> {
+        let mut jobs = Vec::new();
+        for (at, host) in self.hosts.iter().enumerate() {
+            let (ranks, arguments) = job(at);
+            jobs.push(HostJob { host, ranks, arguments });
         }
-        for (at, (ranks, arguments)) in jobs.into_iter().enumerate() {
-            ensure!(arguments.iter().all(|word| word != ":"), Plan, "`:` cannot be an argument");
-            mpirun.args((at > 0).then_some(":"));
-            if !takes_one_list {
-                mpirun.args(["-host", &slots[at]]);
-            }
-            mpirun.args(["-n", &ranks.to_string(), "-wdir"]);
-            mpirun.args([&folder, &program]).args(arguments);
+        let mut command = access.mpirun.command(&jobs)?;
+        if let Some(arguments) = access.ssh.joined() {
+            command.env(access.mpirun.ssh_variable(), arguments);
         }
-        mpirun.envs(self.settings());
-        Ok(mpirun)
-    }
-
-    /// Each MPI reads its own of these.
-    fn settings(&self) -> Vec<(&'static str, String)> {
-        let given = |name: &str| std::env::var(name).ok();
-        let mut settings = Vec::new();
-        // Fresh containers know no host's key, and nobody is there to answer. ssh takes the first
-        // value of an option, so the user's own come before.
-        for name in ["OMPI_MCA_plm_rsh_args", "PRTE_MCA_plm_ssh_args", "HYDRA_LAUNCHER_EXTRA_ARGS"]
-        {
-            let own = given(name).map_or(String::new(), |own| own + " ");
-            let port = self.ssh_port;
-            settings.push((name, format!("-p {port} {own}-o StrictHostKeyChecking=accept-new")));
-        }
-        // DGL's users work as root in containers as a rule.
-        settings.push(("OMPI_ALLOW_RUN_AS_ROOT", "1".to_owned()));
-        settings.push(("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1".to_owned()));
-        for (name, other) in [
-            ("OMPI_MCA_btl_tcp_if_exclude", "OMPI_MCA_btl_tcp_if_include"),
-            ("OMPI_MCA_oob_tcp_if_exclude", "OMPI_MCA_oob_tcp_if_include"),
-        ] {
-            if given(name).or(given(other)).is_none() {
-                settings.push((name, UNUSABLE_INTERFACES.to_owned()));
-            }
-        }
-        // By name, so that no secret stands on a command line.
         let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
-        let names = names.filter(|name| name.starts_with("AWS_"));
-        let forwarded =
-            Vec::from_iter(given("OMPI_MCA_mca_base_env_list").into_iter().chain(names));
-        settings.extend(
-            (!forwarded.is_empty()).then(|| ("OMPI_MCA_mca_base_env_list", forwarded.join(";"))),
-        );
-        settings
+        let of_aws = Vec::from_iter(names.filter(|name| name.starts_with("AWS_")));
+        if uses_s3 && !of_aws.is_empty() {
+            access.mpirun.forward(&mut command, &of_aws, jobs.len());
+        } else {
+            // Some launchers pass on all that they are given.
+            for name in of_aws {
+                command.env_remove(name);
+            }
+        }
+        Ok(command)
     }
-}
-
-fn is_hydra() -> bool {
-    let version = Command::new("mpirun").arg("--version").output();
-    version.is_ok_and(|version| version.stdout.starts_with(b"HYDRA"))
 }
 
 /// Only this machine's own addresses can be bound. Nothing is sent.

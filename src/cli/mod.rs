@@ -12,9 +12,11 @@ mod init;
 mod inspect;
 mod locate;
 mod log;
+mod mpirun;
 mod print;
 mod report;
 mod run;
+mod ssh;
 mod tables;
 
 use std::panic::catch_unwind;
