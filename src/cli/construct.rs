@@ -36,16 +36,16 @@ pub struct ConstructArgs {
     /// Partitions, the whole graph as NAME.dgl, or both
     #[arg(long, value_enum, value_name = "FORMAT", num_args = 1.., default_value = "DistDGL")]
     output_format: Vec<OutputFormat>,
-    /// Add every edge the other way too
+    /// Add every edge the other way too, with its masks
     #[arg(long)]
     add_reverse_edges: bool,
-    /// Drop the edges whose ends are in no node table
+    /// Drop the edges whose ends are in no node table, and the unknown ids of split files
     #[arg(long)]
     skip_nonexist_edges: bool,
     /// Let NaN and infinity through
     #[arg(long)]
     no_feature_validate: bool,
-    /// `true` or `1` adds GraphBolt's format
+    /// `true` or `1` writes the partitions in GraphBolt's format, in place of graph.dgl
     #[arg(long, value_name = "BOOL", default_value = "false", action = clap::ArgAction::Set)]
     #[arg(value_parser = clap::builder::BoolishValueParser::new())]
     use_graphbolt: bool,
@@ -138,7 +138,7 @@ impl ConstructArgs {
             adds_reverse: self.add_reverse_edges,
             skips_unknown: self.skip_nonexist_edges,
             keeps_nan: self.no_feature_validate,
-            adds_graphbolt: self.use_graphbolt,
+            uses_graphbolt: self.use_graphbolt,
             seed: self.seed,
         })
     }

@@ -41,6 +41,12 @@ fn files_of(template: &str) -> Vec<File> {
     let mut files = Vec::from_iter(shipped::find(template));
     if template == "sweep" {
         files.push(("arguments.csv", include_str!("../../plans/arguments.csv")));
+    } else if template == "purchases" {
+        files.extend([
+            ("shop/buys/sample.csv", include_str!("../../plans/shop/buys/sample.csv")),
+            ("shop/users/sample.csv", include_str!("../../plans/shop/users/sample.csv")),
+            ("shop/spend/sample.csv", include_str!("../../plans/shop/spend/sample.csv")),
+        ]);
     } else if template == TOOLS {
         files.extend([
             tool!("dispatch_data.py"),

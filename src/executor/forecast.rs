@@ -62,13 +62,26 @@ pub fn make(
         total.unknown |= inputs.is_none() && agenda.steps[at].state == State::Pending;
         let Some(mut inputs) = inputs else { continue };
         inputs.is_streamed = agenda.streamed[at];
+        // What one input is known to have cannot be held against a guess about another.
+        let estimated = inputs.estimated();
+        let as_guess = |dataset: &&Dataset| Dataset { estimated: true, ..(*dataset).clone() };
+        let exact = inputs.ports.iter().flat_map(|(_, datasets)| datasets);
+        let guesses = Vec::from_iter(exact.filter(|of| estimated && !of.estimated).map(as_guess));
+        let exact = inputs.ports.iter_mut().flat_map(|(_, datasets)| datasets);
+        for (dataset, guess) in exact.filter(|of| !of.estimated).zip(&guesses) {
+            *dataset = guess;
+        }
         let described = agenda.headers(at).and_then(|headers| {
             inputs.headers = headers;
             stage.built.op.describe(&inputs)
         });
         // A guess may disagree with a finished input. The stage is checked again before it runs.
         let has_finished_input = stage.links().any(|link| agenda.output(link).is_some());
-        if described.is_err() && inputs.estimated() && has_finished_input {
+        let is_open = |link: Link| open_ended[link.stage] && agenda.output(link).is_none();
+        // A graph whose relations a column names has edge types that no header tells.
+        let has_unknown_types = stage.links().any(is_open)
+            && stage.links().filter_map(output).any(|dataset| dataset.graph.is_some());
+        if described.is_err() && estimated && (has_finished_input || has_unknown_types) {
             total.unknown = true;
             continue;
         }
@@ -78,7 +91,6 @@ pub fn make(
         if stage.links().next().is_none() {
             settled.insert(at, needs);
         }
-        let estimated = inputs.estimated();
         estimate.outputs.iter_mut().for_each(|output| output.estimated |= estimated);
 
         let sum = |bytes: &dyn Fn(&Dataset) -> u64| {
@@ -94,7 +106,6 @@ pub fn make(
         let checkpoints =
             if stage.role == Role::Front { 0 } else { sum(&Dataset::checkpoint_bytes) };
         let files = sum(&Dataset::file_bytes);
-        let is_open = |link: Link| open_ended[link.stage] && agenda.output(link).is_none();
         open_ended[at] = estimate.is_open_ended || stage.links().any(is_open);
         total.unknown |= open_ended[at];
         catalogue += sum(&|output| output.catalogue_bytes(ranks));

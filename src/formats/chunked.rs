@@ -11,7 +11,7 @@ use super::file_group::FileGroup;
 use super::reader::{self, Format};
 use crate::disk;
 use crate::error::{Result, ensure, suggest};
-use crate::table::graph::{Graph, Kind, MOST_ROWS, MOST_TYPES, split_edge_type};
+use crate::table::graph::{Graph, Kind, MOST_ROWS, MOST_TYPES, is_mask, split_edge_type};
 
 pub struct ChunkedGraph {
     pub graph: Graph,
@@ -28,6 +28,8 @@ pub struct Feature {
     pub group: FileGroup,
     /// Whether `graph_info` names it as a label or a mask.
     pub flat: bool,
+    /// Whether `graph_info`, or its own name, says that it is a mask.
+    pub is_mask: bool,
 }
 
 #[derive(Deserialize)]
@@ -157,8 +159,11 @@ impl ChunkedGraph {
                     let group =
                         group.resolve(path, format!("feature `{name}` of `{type_name}`"), rows);
                     let group = group.map_err(|fault| fault.under(&[&key, &type_name, &name]))?;
-                    let flat = is_label_or_mask(&meta.graph_info, kind, &type_name, &name);
-                    features.push(Feature { type_name: type_name.clone(), name, group, flat });
+                    let role = role(&meta.graph_info, kind, &type_name, &name);
+                    let flat = role.is_some();
+                    let is_mask = role == Some(Role::Mask) || is_mask(&name);
+                    let type_name = type_name.clone();
+                    features.push(Feature { type_name, name, group, flat, is_mask });
                 }
             }
             Ok(features)
@@ -263,8 +268,14 @@ fn counts(
     Ok(counts)
 }
 
-/// GraphStorm's rule for the features that are one-dimensional.
-fn is_label_or_mask(info: &Value, kind: Kind, type_name: &str, feature: &str) -> bool {
+#[derive(PartialEq)]
+enum Role {
+    Label,
+    Mask,
+}
+
+/// What `graph_info` says of a feature. GraphStorm makes those with a role one-dimensional.
+fn role(info: &Value, kind: Kind, type_name: &str, feature: &str) -> Option<Role> {
     // A reverse edge type shares the files, and so the labels, of its forward type.
     let forward = split_edge_type(type_name)
         .and_then(|[a, relation, b]| Some(format!("{b}:{}:{a}", relation.strip_suffix("-rev")?)));
@@ -272,11 +283,14 @@ fn is_label_or_mask(info: &Value, kind: Kind, type_name: &str, feature: &str) ->
     let lists = |list: &Value, name: &str| {
         list.as_array().is_some_and(|list| list.iter().any(|item| item == name))
     };
-    [Some(type_name), forward.as_deref()].into_iter().flatten().any(|type_name| {
+    [Some(type_name), forward.as_deref()].into_iter().flatten().find_map(|type_name| {
         let labelled = lists(entry("label"), type_name);
         let masks = &entry("to_label_masks")[type_name];
         let usual_mask =
             masks.is_null() && ["train_mask", "val_mask", "test_mask"].contains(&feature);
-        lists(masks, feature) || labelled && (usual_mask || lists(entry("label_property"), feature))
+        if lists(masks, feature) || labelled && usual_mask {
+            return Some(Role::Mask);
+        }
+        (labelled && lists(entry("label_property"), feature)).then_some(Role::Label)
     })
 }

@@ -32,19 +32,18 @@ struct Rows {
 /// Also gives the `config` what gconstruct adds to it before fitting.
 pub fn graph(reader: &Reader, request: &Request, config: &mut Value) -> Result<Value, Fault> {
     let top = Object::of(Vec::new(), config)?;
-    reader.warn_of_unknown(
-        &top,
-        &["version", "nodes", "edges", "is_homogeneous", "add_reverse_edges"],
-    );
+    reader
+        .check_keys(&top, &["version", "nodes", "edges", "is_homogeneous", "add_reverse_edges"])?;
     top.required::<Vec<Value>>("edges")?;
+    let adds_reverse = request.adds_reverse || top.optional("add_reverse_edges")? == Some(true);
     let mut graph = json!({
         "op": "build_graph",
         "name": request.name,
         "numbering": "sorted",
         "file_order": "text",
         "missing": if request.skips_unknown { "drop" } else { "error" },
-        "reverse": request.adds_reverse,
-        "reverse_data": "none",
+        "reverse": adds_reverse,
+        "reverse_data": "masks",
         "seed": request.seed,
     });
     let mut origins = Origins::default();
@@ -80,7 +79,7 @@ pub fn graph(reader: &Reader, request: &Request, config: &mut Value) -> Result<V
     }
     config["version"] = STATE_VERSION.into();
     config["is_homogeneous"] = is_homogeneous.into();
-    config["add_reverse_edges"] = request.adds_reverse.into();
+    config["add_reverse_edges"] = adds_reverse.into();
     check(&graph).map_err(|fault| origins.trace(fault)).map(|()| graph)
 }
 
@@ -126,7 +125,7 @@ impl Entries<'_> {
         }
         let mut known = vec![subject_key, "format", "files", "features", "labels", "text_ids"];
         known.extend(id_keys.iter().map(|(key, _)| key));
-        self.reader.warn_of_unknown(block, &known);
+        self.reader.check_keys(block, &known)?;
         let files = self.paths(block, "files")?;
         if files.is_empty() {
             return Err(block.fault("files", "expected a path, or a list of paths"));
@@ -150,14 +149,14 @@ impl Entries<'_> {
         earlier.push(rows);
         let format = self.format(block, &mut table)?;
         self.add_features(block, format, &mut table)?;
-        self.add_tasks(block, format, &mut table)?;
+        self.add_tasks(block, &mut table)?;
         Ok(table)
     }
 
     /// A file's contents tell its format. The name says how text is to be taken.
     fn format(&mut self, block: &Object, table: &mut Value) -> Result<Format, Fault> {
         let stated = block.required_object("format")?;
-        self.reader.warn_of_unknown(&stated, &["name", "separator", "decimal"]);
+        self.reader.check_keys(&stated, &["name", "separator", "decimal"])?;
         let format = stated.required("name")?;
         if format == Format::Csv {
             table["delimiter"] = stated.optional("separator")?.unwrap_or(",".to_owned()).into();

@@ -60,7 +60,7 @@ impl Entries<'_> {
             if columns != [name.as_str()] {
                 feature["columns"] = json!(columns);
             }
-            self.add_options(&name, method, &entry, transform.as_ref(), &mut feature);
+            self.add_options(&name, method, &entry, transform.as_ref(), &mut feature)?;
             self.add_habits(method, format, &mut feature);
             table["transforms"][name] = feature;
         }
@@ -75,12 +75,12 @@ impl Entries<'_> {
         entry: &Object,
         transform: Option<&Object>,
         feature: &mut Value,
-    ) {
+    ) -> Result<(), Fault> {
         let options = method.keys();
         let beside = ["feature_col", "feature_name", "feature_dim", "transform"];
         for (object, others) in [(Some(entry), &beside[..]), (transform, &["name"])] {
             let Some(object) = object else { continue };
-            self.reader.warn_of_unknown(object, &[others, &options].concat());
+            self.reader.check_keys(object, &[others, &options].concat())?;
             object.copy(&options, feature);
             for key in options.iter().filter(|key| object.entries.contains_key(**key)) {
                 self.note(&["transforms", name, key], &object.below(key));
@@ -92,6 +92,7 @@ impl Entries<'_> {
         {
             feature["max_seq_length"] = length.into();
         }
+        Ok(())
     }
 
     /// What gconstruct does without being asked.
@@ -99,9 +100,6 @@ impl Entries<'_> {
         let Value::Object(options) = feature else { return };
         if method.is_numeric() && self.request.keeps_nan {
             options.insert("keep_nan".to_owned(), true.into());
-        }
-        if method.is_numeric() && format == Format::Json && !options.contains_key("separator") {
-            options.entry("pad").or_insert(true.into());
         }
         if method == Method::ToCategorical && format == Format::Csv {
             options.entry("null_category").or_insert("nan".into());
@@ -115,12 +113,7 @@ impl Entries<'_> {
         }
     }
 
-    pub fn add_tasks(
-        &mut self,
-        block: &Object,
-        format: Format,
-        table: &mut Value,
-    ) -> Result<(), Fault> {
+    pub fn add_tasks(&mut self, block: &Object, table: &mut Value) -> Result<(), Fault> {
         const RENAMED: [(&str, &str); 7] = [
             ("task_type", "task"),
             ("label_col", "column"),
@@ -130,11 +123,11 @@ impl Entries<'_> {
             ("custom_split_filenames", "split_files"),
             ("label_stats_type", "count_classes"),
         ];
-        const KEPT: [&str; 3] = ["separator", "mapping", "split_by"];
+        const KEPT: [&str; 4] = ["separator", "pad", "mapping", "split_by"];
         let mut tasks = Vec::new();
         for entry in block.objects("labels")? {
             self.reader
-                .warn_of_unknown(&entry, &[&RENAMED.map(|(theirs, _)| theirs)[..], &KEPT].concat());
+                .check_keys(&entry, &[&RENAMED.map(|(theirs, _)| theirs)[..], &KEPT].concat())?;
             let goal: String = entry.required("task_type")?;
             let at = tasks.len().to_string();
             self.note(&["tasks", &at], &entry.keys);
@@ -143,13 +136,7 @@ impl Entries<'_> {
                 self.note(&["tasks", &at, ours], &entry.below(theirs));
                 entry.entries.get(theirs).inspect(|value| task[ours] = (*value).clone());
             }
-            if self.place[0] == "edges" {
-                task["split_by"] = "rows".into();
-            }
             entry.copy(&KEPT, &mut task);
-            if format == Format::Json && task.get("column").is_some() {
-                task["pad"] = true.into();
-            }
             if let Some(files) = entry.object("custom_split_filenames")? {
                 task["split_files"] = self.split_files(&files)?;
             }
@@ -171,7 +158,7 @@ impl Entries<'_> {
     }
 
     fn split_files(&self, files: &Object) -> Result<Value, Fault> {
-        self.reader.warn_of_unknown(files, &["train", "valid", "val", "test", "column"]);
+        self.reader.check_keys(files, &["train", "valid", "val", "test", "column"])?;
         let mut sets = json!({ "columns": files.strings("column")? });
         for (theirs, ours) in
             [("train", "train"), ("val", "val"), ("valid", "val"), ("test", "test")]

@@ -14,10 +14,13 @@ struct Converter<'a> {
 }
 
 pub fn convert(reader: &Reader) -> Result<Value, Fault> {
-    let graph = Object::of(Vec::new(), &reader.document.value)?.required_object("graph")?;
-    reader.warn_of_unknown(&graph, &["nodes", "edges"]);
+    let top = Object::of(Vec::new(), &reader.document.value)?;
+    let graph = top.required_object("graph")?;
+    reader.check_keys(&top, &["version", "graph", "is_homogeneous", "add_reverse_edges"])?;
+    reader.check_keys(&graph, &["nodes", "edges"])?;
     graph.required::<Vec<Value>>("edges")?;
     let mut config = json!({ "version": null });
+    top.copy(&["add_reverse_edges"], &mut config);
     for list in ["nodes", "edges"] {
         reader.converted.borrow_mut().note(&[list], &graph.below(list));
         let mut converter = Converter { reader, list, blocks: Vec::new() };
@@ -40,14 +43,31 @@ impl Converter<'_> {
         Ok((object.optional("type")?.unwrap_or(column.clone()), column))
     }
 
+    fn end(&self, block: &Object, key: &str) -> Result<(String, String), Fault> {
+        let end = block.required_object(key)?;
+        self.reader.check_keys(&end, &["type", "column"])?;
+        Self::ids(&end)
+    }
+
+    fn relation(&self, block: &Object) -> Result<String, Fault> {
+        let relation = block.required_object("relation")?;
+        if relation.optional::<String>("column")?.is_some_and(|column| !column.is_empty()) {
+            let cause = "a column of relations is not supported; give each relation a block of its \
+                         own, or use `relation_column` in a plan";
+            return Err(relation.fault("column", cause));
+        }
+        self.reader.check_keys(&relation, &["type", "column"])?;
+        relation.required("type")
+    }
+
     fn add(&mut self, block: &Object) -> Result<(), Fault> {
         let (subject, own_keys): (_, &[_]) = if self.list == "nodes" {
             let (node_type, column) = Self::ids(block)?;
             (json!({ "node_type": node_type, "node_id_col": column }), &["type", "column"])
         } else {
-            let (source, source_column) = Self::ids(&block.required_object("source")?)?;
-            let (destination, destination_column) = Self::ids(&block.required_object("dest")?)?;
-            let relation: String = block.required_object("relation")?.required("type")?;
+            let (source, source_column) = self.end(block, "source")?;
+            let (destination, destination_column) = self.end(block, "dest")?;
+            let relation = self.relation(block)?;
             let subject = json!({
                 "relation": [source, relation, destination],
                 "source_id_col": source_column,
@@ -55,7 +75,7 @@ impl Converter<'_> {
             });
             (subject, &["source", "dest", "relation"])
         };
-        self.reader.warn_of_unknown(block, &[own_keys, &["data", "features", "labels"]].concat());
+        self.reader.check_keys(block, &[own_keys, &["data", "features", "labels"]].concat())?;
         let (apart, own): (Vec<_>, Vec<_>) =
             block.objects("features")?.into_iter().partition(|of| of.entries.contains_key("data"));
         self.push(block, subject.clone(), &own, &block.objects("labels")?)?;
@@ -78,7 +98,7 @@ impl Converter<'_> {
         labels: &[Object],
     ) -> Result<(), Fault> {
         let data = source.required_object("data")?;
-        self.reader.warn_of_unknown(&data, &["format", "files", "separator"]);
+        self.reader.check_keys(&data, &["format", "files", "separator"])?;
         self.note(&[], &source.keys);
         self.note(&["format"], &data.keys);
         self.note(&["format", "name"], &data.below("format"));
@@ -101,7 +121,7 @@ impl Converter<'_> {
     }
 
     fn feature(&self, at: usize, feature: &Object) -> Result<Value, Fault> {
-        self.reader.warn_of_unknown(feature, &["column", "name", "transformation", "dim", "data"]);
+        self.reader.check_keys(feature, &["column", "name", "transformation", "dim", "data"])?;
         let at = at.to_string();
         self.note(&["features", &at], &feature.keys);
         let mut entry = json!({ "feature_col": feature.required::<String>("column")? });
@@ -112,7 +132,7 @@ impl Converter<'_> {
         if let Some(transformation) = feature.object("transformation")? {
             self.note(&["features", &at, "transform"], &transformation.below("kwargs"));
             self.note(&["features", &at, "transform", "name"], &transformation.below("name"));
-            self.reader.warn_of_unknown(&transformation, &["name", "kwargs"]);
+            self.reader.check_keys(&transformation, &["name", "kwargs"])?;
             entry["transform"] = transform(&transformation)?;
         }
         // Only beside the transform does gconstruct heed it, when it is given the saved state.
@@ -126,8 +146,7 @@ impl Converter<'_> {
 
     fn label(&self, at: usize, label: &Object) -> Result<Value, Fault> {
         const KEPT: [&str; 3] = ["separator", "custom_split_filenames", "mask_field_names"];
-        self.reader
-            .warn_of_unknown(label, &[&KEPT[..], &["column", "type", "split_rate"]].concat());
+        self.reader.check_keys(label, &[&KEPT[..], &["column", "type", "split_rate"]].concat())?;
         let at = at.to_string();
         self.note(&["labels", &at], &label.keys);
         self.note(&["labels", &at, "task_type"], &label.below("type"));

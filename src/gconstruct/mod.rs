@@ -30,7 +30,7 @@ pub struct Request<'a> {
     pub adds_reverse: bool,
     pub skips_unknown: bool,
     pub keeps_nan: bool,
-    pub adds_graphbolt: bool,
+    pub uses_graphbolt: bool,
     pub seed: u32,
 }
 

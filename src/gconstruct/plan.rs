@@ -5,9 +5,8 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::Request;
-
-/// Each thing that is balanced costs some of the cut.
-const MOST_BALANCED: usize = 24;
+use crate::graph::is_training_mask;
+use crate::table::graph::is_mask;
 
 pub fn text(request: &Request, graph: Value, config: &Value) -> String {
     let out = &request.out;
@@ -23,14 +22,6 @@ pub fn text(request: &Request, graph: Value, config: &Value) -> String {
         let inputs = json!({ "nodes": "parts.nodes", "edges": "parts.edges" });
         for (name, of) in [("node_mapping", "nodes"), ("edge_mapping", "edges")] {
             add(name, json!({ "op": "write_mapping", "of": of, "out": out, "inputs": inputs }));
-        }
-        if request.adds_graphbolt {
-            let inputs =
-                json!({ "nodes": "parts.nodes", "edges": "parts.edges", "halo": "parts.halo" });
-            add(
-                "graphbolt",
-                json!({ "op": "write_graph", "format": "graphbolt", "out": out, "inputs": inputs }),
-            );
         }
     } else {
         let inputs = json!({ "rows": "graph.ids" });
@@ -92,34 +83,44 @@ fn partitions(request: &Request, parts: u32, graph: &Value) -> Value {
             "save_orig_eids": false,
         },
     });
-    if request.cuts_few_edges {
-        let items = |list: &Value| list.as_array().cloned().unwrap_or_default();
-        let ends = items(&graph["edges"]).into_iter().flat_map(|table| {
-            ["source_type", "destination_type"].map(|end| table[end].to_string())
-        });
-        let types = items(&graph["nodes"]).into_iter().map(|table| table["type"].to_string());
-        let few_types = BTreeSet::from_iter(types.chain(ends)).len() <= MOST_BALANCED;
-        stage["params"]["balance"] = json!(if few_types { "types,edges" } else { "edges" });
-        let tasks = items(&graph["nodes"]).into_iter().flat_map(|table| items(&table["tasks"]));
-        let masks = BTreeSet::from_iter(tasks.flat_map(|task| masks(&task)));
+    // DGL's loader refuses a partition that has the files of both formats.
+    if request.uses_graphbolt {
+        stage["params"]["format"] = json!("graphbolt");
+    }
+    let mut balanced = BTreeSet::new();
+    let kinds =
+        [("nodes", "masks", "graph.node_features"), ("edges", "edge_masks", "graph.edge_features")];
+    for (list, port, features) in kinds {
+        let masks = Vec::from_iter(items(&graph[list]).flat_map(training_masks));
         if !masks.is_empty() {
-            stage["inputs"]["masks"] = json!("graph.node_features");
-            let names = Vec::from_iter(masks.into_iter().take(MOST_BALANCED));
-            stage["params"]["mask_names"] = names.join(",").into();
+            stage["inputs"][port] = json!(features);
         }
+        balanced.extend(masks);
+    }
+    if !balanced.is_empty() {
+        stage["params"]["mask_names"] = Vec::from_iter(balanced).join(",").into();
     }
     stage
 }
 
-/// Those that a list with commas can name.
-fn masks(task: &Value) -> Vec<String> {
-    let is_zero = |shares: &Vec<Value>| shares.iter().all(|share| share.as_f64() == Some(0.0));
-    if task["split_files"].is_null() && task["split"].as_array().is_some_and(is_zero) {
-        return Vec::new();
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+/// Those of a table's tasks, and those that come as its columns, if a list with commas can name them.
+fn training_masks(table: &Value) -> Vec<&str> {
+    let columns = table["transforms"].as_object().into_iter().flatten().map(|(name, _)| &name[..]);
+    let mut masks = Vec::from_iter(columns.filter(|name| is_mask(name) && is_training_mask(name)));
+    for task in items(&table["tasks"]) {
+        let name = task["masks"][0].as_str().unwrap_or("train_mask");
+        let shares = &task["split"];
+        let draws = shares.is_null() || items(shares).any(|share| share.as_f64() != Some(0.0));
+        if draws || !task["split_files"].is_null() || !table["transforms"][name].is_null() {
+            masks.push(name);
+        }
     }
-    let usual = ["train_mask", "val_mask", "test_mask"].map(str::to_owned).into();
-    let names: Vec<String> = serde_json::from_value(task["masks"].clone()).unwrap_or(usual);
-    names.into_iter().filter(|name| !name.contains(',') && name.trim() == name).collect()
+    masks.retain(|name| !name.contains(',') && name.trim() == *name);
+    masks
 }
 
 /// Keeps what looks like a reference to a parameter from being taken for one.

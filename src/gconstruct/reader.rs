@@ -29,6 +29,28 @@ impl Origins {
     }
 }
 
+/// To ignore one of these would give another graph, other features or another split.
+const DECISIVE_KEYS: [&str; 10] = [
+    "add_reverse_edges",
+    "features",
+    "transform",
+    "transformation",
+    "labels",
+    "label_col",
+    "split_pct",
+    "split_rate",
+    "custom_split_filenames",
+    "mask_field_names",
+];
+
+/// Whether a key is a few typing errors from a name, or one of the two starts the other.
+fn is_near(key: &str, name: &str) -> bool {
+    let key = key.to_lowercase();
+    let errors = if key.len() <= 5 { 1 } else { key.len().div_ceil(3) };
+    let is_start = key.len() >= 4 && (key.starts_with(name) || name.starts_with(&key));
+    is_start || key.len() <= 2 * name.len() && strsim::osa_distance(&key, name) <= errors
+}
+
 pub struct Reader<'a> {
     pub document: &'a Document,
     /// Of the values in gconstruct's dialect, where the file has another.
@@ -49,12 +71,22 @@ impl<'a> Reader<'a> {
         self.warnings.borrow_mut().push(self.describe(fault));
     }
 
-    /// gconstruct ignores the keys that it does not know, and so misspelt ones.
-    pub fn warn_of_unknown(&self, object: &Object, known: &[&str]) {
+    /// Refuses a key that seems meant as a `known` one that is missing, or that belongs elsewhere.
+    /// Any other, such as a comment, gets a warning.
+    pub fn check_keys(&self, object: &Object, known: &[&str]) -> Result<(), Fault> {
         for key in object.entries.keys().filter(|key| !known.contains(&key.as_str())) {
+            let missing = known.iter().filter(|name| !object.entries.contains_key(**name));
+            let near = missing.filter(|name| is_near(key, name));
+            if let Some(name) = near.min_by_key(|name| strsim::osa_distance(key, name)) {
+                return Err(object.fault(key, format!("unknown key; did you mean `{name}`?")));
+            }
             let advice = suggest(key, known.iter().copied());
+            if DECISIVE_KEYS.contains(&key.as_str()) {
+                return Err(object.fault(key, format!("this key does not belong here; {advice}")));
+            }
             self.warn(object.fault(key, format!("this key has no effect here; {advice}")));
         }
+        Ok(())
     }
 
     pub fn into_warnings(self) -> Vec<String> {

@@ -44,3 +44,11 @@ impl Kind {
 pub fn split_edge_type(name: &str) -> Option<[&str; 3]> {
     name.split(':').collect::<Vec<_>>().try_into().ok()
 }
+
+/// Whether a feature's name says that it marks a set of a split, as `train_mask` and `testMask_1` do.
+pub fn is_mask(name: &str) -> bool {
+    const SETS: [&str; 5] = ["train", "val", "valid", "validation", "test"];
+    let name = name.to_lowercase().replace("mask", " mask ");
+    let mut words = name.split(|letter: char| !letter.is_alphabetic());
+    name.contains("mask") && words.any(|word| SETS.contains(&word))
+}

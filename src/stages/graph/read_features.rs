@@ -1,4 +1,7 @@
 use arrow_array::ArrayRef;
+use arrow_array::cast::AsArray;
+use arrow_array::types::Float64Type;
+use arrow_schema::DataType;
 
 use crate::dataflow::Collector;
 use crate::error::suggest;
@@ -9,7 +12,7 @@ use crate::stages::params::{Fill, is_default};
 use crate::stages::prelude::*;
 use crate::stages::source::{FeatureFiles, Pieces};
 use crate::table::graph::Kind;
-use crate::table::tensor::{Element, TensorType};
+use crate::table::tensor::{Element, TensorType, elements};
 
 /// Reads the node or edge features of a graph in DGL's chunked format. NumPy files stay where they
 /// lie. So do Parquet files without nulls, if they go straight to `write_features`. Others are checked
@@ -25,7 +28,8 @@ pub struct ReadFeatures {
     /// With `only`: also the features that have `train` and `mask` in their names.
     #[serde(default, skip_serializing_if = "is_default")]
     training_masks: bool,
-    /// What a null in an integer feature becomes. With `"nan"`, the feature becomes float64.
+    /// What a null in an integer feature becomes. With `"nan"`, the feature becomes float64. A null
+    /// in a mask is always 0.
     #[serde(default)]
     fill_nulls: Fill,
 }
@@ -35,14 +39,31 @@ pub static INTERFACE: Interface = Interface::new(
     &[],
     &[Port::one("features", "By type: one column a feature.")],
 )
-.revised(&[Revision {
-    why: "pandas' index is no part of a feature, and small integers do not widen floats",
-    may_change: |stored| {
-        stored.format == 1 && stored.recipe.reads_more_than(&["json", "npy", "csv", "txt"])
+.revised(&[
+    Revision {
+        why: "pandas' index is no part of a feature, and small integers do not widen floats",
+        may_change: |stored| {
+            stored.format == 1 && stored.recipe.reads_more_than(&["json", "npy", "csv", "txt"])
+        },
     },
-}]);
+    Revision {
+        why: "a null in a mask is 0",
+        may_change: |stored| !stored.notes.warnings.is_empty(),
+    },
+]);
 
 type Opened = Vec<(Feature, FeatureFiles)>;
+
+/// Rows of a mask with 0 for each NaN, which `nonzero` would count as a member.
+fn without_nan(rows: &ArrayRef, tensor: &TensorType) -> Result<ArrayRef> {
+    if !tensor.element.is_float() {
+        return Ok(rows.clone());
+    }
+    let values = arrow_cast::cast(elements(rows), &DataType::Float64)?;
+    let values = values.as_primitive::<Float64Type>();
+    let marks = values.unary::<_, Float64Type>(|value| if value.is_nan() { 0.0 } else { value });
+    Ok(tensor.nest(rows.len(), arrow_cast::cast(&marks, &tensor.element.data_type())?))
+}
 
 impl ReadFeatures {
     fn features(&self) -> Result<Vec<Feature>> {
@@ -100,6 +121,7 @@ impl ReadFeatures {
         let what = &feature.group.what;
         let pieces = Pieces::cut(worker, &found.files)?;
         let mut collector = Collector::new(worker, &context.outputs[0]);
+        let fill = if feature.is_mask { Some(0) } else { self.fill_nulls.0 };
         // A piece's rows and nulls; none if it takes floats and the tensor has integers.
         let mut read = |place: usize, tensor: &TensorType| -> Result<Option<(u64, u64)>> {
             let mut rows = 0;
@@ -110,9 +132,10 @@ impl ReadFeatures {
                 rows += array.len() as u64;
                 nulls += more_nulls as u64;
                 Pieces::advance(worker, &found.files[file], array.len())?;
+                let array = if feature.is_mask { without_nan(&array, tensor)? } else { array };
                 collector.push(place, &Batch(vec![array]))
             };
-            let fits = found.read(file, piece, tensor, self.fill_nulls.0, &worker.budget, push)?;
+            let fits = found.read(file, piece, tensor, fill, &worker.budget, push)?;
             Ok(fits.then_some((rows, nulls)))
         };
         let own = pieces.own(worker, &found.files, what);
@@ -137,7 +160,9 @@ impl ReadFeatures {
             nulls += piece_nulls;
         }
         feature.group.check_rows(&comm.sum_each(rows)?)?;
-        if let nulls @ 1.. = comm.sum(nulls)? {
+        if let nulls @ 1.. = comm.sum(nulls)?
+            && !feature.is_mask
+        {
             context.warn(self.fill_nulls.warning(what, nulls, tensor.element));
         }
         Ok(collector

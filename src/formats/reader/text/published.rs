@@ -44,6 +44,11 @@ pub fn adopt(
         ["%", kind @ ("sym" | "asym" | "bip"), ..] => {
             claims.bipartite = kind == "bip";
             claims.undirected = kind == "sym";
+            if claims.undirected {
+                // This is half a symmetric matrix too, whose size and columns are not stated.
+                table.grammar =
+                    Grammar::MatrixMarket(Matrix { size: None, negated: Some(Vec::new()) });
+            }
             return Ok(None);
         }
         _ => {
@@ -63,7 +68,7 @@ pub fn adopt(
 /// A sparse matrix, with an edge from each entry's row to its column.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Matrix {
-    size: [u64; 2],
+    size: Option<[u64; 2]>,
     /// If only one half is listed: whether each value changes its sign in the other.
     negated: Option<Vec<bool>>,
 }
@@ -96,21 +101,28 @@ impl Matrix {
         };
         claims.nodes = Some([height, width]);
         claims.bipartite = height != width;
+        claims.undirected = negated.is_some();
         claims.records = Some(entries);
-        Ok((Self { size: [height, width], negated }, values))
+        Ok((Self { size: Some([height, width]), negated }, values))
     }
 
     /// Checks an entry, and returns the one that it implies.
     pub fn mirrored(&self, entry: &Record) -> Result<Option<Record>, String> {
-        let [row, column] = [0, 1].map(|at| node(entry.word(at).as_bytes(), self.size[at]));
-        let on_diagonal = row? == column?;
+        let on_diagonal = match self.size {
+            Some(size) => {
+                let [row, column] = [0, 1].map(|at| node(entry.word(at).as_bytes(), size[at]));
+                row? == column?
+            }
+            None => entry.word(0) == entry.word(1),
+        };
         Ok(self.negated.as_ref().filter(|_| !on_diagonal).map(|negated| {
             let mut mirrored = Record::default();
             mirrored.restart(entry.offset);
             mirrored.push(entry.get(1));
             mirrored.push(entry.get(0));
-            for (value, negated) in (2..).map(|at| entry.word(at)).zip(negated) {
-                let value = match (negated, value.strip_prefix('-')) {
+            for at in 2..entry.len() {
+                let value = entry.word(at);
+                let value = match (negated.get(at - 2) == Some(&true), value.strip_prefix('-')) {
                     (false, _) => value,
                     (true, Some(magnitude)) => magnitude,
                     (true, None) => &format!("-{}", value.trim_start_matches('+')),
@@ -165,6 +177,7 @@ impl Adjacency {
             return Ok(None);
         }
         claims.nodes = Some([nodes; 2]);
+        claims.undirected = true;
         claims.records = Some(2 * edges);
         Ok(Some(Self {
             nodes,

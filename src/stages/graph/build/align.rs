@@ -2,9 +2,9 @@
 
 use super::features;
 use super::mentions::{Mentions, first_wrong};
-use super::split::labelled;
+use super::nulls::{self, Nulls, Taken};
+use super::split::{NEGATIVE_CLASSES, labelled};
 use crate::dataflow::{Buckets, Keyed, RowSums, Worker, gather};
-use crate::stages::params::Fill;
 use crate::stages::prelude::*;
 use crate::store::read_ids;
 use crate::table::ids;
@@ -13,7 +13,8 @@ use crate::table::ids;
 pub struct AlignNodes {
     /// The table's name among the `numbers`. None for a type's first table, which is in order.
     pub numbers: Option<String>,
-    pub fill_nulls: Fill,
+    #[serde(flatten)]
+    pub nulls: Nulls,
     pub labels: Vec<String>,
 }
 
@@ -26,7 +27,8 @@ pub static INTERFACE: Interface = Interface::new(
         Port::optional("numbers", "Of the table's ids."),
     ],
     &[Port::one("features", ""), Port::one("labelled", "Whether each row has each label.")],
-);
+)
+.revised(&[nulls::REVISION, NEGATIVE_CLASSES]);
 
 /// For each of `count` nodes its row, or the count of rows if it has none. Also how many rows are of
 /// no node.
@@ -120,8 +122,11 @@ impl Operator for AlignNodes {
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
         let (node_type, nodes) = inputs.one("ids").tables.first().expect("it has one type's ids");
         let table = self.in_order(context, inputs, node_type, nodes.rows)?;
+        let numbers = self.numbers.as_ref().map(|name| inputs.one("numbers").table(name));
+        let dropped = numbers.transpose()?.map(|numbers| (&numbers.columns[0], nodes.rows));
+        let source = inputs.optional("features").map(|features| Taken { features, dropped });
         let outputs = [
-            features::finish(context, &context.outputs[0], node_type, &table, self.fill_nulls)?,
+            self.nulls.resolve(context, node_type, &table, source.as_slice())?,
             labelled(context, &context.outputs[1], &table, &self.labels)?,
         ];
         Ok(outputs.map(|table| Dataset::of([(node_type.clone(), table)])).into())

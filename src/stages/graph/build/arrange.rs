@@ -4,16 +4,21 @@
 use std::sync::Arc;
 
 use arrow_array::Float64Array;
-use arrow_schema::DataType;
 
+use super::absent::absent_from;
 use super::align::rows_by_node;
 use super::features::resized;
 use super::link::{Fates, by_relation, extend};
-use super::mentions::Mentions;
+use super::mentions::{Mentions, first_wrong};
 use crate::dataflow::{Worker, gather};
+use crate::error::{Error, quoted};
+use crate::formats::encode::as_text;
 use crate::stages::features::NO_CLASS;
+use crate::stages::params::is_default;
 use crate::stages::prelude::*;
-use crate::store::{Folder, read_batch};
+use crate::stages::source::fault_in_table;
+use crate::store::{read, read_batch};
+use crate::table::take;
 use crate::table::tensor::Element;
 
 /// The columns of the tables with these names, side by side.
@@ -23,25 +28,6 @@ fn columns_of(encoded: &[&Dataset], names: &[String], rows: u64) -> Result<Table
     Table::new(rows, Vec::new()).with_columns(tables.flat_map(|table| table.columns.clone()))
 }
 
-/// Rows with the columns of `like` that hold zeros, or for `labels` what says that there is none.
-fn blank(worker: &Worker, folder: &Folder, like: &Table, labels: &[String]) -> Result<Table> {
-    worker.compute(folder, like, like.schema(), |rows| {
-        let rows = rows.count();
-        let column = |column: &Column| {
-            let tensor = column.tensor().expect("features are tensors");
-            let value = match tensor.element {
-                _ if !labels.contains(&column.name) => 0.0,
-                element if element.is_float() => f64::NAN,
-                Element::Int32 | Element::Int64 => NO_CLASS.into(),
-                _ => 0.0,
-            };
-            let values = Float64Array::from_value(value, rows * tensor.width());
-            Ok(tensor.nest(rows, Arc::new(arrow_cast::cast(&values, &tensor.element.data_type())?)))
-        };
-        like.columns.iter().map(column).collect::<Result<_>>().map(Batch)
-    })
-}
-
 #[derive(Serialize)]
 pub struct ArrangeNodes {
     /// Among the `encoded`: one table, and those that are matched with it by position.
@@ -49,6 +35,9 @@ pub struct ArrangeNodes {
     /// That table's name among the `numbers`. None for a type's first table, which is in order.
     pub numbers: Option<String>,
     pub labels: Vec<String>,
+    /// A feature that every node must have a row for, since it makes nothing of a null.
+    #[serde(skip_serializing_if = "is_default")]
+    pub required: Option<String>,
 }
 
 pub static NODES: Interface = Interface::new(
@@ -60,7 +49,52 @@ pub static NODES: Interface = Interface::new(
         Port::optional("numbers", "Of the table's ids."),
     ],
     &[Port::one("features", "")],
-);
+)
+.revised(&[Revision {
+    why: "a node that a table lacks has nulls there, not zeros",
+    may_change: |stored| !stored.notes.warnings.is_empty(),
+}]);
+
+impl ArrangeNodes {
+    /// Rows for the nodes that the table lacks: what the transforms have made of a null, no label,
+    /// and no mask.
+    fn blank(&self, worker: &Worker, inputs: &Inputs, like: &Table) -> Result<Table> {
+        let absent = Vec::from_iter(self.tables.iter().map(|table| absent_from(table)));
+        let absent = columns_of(inputs.many("encoded"), &absent, 0)?;
+        worker.compute(&worker.scratch, like, like.schema(), |rows| {
+            let rows = rows.count();
+            let column = |column: &Column| {
+                if let Some(encoded) = absent.columns.iter().find(|of| of.name == column.name)
+                    && encoded.rows() > 0
+                {
+                    return take(&read(encoded, 0..1)?, &vec![0usize; rows]);
+                }
+                let tensor = column.tensor().expect("features are tensors");
+                let value = match tensor.element {
+                    _ if !self.labels.contains(&column.name) => 0.0,
+                    element if element.is_float() => f64::NAN,
+                    Element::Int32 | Element::Int64 => NO_CLASS.into(),
+                    _ => 0.0,
+                };
+                let values = Float64Array::from_value(value, rows * tensor.width());
+                let values = arrow_cast::cast(&values, &tensor.element.data_type())?;
+                Ok(tensor.nest(rows, Arc::new(values)))
+            };
+            like.columns.iter().map(column).collect::<Result<_>>().map(Batch)
+        })
+    }
+}
+
+fn lacks_node(inputs: &Inputs, node: u64, feature: &str) -> Result<Error> {
+    let (node_type, nodes) = inputs.one("ids").tables.first().expect("it has one type's ids");
+    let id = quoted(as_text(&read(&nodes.columns[0], node..node + 1)?)?.value(0));
+    let cause = format!(
+        "the node {id} of type `{node_type}` has no row here, so its `{feature}` is null; give it a \
+         row, or for numbers set an `imputer`, or let them through with `keep_nan` (for \
+         `construct`, --no-feature-validate)"
+    );
+    Ok(fault_in_table(inputs.one("table"), &cause))
+}
 
 impl Operator for ArrangeNodes {
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
@@ -74,28 +108,36 @@ impl Operator for ArrangeNodes {
         let folder = &context.outputs[0];
         let (node_type, nodes) = inputs.one("ids").tables.first().expect("it has one type's ids");
         let mut own = columns_of(inputs.many("encoded"), &self.tables, inputs.one("table").rows())?;
-        let mut lacking = nodes.rows.saturating_sub(own.rows);
-        let arranged = match &self.numbers {
-            None => {
-                own.append(&blank(worker, &worker.scratch, &resized(&own, lacking), &self.labels)?);
-                worker.copy(folder, &own)?
-            }
-            Some(name) => {
-                let mentions = Mentions { table: inputs.one("table"), position: 0 };
-                let numbers = &inputs.one("numbers").table(name)?.columns[0];
-                let (positions, dropped) = rows_by_node(worker, mentions, numbers, nodes.rows)?;
-                lacking = nodes.rows - (own.rows - dropped);
-                own.append(&blank(worker, &worker.scratch, &resized(&own, 1), &self.labels)?);
-                gather(worker, folder, &positions.columns[0], &own)?
-            }
-        };
+        let rows = own.rows;
+        let mut lacking = nodes.rows.saturating_sub(rows);
+        let mut positions = None;
+        if let Some(name) = &self.numbers {
+            let mentions = Mentions { table: inputs.one("table"), position: 0 };
+            let numbers = &inputs.one("numbers").table(name)?.columns[0];
+            let (mut found, dropped) = rows_by_node(worker, mentions, numbers, nodes.rows)?;
+            lacking = nodes.rows - (rows - dropped);
+            positions = found.columns.pop();
+        }
         if lacking > 0 {
+            if let Some(feature) = &self.required {
+                let first = match &positions {
+                    Some(at) => first_wrong(worker, at, 0..nodes.rows, |_, row| row == rows)?,
+                    None => None,
+                };
+                return Err(lacks_node(inputs, first.unwrap_or(rows), feature)?);
+            }
             let first = &own.columns[0].name;
             context.warn(format!(
                 "{lacking} nodes of type `{node_type}` have no row in the table of `{first}`, so \
-                 they get zeros, and no label"
+                 its columns count as null for them"
             ));
         }
+        let blanks = if positions.is_some() { 1 } else { lacking };
+        own.append(&self.blank(worker, inputs, &resized(&own, blanks))?);
+        let arranged = match &positions {
+            Some(positions) => gather(worker, folder, positions, &own)?,
+            None => worker.copy(folder, &own)?,
+        };
         Ok(vec![Dataset::of([(node_type.clone(), arranged)])])
     }
 }
@@ -156,43 +198,5 @@ impl Operator for ArrangeEdges {
             }
         }
         Ok(vec![all])
-    }
-}
-
-/// Masks that mark nothing, for reverse edges that stay in the type of their forward ones.
-#[derive(Serialize)]
-pub struct BlankMasks {
-    pub names: Vec<String>,
-}
-
-pub static BLANK_MASKS: Interface =
-    Interface::new("blank_masks", &[Port::many("features", "")], &[Port::one("masks", "")]);
-
-impl BlankMasks {
-    fn planned(&self, inputs: &Inputs) -> Dataset {
-        let mut masks = Dataset::default();
-        for (name, table) in inputs.many("features").iter().flat_map(|all| &all.tables) {
-            let own = table.columns.iter().filter(|column| self.names.contains(&column.name));
-            let own =
-                own.filter(|mask| matches!(mask.data_type, DataType::Int8 | DataType::Boolean));
-            let own = Table::new(table.rows, own.cloned().collect()).planned_copy();
-            let all = masks.tables.entry(name.clone()).or_insert(Table::new(own.rows, Vec::new()));
-            all.columns.extend(own.columns);
-        }
-        masks
-    }
-}
-
-impl Operator for BlankMasks {
-    fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
-        Ok(Estimate::of([self.planned(inputs)]))
-    }
-
-    fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
-        let make = |_, like: &Table| match like.columns.is_empty() {
-            true => Ok(like.clone()),
-            false => blank(&context.worker, &context.outputs[0], like, &[]),
-        };
-        Ok(vec![self.planned(inputs).map(make)?])
     }
 }

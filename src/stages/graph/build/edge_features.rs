@@ -2,8 +2,8 @@
 
 use super::features;
 use super::link::{Fates, by_relation, extend};
-use super::split::labelled;
-use crate::stages::params::Fill;
+use super::nulls::{self, Nulls, Taken};
+use super::split::{NEGATIVE_CLASSES, labelled};
 use crate::stages::prelude::*;
 use crate::store::read_batch;
 
@@ -11,7 +11,8 @@ use crate::store::read_batch;
 pub struct AlignEdges {
     /// For each edge table, whether it is among the `features`.
     pub has_features: Vec<bool>,
-    pub fill_nulls: Fill,
+    #[serde(flatten)]
+    pub nulls: Nulls,
     pub labels: Vec<String>,
 }
 
@@ -19,14 +20,15 @@ pub static INTERFACE: Interface = Interface::new(
     "align_edges",
     &[Port::one("fates", "From `link_edges`."), Port::many("features", "From `take_features`.")],
     &[Port::one("features", ""), Port::one("labelled", "Whether each row has each label.")],
-);
+)
+.revised(&[nulls::REVISION, NEGATIVE_CLASSES]);
 
 impl AlignEdges {
-    fn tables<'a>(&self, inputs: &Inputs<'a>) -> Vec<(Fates<'a>, Option<&'a Table>)> {
+    fn tables<'a>(&self, inputs: &Inputs<'a>) -> Vec<(Fates<'a>, Option<&'a Dataset>)> {
         let mut features = inputs.many("features").iter();
         let table = |(at, has_features): (usize, &bool)| {
             let own = has_features.then(|| features.next()).flatten();
-            (Fates::of(inputs.one("fates"), at), own.map(|features| &features.tables[0]))
+            (Fates::of(inputs.one("fates"), at), own.copied())
         };
         self.has_features.iter().enumerate().map(table).collect()
     }
@@ -36,6 +38,7 @@ impl Operator for AlignEdges {
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
         let mut all = Dataset::default();
         for (fates, features) in self.tables(inputs) {
+            let features = features.map(|features| &features.tables[0]);
             for (name, rows) in fates.types {
                 let rows = rows + all.tables.get(name).map_or(0, |earlier| earlier.rows);
                 all.tables.insert(
@@ -51,7 +54,11 @@ impl Operator for AlignEdges {
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
         let worker = &context.worker;
         let mut joined = Dataset::default();
+        let mut sources = Vec::new();
         for (fates, features) in self.tables(inputs) {
+            let dropped = fates.relations.map(|relations| (relations, fates.types.len() as u64));
+            sources.extend(features.map(|features| Taken { features, dropped }));
+            let features = features.map(|features| &features.tables[0]);
             let sorted = match features.zip(fates.relations) {
                 Some((table, relations)) => {
                     let read = |rows| read_batch(table, rows);
@@ -75,9 +82,7 @@ impl Operator for AlignEdges {
         }
         let names = Vec::from_iter(joined.tables.keys());
         Ok(vec![
-            joined.map(|at, table| {
-                features::finish(context, &context.outputs[0], names[at], table, self.fill_nulls)
-            })?,
+            joined.map(|at, table| self.nulls.resolve(context, names[at], table, &sources))?,
             joined.map(|_, table| labelled(context, &context.outputs[1], table, &self.labels))?,
         ])
     }

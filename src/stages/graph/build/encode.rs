@@ -3,7 +3,9 @@
 use std::ops::Range;
 
 use super::link::Fates;
+use super::masks::{planned_mask, to_mask};
 use crate::stages::features::apply::{apply, foresee};
+use crate::stages::params::is_default;
 use crate::stages::prelude::*;
 use crate::store::read_ids;
 
@@ -13,6 +15,9 @@ pub struct Encode {
     pub tables: Vec<String>,
     /// With `fates`: the number of the edge table whose rows each has.
     pub edge_tables: Vec<usize>,
+    /// Whether the feature is a mask that came as a column.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_mask: bool,
 }
 
 pub static INTERFACE: Interface = Interface::new(
@@ -37,7 +42,12 @@ impl Operator for Encode {
     }
 
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
-        let (tables, estimate) = foresee(inputs.one("state"), inputs.many("rows"))?;
+        let (mut tables, estimate) = foresee(inputs.one("state"), inputs.many("rows"))?;
+        if self.is_mask {
+            for table in &mut tables {
+                table.columns[0] = planned_mask(&table.columns[0], table.rows);
+            }
+        }
         Ok(Estimate { outputs: vec![self.output(tables)], ..estimate })
     }
 
@@ -50,7 +60,13 @@ impl Operator for Encode {
             let relations = read_ids(relations, rows)?.into_iter();
             Ok(relations.map(|relation| relation == types.len() as u64).collect())
         };
-        let tables = apply(context, inputs.one("state"), inputs.many("rows"), &dropped)?;
+        let mut tables = apply(context, inputs.one("state"), inputs.many("rows"), &dropped)?;
+        if self.is_mask {
+            for table in &mut tables {
+                table.columns[0] =
+                    to_mask(&context.worker, &context.outputs[0], &table.columns[0])?;
+            }
+        }
         Ok(vec![self.output(tables)])
     }
 }

@@ -1,17 +1,15 @@
-//! Columns of a user's table as features: tensors without nulls.
+//! Columns of a user's table as features: tensors.
 
-use arrow_array::{Array, new_null_array};
+use std::ops::Range;
+
+use arrow_array::{ArrayRef, new_null_array};
 use indexmap::IndexMap;
 
 use crate::formats::npy::checked_tensor;
-use crate::formats::tensors::{
-    common_element, convert, element_of, flatten, list_lengths, side_by_side, without_nulls,
-};
-use crate::stages::params::Fill;
+use crate::formats::tensors::{common_element, element_of, flatten, list_lengths, side_by_side};
 use crate::stages::prelude::*;
 use crate::stages::source::fault_in_row;
-use crate::store::{Folder, read, read_batch};
-use crate::table::Storage;
+use crate::store::{read, read_batch};
 use crate::table::tensor::{Element, TensorType};
 
 fn element(name: &str, columns: &[&Column]) -> Result<Element> {
@@ -38,7 +36,12 @@ pub fn planned(table: &Table, features: &IndexMap<String, Vec<usize>>) -> Result
         let columns: Vec<_> = positions.iter().map(|&at| &table.columns[at]).collect();
         let element = element(name, &columns)?;
         let bytes = columns.iter().map(|column| column.bytes()).sum::<u64>() / table.rows.max(1);
-        let tensor = TensorType { element, shape: vec![(bytes as usize / element.bytes()).max(1)] };
+        let shape = match (&columns[..], columns[0].tensor()) {
+            ([_], Some(tensor)) => tensor.shape,
+            ([_], None) => vec![(bytes as usize / element.bytes()).max(1)],
+            (several, _) => vec![several.len()],
+        };
+        let tensor = TensorType { element, shape };
         Ok(Column::planned(name, tensor.data_type(), rows, rows.saturating_mul(bytes)))
     };
     features.iter().map(plan).collect()
@@ -134,51 +137,8 @@ pub fn padded(context: &Context, mut table: Table, rows: u64) -> Result<Table> {
     Ok(table)
 }
 
-/// Writes the features of one type to `folder`, under the rule for nulls.
-pub fn finish(
-    context: &Context,
-    folder: &Folder,
-    type_name: &str,
-    table: &Table,
-    fill: Fill,
-) -> Result<Table> {
-    let worker = &context.worker;
-    let mut all = Table::new(table.rows, Vec::new());
-    for column in &table.columns {
-        let tensor = column.tensor().expect("features are tensors");
-        let alone = table.select(&[&column.name])?;
-        let flat = |rows| {
-            read(column, rows).and_then(|array| {
-                flatten(&array, &tensor.shape).map_err(|(_, cause)| error!(Bug, "{cause}"))
-            })
-        };
-        let mut nulls = 0;
-        if column.shards.iter().any(|shard| matches!(shard.storage, Storage::Ipc(_))) {
-            let own = worker
-                .blocks(&alone, worker.share(table.rows))
-                .map(|rows| Ok(flat(rows)?.null_count() as u64));
-            nulls = worker.comm.sum(own.sum::<Result<u64>>()?)?;
-        }
-        let widens = nulls > 0 && fill.0.is_none() && !tensor.element.is_float();
-        let result = tensor.with_element(if widens { Element::Float64 } else { tensor.element });
-        let what = format!("feature `{}` of `{type_name}`", column.name);
-        if nulls > 0 {
-            context.warn(fill.warning(&what, nulls, result.element));
-        }
-        let filled = worker.compute(
-            folder,
-            &alone,
-            vec![Column::new(&column.name, result.data_type())],
-            |rows| {
-                let values = convert(&flat(rows.clone())?, result.element)
-                    .and_then(|values| without_nulls(values, fill.0))
-                    .map_err(|error| error.within(&what))?;
-                Ok(Batch(vec![
-                    result.nest(rows.count(), values.expect("the type holds what nulls become")),
-                ]))
-            },
-        )?;
-        all.columns.extend(filled.columns);
-    }
-    Ok(all)
+/// The elements of some rows of a feature, end to end. Those of a null row are null.
+pub fn elements_in(feature: &Column, rows: Range<u64>) -> Result<ArrayRef> {
+    let tensor = feature.tensor().expect("features are tensors");
+    flatten(&read(feature, rows)?, &tensor.shape).map_err(|(_, cause)| error!(Bug, "{cause}"))
 }

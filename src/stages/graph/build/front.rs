@@ -10,17 +10,21 @@ use crate::stages::prelude::*;
 use crate::table::graph::split_edge_type;
 
 impl BuildGraph {
-    /// The reverse edges share the shards of the forward ones. `blank` has masks that mark nothing.
+    /// The reverse edges share the shards of the forward ones. `undirected` is by edge table.
     fn add_reverse(
         &self,
         edges: &mut Dataset,
         features: &mut Dataset,
-        blank: Option<&Dataset>,
+        undirected: &[bool],
     ) -> Result<()> {
         let forward = edges.tables.clone();
+        let negatives = self.negatives();
         let shares = self.reverse_data == ReverseData::Shared;
         let staying = if shares { self.unnamed_relation() } else { "_E" };
         for (name, table) in &forward {
+            if self.is_undirected(name, undirected)? {
+                continue;
+            }
             let [source, relation, destination] =
                 split_edge_type(name).expect("the names were checked");
             let stays = source == destination && relation == staying;
@@ -37,16 +41,12 @@ impl BuildGraph {
             let swapped = [(SOURCE, 1), (DESTINATION, 0)]
                 .map(|(name, at)| Column { name: name.to_owned(), ..table.columns[at].clone() });
             extend(edges, &reverse, &Table::new(table.rows, swapped.into()))?;
-            let Some(mut own) = features.tables.get(name).filter(|_| shares || stays).cloned()
-            else {
-                continue;
-            };
-            for mask in
-                blank.and_then(|blank| blank.tables.get(name)).iter().flat_map(|t| &t.columns)
-            {
-                let position = own.position(&mask.name)?;
-                own.columns[position] = mask.clone();
-            }
+            let Some(mut own) = features.tables.get(name).cloned() else { continue };
+            // Without its masks, the reverse of a test edge would carry messages in training. Hard
+            // negatives are nodes of the destinations' type, which the reverse has as its sources.
+            own.columns.retain(|Column { name, .. }| {
+                stays || self.is_mask(name) || shares && !negatives.contains(&name)
+            });
             extend(features, &reverse, &own)?;
         }
         Ok(())
@@ -75,7 +75,7 @@ impl BuildGraph {
         let ids = side_by_side(inputs.many("ids"), graph.nodes.keys())?;
         let mut edge_features = side_by_side(inputs.many("edge_features"), edges.tables.keys())?;
         if self.reverse {
-            self.add_reverse(&mut edges, &mut edge_features, inputs.optional("blank_masks"))?;
+            self.add_reverse(&mut edges, &mut edge_features, inputs.headers::<Vec<bool>>())?;
         }
         if self.numbering == Numbering::Sorted {
             for dataset in [&mut edges, &mut edge_features] {

@@ -4,17 +4,18 @@ use std::collections::HashMap;
 
 use indexmap::IndexMap;
 
-use super::arrange::{self, ArrangeEdges, ArrangeNodes, BlankMasks};
+use super::absent::{self, AbsentRows, absent_from, takes_nulls};
+use super::arrange::{self, ArrangeEdges, ArrangeNodes};
 use super::encode::{self, Encode};
 use super::layout::{Layout, all};
 use super::negatives::{self, FindNegatives};
 use super::reading::Reading;
 use super::relations::servable;
-use super::stage::{Missing, ReverseData};
+use super::stage::Missing;
 use super::tables::{GraphTable, host};
 use super::take_columns::{self, TakeColumns};
 use super::take_ids::{self, TakeIds};
-use super::task::{MASKS, SplitFiles, Task, Unit};
+use super::task::{SplitFiles, Task, Unit};
 use super::task_split::{self, Rule, SETS, SplitTask};
 use crate::plan::Feed;
 use crate::stages::features::fit::{self, Fit};
@@ -35,6 +36,8 @@ pub struct Learning<'l, 'a> {
     tables: &'l [GraphTable<'a>],
     /// By table: the outputs that have its encoded columns and its masks.
     encoded: HashMap<String, Vec<Feed>>,
+    /// By table: the output of `absent_rows`, once a feature has needed it.
+    absent: HashMap<String, Feed>,
     /// By table and name.
     labels: HashMap<(String, String), Feed>,
 }
@@ -53,7 +56,13 @@ fn groups<'t>(tables: &'t [GraphTable<'t>]) -> Vec<Group<'t>> {
 
 impl<'l, 'a> Learning<'l, 'a> {
     pub fn lay_out(layout: &'l mut Layout<'a>, tables: &'l [GraphTable<'a>]) -> Result<(), Fault> {
-        let mut learning = Self { layout, tables, encoded: HashMap::new(), labels: HashMap::new() };
+        let mut learning = Self {
+            layout,
+            tables,
+            encoded: HashMap::new(),
+            absent: HashMap::new(),
+            labels: HashMap::new(),
+        };
         let mut columns = HashMap::new();
         for table in tables.iter().filter(|table| !table.encoded().is_empty()) {
             columns.insert(table.name(), learning.take_columns(table)?);
@@ -119,11 +128,44 @@ impl<'l, 'a> Learning<'l, 'a> {
         self.layout.add(name, &take_columns::INTERFACE, op, inputs).map(|[columns]| columns)
     }
 
-    fn add_feature(&mut self, group: Group, rows: Vec<Feed>) -> Result<(), Fault> {
-        let Group { name, feature, tables } = group;
+    /// The name and the output of the numbers of a later node table's ids.
+    fn numbers_of(&self, host: &GraphTable) -> (Option<String>, Option<Feed>) {
+        let name = format!("{}_numbers", host.name());
+        self.layout.numbers.get(&name).map(|feed| (name, feed.clone())).unzip()
+    }
+
+    fn absent_rows(&mut self, table: &GraphTable, columns: Feed) -> Result<Feed, Fault> {
+        if let Some(feed) = self.absent.get(&table.name()) {
+            return Ok(feed.clone());
+        }
+        let (numbers, numbered) = self.numbers_of(self.host(table));
+        let ids = self.layout.ids[table.subject.as_str()].clone();
+        let inputs = [all("columns", [columns]), all("ids", [ids]), all("numbers", numbered)];
+        let stage = absent_from(&table.name());
+        let op = AbsentRows { numbers };
+        let [feed] = self.layout.add(stage, &absent::INTERFACE, op, inputs.concat())?;
+        self.absent.insert(table.name(), feed.clone());
+        Ok(feed)
+    }
+
+    /// Whether a feature is a mask that came as a column.
+    fn is_mask(&self, name: &str, feature: &Feature) -> bool {
+        feature.transform == Method::NoOp && self.layout.graph.is_mask(name)
+    }
+
+    fn add_feature(&mut self, group: Group, mut rows: Vec<Feed>) -> Result<(), Fault> {
+        let Group { name, mut feature, tables } = group;
         let graph = self.layout.graph;
         let first = tables[0];
         let method = feature.transform;
+        let is_mask = self.is_mask(&name, &feature);
+        let mut outputs = Vec::from_iter(tables.iter().map(|table| self.output_name(table)));
+        if first.kind == Kind::Nodes && !self.is_in_order(first) && takes_nulls(&feature) {
+            rows.push(self.absent_rows(first, rows[0].clone())?);
+            outputs.push(absent_from(&first.name()));
+        }
+        // A mask's nulls pass as NaN, and then become 0.
+        feature.keep_nan |= is_mask;
         // Users' names need not suit a stage's, so only the plain ones are used.
         let is_plain =
             name.len() <= 32 && name.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_');
@@ -140,7 +182,6 @@ impl<'l, 'a> Learning<'l, 'a> {
         self.layout.front.push(("state", state.clone()));
 
         let stage = format!("{}_encode_{word}", first.name());
-        let outputs = tables.iter().map(|table| self.output_name(table)).collect();
         let mut inputs = [all("rows", rows), all("state", [state])].concat();
         let [encoded] = if method == Method::EdgeDstHardNegative {
             let destination = graph.ends(&graph.edges[first.position])[1];
@@ -163,7 +204,7 @@ impl<'l, 'a> Learning<'l, 'a> {
             self.layout.add(
                 stage,
                 &encode::INTERFACE,
-                Encode { tables: outputs, edge_tables },
+                Encode { tables: outputs, edge_tables, is_mask },
                 inputs,
             )?
         };
@@ -190,7 +231,8 @@ impl<'l, 'a> Learning<'l, 'a> {
                 Rule::Listed
             }
             (_, Kind::Edges, Unit::Pairs) => Rule::Pairs(task.split),
-            _ => Rule::Rows(task.split),
+            (_, Kind::Edges, Unit::Directions) => Rule::Directions(task.split),
+            (_, Kind::Nodes, _) => Rule::Nodes(task.split),
         };
         let op = SplitTask {
             subject: table.subject.clone(),
@@ -199,6 +241,7 @@ impl<'l, 'a> Learning<'l, 'a> {
             rule,
             seed: self.layout.graph.seed,
             counted_as: task.count_classes.then(|| table.name()),
+            drops_unknown: task.split_files.is_some() && self.layout.graph.missing == Missing::Drop,
         };
         let [masks, state] = self.layout.add(stage, &task_split::INTERFACE, op, inputs)?;
         self.encoded.entry(table.name()).or_default().push(masks);
@@ -216,7 +259,8 @@ impl<'l, 'a> Learning<'l, 'a> {
         for (set, path) in SETS.into_iter().zip(files.sets()) {
             let Some(path) = path else { continue };
             let table = Reading::of_list(path, &files.columns.0, &host.reading);
-            let op = TakeIds { table, one_type: (host.kind == Kind::Edges).then_some(false) };
+            let one_type = (host.kind == Kind::Edges).then_some(false);
+            let op = TakeIds { table, one_type, has_stated_types: true };
             let [ids] =
                 self.layout.add(format!("{stage}_{set}"), &take_ids::INTERFACE, op, vec![])?;
             lists.push((set, ids));
@@ -270,14 +314,16 @@ impl<'l, 'a> Learning<'l, 'a> {
         tables: Vec<String>,
         feeds: Vec<Feed>,
     ) -> Result<(), Fault> {
-        let numbers = format!("{}_numbers", host.name());
-        let numbered = self.layout.numbers.get(&numbers).cloned();
+        let (numbers, numbered) = self.numbers_of(host);
         let own = self.tables.iter().filter(|table| tables.contains(&table.name()));
-        let labels =
-            own.flat_map(|table| table.tasks).filter_map(Task::label).map(|(name, _)| name);
+        let labels = own.clone().flat_map(|table| table.tasks).filter_map(Task::label);
+        let required = own.flat_map(|table| table.transforms).find(|(name, feature)| {
+            !takes_nulls(feature) && !feature.transform.is_label() && !self.is_mask(name, feature)
+        });
         let op = ArrangeNodes {
-            labels: labels.collect(),
-            numbers: numbered.as_ref().map(|_| numbers),
+            labels: labels.map(|(name, _)| name).collect(),
+            required: required.map(|(name, _)| name.clone()),
+            numbers,
             tables,
         };
         let inputs = [
@@ -289,27 +335,6 @@ impl<'l, 'a> Learning<'l, 'a> {
         let stage = format!("{}_arranged", host.name());
         let [arranged] = self.layout.add(stage, &arrange::NODES, op, inputs.concat())?;
         self.layout.front.push(("node_features", arranged));
-        Ok(())
-    }
-}
-
-impl Layout<'_> {
-    /// For reverse edges that stay in their type, and yet must be in no mask.
-    pub fn add_blank_masks(&mut self) -> Result<(), Fault> {
-        let graph = self.graph;
-        let of_tasks = graph.edges.iter().flat_map(|table| &table.tasks).flat_map(Task::mask_names);
-        let is_split = graph.split_on == Kind::Edges && !graph.split.is_empty();
-        let of_split = MASKS.into_iter().filter(|_| is_split).map(str::to_owned);
-        let names = Vec::from_iter(of_tasks.cloned().chain(of_split));
-        let stays = graph.reverse && graph.unnamed_relation() == "_E";
-        if names.is_empty() || !stays || graph.reverse_data == ReverseData::Shared {
-            return Ok(());
-        }
-        let features = self.front.iter().filter(|(port, _)| *port == "edge_features");
-        let inputs = all("features", features.map(|(_, feed)| feed.clone()));
-        let op = BlankMasks { names };
-        let [masks] = self.add("blank_masks".to_owned(), &arrange::BLANK_MASKS, op, inputs)?;
-        self.front.push(("blank_masks", masks));
         Ok(())
     }
 }

@@ -223,7 +223,8 @@ impl Operator for LinkEdges {
             Fates::add_type(&mut fates, at, &name, table.rows());
         }
         all.graph = Some(Graph { name: String::new(), nodes, renamed: IndexMap::new() });
-        Ok(Estimate::of([all, fates]))
+        let is_open_ended = self.edges.iter().any(|edges| edges.relation.is_none());
+        Ok(Estimate { is_open_ended, ..Estimate::of([all, fates]) })
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {

@@ -30,7 +30,11 @@ pub static INTERFACE: Interface = Interface::new(
         Port::one("ids", "From `number_ids`, for the destinations."),
     ],
     &[Port::one("features", "")],
-);
+)
+.revised(&[Revision {
+    why: "hard negatives of which none is a node are refused",
+    may_change: |stored| !stored.notes.warnings.is_empty(),
+}]);
 
 /// For each input, its ids in one column, in which nulls make all rows equally long.
 fn listed(worker: &Worker, columns: &Columns, fitted: &Fitted) -> Result<Vec<Table>> {
@@ -47,8 +51,8 @@ fn listed(worker: &Worker, columns: &Columns, fitted: &Fitted) -> Result<Vec<Tab
     })
 }
 
-/// The number of each id, or a null; and how many of this rank's ids are of no node.
-fn numbers(worker: &Worker, listed: &Table, nodes: &Table) -> Result<(Table, u64)> {
+/// The number of each id, or a null; and how many of this rank's ids are of a node, and of none.
+fn numbers(worker: &Worker, listed: &Table, nodes: &Table) -> Result<(Table, u64, u64)> {
     let join = Join {
         left: Side { rows: listed, keys: &[0] },
         right: Side { rows: nodes, keys: &[0] },
@@ -57,12 +61,14 @@ fn numbers(worker: &Worker, listed: &Table, nodes: &Table) -> Result<(Table, u64
         how: How::Left,
     };
     let mut collector = Collector::new(worker, &worker.scratch);
+    let mut known = 0;
     let mut unknown = 0;
     join.run(worker, &mut |place, Batch(mut found)| {
+        known += (found[1].len() - found[1].null_count()) as u64;
         unknown += (found[1].null_count() - found[0].null_count()) as u64;
         collector.push(place, &Batch(found.split_off(1)))
     })?;
-    Ok((collector.finish(Column::ids(&[""]))?, unknown))
+    Ok((collector.finish(Column::ids(&[""]))?, known, unknown))
 }
 
 impl Operator for FindNegatives {
@@ -84,9 +90,11 @@ impl Operator for FindNegatives {
         let tensor = fitted.tensors().remove(0);
         let width = tensor.width();
         let mut output = Dataset::default();
+        let mut known = 0;
         let mut unknown = 0;
         for (table, listed) in self.tables.iter().zip(listed(worker, &columns, &fitted)?) {
-            let (numbers, lost) = numbers(worker, &listed, nodes)?;
+            let (numbers, found, lost) = numbers(worker, &listed, nodes)?;
+            known += found;
             unknown += lost;
             let like = fitted.planned(&name, listed.rows / width as u64);
             let packed = worker.compute(&context.outputs[0], &like, like.schema(), |rows| {
@@ -102,6 +110,13 @@ impl Operator for FindNegatives {
             output.tables.insert(table.clone(), packed);
         }
         let unknown = worker.comm.sum(unknown)?;
+        if worker.comm.sum(known)? == 0 && unknown > 0 {
+            let cause = format!(
+                "has {unknown} hard negatives, and none is a node of type `{node_type}`; are the \
+                 column and its `separator` right?"
+            );
+            return Err(columns.fault(0, cause));
+        }
         if unknown > 0 {
             context.warn(format!(
                 "feature `{name}`: left out {unknown} ids that are no nodes of type `{node_type}`"

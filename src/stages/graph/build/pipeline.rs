@@ -7,6 +7,7 @@ use super::find::{self, FindIds};
 use super::layout::{Layout, all};
 use super::learning::Learning;
 use super::link::{self, Edges, LinkEdges};
+use super::nulls::is_label;
 use super::number::{self, NumberIds, Sorting};
 use super::spec::EdgeTable;
 use super::split::{self, Split};
@@ -51,14 +52,16 @@ pub fn lay_out(graph: &BuildGraph) -> Result<Pipeline<Op>, Fault> {
     let (node_tables, edge_tables) = tables.split_at(graph.nodes.len());
     let mut nodes = Vec::new();
     for table in node_tables.iter().filter(|table| !table.by_position) {
-        nodes.push((&table.subject, layout.take(table, None)?));
+        nodes.push((&table.subject, layout.take(table, None, false)?));
     }
     let mut edges = Vec::new();
     for (table, keys) in
         edge_tables.iter().zip(&graph.edges).filter(|(table, _)| !table.by_position)
     {
         let [source, destination] = graph.ends(keys);
-        edges.push((keys, layout.take(table, Some(source == destination))?));
+        let has_stated_types =
+            graph.homogeneous || !keys.source_type.is_empty() && !keys.destination_type.is_empty();
+        edges.push((keys, layout.take(table, Some(source == destination), has_stated_types)?));
     }
     for (at, node_type) in graph.node_types().into_iter().enumerate() {
         let own = nodes.iter().filter(|(subject, _)| *subject == node_type).map(|(_, taken)| taken);
@@ -73,18 +76,23 @@ pub fn lay_out(graph: &BuildGraph) -> Result<Pipeline<Op>, Fault> {
     if !graph.split.is_empty() {
         layout.add_split(linked)?;
     }
-    layout.add_blank_masks()?;
     layout.front.extend(all("ids", layout.ids.into_values()));
     Ok(Pipeline { members: layout.members, front: &FRONT, inputs: layout.front })
 }
 
 impl<'a> Layout<'a> {
-    fn take(&mut self, table: &GraphTable, one_type: Option<bool>) -> Result<Taken, Fault> {
+    fn take(
+        &mut self,
+        table: &GraphTable,
+        one_type: Option<bool>,
+        has_stated_types: bool,
+    ) -> Result<Taken, Fault> {
         let name = table.name();
         let rows = Self::rows_of(table);
         let is_split = self.graph.split_on == table.kind && !self.graph.split.is_empty();
-        let labels = table.features.keys().filter(|name| is_split && self.graph.is_label(name));
-        let op = TakeIds { table: table.reading.clone(), one_type };
+        let labels =
+            table.features.keys().filter(|name| is_split && is_label(&self.graph.labels, name));
+        let op = TakeIds { table: table.reading.clone(), one_type, has_stated_types };
         let [ids] = self.add(format!("{name}_ids"), &take_ids::INTERFACE, op, rows.clone())?;
         self.taken_ids.insert(name.clone(), ids.clone());
         let mut features = None;
@@ -144,11 +152,8 @@ impl<'a> Layout<'a> {
                     ("numbers", self.numbers[name].clone()),
                 ]);
             }
-            let op = AlignNodes {
-                numbers,
-                fill_nulls: self.graph.fill_nulls,
-                labels: table.labels.clone(),
-            };
+            let op =
+                AlignNodes { numbers, nulls: self.graph.nulls(), labels: table.labels.clone() };
             let [features, labelled] =
                 self.add(format!("{}_aligned", table.name), &align::INTERFACE, op, inputs)?;
             self.front.push(("node_features", features));
@@ -182,7 +187,7 @@ impl<'a> Layout<'a> {
             let labels = Vec::from_iter(tables.iter().flat_map(|table| table.labels.clone()));
             let has_labels = !labels.is_empty();
             let has_features = tables.iter().map(|table| table.features.is_some()).collect();
-            let op = AlignEdges { has_features, fill_nulls: graph.fill_nulls, labels };
+            let op = AlignEdges { has_features, nulls: graph.nulls(), labels };
             let inputs = [all("fates", [fates]), features].concat();
             let [features, labelled] =
                 self.add("edges_aligned".to_owned(), &edge_features::INTERFACE, op, inputs)?;
@@ -193,12 +198,13 @@ impl<'a> Layout<'a> {
     }
 
     fn add_split(&mut self, edges: Feed) -> Result<(), Fault> {
-        let (port, rows) = match self.graph.split_on {
-            Kind::Nodes => ("node_features", self.ids.values().cloned().collect()),
-            Kind::Edges => ("edge_features", vec![edges]),
+        let (port, edges) = match self.graph.split_on {
+            Kind::Nodes => ("node_features", None),
+            Kind::Edges => ("edge_features", Some(edges)),
         };
         let op = Split { shares: self.graph.split.clone(), seed: self.graph.seed };
-        let inputs = [all("rows", rows), all("labelled", self.labelled.clone())].concat();
+        let ids = all("ids", self.ids.values().cloned());
+        let inputs = [ids, all("edges", edges), all("labelled", self.labelled.clone())].concat();
         let [masks] = self.add("split".to_owned(), &split::INTERFACE, op, inputs)?;
         self.front.push((port, masks));
         Ok(())

@@ -17,6 +17,20 @@ use crate::table::find_name;
 /// The input of a stage that reads a table without `path`.
 pub const ROWS: Port = Port::optional("rows", "").if_absent(IfAbsent::Refuse);
 
+/// For the stages that have a `Reading` as their `table`. KONECT's files are text without a header.
+pub const KONECT: Revision = Revision {
+    why: "KONECT's `sym` gives both directions",
+    may_change: |stored| {
+        let table = stored.recipe.params.get("table");
+        let has_header = table.is_some_and(|table| table["dialect"]["header"] == true);
+        let mut columns = stored.outputs[0].tables.values().flat_map(|table| &table.columns);
+        let has_named_ids = stored.recipe.op == "take_ids"
+            && columns.any(|column| column.name.parse::<usize>().is_err());
+        let other_formats = ["parquet", "npy", "h5", "hdf5", "json", "jsonl"];
+        !has_header && !has_named_ids && stored.recipe.reads_more_than(&other_formats)
+    },
+};
+
 /// All that decides where a table's ids are. Its features have little say, so that one can change
 /// without the ids being read again.
 #[derive(Clone, Serialize)]

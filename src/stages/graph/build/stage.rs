@@ -1,15 +1,17 @@
 use indexmap::IndexSet;
 
+use super::nulls::Nulls;
 use super::pipeline::lay_out;
-use super::reading::{FileOrder, Opened, Reading};
-use super::spec::{Composed, EdgeTable, NodeTable};
+use super::reading::FileOrder;
+use super::spec::{EdgeTable, NodeTable};
 use super::task::are_shares;
 use crate::error::suggest;
 use crate::plan::Pipeline;
 use crate::stages::operator::{Makings, Op};
 use crate::stages::params::{Fill, Patterns, is_default};
 use crate::stages::prelude::*;
-use crate::table::graph::Kind;
+use crate::store::manifest::Manifest;
+use crate::table::graph::{Kind, is_mask};
 
 /// Builds a graph from tables, in any format of `read`, whose ids are strings or integers. Nodes
 /// are numbered in the order of their table; those that only edges imply, by first mention. It
@@ -25,31 +27,34 @@ pub struct BuildGraph {
     /// The edge tables.
     pub(super) edges: Vec<EdgeTable>,
     /// What to do with an edge, or a row of a later node table, whose id is not in its type's first
-    /// node table.
+    /// node table. `drop` also lets split files have ids that their table lacks.
     #[serde(default)]
     pub(super) missing: Missing,
     /// Add every edge the other way too, under its relation's name with `-rev`. Edges without a
-    /// named relation, within one node type, stay in their own type.
+    /// named relation, within one node type, stay in their own type. Files of undirected edges
+    /// have both ways already.
     #[serde(default)]
     pub(super) reverse: bool,
-    /// The shares of `train_mask`, `val_mask` and `test_mask`, such as `[0.8, 0.1, 0.1]`. No masks,
-    /// if empty.
+    /// The shares of `train_mask`, `val_mask` and `test_mask`, such as `[0.8, 0.1, 0.1]`, drawn by
+    /// id. No masks, if empty.
     #[serde(default)]
     pub(super) split: Vec<f64>,
     /// What gets the masks. All edges between the same two nodes get the same one.
     #[serde(default = "nodes")]
     pub(super) split_on: Kind,
-    /// The features that are labels: a row that lacks its label is in no mask. By default, those
-    /// named `label`, `labels`, `class`, `target` or `y`.
+    /// The features that are labels: a row may lack its label, and is then in no mask. By default,
+    /// those named `label`, `labels`, `class`, `target` or `y`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) labels: Names,
     /// Another seed gives other masks.
     #[serde(default)]
     pub(super) seed: u64,
-    /// What a null in an integer feature becomes. With `"nan"`, the feature becomes float64.
-    #[serde(default)]
-    pub(super) fill_nulls: Fill,
+    /// The whole number that a null or NaN in `features` becomes, or `"nan"`. If left out, they are
+    /// refused but in labels and masks. In a label that has fractions they stay NaN.
+    #[serde(serialize_with = "unset_as_nan")]
+    pub(super) fill_nulls: Option<Fill>,
     /// Name the one node type `_N` and the one relation `_E`, as GraphStorm expects by default.
+    /// It also says that both ends of the edges are one kind of thing.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) homogeneous: bool,
     /// With `sorted`, as in gconstruct, types go by name, and the nodes that only edges imply by id.
@@ -59,8 +64,8 @@ pub struct BuildGraph {
     /// With `text`, as in gconstruct, all files of a table are sorted as strings: `10` before `2`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) file_order: FileOrder,
-    /// With `none`, as in gconstruct, `-rev` relations have no features and no masks. Reverse edges
-    /// within `_E` repeat the features, and are in no mask.
+    /// With `masks`, `-rev` relations share their edges' masks, and not their features too. Reverse
+    /// edges within `_E` repeat both.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) reverse_data: ReverseData,
     /// A file from `write_state` or from gconstruct, whose state the transforms take.
@@ -81,7 +86,13 @@ pub(super) enum Numbering {
 pub(super) enum ReverseData {
     #[default]
     Shared,
-    None,
+    #[serde(alias = "none")]
+    Masks,
+}
+
+/// Stored keys spell the default so. The members' keys tell the two apart.
+fn unset_as_nan<S: serde::Serializer>(fill: &Option<Fill>, out: S) -> Result<S::Ok, S::Error> {
+    fill.unwrap_or_default().serialize(out)
 }
 
 fn graph() -> String {
@@ -123,15 +134,31 @@ pub(super) static FRONT: Interface = Interface::new(
         Port::many("node_features", ""),
         Port::many("edge_features", ""),
         Port::many("ids", ""),
-        Port::optional("blank_masks", ""),
         Port::many("state", ""),
     ],
     OUTPUTS,
 )
-.revised(&[Revision {
-    why: "ends are taken by name, and masks hold whole pairs and only labelled nodes",
-    may_change: |stored| stored.format == 1,
-}]);
+.revised(&[
+    Revision {
+        why: "ends are taken by name, and masks hold whole pairs and only labelled nodes",
+        may_change: |stored| stored.format == 1,
+    },
+    Revision {
+        why: "reverse edges share their edges' masks, and not their hard negatives",
+        may_change: |Manifest { recipe, .. }| {
+            recipe.params["reverse"] == true
+                && (recipe.params.contains_key("reverse_data")
+                    || recipe.mentions("edge_dst_hard_negative"))
+        },
+    },
+    Revision {
+        why: "`reverse` does not repeat the edges of a symmetric matrix or of METIS's format",
+        may_change: |Manifest { recipe, .. }| {
+            let other_formats = ["parquet", "npy", "h5", "hdf5", "json", "jsonl", "csv", "tsv"];
+            recipe.params["reverse"] == true && recipe.reads_more_than(&other_formats)
+        },
+    },
+]);
 
 impl BuildGraph {
     /// A graph in which nothing is named gets the names by which DGL knows a homogeneous one.
@@ -178,11 +205,24 @@ impl BuildGraph {
         if self.named_types().any(|name| self.node_type(name) == "_N") { "_E" } else { "to" }
     }
 
-    pub(super) fn is_label(&self, feature: &str) -> bool {
-        const USUAL_LABELS: [&str; 5] = ["label", "labels", "class", "target", "y"];
-        match &self.labels.0[..] {
-            [] => USUAL_LABELS.iter().any(|name| name.eq_ignore_ascii_case(feature)),
-            named => named.iter().any(|name| name == feature),
+    fn masks_of_tasks(&self) -> impl Iterator<Item = &String> {
+        let nodes = self.nodes.iter().flat_map(|table| &table.tasks);
+        let edges = self.edges.iter().flat_map(|table| &table.tasks);
+        nodes.chain(edges).flat_map(|task| &task.masks)
+    }
+
+    /// Whether its name, or a task, says that a feature is a mask.
+    pub(super) fn is_mask(&self, feature: &str) -> bool {
+        is_mask(feature) || self.masks_of_tasks().any(|name| name == feature)
+    }
+
+    pub(super) fn nulls(&self) -> Nulls {
+        let features = self.features().into_iter();
+        Nulls {
+            fill_nulls: self.fill_nulls.unwrap_or_default(),
+            keeps_nan: matches!(self.fill_nulls, Some(Fill(None))),
+            named_labels: self.labels.clone(),
+            named_masks: features.filter(|name| self.is_mask(name) && !is_mask(name)).collect(),
         }
     }
 
@@ -193,27 +233,18 @@ impl BuildGraph {
             .chain(self.edges.iter().flat_map(|table| &table.path))
     }
 
-    /// The tables that have paths, in the order of those.
-    fn readings(&self) -> impl Iterator<Item = (Reading, Composed)> {
-        let with_paths = self.tables().into_iter().filter(|table| table.reading.has_path());
-        with_paths.map(|table| (table.reading, table.features))
-    }
-
-    /// The names of the features of all node tables, or edge tables.
-    fn features_of(&self, kind: Kind) -> IndexSet<String> {
-        let nodes = self.nodes.iter().map(|table| &table.features).filter(|_| kind == Kind::Nodes);
-        let edges = self.edges.iter().map(|table| &table.features).filter(|_| kind == Kind::Edges);
+    /// The names of the `features` of all tables.
+    fn features(&self) -> IndexSet<String> {
+        let nodes = self.nodes.iter().map(|table| &table.features);
+        let edges = self.edges.iter().map(|table| &table.features);
         nodes.chain(edges).flat_map(|features| features.composed().into_keys()).collect()
     }
 
     fn check_labels(&self) -> Result<(), Fault> {
-        let features = self.features_of(self.split_on);
+        let features = self.features();
         self.labels.0.iter().find(|name| !features.contains(*name)).map_or(Ok(()), |name| {
-            let kind = self.split_on.singular();
-            Err(Fault::new(
-                &["labels"],
-                format!("no {kind} feature `{name}`; {}", suggest(name, &features)),
-            ))
+            let cause = format!("no feature `{name}`; {}", suggest(name, &features));
+            Err(Fault::new(&["labels"], cause))
         })
     }
 }
@@ -271,7 +302,7 @@ impl Operator for BuildGraph {
                 params: &["name", "reverse", "reverse_data", "numbering"],
             },
             "edge_features" | "negatives" => Makings {
-                ports: &["edges", "edge_features", "blank_masks"],
+                ports: &["edges", "edge_features"],
                 params: &["reverse", "reverse_data", "numbering"],
             },
             "state" => Makings { ports: &["state"], params: &["nodes", "edges", "homogeneous"] },
@@ -288,35 +319,15 @@ impl Operator for BuildGraph {
         self.paths().flat_map(|path| path.listed().to_vec()).collect()
     }
 
-    /// Finds a file that lists each undirected edge once.
     fn open(&self, comm: &Comm, listing: &Listing) -> Result<Headers> {
-        let undirected = comm.once(|| {
-            let sample = listing.sample();
-            let tables = self
-                .readings()
-                .zip(&sample.tables)
-                .filter(|((reading, _), _)| reading.ids.len() == 2);
-            for ((reading, _), files) in tables.filter(|_| !self.reverse) {
-                let source = reading.open_files(&comm.alone(), files)?;
-                if source.model().claims.undirected {
-                    return Ok(Some(source.name().to_string()));
-                }
-            }
-            Ok(None)
-        });
-        Ok(Box::new(undirected?))
+        Ok(Box::new(self.find_undirected(comm, listing)?))
     }
 
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
         self.put_together(inputs).map(Estimate::of)
     }
 
-    fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
-        if let Some(file) = inputs.headers::<Option<String>>() {
-            context.warn(format!(
-                "{file} lists each undirected edge once; `reverse` adds the other way"
-            ));
-        }
+    fn run(&self, _: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
         self.put_together(inputs)
     }
 }

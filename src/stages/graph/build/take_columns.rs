@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 
-use super::reading::{Opened, ROWS, Reading};
+use super::reading::{KONECT, Opened, ROWS, Reading};
 use crate::stages::prelude::*;
 use crate::stages::source::{Want, Wanted, fault_in_table};
 
@@ -17,7 +17,8 @@ pub static INTERFACE: Interface = Interface::new(
     "take_columns",
     &[ROWS, Port::optional("beside", "The ids of the table whose rows these continue.")],
     &[Port::one("columns", "")],
-);
+)
+.revised(&[KONECT]);
 
 impl TakeColumns {
     fn wanted(&self, opened: &Opened) -> Result<Vec<Wanted>> {

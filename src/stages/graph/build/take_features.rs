@@ -1,7 +1,7 @@
 //! A table's features as tensors, in its own order. They may still have nulls.
 
 use super::features;
-use super::reading::{Opened, ROWS, Reading};
+use super::reading::{KONECT, Opened, ROWS, Reading};
 use super::spec::Composed;
 use crate::stages::prelude::*;
 
@@ -12,7 +12,7 @@ pub struct TakeFeatures {
 }
 
 pub static INTERFACE: Interface =
-    Interface::new("take_features", &[ROWS], &[Port::one("features", "")]);
+    Interface::new("take_features", &[ROWS], &[Port::one("features", "")]).revised(&[KONECT]);
 
 impl Operator for TakeFeatures {
     fn streams(&self) -> bool {
@@ -44,6 +44,7 @@ impl Operator for TakeFeatures {
         let opened = Opened::of(inputs)?;
         let (wanted, positions) = opened.features(&self.features)?;
         let columns = opened.read(context, &context.worker.scratch, &wanted)?;
-        Ok(vec![Dataset::lone(features::tensors(context, &columns, &positions)?)])
+        let tensors = features::tensors(context, &columns, &positions)?;
+        Ok(vec![Dataset { origin: columns.origin, ..Dataset::lone(tensors) }])
     }
 }

@@ -4,8 +4,10 @@ use arrow_array::Array;
 use arrow_array::cast::AsArray;
 
 use super::ends::doubt_about_ends;
-use super::mentions::{IS_EMPTY, first_gap};
-use super::reading::{Opened, ROWS, Reading};
+use super::kinds::name_two_kinds;
+use super::listed_rows::first_listed;
+use super::mentions::{IS_EMPTY, Mentions, first_gap};
+use super::reading::{KONECT, Opened, ROWS, Reading};
 use crate::dataflow::{Scan, Worker};
 use crate::error::quoted;
 use crate::formats::reader::{Role, is_shortened};
@@ -17,11 +19,46 @@ pub struct TakeIds {
     pub table: Reading,
     /// For edges: whether both ends are nodes of one type.
     pub one_type: Option<bool>,
+    /// Whether the plan says so itself. That lifts a refusal and changes no result, so no key has it.
+    #[serde(skip)]
+    pub has_stated_types: bool,
 }
 
-pub static INTERFACE: Interface = Interface::new("take_ids", &[ROWS], &[Port::one("ids", "")]);
+pub static INTERFACE: Interface = Interface::new("take_ids", &[ROWS], &[Port::one("ids", "")])
+    .revised(&[
+        KONECT,
+        Revision {
+            why: "ends that are named like two kinds of thing do not become one node type unasked",
+            may_change: |stored| {
+                let ends = &stored.outputs[0].tables[0].columns;
+                stored.recipe.params["one_type"] == true
+                    && name_two_kinds(&ends[0].name, &ends[1].name)
+            },
+        },
+    ]);
+
+/// Refuses edges whose two ends have an id in common.
+fn check_kinds_apart(worker: &Worker, ids: &Dataset) -> Result<()> {
+    let ends = &ids.tables[0].columns;
+    let [sources, destinations] = [0, 1].map(|end| Table::new(ids.rows(), vec![ends[end].clone()]));
+    let Some(row) = first_listed(worker, &sources, &destinations)? else { return Ok(()) };
+    let cause = format!(
+        "is in the column `{}` too, and the two would be one node; set `source_type` and \
+         `destination_type` if they are two kinds of thing, or `homogeneous` to true if they are one",
+        ends[1].name
+    );
+    Err(Mentions { table: ids, position: 0 }.fault(row, &cause))
+}
 
 impl TakeIds {
+    /// Whether the ends would be nodes of one type by default, although their names speak of two.
+    fn may_merge_kinds(&self, opened: &Opened, wanted: &[Wanted]) -> bool {
+        let names = opened.names();
+        self.one_type == Some(true)
+            && !self.has_stated_types
+            && name_two_kinds(&names[wanted[0].0], &names[wanted[1].0])
+    }
+
     fn wanted(&self, opened: &Opened) -> Result<Vec<Wanted>> {
         let keys = self.table.keys(opened)?;
         let Some(one_type) = self.one_type else { return Ok(keys) };
@@ -116,7 +153,9 @@ impl Operator for TakeIds {
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
         let opened = Opened::of(inputs)?;
         let wanted = self.wanted(&opened)?;
-        if let Some(source) = opened.streamed_files(inputs) {
+        if let Some(source) = opened.streamed_files(inputs)
+            && !self.may_merge_kinds(&opened, &wanted)
+        {
             return Ok(Estimate::of([source.planned(&wanted, true)?]));
         }
         let (table, memory) = opened.describe(&wanted)?;
@@ -129,7 +168,9 @@ impl Operator for TakeIds {
         let opened = Opened::of(inputs)?;
         let worker = &context.worker;
         let wanted = self.wanted(&opened)?;
+        let may_merge_kinds = self.may_merge_kinds(&opened, &wanted);
         if let Some(source) = opened.streamed_files(inputs)
+            && !may_merge_kinds
             && let Some(unread) = source.leave_unread(worker, &wanted)?
         {
             return Ok(vec![unread]);
@@ -147,6 +188,9 @@ impl Operator for TakeIds {
                 let texts = Table::new(table.rows, spelt).into_spelt();
                 check_each(worker, &ids, &texts, first_rounded)?;
             }
+        }
+        if may_merge_kinds {
+            check_kinds_apart(worker, &ids)?;
         }
         Ok(vec![ids])
     }

@@ -9,6 +9,9 @@ use crate::table::graph::Kind;
 
 pub const MASKS: [&str; 3] = ["train_mask", "val_mask", "test_mask"];
 
+/// How far from 1 rounding may take shares that add up to it.
+pub const ROUNDING: f64 = 1e-9;
+
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table with `task`")]
 pub struct Task {
@@ -25,10 +28,12 @@ pub struct Task {
     pub pad: bool,
     /// Each word's class. If left out, the words are numbered in the order of their code points.
     pub mapping: Option<IndexMap<String, usize>>,
-    /// The shares of the labelled rows for training, validation and testing. No masks, if all are 0.
+    /// The shares of the labelled rows for training, validation and testing, drawn by id. No masks,
+    /// if all are 0.
     #[serde(default = "usual_shares")]
     pub split: [f64; 3],
-    /// For edges: whether all between the same two nodes get the same mask.
+    /// For edges: with `pairs`, all between two nodes get the same mask. With `directions`, for a
+    /// directed graph, those that run the other way are drawn apart.
     #[serde(default)]
     pub split_by: Unit,
     /// Or the files that list each mask's ids, or pairs of ids.
@@ -62,13 +67,14 @@ pub enum Goal {
 pub enum Unit {
     #[default]
     Pairs,
-    Rows,
+    #[serde(alias = "rows")]
+    Directions,
 }
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table with `train`, `val` or `test`")]
 pub struct SplitFiles {
-    /// A file, a folder or a pattern, or a list of them. A row that is also in a later set stays here.
+    /// A file, a folder or a pattern, or a list of them. No id may be in two sets.
     pub train: Option<Patterns>,
     /// Likewise.
     pub val: Option<Patterns>,
@@ -136,5 +142,5 @@ impl Task {
 }
 
 pub fn are_shares(shares: &[f64]) -> bool {
-    shares.iter().all(|share| *share >= 0.0) && shares.iter().sum::<f64>() <= 1.0 + 1e-9
+    shares.iter().all(|share| *share >= 0.0) && shares.iter().sum::<f64>() <= 1.0 + ROUNDING
 }

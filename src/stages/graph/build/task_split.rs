@@ -8,16 +8,17 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::{Float64Type, Int32Type};
 use arrow_array::{ArrayRef, Int8Array};
 use arrow_schema::DataType;
-use xxhash_rust::xxh3::xxh3_64;
 
-use super::listed_rows::ListedRows;
-use crate::dataflow::Worker;
-use crate::formats::encode::as_text;
-use crate::random::{Draws, Permutation};
+use super::draw::{Draw, NO_SET, hashes};
+use super::listed_rows::{ListedRows, check_lists};
+use crate::dataflow::{Collector, Scan};
 use crate::stages::features::{Block, NO_CLASS, State};
+use crate::stages::params::is_default;
 use crate::stages::prelude::*;
+use crate::stages::source::Stream;
 use crate::store::read;
 use crate::table::graph::split_edge_type;
+use crate::table::length;
 use crate::table::tensor::elements;
 
 #[derive(Serialize)]
@@ -31,14 +32,17 @@ pub struct SplitTask {
     pub seed: u64,
     /// The table's name in the state, if the classes are counted.
     pub counted_as: Option<String>,
+    /// Whether the lists may have ids that the table lacks.
+    #[serde(skip_serializing_if = "is_default")]
+    pub drops_unknown: bool,
 }
 
+/// The shares for one kind of [`Draw`], or the lists among the inputs.
 #[derive(Serialize)]
 pub enum Rule {
-    /// Exactly these shares of the labelled rows, rounded down.
-    Rows([f64; 3]),
-    /// About these shares, with one draw for all edges between two nodes.
+    Nodes([f64; 3]),
     Pairs([f64; 3]),
+    Directions([f64; 3]),
     Listed,
 }
 
@@ -54,10 +58,24 @@ pub static INTERFACE: Interface = Interface::new(
         Port::optional("test", ""),
     ],
     &[Port::one("masks", ""), Port::one("state", "")],
-);
+)
+.revised(&[
+    Revision {
+        why: "a row's mask follows from its ids, not from its position or its type's name",
+        may_change: |stored| {
+            let params = &stored.recipe.params;
+            let subject = params["subject"].as_str().and_then(split_edge_type);
+            let is_within_named_type = subject.is_some_and(|[a, _, b]| a == b && a != "_N");
+            let has_rule = |name: &str| params["rule"].get(name).is_some();
+            has_rule("Rows") || has_rule("Pairs") && is_within_named_type
+        },
+    },
+    Revision {
+        why: "an id that is unknown, or is listed in two sets, is refused",
+        may_change: |stored| stored.recipe.params["rule"] == "Listed",
+    },
+]);
 
-/// A row's mask is 0, 1, 2, or this.
-const NO_MASK: u8 = 3;
 const MOST_COUNTED_CLASSES: usize = 1 << 16;
 
 fn are_labelled(label: Option<&Column>, rows: Range<u64>) -> Result<Vec<bool>> {
@@ -69,16 +87,8 @@ fn are_labelled(label: Option<&Column>, rows: Range<u64>) -> Result<Vec<bool>> {
     Ok(rows.map(|row| row.iter().all(is_known)).collect())
 }
 
-fn mask_at<T: PartialOrd>(ends: &[T; 3], position: T) -> u8 {
-    ends.iter().map(|end| u8::from(*end <= position)).sum()
-}
-
-fn running<T: Copy + std::ops::Add<Output = T>>([train, val, test]: [T; 3]) -> [T; 3] {
-    [train, train + val, train + val + test]
-}
-
-/// Gives the masks of this rank's rows, block after block, from whether each is labelled.
-type Dealer<'a> = Box<dyn FnMut(Range<u64>, &[bool]) -> Result<Vec<u8>> + 'a>;
+/// Gives the sets of this rank's rows, block after block, from their ids.
+type Dealer = Box<dyn FnMut(Range<u64>, Batch) -> Result<Vec<u8>>>;
 
 impl SplitTask {
     fn planned(&self, rows: u64) -> Table {
@@ -86,69 +96,45 @@ impl SplitTask {
         Table::new(rows, self.masks.iter().map(mask).collect())
     }
 
-    fn by_rows(
-        &self,
-        worker: &Worker,
-        like: &Table,
-        label: Option<&Column>,
-        shares: [f64; 3],
-    ) -> Result<Dealer<'static>> {
-        let mut own = 0;
-        for rows in worker.blocks(like, worker.share(like.rows)) {
-            own += are_labelled(label, rows)?.into_iter().map(u64::from).sum::<u64>();
+    /// The columns of the `table` that the rule needs.
+    fn id_columns(&self) -> &'static [usize] {
+        match self.rule {
+            Rule::Nodes(_) | Rule::Listed => &[0],
+            Rule::Pairs(_) | Rule::Directions(_) => &[0, 1],
         }
-        let mut next = worker.comm.scan(own, |a, b| a + b)?.unwrap_or(0);
-        let count = worker.comm.sum(own)?;
-        let draws = Draws::new(self.seed, &format!("{} {}", self.subject, self.masks[0]));
-        let order = Permutation::new(draws, count);
-        let ends = running(shares.map(|share| (count as f64 * share) as u64));
-        Ok(Box::new(move |_, labelled| {
-            let mut deal = || {
-                next += 1;
-                mask_at(&ends, order.at(next - 1))
-            };
-            Ok(labelled.iter().map(|known| if *known { deal() } else { NO_MASK }).collect())
+    }
+
+    fn dealer(&self, context: &Context, inputs: &Inputs) -> Result<Dealer> {
+        let draw = match self.rule {
+            Rule::Nodes(shares) => Draw::of_nodes(self.seed, &self.masks[0], shares),
+            Rule::Pairs(shares) => Draw::of_pairs(self.seed, &self.subject, shares),
+            Rule::Directions(shares) => Draw::of_directions(self.seed, shares),
+            Rule::Listed => return self.by_lists(context, inputs),
+        };
+        Ok(Box::new(move |_, Batch(ids)| {
+            Ok(draw.sets(&ids.iter().map(hashes).collect::<Result<Vec<_>>>()?))
         }))
     }
 
-    /// A draw depends on the two ids alone, so it holds in both directions and in every relation.
-    fn by_pairs<'a>(&self, ids: &'a Table, shares: [f64; 3]) -> Dealer<'a> {
-        let [source, _, destination] = split_edge_type(&self.subject).unwrap_or_default();
-        let of_types = [source, destination].map(|node_type| Draws::new(self.seed, node_type));
-        let draws = Draws::new(self.seed, "pairs");
-        Box::new(move |rows, _| {
-            let mut pairs = vec![0u64; rows.clone().count()];
-            for (end, draws) in ids.columns.iter().zip(of_types) {
-                for (pair, id) in pairs.iter_mut().zip(&as_text(&read(end, rows.clone())?)?) {
-                    *pair =
-                        pair.wrapping_add(draws.bits(xxh3_64(id.unwrap_or_default().as_bytes())));
-                }
-            }
-            let ends = running(shares);
-            Ok(pairs.into_iter().map(|pair| mask_at(&ends, draws.unit(pair))).collect())
-        })
-    }
-
-    fn by_lists(&self, context: &Context, inputs: &Inputs) -> Result<Dealer<'static>> {
+    fn by_lists(&self, context: &Context, inputs: &Inputs) -> Result<Dealer> {
         let ids = &inputs.one("table").tables[0];
+        let given =
+            Vec::from_iter(SETS.into_iter().filter_map(|set| Some((set, inputs.optional(set)?))));
+        check_lists(context, &self.subject, ids, &given, self.drops_unknown)?;
         let mut lists = Vec::new();
-        for (mask, set) in SETS.into_iter().enumerate().rev() {
-            let Some(listed) = inputs.optional(set) else { continue };
-            let rows = ListedRows::find(&context.worker, ids, &listed.tables[0])?;
-            if rows.count() == 0 && listed.rows() > 0 {
-                let name = &self.masks[mask];
-                let subject = &self.subject;
-                context.warn(format!("none of the ids listed for `{name}` is in `{subject}`"));
+        for (set, name) in (0..).zip(SETS) {
+            if let Some(list) = inputs.optional(name) {
+                lists.push((set, ListedRows::find(&context.worker, ids, &list.tables[0])?));
             }
-            lists.push((mask as u8, rows));
         }
         Ok(Box::new(move |rows, _| {
-            let mut masks = vec![NO_MASK; rows.clone().count()];
-            for (mask, listed) in &mut lists {
-                let within = listed.next_within(&rows)?.into_iter();
-                within.for_each(|row| masks[(row - rows.start) as usize] = *mask);
+            let mut sets = vec![NO_SET; rows.clone().count()];
+            for (set, listed) in &mut lists {
+                for row in listed.next_within(&rows)? {
+                    sets[(row - rows.start) as usize] = *set;
+                }
             }
-            Ok(masks)
+            Ok(sets)
         }))
     }
 
@@ -175,49 +161,52 @@ fn count_classes(counts: &mut BTreeMap<i32, u64>, label: &ArrayRef, masks: &[u8]
 }
 
 impl Operator for SplitTask {
-    /// Shares of rows need no ids.
     fn streams(&self) -> bool {
-        matches!(self.rule, Rule::Rows(_))
+        !matches!(self.rule, Rule::Listed)
     }
 
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
         let masks = Dataset::of([(self.table.clone(), self.planned(inputs.one("table").rows()))]);
-        Ok(Estimate::of([masks, self.state(None, BTreeMap::new())]))
+        let memory = Stream::memory(inputs.one("table"), self.id_columns());
+        Ok(Estimate::of([masks, self.state(None, BTreeMap::new())]).holding(memory))
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
         let worker = &context.worker;
-        let ids = &inputs.one("table").tables[0];
+        let table = inputs.one("table");
         let label = inputs.optional("label").map(|label| label.table(&self.table)).transpose()?;
         let label = label.map(|table| &table.columns[0]);
-        let mut like = self.planned(ids.rows);
+        let mut like = self.planned(table.rows());
         like.columns.extend(label.cloned());
-        let mut deal = match self.rule {
-            Rule::Rows(shares) => self.by_rows(worker, &like, label, shares)?,
-            Rule::Pairs(shares) => {
-                like.columns.extend(ids.columns.iter().cloned());
-                self.by_pairs(ids, shares)
-            }
-            Rule::Listed => self.by_lists(context, inputs)?,
-        };
+        let mut deal = self.dealer(context, inputs)?;
         let mut unlabelled = 0;
         let mut counts = BTreeMap::new();
-        let masks =
-            worker.compute(&context.outputs[0], &like, self.planned(0).schema(), |rows| {
-                let labelled = are_labelled(label, rows.clone())?;
-                let mut masks = deal(rows.clone(), &labelled)?;
-                for (mask, _) in masks.iter_mut().zip(labelled).filter(|(_, known)| !known) {
-                    unlabelled += 1;
-                    *mask = NO_MASK;
+        let mut masks = Collector::new(worker, &context.outputs[0]);
+        masks.expect(length(&worker.share(like.rows)));
+        let stream = Stream::open(worker, table, &table.tables[0], self.id_columns(), None)?;
+        stream.scan(worker, "splitting", &mut |first, ids| {
+            for rows in worker.blocks(&like, first..first + ids.rows() as u64) {
+                let ids = ids.slice((rows.start - first) as usize, length(&rows) as usize);
+                let mut sets = deal(rows.clone(), ids)?;
+                for (set, is_labelled) in sets.iter_mut().zip(are_labelled(label, rows.clone())?) {
+                    if !is_labelled {
+                        unlabelled += 1;
+                        *set = NO_SET;
+                    }
                 }
                 if let Some(label) = label.filter(|_| self.counted_as.is_some()) {
-                    count_classes(&mut counts, &read(label, rows)?, &masks)?;
+                    count_classes(&mut counts, &read(label, rows)?, &sets)?;
                 }
-                let flags = |wanted| {
-                    Int8Array::from_iter_values(masks.iter().map(|m| (*m == wanted).into()))
+                let mask = |wanted| -> ArrayRef {
+                    Arc::new(Int8Array::from_iter_values(
+                        sets.iter().map(|set| (*set == wanted).into()),
+                    ))
                 };
-                Ok(Batch((0..NO_MASK).map(|mask| Arc::new(flags(mask)) as ArrayRef).collect()))
-            })?;
+                masks.push(worker.comm.rank(), &Batch((0..NO_SET).map(mask).collect()))?;
+            }
+            Ok(())
+        })?;
+        let masks = masks.finish(self.planned(0).schema())?;
         let unlabelled = worker.comm.sum(unlabelled)?;
         if let Some(Column { name, .. }) = label.filter(|_| unlabelled > 0) {
             let subject = &self.subject;
