@@ -85,7 +85,7 @@ impl TableFormat {
         out: &mut dyn Write,
         columns: &[Column],
         start: Option<Start>,
-        formulas: &mut Formulas,
+        formulas: &Formulas,
         batches: impl Iterator<Item = Result<Batch>>,
     ) -> Result<()> {
         match self {
@@ -146,7 +146,7 @@ fn encode_text(
     delimiter: u8,
     columns: &[Column],
     start: Option<Start>,
-    formulas: &mut Formulas,
+    formulas: &Formulas,
     batches: impl Iterator<Item = Result<Batch>>,
 ) -> Result<()> {
     let failed = |error: csv::Error| match error.into_kind() {
@@ -165,7 +165,7 @@ fn encode_text(
     if start.is_some() {
         for name in names {
             writer
-                .write_field(&*formulas.cell(&name, || "the header".to_owned()))
+                .write_field(&*formulas.cell(&name, || "the header".to_owned())?)
                 .map_err(failed)?;
         }
         writer.write_record(None::<&str>).map_err(failed)?;
@@ -184,7 +184,7 @@ fn encode_text(
                     let is_null = array.is_null(row) || text.is_null(at);
                     let cell = if is_null { "" } else { text.value(at) };
                     let cell =
-                        if is_text[column] { formulas.cell(cell, place) } else { cell.into() };
+                        if is_text[column] { formulas.cell(cell, place)? } else { cell.into() };
                     writer.write_field(&*cell).map_err(failed)?;
                 }
             }

@@ -1,4 +1,3 @@
-use std::cell::RefCell;
 use std::io::Write as WriteBytes;
 use std::ops::Range;
 
@@ -8,6 +7,7 @@ use super::staging::{Staging, planned};
 use crate::dataflow::{Member, Worker};
 use crate::formats::encode::{ROW_GROUP_BYTES, Start, TableFormat, encode_parquet};
 use crate::formats::formulas::Formulas;
+use crate::stages::params::{Switch, is_default};
 use crate::stages::prelude::*;
 use crate::store::publish::Publisher;
 use crate::store::read_batch;
@@ -36,10 +36,10 @@ pub struct Write {
     /// Write into this subfolder of `out`, and leave it to a `publish` stage to put the files in
     /// place.
     subfolder: Option<String>,
-    /// CSV and TSV: put `'` before text that a spreadsheet would run as a formula, such as `=1+1`.
-    /// If left out, such text is written as it is, with a warning.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    escape_formulas: bool,
+    /// CSV and TSV: whether to put `'` before text that a spreadsheet would run as a formula, such
+    /// as `=1+1`. If left out, such text is refused.
+    #[serde(default, skip_serializing_if = "is_default")]
+    escape_formulas: Switch,
 }
 
 fn million() -> u64 {
@@ -50,7 +50,16 @@ pub static INTERFACE: Interface = Interface::new(
     "write",
     &[Port::one("rows", "Any tables.")],
     &[Port::one("files", "The files.")],
-);
+)
+.revised(&[Revision {
+    why: "a cell that a spreadsheet would run is refused unless `escape_formulas` is set",
+    may_change: |stored| {
+        // Format 1 did not look for formulas, and format 2 warned of them.
+        let is_text = ["csv", "tsv"].iter().any(|ending| stored.recipe.mentions(ending));
+        let warned = stored.notes.warnings.iter().any(|warning| warning.contains("as a formula"));
+        warned || stored.format == 1 && is_text
+    },
+}]);
 
 const MARKER: &str = "_SUCCESS";
 const MOST_FILES: u64 = 1_000_000;
@@ -134,8 +143,6 @@ struct Tables<'a> {
     op: &'a Write,
     worker: &'a Worker<'a>,
     parts: Vec<Part<'a>>,
-    /// The first formula that this rank left in a file.
-    formula: RefCell<Option<String>>,
 }
 
 impl Tables<'_> {
@@ -160,11 +167,8 @@ impl Encoder for Tables<'_> {
         let start = Start { rows: (!self.op.squeeze).then(|| length(rows)) };
         let start = member.is_first().then_some(start);
         let batches = self.batches(member);
-        let mut formulas = Formulas::new(self.op.escape_formulas);
-        self.op.format().encode_rows(out, &table.columns, start, &mut formulas, batches)?;
-        let found = formulas.first.map(|formula| format!("{formula} of {name}"));
-        self.formula.replace_with(|earlier| earlier.take().or(found));
-        Ok(())
+        let formulas = Formulas { escape: self.op.escape_formulas.0, file: name };
+        self.op.format().encode_rows(out, &table.columns, start, &formulas, batches)
     }
 
     fn encode_whole(&self, member: &Member, out: &mut (dyn WriteBytes + Send)) -> Result<()> {
@@ -243,17 +247,11 @@ impl Operator for Write {
         }
         let worker = &context.worker;
         worker.begin("writing", tables.rows() / comm.size().min(parts.len()).max(1) as u64, "rows");
-        let encoder = Tables { op: self, worker, parts, formula: RefCell::default() };
+        let encoder = Tables { op: self, worker, parts };
         let mut files = match self.single_file() {
             Some(_) => encoded::write_lone(context, &self.out, &encoder)?,
             None => encoded::write(Staging::open(context, &self.out)?, &encoder)?,
         };
-        if let Some(formula) = comm.all_reduce(encoder.formula.take(), Option::or)? {
-            context.warn(format!(
-                "a spreadsheet would run {formula} as a formula; set `escape_formulas` to true to \
-                 keep such cells text"
-            ));
-        }
         if let Some(Target::Published { .. }) = self.target() {
             files = context.publish(&self.out, &[&files], MARKER, b"")?;
         }
