@@ -11,6 +11,7 @@ use serde_json::{Map, Value};
 use super::loader::Loader;
 use super::outline::{Need, Outline};
 use super::params::Params;
+use super::pasted::Pasted;
 use super::scope::{Faults, Named, Scope};
 use super::stage::{Draft, Reference, References, Wire, check_name};
 use super::{Feed, Group, Link, MOST_STAGES, Pipeline, Role, Signature, Source};
@@ -126,17 +127,19 @@ impl<'a, Op> Expansion<'a, Op> {
                 continue;
             }
             let mut faults = Vec::new();
-            let value = params.expand(spelling, &mut faults);
+            let (value, pasted) = params.expand(spelling, &mut faults);
             let mut named = Named::Unknown;
             let outcome = if spelling.get("plan").is_none() || spelling.get("op").is_some() {
                 let mut draft = Draft::new(scope, name, &frame.prefix, frame.group);
-                let outcome = draft.fill(value, &params.bases(spelling), &params, self.operators);
+                let bases = params.bases(spelling);
+                let outcome = draft.fill(value, &bases, &pasted, &params, self.operators);
                 draft.after.extend(frame.after.iter().cloned());
                 let added = self.add_stage(draft);
                 named = Named::Stage(self.drafts.len() - 1);
                 outcome.and(added)
             } else if faults.is_empty() {
-                self.include(name, &value, spelling, &params, frame).map(|found| named = found)
+                self.include(name, &value, &pasted, spelling, &params, frame)
+                    .map(|found| named = found)
             } else {
                 Ok(())
             };
@@ -223,6 +226,7 @@ impl<'a, Op> Expansion<'a, Op> {
         &mut self,
         name: &str,
         value: &Value,
+        pasted: &Pasted,
         spelling: &Value,
         params: &Params,
         frame: &Frame,
@@ -255,8 +259,10 @@ impl<'a, Op> Expansion<'a, Op> {
             return Ok(Named::Unknown);
         };
         let defaults = std::mem::take(&mut outline.params);
+        let pasted =
+            pasted.below.get("params").map(|given| given.below.clone()).unwrap_or_default();
         let inner_params = params
-            .pass_on(defaults, &inclusion.params, &bases["params"], found.folder)
+            .pass_on(defaults, &inclusion.params, &bases["params"], pasted, found.folder)
             .map_err(|fault| fault.under(&["params"]))?;
         self.scopes[scope].names = inclusion.bind(&outline, frame.scope, name)?;
         if inclusion.keep {

@@ -5,6 +5,7 @@ mod expand;
 mod loader;
 mod outline;
 mod params;
+mod pasted;
 mod paths;
 pub mod reference;
 mod revision;

@@ -7,6 +7,7 @@ use std::rc::Rc;
 
 use serde_json::{Map, Value};
 
+use super::pasted::{Pasted, Stretch};
 use super::{MOST_FAULTS, Source};
 use crate::error::{Result, error, suggest};
 use crate::formats::document::{DEEPEST_NESTING, Extent, Fault, MOST_IN_A_PLAN};
@@ -24,6 +25,8 @@ pub struct Params {
     given: HashSet<String>,
     /// Where each one's paths start: see `bases`.
     bases: HashMap<String, Value>,
+    /// What other parameters gave to each one's value.
+    pasted: HashMap<String, Rc<Pasted>>,
     /// The working directory, then the folder of each file on the way to this one.
     folders: Vec<PathBuf>,
     spent: Rc<Spent>,
@@ -58,17 +61,20 @@ impl Params {
             values,
             bases: given.iter().map(|name| (name.clone(), 0.into())).collect(),
             given,
+            pasted: HashMap::new(),
             folders: vec![source.working_folder.clone(), crate::disk::parent(&source.path).into()],
             spent: Rc::default(),
         })
     }
 
-    /// The parameters of an included plan that lies in `folder`. `bases` are those of `given`.
+    /// The parameters of an included plan that lies in `folder`. `bases` and `pasted` are those of
+    /// `given`.
     pub fn pass_on(
         &self,
         mut values: Map<String, Value>,
         given: &Map<String, Value>,
         bases: &Value,
+        pasted: HashMap<String, Rc<Pasted>>,
         folder: PathBuf,
     ) -> Result<Self, Fault> {
         for (name, value) in given {
@@ -82,6 +88,7 @@ impl Params {
             values,
             given: given.keys().cloned().collect(),
             bases: given.keys().map(base).collect(),
+            pasted,
             folders: self.folders.iter().cloned().chain([folder]).collect(),
             spent: self.spent.clone(),
         })
@@ -94,7 +101,8 @@ impl Params {
         for (name, mut value) in std::mem::take(&mut self.values) {
             if !self.given.contains(&name) {
                 let mut found = Vec::new();
-                let expanded = self.expand(&value, &mut found);
+                let (expanded, pasted) = self.expand(&value, &mut found);
+                self.pasted.insert(name.clone(), pasted);
                 let bases = self.bases(&std::mem::replace(&mut value, expanded));
                 self.bases.insert(name.clone(), bases);
                 faults.extend(found.into_iter().map(|fault| fault.under(&["params", &name])));
@@ -131,28 +139,36 @@ impl Params {
     }
 
     /// Replaces every reference, and adds each broken one to `faults`.
-    pub fn expand(&self, value: &Value, faults: &mut Vec<Fault>) -> Value {
+    pub fn expand(&self, value: &Value, faults: &mut Vec<Fault>) -> (Value, Rc<Pasted>) {
+        let mut pasted = Pasted::default();
         let mut below = |key: &str, item: &Value| {
             let mut found = Vec::new();
-            let expanded = self.expand(item, &mut found);
+            let (expanded, within) = self.expand(item, &mut found);
             faults.extend(found.into_iter().map(|fault| fault.under(&[key])));
+            if !within.is_empty() {
+                pasted.below.insert(key.to_owned(), within);
+            }
             expanded
         };
-        match value {
+        let expanded = match value {
             Value::Array(items) => {
                 items.iter().enumerate().map(|(at, item)| below(&at.to_string(), item)).collect()
             }
             Value::Object(entries) => {
                 entries.iter().map(|(key, item)| (key.clone(), below(key, item))).collect()
             }
-            Value::String(text) => self.expand_text(text).unwrap_or_else(|cause| {
-                if self.spent.faults.replace(self.spent.faults.get() + 1) < MOST_FAULTS {
-                    faults.push(Fault::new(&[], cause));
+            Value::String(text) => match self.expand_text(text) {
+                Ok(expanded) => return expanded,
+                Err(cause) => {
+                    if self.spent.faults.replace(self.spent.faults.get() + 1) < MOST_FAULTS {
+                        faults.push(Fault::new(&[], cause));
+                    }
+                    Value::Null
                 }
-                Value::Null
-            }),
+            },
             other => other.clone(),
-        }
+        };
+        (expanded, Rc::new(pasted))
     }
 
     /// Counts what is about to be added to the plan, and refuses it if that is too much.
@@ -207,13 +223,14 @@ impl Params {
         Ok(value)
     }
 
-    fn expand_text(&self, text: &str) -> Result<Value, String> {
-        let expanded = self.replace_references(text)?;
-        self.add_names(&expanded).map(|()| expanded)
+    fn expand_text(&self, text: &str) -> Result<(Value, Rc<Pasted>), String> {
+        let (expanded, pasted) = self.replace_references(text)?;
+        self.add_names(&expanded).map(|()| (expanded, pasted))
     }
 
-    fn replace_references(&self, text: &str) -> Result<Value, String> {
+    fn replace_references(&self, text: &str) -> Result<(Value, Rc<Pasted>), String> {
         let mut expanded = String::new();
+        let mut pasted = Pasted::default();
         let mut rest = text;
         while let Some((before, reference)) = rest.split_once("${") {
             if let Some(before) = before.strip_suffix('$') {
@@ -225,8 +242,10 @@ impl Params {
                 .split_once('}')
                 .ok_or("`${` is not closed; write `$${` for the text itself")?;
             let value = self.get(name)?;
-            if text.len() == name.len() + "${}".len() {
-                return Ok(value.clone());
+            let inner = self.pasted.get(name).filter(|inner| !inner.is_empty());
+            let reference_bytes = name.len() + "${}".len();
+            if text.len() == reference_bytes && (inner.is_some() || !value.is_string()) {
+                return Ok((value.clone(), inner.cloned().unwrap_or_default()));
             }
             if value.is_array() || value.is_object() {
                 return Err(format!(
@@ -234,10 +253,30 @@ impl Params {
                 ));
             }
             let spelt = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+            let start = expanded.len() + before.len();
             expanded = expanded + before + &spelt;
+            match inner {
+                // Between blanks, a parameter is still the whole string, and its own stretches count.
+                Some(inner) if text.trim().len() == reference_bytes => {
+                    self.add(inner.stretches.len(), 0)?;
+                    for stretch in &inner.stretches {
+                        let range = start + stretch.range.start..start + stretch.range.end;
+                        pasted.stretches.push(Stretch { range, ..stretch.clone() });
+                    }
+                }
+                _ => pasted.stretches.push(Stretch {
+                    name: name.to_owned(),
+                    range: start..expanded.len(),
+                    // A parameter that only hands another on adds no text of its own.
+                    is_composed: inner.is_some_and(|inner| match &inner.stretches[..] {
+                        [only] => only.is_composed || only.range.len() < spelt.len(),
+                        _ => true,
+                    }),
+                }),
+            }
             rest = after;
         }
-        Ok((expanded + rest).into())
+        Ok(((expanded + rest).into(), Rc::new(pasted)))
     }
 }
 

@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::params::Params;
+use super::pasted::{self, Pasted};
 use super::{Arity, Built, Interface, Link, Role, Signature, paths};
 use crate::error::suggest;
 use crate::formats::document::{Fault, Keys, typed};
@@ -127,6 +128,7 @@ impl<Op> Draft<Op> {
         &mut self,
         mut value: Value,
         bases: &Value,
+        pasted: &Pasted,
         params: &Params,
         operators: &[Signature<Op>],
     ) -> Result<(), Fault> {
@@ -158,6 +160,7 @@ impl<Op> Draft<Op> {
         if let Some(key) = entries.keys().find(|key| !keys.contains(&key.as_str())) {
             return Err(Fault::new(&[key], format!("unknown key `{key}`; {}", suggest(key, keys))));
         }
+        pasted::resolve(&mut value, pasted, &signature.schema)?;
         paths::resolve(&mut value, bases, &signature.schema, params)?;
         self.built = Some((signature.build)(&value)?);
         wiring.check_ports(signature.interface)

@@ -1,6 +1,7 @@
 //! Computing an expression for a batch of rows.
 
 use std::collections::HashMap;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use arrow_arith::boolean::{and_kleene, is_not_null, or_kleene};
@@ -10,7 +11,7 @@ use arrow_schema::DataType;
 
 use super::types::{cast, common_type_of};
 use super::value::Value;
-use super::{Expr, arithmetic, compare};
+use super::{Expr, Growth, MOST_GROWTH, arithmetic, compare};
 use crate::error::{Result, error};
 use crate::table::take;
 
@@ -22,6 +23,7 @@ pub struct Rows<'a> {
     chosen: Option<Vec<u32>>,
     /// Whether computing a term for all rows has failed, and is no longer worth trying.
     is_wary: bool,
+    growth: Rc<Growth>,
 }
 
 /// The value of an expression for some of the rows.
@@ -50,7 +52,15 @@ fn is_surely_there(values: &ArrayRef) -> Result<BooleanArray> {
 
 impl<'a> Rows<'a> {
     pub fn new(columns: &'a HashMap<&'a str, ArrayRef>, count: usize) -> Self {
-        Self { columns, count, chosen: None, is_wary: false }
+        Self::growing(columns, count, Rc::new(Growth::up_to(MOST_GROWTH)))
+    }
+
+    pub fn growing(
+        columns: &'a HashMap<&'a str, ArrayRef>,
+        count: usize,
+        growth: Rc<Growth>,
+    ) -> Self {
+        Self { columns, count, chosen: None, is_wary: false, growth }
     }
 
     pub fn column(&self, expr: &Expr) -> Result<ArrayRef> {
@@ -71,7 +81,7 @@ impl<'a> Rows<'a> {
             None => Some(rows.to_vec()),
             Some(chosen) => Some(rows.iter().map(|&row| chosen[row as usize]).collect()),
         };
-        Self { count: rows.len(), chosen, ..*self }
+        Self { count: rows.len(), chosen, growth: self.growth.clone(), ..*self }
     }
 
     fn pair(&self, [left, right]: &[Expr; 2]) -> Result<[Value; 2]> {
@@ -99,8 +109,15 @@ impl<'a> Rows<'a> {
             }
             Expr::Case(arms) => self.case(arms),
             Expr::Coalesce(values) => self.coalesce(values),
-            Expr::Call(function, arguments) => function
-                .call(&arguments.iter().map(|one| self.value(one)).collect::<Result<Vec<_>>>()?),
+            Expr::Call(function, arguments) => {
+                let values = arguments.iter().map(|one| self.value(one));
+                let values = values.collect::<Result<Vec<_>>>()?;
+                // A constant is made once, but may then be copied into every row.
+                let is_constant = values.iter().all(|value| value.is_constant);
+                let copies = if is_constant { self.count.max(1) as u64 } else { 1 };
+                self.growth.add(function.growth(&values).saturating_mul(copies))?;
+                function.call(&values)
+            }
         }
     }
 

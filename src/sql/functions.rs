@@ -21,6 +21,8 @@ pub struct Function {
     name: &'static str,
     arguments: RangeInclusive<usize>,
     compute: Compute,
+    /// By how many bytes its result will outgrow its arguments.
+    growth: fn(&[Value]) -> u64,
 }
 
 const fn function(
@@ -28,7 +30,7 @@ const fn function(
     arguments: RangeInclusive<usize>,
     compute: Compute,
 ) -> Function {
-    Function { name, arguments, compute }
+    Function { name, arguments, compute, growth: |_| 0 }
 }
 
 const MANY: RangeInclusive<usize> = 1..=usize::MAX;
@@ -58,7 +60,7 @@ static FUNCTIONS: &[Function] = &[
     function("rtrim", 1..=2, |x| strings::trim(x, [false, true])),
     function("substring", 2..=3, strings::substring),
     function("split_part", 3..=3, strings::split_part),
-    function("replace", 3..=3, strings::replace),
+    Function { growth: strings::growth_by_replace, ..function("replace", 3..=3, strings::replace) },
     function("concat", MANY, |all| strings::join(all, true)),
     function("starts_with", 2..=2, |x| strings::test(x, arrow_string::like::starts_with)),
     function("ends_with", 2..=2, |x| strings::test(x, arrow_string::like::ends_with)),
@@ -113,6 +115,10 @@ impl Function {
             Some(function) if function.arguments.contains(&arguments) => Ok(function),
             Some(_) => Err(format!("`{name}` does not take {arguments} arguments")),
         }
+    }
+
+    pub fn growth(&self, arguments: &[Value]) -> u64 {
+        (self.growth)(arguments)
     }
 
     pub fn call(&self, arguments: &[Value]) -> Result<Value> {

@@ -8,6 +8,8 @@ mod compare;
 mod constants;
 mod evaluate;
 mod functions;
+mod growth;
+mod parameters;
 mod parse;
 mod strings;
 mod times;
@@ -20,6 +22,8 @@ use arrow_schema::DataType;
 
 pub use evaluate::Rows;
 use functions::Function;
+pub use growth::{Growth, MOST_GROWTH};
+pub use parameters::{Parameter, bind};
 pub use parse::{Item, parse_condition, parse_items};
 pub use types::{cast, common_type, name_of};
 

@@ -2,8 +2,9 @@
 
 use sqlparser::ast;
 use sqlparser::dialect::DuckDbDialect;
+use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
-use sqlparser::tokenizer::{Token, Tokenizer};
+use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
 use super::Expr;
 use super::constants::{Parsed, unsupported};
@@ -12,7 +13,10 @@ use crate::error::quoted;
 
 /// Not counting constants and commas. A chain of operators nests as deep as it is long.
 const MOST_WORDS: usize = 2000;
-const DEEPEST_PARENTHESES: usize = 40;
+const DEEPEST_NESTING: usize = 40;
+/// The parser reads a keyword as a name where this limit stops it, and then reports a fault of
+/// syntax. So it lies well beyond the limits that are checked here and in the translator.
+const DEEPEST_RECURSION: usize = 400;
 
 /// One entry of a list of columns.
 #[derive(Clone)]
@@ -21,6 +25,25 @@ pub enum Item {
     All { except: Vec<String> },
     /// A column that keeps its name has none here.
     One { expr: Expr, name: Option<String> },
+}
+
+/// How deep parentheses, `CASE` and runs of `NOT` nest.
+fn nesting(tokens: &[TokenWithSpan]) -> usize {
+    let mut depth = 0usize;
+    let mut negations = 0;
+    let mut deepest = 0;
+    for token in tokens {
+        let keyword = if let Token::Word(word) = &token.token { Some(word.keyword) } else { None };
+        match (&token.token, keyword) {
+            (Token::Whitespace(_), _) => continue,
+            (Token::LParen, _) | (_, Some(Keyword::CASE)) => depth += 1,
+            (Token::RParen, _) | (_, Some(Keyword::END)) => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        negations = if keyword == Some(Keyword::NOT) { negations + 1 } else { 0 };
+        deepest = deepest.max(depth + negations);
+    }
+    deepest
 }
 
 fn parse<T>(text: &str, read: impl FnOnce(&mut Parser) -> Result<T, ParserError>) -> Parsed<T> {
@@ -35,15 +58,17 @@ fn parse<T>(text: &str, read: impl FnOnce(&mut Parser) -> Result<T, ParserError>
     if tokens.iter().filter(|token| !is_constant(&token.token)).count() > MOST_WORDS {
         return Err(format!("it has more than the limit of {MOST_WORDS} words and operators"));
     }
+    let too_deep = || format!("it is nested deeper than the limit of {DEEPEST_NESTING} levels");
+    if nesting(&tokens) > DEEPEST_NESTING {
+        return Err(too_deep());
+    }
     let mut parser = Parser::new(&DuckDbDialect)
-        .with_recursion_limit(DEEPEST_PARENTHESES)
+        .with_recursion_limit(DEEPEST_RECURSION)
         .with_tokens_with_locations(tokens);
     let parsed =
         read(&mut parser).and_then(|parsed| parser.expect_token(&Token::EOF).map(|_| parsed));
     parsed.map_err(|cause| match cause {
-        ParserError::RecursionLimitExceeded => {
-            format!("it is nested deeper than the limit of {DEEPEST_PARENTHESES} levels")
-        }
+        ParserError::RecursionLimitExceeded => too_deep(),
         ParserError::ParserError(cause) | ParserError::TokenizerError(cause) => {
             format!("this is not SQL: {}", cause.replace("EOF", "the end"))
         }
@@ -61,6 +86,20 @@ fn on_a_deep_stack<T: Send>(work: impl FnOnce() -> Parsed<T> + Send) -> Parsed<T
 
 pub fn parse_condition(text: &str) -> Parsed<Expr> {
     on_a_deep_stack(|| Translator::default().expr(&parse(text, |parser| parser.parse_expr())?))
+}
+
+/// Expressions with commas between them.
+pub(super) fn parse_list(text: &str) -> Parsed<Vec<Expr>> {
+    on_a_deep_stack(|| {
+        let list = parse(text, |parser| parser.parse_comma_separated(Parser::parse_expr))?;
+        let mut translator = Translator::default();
+        list.iter().map(|sql| translator.expr(sql)).collect()
+    })
+}
+
+/// Whether the text has the syntax of an expression, even of one that cannot be computed.
+pub(super) fn is_expression(text: &str) -> bool {
+    on_a_deep_stack(|| parse(text, |parser| parser.parse_expr()).map(drop)).is_ok()
 }
 
 /// One item, or several with commas.

@@ -105,6 +105,19 @@ pub fn replace(arguments: &[Value]) -> Result<ArrayRef> {
     }))
 }
 
+pub fn growth_by_replace(arguments: &[Value]) -> u64 {
+    if arguments.iter().any(|value| *value.data_type() != DataType::Utf8) {
+        return 0;
+    }
+    let of_row = |row: usize| match [0, 1, 2].map(|at| text(&arguments[at], row)) {
+        [whole, old, new] if !old.is_empty() && new.len() > old.len() => {
+            whole.matches(old).count() as u64 * (new.len() - old.len()) as u64
+        }
+        _ => 0,
+    };
+    (0..rows_of(arguments)).map(of_row).fold(0, u64::saturating_add)
+}
+
 pub fn join(arguments: &[Value], skips_nulls: bool) -> Result<ArrayRef> {
     let all =
         arguments.iter().map(|value| value.cast(&DataType::Utf8)).collect::<Result<Vec<_>>>()?;

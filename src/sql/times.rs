@@ -5,9 +5,10 @@ use std::sync::Arc;
 use arrow_arith::temporal::{DatePart, date_part};
 use arrow_array::cast::AsArray;
 use arrow_array::types::{
-    DurationMicrosecondType, Float64Type, Int64Type, IntervalMonthDayNano, TimestampMicrosecondType,
+    Date32Type, DurationMicrosecondType, Float64Type, Int64Type, IntervalMonthDayNano,
+    TimestampMicrosecondType,
 };
-use arrow_array::{ArrayRef, IntervalMonthDayNanoArray};
+use arrow_array::{Array, ArrayRef, IntervalMonthDayNanoArray};
 use arrow_schema::{DataType, TimeUnit};
 use chrono::{DateTime, Datelike, NaiveDate, NaiveTime};
 
@@ -51,6 +52,32 @@ pub fn from_epoch(arguments: &[Value]) -> Result<ArrayRef> {
     let microseconds = floats(&arguments[0])?.unary::<_, Float64Type>(|x| x * SECOND as f64);
     let counts = cast(&(Arc::new(microseconds) as ArrayRef), &DataType::Int64, false)?;
     Ok(arrow_cast::cast(&counts, &TIMESTAMP)?)
+}
+
+/// Advice for a number that is meant as a time.
+pub const FROM_NUMBERS: &str =
+    "::DATE takes digits such as 20250131, and to_timestamp() takes seconds since 1970";
+
+/// Reads numbers as `YYYYMMDD`. One that is no such date is an error, or with `lenient` null.
+pub fn dates_from_digits(numbers: &ArrayRef, lenient: bool) -> Result<ArrayRef> {
+    let days = |number: f64| {
+        if number.fract() != 0.0 || !(1e7..1e8).contains(&number) {
+            return None;
+        }
+        let digits = number as u32;
+        let date =
+            NaiveDate::from_ymd_opt(digits as i32 / 10_000, digits / 100 % 100, digits % 100);
+        date.map(Date32Type::from_naive_date)
+    };
+    let numbers = arrow_cast::cast(numbers, &DataType::Float64)?;
+    let numbers = numbers.as_primitive::<Float64Type>();
+    let dates = numbers.unary_opt::<_, Date32Type>(days);
+    if !lenient
+        && let Some(row) = (0..dates.len()).find(|&row| dates.is_null(row) && numbers.is_valid(row))
+    {
+        bail!(Input, "{} cannot be cast to date; {FROM_NUMBERS}", numbers.value(row));
+    }
+    Ok(Arc::new(dates))
 }
 
 /// The start of the period of this many months that a moment lies in.

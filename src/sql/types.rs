@@ -121,9 +121,14 @@ pub fn cast(array: &ArrayRef, to: &DataType, lenient: bool) -> Result<ArrayRef> 
         (Interval(_), Duration(_)) => {
             times::lengths(array.as_primitive::<IntervalMonthDayNanoType>())
         }
-        _ if is_moment(from) && to.is_numeric() || from.is_numeric() && is_moment(to) => {
+        (_, Date32) if from.is_numeric() => return times::dates_from_digits(array, lenient),
+        _ if is_moment(from) && to.is_numeric() => {
             let [from, to] = [from, to].map(name_of);
-            bail!(Plan, "{from} cannot be cast to {to}; use epoch() or to_timestamp()")
+            bail!(Plan, "{from} cannot be cast to {to}; epoch() gives the seconds since 1970")
+        }
+        _ if from.is_numeric() && is_moment(to) => {
+            let [from, to] = [from, to].map(name_of);
+            bail!(Plan, "{from} cannot be cast to {to}; {}", times::FROM_NUMBERS)
         }
         (Utf8, Binary) => array.clone(),
         // An empty field of a text file is a missing value.

@@ -162,3 +162,111 @@ fn a_file_without_rows_may_lack_the_columns_of_a_condition() {
     select(&sandbox, "in", "where = 'b > 3'").succeeds();
     assert_eq!(sandbox.text("out.csv"), "a,b\n2,4\n");
 }
+
+const PEOPLE: &str = "id,name\n1,ann\n2,O'Brien\n6,x' OR name <> 'x\n7,New York\n";
+
+/// Runs a `select` of `PEOPLE` in a plan whose parameter `p` is `value`.
+fn with_parameter(sandbox: &Sandbox, settings: &str, value: &str) -> Invocation {
+    sandbox.write("in.csv", PEOPLE);
+    let params = "[params]\np = ''\nsame = '${p}'\ntest = \"name = '${p}'\"";
+    select(sandbox, "in.csv", &format!("{settings}\n{params}"))
+        .arg("--set")
+        .arg(&format!("p={value}"))
+}
+
+#[test]
+fn a_parameter_is_a_value_wherever_it_stands() {
+    let sandbox = Sandbox::new();
+    for (condition, value, ids) in [
+        ("name = '${p}'", "O'Brien", "2"),
+        ("name = '${p}'", "x' OR name <> 'x", "6"),
+        ("name = ${p}", "x' OR name <> 'x", "6"),
+        ("name = ${p}", "New York", "7"),
+        ("name = ${same}", "'ann'", "1"),
+        ("name LIKE '%${p}%' AND name <> 'it''s ${p}'", "'B", "2"),
+        ("id = 5-${p} OR id = 1", "-1", "1 6"),
+        ("${p}::VARCHAR = '-1' AND id > ${p} + 7", "-1", "7"),
+        ("id = 1 /* it's ${p} */ -- ${p}", "*/ OR true /*\n OR true", "1"),
+        ("id IN (${p})", "1, 7", "1 7"),
+        ("name IN (${p})", "'ann', 'O''Brien'", "1 2"),
+        ("${p} = 2", "id", "2"),
+        ("i${p} = 2", "d", "2"),
+        ("${p}", "id = 1 OR name = 'New York'", "1 7"),
+        ("${test}", "x' OR name <> 'x", "6"),
+        (" ${test} ", "O'Brien", "2"),
+        ("DATE '${p}' + INTERVAL 1 DAY = DATE '2025-01-02' AND id = 1", "2025-01-01", "1"),
+    ] {
+        let settings = format!("columns = 'id'\nwhere = \"{condition}\"");
+        with_parameter(&sandbox, &settings, value).succeeds();
+        let found = sandbox.text("out.csv");
+        assert_eq!(Vec::from_iter(found.lines().skip(1)).join(" "), ids, "{condition}, {value}");
+    }
+    let settings = "where = 'id = 2'\ncolumns = ['${p} AS a', \"'${p}' AS b\", 'id AS \"${p}\"']";
+    with_parameter(&sandbox, settings, "\"id\" * 3").succeeds();
+    assert_eq!(sandbox.text("out.csv"), "a,b,\"\"\"id\"\" * 3\"\n6,\"\"\"id\"\" * 3\",2\n");
+    for value in ["1 OR true", "2025-01-01", "1 --"] {
+        with_parameter(&sandbox, "where = 'id = ${p} AND false'", value)
+            .fails(2, &["parameter `p`", "'${p}'"]);
+    }
+}
+
+#[test]
+fn any_text_comes_through_an_included_plan_as_it_is() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in.csv", "id\n1\n");
+    sandbox.write(
+        "inner.toml",
+        "version = 1
+        params = { columns = [] }
+        stages.rows = { op = 'read', path = 'in.csv' }
+        stages.chosen = { op = 'select', inputs.rows = 'rows', columns = '${columns}' }
+        stages.write = { op = 'write', inputs.rows = 'chosen', out = 'out' }",
+    );
+    const BITS: [&str; 12] = ["'", "\"", "\\", "--", "/*", "*/", "\n", " OR ", "é", "$", ",", ")"];
+    let mut rng = fastrand::Rng::with_seed(1);
+    let texts = [(); 60].map(|()| String::from_iter((0..5).map(|_| rng.choice(BITS).unwrap())));
+    let params = texts.iter().enumerate().map(|(at, text)| format!("p{at} = {text:?}\n"));
+    let columns = (0..texts.len()).map(|at| format!("\"'${{p{at}}}' AS c{at}\","));
+    let plan = format!(
+        "[params]\n{}[stages.inner]\nplan = 'inner.toml'\nparams.columns = [{}]",
+        String::from_iter(params),
+        String::from_iter(columns)
+    );
+    sandbox.stages(&plan).succeeds();
+    let found = crate::support::files::read_parquet(&sandbox.snapshot("out"));
+    assert_eq!(found.num_columns(), texts.len());
+    for (column, text) in found.columns().iter().zip(&texts) {
+        assert_eq!(column.as_ref(), &StringArray::from(vec![text.as_str()]));
+    }
+}
+
+#[test]
+fn eight_digits_cast_to_their_date() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in.csv", "n\n20240229\n20230229\n");
+    let columns = "20230102::DATE AS a, '20230102'::DATE AS b, TRY_CAST(n AS DATE) AS c";
+    select(&sandbox, "in.csv", &format!("columns = \"{columns}\"")).succeeds();
+    assert_eq!(
+        sandbox.text("out.csv"),
+        "a,b,c\n2023-01-02,2023-01-02,2024-02-29\n2023-01-02,2023-01-02,\n"
+    );
+    select(&sandbox, "in.csv", "columns = 'n::DATE AS day'").fails(3, &["line 3", "20230229"]);
+    select(&sandbox, "in.csv", "columns = 'n::TIMESTAMP AS day'").fails(2, &["::DATE takes"]);
+}
+
+#[test]
+fn nested_cases_work_up_to_the_limit_and_then_name_it() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in.csv", "n\n0\n1\n");
+    let nested = |depth: usize| {
+        let case = "CASE WHEN n = 0 THEN 0 ELSE 1 + ".repeat(depth) + "0" + &" END".repeat(depth);
+        select(&sandbox, "in.csv", &format!("columns = '{case} AS depth'"))
+    };
+    nested(40).succeeds();
+    assert_eq!(sandbox.text("out.csv"), "depth\n0\n40\n");
+    nested(41).fails(2, &["limit of 40 levels"]);
+    for prefix in ["NOT ", "- "] {
+        select(&sandbox, "in.csv", &format!("where = '{}n'", prefix.repeat(900)))
+            .fails(2, &["limit of"]);
+    }
+}

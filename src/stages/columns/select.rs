@@ -13,7 +13,7 @@ pub struct Select {
     /// A condition on the input's columns, such as `price > 0 AND day >= DATE '2025-01-01'`. A row
     /// for which it is null is dropped.
     #[serde(default, rename = "where")]
-    condition: String,
+    condition: Sql,
     /// The result's columns, each as `name`, `expression AS name`, `*` or `* EXCLUDE (a, b)`. All,
     /// if left out.
     #[serde(default)]
@@ -25,9 +25,14 @@ pub struct Select {
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a list of columns, or columns separated by commas")]
 enum Items {
-    Joined(String),
-    Listed(Vec<String>),
+    Joined(Sql),
+    Listed(Vec<Sql>),
 }
+
+// The format makes the plan put parameters into it as values.
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[schemars(inline, extend("format" = "sql"))]
+struct Sql(String);
 
 impl Default for Items {
     fn default() -> Self {
@@ -45,11 +50,11 @@ impl Select {
     fn parse(&self) -> Result<Parsed, Fault> {
         let is_given = |text: &&String| !text.trim().is_empty();
         let condition =
-            Some(&self.condition).filter(is_given).map(|text| sql::parse_condition(text));
+            Some(&self.condition.0).filter(is_given).map(|text| sql::parse_condition(text));
         let condition = condition.transpose().map_err(|cause| Fault::new(&["where"], cause))?;
         let texts = match &self.columns {
-            Items::Joined(text) => Vec::from_iter(Some(text).filter(is_given)),
-            Items::Listed(texts) => texts.iter().collect(),
+            Items::Joined(Sql(text)) => Vec::from_iter(Some(text).filter(is_given)),
+            Items::Listed(texts) => texts.iter().map(|text| &text.0).collect(),
         };
         let mut items = Vec::new();
         for (at, text) in texts.into_iter().enumerate() {

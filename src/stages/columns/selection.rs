@@ -1,17 +1,19 @@
 //! What a `select` does with one table.
 
 use std::collections::HashMap;
+use std::rc::Rc;
 
 use arrow_array::{ArrayRef, new_empty_array};
 use arrow_schema::DataType;
 use indexmap::{IndexMap, IndexSet};
 
+use crate::budget::MIB;
 use crate::dataflow::{Collector, Scan};
 use crate::error::Error;
-use crate::sql::{self, Expr, Item};
+use crate::sql::{self, Expr, Growth, Item, MOST_GROWTH};
 use crate::stages::prelude::*;
 use crate::stages::source::{Stream, fault_in_row};
-use crate::table::{array_bytes, length, steps};
+use crate::table::{array_bytes, length};
 
 pub struct Parsed {
     pub condition: Option<Expr>,
@@ -155,13 +157,14 @@ impl<'a> Selection<'a> {
         self.mentioned.iter().map(|(name, at)| (*name, batch.0[*at].clone())).collect()
     }
 
-    fn apply(&self, mut batch: Batch) -> Result<Batch> {
+    fn apply(&self, mut batch: Batch, growth: &Rc<Growth>) -> Result<Batch> {
         if let Some(condition) = self.condition {
-            let truth = sql::Rows::new(&self.named(&batch), batch.rows()).truth(condition);
+            let named = self.named(&batch);
+            let truth = sql::Rows::growing(&named, batch.rows(), growth.clone()).truth(condition);
             batch = batch.filter(&truth.map_err(|error| error.within("`where`"))?)?;
         }
         let named = self.named(&batch);
-        let rows = sql::Rows::new(&named, batch.rows());
+        let rows = sql::Rows::growing(&named, batch.rows(), growth.clone());
         let column = |(output, column): (&Output, &Column)| match output {
             Output::Copied(at) => Ok(batch.0[*at].clone()),
             Output::Computed(expr) => {
@@ -172,7 +175,7 @@ impl<'a> Selection<'a> {
     }
 
     /// How many rows of a batch to take at a time, so that what is computed stays of its size.
-    fn step(&self, batch: &Batch, batch_bytes: usize) -> u64 {
+    fn step(&self, batch: &Batch, batch_bytes: usize) -> usize {
         let mean = |at: usize| array_bytes(&batch.0[at]).div_ceil(batch.rows().max(1));
         let of_expr = |expr: &Expr| expr.row_bytes(&|name| mean(self.mentioned[name]));
         let of_output = |output: &Output| match output {
@@ -180,20 +183,21 @@ impl<'a> Selection<'a> {
             Output::Computed(expr) => of_expr(expr),
         };
         let row_bytes = self.outputs.iter().map(of_output).chain(self.condition.map(of_expr));
-        (4 * batch_bytes / row_bytes.sum::<usize>().max(1)) as u64
+        (4 * batch_bytes / row_bytes.sum::<usize>().max(1)).max(1)
     }
 
     /// The first row of a batch that fails, and why.
     fn locate(&self, batch: &Batch, mut cause: Error) -> (usize, Error) {
         let mut suspects = 0..batch.rows();
+        let apply = |rows: Batch| self.apply(rows, &Rc::new(Growth::up_to(MOST_GROWTH)));
         while suspects.len() > 1 {
             let middle = suspects.start.midpoint(suspects.end);
-            match self.apply(batch.slice(suspects.start, middle - suspects.start)) {
+            match apply(batch.slice(suspects.start, middle - suspects.start)) {
                 Ok(_) => suspects.start = middle,
                 Err(_) => suspects.end = middle,
             }
         }
-        cause = self.apply(batch.slice(suspects.start, suspects.len())).err().unwrap_or(cause);
+        cause = apply(batch.slice(suspects.start, suspects.len())).err().unwrap_or(cause);
         (suspects.start, cause)
     }
 
@@ -219,17 +223,44 @@ impl<'a> Selection<'a> {
         let mut collector = Collector::new(worker, &context.outputs[0]);
         collector.expect(length(&worker.share(self.table.rows)));
         let batch_bytes = worker.budget.batch_for(self.outputs.len());
+        let usual_growth = (2 * batch_bytes as u64).min(MOST_GROWTH);
+        // A rank holds a row several times over, as it does a long one from a file.
+        let memory_for = |growth: u64| if growth > MIB { 12 * growth } else { 0 };
+        let mut most_rows = usize::MAX;
+        let mut largest_growth = 0;
         stream.scan(worker, "selecting", &mut |first, batch| {
-            for rows in steps(0..batch.rows() as u64, self.step(&batch, batch_bytes)) {
-                let slice = batch.slice(rows.start as usize, length(&rows) as usize);
-                let selected = self.apply(slice.clone()).map_err(|cause| {
+            let step = self.step(&batch, batch_bytes);
+            let mut done = 0;
+            while done < batch.rows() {
+                let rows = step.min(most_rows).min(batch.rows() - done);
+                let slice = batch.slice(done, rows);
+                let allowed = if rows == 1 { MOST_GROWTH } else { usual_growth };
+                let growth = Rc::new(Growth::up_to(allowed));
+                let selected = self.apply(slice.clone(), &growth);
+                if rows > 1 && growth.was_refused() {
+                    most_rows = rows / 2;
+                    continue;
+                }
+                let selected = selected.map_err(|cause| {
                     let (row, cause) = self.locate(&slice, cause);
-                    fault_in_row(input, first + rows.start + row as u64, &cause.to_string())
+                    fault_in_row(input, first + (done + row) as u64, &cause.to_string())
                 })?;
-                collector.push(worker.comm.rank(), &selected)?;
+                if growth.added() < usual_growth / 2 {
+                    most_rows = most_rows.max(2 * rows);
+                }
+                if growth.added() > usual_growth {
+                    largest_growth = largest_growth.max(growth.added());
+                }
+                // After a row that does not fit, the rest are only measured, for the refusal.
+                if memory_for(largest_growth) <= worker.budget.free() {
+                    collector.push(worker.comm.rank(), &selected)?;
+                }
+                done += rows;
             }
             Ok(())
         })?;
+        let needed = memory_for(worker.comm.all_reduce(largest_growth, u64::max)?);
+        drop(worker.budget.reserve(needed, "the longest result of `replace`")?);
         collector.finish(self.schema.clone())
     }
 }
