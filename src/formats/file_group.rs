@@ -39,16 +39,16 @@ impl FileGroup {
     ) -> Result<(Vec<TableFile>, Vec<T>)> {
         let dialect = Dialect { delimiter: Some(self.delimiter), ..Dialect::default() };
         let options = Options { format: Some(self.format), dialect, role, ..Options::default() };
-        let opened = comm.in_turn_ahead(
-            self.paths(),
-            |path| disk::expect_header(path),
-            |path| {
-                let file = TableFile::open(&path.into(), &options)?;
+        let (files, findings) = TableFile::open_each(
+            comm,
+            &self.files,
+            |(path, _)| disk::expect_header(path),
+            |(path, _)| {
+                let file = TableFile::open(&path.clone().into(), &options)?;
                 let finding = inspect(&file);
                 Ok((file, finding))
             },
         )?;
-        let (files, findings): (Vec<_>, Vec<_>) = opened.into_iter().unzip();
         if files.iter().all(|file| file.rows == 0 || file.text().is_none()) {
             self.check_rows(&Vec::from_iter(files.iter().map(|file| file.rows)))?;
         }

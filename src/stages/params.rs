@@ -239,6 +239,10 @@ macro_rules! with_dialect {
             /// Text: the mark before a number's fraction. A point, if left out.
             #[serde(default, skip_serializing_if = "crate::stages::params::is_default")]
             decimal: $crate::stages::params::DecimalMark,
+            /// Text and Parquet: whether each file ends with a row of totals, which is left out. By
+            /// default a row that looks like one is refused.
+            #[serde(default, skip_serializing_if = "crate::stages::params::is_default")]
+            totals: $crate::stages::params::Switch,
         }
 
         impl $name {
@@ -249,6 +253,7 @@ macro_rules! with_dialect {
                     comments: self.comments.0,
                     quotes: self.quotes.0,
                     decimal_comma: self.decimal == $crate::stages::params::DecimalMark::Comma,
+                    totals: self.totals.0,
                 }
             }
         }

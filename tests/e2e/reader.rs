@@ -1,5 +1,7 @@
 //! Ordinary files of every kind give the right table, or a message with the line and the cause.
 
+mod totals;
+
 use std::io::Write;
 use std::sync::Arc;
 
@@ -240,8 +242,6 @@ fn a_key_that_only_looks_like_numbers_is_refused_until_it_is_settled() {
     assert_eq!(sandbox.text("out.csv"), "k,a\n\"9,25\",y\n\"12,5\",x\n\"100,5\",z\n");
     sandbox.write("in.csv", "K\n$10\n$9\n");
     sort(&sandbox, "in.csv", "").fails(3, &["line 2", "\"$10\""]);
-    sandbox.write("in.csv", "a,k\nx,1\nTotal,1\n");
-    sort(&sandbox, "in.csv", "").succeeds().says(&["line 3", "totals"]);
     sandbox.write("in.csv", "k\nkg\n10\n9\n");
     sort(&sandbox, "in.csv", "").fails(3, &["line 2", "\"kg\""]);
     sort(&sandbox, "in.csv", r#"--set types={"k":"string"}"#).succeeds();
@@ -326,6 +326,40 @@ fn long_strings_at_the_end_of_a_parquet_file_stay_within_the_budget() {
         let stage = outcome.threads(1).args("--memory 64MiB").succeeds().stage("rows");
         assert!(stage["bytes_written"].as_u64().unwrap() > 200_000_000);
         assert!(stage["peak_memory"].as_u64().unwrap() < 128 << 20, "{stage}");
+    }
+}
+
+#[test]
+fn chunked_edges_go_by_position_unless_their_header_contradicts_it() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "graph.json",
+        json!({
+            "graph_name": "g",
+            "node_type": ["n"],
+            "num_nodes_per_type": [9],
+            "edge_type": ["n:r:n"],
+            "num_edges_per_type": [1],
+            "edges": {"n:r:n": {"format": {"name": "parquet"}, "data": ["e.parquet"]}},
+        })
+        .to_string(),
+    );
+    let read = |names: &str| {
+        let columns = names.split(',').zip(1..).map(|(name, id)| (name, integers(&[id])));
+        sandbox.forget();
+        sandbox.write("e.parquet", parquet(columns.collect()));
+        sandbox.stages(
+            "stages.edges = { op = 'read_edges', graph = 'graph.json' }
+            stages.write = { op = 'write', inputs.rows = 'edges', out = 'out.csv' }",
+        )
+    };
+    for names in ["eid,src,dst", "src,weight,dst", "time,src_int_id,dst_int_id", "edge_id,u,v"] {
+        let outcome = read(names).fails(3, &["e.parquet", "save the ends first"]);
+        assert!(outcome.stages("ran").is_empty());
+    }
+    for names in ["dst_int_id,src_int_id", "src,dst,eid", "user,item,source", "src,dst,from,to"] {
+        read(names).succeeds();
+        assert_eq!(sandbox.text("out.csv"), "src,dst\n1,2\n", "{names}");
     }
 }
 

@@ -29,7 +29,8 @@ const TIME: u16 = 1 << 11;
 const FAR_TIME: u16 = 1 << 12;
 const TEXT: u16 = GROUPED | VECTOR | CODE | WORD | DIGITS;
 
-const TOTALS: [&str; 3] = ["total", "totals", "grand total"];
+/// Only the commonest of the words for a row of totals, since every word is compared with them.
+const TOTALS: [&str; 4] = ["total", "totals", "grand total", "subtotal"];
 
 /// A value and where it stands. Of two, the earlier is the less.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

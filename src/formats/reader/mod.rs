@@ -6,11 +6,13 @@
 mod cell;
 mod guess;
 mod hdf5;
+mod many;
 mod numpy;
 mod options;
 mod parquet;
 mod recognise;
 mod text;
+mod totals;
 mod values;
 
 use std::fmt::Display;
@@ -30,6 +32,8 @@ use crate::table::{Batch, Bounds, Shard, length, steps};
 pub use cell::is_shortened;
 pub use guess::{Example, Guess};
 pub use options::{Dialect, Format, Options, Role, delimiter, plain_name};
+pub use parquet::USUAL_READER_BYTES;
+pub use totals::{JUDGED_COLUMNS, Tally};
 pub use values::{As, convert};
 
 /// A stretch of one file that one rank reads by itself.
@@ -67,7 +71,7 @@ pub struct Claims {
     pub nodes: Option<[u64; 2]>,
     /// Whether the two ends are numbered apart.
     pub bipartite: bool,
-    /// Whether it lists undirected edges in one direction.
+    /// Whether its edges are undirected, so that it gives each of them in both directions.
     pub undirected: bool,
     /// How many records [`TableFile::read`] must find.
     pub records: Option<u64>,
@@ -77,8 +81,6 @@ pub struct Claims {
     pub values_without_nulls: Option<u64>,
     /// The names of pandas' index.
     pub index: Vec<String>,
-    /// Whether that index is stored, as one that only counts is not.
-    pub stores_index: bool,
 }
 
 /// A file whose header has been read.
@@ -86,7 +88,7 @@ pub struct Claims {
 pub struct TableFile {
     pub path: PathBuf,
     /// Its own, then those that its folders name. An empty file has none.
-    pub columns: Vec<Heading>,
+    pub columns: Arc<Vec<Heading>>,
     /// An estimate for text, but 0 only if there are none.
     pub rows: u64,
     /// About how many bytes a row takes in memory.
@@ -107,12 +109,24 @@ enum Body {
     Empty,
 }
 
+/// Some fields of one row as text, each with its column's position.
+pub type Fields = Vec<(usize, String)>;
+
+/// What reading a piece of text has passed.
+#[derive(Default)]
+pub struct Passed {
+    pub records: u64,
+    /// The first fields of the last record, unless the text is a graph in a format of its own.
+    pub last_row: Option<Fields>,
+}
+
 /// Takes some rows, and says whether to go on.
 type Emit<'e> = &'e mut dyn FnMut(usize, Vec<ArrayRef>) -> Result<bool>;
 
 impl TableFile {
     fn new(path: &Path, columns: Vec<Heading>, rows: u64, row_bytes: u64, body: Body) -> Self {
         let path = path.to_owned();
+        let columns = Arc::new(columns);
         let claims = Claims::default();
         Self { path, columns, rows, row_bytes, claims, folders: vec![], decimal_comma: false, body }
     }
@@ -123,16 +137,19 @@ impl TableFile {
             Some(Format::Text) => text::open(path, options)?,
             Some(Format::Numpy) => numpy::open(path, &options.role)?,
             Some(Format::Hdf5) => hdf5::open(path)?,
-            Some(Format::Parquet) => parquet::open(path, &options.role)?,
+            Some(Format::Parquet) => parquet::open(path, options)?,
         };
         let found = file.columns.len();
         let most = options.role.most_columns();
         let name = path.display();
         ensure!(found <= most, Input, "{name}: {found} columns are above the limit of {most}");
+        let is_array = matches!(file.body, Body::Numpy(_) | Body::Hdf5(_));
+        let omits_totals = options.dialect.totals == Some(true);
+        ensure!(!(is_array && omits_totals), Plan, "{name}: `totals` is for text and Parquet");
         file.decimal_comma = options.dialect.decimal_comma;
         for (name, value) in folders.iter().filter(|_| found > 0) {
             if file.columns.iter().all(|column| column.name != *name) {
-                file.columns.push(Heading { name: name.clone(), stored: None });
+                Arc::make_mut(&mut file.columns).push(Heading { name: name.clone(), stored: None });
                 file.folders.push(value.clone());
             }
         }
@@ -248,14 +265,14 @@ impl TableFile {
     }
 
     /// Reads some columns of a piece, by position. `emit` also gets the batch's first row in the
-    /// piece, and says whether to go on. Returns how many records of a text it has passed.
+    /// piece, and says whether to go on.
     pub fn read(
         &self,
         piece: &Piece,
         wanted: &[(usize, As)],
         budget: &Budget,
         mut emit: impl FnMut(u64, Batch) -> Result<bool>,
-    ) -> Result<u64> {
+    ) -> Result<Passed> {
         let is_own = |(at, _): &&(usize, As)| *at < self.own_columns();
         let own: Vec<_> = wanted.iter().filter(is_own).cloned().collect();
         let mut next = 0;
@@ -290,7 +307,13 @@ impl TableFile {
             Body::Hdf5(datasets) => datasets.read(&self.path, blocks, &own, &mut convert)?,
             Body::Empty => {}
         }
-        Ok(0)
+        Ok(Passed::default())
+    }
+
+    /// The start of a Parquet file's last row, unless the footer shows that it holds no totals.
+    pub fn possible_totals(&self) -> Result<Option<Fields>> {
+        let Body::Parquet(outline) = &self.body else { return Ok(None) };
+        outline.possible_totals(&self.path, &self.columns)
     }
 
     /// The first batch, if there are rows.

@@ -20,6 +20,9 @@ pub struct Dialect {
     pub comments: Option<bool>,
     pub quotes: Option<bool>,
     pub decimal_comma: bool,
+    /// Whether each file's last row holds totals, and is left out. This holds for Parquet too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub totals: Option<bool>,
 }
 
 /// What a table is read for, which says what to expect in it.

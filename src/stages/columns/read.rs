@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use crate::formats::reader::{Heading, Role};
 use crate::stages::params::{Patterns, with_dialect, yes};
 use crate::stages::prelude::*;
-use crate::stages::source::{Source, Want, Wanted};
+use crate::stages::source::{Source, TOTALS_ARE_REFUSED, Want, Wanted};
 use crate::table::tensor::Element;
 
 with_dialect! {
@@ -34,10 +34,17 @@ with_dialect! {
 
 pub static INTERFACE: Interface =
     Interface::new("read", &[], &[Port::one("rows", "The rows of all files, end to end.")])
-        .revised(&[Revision {
-            why: "values keep their spelling, and pandas' index and folders' names are columns",
-            may_change: |stored| stored.format == 1 && stored.recipe.reads_more_than(&["npy"]),
-        }]);
+        .revised(&[
+            Revision {
+                why: "values keep their spelling, and pandas' index and folders' names are columns",
+                may_change: |stored| stored.format == 1 && stored.recipe.reads_more_than(&["npy"]),
+            },
+            TOTALS_ARE_REFUSED,
+            Revision {
+                why: "KONECT's `sym` gives both directions",
+                may_change: |stored| stored.recipe.params.get("header") == Some(&false.into()),
+            },
+        ]);
 
 fn data_type(name: &str) -> Result<DataType, Fault> {
     if name == "string" {

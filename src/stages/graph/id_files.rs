@@ -8,7 +8,7 @@ use arrow_array::types::Int64Type;
 
 use crate::dataflow::Collector;
 use crate::formats::file_group::FileGroup;
-use crate::formats::reader::{As, Heading, Role, TableFile};
+use crate::formats::reader::{As, Heading, Role, TableFile, plain_name};
 use crate::formats::tensors::RowFault;
 use crate::stages::prelude::*;
 use crate::stages::source::Pieces;
@@ -49,6 +49,33 @@ pub struct IdFiles<const N: usize> {
     files: Vec<TableFile>,
 }
 
+/// Refuses edges whose header shows that their first two columns are not the ends. The order of
+/// those two is not judged: GSProcessing writes reverse edges as `dst_int_id,src_int_id`.
+fn check_ends(file: &TableFile) -> Result<()> {
+    const ROW_IDS: [&str; 8] = ["", "id", "eid", "edge", "edgeid", "index", "rowid", "unnamed0"];
+    let names = Vec::from_iter(file.columns.iter().map(|column| column.name.replace("_int_", "_")));
+    let role = Role::Graph { keys: vec![String::new(); 2], text_ids: false };
+    if names.len() == 2 || role.named_ids(&names[..2]).is_some() {
+        return Ok(());
+    }
+    let name = |at: usize| &file.columns[at].name;
+    let doubt = match role.named_ids(&names) {
+        Some(ends) => format!("its header names `{}` and `{}`", name(ends[0]), name(ends[1])),
+        None if ROW_IDS.contains(&plain_name(&names[0]).as_str()) => {
+            "the first of them numbers the rows".to_owned()
+        }
+        None => return Ok(()),
+    };
+    bail!(
+        Input,
+        "{}: a chunked graph's edges are the first two columns, here `{}` and `{}`, but {doubt}; \
+         save the ends first, as `src` and `dst`",
+        file.path.display(),
+        name(0),
+        name(1)
+    )
+}
+
 impl<const N: usize> IdFiles<N> {
     pub fn open(
         comm: &Comm,
@@ -68,6 +95,9 @@ impl<const N: usize> IdFiles<N> {
                 Input,
                 "{path}: expected one {id} a line, not {found} columns"
             );
+            if N == 2 {
+                check_ends(file)?;
+            }
             for Heading { name, stored } in &file.columns[..N] {
                 if let Some(stored) =
                     stored.as_ref().filter(|t| !t.is_integer() && !t.is_floating())
@@ -77,6 +107,12 @@ impl<const N: usize> IdFiles<N> {
             }
         }
         Ok(Self { group, names, columns, files })
+    }
+
+    /// What reading takes beside the batches.
+    pub fn memory(&self) -> u64 {
+        let of_file = |file: &TableFile| (0..N).map(|at| file.reader_bytes(at)).sum();
+        self.files.iter().map(of_file).max().unwrap_or(0)
     }
 
     pub fn describe(&self) -> Result<Table> {

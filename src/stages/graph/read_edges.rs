@@ -12,8 +12,15 @@ pub struct ReadEdges {
     graph: UserPath,
 }
 
-pub static INTERFACE: Interface =
-    Interface::new("read_edges", &[], &[Port::one("edges", "By edge type: `src` and `dst`.")]);
+pub static INTERFACE: Interface = Interface::new(
+    "read_edges",
+    &[],
+    &[Port::one("edges", "By edge type: `src` and `dst`.")],
+)
+.revised(&[Revision {
+    why: "edges are refused if their header shows that the first two columns are not the ends",
+    may_change: |stored| stored.notes.warnings.iter().any(|text| text.contains("only the first")),
+}]);
 
 struct Opened {
     graph: Graph,
@@ -67,7 +74,9 @@ impl Operator for ReadEdges {
     }
 
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
-        Ok(Estimate::of([inputs.headers::<Opened>().each_type(IdFiles::describe)?]))
+        let opened = inputs.headers::<Opened>();
+        let memory = opened.types.iter().map(|(_, files)| files.memory()).max().unwrap_or(0);
+        Ok(Estimate::of([opened.each_type(IdFiles::describe)?]).holding(memory))
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {

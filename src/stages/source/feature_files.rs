@@ -9,7 +9,9 @@ use crate::budget::Budget;
 use crate::error::{InFile, quoted};
 use crate::formats::chunked::Feature;
 use crate::formats::npy::checked_tensor;
-use crate::formats::reader::{As, Format, Heading, Options, Piece, Role, TableFile};
+use crate::formats::reader::{
+    As, Format, Heading, Options, Piece, Role, TableFile, USUAL_READER_BYTES,
+};
 use crate::formats::tensors::{
     cast_exactly, common_element, element_of, flatten, list_lengths, side_by_side, without_nulls,
 };
@@ -48,6 +50,16 @@ fn natural_type(file: &TableFile) -> Result<Option<TensorType>> {
         _ => Some(vec![columns.len()]),
     };
     let element = common_element(&columns.iter().map(element).collect::<Result<Vec<_>>>()?);
+    // Large pages are not unpacked before the budget is checked, if the footer can tell the length.
+    if lengths.is_none()
+        && file.reader_bytes(0) > USUAL_READER_BYTES
+        && let Some(DataType::List(item)) = &columns[0].stored
+        && !item.data_type().is_nested()
+        && let Some(values) = file.claims.values_without_nulls
+        && values.checked_rem(file.rows) == Some(0)
+    {
+        lengths = Some(vec![(values / file.rows) as usize]);
+    }
     for whole in file.pieces(u64::MAX).iter().take(usize::from(lengths.is_none())) {
         file.read(whole, &[(0, As::Stored)], &Budget::new(1 << 22), |_, batch| {
             lengths = list_lengths(&batch.0[0]);

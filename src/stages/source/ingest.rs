@@ -1,5 +1,7 @@
 //! Reading a source into a checkpoint, on all ranks.
 
+use std::collections::BTreeMap;
+
 use super::{Pieces, Source, Want, Wanted, spoilt_by};
 use crate::dataflow::{Collector, Worker};
 use crate::formats::reader::{As, Example, Guess};
@@ -72,23 +74,34 @@ impl Source {
                 spoilt += 1;
             }
         }
-        if let Some(total) = guesses.first().and_then(Guess::total) {
-            let (at, piece) = pieces.get(total.piece);
-            let cause = "this may be a row of totals, and is read like any other";
-            context.warn(
-                comm.on_root(|| Ok(self.files[at].fault(piece, total.row, cause).to_string()))?,
-            );
-        }
 
+        self.check_end_of_parquet(worker)?;
         let mut collector = Collector::new(worker, folder);
         let mut records = vec![0; self.files.len()];
+        let mut rows = vec![0; self.files.len()];
+        // By file: the last row that this rank has read, with its piece and its number there.
+        let mut last_rows = BTreeMap::new();
+        // Consecutive pieces share a segment, so that many small files do not make many shards.
+        let mut segment = 0..0;
         for place in pieces.own(worker, &self.files, "reading") {
+            if !segment.contains(&place) {
+                segment = pieces.run_from(place);
+                let expected = segment.clone().map(|place| pieces.get(place));
+                collector.expect(expected.map(|(at, one)| self.files[at].expected_rows(one)).sum());
+            }
             let (at, piece) = pieces.get(place);
-            collector.expect(self.files[at].expected_rows(piece));
-            records[at] += self.files[at].read(piece, &how, &worker.budget, |_, batch| {
-                collector.push(place, &batch)?;
+            let passed = self.files[at].read(piece, &how, &worker.budget, |_, batch| {
+                collector.push(segment.start, &batch)?;
+                rows[at] += batch.rows() as u64;
                 Pieces::advance(worker, &self.files[at], batch.rows()).map(|()| true)
             })?;
+            records[at] += passed.records;
+            if let Some(row) = passed.last_row {
+                last_rows.insert(at, (place, passed.records - 1, row));
+            }
+        }
+        if self.is_text() && self.options.dialect.totals.is_none() {
+            self.check_text_for_totals(worker, &pieces, &guesses, last_rows)?;
         }
         for (file, found) in self.files.iter().zip(comm.sum_each(records)?) {
             let path = file.path.display();
@@ -99,11 +112,8 @@ impl Source {
                 "{path}: its header promises {stated} entries, but it has {found}"
             );
         }
-        let mut table = collector.finish_cut(schema, pieces.count())?.with_spellings_joined();
-        let mut rows = vec![0; self.files.len()];
-        (0..pieces.count()).for_each(|place| rows[pieces.get(place).0] += table.part_rows(place));
-        table.cuts = None;
-        Ok(self.dataset(table, wanted, rows, false))
+        let table = collector.finish(schema)?.with_spellings_joined();
+        Ok(self.dataset(table, wanted, comm.sum_each(rows)?, false))
     }
 
     /// Whether later stages could read the rows where they lie.
@@ -125,6 +135,7 @@ impl Source {
         if guesses.iter().any(|guess| guess.has_spelling() || guess.spoiler().is_some()) {
             return Ok(None);
         }
+        self.check_end_of_parquet(worker)?;
         let mut dataset = self.planned(wanted, true)?;
         for (column, settled) in
             dataset.tables[0].columns.iter_mut().zip(self.settle(wanted, &guesses)?.0)

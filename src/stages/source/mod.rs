@@ -5,6 +5,7 @@ mod ingest;
 mod origin;
 mod pieces;
 mod stream;
+mod totals;
 mod unread_features;
 
 use std::collections::HashMap;
@@ -22,6 +23,7 @@ pub use feature_files::FeatureFiles;
 pub use origin::{Provenance, fault_in_row, fault_in_table};
 pub use pieces::Pieces;
 pub use stream::Stream;
+pub use totals::TOTALS_ARE_REFUSED;
 pub use unread_features::decode_feature;
 
 /// Files with the same columns, whose headers have been read.
@@ -112,11 +114,12 @@ impl Source {
     pub fn open(comm: &Comm, listed: &[Listed], dialect: Dialect, role: Role) -> Result<Self> {
         let mut options = Options { dialect, role, ..Options::default() };
         let largest = comm.once(|| TableFile::open(listing::largest(listed), &options))?;
-        options.known_header = largest.text().map(|text| text.header.clone()).unwrap_or_default();
+        options.known_header = largest.text().map(|text| text.header.to_vec()).unwrap_or_default();
         let is_largest = |file: &Listed| file.path == largest.path;
-        let others = listed.iter().filter(|file| !is_largest(file));
+        let others = Vec::from_iter(listed.iter().filter(|file| !is_largest(file)));
         let expect = |file: &&Listed| crate::disk::expect_header(&file.path);
-        let others = comm.in_turn_ahead(others, expect, |file| TableFile::open(file, &options))?;
+        let open = |file: &&Listed| Ok((TableFile::open(file, &options)?, ()));
+        let (others, _) = TableFile::open_each(comm, &others, expect, open)?;
         let mut others = others.into_iter();
         let opened = |file| if is_largest(file) { Some(largest.clone()) } else { others.next() };
         Self::of(listed.iter().filter_map(opened).collect(), listed, options)
@@ -128,9 +131,9 @@ impl Source {
         let model = model.or_else(|| files.iter().position(|file| !file.columns.is_empty()));
         let empty = || error!(Input, "{}: the file is empty", files[0].path.display());
         let model = model.ok_or_else(empty)?;
-        let mut columns = files[model].columns.clone();
+        let mut columns = files[model].columns.to_vec();
         for file in files.iter().filter(|file| file.rows > 0) {
-            let united = columns.iter().zip(&file.columns).map(|(a, b)| unite(a, b));
+            let united = columns.iter().zip(file.columns.iter()).map(|(a, b)| unite(a, b));
             let united =
                 united.collect::<Option<_>>().filter(|_| columns.len() == file.columns.len());
             columns = united.ok_or_else(|| {

@@ -1,5 +1,7 @@
 //! Files cut into the pieces that the ranks share.
 
+use std::ops::Range;
+
 use crate::budget::KIB;
 use crate::dataflow::Worker;
 use crate::error::Result;
@@ -67,8 +69,10 @@ impl Pieces {
         worker.advance(rows as u64 * file.stored_row_bytes())
     }
 
-    pub fn count(&self) -> usize {
-        self.0.len()
+    /// The consecutive places from this one on that fall to the same rank.
+    pub fn run_from(&self, place: usize) -> Range<usize> {
+        let reader = self.0[place].reader;
+        place..place + self.0[place..].iter().take_while(|next| next.reader == reader).count()
     }
 
     pub fn get(&self, place: usize) -> (usize, &Piece) {

@@ -1,9 +1,12 @@
 //! Parquet files, read a row group at a time.
 
 mod chunks;
+mod footer;
+mod open;
 mod pages;
 mod pandas;
 mod statistics;
+mod thrift;
 mod types;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -11,33 +14,36 @@ use std::path::Path;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, Int64Array};
+use arrow_cast::display::array_value_to_string;
 use arrow_schema::{DataType, TimeUnit};
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
-};
-use parquet::file::metadata::RowGroupMetaData;
-use parquet::file::reader::Length;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use serde::{Deserialize, Serialize};
 
-use super::{As, Body, Emit, Heading, Piece, Role, TableFile};
+use super::{As, Emit, Fields, Heading, Piece};
 use crate::budget::Budget;
 use crate::disk;
 use crate::error::{InFile, Result, bail, ensure};
-use crate::table::Bounds;
+use crate::table::{Bounds, concat};
 use chunks::Chunks;
+use footer::{Footer, Section};
+pub use open::open;
+pub use pages::USUAL_READER_BYTES;
 
 /// What is kept of a footer, which may be large.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Outline {
+    footer: Footer,
     /// Each row group's rows and bytes.
     groups: Vec<(u64, u64)>,
-    columns: Vec<Origin>,
+    columns: Arc<Vec<Origin>>,
+    /// Whether `groups` leave out the file's last row.
+    omits_last_row: bool,
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 enum Origin {
-    /// With the memory in which the decoder holds its dictionary and a page, both packed and not.
+    /// With the memory in which the decoder holds its dictionary and its pages.
     Field { position: usize, reader_bytes: u64 },
     /// pandas does not store an index that counts.
     Range { start: i64, step: i64 },
@@ -54,75 +60,39 @@ fn decoding<T, E: std::fmt::Display>(
     }
 }
 
-fn footer(path: &Path) -> Result<ArrowReaderMetadata> {
-    let file = Chunks::open(path)?;
-    let footer = decoding(path, || ArrowReaderMetadata::load(&file, ArrowReaderOptions::new()))?;
-    let within = |group: &RowGroupMetaData| {
-        let mut sizes = group.columns().iter().map(|column| column.compressed_size());
-        (0..1 << 40).contains(&group.num_rows())
-            && (0..1 << 50).contains(&group.total_byte_size())
-            && sizes.all(|size| (0..=file.len() as i64).contains(&size))
-    };
-    let sound = footer.metadata().row_groups().iter().all(within);
-    ensure!(sound, Input, "{}: the footer claims more than the file holds", path.display());
-    Ok(footer)
-}
-
-pub fn open(path: &Path, role: &Role) -> Result<TableFile> {
-    // The footer does not give the sizes of pages, but writers aim for 1 MiB.
-    const USUAL_READER_BYTES: i64 = 3 << 20;
-    let footer = footer(path)?;
-    let groups = footer.metadata().row_groups();
-    let schema = footer.parquet_schema();
-    let mut reader_bytes = vec![0; footer.schema().fields().len()];
-    for leaf in 0..schema.num_columns() {
-        let largest = groups.iter().map(|group| group.column(leaf).uncompressed_size()).max();
-        let bytes = largest.unwrap_or(0).saturating_mul(2).clamp(0, USUAL_READER_BYTES);
-        reader_bytes[schema.get_column_root_idx(leaf)] += bytes as u64;
-    }
-    let index = pandas::Index::of(&footer);
-    let mut headings = Vec::new();
-    let mut columns = Vec::new();
-    for (position, (field, int96)) in
-        footer.schema().fields().iter().zip(types::int96(schema)).enumerate()
-    {
-        let name = field.name().clone();
-        if !(name.starts_with("__index_level_") || role.is_numeric() && index.names.contains(&name))
-        {
-            let stored = types::plain(&types::decoded(field.data_type(), int96));
-            let is_open = int96 && matches!(stored, DataType::Timestamp(_, None));
-            headings.push(Heading { name, stored: (!is_open).then_some(stored) });
-            columns.push(Origin::Field { position, reader_bytes: reader_bytes[position] });
+impl Outline {
+    /// Takes on an earlier file's list of columns, whose needs of memory grow to cover both files.
+    pub fn share_with(&mut self, earlier: &Self) {
+        let covering = |(own, earlier): (&Origin, &Origin)| match (*own, *earlier) {
+            (
+                Origin::Field { position, reader_bytes },
+                Origin::Field { reader_bytes: earlier, .. },
+            ) => Origin::Field { position, reader_bytes: reader_bytes.max(earlier) },
+            _ => *own,
+        };
+        if self.columns.len() == earlier.columns.len() {
+            let both =
+                Vec::from_iter(self.columns.iter().zip(earlier.columns.iter()).map(covering));
+            self.columns =
+                if both == *earlier.columns { earlier.columns.clone() } else { both.into() };
         }
     }
-    let counts = index.range.is_some();
-    if let Some((name, start, step)) = index.range.filter(|_| !role.is_numeric())
-        && headings.iter().all(|heading| heading.name != name)
-    {
-        headings.push(Heading { name, stored: Some(DataType::Int64) });
-        columns.push(Origin::Range { start, step });
-    }
-    let sizes =
-        |group: &RowGroupMetaData| (group.num_rows() as u64, group.total_byte_size() as u64);
-    let fields = columns.iter().filter_map(|origin| match origin {
-        Origin::Field { position, .. } => Some(*position),
-        Origin::Range { .. } => None,
-    });
-    let values_without_nulls = statistics::values_without_nulls(&footer, &Vec::from_iter(fields));
-    let outline = Outline { groups: groups.iter().map(sizes).collect(), columns };
-    let rows = outline.rows_before(groups.len() as u64);
-    let chunks = groups.iter().flat_map(|group| group.columns());
-    let bytes = chunks.map(pages::decoded_bytes).fold(0, u64::saturating_add);
-    let row_bytes = bytes.div_ceil(rows.max(1)).max(1);
-    let mut file = TableFile::new(path, headings, rows, row_bytes, Body::Parquet(outline));
-    file.claims.shape = footer.schema().metadata().get("shape").cloned();
-    file.claims.values_without_nulls = values_without_nulls;
-    file.claims.stores_index = !index.names.is_empty() && !counts;
-    file.claims.index = index.names;
-    Ok(file)
-}
 
-impl Outline {
+    fn position(&self, column: usize) -> Option<usize> {
+        match self.columns.get(column)? {
+            Origin::Field { position, .. } => Some(*position),
+            Origin::Range { .. } => None,
+        }
+    }
+
+    /// The section of the footer that has this row group.
+    fn section_with(&self, path: &Path, file: &Chunks, group: usize) -> Result<Section> {
+        let section = self.footer.section(path, file, self.footer.section_of(group))?;
+        let is_there = group < section.first_group + section.groups().len();
+        ensure!(is_there, Input, "{}: the file changed during the run", path.display());
+        Ok(section)
+    }
+
     pub fn rows_before(&self, group: u64) -> u64 {
         self.groups[..group as usize].iter().map(|(rows, _)| rows).sum()
     }
@@ -140,14 +110,84 @@ impl Outline {
     }
 
     pub fn bounds(&self, path: &Path, wanted: &[(usize, DataType)]) -> Result<Vec<Option<Bounds>>> {
-        let footer = footer(path)?;
-        let same = footer.metadata().num_row_groups() == self.groups.len();
-        ensure!(same, Input, "{}: the file changed during the run", path.display());
-        let of_column = |(at, data_type): &(usize, DataType)| match self.columns.get(*at)? {
-            Origin::Field { position, .. } => statistics::bounds(&footer, *position, data_type),
-            Origin::Range { .. } => None,
+        let file = Chunks::open(path)?;
+        let mut parts = Vec::from_iter(wanted.iter().map(|_| Some(Vec::new())));
+        let mut groups = 0;
+        for at in 0..self.footer.sections() {
+            let section = self.footer.section(path, &file, at)?;
+            groups += section.groups().len();
+            for (so_far, (column, data_type)) in parts.iter_mut().zip(wanted) {
+                let find =
+                    || statistics::bounds(&section.metadata, self.position(*column)?, data_type);
+                match (decoding(path, || Result::<_>::Ok(find()))?, so_far.as_mut()) {
+                    (Some(more), Some(so_far)) => so_far.push(more),
+                    _ => *so_far = None,
+                }
+            }
+        }
+        let name = path.display();
+        ensure!(groups == self.groups.len(), Input, "{name}: the file changed during the run");
+        let joined = |parts: Vec<Bounds>| {
+            Ok(Bounds {
+                least: concat(&Vec::from_iter(parts.iter().map(|part| part.least.clone())))?,
+                greatest: concat(&Vec::from_iter(parts.iter().map(|part| part.greatest.clone())))?,
+                may_have_nulls: parts
+                    .iter()
+                    .flat_map(|part| &part.may_have_nulls)
+                    .copied()
+                    .collect(),
+                may_have_values: parts
+                    .iter()
+                    .flat_map(|part| &part.may_have_values)
+                    .copied()
+                    .collect(),
+                is_constant: false,
+            })
         };
-        decoding(path, || Result::<_>::Ok(wanted.iter().map(of_column).collect()))
+        parts.into_iter().map(|parts| parts.map(joined).transpose()).collect()
+    }
+
+    /// The last row's first few numbers and strings, unless the statistics show that it sums nothing.
+    pub fn possible_totals(&self, path: &Path, headings: &[Heading]) -> Result<Option<Fields>> {
+        /// Their pages fit the memory beyond the budget.
+        const MOST_COLUMNS: usize = 6;
+        let Some(group) = self.groups.iter().rposition(|(rows, _)| *rows > 0) else {
+            return Ok(None);
+        };
+        let judged = headings.iter().enumerate().filter_map(|(at, heading)| {
+            let stored = heading.stored.as_ref()?;
+            let is_plain = stored.is_numeric() || *stored == DataType::Utf8;
+            let is_judged = is_plain && self.reader_bytes(at) <= USUAL_READER_BYTES;
+            is_judged.then_some((at, self.position(at)?, stored.is_numeric()))
+        });
+        let judged = Vec::from_iter(judged.take(MOST_COLUMNS));
+        let file = Chunks::open(path)?;
+        let section = self.section_with(path, &file, group)?;
+        let within = group - section.first_group;
+        let may_sum = |&(_, position, is_number): &(usize, usize, bool)| {
+            is_number && statistics::may_hold_total(&section.metadata, position, within)
+        };
+        if !judged.iter().any(may_sum) {
+            return Ok(None);
+        }
+        let positions = judged.iter().map(|(_, position, _)| *position);
+        let mask = ProjectionMask::roots(section.metadata.parquet_schema(), positions);
+        file.expect(&section.groups()[within], &mask);
+        let last = decoding(path, || -> Result<_, Box<dyn std::error::Error>> {
+            let mut batches =
+                ParquetRecordBatchReaderBuilder::new_with_metadata(file, section.metadata)
+                    .with_projection(mask)
+                    .with_row_groups(vec![within])
+                    .with_offset(self.groups[group].0 as usize - 1)
+                    .build()?;
+            Ok(batches.next().transpose()?)
+        })?;
+        let Some(last) = last else { return Ok(None) };
+        let field = |((at, ..), array): (&(usize, usize, bool), &ArrayRef)| {
+            let text = arrow_cast::cast(array, &DataType::Utf8)?;
+            Ok((*at, array_value_to_string(&text, 0)?.trim().to_owned()))
+        };
+        judged.iter().zip(last.columns()).map(field).collect::<Result<_>>().map(Some)
     }
 
     /// Runs of row groups of about `bytes` each.
@@ -172,10 +212,7 @@ impl Outline {
         budget: &Budget,
         emit: Emit,
     ) -> Result<()> {
-        let position = |(at, _): &(usize, As)| match self.columns[*at] {
-            Origin::Field { position, .. } => Some(position),
-            Origin::Range { .. } => None,
-        };
+        let position = |(at, _): &(usize, As)| self.position(*at);
         let mut fields: Vec<_> = wanted.iter().filter_map(position).collect();
         fields.sort_unstable();
         fields.dedup();
@@ -183,31 +220,48 @@ impl Outline {
         let in_nanoseconds =
             wanted.iter().filter(|(_, how)| matches!(how, As::Type(t) if *t == nanoseconds));
         let in_nanoseconds: Vec<_> = in_nanoseconds.filter_map(position).collect();
-        let footer = footer(path)?;
-        let footer = decoding(path, || types::for_decoding(&footer, &in_nanoseconds))?;
-        let same = footer.metadata().num_row_groups() == self.groups.len();
-        ensure!(same, Input, "{}: the file changed during the run", path.display());
-        let mask = ProjectionMask::roots(footer.parquet_schema(), fields.clone());
         let batch_bytes = budget.batch_for(wanted.len());
+        // The stage has set this much aside.
+        let counted = wanted.iter().map(|(at, _)| self.reader_bytes(*at)).sum::<u64>();
 
         let mut row = self.rows_before(piece.span.start);
+        let mut current: Option<Section> = None;
         for group in piece.span.clone().map(|group| group as usize) {
             let file = Chunks::open(path)?;
+            let section = match current.take().filter(|s| group < s.first_group + s.groups().len())
+            {
+                Some(section) => current.insert(section),
+                None => {
+                    let Section { first_group, metadata } =
+                        self.section_with(path, &file, group)?;
+                    let metadata =
+                        decoding(path, || types::for_decoding(&metadata, &in_nanoseconds))?;
+                    current.insert(Section { first_group, metadata })
+                }
+            };
+            let mask = ProjectionMask::roots(section.metadata.parquet_schema(), fields.clone());
+            let within = group - section.first_group;
             let end = row + self.groups[group].0;
-            let metadata = footer.metadata().row_group(group);
+            let metadata = &section.groups()[within];
             let leaves = (0..metadata.num_columns()).filter(|&leaf| mask.leaf_included(leaf));
             let sizes = leaves.map(|leaf| metadata.column(leaf).uncompressed_size().max(0) as u64);
             disk::count_read(sizes.fold(0, u64::saturating_add).min(self.groups[group].1));
             file.expect(metadata, &mask);
             let pace = decoding(path, || pages::pace(&file, metadata, &mask, batch_bytes))?;
             let purpose = format!("a page of row group {group} of {}", path.display());
-            let _pages = budget.reserve(pace.excess_bytes, &purpose)?;
+            let _pages = budget.reserve(pace.reader_bytes.saturating_sub(counted), &purpose)?;
             let mut batches = decoding(path, || {
-                ParquetRecordBatchReaderBuilder::new_with_metadata(file, footer.clone())
-                    .with_projection(mask.clone())
-                    .with_row_groups(vec![group])
-                    .with_batch_size(pace.rows)
-                    .build()
+                let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(
+                    file,
+                    section.metadata.clone(),
+                )
+                .with_projection(mask)
+                .with_row_groups(vec![within])
+                .with_batch_size(pace.rows);
+                match self.omits_last_row {
+                    true => builder.with_limit(self.groups[group].0 as usize).build(),
+                    false => builder.build(),
+                }
             })?;
             while let Some(batch) = decoding(path, || batches.next().transpose())? {
                 for rows in types::cut(&batch, batch_bytes) {

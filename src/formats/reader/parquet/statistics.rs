@@ -6,6 +6,8 @@ use arrow_select::nullif::nullif;
 use parquet::arrow::arrow_reader::ArrowReaderMetadata;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::basic::Type;
+use parquet::file::metadata::RowGroupMetaData;
+use parquet::file::statistics::Statistics;
 
 use super::types::plain;
 use crate::formats::tensors::cast_exactly;
@@ -25,6 +27,33 @@ pub fn values_without_nulls(footer: &ArrowReaderMetadata, fields: &[usize]) -> O
         }
     }
     Some(values)
+}
+
+/// Whether a value in row group `last` could be the sum of all the others of a field of numbers.
+pub fn may_hold_total(footer: &ArrowReaderMetadata, field: usize, last: usize) -> bool {
+    let schema = footer.parquet_schema();
+    let leaf = (0..schema.num_columns()).find(|leaf| schema.get_column_root_idx(*leaf) == field);
+    let range = |group: &RowGroupMetaData| {
+        let found = group.column(leaf?).statistics()?;
+        let [least, greatest] = match found {
+            Statistics::Int32(of) => [of.min_opt()?, of.max_opt()?].map(|x| f64::from(*x)),
+            Statistics::Int64(of) => [of.min_opt()?, of.max_opt()?].map(|x| *x as f64),
+            Statistics::Float(of) => [of.min_opt()?, of.max_opt()?].map(|x| f64::from(*x)),
+            Statistics::Double(of) => [of.min_opt()?, of.max_opt()?].map(|x| *x),
+            _ => return None,
+        };
+        Some((least, greatest, group.num_rows() as f64 - found.null_count_opt()? as f64))
+    };
+    let ranges = footer.metadata().row_groups()[..=last].iter().map(range);
+    let Some(ranges) = ranges.collect::<Option<Vec<_>>>() else { return true };
+    let extreme = |(least, greatest, _): &(f64, f64, f64)| least.abs().max(greatest.abs());
+    let total = extreme(&ranges[last]);
+    if ranges.iter().any(|(least, ..)| *least < 0.0) {
+        return ranges[..last].iter().all(|range| extreme(range) < total);
+    }
+    let least_sum =
+        ranges.iter().map(|(least, greatest, values)| greatest + least * (values - 1.0));
+    least_sum.sum::<f64>() - total <= 1.01 * total
 }
 
 pub fn bounds(footer: &ArrowReaderMetadata, field: usize, wanted: &DataType) -> Option<Bounds> {

@@ -59,7 +59,9 @@ impl IdRule {
                 }
             }
             _ if is_spreadsheet_error(id.as_bytes()) => "is a spreadsheet's error",
-            _ if id.eq_ignore_ascii_case("total") => "starts a row of totals",
+            _ if id.eq_ignore_ascii_case("total") => {
+                "starts a row of totals, which `totals = true` leaves out if it is the last"
+            }
             _ if self.whole && (holds_separator(id) || id.contains(char::is_whitespace)) => {
                 "holds a separator"
             }

@@ -40,9 +40,9 @@ impl TextTable {
         let mut names: Vec<_> = (0..self.width).map(|at| at.to_string()).collect();
         if has_header {
             self.start = after_first;
-            self.header = words;
+            self.header = words.into();
             sample.remove(0);
-            self.repeats_header = sample.extract_if(.., |row| self.is_header(row)).count() > 0;
+            sample.retain(|row| !self.is_header(row));
             names = self.name_columns(&first, &sample, role)?;
             // With a space after each delimiter of the header, spaces are part of the layout.
             let is_padded = |at| first.get(at).is_some_and(|name| name.starts_with(b" "));

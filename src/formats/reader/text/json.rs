@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::path::Path;
+use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
@@ -21,7 +22,7 @@ const SAMPLED_FIELDS: usize = 1 << 18;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Objects {
-    keys: IndexSet<String>,
+    keys: Arc<IndexSet<String>>,
     /// Whether a key that comes later would be a column that is lost.
     all_keys_count: bool,
     /// Whether a line is no object, but an id or a pair of them.
@@ -65,7 +66,7 @@ pub fn adopt_bare_ids(table: &mut TextTable, role: &Role) -> Vec<String> {
     let name =
         |(at, key): (usize, &String)| if key.is_empty() { at.to_string() } else { key.clone() };
     let names = Vec::from_iter(asked.iter().enumerate().map(name));
-    let keys = names.iter().cloned().collect();
+    let keys = Arc::new(names.iter().cloned().collect());
     table.grammar = Grammar::Json(Objects { keys, all_keys_count: false, is_bare: true });
     table.trim = false;
     names
@@ -97,9 +98,10 @@ pub fn adopt(table: &mut TextTable, options: &Options) -> Result<Vec<String>> {
         return Err(text.fault(0, cause));
     }
     let names: Vec<_> = keys.iter().cloned().collect();
+    let keys = Arc::new(keys);
     table.grammar =
         Grammar::Json(Objects { keys, all_keys_count: *role == Role::Table, is_bare: false });
-    table.header = names.clone();
+    table.header = names.clone().into();
     table.trim = false;
     let mut sample = Vec::new();
     table.visit(0..STEP as u64, true, |record| {
@@ -112,12 +114,19 @@ pub fn adopt(table: &mut TextTable, options: &Options) -> Result<Vec<String>> {
 }
 
 impl Objects {
+    pub fn share_with(&mut self, earlier: &Self) {
+        if self.keys.iter().eq(earlier.keys.iter()) {
+            self.keys = earlier.keys.clone();
+        }
+    }
+
+    /// Returns how many objects it has passed, and the last of them.
     pub fn visit(
         &self,
         mut lines: Lines,
         keep_quotes: bool,
         mut visit: impl FnMut(&Record) -> Result<bool>,
-    ) -> Result<u64> {
+    ) -> Result<(u64, Record)> {
         let text = lines.text;
         let mut record = Record::default();
         let mut count = 0;
@@ -133,7 +142,7 @@ impl Objects {
                 break;
             }
         }
-        Ok(count)
+        Ok((count, record))
     }
 
     fn name_ids<'a>(&'a self, line: &'a [u8]) -> Result<Object<'a>, String> {
@@ -152,7 +161,7 @@ impl Objects {
                 SAMPLED_BYTES >> 20
             ));
         }
-        for key in &self.keys {
+        for key in self.keys.iter() {
             match object.get(key.as_str()).map(|value| value.get()) {
                 None | Some("null") => record.push(None),
                 Some(string) if string.starts_with('"') && !keep_quotes => {

@@ -14,10 +14,11 @@ mod records;
 
 use std::fmt::Display;
 use std::ops::Range;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Piece;
+use super::{JUDGED_COLUMNS, Passed, Piece};
 use crate::error::{Error, Result, quoted};
 use crate::table::{length, steps};
 use file::Text;
@@ -43,23 +44,31 @@ pub struct TextTable {
     syntax: Syntax,
     /// The offset from which rows may come.
     start: u64,
+    /// The offset at which rows end: that of a row of totals, or else `u64::MAX`.
+    end: u64,
     /// The fields of a record, of which the last may be empty and belong to no column.
     width: usize,
     columns: usize,
     /// The header, if there is one.
-    pub header: Vec<String>,
+    pub header: Arc<Vec<String>>,
     /// Whether fields lose the blanks around them.
     trim: bool,
     ids: Vec<IdRule>,
     /// What the first rows show.
     pub has_numbers: bool,
     pub starts_with_flag: bool,
-    pub repeats_header: bool,
 }
 
 impl TextTable {
-    pub fn is_delimited(&self) -> bool {
-        matches!(self.grammar, Grammar::Delimited)
+    /// Lets it refer to an earlier file's lists of names, where they are the same.
+    pub(super) fn share_with(&mut self, earlier: &Self) {
+        if self.header == earlier.header {
+            self.header = earlier.header.clone();
+        }
+        if let (Grammar::Json(own), Grammar::Json(earlier)) = (&mut self.grammar, &earlier.grammar)
+        {
+            own.share_with(earlier);
+        }
     }
 
     pub fn has_numeric_ids(&self) -> bool {
@@ -96,7 +105,40 @@ impl TextTable {
     }
 
     fn records(&self, span: Range<u64>, step: usize) -> Result<Records<'_>> {
+        let span = span.start..span.end.min(self.end).max(span.start);
         Ok(Records::new(Lines::new(&self.text, span, step)?, self.syntax))
+    }
+
+    /// Makes the rows end before the last one.
+    fn omit_last_row(&mut self) -> Result<()> {
+        const TAIL: u64 = 1 << 20;
+        let last_from = |start: u64| {
+            let mut last = None;
+            self.visit(start..u64::MAX, false, |record| {
+                last = Some(record.offset);
+                Ok(true)
+            })
+            .map(|_| last)
+        };
+        // The tail alone will do, unless it may start within a quoted field.
+        let end = self.text.length();
+        let tail = Piece { span: end.saturating_sub(TAIL).max(self.start)..end, bytes: TAIL };
+        let mut last = None;
+        if self.text.is_seekable() && !(self.may_span_lines() && self.spans_lines(&tail)?) {
+            last = last_from(tail.span.start).unwrap_or_default();
+        }
+        if last.is_none() {
+            last = last_from(self.start)?;
+        }
+        self.end = last.unwrap_or(u64::MAX);
+        Ok(())
+    }
+
+    fn passed(&self, records: u64, last: &Record) -> Passed {
+        let is_table = matches!(self.grammar, Grammar::Delimited | Grammar::Json(_));
+        let columns = 0..last.len().min(JUDGED_COLUMNS);
+        let fields = || columns.map(|at| (at, last.word(at).trim().to_owned())).collect();
+        Passed { records, last_row: (is_table && records > 0).then(fields) }
     }
 
     fn is_header(&self, record: &Record) -> bool {
@@ -152,19 +194,25 @@ impl TextTable {
         )
     }
 
-    /// Calls `visit` with each row, for as long as it returns true. Returns the records that it
-    /// has passed. `evidence` keeps the quotes of strings in JSON.
+    /// Calls `visit` with each row, for as long as it returns true. `evidence` keeps the quotes
+    /// of strings in JSON.
     fn visit(
         &self,
         span: Range<u64>,
         evidence: bool,
         mut visit: impl FnMut(&Record) -> Result<bool>,
-    ) -> Result<u64> {
+    ) -> Result<Passed> {
         let mut records = self.records(span, STEP)?;
         let mut count = 0;
         let mirror = match &self.grammar {
-            Grammar::Json(objects) => return objects.visit(records.lines, evidence, visit),
-            Grammar::Metis(adjacency) => return adjacency.visit(records.lines, visit),
+            Grammar::Json(objects) => {
+                let (count, last) = objects.visit(records.lines, evidence, visit)?;
+                return Ok(self.passed(count, &last));
+            }
+            Grammar::Metis(adjacency) => {
+                let records = adjacency.visit(records.lines, visit)?;
+                return Ok(Passed { records, last_row: None });
+            }
             Grammar::MatrixMarket(matrix) => Some(matrix),
             Grammar::Delimited => None,
         };
@@ -177,7 +225,7 @@ impl TextTable {
                 break;
             }
         }
-        Ok(count)
+        Ok(self.passed(count, &records.record))
     }
 
     /// An error about the row that is this far into a piece.

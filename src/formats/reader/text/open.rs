@@ -69,14 +69,14 @@ pub fn open(path: &Path, options: &Options) -> Result<TableFile> {
             most_fields: role.most_columns(),
         },
         start: 0,
+        end: u64::MAX,
         width: 0,
         columns: 0,
-        header: Vec::new(),
+        header: Default::default(),
         trim: *role != Role::Table,
         ids: Vec::new(),
         has_numbers: false,
         starts_with_flag: false,
-        repeats_header: false,
     };
     let mut claims = Claims::default();
     let names = match options.format {
@@ -93,6 +93,11 @@ pub fn open(path: &Path, options: &Options) -> Result<TableFile> {
     };
     if let Role::Graph { text_ids: true, .. } = role {
         table.ids.iter_mut().for_each(|rule| rule.takes_all = true);
+    }
+    if dialect.totals == Some(true)
+        && matches!(table.grammar, Grammar::Delimited | Grammar::Json(_))
+    {
+        table.omit_last_row()?;
     }
 
     let mut rows = 0;

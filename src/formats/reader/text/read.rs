@@ -7,7 +7,7 @@ use arrow_array::{ArrayRef, Int64Array};
 
 use super::{TextTable, plain};
 use crate::error::Result;
-use crate::formats::reader::{As, Emit, Piece, values};
+use crate::formats::reader::{As, Emit, Passed, Piece, values};
 
 /// What a field takes in a batch beside its text.
 const FIELD_BYTES: usize = 12;
@@ -19,7 +19,7 @@ impl TextTable {
         wanted: &[(usize, As)],
         batch_bytes: usize,
         emit: Emit,
-    ) -> Result<u64> {
+    ) -> Result<Passed> {
         match wanted {
             [(0, As::Index)] => self.read_indices::<1>(piece, batch_bytes, emit),
             [(0, As::Index), (1, As::Index)] => self.read_indices::<2>(piece, batch_bytes, emit),
@@ -33,7 +33,7 @@ impl TextTable {
         wanted: &[(usize, As)],
         batch_bytes: usize,
         emit: Emit,
-    ) -> Result<u64> {
+    ) -> Result<Passed> {
         let column = |(at, _): &(usize, As)| {
             let rule = self.ids.iter().find(|rule| rule.column == *at);
             (*at, rule, StringBuilder::with_capacity(0, 0))
@@ -46,7 +46,7 @@ impl TextTable {
         let evidence = wanted.iter().any(|(_, how)| *how == As::Evidence);
         let mut rows = 0;
         let mut bytes = 0;
-        let records = self.visit(piece.span.clone(), evidence, |record| {
+        let passed = self.visit(piece.span.clone(), evidence, |record| {
             let fault = |cause: String| self.text.fault(record.offset, cause);
             for (at, rule, builder) in &mut columns {
                 let field = record.get(*at).map(str::from_utf8).transpose();
@@ -68,7 +68,7 @@ impl TextTable {
         if rows > 0 {
             flush(&mut columns, rows)?;
         }
-        Ok(records)
+        Ok(passed)
     }
 
     /// The quick path: plain lines go straight to integers, and only the others are split.
@@ -77,7 +77,7 @@ impl TextTable {
         piece: &Piece,
         batch_bytes: usize,
         emit: Emit,
-    ) -> Result<u64> {
+    ) -> Result<Passed> {
         let mut records = self.records(piece.span.clone(), batch_bytes.div_ceil(4))?;
         let mut rows = Vec::<[u64; N]>::new();
         let mut count = 0;
@@ -103,7 +103,7 @@ impl TextTable {
                 };
                 count += rows.len() as u64;
                 if !emit(rows.len(), (0..N).map(column).collect())? || !more {
-                    return Ok(count);
+                    return Ok(Passed { records: count, last_row: None });
                 }
                 rows.clear();
             }

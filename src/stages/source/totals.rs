@@ -1,0 +1,208 @@
+//! Refusing a table that has a row of totals, which would become a node or double a sum.
+
+use std::collections::BTreeMap;
+
+use arrow_array::Array;
+use arrow_array::cast::AsArray;
+use arrow_schema::DataType;
+
+use super::{Pieces, Source};
+use crate::budget::{Budget, MIB};
+use crate::dataflow::Worker;
+use crate::formats::reader::{As, Fields, Guess, JUDGED_COLUMNS, Piece, TableFile, Tally};
+use crate::stages::prelude::*;
+
+/// For the operators that read tables.
+pub const TOTALS_ARE_REFUSED: Revision = Revision {
+    why: "a row of totals is refused unless `totals` is set",
+    may_change: |stored| stored.recipe.reads_more_than(&["npy", "h5", "hdf5"]),
+};
+
+/// Gives `visit` these columns of each row as text, for as long as it returns true. Returns whether
+/// it always did.
+fn each_row(
+    worker: &Worker,
+    file: &TableFile,
+    piece: &Piece,
+    columns: &[usize],
+    mut visit: impl FnMut(&[&str]) -> bool,
+) -> Result<bool> {
+    // Most searches end within a few rows, so the batches of a text are small.
+    let small = Budget::new(MIB);
+    let budget = if file.is_parquet() { &worker.budget } else { &small };
+    let wanted = Vec::from_iter(columns.iter().map(|&at| (at, As::Stored)));
+    let mut goes_on = true;
+    file.read(piece, &wanted, budget, |_, batch| {
+        const STEP: usize = 256;
+        for start in (0..batch.rows()).step_by(STEP) {
+            let rows = batch.slice(start, STEP.min(batch.rows() - start));
+            let texts = rows.0.iter().map(|array| arrow_cast::cast(array, &DataType::Utf8));
+            let texts = texts.collect::<Result<Vec<_>, _>>()?;
+            for row in 0..rows.rows() {
+                let fields = texts.iter().map(|text| match text.is_valid(row) {
+                    true => text.as_string::<i32>().value(row).trim(),
+                    false => "",
+                });
+                goes_on = visit(&Vec::from_iter(fields));
+                if !goes_on {
+                    return Ok(false);
+                }
+            }
+        }
+        worker.advance(0).map(|()| true)
+    })?;
+    Ok(goes_on)
+}
+
+/// A fault in a column that nobody asked for is no reason to fail. One in the others shows when
+/// they are read.
+fn unless_unreadable<T>(outcome: Result<Option<T>>) -> Result<Option<T>> {
+    match outcome {
+        Err(error) if error.is_in_input() => Ok(None),
+        other => other,
+    }
+}
+
+impl Source {
+    fn tally(&self, row: &Fields) -> Option<Tally> {
+        let ids = Vec::from_iter(self.options.role.id_columns(&self.names()).into_iter().flatten());
+        Tally::of(row, &ids, self.model().decimal_comma)
+    }
+
+    /// The column in which the tally's row is the sum of the others in `files`, if there is one.
+    fn summed_column(
+        worker: &Worker,
+        files: &[TableFile],
+        mut tally: Tally,
+    ) -> Result<Option<usize>> {
+        let columns = tally.columns();
+        for file in files {
+            if let Some(whole) = file.pieces(u64::MAX).first()
+                && !each_row(worker, file, whole, &columns, |fields| tally.add(fields))?
+            {
+                break;
+            }
+        }
+        Ok(tally.verdict())
+    }
+
+    fn refusal(&self, column: usize, remedy: &str) -> String {
+        format!(
+            "this looks like a row of totals: its `{}` is the sum of the other rows'; {remedy}, or \
+             set `totals` to false if it is a row like any other",
+            self.columns[column].name
+        )
+    }
+
+    /// The last file that has rows.
+    fn last_file(&self) -> Option<usize> {
+        self.files.iter().rposition(|file| file.rows > 0)
+    }
+
+    /// Fails if `row`, which ends file `at` and is row `number` of `piece`, sums that file or the table.
+    fn check_last_row(
+        &self,
+        worker: &Worker,
+        at: usize,
+        (piece, number): (&Piece, u64),
+        row: &Fields,
+    ) -> Result<()> {
+        let ends_table = self.last_file() == Some(at);
+        let mut scopes =
+            vec![(at..at + 1, "set `totals` to true to leave out each file's last row")];
+        if ends_table && at > 0 {
+            scopes.push((0..at + 1, "remove it"));
+        }
+        for (files, remedy) in scopes {
+            // Among thousands of small files, some would add up by chance.
+            let Some(tally) = self.tally(row).filter(|tally| ends_table || tally.is_marked())
+            else {
+                break;
+            };
+            let summed = Self::summed_column(worker, &self.files[files], tally);
+            if let Some(column) = unless_unreadable(summed)? {
+                return Err(self.files[at].fault(piece, number, self.refusal(column, remedy)));
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails if row `number` of a piece of text is called a total, and sums the rows of its file
+    /// that are above it, or that are below it if it is the first.
+    fn check_named_row(
+        &self,
+        worker: &Worker,
+        at: usize,
+        (piece, number): (&Piece, u64),
+    ) -> Result<()> {
+        let file = &self.files[at];
+        let search = || {
+            let columns = Vec::from_iter(0..file.own_columns().min(JUDGED_COLUMNS));
+            let mut row = Fields::new();
+            let mut passed = 0;
+            each_row(worker, file, piece, &columns, |fields| {
+                if passed == number {
+                    row = fields.iter().map(|field| (*field).to_owned()).enumerate().collect();
+                }
+                passed += 1;
+                passed <= number
+            })?;
+            match self.tally(&row).filter(Tally::is_named) {
+                Some(tally) => Self::summed_column(worker, std::slice::from_ref(file), tally),
+                None => Ok(None),
+            }
+        };
+        match unless_unreadable(search())? {
+            Some(column) => Err(file.fault(piece, number, self.refusal(column, "remove it"))),
+            None => Ok(()),
+        }
+    }
+
+    /// Checks each file's last row, the table's first, and the first that is called a total. All
+    /// ranks call it. `last_rows` has, by file, the last row that this rank has read, with the place
+    /// of its piece and its number there.
+    pub(super) fn check_text_for_totals(
+        &self,
+        worker: &Worker,
+        pieces: &Pieces,
+        guesses: &[Guess],
+        last_rows: BTreeMap<usize, (usize, u64, Fields)>,
+    ) -> Result<()> {
+        let comm = worker.comm;
+        let own = Vec::from_iter(last_rows.iter().map(|(at, (place, ..))| (*at, *place)));
+        let mut all = comm.all_concat(own)?;
+        all.sort_unstable();
+        // Of a file's entries, the last one stays.
+        let last_places = BTreeMap::from_iter(all);
+        for (at, (place, number, row)) in &last_rows {
+            if last_places[at] == *place {
+                self.check_last_row(worker, *at, (pieces.get(*place).1, *number), row)?;
+            }
+        }
+        // A last row has a better remedy, so it is refused first.
+        comm.barrier()?;
+        let named = guesses.iter().filter_map(Guess::total).min();
+        let first = (!last_places.is_empty()).then_some((0, 0));
+        let suspects = first.into_iter().chain(named.map(|word| (word.piece, word.row)));
+        comm.in_turn(suspects, |(place, number)| {
+            let (at, piece) = pieces.get(place);
+            self.check_named_row(worker, at, (piece, number))
+        })
+        .map(drop)
+    }
+
+    /// Checks the last row of a table in Parquet. All ranks call it.
+    pub(super) fn check_end_of_parquet(&self, worker: &Worker) -> Result<()> {
+        let Some(at) = self.last_file() else { return Ok(()) };
+        let file = &self.files[at];
+        if self.options.dialect.totals.is_some() || !file.is_parquet() {
+            return Ok(());
+        }
+        worker.comm.once(|| match unless_unreadable(file.possible_totals())? {
+            Some(row) => {
+                self.check_last_row(worker, at, (&file.pieces(u64::MAX)[0], file.rows - 1), &row)
+            }
+            None => Ok(()),
+        })
+    }
+}
