@@ -73,16 +73,8 @@ impl Sandbox {
         let _ = fs::remove_file(self.path(name)).or_else(|_| fs::remove_dir_all(self.path(name)));
     }
 
-    /// Every file below a folder, but for shuffle's private ones.
     pub fn snapshot(&self, folder: &str) -> Snapshot {
-        let root = self.path(folder);
-        let files = files_below(&root)
-            .into_iter()
-            .map(|path| (path.strip_prefix(&root).unwrap().to_owned(), path));
-        files
-            .filter(|(name, _)| !name.starts_with(".shuffle"))
-            .map(|(name, path)| (name, fs::read(path).unwrap()))
-            .collect()
+        snapshot(&self.path(folder))
     }
 
     /// The arguments are split at spaces.
@@ -129,6 +121,18 @@ impl Sandbox {
         };
         fs::read_dir("/proc").unwrap().flatten().filter_map(inside).collect()
     }
+}
+
+/// Every file below `root`, but for shuffle's private ones.
+pub fn snapshot(root: &Path) -> Snapshot {
+    let mut files = Snapshot::new();
+    for path in files_below(root) {
+        let name = path.strip_prefix(root).unwrap();
+        if !name.starts_with(".shuffle") {
+            files.insert(name.to_owned(), fs::read(&path).unwrap());
+        }
+    }
+    files
 }
 
 pub fn files_below(folder: &Path) -> Vec<PathBuf> {
@@ -183,6 +187,10 @@ impl Invocation {
 
     pub fn args(self, arguments: &str) -> Self {
         arguments.split_whitespace().fold(self, Self::arg)
+    }
+
+    pub fn in_folder(self, folder: &Path) -> Self {
+        Self { folder: folder.to_owned(), ..self }
     }
 
     pub fn threads(self, ranks: usize) -> Self {
