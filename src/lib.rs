@@ -18,6 +18,7 @@
 mod budget;
 mod cli;
 pub mod comm;
+mod command;
 mod dataflow;
 mod disk;
 mod error;

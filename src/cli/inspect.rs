@@ -13,7 +13,6 @@ use crate::store::{LocalDisks, Lock, WorkDir};
 
 pub fn validate(args: &PlanArgs) -> Result<()> {
     let plan = executor::check(Source::read(&args.plan, &args.settings)?)?;
-    plan.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     print(format_args!("{} is valid: {} stages", args.plan.display(), plan.stages.len()))
 }
 

@@ -3,13 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use super::args::{RunChoice, Subject};
-use crate::disk::{self, Stamp};
+use super::latest::{self, WORK_ROOT};
+use crate::disk;
 use crate::error::{InFile, Result, error};
 use crate::executor::{self, Plan, RunRecord};
 use crate::plan::{Source, absolute};
 use crate::store::WorkDir;
-
-const WORK_ROOT: &str = ".shuffle";
 
 pub fn work_dir(given: Option<&Path>, plan: &Path) -> Result<WorkDir> {
     let default = || Path::new(WORK_ROOT).join(plan.file_stem().unwrap_or_default());
@@ -37,24 +36,7 @@ impl RunChoice {
                 self.plan.as_deref().unwrap_or(Path::new("")),
             );
         }
-        let root = from_here(Path::new(WORK_ROOT))?;
-        let recorded = |work: WorkDir| match work.run_record().metadata() {
-            Err(cause) if disk::is_absence(&cause) => None,
-            // One that cannot be looked at is still a run, and loading it tells the cause.
-            found => Some((found.ok().map(|found| Stamp::from(&found).modified), work)),
-        };
-        let runs: Vec<_> =
-            disk::entries(&root)?.into_iter().map(WorkDir).filter_map(recorded).collect();
-        let latest =
-            runs.iter().max_by_key(|(modified, _)| *modified).map(|(_, work)| work.clone());
-        if let (2.., Some(latest)) = (runs.len(), &latest) {
-            tracing::info!(
-                "taking {}, the latest of {} runs here",
-                latest.path().display(),
-                runs.len()
-            );
-        }
-        Ok(latest.unwrap_or(WorkDir(root)))
+        latest::find(&from_here(Path::new(WORK_ROOT))?)
     }
 
     /// `purpose` completes "there is nothing to ...".

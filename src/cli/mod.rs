@@ -10,6 +10,7 @@ mod dispatch;
 mod host_list;
 mod init;
 mod inspect;
+mod latest;
 mod locate;
 mod log;
 mod mpirun;

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::args::{JobArgs, ResumeArgs, RunArgs, ScopeArgs};
 use super::print::{print, print_json};
-use super::{locate, log, tables};
+use super::{latest, locate, log, tables};
 use crate::comm::{Job, launcher, slurm};
 use crate::disk::Durability;
 use crate::error::{Error, Result};
@@ -127,7 +127,10 @@ pub fn launch(
         {
             tracing::warn!("--ranks has no effect under a launcher, which started {}", comm.size());
         }
-        comm.is_root().then(warn);
+        if comm.is_root() {
+            warn();
+            latest::note(&options.work);
+        }
         let summary = executor::run(comm, plan, options);
         if comm.is_root() {
             match summary.stages.iter().any(|stage| stage.status == Status::Ran) {

@@ -10,14 +10,15 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::files::StageFiles;
+use super::inheritance::Inheritance;
 use super::{Options, Plan, overlap, recipes};
 use crate::comm::Comm;
 use crate::disk;
 use crate::error::{Error, Result};
-use crate::plan::{Link, Role, Stage, Target};
+use crate::plan::{Behaviour, Link, Role, Stage, Target};
 use crate::stages::{Inputs, Op};
 use crate::store::manifest::{Manifest, Recipe};
-use crate::store::{Site, WorkDir, first_damaged, written};
+use crate::store::{Fingerprints, Site, WorkDir, first_damaged, written};
 use crate::table::{Dataset, files_of};
 
 /// The reason of a stage in that state.
@@ -28,10 +29,13 @@ pub struct Step {
     /// None if the stage's source files, or those of one before it, cannot be listed.
     pub recipe: Option<Recipe>,
     pub key: String,
+    pub fingerprints: Fingerprints,
     /// Why its own source files cannot be listed.
     pub problem: Option<Error>,
-    /// Only if it is of this recipe.
+    /// The stored manifest; none if it is missing or stale.
     pub manifest: Option<Manifest>,
+    /// A journal from an earlier release that the stage will go on from.
+    pub inheritance: Option<Inheritance>,
     pub state: State,
     pub reason: String,
     /// Whether its outputs are needed, and were looked at.
@@ -88,7 +92,7 @@ impl Agenda {
         let until = options.until.as_deref().map(|name| plan.find(name)).transpose()?;
         let until = until.as_ref();
         disk::forget_all();
-        let list = |stage: &Stage<Op>| StageFiles::list(comm, site, &stage.built.op);
+        let list = |stage: &Stage<Op>| StageFiles::list(comm, site, &options.work, stage);
         let files = Vec::from_iter(plan.stages.iter().map(list));
         let steps = comm.on_root(|| recipes::compare(plan, &files, &options.work, trust))?;
         overlap::check_sources(comm, plan, &steps)?;
@@ -102,7 +106,10 @@ impl Agenda {
                 true if named.contains(&at) => "forced",
                 true if follows_forced[at] => "follows a forced stage",
                 true => "follows tasks that run again",
-                false if !plan.stages[at].interface.reusable && step.manifest.is_some() => {
+                false
+                    if plan.stages[at].interface.behaviour == Behaviour::Check
+                        && step.manifest.is_some() =>
+                {
                     "a check runs every time"
                 }
                 false => continue,
@@ -273,11 +280,19 @@ impl Agenda {
     }
 }
 
-/// By stage: whether it reads a `changed` one, directly or not.
+/// By stage: whether it reads a `changed` one, directly or not. A command may read the files of
+/// any stage before it.
 fn followers(plan: &Plan, changed: impl Fn(usize) -> bool) -> Vec<bool> {
-    let mut follows = Vec::new();
+    let mut follows: Vec<bool> = Vec::new();
+    let mut is_after_rewrite: Vec<bool> = Vec::new();
     for stage in &plan.stages {
-        follows.push(stage.links().any(|link| changed(link.stage) || follows[link.stage]));
+        let reruns = |at: usize| changed(at) || follows[at];
+        let rewrites = |at: usize| plan.stages[at].writes_files() && reruns(at);
+        let after_rewrite = stage.predecessors().any(|at| rewrites(at) || is_after_rewrite[at]);
+        let runs_commands = stage.interface.behaviour == Behaviour::Commands;
+        let reads_rerun = stage.links().any(|link| reruns(link.stage));
+        follows.push(reads_rerun || runs_commands && after_rewrite);
+        is_after_rewrite.push(after_rewrite);
     }
     follows
 }

@@ -24,7 +24,6 @@ pub fn announce(runner: &Runner, plan: &Plan, agenda: &Agenda, summary: &Summary
             warn_of_space(only, estimate.output_bytes);
         }
     }
-    plan.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     for stage in &summary.stages {
         stage.warnings.iter().for_each(|warning| tracing::warn!("{}: {warning}", stage.name));
     }

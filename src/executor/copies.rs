@@ -3,14 +3,17 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
 use crate::comm::Comm;
 use crate::disk::{self, Stamp};
 use crate::error::{InFile, Result, bail, ensure};
 use crate::stages::Listing;
-use crate::store::Site;
+use crate::store::{Fingerprint, Site, WorkDir};
 
 /// By file: each host's first rank, with the stamp of its copy.
-type Copies = BTreeMap<PathBuf, BTreeMap<usize, Stamp>>;
+type Copies<T = Stamp> = BTreeMap<PathBuf, BTreeMap<usize, T>>;
 
 /// All ranks call it, and fail alike. From now on they read only these versions of objects.
 pub fn stamp(comm: &Comm, site: &Site, listing: &Listing) -> Result<BTreeMap<PathBuf, Stamp>> {
@@ -30,13 +33,36 @@ pub fn stamp(comm: &Comm, site: &Site, listing: &Listing) -> Result<BTreeMap<Pat
     Ok(stamps)
 }
 
+/// The fingerprints of the local files among `paths`. All ranks call it, and fail alike.
+pub fn fingerprint<'a>(
+    comm: &Comm,
+    site: &Site,
+    work: &WorkDir,
+    paths: impl Iterator<Item = &'a PathBuf>,
+) -> Result<BTreeMap<PathBuf, Fingerprint>> {
+    let paths = Vec::from_iter(paths.filter(|path| !disk::is_object(path)));
+    if paths.is_empty() {
+        return Ok(BTreeMap::new());
+    }
+    let of_any_copy = |path: &Path| Fingerprint::of_sample(path).map(Fingerprint::of_any_copy);
+    if site.is_scattered() {
+        let copies = on_every_host(comm, site, &paths, of_any_copy)?;
+        require_alike(site, &copies, |fingerprint| *fingerprint)?;
+        return agreed(copies);
+    }
+    // A run whose work directory is in a bucket goes on on new hosts, from new copies.
+    let take = if disk::is_object(work.path()) { of_any_copy } else { Fingerprint::of_sample };
+    let found = comm.in_turn(&paths, |path| take(path).reading(path))?;
+    Ok(paths.into_iter().cloned().zip(found).collect())
+}
+
 /// What every host finds with `stamp`. Its ranks share the files.
-fn on_every_host(
+fn on_every_host<T: Serialize + DeserializeOwned>(
     comm: &Comm,
     site: &Site,
     paths: &[&PathBuf],
-    stamp: impl Fn(&Path) -> std::io::Result<Stamp>,
-) -> Result<Copies> {
+    stamp: impl Fn(&Path) -> std::io::Result<T>,
+) -> Result<Copies<T>> {
     let host = site.hosts.neighbours()[0];
     let look = |at: usize| (at, host, disk::if_present(stamp(paths[at])).reading(paths[at]));
     let mut copies = Copies::from_iter(paths.iter().map(|&path| (path.clone(), BTreeMap::new())));
@@ -49,10 +75,7 @@ fn on_every_host(
 }
 
 /// Two hosts whose copies differ in what `key` takes from a stamp.
-fn at_odds<K: PartialEq>(
-    copies: &BTreeMap<usize, Stamp>,
-    key: fn(&Stamp) -> K,
-) -> Option<[usize; 2]> {
+fn at_odds<T, K: PartialEq>(copies: &BTreeMap<usize, T>, key: fn(&T) -> K) -> Option<[usize; 2]> {
     let (first, stamp) = copies.first_key_value()?;
     copies.iter().find(|(_, other)| key(other) != key(stamp)).map(|(host, _)| [*first, *host])
 }
@@ -73,7 +96,7 @@ fn require_shared(comm: &Comm, site: &Site, path: &PathBuf) -> Result<()> {
     Ok(())
 }
 
-/// Copies that agree in size and time are taken to be alike. Others are read, to be sure.
+/// Copies that differ in their times are read, to be sure. The others are left to their fingerprints.
 fn stamp_copies(
     comm: &Comm,
     site: &Site,
@@ -88,14 +111,19 @@ fn stamp_copies(
         on_every_host(comm, site, &Vec::from_iter(in_doubt.copied()), Stamp::of_contents)?;
     require_alike(site, &digests, |stamp| *stamp)?;
     copies.extend(digests);
-    let agreed = |(path, mut copies): (PathBuf, BTreeMap<usize, Stamp>)| {
-        let (_, stamp) = copies.pop_first().ok_or("no host has this file").reading(&path)?;
-        Ok((path, stamp))
-    };
-    copies.into_iter().map(agreed).collect()
+    agreed(copies)
 }
 
-fn require_alike<K: PartialEq>(site: &Site, all: &Copies, key: fn(&Stamp) -> K) -> Result<()> {
+/// What is known of each file's first copy, once the copies are known to be alike.
+fn agreed<T>(all: Copies<T>) -> Result<BTreeMap<PathBuf, T>> {
+    let first = |(path, mut copies): (PathBuf, BTreeMap<usize, T>)| {
+        let (_, found) = copies.pop_first().ok_or("no host has this file").reading(&path)?;
+        Ok((path, found))
+    };
+    all.into_iter().map(first).collect()
+}
+
+fn require_alike<T, K: PartialEq>(site: &Site, all: &Copies<T>, key: fn(&T) -> K) -> Result<()> {
     for (path, copies) in all {
         if let Some(hosts) = at_odds(copies, key) {
             let [one, other] = hosts.map(|rank| format!("rank {rank} on {}", site.host_name(rank)));

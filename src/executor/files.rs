@@ -8,23 +8,31 @@ use std::path::PathBuf;
 use super::copies;
 use crate::comm::Comm;
 use crate::disk::Stamp;
-use crate::error::Result;
+use crate::error::{InFile, Result};
+use crate::plan::{Behaviour, Stage};
 use crate::stages::{Headers, Listing, Op};
 use crate::store::manifest::Recipe;
-use crate::store::{Site, watch};
+use crate::store::{Fingerprint, Fingerprints, Site, WorkDir, watch};
 
 pub struct StageFiles {
     listing: Listing,
     pub stamps: BTreeMap<PathBuf, Stamp>,
+    pub fingerprints: Fingerprints,
     headers: OnceCell<Result<Headers>>,
 }
 
 impl StageFiles {
     /// Finds what a stage's key needs. All ranks call it, and fail alike.
-    pub fn list(comm: &Comm, site: &Site, op: &Op) -> Result<Self> {
+    pub fn list(comm: &Comm, site: &Site, work: &WorkDir, stage: &Stage<Op>) -> Result<Self> {
+        let op = &stage.built.op;
         let listing = op.list(comm).map_err(|error| site.explain_absence(error))?;
         let stamps = copies::stamp(comm, site, &listing)?;
-        Ok(Self { listing, stamps, headers: OnceCell::new() })
+        let sources = copies::fingerprint(comm, site, work, stamps.keys())?;
+        let mut fingerprints = Fingerprints { sources, ..Fingerprints::default() };
+        if stage.interface.behaviour == Behaviour::Commands {
+            fingerprints.scripts = comm.on_root(|| fingerprint_scripts(op))?;
+        }
+        Ok(Self { listing, stamps, fingerprints, headers: OnceCell::new() })
     }
 
     /// Reads the headers, unless that has been done. All ranks call it, once the files are watched.
@@ -40,6 +48,15 @@ impl StageFiles {
     pub fn close(&mut self) {
         self.headers.take();
     }
+}
+
+fn fingerprint_scripts(op: &Op) -> Result<BTreeMap<PathBuf, Fingerprint>> {
+    let mut fingerprints = BTreeMap::new();
+    for script in op.scripts()? {
+        let fingerprint = Fingerprint::of_contents(&script).reading(&script)?;
+        fingerprints.insert(script, fingerprint);
+    }
+    Ok(fingerprints)
 }
 
 /// Fails unless the stage's patterns still find just the files in its recipe. All ranks call it.

@@ -6,6 +6,8 @@ mod clean;
 mod copies;
 mod files;
 mod forecast;
+mod foreign;
+mod inheritance;
 mod memory;
 mod monitor;
 mod overlap;

@@ -4,11 +4,12 @@ use std::cell::RefCell;
 use std::path::PathBuf;
 use std::time::Instant;
 
+use super::agenda::{State, Step};
 use super::files::check_listing;
 use super::forecast::Needs;
-use super::memory;
 use super::monitor::Monitor;
 use super::summary::check_memory;
+use super::{inheritance, memory};
 use crate::budget::Budget;
 use crate::comm::Comm;
 use crate::dataflow::Worker;
@@ -21,7 +22,7 @@ use crate::stages::{Context, Inputs, Op};
 use crate::store::manifest::{Manifest, Notes, Recipe, Usage};
 use crate::store::record;
 use crate::store::watch::Watch;
-use crate::store::{Folder, Site, WorkDir, keeping_inputs_open, staged};
+use crate::store::{Fingerprints, Folder, Site, WorkDir, keeping_inputs_open, staged};
 use crate::table::Dataset;
 
 pub struct Runner<'a> {
@@ -37,6 +38,7 @@ pub struct Runner<'a> {
 pub struct Task<'a> {
     pub stage: &'a Stage<Op>,
     pub recipe: &'a Recipe,
+    pub fingerprints: &'a Fingerprints,
     pub inputs: &'a Inputs<'a>,
     pub watch: &'a Watch<'a>,
     /// Whether any of its source files is in a bucket.
@@ -61,7 +63,10 @@ impl Runner<'_> {
         let Self { comm, site, work, .. } = self;
         site.disks(work.path()).on_each(comm, || {
             let mut leftovers = disk::entries(&work.stage(&stage.name))?;
-            leftovers.retain(|path| kept.is_none_or(|kept| *path != kept.journal));
+            if let Some(kept) = kept {
+                leftovers
+                    .retain(|path| *path != kept.journal && *path != work.inheritance(&stage.name));
+            }
             // It goes first, since it vouches for the rest.
             leftovers.sort_by_key(|path| *path != work.manifest(&stage.name));
             leftovers.iter().try_for_each(|path| disk::remove(path))?;
@@ -121,16 +126,18 @@ impl Runner<'_> {
         let &Task { stage, recipe, watch, .. } = task;
         let comm = self.comm;
         let spent_before = Spent::so_far();
-        let journal_key = recipe.without(stage.built.op.tuning()).key();
-        let resumable =
-            Resumable { key: recipe.key(), journal: self.work.journal(&stage.name, &journal_key) };
         if watch.has_files {
             watch.check(comm)?;
         }
-        let ((memory, transfers), syncs_later) = comm.on_root(|| {
+        let ((memory, transfers), syncs_later, journal) = comm.on_root(|| {
             let needs = needs()?;
-            Ok((self.divide_memory(task, needs)?, self.may_sync_later(task, needs)))
+            let inputs = task.inputs.ports.iter().flat_map(|(_, datasets)| datasets);
+            let rows = inputs.map(|input| input.rows()).sum();
+            let journal = inheritance::journal_key(self.work, stage, recipe, rows)?;
+            Ok((self.divide_memory(task, needs)?, self.may_sync_later(task, needs), journal))
         })?;
+        let journal = self.work.journal(&stage.name, &journal);
+        let resumable = Resumable { key: recipe.key(), journal };
         let durability = if syncs_later { Durability::Unsynced } else { self.durability };
         let runner = Runner { durability, ..*self };
         disk::allow_backlog(self.backlog());
@@ -180,8 +187,15 @@ impl Runner<'_> {
             false => (comm.gather(0, usage)?.unwrap_or_default(), notes),
         };
         let synced = durability == Durability::Synced;
-        let (recipe, format) = (recipe.clone(), record::FORMAT_VERSION);
-        let manifest = Manifest { recipe, outputs, notes, usage, synced, format };
+        let manifest = Manifest {
+            recipe: recipe.clone(),
+            fingerprints: Some(task.fingerprints.clone()),
+            outputs,
+            notes,
+            usage,
+            synced,
+            format: record::FORMAT_VERSION,
+        };
         work_disks.on_each(comm, || {
             disk::remove(&self.work.scratch(&stage.name))?;
             manifest.save(self.work, &stage.name, runner.durability_of(stage))
@@ -189,8 +203,20 @@ impl Runner<'_> {
         Ok(manifest)
     }
 
-    /// Gives this rank's disk the manifest of a stage that is done. Its host may be new to the job.
-    pub fn restore(&self, stage: &Stage<Op>, manifest: &Manifest) -> Result<()> {
+    /// Gives this rank's disk what the survey has learned of a stage: the journal that it inherits,
+    /// or its manifest if that lacks fingerprints, or if the disk may be new to the job.
+    pub fn restore(&self, stage: &Stage<Op>, step: &Step) -> Result<()> {
+        if let Some(inheritance) = &step.inheritance {
+            inheritance.save(self.work, &stage.name, self.durability)?;
+        }
+        let Some(manifest) = &step.manifest else { return Ok(()) };
+        let may_lack_it =
+            self.site.disks(self.work.path()).are_several() && step.state == State::Done;
+        if !may_lack_it && manifest.fingerprints.is_some() {
+            return Ok(());
+        }
+        let manifest =
+            Manifest { fingerprints: Some(step.fingerprints.clone()), ..manifest.clone() };
         disk::create_subfolder(&self.work.stage(&stage.name), self.durability_of(stage))?;
         manifest.save(self.work, &stage.name, self.durability_of(stage))
     }

@@ -15,12 +15,12 @@ use super::overlap::Searches;
 use super::settle::{settle, sync_late};
 use super::stage::{Runner, Task};
 use super::summary::{Status, Summary};
-use super::{Options, Plan, RunRecord, forecast, memory, sweep, together};
+use super::{Options, Plan, RunRecord, forecast, foreign, memory, sweep, together};
 use crate::comm::Comm;
 use crate::disk::{self, Durability};
 use crate::error::{Error, Result, ensure, error};
 use crate::meter::Spent;
-use crate::plan::Target;
+use crate::plan::{Behaviour, Target};
 use crate::stages::{Context, Inputs};
 use crate::store::watch::Sources;
 use crate::store::{Lock, Site, publish, record, staged};
@@ -128,8 +128,8 @@ impl Walk<'_> {
         let mut ran_since_survey = false;
         while let Some(stage) = plan.stages.get(at) {
             // A stage that comes after others may read files that they have just written.
-            let reads_files =
-                agenda.steps[at].recipe.as_ref().is_none_or(|recipe| !recipe.sources.is_empty());
+            let reads_files = stage.interface.behaviour == Behaviour::Commands
+                || agenda.steps[at].recipe.as_ref().is_none_or(|recipe| !recipe.sources.is_empty());
             if !stage.after.is_empty() && reads_files && ran_since_survey && looked_again.insert(at)
             {
                 sync_late(runner, plan, &mut agenda, &fresh)?;
@@ -212,6 +212,7 @@ impl Walk<'_> {
             let searches = self.searches.as_mut().expect("rank 0 has them");
             self.settled_needs =
                 forecast::make(self.plan, &agenda, searches, self.comm.size(), &mut self.summary)?;
+            foreign::check(self.plan, &agenda, runner.work)?;
             self.summary.check_memory(memory)
         })?;
         self.lock_outputs(site, &agenda)?;
@@ -259,11 +260,10 @@ impl Walk<'_> {
         disks.on_each(comm, || {
             self.record(None)?;
             disk::create_subfolder(&work.stages(), self.options.durability)?;
-            let steps = self.plan.stages.iter().zip(&agenda.steps);
-            for (stage, step) in
-                steps.filter(|(_, s)| disks.are_several() && s.state == State::Done)
-            {
-                step.manifest.iter().try_for_each(|manifest| runner.restore(stage, manifest))?;
+            let targets = self.plan.stages.iter().flat_map(|stage| &stage.built.target);
+            work.make_private(targets.map(Target::place))?;
+            for (stage, step) in self.plan.stages.iter().zip(&agenda.steps) {
+                runner.restore(stage, step)?;
             }
             Ok(())
         })?;
@@ -337,6 +337,7 @@ impl Walk<'_> {
                 &Task {
                     stage,
                     recipe,
+                    fingerprints: &step.fingerprints,
                     inputs: &inputs,
                     watch: &watch,
                     reads_objects,

@@ -7,13 +7,12 @@ use std::rc::Rc;
 use super::source::{read_plan, without_links};
 use super::{Source, absolute, shipped};
 use crate::disk;
-use crate::error::{Result, error, suggest};
+use crate::error::{Result, ensure, error, suggest};
 use crate::formats::document::Document;
 
 pub struct Loader {
     /// It gains the text of each plan that is opened.
     pub source: Source,
-    pub warnings: Vec<String>,
     parsed: HashMap<PathBuf, Rc<Document>>,
 }
 
@@ -27,7 +26,7 @@ pub struct Found {
 
 impl Loader {
     pub fn new(source: Source) -> Self {
-        Self { source, warnings: Vec::new(), parsed: HashMap::new() }
+        Self { source, parsed: HashMap::new() }
     }
 
     /// A shipped plan counts as lying in `folder`. Files start from `base`.
@@ -40,13 +39,15 @@ impl Loader {
         };
         let identity = PathBuf::from(format!("(shipped) {file}"));
         let copy = base.join(file);
-        let may_be_meant = !self.parsed.contains_key(&identity) && copy != self.source.path;
-        if may_be_meant && std::fs::read_to_string(&copy).is_ok_and(|found| found != text) {
-            self.warnings.push(format!(
-                "`plan = \"{name}\"` is the shipped plan; write \"{file}\" to include {}",
-                copy.display()
-            ));
-        }
+        let may_be_meant =
+            !self.source.included.contains_key(&identity) && copy != self.source.path;
+        ensure!(
+            !(may_be_meant && std::fs::read_to_string(&copy).is_ok_and(|found| found != text)),
+            Plan,
+            "`{name}` may mean the shipped plan or {}, which differs from it; write \"{file}\" to \
+             include that file, or give it another name",
+            copy.display()
+        );
         let document = self.parse(&identity, || Ok(text.to_owned()))?;
         Ok(Found { document, identity, folder: folder.to_owned() })
     }

@@ -22,7 +22,7 @@ use expand::Expansion;
 pub use paths::absolute;
 pub use revision::{Revision, reasons_against};
 pub use signature::{
-    Arity, Built, Feed, IfAbsent, Interface, Member, Pipeline, Port, Signature, Target,
+    Arity, Behaviour, Built, Feed, IfAbsent, Interface, Member, Pipeline, Port, Signature, Target,
 };
 pub use source::Source;
 
@@ -37,7 +37,6 @@ pub struct Plan<Op> {
     pub stages: Vec<Stage<Op>>,
     /// Each comes after the one that it is part of.
     pub groups: Vec<Group>,
-    pub warnings: Vec<String>,
     /// The inputs that a plan which includes this one must give.
     unbound: Vec<String>,
 }
@@ -91,12 +90,11 @@ impl<Op> Plan<Op> {
             Expansion::of(source, operators)?;
         let stages = dag::arrange(&scopes, drafts, &kept, &mut faults);
         let Some(stages) = stages.filter(|_| faults.is_empty()) else {
-            // A plan that is not the one meant may be their cause.
-            return Err(faults.into_error(&scopes).followed_by(loader.warnings));
+            return Err(faults.into_error(&scopes));
         };
         let path = loader.source.path.display();
         ensure!(!stages.is_empty(), Plan, "{path}: every stage is skipped, or lacks an input");
-        Ok(Self { source: loader.source, stages, groups, warnings: loader.warnings, unbound })
+        Ok(Self { source: loader.source, stages, groups, unbound })
     }
 
     pub fn check_runnable(&self) -> Result<()> {
@@ -174,6 +172,11 @@ impl<Op> Plan<Op> {
 impl<Op> Stage<Op> {
     pub fn links(&self) -> impl Iterator<Item = Link> {
         self.inputs.iter().flatten().copied()
+    }
+
+    /// Whether it makes files that a later command may read.
+    pub fn writes_files(&self) -> bool {
+        self.built.target.is_some() || self.interface.behaviour == Behaviour::Commands
     }
 
     /// The stages that must be done before this one.

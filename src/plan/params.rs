@@ -23,6 +23,8 @@ pub struct Params {
     values: Map<String, Value>,
     /// Those whose values come from outside the file.
     given: HashSet<String>,
+    /// Those that `--set` gave. An included plan has none.
+    set: HashSet<String>,
     /// Where each one's paths start: see `bases`.
     bases: HashMap<String, Value>,
     /// What other parameters gave to each one's value.
@@ -60,6 +62,7 @@ impl Params {
         Ok(Self {
             values,
             bases: given.iter().map(|name| (name.clone(), 0.into())).collect(),
+            set: given.clone(),
             given,
             pasted: HashMap::new(),
             folders: vec![source.working_folder.clone(), crate::disk::parent(&source.path).into()],
@@ -87,6 +90,7 @@ impl Params {
         Ok(Self {
             values,
             given: given.keys().cloned().collect(),
+            set: HashSet::new(),
             bases: given.keys().map(base).collect(),
             pasted,
             folders: self.folders.iter().cloned().chain([folder]).collect(),
@@ -255,14 +259,18 @@ impl Params {
             let spelt = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
             let start = expanded.len() + before.len();
             expanded = expanded + before + &spelt;
+            if self.set.contains(name) {
+                let range = start..expanded.len();
+                pasted.settings.push(Stretch { name: name.to_owned(), range, is_composed: false });
+            } else if let Some(inner) = inner {
+                self.add(inner.settings.len(), 0)?;
+                pasted.settings.extend(inner.settings.iter().map(|one| one.moved_by(start)));
+            }
             match inner {
                 // Between blanks, a parameter is still the whole string, and its own stretches count.
                 Some(inner) if text.trim().len() == reference_bytes => {
                     self.add(inner.stretches.len(), 0)?;
-                    for stretch in &inner.stretches {
-                        let range = start + stretch.range.start..start + stretch.range.end;
-                        pasted.stretches.push(Stretch { range, ..stretch.clone() });
-                    }
+                    pasted.stretches.extend(inner.stretches.iter().map(|one| one.moved_by(start)));
                 }
                 _ => pasted.stretches.push(Stretch {
                     name: name.to_owned(),

@@ -7,6 +7,9 @@ use std::rc::Rc;
 
 use serde_json::Value;
 
+use crate::command::code::{self, Reading};
+use crate::command::template;
+use crate::error::quoted;
 use crate::formats::document::Fault;
 use crate::sql;
 
@@ -19,11 +22,20 @@ pub struct Stretch {
     pub is_composed: bool,
 }
 
+impl Stretch {
+    /// The same text, in a string that has this many more bytes before it.
+    pub fn moved_by(&self, bytes: usize) -> Self {
+        Self { range: bytes + self.range.start..bytes + self.range.end, ..self.clone() }
+    }
+}
+
 /// A tree of the value's shape, without the branches in which nothing was pasted.
 #[derive(Default)]
 pub struct Pasted {
     /// Those of a string, in order.
     pub stretches: Vec<Stretch>,
+    /// The bytes of a string that `--set` gave, through any number of parameters.
+    pub settings: Vec<Stretch>,
     /// Those of a list's items by position, or of a table's by key.
     pub below: HashMap<String, Rc<Pasted>>,
 }
@@ -61,6 +73,11 @@ pub fn resolve(value: &mut Value, pasted: &Pasted, schema: &Value) -> Result<(),
         None => Ok(()),
     };
     match value {
+        Value::Array(words) if schema["format"] == "command" => {
+            refuse_code(words, pasted)?;
+            escape_templates(words, pasted);
+        }
+        Value::Array(words) if schema["format"] == "templates" => escape_templates(words, pasted),
         Value::String(text) => {
             if let Some(format) = schema["format"].as_str() {
                 let bound = bind(format, text, &pasted.stretches);
@@ -81,4 +98,37 @@ pub fn resolve(value: &mut Value, pasted: &Pasted, schema: &Value) -> Result<(),
         _ => {}
     }
     Ok(())
+}
+
+/// What `--set` gave to one word of a list.
+fn settings_in(pasted: &Pasted, word: usize) -> &[Stretch] {
+    pasted.below.get(&word.to_string()).map_or(&[], |word| &word.settings)
+}
+
+/// Refuses a setting that a command would run as code. One that is the whole code is meant as that.
+fn refuse_code(words: &[Value], pasted: &Pasted) -> Result<(), Fault> {
+    let words = Vec::from_iter(words.iter().map(|word| word.as_str().unwrap_or("").to_owned()));
+    for (at, (word, reading)) in words.iter().zip(code::readings(&words)).enumerate() {
+        for Stretch { name, range, .. } in settings_in(pasted, at) {
+            let is_code = reading == Reading::PartOfProgram
+                || reading == Reading::Program && range.len() < word.len();
+            let text = &word[range.clone()];
+            if is_code && !code::is_inert(text, true) {
+                let remedy = code::safe_form(&format!("${{{name}}}"));
+                let cause = format!("`{name}` is {}, which would be code; {remedy}", quoted(text));
+                return Err(Fault::new(&[&at.to_string()], cause));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Keeps a `{name}` that a setting gave from standing for a column.
+fn escape_templates(words: &mut [Value], pasted: &Pasted) {
+    for (at, word) in words.iter_mut().enumerate() {
+        let Value::String(word) = word else { continue };
+        for Stretch { range, .. } in settings_in(pasted, at).iter().rev() {
+            word.replace_range(range.clone(), &template::escape(&word[range.clone()]));
+        }
+    }
 }

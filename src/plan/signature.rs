@@ -21,8 +21,18 @@ pub struct Interface {
     pub revisions: &'static [Revision],
     pub inputs: &'static [Port],
     pub outputs: &'static [Port],
-    /// Whether a finished run of it counts. A check must look again.
-    pub reusable: bool,
+    pub behaviour: Behaviour,
+}
+
+/// What an operator's results depend on, which decides when it runs again.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Behaviour {
+    /// Its recipe alone.
+    Reproducible,
+    /// The state of an output, so it runs every time.
+    Check,
+    /// Users' commands, which may read and write any file.
+    Commands,
 }
 
 pub struct Port {
@@ -133,7 +143,7 @@ impl Interface {
         inputs: &'static [Port],
         outputs: &'static [Port],
     ) -> Self {
-        Self { name, revisions: &[], inputs, outputs, reusable: true }
+        Self { name, revisions: &[], inputs, outputs, behaviour: Behaviour::Reproducible }
     }
 
     pub const fn revised(self, revisions: &'static [Revision]) -> Self {

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::shipped;
 use crate::disk;
 use crate::error::{Error, InFile, Kind, Result, ensure, error, suggest};
 use crate::formats::document::{Document, read_text};
@@ -28,16 +29,29 @@ pub struct Source {
 }
 
 impl Source {
-    /// A shipped plan's name stands for that plan in the working directory, unless a file has it.
+    /// A shipped plan's name stands for the copy that `init` wrote into the working directory, or
+    /// without one for the shipped plan.
     pub fn read(path: &Path, settings: &[String]) -> Result<Self> {
-        if let Some((file, text)) = path.to_str().and_then(super::shipped::find)
+        if let Some((file, text)) = path.to_str().and_then(shipped::find)
             && !path.is_file()
         {
-            return Self::of_text(file.as_ref(), text.to_owned(), settings);
+            return match Path::new(file).is_file() {
+                true => Self::read(file.as_ref(), settings),
+                false => Self::of_text(file.as_ref(), text.to_owned(), settings),
+            };
+        }
+        if let Some((file, _)) = shipped::PLANS.iter().find(|(file, _)| path == Path::new(file)) {
+            let name = shipped::name_of(file);
+            ensure!(
+                path.exists(),
+                Plan,
+                "there is no file {file} here; the shipped plan is `{name}`, and `shuffle init \
+                 {name}` writes it out"
+            );
         }
         let path = &disk::join(Path::new(""), path).map_err(|cause| error!(Plan, "{cause}"))?;
         if let Some(name) = path.to_str().filter(|name| !name.contains(['/', '.'])) {
-            let advice = suggest(name, super::shipped::names());
+            let advice = suggest(name, shipped::names());
             ensure!(path.exists(), Plan, "`{name}` is neither a file nor a shipped plan; {advice}");
         }
         let text = read_plan(path)?;
@@ -60,6 +74,19 @@ impl Source {
 
     pub fn name(&self) -> String {
         self.path.file_stem().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    /// Whether a shipped plan has `file` as a value, and nothing that the user wrote names it.
+    pub fn has_only_as_shipped_default(&self, file: &str) -> bool {
+        let mut is_default = false;
+        for text in self.included.values().chain([&self.text]) {
+            if shipped::PLANS.iter().any(|(_, shipped)| shipped == text) {
+                is_default |= text.contains(&format!("\"{file}\""));
+            } else if text.contains(file) {
+                return false;
+            }
+        }
+        is_default && !self.settings.iter().any(|setting| setting.contains(file))
     }
 
     /// Parses this plan, or one that it includes.

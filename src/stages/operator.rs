@@ -80,6 +80,11 @@ pub trait Operator: Send + Sync {
         Ok(Listing::default())
     }
 
+    /// The scripts that its commands name. They count by their contents. Only rank 0 calls it.
+    fn scripts(&self) -> Result<Vec<PathBuf>> {
+        Ok(Vec::new())
+    }
+
     /// The folders and patterns by which it finds those files, where a new file would be read too.
     fn patterns(&self) -> Vec<PathBuf> {
         Vec::new()

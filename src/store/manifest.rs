@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{WorkDir, record};
+use super::{Fingerprints, WorkDir, record};
 use crate::disk::{Durability, Stamp, is_object};
 use crate::error::Result;
 use crate::meter::Spent;
@@ -18,6 +18,9 @@ use crate::table::{Dataset, shared_path};
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Manifest {
     pub recipe: Recipe,
+    /// Formats 1 and 2 have none. The first run that reuses such a result adds them.
+    #[serde(default)]
+    pub fingerprints: Option<Fingerprints>,
     pub outputs: Vec<Dataset>,
     /// What the stage has to say of its result.
     pub notes: Notes,
@@ -64,6 +67,9 @@ pub struct Recipe {
     /// Format 2 put these words into some keys. A recipe that is made today has none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub corrections: Vec<String>,
+    /// The digest of the stage's fingerprints when it ran.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fingerprints: Option<u64>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -73,10 +79,30 @@ pub struct Ingredient {
     pub key: String,
 }
 
+pub fn key_of(value: &impl Serialize) -> String {
+    let text = serde_json::to_vec(value).expect("paths in a plan are UTF-8");
+    format!("{:032x}", xxhash_rust::xxh3::xxh3_128(&text))
+}
+
 impl Recipe {
     pub fn key(&self) -> String {
-        let text = serde_json::to_vec(self).expect("paths in a plan are UTF-8");
-        format!("{:032x}", xxhash_rust::xxh3::xxh3_128(&text))
+        key_of(self)
+    }
+
+    /// The same work under the version and the fingerprints of `old`, which are judged apart.
+    pub fn in_the_release_of(&self, old: &Self) -> Self {
+        let corrections = old.corrections.clone();
+        Self {
+            op_version: old.op_version,
+            corrections,
+            fingerprints: old.fingerprints,
+            ..self.clone()
+        }
+    }
+
+    /// The same work as formats 1 and 2 would have recorded it.
+    pub fn as_first_released(&self) -> Self {
+        Self { op_version: 1, fingerprints: None, ..self.clone() }
     }
 
     pub fn without(&self, params: &[&str]) -> Self {
@@ -100,6 +126,7 @@ impl Recipe {
             inputs: some(&self.inputs, ports),
             sources: BTreeMap::new(),
             corrections: Vec::new(),
+            fingerprints: None,
         }
     }
 
@@ -139,8 +166,14 @@ impl Recipe {
             Some(other) if other.to_string().len() > 200 => "(a long list)".to_owned(),
             Some(other) => other.to_string(),
         };
-        let params = differences(&old.params, &self.params)
-            .map(|(key, a, b)| format!("{key}: {} -> {}", show(a), show(b)));
+        // A command may hold a token.
+        let is_private = |key: &str| ["command", "values"].contains(&key);
+        let params = differences(&old.params, &self.params).map(|(key, before, now)| {
+            match is_private(key) {
+                true => format!("{key} changed"),
+                false => format!("{key}: {} -> {}", show(before), show(now)),
+            }
+        });
         let sources = differences(&old.sources, &self.sources).map(|(path, before, now)| {
             let what = before.map_or("is new", |_| now.map_or("is no longer read", |_| "changed"));
             format!("{} {what}", path.file_name().unwrap_or_default().display())

@@ -3,6 +3,7 @@
 mod checkpoint;
 mod damage;
 mod disks;
+mod fingerprint;
 mod lock;
 pub mod manifest;
 mod pack;
@@ -18,6 +19,7 @@ pub mod written;
 pub use checkpoint::{Segment, SegmentWriter};
 pub use damage::first_damaged;
 pub use disks::Disks;
+pub use fingerprint::{Fingerprint, Fingerprints};
 pub use lock::Lock;
 pub use pack::{Folder, Pack};
 pub use read::{Reader, keeping_inputs_open, read, read_batch, read_below, read_ids};

@@ -10,7 +10,7 @@ use crate::disk::{self, Durability};
 use crate::error::{Error, InFile, Result, ensure, error};
 
 /// The version of everything that is stored in a work directory or beside an output.
-pub const FORMAT_VERSION: u64 = 2;
+pub const FORMAT_VERSION: u64 = 3;
 
 /// Later versions only add fields, whose defaults say what was true before.
 const OLDEST_VERSION: u64 = 1;

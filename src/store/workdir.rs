@@ -1,12 +1,17 @@
 //! The layout of a work directory. Its entries all start with `shuffle`, so that a user's own files
 //! are safe wherever it is put.
 
+use std::fs::Permissions;
+use std::io::ErrorKind;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use crate::disk;
-use crate::error::Result;
+use crate::error::{InFile, Result};
+
+const GITIGNORE: &str = "# shuffle keeps raw ids and settings here.\n*\n";
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct WorkDir(pub PathBuf);
@@ -44,15 +49,62 @@ impl WorkDir {
         self.stage(stage).join(format!("journal-{key}"))
     }
 
+    /// The record that names a journal which a stage has taken over from another key.
+    pub fn inheritance(&self, stage: &str) -> PathBuf {
+        self.stage(stage).join("inheritance.json")
+    }
+
+    /// Closes what shuffle keeps here to other users and to git, since it holds raw ids and
+    /// settings. The folder itself is closed only if it holds nothing else, and none of `outputs`.
+    pub fn make_private<'a>(&self, mut outputs: impl Iterator<Item = &'a Path>) -> Result<()> {
+        if disk::is_object(&self.0) {
+            return Ok(());
+        }
+        let is_ours = |path: &PathBuf| {
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            let name = name.trim_start_matches('.');
+            name.starts_with("shuffle-") || name == "shuffle.lock" || is_our_gitignore(path)
+        };
+        let is_all_ours = disk::entries(&self.0)?.iter().all(is_ours)
+            && !outputs.any(|output| output.starts_with(&self.0));
+        let folder = if is_all_ours { self.0.clone() } else { self.stages() };
+        restrict(&folder, 0o700)?;
+        restrict(&self.run_record(), 0o600)?;
+        let gitignore = folder.join(".gitignore");
+        if !is_our_gitignore(&gitignore) {
+            std::fs::write(&gitignore, GITIGNORE).writing(&gitignore)?;
+        }
+        Ok(())
+    }
+
     pub fn is_journal(path: &Path) -> bool {
         path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"journal-"))
     }
 
     pub fn stage_folders(&self) -> Result<Vec<PathBuf>> {
-        disk::entries(&self.stages())
+        let mut folders = disk::entries(&self.stages())?;
+        folders.retain(|path| !path.ends_with(".gitignore"));
+        Ok(folders)
     }
 
     pub fn path(&self) -> &Path {
         &self.0
+    }
+}
+
+fn is_our_gitignore(path: &Path) -> bool {
+    path.ends_with(".gitignore")
+        && std::fs::read_to_string(path).is_ok_and(|text| text == GITIGNORE)
+}
+
+/// The mode of another user's folder, or on a file system without modes, is not ours to set.
+fn restrict(path: &Path, mode: u32) -> Result<()> {
+    match std::fs::set_permissions(path, Permissions::from_mode(mode)) {
+        Err(cause)
+            if matches!(cause.kind(), ErrorKind::PermissionDenied | ErrorKind::Unsupported) =>
+        {
+            Ok(())
+        }
+        set => set.writing(path),
     }
 }

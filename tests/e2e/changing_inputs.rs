@@ -1,4 +1,4 @@
-//! An input that changes during a run never reaches an output.
+//! An input that changes, during a run or between two, leaves no stale result.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -91,4 +91,52 @@ fn the_files_of_a_map_may_change_once_its_tasks_have_their_copies() {
     let before = stamp();
     assert_eq!(run.succeeds().stages("ran"), ["tasks"]);
     assert_ne!(stamp(), before);
+}
+
+/// Writes a column of ones with `middle` among them, and gives the file a fixed time, as an archive would.
+fn unpack(sandbox: &Sandbox, name: &str, rows: usize, middle: i64) {
+    let mut values = vec![1i64; rows];
+    values[rows / 2] = middle;
+    sandbox.write(name, crate::support::files::npy("<i8", &[rows], &values));
+    let file = fs::File::options().write(true).open(sandbox.path(name)).unwrap();
+    file.set_modified(std::time::UNIX_EPOCH).unwrap();
+}
+
+#[test]
+fn another_file_of_the_same_size_and_time_gives_its_own_result() {
+    // No sample of the larger file holds the row that differs.
+    for rows in [10, 1_000_000] {
+        let sandbox = Sandbox::new();
+        let run = sandbox.run("sum.toml", "--set input=current/rows.npy --set out=total.npy");
+        let total = || {
+            let outcome = run.succeeds();
+            let bytes = sandbox.read("total.npy");
+            (i64::from_le_bytes(*bytes.last_chunk().unwrap()) - rows as i64, outcome)
+        };
+        unpack(&sandbox, "v1/rows.npy", rows, 2);
+        unpack(&sandbox, "v2/rows.npy", rows, 3);
+        symlink("v1", sandbox.path("current")).unwrap();
+        assert_eq!(total().0, 1);
+        assert!(total().1.stages("ran").is_empty());
+
+        fs::remove_file(sandbox.path("current")).unwrap();
+        symlink("v2", sandbox.path("current")).unwrap();
+        let (sum, outcome) = total();
+        assert_eq!(sum, 2);
+        outcome.says(&["rows.npy is another file of the same size and time"]);
+
+        unpack(&sandbox, "v2/rows.npy", rows, 4);
+        assert_eq!(total().0, 3);
+    }
+}
+
+#[test]
+fn a_small_file_that_is_unpacked_again_costs_nothing() {
+    let sandbox = Sandbox::new();
+    let run = sandbox.run("sum.toml", "--set input=rows.npy --set out=total.npy");
+    unpack(&sandbox, "rows.npy", 10, 2);
+    run.succeeds();
+    sandbox.remove("rows.npy");
+    unpack(&sandbox, "rows.npy", 10, 2);
+    assert!(run.succeeds().stages("ran").is_empty());
 }

@@ -174,7 +174,9 @@ fn the_shipped_partitions_plan_is_valid_alone_but_runs_only_inside_another() {
         inputs = { edges = 'graph.edges', node_features = 'graph.features' }
         params = { parts = 4, out = 'out' }";
     sandbox.write("partitions.toml", "version = 1");
-    sandbox.stages(own).succeeds().says(&["is the shipped plan", "partitions.toml"]);
+    sandbox.stages(own).fails(2, &["may mean the shipped plan", "partitions.toml"]);
+    sandbox.remove("partitions.toml");
+    sandbox.stages(own).succeeds();
     assert_same(&sandbox.snapshot("out"), &sandbox.snapshot("demo"));
 }
 

@@ -3,6 +3,7 @@
 mod dag;
 mod figures;
 mod layers;
+mod secrets;
 
 use minijinja::Environment;
 use minijinja::value::Serde;
@@ -16,6 +17,7 @@ use crate::error::{Result, ensure, error};
 use crate::executor::{StageSummary, Status};
 use crate::graph::Quality;
 use crate::store::manifest::{Manifest, Usage};
+use secrets::Secrets;
 
 pub fn report(args: &ReportArgs) -> Result<()> {
     let (work, plan, record) = args.subject.resolve("report")?;
@@ -25,7 +27,14 @@ pub fn report(args: &ReportArgs) -> Result<()> {
         "there is nothing to report: no run is recorded in {}",
         work.path().display()
     );
-    let summary = inspect::current_state(&work, &plan, record.as_ref())?;
+    let mut summary = inspect::current_state(&work, &plan, record.as_ref())?;
+    let secrets = Secrets::of(&plan);
+    for stage in &mut summary.stages {
+        for message in stage.warnings.iter_mut().chain([&mut stage.reason]) {
+            *message = secrets.hide(message);
+        }
+    }
+    let settings = plan.source.settings.iter().map(|setting| secrets.hide_setting(setting));
     // A finished stage shows what it cost when it ran, in whichever run that was.
     let usage_of = |stage: &StageSummary| {
         let manifest =
@@ -39,8 +48,8 @@ pub fn report(args: &ReportArgs) -> Result<()> {
     });
     let page = json!({
         "name": plan.source.name(),
-        "outcome": inspect::outcome(&work, record.as_ref())?,
-        "settings": plan.source.settings,
+        "outcome": secrets.hide(&inspect::outcome(&work, record.as_ref())?),
+        "settings": Vec::from_iter(settings),
         "stages": summary.stages.iter().zip(&usage).enumerate().map(row).collect::<Vec<_>>(),
         "plans": dag::figures(&plan, &summary),
         "timeline": figures::timeline(&summary, &usage),

@@ -1,10 +1,11 @@
 //! The `map` operator: a command for each row, over the process tree.
 
+mod cells;
 mod journal;
 mod process;
 mod promised;
+mod scripts;
 pub mod stage;
 mod tasks;
-mod template;
 mod values;
 mod watched;

@@ -14,14 +14,14 @@ use super::journal::{Outcome, replay};
 use super::process::{LONGEST_OUTPUT, Runner};
 use super::promised::Promised;
 use super::tasks::{Task, Tasks};
-use super::template::{self, Segment};
 use super::values::{VALUE, listed_columns};
-use super::watched;
+use super::{cells, scripts, watched};
+use crate::command::template::{self, Segment};
 use crate::dataflow::Collector;
 use crate::disk;
 use crate::error::{InFile, suggest};
-use crate::plan::absolute;
-use crate::stages::params::Patterns;
+use crate::plan::{Behaviour, absolute};
+use crate::stages::params::{Patterns, is_default};
 use crate::stages::prelude::*;
 use crate::store::watch::Sources;
 use crate::table::length;
@@ -32,6 +32,7 @@ use crate::table::length;
 pub struct Map {
     /// The program and its arguments. `{name}` stands for a column's value, or for the path of one
     /// of the `files`. `{{name}}` is the text `{name}`.
+    #[schemars(extend("format" = "command"))]
     command: Vec<String>,
     /// In place of `rows`: single values, as the column `value`, or tables that have the same keys.
     values: Option<Vec<Value>>,
@@ -48,7 +49,12 @@ pub struct Map {
     /// The files that each task makes, with `{name}` as in `command`, from its working directory. A
     /// task fails if it does not make one, and runs again if one is deleted.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("format" = "templates"))]
     makes: Vec<String>,
+    /// The columns of `rows` that are meant to give options, code, or nothing. In the others, such a
+    /// cell is refused before any task starts.
+    #[serde(default, skip_serializing_if = "is_default")]
+    trusted: Names,
     /// The command's working directory. That of the run, if left out.
     dir: Option<UserPath>,
     /// How often to try a failed task again.
@@ -76,15 +82,18 @@ fn four() -> usize {
     4
 }
 
-pub static INTERFACE: Interface = Interface::new(
-    "map",
-    &[Port::optional("rows", "One table, with a task a row.")],
-    &[Port::one(
-        "rows",
-        "The rows, with `status`, `attempts`, and `output`, which is stdout without its last \
-         newline.",
-    )],
-);
+pub static INTERFACE: Interface = Interface {
+    behaviour: Behaviour::Commands,
+    ..Interface::new(
+        "map",
+        &[Port::optional("rows", "One table, with a task a row.")],
+        &[Port::one(
+            "rows",
+            "The rows, with `status`, `attempts`, and `output`, which is stdout without its last \
+             newline.",
+        )],
+    )
+};
 
 const MOST_TASKS: u64 = 1 << 32;
 
@@ -163,6 +172,27 @@ impl Map {
         rows.select(&Vec::from_iter(names))
     }
 
+    /// Refuses the cells that would be more than values. The plan's own `values` are its author's.
+    fn check_cells(&self, context: &Context, inputs: &Inputs, named: &Table) -> Result<()> {
+        if inputs.optional("rows").is_none() {
+            return Ok(());
+        }
+        let mut slots = cells::slots(&self.command, &self.makes);
+        slots.retain(|slot| {
+            let is_trusted = self.trusted.0.iter().any(|name| name == slot.column());
+            !is_trusted && !self.files.contains_key(slot.column())
+        });
+        cells::check(&context.worker, named, &slots)
+    }
+
+    /// Where the command works.
+    fn dir(&self) -> Result<PathBuf> {
+        match &self.dir {
+            Some(dir) => Ok(dir.to_path_buf()),
+            None => std::env::current_dir().reading("the working directory".as_ref()),
+        }
+    }
+
     /// Gives every rank its own copy of each file, under its own name, and returns the paths.
     fn send_files(&self, context: &Context, folder: &Path) -> Result<HashMap<&str, String>> {
         let comm = context.worker.comm;
@@ -212,8 +242,7 @@ impl Map {
         let arguments = self.arguments();
         // Tasks see only copies from here on, and rank 0 has its own eye on the watched files.
         context.watch.finish(comm)?;
-        let here = std::env::current_dir().reading("the working directory".as_ref())?;
-        let dir = self.dir.as_deref().unwrap_or(&here);
+        let dir = &self.dir()?;
         let timeout = (self.timeout > 0.0).then(|| Duration::from_secs_f64(self.timeout));
         let mut runner = Runner::new(comm.health(), folder.path(), self.dir.as_deref(), timeout);
         let work = |task: Task| {
@@ -284,8 +313,8 @@ impl Operator for Map {
     fn tuning(&self) -> &[&str] {
         // Only where failures are results might more patience change one.
         match self.allow_failure {
-            true => &["branching", "batch_size"],
-            false => &["branching", "batch_size", "retries", "timeout"],
+            true => &["branching", "batch_size", "trusted"],
+            false => &["branching", "batch_size", "trusted", "retries", "timeout"],
         }
     }
 
@@ -294,6 +323,15 @@ impl Operator for Map {
             .in_turn(self.watch.iter().flat_map(Patterns::listed), |path| watched::files(path))?;
         let sent = self.files.values().map(|path| path.to_path_buf());
         Ok(Listing::of_named(sent.chain(watched.concat()).collect()))
+    }
+
+    fn scripts(&self) -> Result<Vec<PathBuf>> {
+        let dir = self.dir()?;
+        let mut found = scripts::named_by(&self.command, &dir);
+        for made in &self.makes {
+            found.remove(&scripts::within(&dir, made));
+        }
+        Ok(Vec::from_iter(found))
     }
 
     fn open(&self, _: &Comm, listing: &Listing) -> Result<Headers> {
@@ -318,6 +356,7 @@ impl Operator for Map {
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
         let rows = self.rows(inputs, |planned, _| Ok(planned))?;
         self.named(&rows)?;
+        rows.select(&self.trusted.0)?;
         let count = rows.rows;
         let sizes = self.files.values().filter_map(|path| Some(disk::open(path).ok()?.1));
         let largest_file = sizes.max().unwrap_or(0);
@@ -336,6 +375,7 @@ impl Operator for Map {
             worker.compute(folder, &planned, planned.schema(), batch)
         })?;
         let named = self.named(&rows)?;
+        self.check_cells(context, inputs, &named)?;
         let open = || {
             let watched = Sources::look_alone(inputs.headers::<Vec<PathBuf>>());
             Tasks::open(context, &named, watched, self.allow_failure)

@@ -9,6 +9,7 @@ use crate::error::Kind as ErrorKind;
 use crate::formats::arrays::INDEX;
 use crate::formats::readback::{Published, Tensors};
 use crate::graph::{DESTINATION, Edges, Feature, PART, SOURCE, id_column, over_all_nodes};
+use crate::plan::Behaviour;
 use crate::stages::prelude::*;
 use crate::store::{read_below, read_ids};
 use crate::table::graph::Kind;
@@ -24,7 +25,7 @@ pub struct Verify {
 }
 
 pub static INTERFACE: Interface = Interface {
-    reusable: false,
+    behaviour: Behaviour::Check,
     ..Interface::new(
         "verify",
         &[
