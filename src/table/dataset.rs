@@ -29,6 +29,9 @@ pub struct Dataset {
     /// Set where it is what feature transforms were fitted to, which only they understand.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub state: Option<serde_json::Value>,
+    /// Of features: the masks of tasks that have other names than the usual three.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub masks: Vec<String>,
 }
 
 /// The files that a table's rows come from.
@@ -110,6 +113,7 @@ impl Dataset {
             estimated: self.estimated,
             origin: None,
             state: None,
+            masks: self.masks.clone(),
         })
     }
 
@@ -171,7 +175,7 @@ impl Dataset {
         };
         let of_table =
             |table: &Table| table.shards().map(|shard| of_shard(table, shard)).sum::<u64>();
-        self.tables.values().map(of_table).sum()
+        self.tables.values().map(of_table).sum::<u64>() + self.state.as_ref().map_or(0, tree_bytes)
     }
 
     /// The space that it takes, or will take, in the work directory.
@@ -179,6 +183,20 @@ impl Dataset {
         let own = |s: &&Shard| s.checksum.is_some() || matches!(s.storage, Storage::Planned);
         self.shards().filter(own).map(|shard| shard.bytes).fold(0, u64::saturating_add)
     }
+}
+
+/// About the memory that a tree of values takes.
+fn tree_bytes(value: &serde_json::Value) -> u64 {
+    use serde_json::Value;
+    let below = match value {
+        Value::String(text) => text.len() as u64,
+        Value::Array(items) => items.iter().map(tree_bytes).sum(),
+        Value::Object(entries) => {
+            entries.iter().map(|(key, value)| key.len() as u64 + tree_bytes(value)).sum()
+        }
+        _ => 0,
+    };
+    size_of::<Value>() as u64 + below
 }
 
 /// Into how many shards each partition of a column comes when all ranks write it. Every rank lists

@@ -162,3 +162,152 @@ fn the_bytes_are_the_same_on_any_ranks_in_any_batches() {
         }
     }
 }
+
+#[test]
+fn a_negative_class_is_no_label_unless_it_looks_like_a_class() {
+    let sandbox = Sandbox::new();
+    let classes = "transform = 'classes'";
+    assert_eq!(made(&sandbox, "0 -1 2 _ -1", classes), "0 -2147483648 2 -2147483648 -2147483648");
+    for (values, words) in [("1\n-1\n1", "classes -1 and 1"), ("0\n-1\n-2\n5\n7", "-2 and -1")] {
+        sandbox.write("rows.csv", format!("x\n{values}\n"));
+        let run = sandbox.stages(&plan(&format!("x = {{ {classes} }}"), ""));
+        run.threads(2).fails(3, &["rows.csv", words, "`mapping`"]);
+    }
+    let mapped = format!("{classes}, mapping = {{ '-1' = 0, '1' = 1 }}");
+    assert_eq!(made(&sandbox, "1 -1 1", &mapped), "1 0 1");
+}
+
+#[test]
+fn a_feature_of_which_no_category_is_known_is_refused() {
+    let sandbox = Sandbox::new();
+    let options = "transform = 'to_categorical', null_category = '?', mapping = { a = 0, '?' = 1 }";
+    assert_eq!(made(&sandbox, "_ _", options), "0,1 0,1");
+    assert_eq!(made(&sandbox, "B a", options), "0,0 1,0");
+    sandbox.write("rows.csv", "one,x\n1,\n1,A\n1,B\n");
+    let run = sandbox.stages(&plan(&format!("x = {{ {options} }}"), ""));
+    run.threads(2).fails(3, &["rows.csv", "column `x`", "\"A\"", "none of them"]);
+}
+
+/// The `rank_gauss` of these values, turned back into ranks from -1 to 1.
+fn ranks(sandbox: &Sandbox, values: &[f64], options: &str, more: &str, ranks: usize) -> Vec<f64> {
+    let lines = String::from_iter(values.iter().map(|value| format!("{value:?}\n")));
+    sandbox.write("rows.csv", format!("x\n{lines}"));
+    let feature = format!("x = {{ transform = 'rank_gauss', out_dtype = 'float64' {options} }}");
+    let run = sandbox.stages(&plan(&feature, more)).threads(ranks);
+    if values.len() < 1000 { run.cramped() } else { run }.succeeds();
+    let text = sandbox.text("out/features.csv");
+    text.lines().skip(1).map(|line| special::Error::error(line.parse::<f64>().unwrap())).collect()
+}
+
+#[track_caller]
+fn assert_near(found: &[f64], expected: &[f64], tolerance: f64) {
+    assert_eq!(found.len(), expected.len());
+    for (row, (found, expected)) in found.iter().zip(expected).enumerate() {
+        assert!((found - expected).abs() <= tolerance, "row {row}: {found} for {expected}");
+    }
+}
+
+/// The mean rank of each of the `values` among `all`.
+fn mean_ranks(values: &[f64], all: &[f64]) -> Vec<f64> {
+    let mut sorted = all.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    let rank = |value: &f64| {
+        let ends = sorted.partition_point(|v| v < value) + sorted.partition_point(|v| v <= value);
+        (ends - 1) as f64 / (all.len() - 1) as f64 - 1.0
+    };
+    values.iter().map(rank).collect()
+}
+
+#[test]
+fn equal_values_get_their_mean_rank() {
+    for seed in 0..4 {
+        let sandbox = Sandbox::new();
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let most = [1, 4, 30, 300][seed as usize];
+        let values = Vec::from_iter((0..150).map(|_| f64::from(rng.i32(-1..most))));
+        let found = ranks(&sandbox, &values, "", "", 1 + seed as usize);
+        assert_near(&found, &mean_ranks(&values, &values), 2e-6);
+        let mut distinct = values.clone();
+        distinct.sort_by(f64::total_cmp);
+        distinct.dedup();
+        let found = ranks(&sandbox, &values, ", uniquify = true", "", 3);
+        assert_near(&found, &mean_ranks(&values, &distinct), 2e-6);
+    }
+}
+
+#[test]
+fn saved_quantiles_rank_new_rows_among_the_fitted_ones() {
+    let sandbox = Sandbox::new();
+    let mut rng = fastrand::Rng::with_seed(5);
+    let mut draw = |_| if rng.bool() { 1.0 } else { (12.0 * rng.f64() - 4.0).exp() };
+    let values = Vec::from_iter((0..8000).map(&mut draw));
+    let exact = mean_ranks(&values, &values);
+    assert_near(&ranks(&sandbox, &values, "", "", 3), &exact, 2e-6);
+    let saved = sandbox.json("out/state.json");
+    let kept = saved["features"][0]["transform"]["quantiles"][0]["values"].as_array().unwrap();
+    assert!((100..=1024).contains(&kept.len()), "{}", kept.len());
+    sandbox.forget();
+    ranks(&sandbox, &values, "", "", 1);
+    assert_eq!(sandbox.json("out/state.json"), saved);
+
+    sandbox.write("state.json", saved.to_string());
+    let again = |values: &[f64]| ranks(&sandbox, values, "", ", saved = 'state.json'", 2);
+    assert_near(&again(&values[..2000]), &exact[..2000], 0.003);
+    let frequent = mean_ranks(&[1.0], &values)[0];
+    assert_near(&again(&[1e9, 1e10, 1.0, -5.0]), &[1.0, 1.0, frequent, -1.0], 2e-6);
+
+    sandbox.edit_json("state.json", |state| {
+        state["features"][0]["transform"] = json!({"name": "rank_gauss"});
+    });
+    let run = sandbox.stages(&plan("x = { transform = 'rank_gauss' }", ", saved = 'state.json'"));
+    run.fails(3, &["state.json", "no `quantiles`"]);
+}
+
+#[test]
+fn other_rows_than_the_fitted_ones_go_by_the_quantiles() {
+    let sandbox = Sandbox::new();
+    sandbox.write("rows.csv", "x\n10\n20\n30\n");
+    sandbox.write("later.csv", "x\n30\n20\n20\n");
+    let stages = plan("x = { transform = 'rank_gauss', out_dtype = 'float16' }", "");
+    let stages = stages.replace("{ rows = 'rows', state", "{ rows = 'later', state");
+    sandbox.stages(&format!("{stages}\nlater = {{ op = 'read', path = 'later.csv' }}")).succeeds();
+    let text = sandbox.text("out/features.csv");
+    let found = Vec::from_iter(text.lines().skip(1).map(|line| line.parse().unwrap()));
+    assert_near(&found, &[3.46, 0.0, 0.0], 0.01);
+}
+
+#[test]
+fn many_large_mappings_fit_the_budget_or_are_refused_with_one_that_does() {
+    const COLUMNS: usize = 20;
+    const WORDS: usize = 60_000;
+    let sandbox = Sandbox::new();
+    let names = Vec::from_iter((0..COLUMNS).map(|column| format!("c{column}")));
+    // Few rows keep the marks small.
+    let row = |row: usize| {
+        let words = Vec::from_iter((row..WORDS).step_by(100).map(|word| format!("word{word}")));
+        vec![words.join(";"); COLUMNS].join(",") + "\n"
+    };
+    sandbox.write("rows.csv", names.join(",") + "\n" + &String::from_iter((0..100).map(row)));
+    sandbox.write("few.csv", names.join(",") + "\n" + &row(0));
+    let feature = |name| format!("{name} = {{ transform = 'to_categorical', separator = ';' }}");
+    let features = Vec::from_iter(names.iter().map(feature)).join(", ");
+    let stages = format!(
+        "[stages]
+         rows = {{ op = 'read', path = 'rows.csv' }}
+         few = {{ op = 'read', path = 'few.csv' }}
+         state = {{ op = 'fit', inputs.rows = 'rows', features = {{ {features} }} }}
+         made = {{ op = 'transform', inputs = {{ rows = 'few', state = 'state' }} }}
+         saved = {{ op = 'write_state', inputs.state = 'state', out = 'state.json' }}"
+    );
+    let run = |mib: u64| sandbox.stages(&stages).threads(1).args(&format!("--memory {mib}MiB"));
+    let refused = run(48).fails(7, &["the state of the features", "use --memory "]);
+    let advice = refused.stderr.split("use --memory ").nth(1).unwrap();
+    let enough = advice.split("MiB").next().unwrap().parse().unwrap();
+    assert!(enough <= 128, "{enough}");
+    let outcome = run(enough).succeeds();
+    for stage in ["state", "made", "saved"] {
+        let peak = outcome.stage(stage)["peak_memory"].as_u64().unwrap() >> 20;
+        assert!(peak <= enough + 64, "`{stage}` took {peak} MiB of {enough}");
+    }
+    assert_eq!(sandbox.text("state.json").matches("\"word9999\": 59999").count(), COLUMNS);
+}

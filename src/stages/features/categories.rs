@@ -1,12 +1,14 @@
 //! Categories, and classes that are words.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, Int8Array, Int32Array};
 use indexmap::IndexMap;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
+use xxhash_rust::xxh3::xxh3_128;
 
+use super::classes::NO_CLASS;
 use super::columns::{Columns, Stretch};
 use super::spec::{Feature, MOST_VALUES, Method};
 use super::state::Fitted;
@@ -15,9 +17,6 @@ use crate::dataflow::Worker;
 use crate::error::quoted;
 use crate::formats::tensors::{RowFault, element_of};
 use crate::stages::prelude::*;
-
-/// The class of a row without a label, as gconstruct has it.
-pub const NO_CLASS: i32 = i32::MIN;
 
 const LONGEST_WORD: usize = 1024;
 const NAN: &str = "nan";
@@ -58,6 +57,13 @@ fn each_word(
     Ok(())
 }
 
+/// The memory that it takes to unite this many words, of so many bytes in all, over the ranks.
+fn uniting_bytes(words: usize, bytes: u64) -> u64 {
+    const COPIES: u64 = 3;
+    const A_WORD: u64 = 64;
+    COPIES * (bytes + A_WORD * words as u64)
+}
+
 /// The distinct words, in the order of their code points.
 pub fn mapping(
     worker: &Worker,
@@ -65,47 +71,68 @@ pub fn mapping(
     feature: &Feature,
 ) -> Result<IndexMap<String, usize>> {
     let too_many = || columns.fault(0, format!("has more than {MOST_VALUES} distinct values"));
-    let mut own = FxHashSet::<String>::default();
+    // Words that outgrow the budget are still measured, so that the refusal can name one that would do.
+    let mut lengths = FxHashMap::<u128, u16>::default();
+    let mut own = BTreeSet::<String>::new();
+    let mut own_bytes = 0;
+    let room = worker.budget.free();
     columns.scan(worker, LONGEST_WORD / 16, |stretch| {
-        let note = |_, word: &str| match word.len() {
-            _ if own.contains(word) => Ok(()),
-            ..=LONGEST_WORD => {
-                own.insert(word.to_owned());
-                Ok(())
+        let note = |_, word: &str| {
+            if word.len() > LONGEST_WORD {
+                return Err(format!("{} is longer than {LONGEST_WORD} bytes", quoted(word)));
             }
-            _ => Err(format!("{} is longer than {LONGEST_WORD} bytes", quoted(word))),
+            if lengths.insert(xxh3_128(word.as_bytes()), word.len() as u16).is_none() {
+                own_bytes += word.len() as u64;
+                if uniting_bytes(lengths.len(), own_bytes) <= room {
+                    own.insert(word.to_owned());
+                }
+            }
+            Ok(())
         };
         stretch.read(0, |array| each_word(feature, array, note))?;
-        if own.len() > MOST_VALUES { Err(too_many()) } else { Ok(()) }
+        if lengths.len() > MOST_VALUES { Err(too_many()) } else { Ok(()) }
     })?;
-    let unite = |mut all: BTreeSet<String>, more: BTreeSet<String>| {
-        all.extend(more.into_iter().take(if all.len() > MOST_VALUES { 0 } else { usize::MAX }));
+    let lengths = worker.comm.all_reduce(BTreeMap::from_iter(lengths), |mut all, more| {
+        if all.len() <= MOST_VALUES {
+            all.extend(more);
+        }
         all
-    };
-    let mut all = worker.comm.all_reduce(BTreeSet::from_iter(own), unite)?;
+    })?;
+    if lengths.len() > MOST_VALUES {
+        return Err(too_many());
+    }
+    let bytes = lengths.values().map(|length| u64::from(*length)).sum();
+    let purpose = format!("listing the words of `{}`", columns.column(0, 0).name);
+    let _memory = worker.budget.reserve(uniting_bytes(lengths.len(), bytes), &purpose)?;
+    let mut all = worker.comm.all_reduce(own, |mut all, more| {
+        all.extend(more);
+        all
+    })?;
     // In pandas, a null turns a column of integers into floats.
     if all.contains(NAN) && columns.versions(0).all(|column| column.data_type.is_integer()) {
         all = all.into_iter().map(|word| if word == NAN { word } else { word + ".0" }).collect();
     }
-    match all.len() {
-        0 => Err(columns.fault(0, "has no values")),
-        1..=MOST_VALUES => Ok(all.into_iter().zip(0..).collect()),
-        _ => Err(too_many()),
+    if all.is_empty() {
+        return Err(columns.fault(0, "has no values"));
     }
+    Ok(all.into_iter().zip(0..).collect())
 }
 
 pub struct Categories<'a> {
     fitted: &'a Fitted,
     positions: FxHashMap<&'a str, usize>,
-    /// How many words were in no category.
+    /// How many words were in a category, and how many in none. Nulls are not counted as known.
+    pub known: u64,
     pub unknown: u64,
+    /// The first of the unknown words that is no null.
+    pub stranger: Option<String>,
 }
 
 impl<'a> Categories<'a> {
     pub fn new(fitted: &'a Fitted) -> Self {
         let mapping = fitted.feature.mapping.iter().flatten();
         let positions = mapping.map(|(word, position)| (word.as_str(), *position)).collect();
-        Self { fitted, positions, unknown: 0 }
+        Self { fitted, positions, known: 0, unknown: 0, stranger: None }
     }
 
     /// Among numbers `1` is `1.0`, so a mapping outlasts a change of the column's type.
@@ -123,8 +150,18 @@ impl<'a> Categories<'a> {
         let is_number = element_of(stretch.batch.0[0].data_type()).is_some();
         let mut found = Vec::with_capacity(rows);
         let mut unknown = 0;
+        let mut known = 0;
+        let mut stranger = self.stranger.take();
+        let null = stand_in(feature, &stretch.batch.0[0]).unwrap_or_default();
         let note = |row, word: &str| {
-            match self.position(word, is_number) {
+            let position = self.position(word, is_number);
+            if word != null {
+                known += u64::from(position.is_some());
+                if position.is_none() && stranger.is_none() {
+                    stranger = Some(quoted(word).to_string());
+                }
+            }
+            match position {
                 Some(position) => found.push((row, position)),
                 None if feature.transform == Method::ToCategorical => unknown += 1,
                 None => return Err(format!("the class {} is not in the `mapping`", quoted(word))),
@@ -132,7 +169,9 @@ impl<'a> Categories<'a> {
             Ok(())
         };
         stretch.read(0, |array| each_word(feature, array, note))?;
+        self.known += known;
         self.unknown += unknown;
+        self.stranger = stranger;
 
         let flat: ArrayRef = if feature.transform == Method::ToCategorical {
             let mut marks = vec![0; rows * width];

@@ -1,13 +1,18 @@
+use indexmap::IndexMap;
+
+use super::classes::check_negatives;
 use super::columns::Columns;
 use super::learn::{foreseen, learn};
-use super::saved::restored;
-use super::spec::{Feature, Features, Method, check_features};
+use super::model::{MODEL_FILES, Model};
+use super::rank_gauss::{self, Dropped};
+use super::restore::Saved;
+use super::spec::{Features, Method, check_features};
 use super::state::{Block, Fitted, State};
-use super::tokenizer::{MODEL_FILES, hidden_size, keep_model};
+use super::tokenizer;
 use crate::disk;
-use crate::formats::document::Document;
 use crate::stages::params::is_default;
 use crate::stages::prelude::*;
+use crate::store::manifest::Manifest;
 
 /// Finds what [feature transforms](features.md) need to know of their columns, such as extremes and
 /// categories. `transform` applies that state, and `write_state` saves it.
@@ -30,7 +35,31 @@ pub static INTERFACE: Interface = Interface::new(
     "fit",
     &[Port::many("rows", "One table, or several that count as one.")],
     &[Port::one("state", "For `transform` and `write_state`.")],
-);
+)
+.revised(&[
+    Revision {
+        why: "`rank_gauss` gives equal values their mean rank, and saves quantiles",
+        may_change: |stored| has_fitted(stored, |of| of.feature.transform == Method::RankGauss),
+    },
+    Revision {
+        why: "a negative class is no label",
+        may_change: |stored| has_fitted(stored, Fitted::has_numbers_as_classes),
+    },
+    Revision {
+        why: "`tokenize_hf` heeds all of a tokenizer's settings, and saves its commit",
+        may_change: |stored| has_fitted(stored, |of| of.feature.transform == Method::TokenizeHf),
+    },
+]);
+
+fn has_fitted(stored: &Manifest, is_meant: fn(&Fitted) -> bool) -> bool {
+    State::features(&stored.outputs[0]).map_or(true, |all| all.values().any(is_meant))
+}
+
+/// The features with their saved state, packed.
+type Given = IndexMap<String, Fitted>;
+
+/// A state is held this many times while its manifest is saved.
+const COPIES_OF_A_STATE: u64 = 4;
 
 impl Fit {
     fn state(&self, fitted: impl IntoIterator<Item = (String, Fitted)>) -> Dataset {
@@ -39,6 +68,63 @@ impl Fit {
         let tables = self.tables.iter().cloned().chain(lone);
         State(tables.map(|table| (table, block.clone())).collect()).into_dataset()
     }
+
+    /// As `run`, where the rows that are `dropped` have no rank.
+    pub fn fit(&self, context: &Context, inputs: &Inputs, dropped: Dropped) -> Result<Dataset> {
+        let budget = &context.worker.budget;
+        let mut all = Vec::new();
+        let mut tables = IndexMap::new();
+        let mut state_bytes = 0;
+        let copies = COPIES_OF_A_STATE * self.tables.len().max(1) as u64;
+        for (name, given) in inputs.headers::<Given>() {
+            let (fitted, table) = fit_one(context, inputs, name, given.clone().unpack()?, dropped)?;
+            let fitted = fitted.pack();
+            state_bytes += fitted.packed_bytes();
+            // Past the budget the rest is only measured, so that the refusal names one that would do.
+            if copies * state_bytes <= budget.free() {
+                all.push((name.clone(), fitted));
+                tables.extend(table.map(|table| (name.clone(), table)));
+            }
+        }
+        let _memory = budget.reserve(copies * state_bytes, "the state of the features")?;
+        Ok(Dataset { tables, ..self.state(all) })
+    }
+}
+
+/// The feature's state, and what it keeps in the checkpoint: a tokenizer, or its rows' ranks.
+fn fit_one(
+    context: &Context,
+    inputs: &Inputs,
+    name: &str,
+    Fitted { feature, .. }: Fitted,
+    dropped: Dropped,
+) -> Result<(Fitted, Option<Table>)> {
+    let columns = Columns::find(inputs.many("rows"), &feature.columns_of(name))?;
+    let mut fitted = learn(&context.worker, &columns, &feature)?;
+    let mut shape = fitted.tensors().remove(0).shape;
+    let mut kept = None;
+    if feature.transform == Method::TokenizeHf {
+        let (model, table) = tokenizer::keep(context, &feature)?;
+        let Model { commit, digest, hidden_size } = model;
+        fitted.feature.revision = commit.or(fitted.feature.revision);
+        fitted.feature.digest = Some(digest);
+        shape = vec![hidden_size];
+        kept = Some(table);
+    } else if feature.transform == Method::RankGauss && feature.quantiles.is_none() {
+        kept = Some(rank_gauss::fit(context, &columns, &mut fitted, dropped)?);
+    } else if fitted.has_numbers_as_classes() {
+        check_negatives(context, &columns, name, &fitted)?;
+    }
+    // The longest list of negatives may well change with the data.
+    if let Some(stated) = &feature.feature_dim
+        && *stated != shape
+        && !feature.is_of_nodes()
+    {
+        let cause = format!("gives rows of {shape:?}, but `feature_dim` is {stated:?}");
+        return Err(columns.fault(0, cause));
+    }
+    fitted.feature.feature_dim = Some(shape);
+    Ok((fitted, kept))
 }
 
 impl Operator for Fit {
@@ -67,54 +153,46 @@ impl Operator for Fit {
         Ok(Listing::of_named(present.into_iter().flatten().chain(saved).collect()))
     }
 
-    /// The features, with their saved state.
     fn open(&self, comm: &Comm, _: &Listing) -> Result<Headers> {
-        let Some(path) = &self.saved else { return Ok(Box::new(self.features.clone())) };
-        let features = comm.once(|| {
-            let saved = Document::read_json(path)?;
-            let restore = |(name, feature): (&String, &Feature)| {
-                Ok((name.clone(), restored(&saved, &self.of, name, feature)?))
-            };
-            self.features.iter().map(restore).collect::<Result<Features>>()
-        })?;
-        Ok(Box::new(features))
+        let given = |saved: Option<&Saved>| {
+            let mut given = Given::new();
+            for (name, feature) in &self.features {
+                let feature = match saved {
+                    Some(saved) => saved.restore(&self.of, name, feature)?,
+                    None => feature.clone(),
+                };
+                given.insert(name.clone(), Fitted::new(feature, Vec::new()).pack());
+            }
+            Ok(given)
+        };
+        Ok(Box::new(match &self.saved {
+            Some(path) => comm.once(|| given(Some(&Saved::read(path)?)))?,
+            None => given(None)?,
+        }))
     }
 
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
+        let rows: u64 = inputs.many("rows").iter().map(|input| input.rows()).sum();
         let mut all = Vec::new();
         let mut memory = 0;
-        for (name, feature) in inputs.headers::<Features>() {
+        let mut spill = 0;
+        for (name, given) in inputs.headers::<Given>() {
+            let feature = given.clone().unpack()?.feature;
             let columns = Columns::find(inputs.many("rows"), &feature.columns_of(name))?;
-            memory = memory.max(columns.memory());
-            all.push((name.clone(), foreseen(&columns, feature)?));
+            memory = memory.max(columns.memory() + given.unpacked_bytes());
+            let mut fitted = foreseen(&columns, &feature)?;
+            if feature.transform == Method::RankGauss && feature.quantiles.is_none() {
+                let values = rows.saturating_mul(fitted.components() as u64);
+                spill = spill.max(values.saturating_mul(rank_gauss::SCRATCH_A_VALUE));
+            }
+            fitted.feature.feature_dim = Some(fitted.tensors().remove(0).shape);
+            all.push((name.clone(), fitted.pack()));
         }
         let state = Dataset { estimated: true, ..self.state(all) };
-        Ok(Estimate::of([state]).holding_beside_work(memory))
+        Ok(Estimate::of([state]).holding_beside_work(memory).spilling(spill))
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
-        let mut all = Vec::new();
-        let mut models = Vec::new();
-        for (name, feature) in inputs.headers::<Features>() {
-            let columns = Columns::find(inputs.many("rows"), &feature.columns_of(name))?;
-            let mut fitted = learn(&context.worker, &columns, feature)?;
-            let mut shape = fitted.tensors().remove(0).shape;
-            if feature.transform == Method::TokenizeHf {
-                let model = keep_model(context, feature)?;
-                shape = vec![hidden_size(&model, feature)?];
-                models.push((name.clone(), model));
-            }
-            // The longest list of negatives may well change with the data.
-            let is_fixed = !feature.is_of_nodes();
-            if let Some(stated) =
-                feature.feature_dim.as_ref().filter(|of| is_fixed && **of != shape)
-            {
-                let cause = format!("gives rows of {shape:?}, but `feature_dim` is {stated:?}");
-                return Err(columns.fault(0, cause));
-            }
-            fitted.feature.feature_dim = Some(shape);
-            all.push((name.clone(), fitted));
-        }
-        Ok(vec![Dataset { tables: models.into_iter().collect(), ..self.state(all) }])
+        Ok(vec![self.fit(context, inputs, &|_, _| Ok(Vec::new()))?])
     }
 }

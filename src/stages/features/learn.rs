@@ -48,7 +48,7 @@ pub fn foreseen(columns: &Columns, feature: &Feature) -> Result<Fitted> {
     }
     let shape = |at| columns.column(0, at).tensor().map(|tensor| tensor.shape).unwrap_or_default();
     let shapes = (0..columns.count()).map(shape).collect();
-    Ok(Fitted { feature: feature.clone(), shapes, encoding: None })
+    Ok(Fitted::new(feature.clone(), shapes))
 }
 
 pub fn learn(worker: &Worker, columns: &Columns, feature: &Feature) -> Result<Fitted> {
@@ -150,7 +150,7 @@ pub fn stored_numbers(
     worker: &Worker,
     columns: &Columns,
     fitted: &Fitted,
-    numbers: impl Fn(&Stretch) -> Result<Vec<f64>>,
+    mut numbers: impl FnMut(&Stretch) -> Result<Vec<f64>>,
 ) -> Result<Table> {
     let vectors = vectors(fitted.components());
     let mut all = Table::new(0, vec![Column::new("", vectors.data_type())]);
@@ -206,17 +206,21 @@ fn learn_numbers(worker: &Worker, columns: &Columns, fitted: &mut Fitted) -> Res
             values.map(|(at, of)| value(of, stand_in(at).filter(|_| of.missing > 0))).collect(),
         )
     };
+    let pool = |values: Components, join: fn(f64, f64) -> f64| match given.pooled {
+        true => Components::Each(Vec::from_iter(values.listed().iter().copied().reduce(join))),
+        false => values,
+    };
     if lacks_sum {
-        fitted.feature.sum =
-            Some(each(&|of, more| of.sum.value() + more.unwrap_or(0.0) * of.missing as f64));
+        let sums = each(&|of, more| of.sum.value() + more.unwrap_or(0.0) * of.missing as f64);
+        fitted.feature.sum = Some(pool(sums, |a, b| a + b));
     }
     if lacks_ends {
         let floor = given.min_bound.unwrap_or(f64::MIN);
         let ceiling = given.max_bound.unwrap_or(f64::MAX);
         let least = each(&|of, more| of.least.min(more.unwrap_or(f64::MAX)).max(floor));
         let greatest = each(&|of, more| of.greatest.max(more.unwrap_or(f64::MIN)).min(ceiling));
-        fitted.feature.min_val.get_or_insert(least);
-        fitted.feature.max_val.get_or_insert(greatest);
+        fitted.feature.min_val.get_or_insert(pool(least, f64::min));
+        fitted.feature.max_val.get_or_insert(pool(greatest, f64::max));
     }
     settle(columns, fitted)
 }
@@ -244,7 +248,13 @@ fn check_lengths(columns: &Columns, fitted: &Fitted) -> Result<()> {
             return Err(columns.fault(0, cause));
         }
     }
-    Ok(())
+    match fitted.feature.quantiles.as_ref().map(Vec::len) {
+        Some(length) if length != components => {
+            let cause = format!("gives {components} numbers a row, but `quantiles` has {length}");
+            Err(columns.fault(0, cause))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Makes the state lists, as gconstruct saves it, and refuses one that would divide by zero.

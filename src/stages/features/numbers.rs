@@ -77,7 +77,9 @@ impl Fitted {
         if let ([length], true) = (&shape[..], self.feature.pad) {
             lists = padded(&lists, *length)?;
         }
-        let flat = flatten(&lists, shape)?;
+        let advice =
+            if shape.len() == 1 { "; `pad` fills the shorter ones with zeros" } else { "" };
+        let flat = flatten(&lists, shape).map_err(|(row, cause)| (row, cause + advice))?;
         if flat.len() != count || flat.data_type().is_nested() {
             let row = (0..lists.len()).find(|&row| lists.is_valid(row)).unwrap_or(0);
             return Err((row, format!("other rows have the shape {shape:?}, and this one not")));

@@ -1,6 +1,6 @@
 //! The transforms of numbers that go row by row.
 
-use super::categories::NO_CLASS;
+use super::classes::{NO_CLASS, is_unlabelled};
 use super::columns::Stretch;
 use super::numbers::tensor;
 use super::spec::{Components, Feature, Method};
@@ -77,9 +77,11 @@ impl Fitted {
                 let sums = self.each_component(&feature.sum);
                 numbers.iter_mut().zip(sums.iter().cycle()).for_each(|(value, sum)| *value /= sum);
             }
+            Method::RankGauss => self.interpolate_scores(&mut numbers),
             Method::BucketNumerical => numbers = buckets(feature, &numbers),
             Method::Classes => {
-                let missing = numbers.iter_mut().filter(|value| value.is_nan());
+                let missing =
+                    numbers.iter_mut().filter(|value| value.is_nan() || is_unlabelled(**value));
                 missing.for_each(|value| *value = NO_CLASS.into());
             }
             _ => {}

@@ -1,19 +1,17 @@
-//! What takes a sort of each component's values: ranks, medians and the most frequent values.
+//! What takes a sort of each component's values: the order itself, medians and the most frequent values.
 //!
 //! The values are a table with one column, of vectors of float64. A NaN in it takes no part.
 
 use std::ops::Range;
-use std::sync::Arc;
 
+use arrow_array::ArrayRef;
 use arrow_array::cast::AsArray;
 use arrow_array::types::Float64Type;
-use arrow_array::{ArrayRef, Float64Array};
 use arrow_schema::DataType;
 
-use crate::dataflow::{Collector, Grouping, How, Join, Order, Rows, Side, Worker};
-use crate::dataflow::{sort, sort_into_table};
+use crate::dataflow::{Order, Rows, Worker, sort, sort_into_table};
 use crate::stages::prelude::*;
-use crate::store::{read, read_batch};
+use crate::store::read;
 use crate::table::tensor::{Element, TensorType, elements};
 use crate::table::{ids, starts};
 
@@ -26,13 +24,13 @@ pub fn floats(array: &ArrayRef) -> &[f64] {
 }
 
 /// All elements of the values, row after row.
-struct Elements<'a> {
+pub struct Elements<'a> {
     values: &'a Table,
     width: u64,
 }
 
 impl<'a> Elements<'a> {
-    fn of(values: &'a Table) -> Self {
+    pub fn of(values: &'a Table) -> Self {
         Self { values, width: values.columns[0].tensor().map_or(1, |t| t.width() as u64) }
     }
 
@@ -57,15 +55,15 @@ impl<'a> Elements<'a> {
         if self.width == 1 { Order::by_id() } else { Order::by_columns(vec![1, 0]) }
     }
 
-    /// Component `c` is in the rows from `c` times the rows of the values.
-    fn sorted(&self, worker: &Worker) -> Result<Table> {
+    /// Each element's value, component and position. Component `c` is in the rows from `c` times the rows of the values.
+    pub fn sorted(&self, worker: &Worker) -> Result<Table> {
         let schema = [vec![Column::new("", DataType::Float64)], Column::ids(&["", ""])].concat();
         let rows = Rows { like: &self.like(), read: &|positions| self.read(positions) };
         sort_into_table(worker, &worker.scratch, schema, &rows, &self.order())
     }
 
     /// By component, how many values are not NaN.
-    fn counts(&self, worker: &Worker) -> Result<Vec<u64>> {
+    pub fn counts(&self, worker: &Worker) -> Result<Vec<u64>> {
         let mut counts = vec![0; self.width as usize];
         for rows in worker.blocks(self.values, worker.share(self.values.rows)) {
             for row in floats(&read(&self.values.columns[0], rows)?).chunks_exact(counts.len()) {
@@ -111,57 +109,4 @@ pub fn most_frequent(worker: &Worker, values: &Table) -> Result<Vec<f64>> {
     let merge =
         |a: Vec<Run>, b: Vec<Run>| a.into_iter().zip(b).map(|(a, b)| better(a, b)).collect();
     Ok(worker.comm.all_reduce(best, merge)?.into_iter().map(|(_, value)| value).collect())
-}
-
-/// Each value's rank in its component, from -1 for the least to 1 for the greatest. Equal values are
-/// ranked in the order of their rows.
-pub fn ranks(worker: &Worker, values: &Table) -> Result<Table> {
-    let elements = Elements::of(values);
-    let counts = elements.counts(worker)?;
-    let sorted = elements.sorted(worker)?;
-    let rank_at = |position: u64| {
-        let rank = position % values.rows;
-        let count = counts[(position / values.rows) as usize];
-        match count {
-            _ if rank >= count => f64::NAN,
-            1 => 0.0,
-            _ => (rank as f64 / (count - 1) as f64 - 0.5) * 2.0,
-        }
-    };
-    let ranked = |positions: Range<u64>| {
-        let ranks = Float64Array::from_iter_values(positions.clone().map(rank_at));
-        Ok(Batch(vec![read(&sorted.columns[2], positions)?, Arc::new(ranks)]))
-    };
-    let schema = vec![Column::new("", DataType::Float64)];
-    let rows = Rows { like: &sorted, read: &ranked };
-    let flat = sort_into_table(worker, &worker.scratch, schema, &rows, &Order::by_id())?;
-    worker.discard(&sorted)?;
-    let width = elements.width;
-    let nested = worker.compute(&worker.scratch, values, values.schema(), |rows| {
-        let ranks = read(&flat.columns[0], rows.start * width..rows.end * width)?;
-        Ok(Batch(vec![vectors(width as usize).nest(rows.count(), ranks)]))
-    })?;
-    worker.discard(&flat).map(|()| nested)
-}
-
-/// As `ranks`, among the distinct rows. These stand in ascending order, which settles ties.
-pub fn ranks_of_distinct(worker: &Worker, values: &Table) -> Result<Table> {
-    let grouping = Grouping { rows: values, prepare: &|_, batch| Ok(batch), keys: 1, kept: 1 };
-    let grouped = grouping.run(worker, &mut (), values.schema())?;
-    let rows = Rows { like: &grouped, read: &|rows| read_batch(&grouped, rows) };
-    let mut distinct =
-        sort_into_table(worker, &worker.scratch, values.schema(), &rows, &Order::by_first(1))?;
-    distinct.columns.extend(ranks(worker, &distinct)?.columns);
-    let join = Join {
-        left: Side { rows: values, keys: &[0] },
-        right: Side { rows: &distinct, keys: &[0] },
-        key_types: &[values.columns[0].data_type.clone()],
-        fetched: &[1],
-        how: How::Inner,
-    };
-    let mut collector = Collector::new(worker, &worker.scratch);
-    join.run(worker, &mut |place, found| collector.push(place, &Batch(found.0[1..].to_vec())))?;
-    let ranked = collector.finish(values.schema())?;
-    ensure!(ranked.rows == values.rows, Bug, "a row is not among the distinct ones");
-    Ok(ranked)
 }

@@ -1,27 +1,50 @@
 //! A fitted state in the form of gconstruct's `data_transform_new.json`.
 
+use serde::ser::{Error as _, Serializer};
 use serde_json::{Map, Value, json};
 
-use super::spec::{Feature, Method};
+use super::spec::{Components, Feature, Method};
 use super::state::{Block, Fitted, State};
-use crate::error::suggest;
-use crate::formats::document::{Document, typed};
 use crate::stages::prelude::*;
 use crate::table::graph::{Kind, split_edge_type};
 
 pub const VERSION: &str = "gconstruct-runtime-v0.1";
 
 /// The options that fitting fills in.
-const FITTED: [&str; 5] = ["max_val", "min_val", "sum", "mapping", "imputed"];
+pub(super) const FITTED: [&str; 8] =
+    ["max_val", "min_val", "sum", "mapping", "imputed", "quantiles", "revision", "digest"];
 
-fn items(list: &Value) -> impl Iterator<Item = &Value> + Clone {
-    list.as_array().into_iter().flatten()
+/// GraphStorm applies the same `max_val`, `min_val` or `sum` to each of several columns. Those that
+/// differ by column stand under this key, so that it stops for want of them.
+pub(super) const BY_COLUMN: &str = "by_column";
+
+/// An object with just this key stands for the value of which it holds the JSON text.
+const PACKED: &str = "\0";
+
+/// Serialises a saved state, and unpacks one option at a time.
+pub struct Unpacked<'a>(pub &'a Value);
+
+impl Serialize for Unpacked<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if let Some(text) = self.0[PACKED].as_str() {
+            let value: Value = serde_json::from_str(text).map_err(S::Error::custom)?;
+            return value.serialize(serializer);
+        }
+        match self.0 {
+            Value::Array(items) => serializer.collect_seq(items.iter().map(Unpacked)),
+            Value::Object(entries) => {
+                serializer.collect_map(entries.iter().map(|(key, value)| (key, Unpacked(value))))
+            }
+            plain => plain.serialize(serializer),
+        }
+    }
 }
 
 /// Labels are known by their column, and so are features without a name.
-fn is_entry_of(entry: &Value, name: &str) -> bool {
-    let keys = ["feature_name", "feature_col", "label_name", "label_col"];
-    let found = keys.iter().find_map(|key| entry.get(key));
+pub(super) const NAMES: [&str; 4] = ["feature_name", "feature_col", "label_name", "label_col"];
+
+pub(super) fn is_entry_of(entry: &Value, name: &str) -> bool {
+    let found = NAMES.iter().find_map(|key| entry.get(key));
     found.is_some_and(|found| found == name || *found == json!([name]))
 }
 
@@ -51,18 +74,36 @@ fn entry(name: &str, feature: &Feature) -> Value {
     entry
 }
 
-fn fill_entry(entry: &mut Value, Fitted { feature, .. }: &Fitted) {
+fn fill_entry(entry: &mut Value, fitted: &Fitted) {
+    let feature = &fitted.feature;
     let is_label = feature.transform.is_label();
     if !is_label {
         entry["feature_dim"] = json!(feature.feature_dim);
     }
-    for (key, value) in feature.options().into_iter().filter(|(key, _)| FITTED.contains(&&**key)) {
+    let mut state = feature.options();
+    if let Some(text) = &fitted.packed {
+        state.insert(fitted.packed_key().to_owned(), json!({ PACKED: text }));
+    }
+    for (key, value) in state.into_iter().filter(|(key, _)| FITTED.contains(&&**key)) {
         let options = if is_label { &mut *entry } else { &mut entry["transform"] };
         // Of the values that were given, gconstruct makes lists of the extremes only.
         if key != "sum" || options[&key].is_null() {
             options[key] = value;
         }
     }
+}
+
+/// Whether `max_val`, `min_val` or `sum` has more values than one of several columns.
+fn differs_by_column(fitted: &Fitted) -> bool {
+    let Feature { max_val, min_val, sum, .. } = &fitted.feature;
+    let is_whole_row = |given: &Components| given.listed().len() == fitted.components();
+    fitted.shapes.len() > 1 && [max_val, min_val, sum].into_iter().flatten().any(is_whole_row)
+}
+
+fn set_apart_by_column(options: &mut Map<String, Value>) {
+    let keys = ["max_val", "min_val", "sum"].into_iter();
+    let apart = Map::from_iter(keys.filter_map(|key| options.shift_remove_entry(key)));
+    options.insert(BY_COLUMN.to_owned(), apart.into());
 }
 
 fn fill_block(saved: &mut Value, block: &Block) {
@@ -81,12 +122,22 @@ fn block(block: &Block) -> Value {
     };
     for list in ["features", "labels"] {
         let own = block.features.iter().filter(|(_, fitted)| list_of(&fitted.feature) == list);
-        let entries = Vec::from_iter(own.map(|(name, fitted)| entry(name, &fitted.feature)));
+        let mut entries = Vec::new();
+        for (name, fitted) in own {
+            let mut entry = entry(name, &fitted.feature);
+            fill_entry(&mut entry, fitted);
+            if block.subject.is_some()
+                && differs_by_column(fitted)
+                && let Value::Object(options) = &mut entry["transform"]
+            {
+                set_apart_by_column(options);
+            }
+            entries.push(entry);
+        }
         if !entries.is_empty() {
             saved[list] = entries.into();
         }
     }
-    fill_block(&mut saved, block);
     saved
 }
 
@@ -133,50 +184,4 @@ impl State {
         }
         types.into()
     }
-}
-
-/// The feature with the state that a file has for it. `subject` is its node or edge type, or empty.
-pub fn restored(saved: &Document, subject: &str, name: &str, feature: &Feature) -> Result<Feature> {
-    let is_own = |block: &&Value| {
-        let relation = items(&block["relation"]).filter_map(Value::as_str);
-        subject.is_empty() || block["node_type"] == subject || relation.eq(subject.split(':'))
-    };
-    let of_graph = items(&saved.value["nodes"]).chain(items(&saved.value["edges"])).filter(is_own);
-    let entries = of_graph.chain([&saved.value]).flat_map(|block| items(&block[list_of(feature)]));
-    let found = Vec::from_iter(entries.clone().filter(|entry| is_entry_of(entry, name)));
-    let path = saved.path.display();
-    let Some(entry) = found.first() else {
-        let known = entries.filter_map(|entry| entry["feature_name"].as_str());
-        bail!(Input, "{path} has no state for `{name}`; {}", suggest(name, known));
-    };
-    let options = if feature.transform.is_label() { entry } else { &entry["transform"] };
-    ensure!(
-        found.iter().all(|other| other.get("transform") == entry.get("transform")),
-        Input,
-        "{path} has several states for `{name}`; set `of` to the type that is meant"
-    );
-    let method = options["name"].as_str().unwrap_or("no-op");
-    ensure!(
-        feature.transform.is_label() || method == feature.transform.name(),
-        Input,
-        "{path}: `{name}` was fitted for `{method}`, not for `{}`",
-        feature.transform.name()
-    );
-    let mut merged = json!(feature);
-    merged["feature_dim"] = entry["feature_dim"].clone();
-    for key in FITTED.into_iter().filter(|key| !options[key].is_null()) {
-        merged[key] = options[key].clone();
-    }
-    let checked = typed::<Feature>(&merged).and_then(|merged| merged.check().map(|()| merged));
-    let merged = checked.map_err(|fault| {
-        error!(Input, "{path}: {name}: {}: {}", fault.keys.join("."), fault.cause)
-    })?;
-    let lacking = match merged.transform {
-        _ if merged.imputer.is_some() && merged.imputed.is_none() => "imputed",
-        Method::MaxMinNorm if merged.min_val.is_none() || merged.max_val.is_none() => "max_val",
-        Method::Standard if merged.sum.is_none() => "sum",
-        Method::ToCategorical if merged.mapping.is_none() => "mapping",
-        _ => return Ok(merged),
-    };
-    bail!(Input, "{path}: `{name}` has no `{lacking}`, so it has not been fitted")
 }

@@ -3,6 +3,7 @@
 use indexmap::IndexMap;
 use serde_json::Value;
 
+use super::quantiles::Quantiles;
 use crate::error::suggest;
 use crate::stages::params::is_default;
 use crate::stages::prelude::*;
@@ -60,12 +61,18 @@ pub struct Feature {
     /// `standard`: what values are divided by. Fitted, if left out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sum: Option<Components>,
+    /// `max_min_norm` and `standard`: fit one value for all columns, which is what GraphStorm can apply.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pooled: bool,
     /// `rank_gauss`: how far from ±1 the ranks stay. 1e-6, if left out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub epsilon: Option<f64>,
-    /// `rank_gauss`: rank the distinct rows, so that equal rows get equal values.
+    /// `rank_gauss`: rank the distinct values, however often each occurs.
     #[serde(default, skip_serializing_if = "is_default")]
     pub uniquify: bool,
+    /// `rank_gauss`: for each component, some values and their ranks. Fitted, if left out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quantiles: Option<Vec<Quantiles>>,
     /// `bucket_numerical`: how many buckets.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bucket_cnt: Option<usize>,
@@ -87,6 +94,12 @@ pub struct Feature {
     /// Or the folder that holds its `tokenizer.json` and `config.json`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model_folder: Option<UserPath>,
+    /// The model's commit, branch or tag on the hub. If left out, `main`. Its commit is saved.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<String>,
+    /// What the model's files must hash to. Fitted, if left out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub digest: Option<String>,
     /// The tokens of a row, which is cut or padded to that.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_seq_length: Option<usize>,
@@ -162,12 +175,14 @@ impl Method {
             ["out_dtype", "separator", "truncate_dim", "pad", "imputer", "imputed", "keep_nan"];
         let own: &[&str] = match self {
             Self::NoOp => &[],
-            Self::MaxMinNorm => &["max_val", "min_val", "max_bound", "min_bound"],
-            Self::Standard => &["sum"],
-            Self::RankGauss => &["epsilon", "uniquify"],
+            Self::MaxMinNorm => &["max_val", "min_val", "max_bound", "min_bound", "pooled"],
+            Self::Standard => &["sum", "pooled"],
+            Self::RankGauss => &["epsilon", "uniquify", "quantiles"],
             Self::BucketNumerical => &["bucket_cnt", "range", "slide_window_size"],
             Self::ToCategorical => &["out_dtype", "separator", "mapping", "null_category"],
-            Self::TokenizeHf => &["bert_model", "model_folder", "max_seq_length"],
+            Self::TokenizeHf => {
+                &["bert_model", "model_folder", "revision", "digest", "max_seq_length"]
+            }
             Self::EdgeDstHardNegative => &["separator"],
             Self::Classes => &["separator", "mapping", "pad"],
             Self::Target => &["out_dtype", "separator", "pad"],
@@ -264,6 +279,10 @@ impl Feature {
             Self { mapping: Some(mapping), .. } if !is_permutation(mapping) => {
                 ("mapping", "the positions must be 0, 1, 2 and so on, each once")
             }
+            Self { quantiles: Some(all), .. } if !all.iter().all(Quantiles::are_sound) => (
+                "quantiles",
+                "expected ascending `values`, and as many ascending `ranks` from -1 to 1",
+            ),
             Self { bert_model: Some(_), model_folder: Some(_), .. } => {
                 ("model_folder", "give this or `bert_model`, not both")
             }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use indexmap::IndexMap;
 
 use super::categories::Encoding;
-use super::spec::{Feature, Method};
+use super::spec::{Feature, MOST_VALUES, Method};
 use crate::stages::prelude::*;
 use crate::table::graph::Kind;
 use crate::table::tensor::{Element, TensorType};
@@ -32,6 +32,13 @@ pub struct Fitted {
     pub shapes: Vec<Vec<usize>>,
     /// How words become numbers, if the column has words.
     pub encoding: Option<Encoding>,
+    /// The feature's `mapping` or `quantiles` as JSON text, in place of that option. Every rank holds
+    /// the state of all features, and as a tree of values this part would be ten times as large.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub packed: Option<String>,
+    /// `rank_gauss`: a hash of the rows that were fitted, whose exact ranks are in the checkpoint.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ranked_rows: Option<u64>,
 }
 
 impl State {
@@ -53,6 +60,50 @@ impl State {
 }
 
 impl Fitted {
+    pub fn new(feature: Feature, shapes: Vec<Vec<usize>>) -> Self {
+        Self { feature, shapes, encoding: None, packed: None, ranked_rows: None }
+    }
+
+    /// The option that `packed` stands for.
+    pub fn packed_key(&self) -> &'static str {
+        if self.feature.transform == Method::RankGauss { "quantiles" } else { "mapping" }
+    }
+
+    pub fn pack(mut self) -> Self {
+        let mapping = self.feature.mapping.take().map(|words| serde_json::to_string(&words));
+        let quantiles = self.feature.quantiles.take().map(|all| serde_json::to_string(&all));
+        if let Some(text) = mapping.or(quantiles) {
+            let mut text = text.expect("the keys are strings");
+            text.shrink_to_fit();
+            self.packed = Some(text);
+        }
+        self
+    }
+
+    pub fn unpack(mut self) -> Result<Self> {
+        let broken = |cause| error!(Bug, "{cause}");
+        match self.packed.take() {
+            Some(text) if self.feature.transform == Method::RankGauss => {
+                self.feature.quantiles = serde_json::from_str(&text).map_err(broken)?;
+            }
+            Some(text) => self.feature.mapping = serde_json::from_str(&text).map_err(broken)?,
+            None => {}
+        }
+        Ok(self)
+    }
+
+    pub fn packed_bytes(&self) -> u64 {
+        self.packed.as_ref().map_or(0, |text| text.len() as u64)
+    }
+
+    /// The most that the `packed` option takes while it is used.
+    pub fn unpacked_bytes(&self) -> u64 {
+        const AN_ENTRY: u64 = 128;
+        let colons = |text: &String| memchr::memchr_iter(b':', text.as_bytes()).count();
+        let entries = self.packed.as_ref().map_or(0, colons).min(MOST_VALUES);
+        self.packed_bytes() + AN_ENTRY * entries as u64
+    }
+
     /// The shape of a column's row once it is truncated.
     pub fn kept_shape(&self, column: usize) -> Vec<usize> {
         let mut shape = self.shapes[column].clone();
@@ -70,7 +121,11 @@ impl Fitted {
     /// The types of the feature's `outputs`.
     pub fn tensors(&self) -> Vec<TensorType> {
         let feature = &self.feature;
-        let words = feature.mapping.as_ref().map_or(1, IndexMap::len);
+        let words = match (&feature.mapping, &feature.feature_dim) {
+            (Some(mapping), _) => mapping.len(),
+            (None, Some(shape)) if self.packed.is_some() => shape.iter().product(),
+            _ => 1,
+        };
         let (usual, shape) = match (feature.transform, self.encoding) {
             (Method::TokenizeHf, _) => {
                 let shape = vec![feature.max_seq_length.unwrap_or(1)];

@@ -5,46 +5,40 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::{ArrayRef, Int8Array, Int64Array, StringArray};
 use arrow_schema::DataType;
-use serde_json::Value;
 use tokenizers::{EncodeOptions, TruncationDirection, TruncationParams};
 
 use super::columns::Stretch;
-use super::hub::{model_file, model_name};
+use super::model::{Files, Model, model_name};
 use super::spec::Feature;
 use super::state::Fitted;
+use super::tokenizer_settings::{Usage, configure};
 use super::words::Words;
 use crate::budget::Reservation;
 use crate::dataflow::Collector;
 use crate::stages::prelude::*;
 use crate::store::read_batch;
 
-/// The tokenizer, and then what says how it is used.
-pub const MODEL_FILES: [&str; 4] =
-    ["tokenizer.json", "config.json", "tokenizer_config.json", "special_tokens_map.json"];
-
 /// Loading a tokenizer takes this many times the size of its file.
 const LOADING: u64 = 24;
 
-/// Rank 0 gets the model's files and keeps them in the checkpoint, as one row. So no other rank needs
-/// the hub, and a resumed run cannot meet another version.
-pub fn keep_model(context: &Context, feature: &Feature) -> Result<Table> {
+/// Rank 0 gets the model's files, and keeps the tokenizer that they describe in the checkpoint, as
+/// one row. So no other rank needs the hub, and a resumed run cannot meet another version.
+pub fn keep(context: &Context, feature: &Feature) -> Result<(Model, Table)> {
+    let comm = context.worker.comm;
     let mut collector = Collector::new(&context.worker, &context.outputs[0]);
-    context.worker.comm.on_root(|| {
-        let texts = MODEL_FILES.iter().map(|file| model_file(feature, file));
-        let texts = texts.collect::<Result<Vec<_>>>()?;
-        ensure!(
-            texts[0].is_some(),
-            Input,
-            "there is no model `{}`, or it has no tokenizer.json; transformers' \
-             `AutoTokenizer.save_pretrained` writes one",
-            model_name(feature)
-        );
-        let column = |text: Option<String>| {
-            Arc::new(StringArray::from(vec![text.unwrap_or("{}".to_owned())])) as ArrayRef
-        };
-        collector.push(0, &Batch(texts.into_iter().map(column).collect()))
+    let model = comm.on_root(|| {
+        let files = Files::get(comm, feature)?;
+        let within =
+            |error: crate::Error| error.within(format!("the model `{}`", model_name(feature)));
+        let model = files.model(feature).map_err(within)?;
+        let (tokenizer, usage) = configure(&files).map_err(within)?;
+        let column = |text: String| Arc::new(StringArray::from(vec![text])) as ArrayRef;
+        let row = [tokenizer, serde_json::json!(usage).to_string()].map(column);
+        collector.push(0, &Batch(row.into()))?;
+        Ok(model)
     })?;
-    collector.finish(MODEL_FILES.map(|file| Column::new(file, DataType::Utf8)).into())
+    let schema = ["tokenizer", "usage"].map(|name| Column::new(name, DataType::Utf8));
+    Ok((model, collector.finish(schema.into())?))
 }
 
 /// The least memory of a rank that uses a kept model.
@@ -52,32 +46,14 @@ pub fn memory(model: &Table) -> u64 {
     LOADING * model.bytes()
 }
 
-/// All but the tokenizer's own file, as one object.
-fn settings(model: &Table, feature: &Feature) -> Result<Value> {
-    let mut all = serde_json::Map::new();
-    let texts = read_batch(&model.select(&MODEL_FILES[1..])?, 0..1)?.0;
-    for (text, file) in texts.iter().zip(&MODEL_FILES[1..]) {
-        let parsed: serde_json::Map<_, _> = serde_json::from_str(text.as_string::<i32>().value(0))
-            .map_err(|cause| error!(Input, "{file} of `{}`: {cause}", model_name(feature)))?;
-        all.extend(parsed.into_iter().filter(|(_, value)| !value.is_null()));
-    }
-    Ok(all.into())
-}
-
-/// The width of the model's embeddings, which gconstruct records as the feature's.
-pub fn hidden_size(model: &Table, feature: &Feature) -> Result<usize> {
-    let settings = settings(model, feature)?;
-    let size = ["hidden_size", "dim", "d_model", "n_embd"].map(|key| settings[key].as_u64());
-    let lacking = || error!(Input, "`{}` has no config.json with a size", model_name(feature));
-    Ok(size.into_iter().flatten().next().ok_or_else(lacking)? as usize)
-}
-
 pub struct Tokenizer<'a> {
     fitted: &'a Fitted,
     tokenizer: tokenizers::Tokenizer,
     options: EncodeOptions,
     padding: u32,
-    pads_left: bool,
+    first: Option<i64>,
+    last: Option<i64>,
+    usage: Usage,
     _memory: Reservation,
 }
 
@@ -85,22 +61,27 @@ impl<'a> Tokenizer<'a> {
     pub fn load(context: &Context, fitted: &'a Fitted, model: &Table) -> Result<Self> {
         let name = model_name(&fitted.feature);
         let _memory = context.worker.budget.reserve(memory(model), "the tokenizer")?;
-        let text = read_batch(&model.select(&MODEL_FILES[..1])?, 0..1)?;
-        let tokenizer = tokenizers::from_str(text.0[0].as_string::<i32>().value(0))
+        let Batch(kept) = read_batch(model, 0..1)?;
+        let text = |column: usize| kept[column].as_string::<i32>().value(0);
+        let tokenizer = tokenizers::from_str(text(0))
             .map_err(|cause| error!(Input, "tokenizer.json of `{name}`: {cause}"))?;
-        let settings = settings(model, &fitted.feature)?;
-        let stated = settings["pad_token"].as_str().or(settings["pad_token"]["content"].as_str());
-        // Older models leave it to their class in transformers.
-        let mut candidates = stated.into_iter().chain(["[PAD]", "<pad>"]);
-        let padding = candidates.find_map(|token| tokenizer.token_to_id(token));
+        let usage: Usage = serde_json::from_str(text(1)).map_err(|cause| error!(Bug, "{cause}"))?;
+        let padding = tokenizer.token_to_id(&usage.padding);
         let padding = padding.ok_or_else(|| error!(Input, "`{name}` has no token for padding"))?;
-        let mut truncation = TruncationParams::new(fitted.feature.max_seq_length.unwrap_or(1));
-        if settings["truncation_side"] == "left" {
+        let ends = usage.first.iter().chain(&usage.last).count();
+        let length = fitted.feature.max_seq_length.unwrap_or(1);
+        let mut truncation = TruncationParams::new(length.saturating_sub(ends));
+        if usage.truncates_left {
             truncation.direction = TruncationDirection::Left;
         }
         let options = EncodeOptions::default().without_padding().with_truncation(truncation);
-        let pads_left = settings["padding_side"] == "left";
-        Ok(Self { fitted, tokenizer, options, padding, pads_left, _memory })
+        let id = |token: &String| {
+            let lacking = || error!(Input, "`{name}` has no token {token:?}");
+            tokenizer.token_to_id(token).map(i64::from).ok_or_else(lacking)
+        };
+        let first = usage.first.as_ref().map(id).transpose()?;
+        let last = usage.last.as_ref().map(id).transpose()?;
+        Ok(Self { fitted, tokenizer, options, padding, first, last, usage, _memory })
     }
 
     pub fn encode(&self, stretch: &Stretch) -> Result<Batch> {
@@ -110,19 +91,22 @@ impl<'a> Tokenizer<'a> {
         let texts = stretch.read(0, |array| Words::of(array, None))?;
         let mut ids = vec![i64::from(self.padding); rows * length];
         let mut attention = vec![0; rows * length];
-        let mut types = vec![0; rows * length];
+        let mut types = vec![self.usage.padding_type; rows * length];
         for row in 0..rows {
             let fault = |cause: String| stretch.fault(0, (row, cause));
             let text = texts.get(row).ok_or_else(|| fault("the text is null".to_owned()))?;
             let encoded = self.tokenizer.encode(text, &self.options).wait();
             let tokens = encoded.map_err(|cause| fault(cause.to_string()))?.remove(0);
-            let spare = length.checked_sub(tokens.len()).ok_or_else(|| {
+            let own = tokens.ids().iter().map(|id| i64::from(*id));
+            let all = Vec::from_iter(self.first.into_iter().chain(own).chain(self.last));
+            let spare = length.checked_sub(all.len()).ok_or_else(|| {
                 fault("`max_seq_length` leaves no room for the special tokens".to_owned())
             })?;
-            let start = row * length + if self.pads_left { spare } else { 0 };
-            ids[start..].iter_mut().zip(tokens.ids()).for_each(|(to, id)| *to = i64::from(*id));
-            attention[start..start + tokens.len()].fill(1);
-            let kinds = tokens.type_ids().unwrap_or_default();
+            let start = row * length + if self.usage.pads_left { spare } else { 0 };
+            ids[start..start + all.len()].copy_from_slice(&all);
+            attention[start..start + all.len()].fill(1);
+            types[start..start + all.len()].fill(0);
+            let kinds = tokens.type_ids().filter(|_| self.usage.has_types).unwrap_or_default();
             types[start..].iter_mut().zip(kinds).for_each(|(to, kind)| *to = *kind as i8);
         }
         Ok(Batch(vec![

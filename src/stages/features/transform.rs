@@ -1,4 +1,4 @@
-use super::apply::{apply, foresee};
+use super::apply::{REVISIONS, apply, foresee};
 use crate::stages::prelude::*;
 
 /// Turns rows into features, under the state of a `fit`. The rows need not be those that were fitted.
@@ -13,7 +13,8 @@ pub static INTERFACE: Interface = Interface::new(
     "transform",
     &[Port::one("rows", "One table."), Port::one("state", "From `fit`.")],
     &[Port::one("features", "In the order of the rows: the kept columns, and the features.")],
-);
+)
+.revised(&REVISIONS);
 
 impl Transform {
     fn output(input: &Dataset, kept: Table, features: Table) -> Result<Dataset> {

@@ -1,4 +1,4 @@
-use std::io::Write;
+use std::io::{self, BufWriter, Write};
 
 use serde_json::Value;
 
@@ -7,6 +7,7 @@ use super::staging::{Staging, planned};
 use crate::dataflow::Member;
 use crate::disk;
 use crate::stages::features::State;
+use crate::stages::features::saved::Unpacked;
 use crate::stages::prelude::*;
 use crate::table::graph::Kind;
 
@@ -39,16 +40,35 @@ pub static INTERFACE: Interface = Interface::new(
     "write_state",
     &[Port::one("state", "From `fit` or `build_graph`.")],
     &[Port::one("files", "The file.")],
-);
+)
+.revised(&[Revision {
+    why: "GraphStorm cannot mistake the statistics of several columns for those of one",
+    may_change: |stored| {
+        let params = &stored.recipe.params;
+        params.get("config").is_none_or(Value::is_null)
+            && params.get("contents").is_some_and(|contents| contents == "transforms")
+    },
+}]);
+
+/// A state is held this many more times while it is saved.
+const COPIES: u64 = 2;
 
 struct Text {
     name: String,
-    text: String,
+    saved: Value,
+    bytes: u64,
+}
+
+fn print(saved: &Value, out: &mut dyn Write) -> Result<()> {
+    let mut out = BufWriter::new(out);
+    serde_json::to_writer_pretty(&mut out, &Unpacked(saved)).map_err(io::Error::from)?;
+    out.write_all(b"\n")?;
+    Ok(out.flush()?)
 }
 
 impl Encoder for Text {
     fn files(&self) -> Vec<(String, u64)> {
-        vec![(self.name.clone(), self.text.len() as u64)]
+        vec![(self.name.clone(), self.bytes)]
     }
 
     fn may_split(&self) -> bool {
@@ -56,7 +76,7 @@ impl Encoder for Text {
     }
 
     fn encode_share(&self, _: &Member, out: &mut dyn Write) -> Result<()> {
-        Ok(out.write_all(self.text.as_bytes())?)
+        print(&self.saved, out)
     }
 }
 
@@ -87,7 +107,8 @@ impl WriteState {
                 config
             }
         };
-        Ok(Text { name: self.name(), text: format!("{saved:#}\n") })
+        // The indentation about doubles a large state, and the size is only an estimate.
+        Ok(Text { name: self.name(), saved, bytes: 2 * input.catalogue_bytes(1) })
     }
 }
 
@@ -106,7 +127,8 @@ impl Operator for WriteState {
     }
 
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
-        Ok(Estimate::of([planned(disk::parent(&self.out), self.text(inputs)?.files().into_iter())]))
+        let files = planned(disk::parent(&self.out), self.text(inputs)?.files().into_iter());
+        Ok(Estimate::of([files]).holding(COPIES * inputs.one("state").catalogue_bytes(1)))
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
