@@ -1,5 +1,6 @@
 //! Reading an output folder back: its index, and its features and original ids as columns.
 
+use std::io::BufReader;
 use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
@@ -9,7 +10,7 @@ use serde_json::Value;
 use super::stored::{Stored, Structure};
 use super::{dgl, graphbolt, torch};
 use crate::disk;
-use crate::error::{Result, ensure, error};
+use crate::error::{InFile, Result, bail, ensure, error};
 use crate::formats::arrays::{Array, EdgeField, End, INDEX};
 use crate::formats::document::{Document, Fault, typed};
 use crate::table::graph::{Kind, MOST_PARTS, MOST_ROWS};
@@ -60,10 +61,38 @@ pub struct Published {
     edges: Dataset,
 }
 
+/// A folder's `metadata.json`, or else the index that `construct` has named after its graph.
+fn find_index(folder: &Path) -> Result<PathBuf> {
+    let usual = folder.join(INDEX);
+    if disk::exists(&usual)? {
+        return Ok(usual);
+    }
+    let mut found = Vec::new();
+    for path in disk::entries(folder)? {
+        if path.extension().is_some_and(|ending| ending == "json") && is_index(&path)? {
+            found.push(path);
+        }
+    }
+    if let [first, second, ..] = &found[..] {
+        let [first, second] = [first, second].map(|path| path.display());
+        bail!(Input, "{first} and {second} are both indexes of partitions; name one of them");
+    }
+    Ok(found.pop().unwrap_or(usual))
+}
+
+/// The file is only skimmed, since the saved state beside an index may be large.
+fn is_index(path: &Path) -> Result<bool> {
+    let (file, _) = disk::open(path)?;
+    match serde_json::from_reader::<_, Index>(BufReader::new(file.reader(0))) {
+        Err(cause) if cause.is_io() => Err(std::io::Error::from(cause)).reading(path),
+        parsed => Ok(parsed.is_ok()),
+    }
+}
+
 impl Published {
     /// `path` is the folder, or its index.
     pub fn open(path: &Path) -> Result<Self> {
-        let path = if disk::is_folder(path)? { path.join(INDEX) } else { path.to_owned() };
+        let path = if disk::is_folder(path)? { find_index(path)? } else { path.to_owned() };
         let document = Document::read_json(&path)?;
         let check = |index: Index| {
             Fault::unless_within("num_parts", index.num_parts, 1..=MOST_PARTS)?;
@@ -108,6 +137,12 @@ impl Published {
 
     pub fn members(&self, kind: Kind) -> &Dataset {
         if kind == Kind::Nodes { &self.nodes } else { &self.edges }
+    }
+
+    /// The new ids of a type in each partition.
+    pub fn new_ids(&self, kind: Kind, type_name: &str) -> Vec<[u64; 2]> {
+        let ranges = &self.index[format!("{}_map", kind.singular())][type_name];
+        Vec::deserialize(ranges).unwrap_or_default()
     }
 
     fn entry(&self, part: usize) -> &Value {

@@ -1,5 +1,7 @@
 //! What a table remembers of the files that it was read from.
 
+use std::path::Path;
+
 use super::{Source, Wanted};
 use crate::error::Error;
 use crate::formats::listing::Listed;
@@ -64,6 +66,11 @@ impl Provenance {
     /// How many nodes, from 1, the files say that a column's ids are among.
     pub fn counted_nodes(&self, column: usize) -> Option<u64> {
         self.nodes.get(self.columns[column].0).copied()
+    }
+
+    /// Each file, with the row after its last.
+    pub fn file_ends(&self) -> impl Iterator<Item = (&Path, u64)> {
+        self.files.iter().map(|file| file.path.as_path()).zip(self.firsts[1..].iter().copied())
     }
 
     fn fault(&self, row: u64, cause: &str) -> Option<Error> {
