@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from ._command import Error, call
+from ._masks import typed
 
 if TYPE_CHECKING:
     from torch_geometric.data import HeteroData
@@ -76,6 +77,10 @@ class Partitions:
 
     def _by_id(self, key: str) -> list[str]:
         return sorted(self.metadata[key], key=self.metadata[key].get)
+
+    def _masks(self, kind: str) -> list[str]:
+        """The masks of tasks that have other names than the usual three."""
+        return list(self.metadata.get("shuffle", {}).get(f"{kind}_masks", []))
 
     def _check_unchanged(self) -> None:
         """A run removes the index before it replaces any other file."""
@@ -139,6 +144,7 @@ class Partition:
     """One partition. Its local nodes are its own, by type, and then its halo.
 
     Features and input ids are read-only maps of the files, and cost memory only where read.
+    Masks are bool copies.
     """
 
     def __init__(self, partitions: Partitions, number: int) -> None:
@@ -156,12 +162,20 @@ class Partition:
         self.partitions._check_unchanged()
         return {name: mapped(place) for name, place in self._places[key].items()}
 
-    def _features(self, key: str, types: list[str]) -> dict[str, dict[str, Array]]:
+    def _stored_features(self, kind: str) -> dict[str, dict[str, Array]]:
+        types = self.partitions.node_types if kind == "node" else self.partitions.edge_types
         features: dict[str, dict[str, Array]] = {name: {} for name in types}
-        for name, rows in self._arrays(key).items():
+        for name, rows in self._arrays(f"{kind}_features").items():
             type_name, feature = name.split("/", 1)
             features[type_name][feature] = rows
         return features
+
+    def _features(self, kind: str) -> dict[str, dict[str, Array]]:
+        masks = self.partitions._masks(kind)
+        return {
+            type_name: {name: typed(name, rows, masks) for name, rows in features.items()}
+            for type_name, features in self._stored_features(kind).items()
+        }
 
     def _input_ids(self, kind: str) -> dict[str, Ids]:
         if not self._places[f"input_{kind}_ids"]:
@@ -215,12 +229,12 @@ class Partition:
     @cached_property
     def node_features(self) -> dict[str, dict[str, Array]]:
         """By type and name: a row for each of the partition's own nodes of the type."""
-        return self._features("node_features", self.partitions.node_types)
+        return self._features("node")
 
     @cached_property
     def edge_features(self) -> dict[str, dict[str, Array]]:
         """By type and name: a row for each edge of the type."""
-        return self._features("edge_features", self.partitions.edge_types)
+        return self._features("edge")
 
     @cached_property
     def input_node_ids(self) -> dict[str, Ids]:
@@ -237,10 +251,11 @@ class Partition:
         return self.partitions.id_map(node_type)["orig"].take(self.input_node_ids[node_type])
 
     def to_pyg(self, halo_features: bool = True) -> "HeteroData":
-        """A copy for PyG. Each node type also has `n_id`, the new ids, and the mask `inner_node`.
+        """A copy for PyG. Each type also has `global_id`, the new ids, and nodes have `inner_node`.
 
-        The halo's features are read from the other partitions. Without `halo_features` they are
-        zeros, and only this partition's files are needed.
+        Masks are bool, and false on the halo. Classes are int64. The halo's features are read from
+        the other partitions. Without `halo_features` they are zeros, and only this partition's
+        files are needed.
         """
         try:
             from ._pyg import hetero_data

@@ -73,12 +73,12 @@ def test_pyg_trains_on_a_partition_whose_halo_has_its_features(mag):
     assert data.validate()
     papers = data["paper"]
     features = input_of(mag, "node_data", "paper", "feat")
-    assert np.array_equal(papers.feat, features[original[papers.n_id]])
+    assert np.array_equal(papers.feat, features[original[papers.global_id]])
     assert papers.inner_node.sum() == len(part.input_node_ids["paper"]) < papers.num_nodes
 
     writes = data["author", "writes", "paper"]
     rows = part.input_edge_ids["author:writes:paper"]
-    ends = data["author"].n_id[writes.edge_index[0]], papers.n_id[writes.edge_index[1]]
+    ends = data["author"].global_id[writes.edge_index[0]], papers.global_id[writes.edge_index[1]]
     expected = input_of(mag, "edges", "author:writes:paper")[rows]
     assert np.array_equal(original[torch.stack(ends)].T, expected)
     weights = input_of(mag, "edge_data", "author:writes:paper", "weight")
