@@ -6,7 +6,7 @@ use super::lists::Lists;
 use super::loads::Loads;
 use super::members::Members;
 use super::repair::{give_nodes_of_each_type, rebalance};
-use super::{Partitioned, Settings, witnesses};
+use super::{Constraint, Partitioned, Settings, witnesses};
 use crate::dataflow::{IdLookup, Worker};
 use crate::error::Result;
 use crate::graph::Edges;
@@ -36,7 +36,7 @@ pub fn finish(
 }
 
 /// A node's edges move as one lump, so they may not fit where nodes do. The limits on edges then
-/// give way, until those on nodes hold.
+/// give way until those on nodes hold, and are then met as far as moves that fit can.
 fn balance(
     worker: &Worker,
     lists: &Lists,
@@ -47,12 +47,18 @@ fn balance(
     let heaviest = &lists.level.heaviest;
     let mut loads = Loads::measure(worker, lists.level, assignment, settings, heaviest)?;
     rebalance(worker, lists, assignment, &mut loads, Some(members))?;
+    if loads.is_balanced() || !settings.constraints.iter().any(Constraint::counts_edges) {
+        return Ok(loads);
+    }
     for concession in 0..MOST_CONCESSIONS {
-        if loads.is_balanced() || !settings.constraints.iter().any(|one| one.counts_edges()) {
-            break;
-        }
         loads.raise_limits_on_edges(&settings.constraints, 1 << concession);
         rebalance(worker, lists, assignment, &mut loads, Some(members))?;
+        if loads.is_balanced() {
+            break;
+        }
     }
+    let mut loads = Loads::measure(worker, lists.level, assignment, settings, heaviest)?;
+    loads.may_overfill = false;
+    rebalance(worker, lists, assignment, &mut loads, Some(members))?;
     Ok(loads)
 }

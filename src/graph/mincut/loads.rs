@@ -37,6 +37,8 @@ pub struct Loads {
     /// Up to which moves may fill a partition for now.
     caps: Vec<u64>,
     pub parts: usize,
+    /// Whether a repair may fill a partition beyond a limit, if that evens the loads out.
+    pub may_overfill: bool,
 }
 
 /// The most that `tolerance` allows a partition of a total.
@@ -73,7 +75,7 @@ impl Loads {
             (0..width).map(|at| held[at..].iter().step_by(width).sum()).collect();
         let limit = |(total, heaviest): (&u64, &u64)| fair_limit(*total, settings).max(*heaviest);
         let limits = Vec::from_iter(totals.iter().zip(heaviest).map(limit));
-        Ok(Self { held, caps: limits.clone(), limits, totals, parts })
+        Ok(Self { held, caps: limits.clone(), limits, totals, parts, may_overfill: true })
     }
 
     /// Raises the limit of each constraint on edges by this many hundredths.
@@ -112,6 +114,7 @@ impl Loads {
             limits: self.limits.clone(),
             caps: self.caps.clone(),
             parts: self.parts,
+            may_overfill: self.may_overfill,
         }
     }
 

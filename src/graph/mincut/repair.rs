@@ -143,7 +143,7 @@ fn destination(
         .map(|part| (!loads.has_room(part, weights), loads.strain(weights, from, part), part));
     let stranger = || {
         rated
-            .filter(|(full, strain, _)| !full || *strain < 0.0)
+            .filter(|(full, strain, _)| !full || loads.may_overfill && *strain < 0.0)
             .min_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)))
     };
     favourite.filter(|part| loads.has_room(*part, weights)).or_else(|| Some(stranger()?.2))
