@@ -5,6 +5,7 @@ import os
 import tomllib
 
 import jsonschema
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -62,8 +63,42 @@ def test_graphstorm_can_call_the_stand_in_for_dispatch_data(graphs, tmp_path):
 
 def test_a_computed_assignment_is_served(run, graphs, tmp_path):
     graph = graphs / "mag/graph/metadata.json"
-    run("partition.toml", graph=graph, parts=3, out="out", masks="train_mask", coarsest_nodes=300)
+    run("partition.toml", graph=graph, parts=3, out="out", coarsest_nodes=300)
     check(graph, tmp_path / "out/assignment", tmp_path / "out")
+
+
+def test_a_rare_featured_relation_is_served_or_refused(run, tmp_path):
+    """Three cliques, of which only the first has the relation `rare`."""
+    cliques = [(a, b) for a in range(30) for b in range(30) if a // 10 == b // 10]
+    edges = {"n:links:n": cliques, "n:rare:n": [(0, 1), (0, 2), (0, 3)]}
+
+    def group(name, array):
+        np.save(tmp_path / name, array)
+        return {"format": {"name": "numpy"}, "data": [name]}
+
+    metadata = {
+        "graph_name": "rare",
+        "node_type": ["n"],
+        "num_nodes_per_type": [30],
+        "edge_type": list(edges),
+        "num_edges_per_type": [len(pairs) for pairs in edges.values()],
+        "edges": {name: group(f"{len(pairs)}.npy", pairs) for name, pairs in edges.items()},
+        "node_data": {},
+        "edge_data": {"n:rare:n": {"weight": group("weight.npy", np.float32([1, 2, 3]))}},
+    }
+    graph = tmp_path / "graph.json"
+    graph.write_text(json.dumps(metadata))
+    run("partition.toml", graph=graph, parts=3, out="out")
+    assert "PASSED" in script("tests/dgl/serve_and_sample.py", tmp_path / "out/metadata.json")
+
+    run("dispatch.toml", graph=graph, assignment="out/assignment", out="again")
+    assert (tmp_path / "again/part2/edge_feat.dgl").read_bytes() == (
+        tmp_path / "out/part2/edge_feat.dgl"
+    ).read_bytes()
+    (tmp_path / "out/assignment/n.txt").write_text("".join(f"{n // 10}\n" for n in range(30)))
+    with pytest.raises(AssertionError, match="`n:rare:n` has features, but no member in .* 1, 2"):
+        run("dispatch.toml", graph=graph, assignment="out/assignment", out="refused")
+    assert not (tmp_path / "refused/metadata.json").exists()
 
 
 def test_triples_with_string_ids_are_served(run, tmp_path):

@@ -11,8 +11,8 @@ const FORMATS: [&str; 9] =
 #[test]
 fn random_graphs_match_the_naive_reference_however_they_are_chunked_and_run() {
     for seed in 0..45 {
-        let graph = Graph::random(seed);
         let format = FORMATS[(seed + seed / 9) as usize % FORMATS.len()];
+        let graph = Graph::random(seed).served(format);
         println!("seed {seed}, {format}");
         let sandbox = graph.saved();
         let run = sandbox.dispatch(&format!("--set format={format}"));
@@ -75,7 +75,7 @@ fn a_bucket_that_skew_has_swollen_spills_and_keeps_its_order() {
 #[test]
 fn a_budget_that_is_too_small_is_refused_at_the_start_with_one_that_works() {
     let sandbox = Sandbox::new();
-    let run = sandbox.run("demo.toml", "--set nodes=2000000 --set edges=10 --set method=range --set out=out --ranks 2 --until routed_edges");
+    let run = sandbox.run("demo.toml", "--set nodes=2000000 --set edges=10 --set method=range --set balance=nodes --set format=numpy --set out=out --ranks 2 --until routed_edges");
     let refused = run.clone().args("--memory 2MiB").fails(7, &["routed_edges", "--memory 6MiB"]);
     assert!(refused.stages("ran").is_empty());
     run.clone().args("--memory 5MiB").fails(7, &["--memory 6MiB"]);
@@ -86,6 +86,7 @@ fn a_budget_that_is_too_small_is_refused_at_the_start_with_one_that_works() {
 fn a_thousand_partitions_need_few_open_files() {
     let mut graph = Graph::shop(1024);
     graph.nodes[0].owners.iter_mut().for_each(|part| *part = 1023 - *part);
+    let graph = graph.served("coo");
     let sandbox = graph.saved();
     sandbox
         .dispatch("--ranks 2")
@@ -122,25 +123,34 @@ fn checkpoints_are_one_pack_a_rank_and_go_once_they_are_read() {
 }
 
 #[test]
-fn partitions_that_dgl_cannot_serve_are_named_on_every_run() {
+fn an_assignment_that_dgl_cannot_serve_is_refused_before_features_move() {
     let mut graph = Graph::shop(3);
     graph.nodes[0].owners.iter_mut().for_each(|part| *part %= 2);
-    let sandbox = graph.saved();
-    for _ in 0..2 {
-        sandbox.dispatch("").succeeds().says(&[
-            "node type `item` has features, but no member in partition 2",
-            "edge type `user:buys:item` has features, but no member in partition 2",
-            "no edges in partition 2",
-        ]);
-    }
-    assert!(!Graph::shop(3).saved().dispatch("").succeeds().stderr.contains("warning"));
+    let refused = |graph: &Graph, cause: &str| {
+        let sandbox = graph.saved();
+        let outcome = sandbox.dispatch("").fails(3, &[cause, "`parts`", "`format`"]);
+        assert!(sandbox.snapshot("out").is_empty());
+        sandbox.dispatch("--set format=numpy").succeeds();
+        reference::check(&sandbox, graph, "numpy");
+        outcome.stages("ran").iter().any(|stage| stage.starts_with("write"))
+    };
+    let lacks = "has features, but no member in partition 2";
+    assert!(!refused(&graph, &format!("edge type `user:buys:item` {lacks}")));
+    graph.edges[0].features.clear();
+    assert!(!refused(&graph, &format!("node type `item` {lacks}")));
+    graph.nodes[0].features.clear();
+    refused(&graph, "no edges in partition 2");
+    graph.saved().dispatch("--set format=graphbolt").succeeds();
 }
 
 #[test]
 fn the_list_of_very_many_checkpoints_counts_towards_the_least_budget() {
     let sandbox = Sandbox::new();
     let least = |parts: u32| {
-        let run = sandbox.run("demo.toml", "--set method=range --set edges=100000 --dry-run");
+        let run = sandbox.run(
+            "demo.toml",
+            "--set method=range --set balance=nodes --set edges=100000 --dry-run",
+        );
         let summary = run.args(&format!("--set parts={parts}")).succeeds().summary();
         summary["estimate"]["memory"].as_u64().unwrap() >> 20
     };

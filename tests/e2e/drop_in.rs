@@ -48,8 +48,9 @@ fn the_exit_status_is_the_jobs_and_hosts_stay_text() {
 #[test]
 fn init_writes_every_shipped_plan_and_replaces_nothing_unasked() {
     let sandbox = Sandbox::new();
-    for path in
-        files_below(shipped("").as_ref()).iter().filter(|path| !path.ends_with("arguments.csv"))
+    for path in files_below(shipped("").as_ref())
+        .iter()
+        .filter(|path| path.extension().is_some_and(|ending| ending != "csv"))
     {
         let template = path.file_stem().unwrap().to_str().unwrap();
         let name = path.file_name().unwrap().to_str().unwrap();

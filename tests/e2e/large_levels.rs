@@ -58,7 +58,10 @@ fn growing_rounds_and_many_committees_find_planted_communities_on_any_ranks() {
 fn the_leaves_of_a_hub_crowd_one_committee_and_are_still_coarsened() {
     let graph = graph(6000, (1..5000).map(|leaf| [0, leaf]).collect());
     let sandbox = graph.saved();
-    let run = partition(&sandbox, "--set parts=2 --set coarsest_nodes=1500 --until assignment");
+    let run = partition(
+        &sandbox,
+        "--set parts=2 --set coarsest_nodes=1500 --set balance=nodes --until assignment",
+    );
     let outcome = on_any_ranks(&sandbox, &run, 64);
     let levels = &outcome.stage("owners")["facts"]["levels"];
     assert!(levels[1].as_u64().unwrap() < 2000, "{levels}");

@@ -128,6 +128,29 @@ fn the_launcher_of_another_mpi_is_refused() {
 }
 
 #[test]
+fn copies_that_mpi_cannot_join_are_refused_unless_the_first_is_said_to_be_alone() {
+    let (sandbox, expected) = shop();
+    for (variable, more) in [("PMIX_RANK", "UNUSED"), ("RANK", "WORLD_SIZE")] {
+        let as_rank = |rank: &str| sandbox.dispatch("").env(variable, rank).env(more, "2");
+        for run in [as_rank("0"), as_rank("1"), as_rank("1").threads(2)] {
+            run.fails(6, &["each would run the whole plan", "--ranks"]);
+        }
+        assert!(!sandbox.exists(".shuffle"));
+        as_rank("0").threads(2).succeeds();
+        assert_same(&sandbox.snapshot("out"), &expected);
+        sandbox.forget();
+    }
+    // Open MPI does not know this variable, and starts alone.
+    let alone =
+        sandbox.dispatch("").env("PMI_RANK", "1").env("OMPI_MCA_ess_singleton_isolated", "1");
+    alone.env("TMPDIR", sandbox.path("").to_str().unwrap()).fails(6, &["sees no other rank"]);
+
+    sandbox.dispatch("").env("RANK", "0").env("WORLD_SIZE", "1").succeeds();
+    let joined = sandbox.dispatch("").env("RANK", "1").env("WORLD_SIZE", "2").mpi(2).succeeds();
+    assert_eq!(joined.summary()["ranks"], 2);
+}
+
+#[test]
 fn structured_logs_carry_the_rank() {
     let outcome = shop().0.dispatch("--log-format json --log-level debug").mpi(2).succeeds();
     let events = outcome

@@ -1,5 +1,7 @@
 //! Computing the assignment, and measuring one.
 
+use std::collections::BTreeSet;
+
 use fastrand::Rng;
 use serde_json::json;
 
@@ -84,25 +86,40 @@ fn planted() -> Graph {
     }
 }
 
+/// Leaves features only to the types that can be in every partition, and picks a format that has
+/// enough edges.
+fn with_enough_members(mut graph: Graph, parts: usize) -> (Graph, &'static str) {
+    let mut all = BTreeSet::new();
+    for edges in &mut graph.edges {
+        let own = BTreeSet::from_iter(edges.pairs.iter().map(|pair| (edges.ends[1], pair[1])));
+        edges.features.retain(|_| own.len() >= parts);
+        all.extend(own);
+    }
+    for nodes in &mut graph.nodes {
+        nodes.features.retain(|_| nodes.owners.len() >= parts);
+    }
+    (graph, if all.len() >= parts { "coo" } else { "graphbolt" })
+}
+
 #[test]
 fn any_graph_gets_a_balanced_assignment_that_does_not_depend_on_the_ranks() {
     for seed in 0..30 {
-        let graph = Graph::random(seed);
         let method = ["mincut", "random", "mincut", "range", "mincut"][seed as usize % 5];
-        let sandbox = graph.saved();
         let parts = [1, 2, 3, 7, 50, 4, 5][seed as usize % 7];
+        let (graph, format) = with_enough_members(Graph::random(seed), parts);
+        let sandbox = graph.saved();
         println!("seed {seed}");
         let run = partition(
             &sandbox,
             &format!(
-                "--set parts={parts} --set method={method} --set coarsest_nodes=10 --set seed={seed}"
+                "--set parts={parts} --set method={method} --set coarsest_nodes=10 --set seed={seed} --set format={format}"
             ),
         );
         let quality =
             run.clone().threads(1).succeeds().stage("quality")["facts"]["quality"].clone();
         let graph = assigned(&sandbox, &graph);
         let expected = sandbox.snapshot("out");
-        reference::check(&sandbox, &graph, "coo");
+        reference::check(&sandbox, &graph, format);
         assert_eq!(quality["edge_cut"]["value"], cut(&graph));
         assert_balanced(counts(parts, graph.nodes.iter().flat_map(|nodes| nodes.owners.clone())));
         for nodes in graph.nodes.iter().filter(|nodes| nodes.owners.len() >= parts) {
@@ -122,7 +139,10 @@ fn mincut_finds_planted_communities_through_several_levels() {
     let graph = planted();
     let mut outputs = Vec::new();
     let sandbox = graph.saved();
-    let run = partition(&sandbox, "--set parts=4 --set coarsest_nodes=100 --until quality");
+    let run = partition(
+        &sandbox,
+        "--set parts=4 --set coarsest_nodes=100 --set balance=nodes --until quality",
+    );
     for run in [run.clone().threads(1), run.mpi(3).hooks(json!({"sharded": true, "batch": 4096}))] {
         sandbox.forget();
         let outcome = run.succeeds();
@@ -173,7 +193,9 @@ fn a_constraint_that_cannot_be_met_is_named_and_thousands_of_parts_work() {
     partition(&sandbox, "--set parts=8 --set balance=edges --until assignment")
         .succeeds()
         .says(&["the edges could not be balanced", "% above the mean"]);
-    partition(&sandbox, "--set parts=2000 --until assignment").succeeds().summary();
+    partition(&sandbox, "--set parts=2000 --set balance=nodes --until assignment")
+        .succeeds()
+        .summary();
     assert_balanced(counts(
         2000,
         assigned(&sandbox, &graph).nodes.into_iter().flat_map(|nodes| nodes.owners),
@@ -206,4 +228,76 @@ fn a_mesh_is_cut_nearly_as_well_as_by_planes_whatever_its_ids() {
         assert!(found < 1.2 * by_three_planes, "{found}");
         Rng::with_seed(1).shuffle(&mut ids);
     }
+}
+
+#[test]
+fn no_kill_leaves_a_new_assignment_beside_the_old_partitions() {
+    let sandbox = Graph::shop(1).saved();
+    let run = |parts: usize| {
+        let settings = format!("--set parts={parts} --set method=random --set balance=nodes");
+        partition(&sandbox, &settings).threads(1)
+    };
+    let expected = [2, 3].map(|parts| {
+        run(parts).succeeds();
+        sandbox.snapshot("out")
+    });
+    let step = if std::env::var_os("EVERY_FAULT").is_some() { 1 } else { 7 };
+    let [mut kills, mut left_whole] = [0, 0];
+    for (round, at) in (1..).step_by(step).enumerate() {
+        let [old, new] = [&expected[1 - round % 2], &expected[round % 2]];
+        let rebuild = run(2 + round % 2);
+        let outcome = rebuild.clone().hooks(json!({"fault": [at, {"signal": 9}]})).outcome();
+        if outcome.code == 0 {
+            break;
+        }
+        assert_eq!(outcome.code, 137, "{}", outcome.stderr);
+        kills += 1;
+        if sandbox.exists("out/metadata.json") {
+            let found = sandbox.snapshot("out");
+            assert!(found == *old || found == *new, "a mixed output after operation {at}");
+            left_whole += 1;
+        }
+        rebuild.succeeds();
+        assert_same(&sandbox.snapshot("out"), new);
+    }
+    assert!(kills > 10 && left_whole > kills / 2, "{left_whole} of {kills}");
+}
+
+#[test]
+fn a_new_assignment_alone_takes_the_marker_from_the_old_partitions() {
+    let sandbox = Graph::shop(1).saved();
+    let run = |arguments: &str| partition(&sandbox, arguments).succeeds();
+    run("--set parts=2");
+    let expected = sandbox.snapshot("out");
+    run("--set parts=3 --set assignment=elsewhere --until assignment");
+    assert_same(&sandbox.snapshot("out"), &expected);
+
+    run("--set parts=3 --until assignment");
+    assert_eq!(sandbox.json("out/assignment/partition_meta.json")["num_parts"], 3);
+    assert!(!sandbox.exists("out/metadata.json"));
+    run("--set parts=2");
+    assert_same(&sandbox.snapshot("out"), &expected);
+
+    // The same assignment, written again, still belongs to the partitions.
+    sandbox.remove("out/assignment/user.txt");
+    run("--set parts=2 --until assignment");
+    assert_same(&sandbox.snapshot("out"), &expected);
+}
+
+#[test]
+fn a_file_in_an_output_folder_is_never_newer_than_its_complete_partitions() {
+    let sandbox = Sandbox::new();
+    let run = |nodes: usize, arguments: &str| {
+        let stages = format!(
+            "stages.graph = {{ op = 'generate', nodes = {nodes}, edges = 500 }}
+            stages.labels = {{ op = 'write', inputs.rows = 'graph.features', columns = 'label', out = 'out/labels.csv' }}
+            stages.parts = {{ plan = 'partitions', inputs.edges = 'graph.edges', params = {{ parts = 2, out = 'out' }} }}"
+        );
+        sandbox.stages(&stages).args(arguments).succeeds();
+    };
+    run(100, "");
+    run(120, "--until labels");
+    assert!(!sandbox.exists("out/metadata.json"));
+    run(120, "");
+    assert_eq!(sandbox.json("out/metadata.json")["num_nodes"], 120);
 }

@@ -49,7 +49,8 @@ fn eight_ranks_write_two_partitions_evenly_in_every_format() {
         [("coo", "random"), ("csr,csc", "random"), ("graphbolt", "range"), ("numpy", "range")]
     {
         let sandbox = Sandbox::new();
-        let sizes = "--set nodes=20000 --set edges=60000 --set parts=2 --set out=out";
+        let sizes =
+            "--set nodes=20000 --set edges=60000 --set parts=2 --set balance=nodes --set out=out";
         let run = sandbox
             .run("demo.toml", &format!("{sizes} --set format={format} --set method={method}"));
         run.clone().threads(1).succeeds();

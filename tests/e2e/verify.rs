@@ -13,14 +13,10 @@ fn verify(sandbox: &Sandbox) -> Invocation {
 #[test]
 fn sound_outputs_pass_in_every_format() {
     for seed in 0..20 {
-        let graph = Graph::random(seed);
+        let format = ["coo", "csc,csr", "graphbolt", "numpy", "csr"][seed as usize % 5];
+        let graph = Graph::random(seed).served(format);
         let sandbox = graph.saved();
-        sandbox
-            .dispatch(&format!(
-                "--set format={}",
-                ["coo", "csc,csr", "graphbolt", "numpy", "csr"][seed as usize % 5]
-            ))
-            .succeeds();
+        sandbox.dispatch(&format!("--set format={format}")).succeeds();
         let run = verify(&sandbox).threads(1 + seed as usize % 3);
         let facts =
             if seed % 2 == 0 { run.cramped() } else { run }.succeeds().stage("verify")["facts"]

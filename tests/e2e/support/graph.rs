@@ -107,6 +107,34 @@ impl Graph {
         Self { parts, nodes, edges }
     }
 
+    /// With the fewest changes that let DGL's server start on each partition in this format.
+    pub fn served(mut self, format: &str) -> Self {
+        if format == "numpy" {
+            return self;
+        }
+        let parts = self.parts;
+        let are_all = |owners: &[usize]| (0..parts).all(|part| owners.contains(&part));
+        let mut of_all_edges = Vec::new();
+        for edges in &mut self.edges {
+            let of_nodes = &self.nodes[edges.ends[1]].owners;
+            let owners = Vec::from_iter(edges.pairs.iter().map(|pair| of_nodes[pair[1]]));
+            edges.features.retain(|_| are_all(&owners));
+            of_all_edges.extend(owners);
+        }
+        for nodes in &mut self.nodes {
+            nodes.features.retain(|_| are_all(&nodes.owners));
+        }
+        if format != "graphbolt" && !are_all(&of_all_edges) {
+            let ends = [self.nodes.len(); 2];
+            let pairs = (0..parts).map(|node| [node; 2]).collect();
+            let name = "spare:loops:spare".to_owned();
+            self.edges.push(EdgeType { name, ends, pairs, features: Vec::new() });
+            let owners = (0..parts).collect();
+            self.nodes.push(NodeType { name: "spare".to_owned(), owners, features: Vec::new() });
+        }
+        self
+    }
+
     /// 41 users who buy 23 items.
     pub fn shop(parts: usize) -> Self {
         let rng = &mut Rng::with_seed(7);
