@@ -73,6 +73,21 @@ FAMILIES: dict[str, Callable[[np.random.Generator, int], Pairs]] = {
 }
 
 
+def write_chunked(folder: Path, name: str, nodes: int, pairs: Pairs) -> None:
+    folder.mkdir(parents=True)
+    pq.write_table(pa.table(list(pairs), names=["src", "dst"]), folder / "links.parquet")
+    links = {"format": {"name": "parquet"}, "data": ["links.parquet"]}
+    metadata = {
+        "graph_name": name,
+        "node_type": ["_N"],
+        "num_nodes_per_type": [nodes],
+        "edge_type": ["_N:_E:_N"],
+        "num_edges_per_type": [pairs.shape[1]],
+        "edges": {"_N:_E:_N": links},
+    }
+    (folder / "metadata.json").write_text(json.dumps(metadata, indent=2))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("family", choices=FAMILIES)
@@ -89,19 +104,7 @@ def main() -> None:
     new_ids = np.zeros(len(has_edges), np.int64)
     new_ids[has_edges] = rng.permutation(nodes)
 
-    folder = args.out / "graph"
-    folder.mkdir(parents=True)
-    pq.write_table(pa.table(list(new_ids[pairs]), names=["src", "dst"]), folder / "links.parquet")
-    links = {"format": {"name": "parquet"}, "data": ["links.parquet"]}
-    metadata = {
-        "graph_name": args.family,
-        "node_type": ["_N"],
-        "num_nodes_per_type": [nodes],
-        "edge_type": ["_N:_E:_N"],
-        "num_edges_per_type": [pairs.shape[1]],
-        "edges": {"_N:_E:_N": links},
-    }
-    (folder / "metadata.json").write_text(json.dumps(metadata, indent=2))
+    write_chunked(args.out / "graph", args.family, nodes, new_ids[pairs])
 
 
 if __name__ == "__main__":

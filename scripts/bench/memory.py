@@ -35,7 +35,7 @@ def excess_by_operator(args: argparse.Namespace, data: Path, budget: int) -> dic
 
     run("dispatch.toml", **given, format="graphbolt")
     run("degrees.toml", **given, format="coo,csr,csc")
-    run("partition.toml", **chunked, balance="edges", masks="train_mask")
+    run("partition.toml", **chunked)
     run("edge-list.toml", edges=data / "graph/*.csv", out=out, method="random")
     run(Path(__file__).with_name("tables.toml"), **chunked)
     run("dispatch.toml", **given)

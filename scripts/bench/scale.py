@@ -33,7 +33,8 @@ def parts(args: argparse.Namespace) -> None:
         "assignment": many,
         "out": args.data / "run/out",
     }
-    run_plan(args, "partition.toml", "--until", "assignment", parts=1024, method="random", **assign)
+    spread = {"parts": 1024, "method": "random", "balance": "nodes"}
+    run_plan(args, "partition.toml", "--until", "assignment", ranks=2, **spread, **assign)
     per_byte = []
     for count, assignment in (4, data / "assignment"), (1024, many):
         costs = medians(
@@ -75,6 +76,7 @@ def sharded(args: argparse.Namespace) -> None:
         "out": args.data / "run/out",
         "parts": 64,
         "method": "random",
+        "balance": "nodes",
     }
     medians(
         {"200M nodes": partial(run_plan, args, "partition.toml", *TIGHT, ranks=8, **settings)}, 1
