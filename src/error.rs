@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::path::Path;
+use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
@@ -29,10 +30,20 @@ pub(crate) enum Kind {
     Task = 8,
     Mismatch = 9,
     Timeout = 10,
+    Unavailable = 69,
     Bug = 70,
     Stopped = 75,
     Interrupted = 130,
     Terminated = 143,
+}
+
+/// Why this process can no longer use its storage.
+static STORAGE_FAULT: OnceLock<Kind> = OnceLock::new();
+
+/// From now on, a failure to read or write is of this kind. The cause reaches its error as mere words,
+/// through the readers of Parquet, HDF5 and the like, which would call it a fault of the input.
+pub(crate) fn blame_storage(kind: Kind) {
+    STORAGE_FAULT.get_or_init(|| kind);
 }
 
 impl Error {
@@ -47,7 +58,10 @@ impl Error {
     }
 
     pub(crate) fn new(kind: Kind, message: String) -> Self {
-        Self { kind, message }
+        match (kind, STORAGE_FAULT.get()) {
+            (Kind::Plan | Kind::Input | Kind::Disk, Some(&kind)) => Self { kind, message },
+            _ => Self { kind, message },
+        }
     }
 
     /// Whether the job was ended from outside, with nothing wrong in it.

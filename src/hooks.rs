@@ -29,8 +29,10 @@ pub struct Hooks {
     pub wide_ids: bool,
     /// Shard every lookup table, and join the ranks' runs of every partition.
     pub sharded: bool,
-    /// The seconds after which a lease in a bucket expires.
+    /// The seconds after which a lease expires.
     pub lease: Option<f64>,
+    /// The seconds for which a request to a bucket is repeated.
+    pub outage: Option<f64>,
     /// The disk operation, counted from 1, at which something goes wrong.
     pub fault: Option<(u64, Fault)>,
     /// A folder that receives a log of disk operations and the files that they destroyed.

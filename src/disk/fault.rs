@@ -1,5 +1,5 @@
-//! Fault injection and tracing for the tests. Without hooks, each function just runs its operation,
-//! and adds advice to its error.
+//! Fault injection and tracing for the tests. Without hooks, each function just runs its operation
+//! once the leases permit it, and adds advice to its error.
 
 use std::fs;
 use std::io::{self, Write};
@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use super::lease::wait_for_permit;
 use super::with_advice;
 use crate::hooks::{Fault, HOOKS};
 
@@ -47,6 +48,7 @@ fn intercept<T>(
     run_halfway: impl FnOnce() -> io::Result<()>,
     run: impl FnOnce() -> io::Result<T>,
 ) -> io::Result<T> {
+    let run = || wait_for_permit().and_then(|()| run());
     if HOOKS.fault.is_none() && HOOKS.trace.is_none() {
         return run();
     }

@@ -33,7 +33,12 @@ impl File {
     pub fn create(path: &Path) -> Result<Self> {
         meter::count_file();
         let handle = fault::guard(Operation::Create(path), || fs::File::create(path));
-        Ok(Self { handle: handle.writing(path)?, path: path.to_owned() })
+        let handle = handle.writing(path)?;
+        // Nobody may read a draft who may not read the file that it will replace.
+        if let Some(original) = super::folder::drafted_in(path) {
+            super::keep_access(&original, path, 0o600)?;
+        }
+        Ok(Self { handle, path: path.to_owned() })
     }
 
     pub fn reopen(path: &Path) -> Result<Self> {

@@ -8,7 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::fault::{self, Operation};
-use super::{Durability, File, Stamp, bucket, is_absence, is_object, parent, refresh};
+use super::{Durability, File, Stamp, bucket, is_absence, is_object, keep_access, parent, refresh};
 use crate::error::{InFile, Result};
 use crate::meter;
 
@@ -107,6 +107,7 @@ pub fn create_subfolder(path: &Path, durability: Durability) -> Result<()> {
 }
 
 pub fn rename(from: &Path, to: &Path) -> Result<()> {
+    keep_access(to, from, 0)?;
     fault::guard(Operation::Rename(from, to), || fs::rename(from, to)).writing(to)
 }
 
@@ -196,11 +197,22 @@ pub fn draft_of(path: &Path) -> PathBuf {
     path.with_file_name(format!(".{name}.shuffle-draft"))
 }
 
+/// The file that `path` is the draft of, if it is one.
+pub(super) fn drafted_in(path: &Path) -> Option<PathBuf> {
+    let name = path.file_name()?.to_str()?.strip_prefix('.')?.strip_suffix(".shuffle-draft")?;
+    Some(path.with_file_name(name))
+}
+
 /// Puts a finished draft in the place of `path`.
 pub fn promote_draft(path: &Path, durability: Durability) -> Result<()> {
     sync(&draft_of(path), durability)?;
     rename(&draft_of(path), path)?;
     sync(parent(path), durability)
+}
+
+/// Writes the object that says that an output in a bucket is complete.
+pub fn put_marker(path: &Path, bytes: &[u8]) -> Result<()> {
+    bucket::put_marker(path, bytes).writing(path)
 }
 
 /// Replaces a small file at one stroke.

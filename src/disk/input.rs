@@ -193,16 +193,28 @@ pub fn find(path: &Path) -> Result<Option<Entry>> {
 
 /// What is at each of the paths.
 pub fn find_each(paths: &[PathBuf]) -> Result<Vec<Option<Entry>>> {
+    look_at(paths).map(|(path, found)| found.reading(path)).collect()
+}
+
+/// Like `find_each`, but what a bucket's policy hides counts as absent, as it does on a disk.
+pub fn find_visible(paths: &[PathBuf]) -> Result<Vec<Option<Entry>>> {
+    let visible = |(path, found): (&PathBuf, io::Result<_>)| match found {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(None),
+        found => found.reading(path),
+    };
+    look_at(paths).map(visible).collect()
+}
+
+fn look_at(paths: &[PathBuf]) -> impl Iterator<Item = (&PathBuf, io::Result<Option<Entry>>)> {
     let asked =
         Vec::from_iter(paths.iter().map(|path| is_object(path).then(|| bucket::entry(path))));
-    let found = |(path, asked): (&PathBuf, Option<super::pending::Pending<_>>)| {
-        match asked {
+    paths.iter().zip(asked).map(|(path, asked)| {
+        let found = match asked {
             Some(asked) => asked.wait(),
             None => local::entry(path).map_or_else(|| peers::entry(path), |entry| Ok(Some(entry))),
-        }
-        .reading(path)
-    };
-    paths.iter().zip(asked).map(found).collect()
+        };
+        (path, found)
+    })
 }
 
 pub fn is_folder(path: &Path) -> Result<bool> {

@@ -3,6 +3,7 @@
 //! Every local write, close, sync, rename and removal goes through `fault`, so that tests can fail
 //! each in turn.
 
+mod access;
 mod address;
 mod ahead;
 pub mod allowance;
@@ -14,6 +15,7 @@ mod fault;
 mod file;
 mod folder;
 mod input;
+mod lease;
 mod local;
 pub mod peers;
 mod pending;
@@ -22,24 +24,26 @@ mod sparse;
 mod stamp;
 
 pub use crate::meter::count_read;
+pub use access::keep_access;
 pub use address::{is_object, join, parent};
 pub use ahead::{clear as free_read_ahead, window as prefetch_room};
 pub use behind::{LEAST_BACKLOG, allow_backlog};
 pub use bucket::{
-    Lease, Parts, PartsState, StreamedUpload, Upload, UploadState, choose_tls, part_bytes,
+    LeaseObject, Parts, PartsState, StreamedUpload, Upload, UploadState, choose_tls, part_bytes,
 };
 pub use checksum::Checksum;
 pub use distant::{forget_all, forget_below, pin};
 pub use file::File;
 pub use folder::{
-    create_folder, create_subfolder, draft_of, each_in, entries, exists, promote_draft, read_own,
-    remove, remove_empty_folder, remove_file, rename, replace, size, stamp, sync, sync_all,
-    sync_way_to,
+    create_folder, create_subfolder, draft_of, each_in, entries, exists, promote_draft, put_marker,
+    read_own, remove, remove_empty_folder, remove_file, rename, replace, size, stamp, sync,
+    sync_all, sync_way_to,
 };
 pub use input::{
-    Input, InputReader, expect_header, expect_stamp, find, find_each, is_folder, matching, open,
-    read, source_stamp,
+    Input, InputReader, expect_header, expect_stamp, find, find_each, find_visible, is_folder,
+    matching, open, read, source_stamp,
 };
+pub use lease::{Lease, LeaseFile};
 pub use local::{is_there_afresh, open_new, with_advice};
 pub use sink::{Buffering, Sink};
 pub use sparse::SparseFile;

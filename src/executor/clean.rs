@@ -22,18 +22,25 @@ pub fn clean(
         let site = Site::explore(comm, work.path(), None)?;
         let targets =
             plan.iter().flat_map(|plan| &plan.stages).flat_map(|stage| &stage.built.target);
-        let mut locks = Vec::new();
+        let mut work_lock = None;
         if !preview {
             let folder = work.path();
             let what = "the work directory";
-            locks.push(Lock::acquire(comm, &site, site.disks(folder), folder, what, Unsynced)?);
+            work_lock =
+                Some(Lock::acquire(comm, &site, site.disks(folder), folder, what, Unsynced)?);
         }
         // Each with its output folder, if it is a staging folder.
         let mut doomed = Vec::new();
+        // The request that begins an upload may arrive late, when its file has long been published.
+        let mut uploaded = Vec::new();
+        let mut locks = Vec::new();
         for folder in BTreeSet::from_iter(targets.clone().filter_map(Target::folder)) {
-            if !preview && !staged::stagings(folder)?.is_empty() {
+            let names =
+                if disk::is_object(folder) { publish::owned_names(folder)? } else { vec![] };
+            if !preview && (!names.is_empty() || !staged::stagings(folder)?.is_empty()) {
                 locks.push(publish::lock(comm, &site, folder, Unsynced)?);
             }
+            uploaded.push((folder, names));
             doomed.extend(staged::stagings(folder)?.into_iter().map(|(_, at)| (at, Some(folder))));
         }
         doomed.extend(in_work_dir(work, everything)?.into_iter().map(|path| (path, None)));
@@ -45,16 +52,19 @@ pub fn clean(
         for (path, folder) in &doomed {
             folder.map_or_else(|| disk::remove(path), |folder| staged::abandon(folder, path))?;
         }
+        for (folder, names) in &uploaded {
+            disk::each_in(folder, names, |name| staged::abort_uploads(&folder.join(name)))?;
+        }
         for target in targets.filter(|target| target.folder().is_none()) {
             staged::abort_uploads(&target.path())?;
         }
-        // A lease goes by itself.
-        if everything && !disk::is_object(work.path()) {
-            Lock::FILES
-                .iter()
-                .map(|name| work.path().join(name))
-                .chain([work.stages()])
-                .try_for_each(|path| disk::remove(&path))?;
+        if let Some(lock) = work_lock.filter(|_| everything) {
+            disk::remove(&work.stages())?;
+            let gitignore = work.path().join(".gitignore");
+            if disk::read_own(&gitignore).is_ok_and(|text| text.starts_with(b"# shuffle")) {
+                disk::remove_file(&gitignore)?;
+            }
+            lock.remove(work.path())?;
             // It stays if the user keeps something of their own in it.
             let _ = disk::remove_empty_folder(work.path());
         }

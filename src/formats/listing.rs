@@ -27,9 +27,14 @@ impl From<PathBuf> for Listed {
 }
 
 /// Entries that show that a folder's files are not simply its table.
-const WARNING_SIGNS: [(&str, &str); 3] = [
+const WARNING_SIGNS: [(&str, &str); 4] = [
     ("_delta_log", "a Delta table, whose log says which files count; export it as Parquet"),
     (".hoodie", "a Hudi table, whose log says which files count; export it as Parquet"),
+    (
+        "_spark_metadata",
+        "the output of a Spark stream, whose log says which files count; read it with Spark, and \
+         write it as plain Parquet",
+    ),
     ("_temporary", "the output of a Spark or Hadoop job that has not finished"),
 ];
 
@@ -61,6 +66,11 @@ impl Search {
         };
         check_folder(base)?;
         Ok(Self::Below { base: base.to_owned(), rest })
+    }
+
+    /// Whether the pattern itself matches all that lies in each folder that it matches.
+    fn takes_every_file(&self) -> bool {
+        matches!(self, Self::Below { rest, .. } if rest.ends_with("**/*"))
     }
 }
 
@@ -96,6 +106,8 @@ pub fn expand(comm: &Comm, patterns: &[PathBuf]) -> Result<Vec<Listed>> {
         files.sort_by(|Listed { path: a, .. }, Listed { path: b, .. }| {
             natord::compare(&a.to_string_lossy(), &b.to_string_lossy()).then_with(|| a.cmp(b))
         });
+        // A pattern with `**` may match a file, and its folder too.
+        files.dedup_by(|a, b| a.path == b.path);
         for file in &mut files {
             let between = file.path.ancestors().skip(1).take_while(|above| above != base);
             folders_passed.extend(between.clone().map(Path::to_owned));
@@ -139,6 +151,9 @@ fn find(comm: &Comm, searches: &[Search]) -> Result<Vec<Vec<Listed>>> {
                 }
                 continue;
             }
+            if searches[search].takes_every_file() {
+                continue;
+            }
             ensure!(
                 column(&path).is_some() && depth < DEEPEST_FOLDERS,
                 Input,
@@ -170,7 +185,7 @@ fn check_folder(folder: &Path) -> Result<()> {
     let mut signs = vec![iceberg_log.clone()];
     signs.extend([".shuffle/ledger-_SUCCESS", "_SUCCESS"].map(|sign| folder.join(sign)));
     signs.extend(WARNING_SIGNS.map(|(sign, _)| folder.join(sign)));
-    let found = Vec::from_iter(disk::find_each(&signs)?.iter().map(Option::is_some));
+    let found = Vec::from_iter(disk::find_visible(&signs)?.iter().map(Option::is_some));
     let [has_log, is_ours, has_marker, ref warnings @ ..] = found[..] else {
         unreachable!("each sign has an answer")
     };

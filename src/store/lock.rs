@@ -1,15 +1,15 @@
 //! Keeps two runs out of one folder.
 //!
-//! On a file system the locks are the kernel's, so they end with their process however it ends. In a
-//! bucket the lock is a lease.
+//! In a bucket the lock is a lease. On a file system the locks are the kernel's, so they end with their
+//! process however it ends. Some hold on one host only, so a lease there keeps out runs on other hosts.
 
 use std::fs::{File, TryLockError};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::{Disks, Site};
 use crate::comm::Comm;
-use crate::disk::{self, Durability, Lease};
+use crate::disk::{self, Durability, Lease, LeaseFile, LeaseObject};
 use crate::error::{Error, InFile, Result, bail, ensure, error};
 
 /// The lock of the rank that keeps the disk.
@@ -18,7 +18,7 @@ const RUN: &str = "shuffle.lock";
 /// Every rank shares this one, because ranks of a killed run can outlive their keeper.
 const RANKS: &str = "shuffle-ranks.lock";
 
-/// Says who holds the locks. On SMB, nobody else could read it from a locked file.
+/// The lease, which also says who holds the locks. On SMB, nobody else could read it from a locked file.
 const HOLDER: &str = "shuffle-holder";
 
 /// How long stragglers get to die, and someone who only looks at the lock to let go of it.
@@ -27,22 +27,12 @@ const ONLOOKERS: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub struct Lock {
-    /// On a keeper.
-    holder_file: Option<PathBuf>,
-    files: Vec<File>,
+    /// On a keeper. It ends before the files are unlocked.
     lease: Option<Lease>,
-}
-
-impl Drop for Lock {
-    /// Without its holder's name, an output folder is the same after every run.
-    fn drop(&mut self) {
-        let _ = self.holder_file.as_ref().map(std::fs::remove_file);
-    }
+    files: Vec<File>,
 }
 
 impl Lock {
-    pub const FILES: [&str; 3] = [RUN, RANKS, HOLDER];
-
     /// All ranks call it. `what` names the folder in messages.
     pub fn acquire(
         comm: &Comm,
@@ -58,7 +48,8 @@ impl Lock {
         let mut lock = Self::default();
         if disk::is_object(folder) {
             comm.on_root(|| {
-                let taken = Lease::take(&folder.join(RUN), &holder).writing(folder)?;
+                let taken = Lease::take(LeaseObject::new(&folder.join(RUN)), &holder);
+                let taken = taken.writing(folder)?;
                 lock.lease = Some(taken.map_err(|other| busy(&other))?);
                 Ok(())
             })?;
@@ -75,14 +66,8 @@ impl Lock {
             "{what} {name} is in use by another run"
         );
         lock.files.push(ranks);
-        let is_on_another_host = site.hosts.is_keeper() && !disks.is_keeper();
-        let gets_in = is_on_another_host && open(&folder.join(RUN))?.try_lock_shared().is_ok();
-        if comm.any(gets_in)? && comm.is_root() {
-            tracing::warn!(
-                "locks in {name} hold only on their own host, as under NFS's `nolock` or Lustre's \
-                 `localflock`, so a second run from other hosts would not be refused"
-            );
-        }
+        // No rank writes before all have their lock.
+        comm.barrier()?;
         Ok(lock)
     }
 
@@ -95,25 +80,44 @@ impl Lock {
             return Err(busy(&holder_named_in(folder)));
         }
         self.files.push(lock);
-        let path = self.holder_file.insert(folder.join(HOLDER));
-        std::fs::write(&path, holder).writing(path)
+        let path = folder.join(HOLDER);
+        let taken = LeaseFile::new(&path, &folder.join(RUN)).and_then(|at| Lease::take(at, holder));
+        self.lease = Some(taken.writing(&path)?.map_err(|other| busy(&other))?);
+        Ok(())
+    }
+
+    /// Gives up the lock on `folder`, and leaves nothing of it there.
+    pub fn remove(mut self, folder: &Path) -> Result<()> {
+        if let Some(lease) = self.lease.take() {
+            lease.remove();
+        }
+        if disk::is_object(folder) {
+            return Ok(());
+        }
+        [RUN, RANKS].iter().try_for_each(|name| disk::remove(&folder.join(name)))
     }
 
     /// Who holds the folder, if anyone does.
     pub fn holder(folder: &Path) -> Result<Option<String>> {
         let path = folder.join(RUN);
         if disk::is_object(folder) {
-            return Lease::holder(&path).reading(&path);
+            return Lease::holder(&LeaseObject::new(&path)).reading(&path);
         }
         // On NFS, only a shared lock can be had through a descriptor for reading.
-        let attempt = File::open(path).map(|lock| lock.try_lock_shared());
-        Ok(matches!(attempt, Ok(Err(TryLockError::WouldBlock))).then(|| holder_named_in(folder)))
+        match File::open(&path).map(|lock| lock.try_lock_shared()) {
+            Err(_) => Ok(None),
+            Ok(Err(TryLockError::WouldBlock)) => Ok(Some(holder_named_in(folder))),
+            Ok(_) => {
+                let lease = LeaseFile::new(&folder.join(HOLDER), &path);
+                lease.and_then(|lease| Lease::holder(&lease)).reading(folder)
+            }
+        }
     }
 }
 
 fn holder_named_in(folder: &Path) -> String {
-    let named = std::fs::read_to_string(folder.join(HOLDER)).ok();
-    named.filter(|name| !name.is_empty()).unwrap_or("starting".to_owned())
+    let text = std::fs::read_to_string(folder.join(HOLDER)).unwrap_or_default();
+    text.lines().next().unwrap_or("starting").to_owned()
 }
 
 fn open(path: &Path) -> Result<File> {

@@ -25,6 +25,15 @@ pub(super) fn ledgers(folder: &Path) -> Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
+/// The names in all ledgers of a folder. A damaged ledger has none.
+pub fn owned_names(folder: &Path) -> Result<Vec<String>> {
+    let mut names = Vec::new();
+    for ledger in ledgers(folder)? {
+        names.extend(record::load::<Vec<String>>(&ledger)?.unwrap_or_default());
+    }
+    Ok(names)
+}
+
 pub struct Publisher<'a> {
     folder: &'a Path,
     marker: &'a str,
@@ -48,6 +57,10 @@ impl<'a> Publisher<'a> {
     /// Each kind of output has a ledger of its own, so that two kinds can share a folder.
     fn ledger_path(&self) -> PathBuf {
         private(self.folder).join(format!("{LEDGER_PREFIX}{}", self.marker))
+    }
+
+    fn marker_draft(&self) -> PathBuf {
+        private(self.folder).join(format!("draft-{}", self.marker))
     }
 
     /// The files that publishing may replace or delete.
@@ -149,7 +162,13 @@ impl<'a> Publisher<'a> {
         } else {
             record::save(&self.ledger_path(), &(&change.earlier | &change.current), durability)?;
         }
-        disk::remove_file(&self.folder.join(self.marker))?;
+        let marker = self.folder.join(self.marker);
+        if !disk::is_object(&marker) && marker.is_file() {
+            // The draft keeps the marker's mode and group while it is away.
+            disk::File::create(&self.marker_draft())?.close()?;
+            disk::keep_access(&marker, &self.marker_draft(), 0o600)?;
+        }
+        disk::remove_file(&marker)?;
         disk::sync(self.folder, durability)
     }
 
@@ -193,9 +212,9 @@ impl<'a> Publisher<'a> {
     fn put_marker(&self, contents: &[u8], durability: Durability) -> Result<Stamp> {
         let path = self.folder.join(self.marker);
         if disk::is_object(&path) {
-            disk::replace(&path, contents, durability)?;
+            disk::put_marker(&path, contents)?;
         } else {
-            let draft = private(self.folder).join(format!("draft-{}", self.marker));
+            let draft = self.marker_draft();
             disk::File::create(&draft)?.finish_with(contents)?;
             disk::sync(&draft, durability)?;
             disk::rename(&draft, &path)?;

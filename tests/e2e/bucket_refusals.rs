@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::buckets::{PLACES, dispatch, kill_at, shop_in_bucket};
 use crate::support::proxy::{Fate, Proxy};
-use crate::support::s3::{KEY_ID, SECRET, free_port};
+use crate::support::s3::{KEY_ID, S3, SECRET, free_port};
 use crate::support::{Sandbox, assert_same, wait_for};
 
 #[test]
@@ -23,6 +23,36 @@ fn other_schemes_are_refused_by_name_and_make_no_folder() {
 }
 
 #[test]
+fn the_folder_of_a_spark_stream_is_refused_however_its_files_are_named() {
+    let sandbox = Sandbox::new();
+    sandbox.write("rows/day=1/part-0.csv", "key\n1\n");
+    sandbox.write("rows/_spark_metadata/0", "v1");
+    for input in ["rows", "rows/*/*.csv", "rows/day=1", "r*/*/*.csv"] {
+        let sort = sandbox.run("sort.toml", &format!("--set input={input} --set out=sorted.csv"));
+        sort.fails(3, &["`_spark_metadata`", "a Spark stream"]);
+    }
+}
+
+#[test]
+fn clean_finds_an_upload_that_began_after_its_file_was_published() {
+    let sandbox = Sandbox::new();
+    sandbox.write("rows.csv", "key\n1\n");
+    let s3 = S3::start();
+    let mut is_first = true;
+    // Under so long a lease, the request is still good after the run.
+    let proxy = Proxy::start(s3.port, move |line| {
+        let begins = line.starts_with("POST") && line.contains("uploads");
+        if begins && std::mem::take(&mut is_first) { Fate::Late } else { Fate::Served }
+    });
+    let sort = sandbox.run("sort.toml", "--set input=rows.csv --set out=s3://data/out");
+    sort.args("--work-dir work").hooks(json!({"lease": 600})).s3(proxy.port).succeeds();
+    proxy.deliver_late();
+    assert_eq!(s3.open_uploads(), 1);
+    sandbox.shuffle("clean --work-dir work").hooks(json!({"lease": 3})).s3(s3.port).succeeds();
+    assert_eq!(s3.open_uploads(), 0);
+}
+
+#[test]
 fn each_fault_of_setup_is_named() {
     let (sandbox, s3, _) = shop_in_bucket();
     let run = dispatch(&sandbox, s3.port);
@@ -31,7 +61,8 @@ fn each_fault_of_setup_is_named() {
     with("AWS_ACCESS_KEY_ID", "wrong").fails(4, &["does not know AWS_ACCESS_KEY_ID"]);
     with("AWS_ENDPOINT_URL", "127.0.0.1").fails(4, &["AWS_ENDPOINT_URL is not of the form"]);
     let closed = free_port();
-    dispatch(&sandbox, closed).fails(4, &[&format!("127.0.0.1:{closed} does not answer")]);
+    let impatient = dispatch(&sandbox, closed).hooks(json!({"outage": 0.2}));
+    impatient.fails(69, &[&format!("127.0.0.1:{closed} does not answer")]);
     run.clone().args("--set assignment=s3://other/a").fails(3, &["there is no bucket `other`"]);
     run.clone().args("--set out=s3://other/out").fails(4, &["there is no bucket `other`"]);
 
@@ -40,6 +71,8 @@ fn each_fault_of_setup_is_named() {
     s3.put("rows/a.csv", "key\n1\n");
     let sort = sandbox.run("sort.toml", "--set input=s3://data/rows").s3(s3.port);
     sort.clone().args("--set out=s3://data/rows/sorted").fails(2, &["would become input"]);
+    s3.put("rows/_spark_metadata/0", "v1");
+    sort.clone().args("--set out=sorted").fails(3, &["`_spark_metadata`", "a Spark stream"]);
     s3.put("rows/_delta_log/0.json", "{}");
     sort.args("--set out=sorted").fails(3, &["a Delta table"]);
     s3.remove("graph/buys-0.csv");
@@ -113,7 +146,7 @@ fn a_second_run_is_refused_while_the_first_lives() {
 #[test]
 fn clean_aborts_the_uploads_of_a_dead_run_which_then_writes_them_again() {
     let (sandbox, s3, expected) = shop_in_bucket();
-    let lease = json!({"lease": 0.3});
+    let lease = json!({"lease": 3});
     let run = |port| dispatch(&sandbox, port).hooks(lease.clone());
     kill_at(&s3, run, &["PUT", "orig_nids.dgl?partNumber"], 1);
     assert!(s3.open_uploads() > 3);

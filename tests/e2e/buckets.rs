@@ -1,5 +1,7 @@
 //! Input, work directory and output in S3: the same bytes as on a disk, whatever goes wrong.
 
+mod access;
+
 use std::sync::Arc;
 
 use arrow_array::{Int64Array, StringArray};
@@ -133,13 +135,13 @@ fn verify_status_report_and_clean_work_in_a_bucket() {
 #[test]
 fn a_run_that_is_killed_anywhere_resumes_on_other_ranks_and_its_marker_comes_last() {
     let (sandbox, s3, expected) = shop_in_bucket();
-    let run = |port| dispatch(&sandbox, port).hooks(json!({"lease": 0.3, "piece": 300}));
+    let run = |port| dispatch(&sandbox, port).hooks(json!({"lease": 3, "piece": 300}));
     let moments: [(&[&str], usize); 6] = [
         (&["PUT", "manifest.json"], 3),
         (&["PUT", "journal.json"], 2),
         (&["PUT", "routed_edges", "index"], 2),
         (&["PUT", "graph.dgl?partNumber"], 2),
-        (&["POST", "?uploadId"], 4),
+        (&["GET", "?uploads"], 4),
         (&["PUT /data/out/metadata.json"], 1),
     ];
     for ((words, nth), ranks) in moments.into_iter().zip([1, 3, 5, 3, 1, 5]) {
@@ -161,7 +163,8 @@ fn one_failed_request_in_ten_changes_nothing() {
         let fate = move |_: &str| *FAILURES.get(rng.usize(..50)).unwrap_or(&Fate::Served);
         let proxy = Proxy::start(s3.port, fate);
         ["out", "work"].iter().for_each(|prefix| s3.remove(prefix));
-        dispatch(&sandbox, proxy.port).mpi(ranks).succeeds();
+        dispatch(&sandbox, proxy.port).hooks(json!({"lease": 5})).mpi(ranks).succeeds();
+        assert_eq!(s3.open_uploads(), 0);
         assert_same(&s3.snapshot("out"), &expected);
         assert!(FAILURES.iter().all(|failure| proxy.log().iter().any(|(_, fate)| fate == failure)));
     }
@@ -177,12 +180,64 @@ fn files_of_several_parts_come_out_whole_in_any_budget_and_go_on_after_a_kill() 
     assert_eq!(proxy.count(&["aside-"]), 0);
 
     ["out", "work"].iter().for_each(|prefix| s3.remove(prefix));
-    let hooks = json!({"lease": 0.3, "piece": 7 << 20});
+    let hooks = json!({"lease": 3, "piece": 7 << 20});
     let run = |port| dispatch(&sandbox, port).args("--memory 8MiB").hooks(hooks.clone());
     kill_at(&s3, |port| run(port).threads(2), &["PUT", "journal.json"], 3);
     let resumed = run(s3.port).mpi(5).succeeds();
     assert_eq!(resumed.stage("write_node_features")["facts"]["pieces_reused"], 2);
     assert_same(&s3.snapshot("out"), &expected);
+}
+
+#[test]
+fn bytes_that_were_set_aside_are_not_reused_once_they_have_changed() {
+    let (sandbox, s3, expected) = shop_in_bucket();
+    let run = |port| dispatch(&sandbox, port).hooks(json!({"lease": 3, "piece": 300}));
+    kill_at(&s3, run, &["PUT", "journal.json"], 2);
+    let mut set_aside = s3.all_below("out");
+    set_aside.retain(|name, _| name.to_string_lossy().contains("aside-"));
+    assert!(!set_aside.is_empty());
+    for (name, bytes) in set_aside {
+        s3.put(&format!("out/{}", name.display()), Vec::from_iter(bytes.iter().map(|byte| !byte)));
+    }
+    run(s3.port).succeeds().says(&["starting over"]);
+    assert_same(&s3.snapshot("out"), &expected);
+}
+
+#[test]
+fn objects_that_mark_folders_are_neither_files_nor_in_the_way() {
+    let (sandbox, s3, expected) = shop_in_bucket();
+    let run = |port| dispatch(&sandbox, port).hooks(json!({"lease": 3, "piece": 300}));
+    kill_at(&s3, run, &["PUT", "journal.json"], 2);
+    let mut folders = std::collections::BTreeSet::new();
+    for root in ["out", "work"] {
+        for name in s3.all_below(root).into_keys() {
+            let folder = format!("{root}/{}", name.parent().unwrap().display());
+            folders.insert(folder.trim_end_matches('/').to_owned());
+        }
+    }
+    for folder in &folders {
+        s3.mark_folder(folder);
+    }
+    let staging = folders.iter().find(|folder| folder.contains("write_node_features.")).unwrap();
+    s3.mark_folder(&format!("{staging}/empty"));
+    run(s3.port).succeeds();
+    for (name, bytes) in &expected {
+        assert!(s3.get(&format!("out/{}", name.display())) == *bytes);
+    }
+    assert!(s3.keys_below(staging).is_empty());
+
+    for name in ["day=1/a.csv", "deep/day=2/b.csv"] {
+        sandbox.write(&format!("rows/{name}"), format!("key\n{}\n", name.len()));
+    }
+    s3.upload(&sandbox, &["rows"]);
+    for folder in ["rows", "rows/deep", "rows/empty"] {
+        s3.mark_folder(folder);
+    }
+    for input in ["rows/**/*", "s3://data/rows/**/*"] {
+        let sort = sandbox.run("sort.toml", &format!("--set input={input} --set out=sorted.csv"));
+        sort.s3(s3.port).succeeds();
+        assert_eq!(sandbox.text("sorted.csv"), "key,day\n11,1\n16,2\n");
+    }
 }
 
 #[test]

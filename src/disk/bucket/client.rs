@@ -1,4 +1,4 @@
-//! Reaching a bucket as the `AWS_*` variables say, and putting its failures into words.
+//! Reaching a bucket, and putting its failures into words.
 
 use std::collections::HashMap;
 use std::error::Error;
@@ -7,13 +7,18 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
-use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Setting};
-use object_store::client::HttpClient;
+use bytes::Bytes;
+use object_store::aws::{AmazonS3, AmazonS3ConfigKey as Setting};
+use object_store::client::{HttpClient, HttpRequest, HttpRequestBody};
 use object_store::path::Path as Key;
-use object_store::{BackoffConfig, ClientConfigKey, RetryConfig};
+use object_store::signer::{Method, Signer as _};
+use reqwest::Url;
 use tokio::runtime::{Builder, Runtime};
 
-use super::http::{Connector, Refusal, Silence};
+use super::http::{Connector, causes, root_cause};
+use super::refusal::Refusal;
+use super::settings::{self, is_on};
+use super::sign::Signer;
 use crate::disk::address;
 use crate::disk::pending::Pending;
 
@@ -25,13 +30,11 @@ static RUNTIME: LazyLock<io::Result<Runtime>> = LazyLock::new(|| {
     Builder::new_multi_thread().worker_threads(threads).thread_name("s3").enable_all().build()
 });
 
-pub const RETRIES: usize = 15;
-
 pub struct Bucket {
     pub name: String,
     pub store: AmazonS3,
-    /// For the one request that `object_store` lacks.
-    pub http: HttpClient,
+    /// For the requests that `object_store` lacks.
+    http: HttpClient,
 }
 
 /// An object, or a prefix.
@@ -65,6 +68,30 @@ impl Object {
     pub fn below(&self, name: &str) -> Self {
         Self { bucket: self.bucket.clone(), key: self.key.clone().join(name) }
     }
+
+    pub fn root(&self) -> Self {
+        Self { bucket: self.bucket.clone(), key: Key::default() }
+    }
+
+    pub async fn url(&self) -> object_store::Result<Url> {
+        // The library tells an address only with a signature.
+        let mut url =
+            self.store().signed_url(Method::GET, &self.key, Duration::from_secs(1)).await?;
+        url.set_query(None);
+        Ok(url)
+    }
+
+    /// Sends a request without a body, and returns the body of the answer, which is empty for what is
+    /// not there.
+    pub async fn send(&self, request: HttpRequest) -> object_store::Result<Bytes> {
+        let response = self.bucket.http.execute(request).await.map_err(failure)?;
+        response.into_body().bytes().await.map_err(failure)
+    }
+}
+
+pub fn request(method: Method, url: &Url) -> object_store::Result<HttpRequest> {
+    let builder = http::Request::builder().method(method).uri(url.as_str());
+    builder.body(HttpRequestBody::empty()).map_err(failure)
 }
 
 /// Starts requests about the object at `path`, and returns at once.
@@ -100,97 +127,44 @@ pub fn choose_tls() {
 
 fn connect(name: &str) -> io::Result<Bucket> {
     choose_tls();
-    let mut builder = AmazonS3Builder::from_env().with_bucket_name(name);
-    check_variables()?;
-    let endpoint =
-        [Setting::S3Endpoint, Setting::Endpoint].iter().find_map(|s| builder.get_config_value(s));
-    let is_plain_http = endpoint.is_some_and(|endpoint| endpoint.starts_with("http://"));
-    if std::env::var_os("AWS_UNSIGNED_PAYLOAD").is_none() {
-        // TLS guards the bytes already, and hashing them would take most of a core.
-        builder = builder.with_unsigned_payload(!is_plain_http);
-    }
-    if std::env::var_os("AWS_TIMEOUT").is_none() {
-        builder = builder.with_config(Setting::Client(ClientConfigKey::Timeout), "120s");
-    }
-    let backoff = BackoffConfig {
-        init_backoff: Duration::from_millis(50),
-        max_backoff: Duration::from_secs(10),
-        base: 3.0,
-    };
-    let retry =
-        RetryConfig { backoff, max_retries: RETRIES, retry_timeout: Duration::from_secs(600) };
+    let builder = settings::builder(name)?;
     let connector = Connector::default();
-    let builder = builder.with_allow_http(is_plain_http).with_retry(retry);
-    let store = builder.with_http_connector(connector.clone()).build();
+    let store = builder.clone().with_http_connector(connector.clone()).build();
     let store = store.map_err(|error| explain(&error, name))?;
-    let http = connector.0.lock().expect("nothing panics with the lock").take();
-    Ok(Bucket { name: name.to_owned(), store, http: http.expect("building connects") })
+    let last = connector.0.lock().expect("nothing panics with the lock").take();
+    let (http, signer) = last.expect("building connects");
+    let is_signed_here =
+        !is_on(&builder, Setting::SkipSignature) && !is_on(&builder, Setting::S3Express);
+    signer.get_or_init(|| {
+        is_signed_here.then(|| Signer {
+            keys: store.credentials().clone(),
+            first_region: builder.get_config_value(&Setting::Region).unwrap_or("us-east-1".into()),
+            moved_to: Mutex::default(),
+            requester_pays: is_on(&builder, Setting::RequestPayer),
+        })
+    });
+    Ok(Bucket { name: name.to_owned(), store, http })
 }
 
-/// The library would panic on these faults, or print a password. No value is repeated.
-fn check_variables() -> io::Result<()> {
-    let value = |name: &str| std::env::var_os(name).map(|v| v.to_string_lossy().into_owned());
-    for name in ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"] {
-        let is_sound = |text: String| {
-            let is_ours = |url: reqwest::Url| {
-                ["http", "https"].contains(&url.scheme()) && url.username().is_empty()
-            };
-            text.bytes().all(|byte| byte.is_ascii_graphic()) && text.parse().is_ok_and(is_ours)
-        };
-        if !value(name).is_none_or(is_sound) {
-            return Err(io::Error::other(format!("{name} is not of the form https://host:port")));
-        }
-    }
-    for name in ["ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "SESSION_TOKEN", "REGION", "DEFAULT_REGION"]
-    {
-        if value(&format!("AWS_{name}")).is_some_and(|text| text.contains(char::is_control)) {
-            let cause = format!("AWS_{name} holds a line break or another control character");
-            return Err(io::Error::other(cause));
-        }
-    }
-    Ok(())
-}
-
-pub fn cause_of<T: Error + 'static>(error: &object_store::Error) -> Option<&T> {
+pub fn refusal_in(error: &object_store::Error) -> Option<&Refusal> {
     causes(error).find_map(<dyn Error>::downcast_ref)
 }
 
-fn causes(error: &object_store::Error) -> impl Iterator<Item = &(dyn Error + 'static)> {
-    std::iter::successors(Some(error as &(dyn Error + 'static)), |&error| error.source())
+/// Whether the keys lack a right.
+pub fn is_denial(error: &object_store::Error) -> bool {
+    refusal_in(error).is_some_and(Refusal::is_denial)
 }
 
 /// The library's own words quote whole requests.
 fn explain(error: &object_store::Error, bucket: &str) -> io::Error {
-    let root = causes(error).last().map_or(String::new(), ToString::to_string);
-    if let Some(refusal) = cause_of::<Refusal>(error) {
-        return io::Error::other(explain_refusal(refusal, bucket));
-    }
-    match (error, cause_of::<Silence>(error)) {
-        (object_store::Error::NotFound { .. }, _) => {
+    match (refusal_in(error), error) {
+        (Some(refusal), _) if refusal.is_denial() => {
+            io::Error::new(ErrorKind::PermissionDenied, refusal.explain(bucket))
+        }
+        (Some(refusal), _) => io::Error::other(refusal.explain(bucket)),
+        (None, object_store::Error::NotFound { .. }) => {
             io::Error::new(ErrorKind::NotFound, "there is no such object")
         }
-        (_, Some(Silence { was_for_keys: true, .. })) => io::Error::other(
-            "there are no keys: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY on every rank, or \
-             give the hosts a role",
-        ),
-        (_, Some(silence)) => io::Error::other(format!("{silence}: {root}")),
-        _ => io::Error::other(root),
+        (None, _) => io::Error::other(root_cause(error)),
     }
-}
-
-fn explain_refusal(Refusal { code, message, region }: &Refusal, bucket: &str) -> String {
-    let words = match (code.as_str(), region) {
-        ("NoSuchBucket", _) => format!("there is no bucket `{bucket}`"),
-        ("InvalidAccessKeyId", _) => "the server does not know AWS_ACCESS_KEY_ID".to_owned(),
-        ("SignatureDoesNotMatch", _) => "AWS_SECRET_ACCESS_KEY is wrong".to_owned(),
-        ("ExpiredToken", _) => "AWS_SESSION_TOKEN has expired".to_owned(),
-        ("InvalidToken" | "InvalidTokenId", _) => "AWS_SESSION_TOKEN is wrong".to_owned(),
-        ("AccessDenied", _) => format!("these keys have no permission: {message}"),
-        ("PermanentRedirect" | "AuthorizationHeaderMalformed", Some(region)) => {
-            format!("the bucket `{bucket}` is in another region; set AWS_REGION={region}")
-        }
-        _ if message.is_empty() => "the server refuses".to_owned(),
-        _ => format!("the server refuses: {message}"),
-    };
-    format!("{words} ({code})")
 }

@@ -1,180 +1,119 @@
-//! A lock in a bucket: an object that is made by a conditional put, and that its holder keeps
-//! rewriting. One that has not been rewritten for a term may be taken over.
+//! A lease in a bucket: an object that only conditional puts change.
+//!
+//! A lease that is released stays, as an empty object. MinIO accepts `If-Match` on a missing key, so
+//! a holder that was stalled could otherwise renew a lease that another run has held meanwhile.
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
-use std::sync::{Arc, Mutex, MutexGuard, Weak};
-use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode, UpdateVersion};
+use chrono::{DateTime, Utc};
+use object_store::signer::Method;
+use object_store::{Error, GetOptions, ObjectStore, PutMode, PutOptions, UpdateVersion};
 
-use super::client::{Object, start};
-use super::http::ServerTime;
+use super::client::{Object, request, start};
+use super::http::{AboutLease, ServerTime};
 use crate::disk::if_present;
-use crate::hooks::HOOKS;
+use crate::disk::lease::{Ending, Found, Medium, Written};
 
-const RENEWALS_A_TERM: u32 = 10;
-
-/// Those of this process.
-static HELD: Mutex<Vec<Weak<Mutex<Standing>>>> = Mutex::new(Vec::new());
-
-fn term() -> Duration {
-    Duration::from_secs_f64(HOOKS.lease.unwrap_or(20.0))
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
-}
-
-/// When the last renewal began, or why the lease is lost.
-type Standing = Result<Instant, String>;
-
-pub struct Lease {
+pub struct LeaseObject {
     path: PathBuf,
-    standing: Arc<Mutex<Standing>>,
-    renewer: Option<(Sender<()>, JoinHandle<()>)>,
+    holder: String,
+    /// The ETag of what this run wrote last.
+    version: String,
 }
 
-/// A lease as it lies in the bucket: a line for people, one for its holder, and a counter.
-struct Found {
-    text: String,
-    version: Option<String>,
-    /// At least, by the server's clock.
-    age: Duration,
-}
+impl LeaseObject {
+    pub fn new(path: &Path) -> Self {
+        Self { path: path.to_owned(), holder: String::new(), version: String::new() }
+    }
 
-impl Found {
-    fn at(path: &Path) -> io::Result<Option<Self>> {
+    /// Returns the lease, with the server's time.
+    fn get(&self) -> io::Result<Option<(Found, DateTime<Utc>)>> {
+        let mut options = GetOptions::default();
+        options.extensions.insert(AboutLease);
         let get = |object: Object| async move {
-            let found = object.store().get(&object.key).await?;
-            let now = found.extensions.get::<ServerTime>().map(|now| now.0);
-            let age = now.and_then(|now| (now - found.meta.last_modified).to_std().ok());
+            let found = object.get(options).await?;
+            let now = ServerTime::of(found.extensions.get());
+            let age = (now - found.meta.last_modified).to_std().unwrap_or_default();
+            let version = found.meta.e_tag.clone().unwrap_or_default();
+            let text = String::from_utf8_lossy(&found.bytes().await?).into_owned();
             // Both times are in whole seconds.
-            let age = age.unwrap_or_default().saturating_sub(Duration::from_secs(1));
-            let version = found.meta.e_tag.clone();
-            Ok(Self { text: String::from_utf8_lossy(&found.bytes().await?).into(), version, age })
+            let age = age.saturating_sub(Duration::from_secs(1));
+            let age = if text.is_empty() { Duration::MAX } else { age };
+            Ok((Found { text, version, age }, now))
         };
-        if_present(start(path, get).wait())
+        if_present(start(&self.path, get).wait())
     }
 
-    fn holder(&self) -> String {
-        self.text.lines().next().unwrap_or_default().to_owned()
-    }
-}
-
-/// Writes the lease if it is absent, or if it has this version. Returns its new version, or else
-/// None if it is another's.
-fn put(
-    path: &Path,
-    name: &str,
-    over: Option<Option<String>>,
-) -> io::Result<Option<Option<String>>> {
-    let text = format!("{name}{:x}\n", fastrand::u64(..));
-    let mode = over
-        .map_or(PutMode::Create, |e_tag| PutMode::Update(UpdateVersion { e_tag, version: None }));
-    let put = |object: Object| async move {
-        match object.store().put_opts(&object.key, text.into(), mode.into()).await {
-            Err(Error::AlreadyExists { .. } | Error::Precondition { .. }) => Ok(None),
-            result => result.map(|put| Some(put.e_tag)),
-        }
-    };
-    match start(path, put).wait()? {
-        // A put whose answer was lost fails when it is repeated.
-        None => {
-            Ok(Found::at(path)?.filter(|found| found.text.starts_with(name)).map(|f| f.version))
-        }
-        version => Ok(version),
-    }
-}
-
-impl Lease {
-    /// Waits for a dead holder's lease to expire. The inner error names a live one.
-    pub fn take(path: &Path, holder: &str) -> io::Result<Result<Self, String>> {
-        let name = format!("{holder}\n{:x}\n", fastrand::u128(..));
-        let mut earlier = Found::at(path)?;
-        if let Some(first) = earlier.take() {
-            let deadline = Instant::now() + term().saturating_sub(first.age);
-            let left = term().saturating_sub(first.age).as_secs();
-            if left > 0 {
-                tracing::info!("waiting up to {left} s to see whether {} is alive", first.holder());
+    /// Writes the text if the lease has the version `over`, or is absent without one. Returns the new
+    /// version and the server's time, or `None` if the condition fails.
+    fn put(&self, text: &str, over: Option<String>) -> io::Result<Option<(String, DateTime<Utc>)>> {
+        let mut options = PutOptions::from(match over {
+            Some(version) => PutMode::Update(UpdateVersion { e_tag: Some(version), version: None }),
+            None => PutMode::Create,
+        });
+        options.extensions.insert(AboutLease);
+        let payload = text.to_owned().into();
+        let put = |object: Object| async move {
+            match object.store().put_opts(&object.key, payload, options).await {
+                Err(Error::AlreadyExists { .. } | Error::Precondition { .. }) => Ok(None),
+                Err(error) => Err(error),
+                Ok(put) => {
+                    Ok(Some((put.e_tag.unwrap_or_default(), ServerTime::of(put.extensions.get()))))
+                }
             }
-            earlier = loop {
-                match Found::at(path)? {
-                    Some(now) if now.text != first.text => return Ok(Err(now.holder())),
-                    Some(_) if Instant::now() < deadline => {
-                        std::thread::sleep(term() / RENEWALS_A_TERM / 4);
-                    }
-                    now => break now,
-                }
-            };
-        }
-        let taken_at = Instant::now();
-        let Some(version) = put(path, &name, earlier.map(|found| found.version))? else {
-            return Ok(Err(Found::at(path)?.map_or("starting".to_owned(), |found| found.holder())));
         };
-        let standing = Arc::new(Mutex::new(Ok(taken_at)));
-        locked(&HELD).push(Arc::downgrade(&standing));
-        let renewer = Some(keep_renewing(path.to_owned(), name, version, standing.clone())?);
-        Ok(Ok(Self { path: path.to_owned(), standing, renewer }))
+        start(&self.path, put).wait()
     }
 
-    /// Who holds a lease that has not expired.
-    pub fn holder(path: &Path) -> io::Result<Option<String>> {
-        Ok(Found::at(path)?.filter(|found| found.age < term()).map(|found| found.holder()))
+    fn write(&mut self, over: Option<String>) -> io::Result<Option<Written>> {
+        let text = format!("{}\n{:x}\n", self.holder, fastrand::u128(..));
+        let (version, now) = match self.put(&text, over)? {
+            Some(written) => written,
+            // A put whose answer was lost fails when it is repeated.
+            None => match self.get()? {
+                Some((found, now)) if found.text == text => (found.version, now),
+                _ => return Ok(None),
+            },
+        };
+        self.version = version;
+        Ok(Some(Written { server_time: Some(now) }))
     }
 }
 
-fn keep_renewing(
-    path: PathBuf,
-    name: String,
-    mut version: Option<String>,
-    standing: Arc<Mutex<Standing>>,
-) -> io::Result<(Sender<()>, JoinHandle<()>)> {
-    let (holding, released) = channel();
-    let renew = move || {
-        while released.recv_timeout(term() / RENEWALS_A_TERM) == Err(RecvTimeoutError::Timeout) {
-            let began = Instant::now();
-            let cause = match put(&path, &name, Some(version.clone())) {
-                Ok(Some(renewed)) => {
-                    version = renewed;
-                    *locked(&standing) = Ok(began);
-                    continue;
-                }
-                Ok(None) => "another run has taken it over".to_owned(),
-                Err(cause) => cause.to_string(),
-            };
-            *locked(&standing) = Err(format!("the lease {} is lost: {cause}", path.display()));
-            return;
-        }
-    };
-    Ok((holding, std::thread::Builder::new().name("lease".to_owned()).spawn(renew)?))
-}
-
-/// Comes before each change to a bucket. A process that was stalled for so long that another may have
-/// its lease first learns whether that is so.
-pub(super) fn fence() -> io::Result<()> {
-    let held = Vec::from_iter(locked(&HELD).iter().filter_map(Weak::upgrade));
-    for standing in held {
-        while locked(&standing).clone().map_err(io::Error::other)?.elapsed() > term() / 2 {
-            std::thread::sleep(Duration::from_millis(10));
-        }
+impl Medium for LeaseObject {
+    fn path(&self) -> &Path {
+        &self.path
     }
-    Ok(())
-}
 
-impl Drop for Lease {
-    fn drop(&mut self) {
-        locked(&HELD).retain(|held| held.as_ptr() != Arc::as_ptr(&self.standing));
-        if let Some((holding, renewer)) = self.renewer.take() {
-            drop(holding);
-            let _ = renewer.join();
+    fn look(&self) -> io::Result<Option<Found>> {
+        Ok(self.get()?.map(|(found, _)| found))
+    }
+
+    fn claim(&mut self, holder: &str, over: Option<Found>) -> io::Result<Option<Written>> {
+        self.holder = holder.to_owned();
+        self.write(over.map(|found| found.version))
+    }
+
+    fn renew(&mut self, has_lapsed: bool) -> io::Result<Option<Written>> {
+        // `clean --all` and users remove leases, and the put alone might not notice that.
+        if has_lapsed && self.look()?.is_none_or(|found| found.version != self.version) {
+            return Ok(None);
         }
-        // One that stays behind expires.
-        if locked(&self.standing).as_ref().is_ok_and(|renewed| renewed.elapsed() < term() / 2) {
-            let delete = |object: Object| async move { object.store().delete(&object.key).await };
-            let _ = start(&self.path, delete).wait();
+        self.write(Some(self.version.clone()))
+    }
+
+    fn end(&mut self, ending: Ending) -> io::Result<()> {
+        let was_own = self.put("", Some(self.version.clone()))?.is_some();
+        if !was_own || ending == Ending::Released {
+            return Ok(());
         }
+        let delete = |object: Object| async move {
+            let mut request = request(Method::DELETE, &object.url().await?)?;
+            request.extensions_mut().insert(AboutLease);
+            object.send(request).await.map(drop)
+        };
+        start(&self.path, delete).wait()
     }
 }

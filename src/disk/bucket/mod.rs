@@ -5,13 +5,17 @@ mod http;
 mod lease;
 mod objects;
 mod parts;
+mod profile;
+mod refusal;
+mod settings;
+mod sign;
 mod sparse;
 mod upload;
 
 pub use client::choose_tls;
-pub use lease::Lease;
+pub use lease::LeaseObject;
 pub use objects::{
-    entries, entry, matching, put, read, read_range, remove, remove_all, size, stamp,
+    entries, entry, matching, put, put_marker, read, read_range, remove, remove_all, size, stamp,
 };
 pub use parts::{Parts, PartsState};
 pub use sparse::{SparseIndex, SparseWriter};

@@ -1,6 +1,6 @@
 //! Looking at, listing, reading, writing and removing whole objects.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -8,30 +8,56 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, future, stream};
 use object_store::list::{PaginatedListOptions, PaginatedListStore};
-use object_store::{Error, GetOptions, GetResult, ObjectMeta, ObjectStore, ObjectStoreExt, Result};
+use object_store::signer::Method;
+use object_store::{
+    Error, GetOptions, GetResult, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, Result,
+    UpdateVersion,
+};
 
-use super::client::{Object, cause_of, failure, start};
-use super::http::Refusal;
-use super::lease::fence;
+use super::client::{Object, failure, is_denial, refusal_in, request, start};
 use crate::disk::local::MATCHING;
 use crate::disk::pending::Pending;
 use crate::disk::{Entry, Stamp};
 use crate::meter;
 
+/// How many empty objects are looked at or removed at once.
+const AT_ONCE: usize = 16;
+
 /// An object is known by its ETag, so uploading the same bytes again changes nothing.
 pub(super) fn stamp_of(meta: &ObjectMeta) -> Stamp {
     let version = meta.e_tag.clone().unwrap_or_else(|| meta.last_modified.to_string());
-    Stamp::of_digest(meta.size, xxhash_rust::xxh3::xxh3_64(version.trim_matches('"').as_bytes()))
+    Stamp::of_digest(meta.size, digest_of(&version))
+}
+
+pub(super) fn digest_of(e_tag: &str) -> u64 {
+    xxhash_rust::xxh3::xxh3_64(e_tag.trim_matches('"').as_bytes())
 }
 
 fn is_out_of_range(error: &Error) -> bool {
-    cause_of::<Refusal>(error).is_some_and(|refusal| refusal.code == "InvalidRange")
+    refusal_in(error).is_some_and(|refusal| refusal.code == "InvalidRange")
 }
 
 impl Object {
+    /// Amazon denies a get of what is missing to keys that may list only some prefixes. A listing
+    /// then tells which it is.
+    pub(super) async fn get(&self, options: GetOptions) -> Result<GetResult> {
+        let extensions = options.extensions.clone();
+        let denial = match self.store().get_opts(&self.key, options).await {
+            Err(error) if is_denial(&error) => error,
+            result => return result,
+        };
+        let options = PaginatedListOptions { max_keys: Some(1), extensions, ..Default::default() };
+        match self.store().list_paginated(Some(self.key.as_ref()), options).await {
+            Ok(page) if page.result.objects.iter().all(|found| found.location != self.key) => {
+                Err(Error::NotFound { path: self.key.to_string(), source: "not listed".into() })
+            }
+            _ => Err(denial),
+        }
+    }
+
     pub(super) async fn get_range(&self, bytes: Range<u64>) -> Result<GetResult> {
         let options = GetOptions { range: Some(bytes.into()), ..GetOptions::default() };
-        self.store().get_opts(&self.key, options).await
+        self.get(options).await
     }
 
     /// The answer to HEAD would have no body to say why it failed.
@@ -60,8 +86,21 @@ impl Object {
         Ok(prefix.is_none() || !page.result.objects.is_empty() || page.page_token.is_some())
     }
 
-    async fn all_below(&self) -> Result<Vec<ObjectMeta>> {
+    /// `object_store` lists the empty object `folder/`, with which consoles mark a folder, as `folder`.
+    pub(super) async fn all_below(&self) -> Result<Vec<ObjectMeta>> {
         self.store().list(Some(&self.key)).try_collect().await
+    }
+
+    fn listed(&self, found: &ObjectMeta) -> Self {
+        Self { bucket: self.bucket.clone(), key: found.location.clone() }
+    }
+
+    /// Removes the key with this ending. A request without a body reaches the server whole or not at
+    /// all, so none of it can come after its signature has expired.
+    async fn delete(self, ending: &str) -> Result<()> {
+        let mut url = self.url().await?;
+        url.set_path(&format!("{}{ending}", url.path()));
+        self.send(request(Method::DELETE, &url)?).await.map(drop)
     }
 }
 
@@ -69,18 +108,30 @@ pub fn stamp(path: &Path) -> Pending<Stamp> {
     start(path, |object| async move { Ok(stamp_of(&object.head().await?.meta)) })
 }
 
+/// Finding a file takes no right to list, and finding a folder none to get.
 pub fn entry(path: &Path) -> Pending<Option<Entry>> {
     start(path, |object| async move {
-        let (file, is_prefix) =
-            future::try_join(object.head_if_there(), object.is_prefix()).await?;
+        let file = match object.head_if_there().await {
+            Ok(found) => Ok(found.map(|found| Entry::File { bytes: found.meta.size })),
+            Err(error) if is_denial(&error) => Err(error),
+            Err(error) => return Err(error),
+        };
         // Some tools mark a folder with an empty object of its name.
-        let bytes = file.map(|found| found.meta.size).filter(|bytes| *bytes > 0 || !is_prefix);
-        Ok(bytes.map(|bytes| Entry::File { bytes }).or(is_prefix.then_some(Entry::Folder)))
+        if matches!(file, Ok(Some(Entry::File { bytes: 1.. }))) {
+            return file;
+        }
+        match object.is_prefix().await {
+            Ok(true) => Ok(Some(Entry::Folder)),
+            Ok(false) => file,
+            Err(error) if is_denial(&error) && !matches!(file, Ok(None)) => file,
+            Err(error) => Err(error),
+        }
     })
 }
 
 pub fn read(path: &Path) -> io::Result<Bytes> {
-    start(path, |object| async move { object.store().get(&object.key).await?.bytes().await }).wait()
+    start(path, |object| async move { object.get(GetOptions::default()).await?.bytes().await })
+        .wait()
 }
 
 /// Fails unless the bytes are of the version with this stamp.
@@ -97,27 +148,55 @@ pub fn read_range(path: &Path, bytes: Range<u64>, stamp: Stamp) -> Pending<Bytes
 }
 
 pub fn put(path: &Path, bytes: Vec<u8>) -> io::Result<()> {
-    fence()?;
     meter::count_file();
     meter::count_written(bytes.len() as u64);
     let put = |object: Object| async move { object.store().put(&object.key, bytes.into()).await };
     start(path, put).wait().map(drop)
 }
 
+/// Puts an object where this run has removed one. Each put is conditional, so that one which is
+/// stalled halfway replaces nothing that another run has written since.
+pub fn put_marker(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    const ATTEMPTS: usize = 10;
+    meter::count_file();
+    meter::count_written(bytes.len() as u64);
+    let bytes = Bytes::copy_from_slice(bytes);
+    let put = |object: Object| async move {
+        let mut mode = PutMode::Create;
+        for _ in 0..ATTEMPTS {
+            match object.store().put_opts(&object.key, bytes.clone().into(), mode.into()).await {
+                Err(Error::AlreadyExists { .. } | Error::Precondition { .. }) => {}
+                result => return result.map(drop),
+            }
+            // It is this run's own, whose answer was lost, or a late one of an earlier run.
+            mode = match object.head_if_there().await? {
+                Some(found) => {
+                    PutMode::Update(UpdateVersion { e_tag: found.meta.e_tag, version: None })
+                }
+                None => PutMode::Create,
+            };
+        }
+        Err(failure("another writer keeps replacing it"))
+    };
+    start(path, put).wait()
+}
+
 pub fn remove(path: &Path) -> io::Result<()> {
-    fence()?;
-    start(path, |object| async move { object.store().delete(&object.key).await }).wait()
+    start(path, |object| object.delete("")).wait()
 }
 
 /// Removes the object, and all whose keys it is the folder of.
 pub fn remove_all(path: &Path) -> io::Result<()> {
-    fence()?;
     let remove = |object: Object| async move {
-        let below = object.all_below().await?.into_iter().map(|found| found.location);
-        let keys = below.chain([object.key.clone()]).map(Ok);
-        object.store().delete_stream(stream::iter(keys).boxed()).try_collect::<Vec<_>>().await
+        let below = object.all_below().await?;
+        let empty = Vec::from_iter(below.iter().filter(|f| f.size == 0).map(|f| object.listed(f)));
+        let keys = below.into_iter().map(|found| found.location).chain([object.key.clone()]);
+        let keys = stream::iter(BTreeSet::from_iter(keys)).map(Ok).boxed();
+        object.store().delete_stream(keys).try_collect::<Vec<_>>().await?;
+        let marks = stream::iter(empty).map(|folder| folder.delete("/"));
+        marks.buffer_unordered(AT_ONCE).try_collect::<()>().await
     };
-    start(path, remove).wait().map(drop)
+    start(path, remove).wait()
 }
 
 pub fn size(path: &Path) -> io::Result<u64> {
@@ -142,15 +221,23 @@ pub fn entries(folder: &Path) -> io::Result<BTreeMap<PathBuf, Entry>> {
 
 /// What lies in a folder at any depth.
 fn tree(folder: &Path) -> io::Result<BTreeMap<PathBuf, Entry>> {
+    let look = |(object, bytes): (Object, u64)| async move {
+        // An empty object that cannot be had under its listed name is a folder's mark.
+        let is_mark = bytes == 0 && object.head_if_there().await?.is_none();
+        let entry = if is_mark { Entry::Folder } else { Entry::File { bytes } };
+        Ok::<_, Error>((object.path_of(&object.key), entry))
+    };
     let list = |object: Object| async move {
-        let files = object.all_below().await?.into_iter();
-        Ok(Vec::from_iter(files.map(|found| (object.path_of(&found.location), found.size))))
+        let mut below = object.all_below().await?;
+        below.retain(|found| found.location != object.key);
+        let below = Vec::from_iter(below.iter().map(|found| (object.listed(found), found.size)));
+        stream::iter(below).map(look).buffered(AT_ONCE).try_collect::<Vec<_>>().await
     };
     let mut tree = BTreeMap::new();
-    for (path, bytes) in start(folder, list).wait()? {
+    for (path, entry) in start(folder, list).wait()? {
         let above = path.ancestors().skip(1).take_while(|above| above.starts_with(folder));
         tree.extend(above.map(|above| (above.to_owned(), Entry::Folder)));
-        tree.entry(path).or_insert(Entry::File { bytes });
+        tree.entry(path).or_insert(entry);
     }
     tree.remove(folder);
     Ok(tree)

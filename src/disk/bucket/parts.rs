@@ -9,10 +9,11 @@ use std::sync::LazyLock;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use object_store::{ObjectStoreExt, PutPayload};
+use object_store::{ObjectMeta, ObjectStoreExt, PutPayload};
 use serde::{Deserialize, Serialize};
 
-use super::client::{Object, start};
+use super::client::{Object, failure, start};
+use super::objects::digest_of;
 use super::upload::{Upload, part_bytes};
 use crate::disk::allowance;
 use crate::disk::pending::Pending;
@@ -34,6 +35,17 @@ struct SetAside {
     object: String,
     /// In that object.
     at: u64,
+    /// The digest of that object's ETag.
+    #[serde(default)]
+    version: Option<u64>,
+}
+
+impl SetAside {
+    fn lies_in(&self, found: &ObjectMeta) -> bool {
+        let is_other = |(version, e_tag): (u64, &str)| version != digest_of(e_tag);
+        self.at + self.bytes <= found.size
+            && !self.version.zip(found.e_tag.as_deref()).is_some_and(is_other)
+    }
 }
 
 #[derive(Default)]
@@ -61,9 +73,15 @@ impl PartsState {
         self
     }
 
-    /// The names of the objects that it relies on.
-    pub fn objects(&self) -> impl Iterator<Item = &str> {
-        self.open.iter().flat_map(|(_, set_aside)| set_aside).map(|piece| piece.object.as_str())
+    /// Whether the objects in `folder` that it relies on are as they were written.
+    pub fn is_intact(&self, folder: &Path) -> Result<bool> {
+        let listed = start(folder, |folder| async move { folder.all_below().await });
+        let listed = listed.wait().reading(folder)?;
+        let by_name = BTreeMap::from_iter(listed.iter().map(|at| (at.location.filename(), at)));
+        let mut pieces = self.open.iter().flat_map(|(_, set_aside)| set_aside);
+        Ok(pieces.all(|piece| {
+            by_name.get(&Some(piece.object.as_str())).is_some_and(|found| piece.lies_in(found))
+        }))
     }
 
     /// By file, the ETags of its parts in order.
@@ -179,7 +197,10 @@ impl Parts {
                 let object = folder.below(&piece.object);
                 async move {
                     let found = object.get_range(piece.at..piece.at + piece.bytes).await?;
-                    Ok::<_, object_store::Error>((piece.offset, found.bytes().await?))
+                    if !piece.lies_in(&found.meta) {
+                        return Err(failure("bytes that were set aside have changed; run again"));
+                    }
+                    Ok((piece.offset, found.bytes().await?))
                 }
             };
             let reads = stream::iter(set_aside).map(read).buffer_unordered(READS_AT_ONCE);
@@ -211,7 +232,8 @@ impl Parts {
                         last.bytes += bytes;
                     }
                     _ => {
-                        part.set_aside.push(SetAside { offset, bytes, object: object.clone(), at })
+                        let object = object.clone();
+                        part.set_aside.push(SetAside { offset, bytes, object, at, version: None });
                     }
                 }
                 at += bytes;
@@ -222,10 +244,17 @@ impl Parts {
             return Ok(());
         }
         meter::count_written(at);
-        let path = self.folder.join(object);
+        let path = self.folder.join(&object);
         let payload = PutPayload::from_iter(contents);
         let put = |object: Object| async move { object.store().put(&object.key, payload).await };
-        start(&path, put).wait().map(drop).writing(&path)
+        let version = start(&path, put).wait().writing(&path)?.e_tag.as_deref().map(digest_of);
+        for part in self.open.values_mut() {
+            for piece in part.set_aside.iter_mut().rev().take_while(|piece| piece.object == object)
+            {
+                piece.version = version;
+            }
+        }
+        Ok(())
     }
 
     /// Gets all that this rank holds into the bucket, and tells where it is.

@@ -4,16 +4,14 @@
 use std::collections::VecDeque;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::sync::Once;
 
-use object_store::client::{HttpErrorKind, HttpRequest, HttpRequestBody};
 use object_store::multipart::{MultipartStore, PartId};
-use object_store::signer::{Method, SignedUrlOptions, Signer};
+use object_store::signer::Method;
 use object_store::{Attribute, Attributes, Error, PutPayload, Result};
 use serde::{Deserialize, Serialize};
 
-use super::client::{Object, RETRIES, failure, start};
-use super::lease::fence;
+use super::client::{Object, failure, is_denial, refusal_in, request, start};
 use super::objects::stamp_of;
 use crate::budget::MIB;
 use crate::disk::pending::Pending;
@@ -51,17 +49,11 @@ fn mark_attribute() -> Attribute {
 }
 
 impl Upload {
-    /// It takes the place of any other upload to the path.
     pub fn begin(path: &Path) -> io::Result<Self> {
-        fence()?;
         let mark = format!("{:032x}", fastrand::u128(..));
         let attributes = Attributes::from_iter([(mark_attribute(), mark.clone())]);
         let create = |object: Object| async move {
-            let created = object.store().create_multipart_opts(&object.key, attributes.into());
-            let (id, mut others) =
-                futures_util::future::try_join(created, object.uploads()).await?;
-            others.retain(|other| *other != id);
-            object.abort(others).await.map(|()| id)
+            object.store().create_multipart_opts(&object.key, attributes.into()).await
         };
         Ok(Self { id: start(path, create).wait()?, mark, parts: Vec::new() })
     }
@@ -97,19 +89,32 @@ impl Upload {
             if upload.outcome(&object).await?.is_some() {
                 return Ok(UploadState::Completed);
             }
-            let is_listed = object.uploads().await?.contains(&upload.id);
-            Ok(if is_listed { UploadState::Waiting } else { UploadState::Lost })
+            // To list uploads or their parts takes rights of its own. A completion with a part that
+            // cannot be there takes none, changes nothing, and tells whether the upload is known.
+            let part = PartId { content_id: format!("\"{}\"", "0".repeat(32)) };
+            match object.store().complete_multipart(&object.key, &upload.id, vec![part]).await {
+                Err(Error::NotFound { .. }) => Ok(UploadState::Lost),
+                Err(error) if refusal_in(&error).is_some() => Ok(UploadState::Waiting),
+                Err(error) => Err(error),
+                Ok(_) => Err(failure("the server has completed it with a part that it never got")),
+            }
         };
         start(path, look).wait()
     }
 
-    /// Makes the object appear, unless it has.
+    /// Makes the object appear, unless it has. It takes the place of any other upload to the path: one
+    /// of a killed run, or one whose beginning was never answered.
     pub fn complete(&self, path: &Path) -> io::Result<Stamp> {
-        fence()?;
         let upload = self.clone();
         let complete = |object: Object| async move {
             let parts = upload.parts.iter().map(|tag| PartId { content_id: tag.clone() }).collect();
             let result = object.store().complete_multipart(&object.key, &upload.id, parts).await;
+            if result.is_ok() || upload.outcome(&object).await?.is_some() {
+                match object.abort_uploads().await {
+                    Err(error) if !is_denial(&error) => return Err(error),
+                    _ => {}
+                }
+            }
             // It fails when it is repeated, though all is well.
             match (upload.outcome(&object).await?, result) {
                 (Some(stamp), _) => Ok(stamp),
@@ -120,11 +125,22 @@ impl Upload {
         start(path, complete).wait()
     }
 
-    /// Aborts every upload to this path.
+    /// Aborts every upload to this path, if the keys have the rights to.
     pub fn abort_all(path: &Path) -> io::Result<()> {
-        fence()?;
-        let abort = |object: Object| async move { object.abort(object.uploads().await?).await };
-        start(path, abort).wait()
+        static WARNING: Once = Once::new();
+        match start(path, |object| async move { object.abort_uploads().await }).wait() {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                WARNING.call_once(|| {
+                    tracing::warn!(
+                        "unfinished uploads, as to {}, stay until a lifecycle rule of the bucket \
+                         aborts them: {error}",
+                        path.display()
+                    );
+                });
+                Ok(())
+            }
+            result => result,
+        }
     }
 }
 
@@ -145,8 +161,8 @@ struct ListedUpload {
 }
 
 impl Object {
-    async fn abort(&self, ids: Vec<String>) -> Result<()> {
-        for id in ids {
+    async fn abort_uploads(&self) -> Result<()> {
+        for id in self.uploads().await? {
             match self.store().abort_multipart(&self.key, &id).await {
                 Err(Error::NotFound { .. }) => {}
                 result => result?,
@@ -174,21 +190,9 @@ impl Object {
     }
 
     async fn uploads_page(&self, query: &[(&str, String)]) -> Result<UploadsPage> {
-        let options = SignedUrlOptions::new().with_query(query.iter().cloned());
-        let valid = Duration::from_secs(3600);
-        let url = self.store().signed_url_opts(Method::GET, &"".into(), valid, &options).await?;
-        let mut request = HttpRequest::new(HttpRequestBody::empty());
-        *request.uri_mut() = url.as_str().parse().map_err(failure)?;
-        let mut pauses = (0..RETRIES).map(|retry| Duration::from_millis(50 << retry.min(7)));
-        let response = loop {
-            match (self.bucket.http.execute(request.clone()).await, pauses.next()) {
-                (Err(error), Some(pause)) if error.kind() == HttpErrorKind::Request => {
-                    tokio::time::sleep(pause).await;
-                }
-                (result, _) => break result.map_err(failure)?,
-            }
-        };
-        let body = response.into_body().bytes().await.map_err(failure)?;
+        let mut url = self.root().url().await?;
+        url.query_pairs_mut().extend_pairs(query);
+        let body = self.send(request(Method::GET, &url)?).await?;
         quick_xml::de::from_reader(&body[..]).map_err(failure)
     }
 }

@@ -153,8 +153,6 @@ fn uploads_wait(entry: &Entry, staging: &Staging, layouts: &[Layout<usize>]) -> 
     let states = disk::each_in(staging.folder, &Vec::from_iter(files), |(path, upload)| {
         upload.state(path).reading(path)
     })?;
-    let aside = staging.aside();
-    let present = BTreeSet::from_iter(disk::entries(&aside)?);
     Ok(states.iter().all(|state| *state == UploadState::Waiting)
-        && entry.parts.objects().all(|name| present.contains(&aside.join(name))))
+        && entry.parts.is_intact(&staging.aside())?)
 }

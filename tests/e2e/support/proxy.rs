@@ -17,6 +17,12 @@ pub enum Fate {
     HalfAnswered,
     /// It waits, and its fate is asked for again.
     Held,
+    /// The connection is cut, and the server gets the request at `deliver_late`.
+    Late,
+    /// It is served by the server at this port.
+    SentTo(u16),
+    /// It is served, but a missing object is denied, as Amazon does to keys that may not list all.
+    AbsenceDenied,
 }
 
 pub const FAILURES: [Fate; 5] = [
@@ -32,6 +38,8 @@ pub struct Proxy {
     /// Each request's first line, with its fate.
     log: Arc<Mutex<Vec<(String, Fate)>>>,
     is_closed: Arc<AtomicBool>,
+    server: u16,
+    late: Arc<Mutex<Vec<Vec<u8>>>>,
 }
 
 impl Proxy {
@@ -39,7 +47,14 @@ impl Proxy {
     pub fn start(server: u16, decide: impl FnMut(&str) -> Fate + Send + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let port = listener.local_addr().unwrap().port();
-        let proxy = Self { port, log: Arc::default(), is_closed: Arc::default() };
+        let proxy = Self {
+            port,
+            log: Arc::default(),
+            is_closed: Arc::default(),
+            server,
+            late: Arc::default(),
+        };
+        let late = proxy.late.clone();
         let log = proxy.log.clone();
         let is_closed = proxy.is_closed.clone();
         let decide = Mutex::new(decide);
@@ -51,11 +66,19 @@ impl Proxy {
         std::thread::spawn(move || {
             let clients = listener.incoming().take_while(|_| !is_closed.load(Ordering::Relaxed));
             for client in clients.flatten() {
-                let decide = decide.clone();
-                std::thread::spawn(move || serve(client, server, &*decide));
+                let (decide, late) = (decide.clone(), late.clone());
+                std::thread::spawn(move || serve(client, server, &*decide, &late));
             }
         });
         proxy
+    }
+
+    /// Returns once the server has answered them all.
+    pub fn deliver_late(&self) {
+        let late = std::mem::take(&mut *self.late.lock().unwrap());
+        for request in late {
+            exchange(self.server, &request).unwrap();
+        }
     }
 
     pub fn log(&self) -> Vec<(String, Fate)> {
@@ -76,7 +99,12 @@ impl Drop for Proxy {
 }
 
 /// One request a connection, so that an answer ends where the connection does.
-fn serve(mut client: TcpStream, server: u16, decide: &dyn Fn(&str) -> Fate) -> io::Result<()> {
+fn serve(
+    mut client: TcpStream,
+    server: u16,
+    decide: &dyn Fn(&str) -> Fate,
+    late: &Mutex<Vec<Vec<u8>>>,
+) -> io::Result<()> {
     let mut reader = BufReader::new(client.try_clone()?);
     let lines = reader.by_ref().lines().map_while(Result::ok);
     let head = Vec::from_iter(lines.take_while(|line| !line.is_empty()));
@@ -88,26 +116,42 @@ fn serve(mut client: TcpStream, server: u16, decide: &dyn Fn(&str) -> Fate) -> i
         std::thread::sleep(std::time::Duration::from_millis(50));
         fate = decide(&head[0]);
     }
-    match fate {
+    let request = format!("{}\r\nconnection: close\r\n\r\n", head.join("\r\n"));
+    let request = [request.as_bytes(), &body].concat();
+    let answer = match fate {
         Fate::Dropped => return Ok(()),
-        Fate::Refused(status, code) => {
-            // Real servers quote the request too.
-            let quoted = head.join(" ").replace('&', " ");
-            let text = format!("<Error><Code>{code}</Code><Request>{quoted}</Request></Error>");
-            let length = text.len();
-            let headers = format!("connection: close\r\ncontent-length: {length}");
-            return write!(client, "HTTP/1.1 {status} No\r\n{headers}\r\n\r\n{text}");
+        Fate::Late => {
+            late.lock().unwrap().push(request);
+            return Ok(());
         }
-        _ => {}
-    }
-    let mut upstream = TcpStream::connect(("127.0.0.1", server))?;
-    let head = format!("{}\r\nconnection: close\r\n\r\n", head.join("\r\n"));
-    upstream.write_all(&[head.as_bytes(), &body].concat())?;
-    let mut answer = Vec::new();
-    upstream.read_to_end(&mut answer)?;
+        Fate::Refused(status, code) => refusal(&head, status, code),
+        Fate::SentTo(other) => exchange(other, &request)?,
+        _ => exchange(server, &request)?,
+    };
     match fate {
         Fate::Unanswered => Ok(()),
         Fate::HalfAnswered => client.write_all(&answer[..answer.len() / 2]),
+        Fate::AbsenceDenied
+            if head[0].starts_with("GET") && answer.starts_with(b"HTTP/1.1 404") =>
+        {
+            client.write_all(&refusal(&head, 403, "AccessDenied"))
+        }
         _ => client.write_all(&answer),
     }
+}
+
+fn exchange(server: u16, request: &[u8]) -> io::Result<Vec<u8>> {
+    let mut upstream = TcpStream::connect(("127.0.0.1", server))?;
+    upstream.write_all(request)?;
+    let mut answer = Vec::new();
+    upstream.read_to_end(&mut answer)?;
+    Ok(answer)
+}
+
+fn refusal(head: &[String], status: u16, code: &str) -> Vec<u8> {
+    // Real servers quote the request too.
+    let quoted = head.join(" ").replace('&', " ");
+    let text = format!("<Error><Code>{code}</Code><Request>{quoted}</Request></Error>");
+    let headers = format!("connection: close\r\ncontent-length: {}", text.len());
+    format!("HTTP/1.1 {status} No\r\n{headers}\r\n\r\n{text}").into_bytes()
 }

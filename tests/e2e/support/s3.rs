@@ -1,13 +1,15 @@
-//! A real S3 server on loopback, with one bucket, `data`.
+//! A real S3 server on loopback, with the buckets `data` and `spare`.
 
 use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use object_store::aws::{AmazonS3, AmazonS3Builder};
+use object_store::aws::{AmazonS3, AmazonS3Builder, AwsAuthorizer, AwsCredential};
+use object_store::client::HttpRequestBody;
 use object_store::path::Path as Key;
 use object_store::{ClientOptions, ObjectStore, ObjectStoreExt, RetryConfig};
+use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
 use super::{Invocation, Sandbox, Snapshot, files_below, wait_for};
@@ -30,16 +32,23 @@ pub fn free_port() -> u16 {
 
 impl S3 {
     pub fn start() -> Self {
-        // Another test may take the port first.
-        (0..5).find_map(|_| Self::start_on(free_port())).expect("MinIO does not start")
+        Self::start_with(&[])
     }
 
-    fn start_on(port: u16) -> Option<Self> {
+    pub fn start_with(variables: &[(&str, &str)]) -> Self {
+        // Another test may take the port first.
+        (0..5).find_map(|_| Self::start_on(free_port(), variables)).expect("MinIO does not start")
+    }
+
+    fn start_on(port: u16, variables: &[(&str, &str)]) -> Option<Self> {
         let folder = Sandbox::new();
         std::fs::create_dir(folder.path("data")).unwrap();
+        std::fs::create_dir(folder.path("spare")).unwrap();
+        let region = variables.iter().find(|(name, _)| *name == "MINIO_SITE_REGION");
         let server = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/s3-server"))
             .args([folder.path(""), port.to_string().into()])
             .envs([("AWS_ACCESS_KEY_ID", KEY_ID), ("AWS_SECRET_ACCESS_KEY", SECRET)])
+            .envs(variables.iter().copied())
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .spawn()
@@ -53,6 +62,7 @@ impl S3 {
             .with_allow_http(true)
             .with_access_key_id(KEY_ID)
             .with_secret_access_key(SECRET)
+            .with_region(region.map_or("us-east-1", |(_, region)| region))
             .with_bucket_name("data")
             .with_retry(RetryConfig { max_retries: 0, ..RetryConfig::default() });
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
@@ -62,6 +72,45 @@ impl S3 {
                 || s3.runtime.block_on(s3.store.list_with_delimiter(None)).is_ok()
         });
         s3.server.try_wait().unwrap().is_none().then_some(s3)
+    }
+
+    /// Sends a request that `object_store` cannot make, with all rights, and returns the answer.
+    fn send(&self, service: &str, method: &str, path: &str, form: String) -> String {
+        let url = format!("http://127.0.0.1:{}/{path}", self.port);
+        let request = http::Request::builder().method(method).uri(&url);
+        let request = request.header("content-type", "application/x-www-form-urlencoded");
+        let mut request = request.body(HttpRequestBody::from(form.clone())).unwrap();
+        let keys = AwsCredential { key_id: KEY_ID.into(), secret_key: SECRET.into(), token: None };
+        AwsAuthorizer::new(&keys, service, "us-east-1").try_authorize(&mut request, None).unwrap();
+        let client = reqwest::blocking::Client::builder().no_proxy().build().unwrap();
+        let request =
+            client.request(request.method().clone(), url).headers(request.headers().clone());
+        let answer = request.body(form).send().unwrap();
+        assert!(answer.status().is_success(), "{}", answer.text().unwrap());
+        answer.text().unwrap()
+    }
+
+    /// Makes the empty object `folder/`, as a console does.
+    pub fn mark_folder(&self, folder: &str) {
+        self.send("s3", "PUT", &format!("data/{folder}/"), String::new());
+    }
+
+    /// Returns the variables of a session that has only the rights in these statements of a policy.
+    pub fn keys_for(&self, statements: &[Value]) -> [(&'static str, String); 3] {
+        let policy = json!({"Version": "2012-10-17", "Statement": statements}).to_string();
+        let policy =
+            percent_encoding::utf8_percent_encode(&policy, percent_encoding::NON_ALPHANUMERIC);
+        let form = format!("Action=AssumeRole&Version=2011-06-15&Policy={policy}");
+        let answer = self.send("sts", "POST", "", form);
+        let field = |name: &str| {
+            let (_, rest) = answer.split_once(&format!("<{name}>")).unwrap();
+            rest.split_once('<').unwrap().0.to_owned()
+        };
+        [
+            ("AWS_ACCESS_KEY_ID", field("AccessKeyId")),
+            ("AWS_SECRET_ACCESS_KEY", field("SecretAccessKey")),
+            ("AWS_SESSION_TOKEN", field("SessionToken")),
+        ]
     }
 
     pub fn put_all(&self, objects: impl IntoIterator<Item = (String, Vec<u8>)>) {
@@ -83,6 +132,16 @@ impl S3 {
                 files.map(|(name, bytes)| (format!("{folder}/{}", name.display()), bytes)),
             );
         }
+    }
+
+    pub fn get(&self, key: &str) -> Vec<u8> {
+        let get = async { self.store.get(&key.into()).await?.bytes().await };
+        self.runtime.block_on(get).unwrap().into()
+    }
+
+    pub fn keys_below(&self, prefix: &str) -> Vec<Key> {
+        let keys = self.store.list(Some(&prefix.into())).map_ok(|found| found.location);
+        self.runtime.block_on(keys.try_collect()).unwrap()
     }
 
     /// Every object below a prefix, by its name there.
@@ -130,5 +189,11 @@ impl Invocation {
         self.env("AWS_ENDPOINT_URL", &endpoint)
             .env("AWS_ACCESS_KEY_ID", KEY_ID)
             .env("AWS_SECRET_ACCESS_KEY", SECRET)
+            .env("AWS_CONFIG_FILE", "/dev/null")
+            .env("AWS_SHARED_CREDENTIALS_FILE", "/dev/null")
+    }
+
+    pub fn keys(self, variables: &[(&str, String)]) -> Self {
+        variables.iter().fold(self, |run, (name, value)| run.env(name, value))
     }
 }
