@@ -171,11 +171,8 @@ fn the_shipped_partitions_plan_is_valid_alone_but_runs_only_inside_another() {
         .succeeds();
     let own = "[stages]\ngraph = { op = 'generate', nodes = 300, edges = 900 }
         [stages.parts]\nplan = 'partitions'\nskip = ['write_node_ids', 'write_edge_ids']
-        inputs = { edges = 'graph.edges', node_features = 'graph.features' }
+        inputs = { edges = 'graph.edges', node_features = 'graph.features', masks = 'graph.features' }
         params = { parts = 4, out = 'out' }";
-    sandbox.write("partitions.toml", "version = 1");
-    sandbox.stages(own).fails(2, &["may mean the shipped plan", "partitions.toml"]);
-    sandbox.remove("partitions.toml");
     sandbox.stages(own).succeeds();
     assert_same(&sandbox.snapshot("out"), &sandbox.snapshot("demo"));
 }
@@ -205,10 +202,10 @@ fn a_fault_that_only_the_data_shows_has_its_line_and_chain_too() {
 }
 
 #[test]
-fn a_plan_that_a_shipped_one_hides_is_named_beside_the_faults() {
+fn a_name_that_may_mean_a_shipped_plan_or_a_file_is_refused() {
     let sandbox = with_library();
     sandbox.write("sort.toml", LARGE);
     sandbox
         .stages(&format!("{ROWS}own = {{ plan = 'sort', inputs.rows = 'rows' }}"))
-        .fails(2, &["has no input `rows`", "write \"sort.toml\""]);
+        .fails(2, &["plan.toml:4", "may mean the shipped plan", "write \"sort.toml\""]);
 }

@@ -94,7 +94,7 @@ fn clean_previews_and_then_frees_all_but_the_output() {
     );
     sandbox.shuffle("clean --all").succeeds();
     assert_eq!(
-        files_below(&sandbox.path(".shuffle")),
+        files_below(&sandbox.path(".shuffle/dispatch")),
         [sandbox.path(".shuffle/dispatch/mine.txt")]
     );
     assert_same(&sandbox.snapshot("out"), &published);

@@ -118,7 +118,8 @@ fn a_shipped_plans_name_means_the_users_copy() {
 fn commands_without_a_plan_take_the_latest_run_wherever_it_works() {
     let (sandbox, _) = shop();
     sandbox.shuffle("run demo --set nodes=40 --set edges=90 --set method=range").succeeds();
-    sandbox.shuffle(DISPATCH).args("--until halo").succeeds();
+    sandbox.shuffle(DISPATCH).succeeds();
+    sandbox.remove("out");
     let status = sandbox.shuffle("status").succeeds();
     assert!(status.stdout.contains(".out.shuffle holds"), "{}", status.stdout);
     sandbox.shuffle("resume").succeeds().says(&[".out.shuffle, the latest run"]);

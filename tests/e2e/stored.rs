@@ -222,7 +222,8 @@ fn the_checkpoints_of_each_version_are_reused_and_read_as_fresh_ones_are() {
             sandbox.write(name, std::fs::read(&file).unwrap());
         }
         let outcome = sandbox.run("plan.toml", &format!("--work-dir {version}")).succeeds();
-        assert_eq!(outcome.stages("reused"), ["graph", "owners", "tasks"]);
+        assert_eq!(outcome.stages("reused"), ["graph", "tasks"]);
+        assert_eq!(corrected(&outcome), ["owners"]);
         assert_same(&sandbox.snapshot("out"), &expected);
     }
 }

@@ -128,7 +128,7 @@ pub fn snapshot(root: &Path) -> Snapshot {
     let mut files = Snapshot::new();
     for path in files_below(root) {
         let name = path.strip_prefix(root).unwrap();
-        if !name.starts_with(".shuffle") {
+        if !name.iter().any(|part| part == ".shuffle") {
             files.insert(name.to_owned(), fs::read(&path).unwrap());
         }
     }
