@@ -12,16 +12,23 @@ use parquet::schema::parser::parse_message_type;
 use crate::support::files::{parquet, parquet_with};
 use crate::support::{Invocation, Outcome, Sandbox};
 
-const BEYOND_THE_BUDGET_MIB: u64 = 64;
+/// What is left of the 64 MiB beyond the budget once the program itself is loaded.
+const BEYOND_THE_BUDGET_MIB: u64 = 36;
 
-/// Runs on one rank, and checks every stage's peak.
+fn peak_mib(outcome: &Outcome) -> u64 {
+    let peak = |stage: &String| outcome.stage(stage)["peak_memory"].as_u64().unwrap() >> 20;
+    outcome.stages("ran").iter().map(peak).max().unwrap()
+}
+
+/// Runs on one rank, and holds the peak against that of a tiny input, since builds differ in size.
 #[track_caller]
 fn within(run: Invocation, budget_mib: u64) -> Outcome {
+    let idle = Sandbox::new();
+    idle.write("in.parquet", parquet(counting(&names(1), 2)));
+    let idle = peak_mib(&sum(&idle, "in.parquet", "column_0", "").threads(1).succeeds());
     let outcome = run.args(&format!("--ranks 1 --memory {budget_mib}MiB")).succeeds();
-    for stage in outcome.stages("ran") {
-        let peak = outcome.stage(&stage)["peak_memory"].as_u64().unwrap() >> 20;
-        assert!(peak <= budget_mib + BEYOND_THE_BUDGET_MIB, "`{stage}` took {peak} MiB");
-    }
+    let peak = peak_mib(&outcome);
+    assert!(peak <= idle + budget_mib + BEYOND_THE_BUDGET_MIB, "{peak} MiB; {idle} when idle");
     outcome
 }
 
@@ -97,12 +104,12 @@ fn many_wide_files_fit() {
     let sandbox = Sandbox::new();
     let file = parquet(counting(&names(200), 2));
     sandbox.write("in/0.parquet", file);
-    for copy in 1..1500 {
+    for copy in 1..2000 {
         let link = sandbox.path(&format!("in/{copy}.parquet"));
         std::fs::hard_link(sandbox.path("in/0.parquet"), link).unwrap();
     }
     within(sum(&sandbox, "in", "column_7", ""), 4);
-    assert_eq!(sandbox.text("out.csv"), "n\n22500\n");
+    assert_eq!(sandbox.text("out.csv"), "n\n30000\n");
 }
 
 fn nested_replace(depth: usize, factor: usize) -> String {

@@ -90,12 +90,12 @@ impl Sum {
 
     /// A spreadsheet adds up before it rounds for display, and floats may have had 32 bits.
     fn adds_up(&self, may_be_rounded: bool) -> bool {
-        let tolerance = match self.unit < 1.0 {
-            true if may_be_rounded => self.unit * (self.addends as f64).sqrt() / 2.0,
-            true => 0.0,
-            false => return self.addends > 0 && self.sum == self.total,
+        let tolerance = match (self.unit < 1.0, may_be_rounded) {
+            (true, true) => (self.unit * (self.addends as f64).sqrt()).max(1e-6 * self.total.abs()),
+            (true, false) => 1e-6 * self.total.abs(),
+            (false, _) => 1e-12 * self.total.abs(),
         };
-        self.addends > 0 && (self.sum - self.total).abs() <= tolerance.max(1e-6 * self.total.abs())
+        self.addends > 0 && (self.sum - self.total).abs() <= tolerance
     }
 }
 
@@ -205,7 +205,8 @@ impl Tally {
             (true, _) => true,
             (_, true) => sum.addends >= 2,
             _ => {
-                let varies = sum.least < sum.greatest && sum.total.abs() >= LEAST_UNITS * sum.unit;
+                let unit = if sum.total.fract() == 0.0 { 1.0 } else { sum.unit };
+                let varies = sum.least < sum.greatest && sum.total.abs() >= LEAST_UNITS * unit;
                 sum.addends >= 3 && varies && !sum.is_ruled_out()
             }
         };

@@ -44,6 +44,14 @@ pub static INTERFACE: Interface =
                 why: "KONECT's `sym` gives both directions",
                 may_change: |stored| stored.recipe.params.get("header") == Some(&false.into()),
             },
+            Revision {
+                why: "a file that a pattern with `**` finds twice is read once",
+                may_change: |stored| {
+                    let mut paths = stored.recipe.sources.keys();
+                    stored.recipe.mentions("**")
+                        && paths.any(|path| path.to_string_lossy().contains('='))
+                },
+            },
         ]);
 
 fn data_type(name: &str) -> Result<DataType, Fault> {
