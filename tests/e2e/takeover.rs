@@ -13,8 +13,14 @@ use crate::support::proxy::{Fate, Proxy};
 use crate::support::s3::S3;
 use crate::support::{Invocation, Outcome, Sandbox, Snapshot, assert_same, signal, wait_for};
 
-/// The shortest term in which whole seconds leave a signature time to be used.
-const TERM: u64 = 3;
+fn takes_every_request() -> bool {
+    std::env::var_os("EVERY_FAULT").is_some()
+}
+
+/// A run makes no progress while a renewal takes half a term, so many runs at once need a long one.
+fn term() -> u64 {
+    if takes_every_request() { 12 } else { 5 }
+}
 
 /// What befalls the first run at one of its requests.
 #[derive(Clone, Copy, PartialEq, Debug)]
@@ -77,7 +83,7 @@ fn take_over(
             _ => Fate::Served,
         }
     });
-    let lease = json!({"lease": TERM});
+    let lease = json!({"lease": term()});
     let running = first(proxy.port).hooks(lease.clone()).start();
     let has_ended =
         || crate::support::pause::process_status(running.id(), "State").starts_with('Z');
@@ -243,9 +249,8 @@ impl Sweep {
 /// It takes every 16th request, from a start of its own for each mishap; with `EVERY_FAULT=1`, all.
 #[test]
 fn a_run_that_is_stopped_or_cut_off_at_any_request_leaves_its_successors_output_whole() {
-    let stride = if std::env::var_os("EVERY_FAULT").is_some() { 1 } else { 16 };
-    // Most of a case is spent waiting for a lease to expire.
-    let lanes = if stride == 1 { 2 } else { 1 };
+    // Most of a case is spent waiting for a lease to expire, so several lanes run side by side.
+    let (stride, lanes) = if takes_every_request() { (1, 3) } else { (16, 1) };
     let sweep = Sweep::new();
     std::thread::scope(|scope| {
         for (kind, mishap) in MISHAPS.into_iter().enumerate() {
@@ -312,7 +317,7 @@ fn an_outage_is_waited_out_at_the_start_while_writing_and_while_publishing() {
 #[test]
 fn storage_that_stays_away_has_a_code_of_its_own_and_the_run_resumes() {
     let (sandbox, s3, expected) = shop_in_bucket();
-    let hooks = json!({"lease": TERM, "outage": 5});
+    let hooks = json!({"lease": term(), "outage": 8});
     for (request, fate, ranks, words) in [
         ("GET /data/graph/buys", Fate::Dropped, 1, "does not answer"),
         ("?partNumber", Fate::Refused(503, "SlowDown"), 2, "answers SlowDown"),
@@ -325,7 +330,7 @@ fn storage_that_stays_away_has_a_code_of_its_own_and_the_run_resumes() {
         let run = dispatch(&sandbox, proxy.port).hooks(hooks.clone());
         run.mpi(ranks).fails(69, &[words, "run the same command again"]);
     }
-    let resumed = dispatch(&sandbox, s3.port).hooks(json!({"lease": TERM})).succeeds();
+    let resumed = dispatch(&sandbox, s3.port).hooks(json!({"lease": term()})).succeeds();
     assert!(!resumed.stages("reused").is_empty());
     assert_same(&s3.snapshot("out"), &expected);
 }

@@ -96,11 +96,11 @@ impl Medium for LeaseObject {
         self.write(over.map(|found| found.version))
     }
 
-    fn renew(&mut self, has_lapsed: bool) -> io::Result<Option<Written>> {
-        // `clean --all` and users remove leases, and the put alone might not notice that.
-        if has_lapsed && self.look()?.is_none_or(|found| found.version != self.version) {
-            return Ok(None);
-        }
+    fn is_own(&self) -> io::Result<bool> {
+        Ok(self.look()?.is_some_and(|found| found.version == self.version))
+    }
+
+    fn renew(&mut self) -> io::Result<Option<Written>> {
         self.write(Some(self.version.clone()))
     }
 

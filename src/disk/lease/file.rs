@@ -54,10 +54,6 @@ impl LeaseFile {
             result => result,
         }
     }
-
-    fn is_own(&self) -> io::Result<bool> {
-        Ok(self.read()?.is_some_and(|(text, _)| text == self.text))
-    }
 }
 
 fn touch(path: &Path) -> io::Result<()> {
@@ -101,7 +97,11 @@ impl Medium for LeaseFile {
         Ok(Some(Written { server_time: None }))
     }
 
-    fn renew(&mut self, _: bool) -> io::Result<Option<Written>> {
+    fn is_own(&self) -> io::Result<bool> {
+        Ok(self.read()?.is_some_and(|(text, _)| text == self.text))
+    }
+
+    fn renew(&mut self) -> io::Result<Option<Written>> {
         if_present(touch(&self.path))?;
         Ok(self.is_own()?.then_some(Written { server_time: None }))
     }

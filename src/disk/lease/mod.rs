@@ -48,8 +48,11 @@ pub trait Medium: Send + 'static {
     /// Takes the place of `over`. Returns `None` if another run was quicker.
     fn claim(&mut self, holder: &str, over: Option<Found>) -> io::Result<Option<Written>>;
 
-    /// Returns `None` if the lease is no longer this run's. `has_lapsed` says that it may not be.
-    fn renew(&mut self, has_lapsed: bool) -> io::Result<Option<Written>>;
+    /// Whether the lease is as this run left it.
+    fn is_own(&self) -> io::Result<bool>;
+
+    /// Returns `None` if the lease is no longer this run's.
+    fn renew(&mut self) -> io::Result<Option<Written>>;
 
     fn end(&mut self, ending: Ending) -> io::Result<()>;
 }
@@ -239,9 +242,10 @@ fn keep_renewing(
                 return;
             }
         }
-        let has_lapsed = last.elapsed() > term() / 2;
+        // `clean --all` and users remove leases, which a conditional put might not notice.
+        let may_be_own = if last.elapsed() > term() / 2 { medium.is_own() } else { Ok(true) };
         last = Instant::now();
-        match medium.renew(has_lapsed) {
+        match may_be_own.and_then(|is_own| if is_own { medium.renew() } else { Ok(None) }) {
             Ok(Some(written)) => *locked(standing) = Standing::renewed(last, &written),
             Ok(None) => {
                 blame_storage(Kind::Busy);
