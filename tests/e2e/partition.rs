@@ -237,9 +237,14 @@ fn no_kill_leaves_a_new_assignment_beside_the_old_partitions() {
         let settings = format!("--set parts={parts} --set method=random --set balance=nodes");
         partition(&sandbox, &settings).threads(1)
     };
+    let output = || {
+        let mut files = sandbox.snapshot("out");
+        files.retain(|name, _| !name.starts_with("assignment/.shuffle"));
+        files
+    };
     let expected = [2, 3].map(|parts| {
         run(parts).succeeds();
-        sandbox.snapshot("out")
+        output()
     });
     let step = if std::env::var_os("EVERY_FAULT").is_some() { 1 } else { 7 };
     let [mut kills, mut left_whole] = [0, 0];
@@ -253,12 +258,12 @@ fn no_kill_leaves_a_new_assignment_beside_the_old_partitions() {
         assert_eq!(outcome.code, 137, "{}", outcome.stderr);
         kills += 1;
         if sandbox.exists("out/metadata.json") {
-            let found = sandbox.snapshot("out");
+            let found = output();
             assert!(found == *old || found == *new, "a mixed output after operation {at}");
             left_whole += 1;
         }
         rebuild.succeeds();
-        assert_same(&sandbox.snapshot("out"), new);
+        assert_same(&output(), new);
     }
     assert!(kills > 10 && left_whole > kills / 2, "{left_whole} of {kills}");
 }

@@ -45,19 +45,31 @@ fn balance(
     settings: &Settings,
 ) -> Result<Loads> {
     let heaviest = &lists.level.heaviest;
-    let mut loads = Loads::measure(worker, lists.level, assignment, settings, heaviest)?;
+    let measure =
+        |assignment: &IdLookup| Loads::measure(worker, lists.level, assignment, settings, heaviest);
+    let is_on_edges = |at: usize| settings.constraints[at].counts_edges();
+    let mut loads = measure(assignment)?;
     rebalance(worker, lists, assignment, &mut loads, Some(members))?;
     if loads.is_balanced() || !settings.constraints.iter().any(Constraint::counts_edges) {
         return Ok(loads);
     }
+    // The partitions with room for edges may be full of nodes. They take heavy nodes on loan, and
+    // then give light ones back.
+    loads.raise_limits(|at| !is_on_edges(at), 2);
+    rebalance(worker, lists, assignment, &mut loads, Some(members))?;
+    loads = measure(assignment)?;
+    rebalance(worker, lists, assignment, &mut loads, Some(members))?;
+    if loads.is_balanced() {
+        return Ok(loads);
+    }
     for concession in 0..MOST_CONCESSIONS {
-        loads.raise_limits_on_edges(&settings.constraints, 1 << concession);
+        loads.raise_limits(is_on_edges, 1 << concession);
         rebalance(worker, lists, assignment, &mut loads, Some(members))?;
         if loads.is_balanced() {
             break;
         }
     }
-    let mut loads = Loads::measure(worker, lists.level, assignment, settings, heaviest)?;
+    loads = measure(assignment)?;
     loads.may_overfill = false;
     rebalance(worker, lists, assignment, &mut loads, Some(members))?;
     Ok(loads)

@@ -1,8 +1,8 @@
 //! How much each partition has of all that is balanced.
 
+use super::Settings;
 use super::committees::Committee;
 use super::level::Level;
-use super::{Constraint, Settings};
 use crate::dataflow::{IdLookup, Worker};
 use crate::error::Result;
 use crate::store::read_ids;
@@ -78,12 +78,10 @@ impl Loads {
         Ok(Self { held, caps: limits.clone(), limits, totals, parts, may_overfill: true })
     }
 
-    /// Raises the limit of each constraint on edges by this many hundredths.
-    pub fn raise_limits_on_edges(&mut self, constraints: &[Constraint], percent: u64) {
-        for (limit, constraint) in self.limits.iter_mut().zip(constraints) {
-            if constraint.counts_edges() {
-                *limit += limit.div_ceil(100) * percent;
-            }
+    /// Raises the limits of the `chosen` constraints by this many hundredths.
+    pub fn raise_limits(&mut self, chosen: impl Fn(usize) -> bool, percent: u64) {
+        for (_, limit) in self.limits.iter_mut().enumerate().filter(|(at, _)| chosen(*at)) {
+            *limit += limit.div_ceil(100) * percent;
         }
         self.caps.clone_from(&self.limits);
     }
@@ -173,6 +171,12 @@ impl Loads {
             weight * (self.of(to)[at] as f64 + weight - self.of(from)[at] as f64) / (mean * mean)
         };
         (0..weights.len()).map(change).sum()
+    }
+
+    /// The sum of all excesses, each in units of its limit.
+    pub fn overload(&self) -> f64 {
+        let loads = self.held.iter().zip(self.limits.iter().cycle());
+        loads.map(|(held, limit)| held.saturating_sub(*limit) as f64 / *limit.max(&1) as f64).sum()
     }
 
     pub fn is_balanced(&self) -> bool {

@@ -19,6 +19,9 @@ use crate::error::Result;
 /// How many partitions a node tries beyond those of its neighbours.
 const STRANGERS_TRIED: u64 = 32;
 
+/// After so many sweeps whose moves bring no new low of the overload, nodes only go back and forth.
+const MOST_FRUITLESS_SWEEPS: u32 = 6;
+
 /// In one sweep, a committee moves at most one in this many of its nodes.
 const NODES_A_MOVE: u64 = 32;
 const MOST_COMMITTEE_SWEEPS: u64 = 256;
@@ -169,6 +172,8 @@ pub fn rebalance(
     let is_large = committees::is_large(lists.level.nodes);
     let is_crowded = is_large || most < committees::small_round() as usize / 4;
     let mut committee_sweeps = 0..MOST_COMMITTEE_SWEEPS;
+    let mut lowest = loads.overload();
+    let mut fruitless = 0;
     for round in 0..rounds {
         if loads.is_balanced() {
             break;
@@ -207,6 +212,14 @@ pub fn rebalance(
                 relieve_by_committees(worker, lists, assignment, loads, members.as_deref(), sweep)?;
             members.iter_mut().try_for_each(|members| members.recount(worker, assignment))?;
             log_moves(worker, lists, moved);
+        }
+        if loads.overload() < lowest {
+            (lowest, fruitless) = (loads.overload(), 0);
+        } else if !moves.is_empty() {
+            fruitless += 1;
+        }
+        if fruitless == MOST_FRUITLESS_SWEEPS {
+            break;
         }
     }
     Ok(())
