@@ -101,6 +101,16 @@ impl Entries<'_> {
         if method.is_numeric() && self.request.keeps_nan {
             options.insert("keep_nan".to_owned(), true.into());
         }
+        // GraphStorm applies the same statistics to each of several columns.
+        let statistics: &[&str] = match method {
+            Method::MaxMinNorm => &["min_val", "max_val"],
+            Method::Standard => &["sum"],
+            _ => &[],
+        };
+        let columns = options.get("columns").and_then(Value::as_array).map_or(1, Vec::len);
+        if columns > 1 && statistics.iter().any(|key| !options.contains_key(*key)) {
+            options.insert("pooled".to_owned(), true.into());
+        }
         if method == Method::ToCategorical && format == Format::Csv {
             options.entry("null_category").or_insert("nan".into());
         }

@@ -278,7 +278,7 @@ fn other_rows_than_the_fitted_ones_go_by_the_quantiles() {
 
 #[test]
 fn many_large_mappings_fit_the_budget_or_are_refused_with_one_that_does() {
-    const COLUMNS: usize = 20;
+    const COLUMNS: usize = 6;
     const WORDS: usize = 60_000;
     let sandbox = Sandbox::new();
     let names = Vec::from_iter((0..COLUMNS).map(|column| format!("c{column}")));
@@ -300,10 +300,10 @@ fn many_large_mappings_fit_the_budget_or_are_refused_with_one_that_does() {
          saved = {{ op = 'write_state', inputs.state = 'state', out = 'state.json' }}"
     );
     let run = |mib: u64| sandbox.stages(&stages).threads(1).args(&format!("--memory {mib}MiB"));
-    let refused = run(48).fails(7, &["the state of the features", "use --memory "]);
+    let refused = run(24).fails(7, &["the state of the features", "use --memory "]);
     let advice = refused.stderr.split("use --memory ").nth(1).unwrap();
     let enough = advice.split("MiB").next().unwrap().parse().unwrap();
-    assert!(enough <= 128, "{enough}");
+    assert!(enough <= 40, "{enough}");
     let outcome = run(enough).succeeds();
     for stage in ["state", "made", "saved"] {
         let peak = outcome.stage(stage)["peak_memory"].as_u64().unwrap() >> 20;

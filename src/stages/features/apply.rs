@@ -37,12 +37,7 @@ pub fn foresee(state: &Dataset, inputs: &[&Dataset]) -> Result<(Vec<Table>, Esti
 }
 
 /// For each input, the tensors of all features of a `state`.
-pub fn apply(
-    context: &Context,
-    state: &Dataset,
-    inputs: &[&Dataset],
-    _: super::Dropped,
-) -> Result<Vec<Table>> {
+pub fn apply(context: &Context, state: &Dataset, inputs: &[&Dataset]) -> Result<Vec<Table>> {
     let mut tables =
         Vec::from_iter(inputs.iter().map(|input| Table::new(input.rows(), Vec::new())));
     for (name, fitted) in State::features(state)? {

@@ -29,7 +29,6 @@ mod words;
 
 pub use classes::NO_CLASS;
 pub use columns::Columns;
-pub use rank_gauss::Dropped;
 pub use spec::{Feature, Features, Method, check_features};
 pub use state::{Block, Fitted, State};
 pub use words::Words;

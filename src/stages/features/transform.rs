@@ -37,8 +37,7 @@ impl Operator for Transform {
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
         let input = inputs.one("rows");
-        let features =
-            apply(context, inputs.one("state"), &[input], &|_, _| Ok(Vec::new()))?.remove(0);
+        let features = apply(context, inputs.one("state"), &[input])?.remove(0);
         let mut kept = input.tables[0].select(&self.keep_columns.0)?;
         if !kept.columns.is_empty() {
             kept = context.worker.copy(&context.outputs[0], &kept)?;

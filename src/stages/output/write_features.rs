@@ -156,6 +156,12 @@ impl Operator for WriteFeatures {
                 uncommitted = 0;
             }
         }
-        Ok(vec![Dataset::of_files(mover.finish()?)])
+        let mut files = mover.finish()?;
+        let masks = Vec::from_iter(inputs.many("features").iter().flat_map(|input| &input.masks));
+        if !masks.is_empty() {
+            files.index["shuffle"][format!("{}_masks", self.of.singular())] =
+                serde_json::json!(masks);
+        }
+        Ok(vec![Dataset::of_files(files)])
     }
 }

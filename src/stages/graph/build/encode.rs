@@ -1,20 +1,16 @@
 //! One fitted feature, applied to each of the tables that it was fitted on.
 
-use std::ops::Range;
-
-use super::link::Fates;
 use super::masks::{planned_mask, to_mask};
-use crate::stages::features::apply::{apply, foresee};
+use crate::stages::features::apply::{REVISIONS, apply, foresee};
 use crate::stages::params::is_default;
 use crate::stages::prelude::*;
-use crate::store::read_ids;
 
 #[derive(Serialize)]
 pub struct Encode {
     /// The name of the output's table for each of the `rows`.
     pub tables: Vec<String>,
-    /// With `fates`: the number of the edge table whose rows each has.
-    pub edge_tables: Vec<usize>,
+    /// Stored keys have this empty list.
+    pub edge_tables: [usize; 0],
     /// Whether the feature is a mask that came as a column.
     #[serde(skip_serializing_if = "is_default")]
     pub is_mask: bool,
@@ -22,13 +18,10 @@ pub struct Encode {
 
 pub static INTERFACE: Interface = Interface::new(
     "encode_feature",
-    &[
-        Port::many("rows", "From `take_columns`."),
-        Port::one("state", "From `fit`."),
-        Port::optional("fates", "From `link_edges`, if dropped edges must not count."),
-    ],
+    &[Port::many("rows", "From `take_columns`."), Port::one("state", "From `fit`.")],
     &[Port::one("features", "")],
-);
+)
+.revised(&REVISIONS);
 
 impl Encode {
     fn output(&self, tables: Vec<Table>) -> Dataset {
@@ -52,15 +45,7 @@ impl Operator for Encode {
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
-        let dropped = |input: usize, rows: Range<u64>| {
-            let fates = inputs.optional("fates").map(|all| Fates::of(all, self.edge_tables[input]));
-            let Some(Fates { types, relations: Some(relations) }) = fates else {
-                return Ok(Vec::new());
-            };
-            let relations = read_ids(relations, rows)?.into_iter();
-            Ok(relations.map(|relation| relation == types.len() as u64).collect())
-        };
-        let mut tables = apply(context, inputs.one("state"), inputs.many("rows"), &dropped)?;
+        let mut tables = apply(context, inputs.one("state"), inputs.many("rows"))?;
         if self.is_mask {
             for table in &mut tables {
                 table.columns[0] =

@@ -1,5 +1,7 @@
 //! The outputs of `build_graph`, from those of its members.
 
+use std::collections::BTreeSet;
+
 use super::link::extend;
 use super::relations::REVERSE;
 use super::stage::{BuildGraph, Numbering, ReverseData};
@@ -7,7 +9,7 @@ use super::tables::GraphTable;
 use crate::graph::{DESTINATION, SOURCE};
 use crate::stages::features::{Block, State};
 use crate::stages::prelude::*;
-use crate::table::graph::split_edge_type;
+use crate::table::graph::{is_mask, split_edge_type};
 
 impl BuildGraph {
     /// The reverse edges share the shards of the forward ones. `undirected` is by edge table.
@@ -71,7 +73,7 @@ impl BuildGraph {
         let mut edges = inputs.one("edges").clone();
         let graph = edges.graph.as_mut().expect("they are a graph's edges");
         graph.name.clone_from(&self.name);
-        let node_features = side_by_side(inputs.many("node_features"), graph.nodes.keys())?;
+        let mut node_features = side_by_side(inputs.many("node_features"), graph.nodes.keys())?;
         let ids = side_by_side(inputs.many("ids"), graph.nodes.keys())?;
         let mut edge_features = side_by_side(inputs.many("edge_features"), edges.tables.keys())?;
         if self.reverse {
@@ -83,6 +85,11 @@ impl BuildGraph {
             }
         }
         let negatives = self.take_negatives(&mut edge_features);
+        for features in [&mut node_features, &mut edge_features] {
+            let names = features.tables.values().flat_map(|table| &table.columns).map(|c| &c.name);
+            let own_names = names.filter(|name| self.is_mask(name) && !is_mask(name));
+            features.masks = Vec::from_iter(BTreeSet::from_iter(own_names.cloned()));
+        }
         let state = state(&self.tables(), inputs.many("state"))?;
         Ok(vec![edges, node_features, edge_features, ids, negatives, state])
     }

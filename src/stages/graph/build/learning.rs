@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 use super::absent::{self, AbsentRows, absent_from, takes_nulls};
 use super::arrange::{self, ArrangeEdges, ArrangeNodes};
 use super::encode::{self, Encode};
+use super::fit_kept::{self, FitKept};
 use super::layout::{Layout, all};
 use super::negatives::{self, FindNegatives};
 use super::reading::Reading;
@@ -178,7 +179,17 @@ impl<'l, 'a> Learning<'l, 'a> {
             tables: tables.iter().map(|table| table.name()).collect(),
         };
         let stage = format!("{}_fit_{word}", first.name());
-        let [state] = self.layout.add(stage, &fit::INTERFACE, op, all("rows", rows.clone()))?;
+        let mut inputs = all("rows", rows.clone());
+        let drops = first.kind == Kind::Edges && graph.missing == Missing::Drop;
+        let [state] = match self.layout.fates.clone() {
+            Some(fates) if drops && method == Method::RankGauss => {
+                inputs.push(("fates", fates));
+                let number = |table: &&GraphTable| self.edge_number(self.host(table));
+                let op = FitKept { fit: op, edge_tables: tables.iter().map(number).collect() };
+                self.layout.add(stage, &fit_kept::INTERFACE, op, inputs)?
+            }
+            _ => self.layout.add(stage, &fit::INTERFACE, op, inputs)?,
+        };
         self.layout.front.push(("state", state.clone()));
 
         let stage = format!("{}_encode_{word}", first.name());
@@ -193,20 +204,8 @@ impl<'l, 'a> Learning<'l, 'a> {
                 inputs,
             )?
         } else {
-            let fates = self.layout.fates.clone().filter(|_| {
-                first.kind == Kind::Edges
-                    && method == Method::RankGauss
-                    && graph.missing == Missing::Drop
-            });
-            let number = |table: &&GraphTable| self.edge_number(self.host(table));
-            let edge_tables = tables.iter().filter(|_| fates.is_some()).map(number).collect();
-            inputs.extend(all("fates", fates));
-            self.layout.add(
-                stage,
-                &encode::INTERFACE,
-                Encode { tables: outputs, edge_tables, is_mask },
-                inputs,
-            )?
+            let op = Encode { tables: outputs, edge_tables: [], is_mask };
+            self.layout.add(stage, &encode::INTERFACE, op, inputs)?
         };
         for table in tables {
             self.encoded.entry(table.name()).or_default().push(encoded.clone());

@@ -10,6 +10,7 @@ mod encode;
 mod ends;
 mod features;
 mod find;
+mod fit_kept;
 mod front;
 mod kinds;
 mod layout;
