@@ -77,7 +77,7 @@ def test_the_command_links_only_to_what_every_linux_has(home):
 
 
 def test_the_first_screen_of_the_readme_works(home):
-    _install, commands, *_ = examples("README.md", "sh")
+    _, _, commands, *_ = examples("README.md", "sh")
     home.call("/bin/sh", "-ec", commands, PATH=f"{home.bin}:/bin")
     printed = home.call("python", "-c", examples("README.md", "python")[0])
     assert "ann" in printed or "bob" in printed

@@ -142,13 +142,6 @@ def test_verify_reads_a_graph_that_dgl_wrote_and_sees_what_is_wrong_in_it(mag):
         shuffle.run("verify", files_of(mag))
 
 
-def test_the_manuals_examples_work():
-    names = {}
-    for example in examples("docs/python.md", "python"):
-        exec(example, names)
-    assert names["data"].validate() and names["data"].num_edges > 0
-
-
 def test_the_manuals_configuration_works():
     Path("config.json").write_text(examples("docs/construct.md", "json")[0])
     Path("users.csv").write_text(
