@@ -6,8 +6,7 @@ use indexmap::IndexMap;
 
 use super::absent::{self, AbsentRows, absent_from, takes_nulls};
 use super::arrange::{self, ArrangeEdges, ArrangeNodes};
-use super::encode::{self, Encode};
-use super::fit_kept::{self, FitKept};
+use super::encode::{self, Encode, FitKept};
 use super::layout::{Layout, all};
 use super::negatives::{self, FindNegatives};
 use super::reading::Reading;
@@ -186,7 +185,7 @@ impl<'l, 'a> Learning<'l, 'a> {
                 inputs.push(("fates", fates));
                 let number = |table: &&GraphTable| self.edge_number(self.host(table));
                 let op = FitKept { fit: op, edge_tables: tables.iter().map(number).collect() };
-                self.layout.add(stage, &fit_kept::INTERFACE, op, inputs)?
+                self.layout.add(stage, &encode::FIT_KEPT, op, inputs)?
             }
             _ => self.layout.add(stage, &fit::INTERFACE, op, inputs)?,
         };

@@ -10,7 +10,6 @@ mod encode;
 mod ends;
 mod features;
 mod find;
-mod fit_kept;
 mod front;
 mod kinds;
 mod layout;
