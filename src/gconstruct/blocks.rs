@@ -156,8 +156,9 @@ impl Entries<'_> {
     /// A file's contents tell its format. The name says how text is to be taken.
     fn format(&mut self, block: &Object, table: &mut Value) -> Result<Format, Fault> {
         let stated = block.required_object("format")?;
-        self.reader.check_keys(&stated, &["name", "separator", "decimal"])?;
+        self.reader.check_keys(&stated, &["name", "separator", "decimal", "totals"])?;
         let format = stated.required("name")?;
+        stated.copy(&["totals"], table);
         if format == Format::Csv {
             table["delimiter"] = stated.optional("separator")?.unwrap_or(",".to_owned()).into();
             table["header"] = true.into();

@@ -98,13 +98,13 @@ impl Converter<'_> {
         labels: &[Object],
     ) -> Result<(), Fault> {
         let data = source.required_object("data")?;
-        self.reader.check_keys(&data, &["format", "files", "separator"])?;
+        self.reader.check_keys(&data, &["format", "files", "separator", "totals"])?;
         self.note(&[], &source.keys);
         self.note(&["format"], &data.keys);
         self.note(&["format", "name"], &data.below("format"));
         self.note(&["files"], &data.below("files"));
         block["format"] = json!({ "name": data.required::<Value>("format")? });
-        data.copy(&["separator"], &mut block["format"]);
+        data.copy(&["separator", "totals"], &mut block["format"]);
         block["files"] = json!(data.strings("files")?);
         let features = features.iter().enumerate().map(|(at, feature)| self.feature(at, feature));
         let labels = labels.iter().enumerate().map(|(at, label)| self.label(at, label));

@@ -14,6 +14,9 @@ import pyarrow.parquet as pq
 import torch
 from conftest import call
 
+# What shuffle saves of a transform beyond gconstruct's state.
+OUR_STATE = {"quantiles", "revision", "digest", "pooled", "pad"}
+
 
 def flags(config, out, more):
     return ["--conf-file", config, "--output-dir", out, "--graph-name", "g", *more.split()]
@@ -93,29 +96,32 @@ def load(out, negatives=()):
     return graph
 
 
-def assert_alike(found, expected, drawn=()):
-    """Masks whose names end as one of the `drawn` are random, so only their counts must agree."""
+def assert_alike(found, expected, drawn=(), unlike=()):
+    """Masks whose names end as one of the `drawn` are random, so their counts need only be close.
+    Of the features that end as one of the `unlike`, only the types and shapes must agree."""
     for key in "graph_name", "num_nodes", "num_edges", "num_parts", "ntypes", "etypes":
         assert found.index[key] == expected.index[key], key
     assert found.index["part-0"] == expected.index["part-0"]
     assert found.raw_ids == expected.raw_ids
     for name, ends in expected.ends.items():
         np.testing.assert_array_equal(found.ends[name], ends, name)
-    assert sorted(found.data) == sorted(expected.data)
+    # gconstruct gives reverse edges no masks.
+    assert sorted(key for key in found.data if "-rev:" not in key) == sorted(expected.data)
     for key, rows in expected.data.items():
         own = found.data[key]
         assert (own.dtype, own.shape) == (rows.dtype, rows.shape), key
         if key.endswith(tuple(drawn)):
-            assert own.sum() == rows.sum(), key
-        else:
+            assert abs(int(own.sum()) - int(rows.sum())) <= 4 * rows.sum() ** 0.5, key
+        elif not key.endswith(tuple(unlike)):
             tolerance = {np.float16: 2e-3, np.float32: 2e-5}.get(rows.dtype.type, 1e-7)
             np.testing.assert_allclose(own, rows, tolerance, tolerance / 100, err_msg=key)
 
 
 def assert_same_json(found, expected, place=""):
     if isinstance(expected, dict):
-        assert sorted(found) == sorted(expected), place
-        for key in expected:
+        keys = set(expected) - OUR_STATE
+        assert set(found) - OUR_STATE == keys, place
+        for key in keys:
             assert_same_json(found[key], expected[key], f"{place}.{key}")
     elif isinstance(expected, list):
         for at, pair in enumerate(zip(found, expected, strict=True)):

@@ -95,12 +95,11 @@ def shop(folder, seed=0):
     save(folder, "sold", {"src": shops, "dst": items, "shelf": rng.integers(0, 12, ITEMS)})
 
     (folder / "train.json").write_text("".join(f'"{user}"\n' for user in users[:60] + ["nobody"]))
-    pq.write_table(pa.table({"who": users[50:90]}), folder / "valid.parquet")
+    pq.write_table(pa.table({"who": users[60:90]}), folder / "valid.parquet")
     pairs = list(zip(buys["src"].tolist(), buys["dst"].tolist(), strict=True))
     (folder / "pairs.json").write_text("".join(json.dumps(pair) + "\n" for pair in pairs[:300]))
-    pq.write_table(
-        pa.table({"a": sources[250:400], "b": buys["dst"][250:400]}), folder / "t.parquet"
-    )
+    tested = [dict(zip("ab", pair, strict=True)) for pair in pairs[300:400] if pair not in pairs[:300]]
+    pq.write_table(pa.Table.from_pylist(tested), folder / "t.parquet")
 
 
 def configure_shop(folder):
@@ -187,6 +186,11 @@ def test_every_transform_label_and_split_agrees_and_the_saved_state_serves_new_d
     graph = load(found, negatives)
     assert_alike(graph, load(expected, negatives), MASKS)
     assert_same_files(found, expected, STATE, *STATISTICS)
+    for relation, reverse in ("user:buys:item", "item:buys-rev:user"), ("user:views:item", "item:views-rev:user"):
+        shared = {key: rows for key, rows in graph.data.items() if key.startswith(reverse)}
+        assert sorted(shared) == sorted(f"{reverse}/{mask}" for mask in MASKS)
+        for mask in MASKS:
+            np.testing.assert_array_equal(shared[f"{reverse}/{mask}"], graph.data[f"{relation}/{mask}"])
     in_a_mask = sum(graph.data[f"item/{mask}"] for mask in MASKS)
     assert in_a_mask.max() == 1 and graph.data["item/kind"][in_a_mask == 1].min() == 0
 
@@ -276,7 +280,7 @@ def test_one_type_in_text_and_hdf5_becomes_a_homogeneous_graph(tmp_path):
         beside(
             "json",
             "more.json",
-            feature("ragged", "ragged"),
+            feature("ragged", "ragged", pad=True),
             feature("words", "words", "to_categorical", separator=","),
         ),
     ]
@@ -288,12 +292,19 @@ def test_one_type_in_text_and_hdf5_becomes_a_homogeneous_graph(tmp_path):
         labels=[{"task_type": "link_prediction"}],
     )
     configure(tmp_path, nodes, [cites])
-    more = "--num-parts 2 --add-reverse-edges --use-graphbolt true"
+    more = "--num-parts 2 --add-reverse-edges"
     found, expected = ours(tmp_path, more), theirs(tmp_path, more)
-    graph = load(found)
-    assert_alike(graph, load(expected), MASKS)
+    graph, reference = load(found), load(expected)
+    for key in (f"_N:_E:_N/{mask}" for mask in MASKS):
+        forward, backward = graph.data[key].reshape(2, -1)
+        np.testing.assert_array_equal(forward, backward)
+        reference.data[key] = np.tile(reference.data[key][:900], 2)
+    assert_alike(graph, reference, MASKS)
     assert_same_files(found, expected, STATE, *STATISTICS)
-    assert graph.data["_N:_E:_N/train_mask"].reshape(2, -1).sum(1).tolist() == [720, 0]
+
+    # DGL 2.5 refuses a partition that has the files of both formats.
+    ours(tmp_path, more + " --use-graphbolt true")
+    assert not list(found.glob("part*/graph.dgl"))
     fused = dgl.distributed.load_partition(str(found / "g.json"), 1, use_graphbolt=True)[0]
     start, end = graph.index["edge_map"]["_N:_E:_N"][1]
     assert fused.total_num_edges == end - start

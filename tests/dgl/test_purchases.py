@@ -12,7 +12,6 @@ import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-import torch
 from conftest import ROOT, script
 from dgl.data.utils import load_tensors
 
@@ -40,7 +39,7 @@ def test_dgl_serves_the_users_and_purchases_that_duckdb_keeps(run, tmp_path):
     run("purchases.toml", **SETTINGS)
     out = tmp_path / "out"
     assert "PASSED" in script("tests/dgl/serve_and_sample.py", out / "metadata.json")
-    query = f"""SELECT id, age, count(*), coalesce(spend, -1)
+    query = f"""SELECT id, age, count(*), coalesce(spend, 0)
         FROM '{tmp_path}/shop/buys/*.parquet' b
         JOIN '{tmp_path}/shop/users/*.parquet' ON b.user = id
         LEFT JOIN '{tmp_path}/shop/spend/*.parquet' USING (id)
@@ -50,7 +49,7 @@ def test_dgl_serves_the_users_and_purchases_that_duckdb_keeps(run, tmp_path):
     found, purchases = {}, 0
     for part in out.glob("part*"):
         ids = load_tensors(str(part / "orig_nids.dgl"))["user"].tolist()
-        profiles = torch.nan_to_num(load_tensors(str(part / "node_feat.dgl"))["user/profile"], -1)
+        profiles = load_tensors(str(part / "node_feat.dgl"))["user/profile"]
         found |= {
             names[node]: profile for node, profile in zip(ids, profiles.tolist(), strict=True)
         }

@@ -63,6 +63,8 @@ fn the_bytes_are_the_same_on_any_ranks_after_a_stop_and_from_the_printed_plan() 
     assert!(!sandbox.exists("out") && !sandbox.exists(".shuffle"));
     construct(&sandbox).threads(1).succeeds().says(&["20 rows of `user` lack", "left out"]);
     let expected = sandbox.snapshot("out");
+    assert!(sandbox.exists("out/part0/fused_csc_sampling_graph.pt"));
+    assert!(!sandbox.exists("out/part0/graph.dgl"));
     let counts = &sandbox.json("out/node_label_stats.json")["user"]["label"]["info"];
     assert_eq!(*counts, json!({"0": 13, "1": 13}));
     let user = &sandbox.json("out/data_transform_new.json")["nodes"][0];
@@ -135,12 +137,20 @@ fn a_fault_in_the_configuration_is_named_by_its_line() {
         let line = 1 + config.lines().position(|line| line.contains(right)).unwrap();
         construct(&sandbox).fails(2, &[&format!("config.json:{line}: "), words]);
     }
-    sandbox.write(
-        "config.json",
-        config.replace("\"task_type\": \"link", "\"split_pc\": 1, \"task_type\": \"link"),
-    );
-    let warned = construct(&sandbox).args("--dry-run").succeeds();
-    warned.says(&["config.json:", "split_pc: this key has no effect", "`split_pct`"]);
+    let with_key = |key: &str| {
+        let task = "\"task_type\": \"link";
+        sandbox.write("config.json", config.replace(task, &format!("\"{key}\": 1, {task}")));
+        construct(&sandbox).args("--dry-run")
+    };
+    for (key, words) in [
+        ("split_pc", "did you mean `split_pct`"),
+        ("split", "did you mean `split_"),
+        ("custom_split_filename", "did you mean `custom_split_filenames`"),
+        ("add_reverse_edges", "does not belong here"),
+    ] {
+        with_key(key).fails(2, &["config.json:", &format!("labels.0.{key}: "), words]);
+    }
+    with_key("comment").succeeds().says(&["config.json:", "comment: this key has no effect"]);
     construct(&sandbox).args("--graph-name a.b").fails(2, &["letters, digits"]);
 }
 
@@ -172,7 +182,7 @@ fn a_fault_in_a_table_is_named_by_file_line_and_column() {
 }
 
 /// Users who follow users, with the edges in `follows.FORMAT`.
-fn write_follows(sandbox: &Sandbox, format: &str, edges: &[[Option<String>; 2]], split_by: &str) {
+fn write_follows(sandbox: &Sandbox, format: &str, edges: &[[Option<String>; 2]]) {
     let user = |n| format!("u{n}\n");
     sandbox.write("users.csv", format!("id\n{}", String::from_iter((0..900).map(user))));
     let column = |end: usize| -> ArrayRef {
@@ -187,7 +197,7 @@ fn write_follows(sandbox: &Sandbox, format: &str, edges: &[[Option<String>; 2]],
         "edges": [{
             "relation": ["user", "follows", "user"], "source_id_col": "a", "dest_id_col": "b",
             "format": {"name": format}, "files": format!("follows.{format}"),
-            "labels": [{"task_type": "link_prediction", "split_by": split_by}],
+            "labels": [{"task_type": "link_prediction"}],
         }],
     });
     sandbox.write("config.json", config.to_string());
@@ -208,25 +218,22 @@ fn ids_in_parquet_that_are_only_looked_up_are_not_copied_and_give_the_same_graph
         files.retain(|name, _| !name.ends_with("data_transform_new.json"));
         (copied > 0, files)
     };
-    let [by_pairs, by_rows] = ["pairs", "rows"].map(|split_by| {
-        sandbox.forget();
-        write_follows(&sandbox, "csv", &edges, split_by);
-        built(construct(&sandbox)).1
-    });
-    write_follows(&sandbox, "parquet", &edges, "rows");
+    write_follows(&sandbox, "csv", &edges);
+    let (is_copied, expected) = built(construct(&sandbox));
+    assert!(is_copied);
+    write_follows(&sandbox, "parquet", &edges);
     for run in [construct(&sandbox).threads(1), construct(&sandbox).threads(3).cramped()] {
         sandbox.forget();
         let (is_copied, files) = built(run);
         assert!(!is_copied);
-        assert_same(&files, &by_rows);
+        assert_same(&files, &expected);
     }
-    // Pairs are drawn by their ids, so now those are needed as a checkpoint.
+    // Split files are joined with the ids, so now those are needed as a checkpoint.
+    sandbox.write("test.json", json!(edges[0]).to_string() + "\n");
     sandbox.edit_json("config.json", |config| {
-        config["edges"][0]["labels"][0]["split_by"] = "pairs".into();
+        config["edges"][0]["labels"][0]["custom_split_filenames"] = json!({"test": "test.json"});
     });
-    let (is_copied, files) = built(construct(&sandbox));
-    assert!(is_copied);
-    assert_same(&files, &by_pairs);
+    assert!(built(construct(&sandbox)).0);
 }
 
 #[test]
@@ -239,7 +246,7 @@ fn a_fault_in_ids_that_stay_in_parquet_is_named_by_file_row_and_column() {
         let sandbox = Sandbox::new();
         let mut edges = random_follows();
         edges[1500][1] = id.map(str::to_owned);
-        write_follows(&sandbox, "parquet", &edges, "rows");
+        write_follows(&sandbox, "parquet", &edges);
         for run in [construct(&sandbox).threads(1), construct(&sandbox).threads(3).cramped()] {
             run.args(flags).fails(3, &["follows.parquet, row 1500", cause]);
         }
@@ -291,4 +298,6 @@ fn gsprocessings_settings_all_count_and_its_faults_are_named_in_its_own_words() 
         let line = 1 + config.lines().position(|line| line.contains(right)).unwrap();
         construct(&sandbox).fails(2, &[&format!("config.json:{line}: {place}: unknown value")]);
     }
+    sandbox.write("config.json", config.replace("\"likes\"", "\"likes\", \"column\": \"kind\""));
+    construct(&sandbox).fails(2, &["graph.edges.0.relation.column: ", "`relation_column`"]);
 }

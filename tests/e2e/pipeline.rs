@@ -10,6 +10,7 @@ params = { parts = 2, seed = 0, feature = "age", missing = "drop", split_seed = 
 [stages.graph]
 op = "build_graph"
 missing = "${missing}"
+fill_nulls = "nan"
 split = [0.5, 0.25, 0.25]
 seed = "${split_seed}"
 nodes = [{ path = "people.csv", features = "${feature}" }, { path = "more.csv", features = "score" }]
@@ -110,7 +111,7 @@ fn tables_from_stages_give_what_their_files_do() {
     sandbox.write("plan.toml", plan.replace("rows = \"more\"", "rows = \"mor\""));
     sandbox
         .run("plan.toml", "")
-        .fails(2, &["plan.toml:8: stages.graph.nodes.1.rows", "did you mean `more`"]);
+        .fails(2, &["plan.toml:9: stages.graph.nodes.1.rows", "did you mean `more`"]);
 }
 
 #[test]

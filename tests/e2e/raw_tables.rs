@@ -1,5 +1,8 @@
 //! From tables with the user's own ids to partitions, and back.
 
+mod ends;
+mod nulls;
+
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
@@ -191,7 +194,7 @@ fn features_join_by_id_and_missing_nodes_are_refused_dropped_or_added() {
     assert_eq!(table("edges/user:buys:item"), "src,dst\n1,0\n3,1\n0,0\n");
     assert_eq!(
         table("node_features/user"),
-        "size_0,size_1,label\n1.5,50.0,0\n1.8,80.0,-1\n1.7,70.0,2\nNaN,NaN,-1\n"
+        "size_0,size_1,label\n1.5,50.0,0\n1.8,80.0,-1\n1.7,70.0,2\n-1.0,-1.0,-1\n"
     );
 
     sandbox.write("labels.csv", "name,label\ncy,2\nann,0\ncy,1\n");
@@ -294,7 +297,10 @@ fn node_features(sandbox: &Sandbox, settings: &str) -> Invocation {
 fn features_in_text_may_be_vectors_and_have_gaps() {
     let sandbox = Sandbox::new();
     sandbox.write("n.csv", b"id,v,h\n0,\"[0.5, 1]\",NA\n1,2 3e1,1.5\n");
-    let run = node_features(&sandbox, "nodes = [{ path = 'n.csv', features = 'v,h' }]");
+    let run = node_features(
+        &sandbox,
+        "fill_nulls = 'nan'\nnodes = [{ path = 'n.csv', features = 'v,h' }]",
+    );
     run.succeeds().says(&["`h` of `_N` has 1 nulls"]);
     assert_eq!(sandbox.text("out.csv"), "v_0,v_1,h\n0.5,1.0,NaN\n2.0,30.0,1.5\n");
     for (cell, cause) in
@@ -349,4 +355,52 @@ fn the_two_ends_may_both_count_from_one() {
     assert_eq!(index["etypes"], json!({"user:buys:item": 0}));
     let items = read_parquet(&sandbox.snapshot("out/raw_id_mappings/item"));
     assert!(items["orig"].as_string::<i32>().iter().flatten().eq(["1", "2"]));
+}
+
+#[test]
+fn a_guess_about_the_graph_is_not_held_against_other_inputs_on_a_fresh_work_directory() {
+    let sandbox = Sandbox::new();
+    sandbox.write("edges.txt", "1 likes 2\n2 likes 3\n3 hates 1\n");
+    let metadata = json!({
+        "graph_name": "g", "node_type": ["node"], "num_nodes_per_type": [3],
+        "edge_type": [], "num_edges_per_type": [], "edges": {},
+    });
+    sandbox.write("metadata.json", metadata.to_string());
+    sandbox.write("given/partition_meta.json", r#"{"num_parts": 2}"#);
+    sandbox.write("given/node.txt", "1\n0\n1\n");
+    let run = sandbox.stages(
+        "[stages]
+        graph = { op = 'build_graph', edges = [{ path = 'edges.txt', source = '0', destination = '2', RELATION }] }
+        owners = { op = 'read_assignment', graph = 'metadata.json', assignment = 'given' }
+        likes = { op = 'write', inputs.rows = 'graph.edges', table = 'node:likes:node', out = 'likes.csv' }
+        parts = { plan = 'partitions', inputs = { edges = 'graph.edges', owners = 'owners' }, params.out = 'out' }",
+    );
+    let plan = sandbox.text("plan.toml");
+    for (relation, likes) in
+        [("relation = 'likes'", "0,1\n1,2\n2,0\n"), ("relation_column = '1'", "0,1\n1,2\n")]
+    {
+        sandbox.forget();
+        sandbox.write("plan.toml", plan.replace("RELATION", relation));
+        run.succeeds();
+        assert_eq!(sandbox.json("out/metadata.json")["node_map"]["node"], json!([[0, 1], [1, 3]]));
+        assert_eq!(sandbox.text("likes.csv"), format!("src,dst\n{likes}"));
+    }
+    sandbox.forget();
+    sandbox.write("edges.txt", "1 likes 2\n3 likes 4\n");
+    run.fails(3, &["the graph has 4 nodes of type `node`"]);
+}
+
+#[test]
+fn the_purchases_plan_runs_on_the_tables_that_come_with_it_and_writes_no_nan() {
+    let sandbox = Sandbox::new();
+    sandbox.shuffle("init purchases").succeeds();
+    sandbox.run("purchases.toml", "").succeeds();
+    let mut spends = Vec::new();
+    for part in 0..8 {
+        let features = tensor_file(&sandbox, &format!("partitions/part{part}/node_feat.dgl"));
+        let profiles: Vec<f64> = bytemuck::pod_collect_to_vec(&features["user/profile"].bytes);
+        assert!(profiles.iter().all(|value| value.is_finite()));
+        spends.extend(profiles.chunks(3).map(|profile| profile[2]));
+    }
+    assert_eq!((spends.len(), spends.iter().filter(|spend| **spend == 0.0).count()), (16, 4));
 }

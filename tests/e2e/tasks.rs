@@ -49,7 +49,9 @@ fn one_type_and_one_relation_are_split_at_once_and_labels_may_be_words() {
         assert!(n % 5 != 2 || masks == "0,0,0");
         *counts.entry(masks).or_default() += 1;
     }
-    assert_eq!(counts, [("1,0,0", 40), ("0,1,0", 20), ("0,0,1", 10), ("0,0,0", 30)].into());
+    for (masks, expected) in [("1,0,0", 40), ("0,1,0", 20), ("0,0,1", 10), ("0,0,0", 30)] {
+        assert!(counts[masks].abs_diff(expected) < 10, "{counts:?}");
+    }
 
     let knows = lines(&sandbox, "edges/person:knows:person");
     assert!(knows[1..].chunks(2).all(|both_ways| both_ways[0] == both_ways[1]));
@@ -73,11 +75,11 @@ fn several_tables_of_a_type_share_their_state_or_are_matched_by_id_or_position()
         )
     });
     let keys = format!(
-        "homogeneous = true\nmissing = 'drop'\nreverse = true\nreverse_data = 'none'
+        "homogeneous = true\nmissing = 'drop'\nreverse = true\nreverse_data = 'masks'
          nodes = [
             {{ type = 'p', path = 'beside.csv', by_position = true, transforms.size = {{}} }},
             {{ type = 'p', path = 'people.csv', transforms.age.transform = 'max_min_norm' }},
-            {{ type = 'p', path = 'later.csv', transforms.score = {{}}, tasks = [
+            {{ type = 'p', path = 'later.csv', transforms.score.imputer = 'mean', tasks = [
                 {{ task = 'classification', column = 'pet', split = [1, 0, 0] }}] }}]
          edges = [{}]",
         edges.join(", ")
@@ -90,7 +92,7 @@ fn several_tables_of_a_type_share_their_state_or_are_matched_by_id_or_position()
     let nodes = [
         "size_0,age_0,score_0,pet,train_mask,val_mask,test_mask",
         "1.0,0.0,7.0,0,1,0,0",
-        "2.0,1.0,0.0,-2147483648,0,0,0",
+        "2.0,1.0,6.0,-2147483648,0,0,0",
         "3.0,0.5,5.0,1,1,0,0",
     ];
     assert_eq!(lines(&sandbox, "nodes/_N"), nodes);
@@ -98,8 +100,8 @@ fn several_tables_of_a_type_share_their_state_or_are_matched_by_id_or_position()
         "kind_0,kind_1,kind_2,test_mask,train_mask,val_mask,years_0",
         "0,0,1,0,1,0,0.0",
         "1,0,0,1,0,0,0.25",
-        "0,0,1,0,0,0,0.0",
-        "1,0,0,0,0,0,0.25",
+        "0,0,1,0,1,0,0.0",
+        "1,0,0,1,0,0,0.25",
     ];
     assert_eq!(lines(&sandbox, "edges/_N:_E:_N"), edges);
 

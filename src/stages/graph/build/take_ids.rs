@@ -12,7 +12,7 @@ use crate::dataflow::{Scan, Worker};
 use crate::error::quoted;
 use crate::formats::reader::{Role, is_shortened};
 use crate::stages::prelude::*;
-use crate::stages::source::{Wanted, fault_in_row};
+use crate::stages::source::{TOTALS_ARE_REFUSED, Wanted, fault_in_row};
 
 #[derive(Serialize)]
 pub struct TakeIds {
@@ -35,6 +35,7 @@ pub static INTERFACE: Interface = Interface::new("take_ids", &[ROWS], &[Port::on
                     && name_two_kinds(&ends[0].name, &ends[1].name)
             },
         },
+        TOTALS_ARE_REFUSED,
     ]);
 
 /// Refuses edges whose two ends have an id in common.
@@ -44,7 +45,8 @@ fn check_kinds_apart(worker: &Worker, ids: &Dataset) -> Result<()> {
     let Some(row) = first_listed(worker, &sources, &destinations)? else { return Ok(()) };
     let cause = format!(
         "is in the column `{}` too, and the two would be one node; set `source_type` and \
-         `destination_type` if they are two kinds of thing, or `homogeneous` to true if they are one",
+         `destination_type` if they are two kinds of thing. If they are one, give both the same \
+         name, or set `homogeneous` to true",
         ends[1].name
     );
     Err(Mentions { table: ids, position: 0 }.fault(row, &cause))
