@@ -77,10 +77,30 @@ pub fn graph(reader: &Reader, request: &Request, config: &mut Value) -> Result<V
             blocks.for_each(|block| block[key] = name.clone());
         }
     }
+    if config["version"].as_str().is_some_and(|version| version.contains("runtime")) {
+        check_quantiles(&graph).map_err(|fault| origins.trace(fault))?;
+    }
     config["version"] = STATE_VERSION.into();
     config["is_homogeneous"] = is_homogeneous.into();
     config["add_reverse_edges"] = adds_reverse.into();
     check(&graph).map_err(|fault| origins.trace(fault)).map(|()| graph)
+}
+
+/// Refuses a saved configuration that has no state for its `rank_gauss`, as gconstruct's has none.
+fn check_quantiles(graph: &Value) -> Result<(), Fault> {
+    const CAUSE: &str = "`rank_gauss` has no saved `quantiles`, so new rows would be ranked among \
+                         themselves; run `shuffle construct` on the training tables to get them, \
+                         or remove `version` to fit anew";
+    for list in ["nodes", "edges"] {
+        for (at, table) in graph[list].as_array().into_iter().flatten().enumerate() {
+            for (name, feature) in table["transforms"].as_object().into_iter().flatten() {
+                if feature["transform"] == "rank_gauss" && feature["quantiles"].is_null() {
+                    return Err(Fault::new(&[list, &at.to_string(), "transforms", name], CAUSE));
+                }
+            }
+        }
+    }
+    Ok(())
 }
 
 /// As the plan will be checked, but while the places in the configuration are still known.

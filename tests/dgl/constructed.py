@@ -96,9 +96,8 @@ def load(out, negatives=()):
     return graph
 
 
-def assert_alike(found, expected, drawn=(), unlike=()):
-    """Masks whose names end as one of the `drawn` are random, so their counts need only be close.
-    Of the features that end as one of the `unlike`, only the types and shapes must agree."""
+def assert_alike(found, expected, drawn=()):
+    """Masks whose names end as one of the `drawn` are random, so their counts are only close."""
     for key in "graph_name", "num_nodes", "num_edges", "num_parts", "ntypes", "etypes":
         assert found.index[key] == expected.index[key], key
     assert found.index["part-0"] == expected.index["part-0"]
@@ -112,7 +111,7 @@ def assert_alike(found, expected, drawn=(), unlike=()):
         assert (own.dtype, own.shape) == (rows.dtype, rows.shape), key
         if key.endswith(tuple(drawn)):
             assert abs(int(own.sum()) - int(rows.sum())) <= 4 * rows.sum() ** 0.5, key
-        elif not key.endswith(tuple(unlike)):
+        else:
             tolerance = {np.float16: 2e-3, np.float32: 2e-5}.get(rows.dtype.type, 1e-7)
             np.testing.assert_allclose(own, rows, tolerance, tolerance / 100, err_msg=key)
 

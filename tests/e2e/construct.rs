@@ -150,6 +150,11 @@ fn a_fault_in_the_configuration_is_named_by_its_line() {
     ] {
         with_key(key).fails(2, &["config.json:", &format!("labels.0.{key}: "), words]);
     }
+    sandbox.write(
+        "config.json",
+        config.replacen('{', "{\"version\": \"gconstruct-runtime-v0.1\",", 1),
+    );
+    construct(&sandbox).fails(2, &["nodes.0.features.0: ", "no saved `quantiles`"]);
     with_key("comment").succeeds().says(&["config.json:", "comment: this key has no effect"]);
     construct(&sandbox).args("--graph-name a.b").fails(2, &["letters, digits"]);
 }
@@ -213,6 +218,7 @@ fn ids_in_parquet_that_are_only_looked_up_are_not_copied_and_give_the_same_graph
     let sandbox = Sandbox::new();
     let edges = random_follows();
     let built = |run: Invocation| {
+        let run = run.args("--num-parts 1");
         let copied = run.succeeds().stage("graph.edges0_ids")["bytes_written"].as_u64().unwrap();
         let mut files = sandbox.snapshot("out");
         files.retain(|name, _| !name.ends_with("data_transform_new.json"));
@@ -281,7 +287,7 @@ fn gsprocessings_settings_all_count_and_its_faults_are_named_in_its_own_words() 
     }});
     let config = format!("{config:#}");
     sandbox.write("config.json", &config);
-    let plan = construct(&sandbox).args("--print-plan").succeeds().stdout;
+    let plan = construct(&sandbox).args("--print-plan --num-parts 1").succeeds().stdout;
     let writer =
         "[stages.rows]\nop = 'write'\ninputs.rows = 'graph.node_features'\nout = 'rows.csv'";
     sandbox.write("plan.toml", plan + writer);

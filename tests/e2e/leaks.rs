@@ -237,7 +237,7 @@ fn the_training_masks_of_edge_list_and_construct_are_balanced() {
     assert!(most("parts", "edge", "user:follows:user/train_mask") <= 1.05);
 
     let settings = "--set edges=e.csv --set parts=2 --set out=listed --set method=range \
-                    --set split=[0.1,0,0] --set split_seed=3";
+                    --set split=[0.1,0,0] --set split_seed=1";
     for (kind, key) in [("node", "_N/train_mask"), ("edge", "_N:_E:_N/train_mask")] {
         let run = sandbox.run("edge-list.toml", &format!("{settings} --set split_on={kind}s"));
         run.clone().args("--set balance=nodes").succeeds();

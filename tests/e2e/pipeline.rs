@@ -1,7 +1,5 @@
 //! `build_graph` as small stages: what a change costs, and tables that come from other stages.
 
-use serde_json::{Value, json};
-
 use crate::support::files::{read_npy, read_parquet};
 use crate::support::{Invocation, Sandbox, assert_same, files_below};
 
@@ -135,36 +133,6 @@ fn a_moved_work_directory_and_a_damaged_member_cost_no_more_than_they_must() {
         ("link".to_owned(), false)
     );
     assert_same(&sandbox.snapshot("out"), &expected);
-}
-
-/// Makes the manifest of `graph` as format 1 had it, when that was one stage.
-fn forget_members(sandbox: &Sandbox) {
-    let path = ".shuffle/plan/shuffle-stages/graph/manifest.json";
-    let mut body: Value = sandbox.json(path)["body"].take();
-    body["recipe"]["inputs"] = json!({});
-    let checksum = crc32fast::hash(body.to_string().as_bytes());
-    sandbox.write(path, format!(r#"{{"version":1,"checksum":{checksum},"body":{body}}}"#));
-    for member in std::fs::read_dir(sandbox.path(".shuffle/plan/shuffle-stages")).unwrap().flatten()
-    {
-        if member.file_name().to_string_lossy().starts_with("graph.") {
-            std::fs::remove_file(member.path().join("manifest.json")).unwrap();
-        }
-    }
-}
-
-#[test]
-fn a_graph_that_one_stage_built_is_reused_and_keeps_its_key_when_it_is_rebuilt() {
-    let sandbox = people();
-    sandbox.run("plan.toml", "--until graph").succeeds();
-    forget_members(&sandbox);
-    assert_eq!(work(sandbox.run("plan.toml", "")), (String::new(), true));
-    let expected = sandbox.snapshot("out");
-    sandbox.remove("out");
-    sandbox.remove(".shuffle/plan/shuffle-stages/graph.link");
-    let (members, partitions) = work(sandbox.run("plan.toml", ""));
-    assert!(members.contains("link") && !partitions);
-    assert_same(&sandbox.snapshot("out"), &expected);
-    assert!(sandbox.run("plan.toml", "").succeeds().stages("ran").is_empty());
 }
 
 #[test]

@@ -198,10 +198,10 @@ fn features_join_by_id_and_missing_nodes_are_refused_dropped_or_added() {
     );
 
     sandbox.write("labels.csv", "name,label\ncy,2\nann,0\ncy,1\n");
-    shop_tables(&sandbox, "missing = 'add'")
+    shop_tables(&sandbox, "missing = 'add'\nfill_nulls = 0")
         .fails(3, &["labels.csv, line 4", "\"cy\" stands twice"]);
     sandbox.write("users.csv", "height,name,weight\n1,ann,5\n1,ann,8\n");
-    shop_tables(&sandbox, "missing = 'add'")
+    shop_tables(&sandbox, "missing = 'add'\nfill_nulls = 0")
         .fails(3, &["users.csv, line 3", "\"ann\" stands twice"]);
 }
 

@@ -31,6 +31,15 @@ pub const KONECT: Revision = Revision {
     },
 };
 
+/// For the stages that read a table's files.
+pub const FOUND_TWICE: Revision = Revision {
+    why: "a file that a pattern with `**` finds twice is read once",
+    may_change: |stored| {
+        let mut files = stored.recipe.sources.keys();
+        stored.recipe.mentions("**") && files.any(|path| path.to_string_lossy().contains('='))
+    },
+};
+
 /// All that decides where a table's ids are. Its features have little say, so that one can change
 /// without the ids being read again.
 #[derive(Clone, Serialize)]

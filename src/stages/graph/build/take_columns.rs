@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 
-use super::reading::{KONECT, Opened, ROWS, Reading};
+use super::reading::{FOUND_TWICE, KONECT, Opened, ROWS, Reading};
 use crate::stages::prelude::*;
 use crate::stages::source::{Want, Wanted, fault_in_table};
 
@@ -18,7 +18,7 @@ pub static INTERFACE: Interface = Interface::new(
     &[ROWS, Port::optional("beside", "The ids of the table whose rows these continue.")],
     &[Port::one("columns", "")],
 )
-.revised(&[KONECT]);
+.revised(&[KONECT, FOUND_TWICE]);
 
 impl TakeColumns {
     fn wanted(&self, opened: &Opened) -> Result<Vec<Wanted>> {

@@ -1,7 +1,7 @@
 //! A table's features as tensors, in its own order. They may still have nulls.
 
 use super::features;
-use super::reading::{KONECT, Opened, ROWS, Reading};
+use super::reading::{FOUND_TWICE, KONECT, Opened, ROWS, Reading};
 use super::spec::Composed;
 use crate::stages::prelude::*;
 
@@ -12,7 +12,8 @@ pub struct TakeFeatures {
 }
 
 pub static INTERFACE: Interface =
-    Interface::new("take_features", &[ROWS], &[Port::one("features", "")]).revised(&[KONECT]);
+    Interface::new("take_features", &[ROWS], &[Port::one("features", "")])
+        .revised(&[KONECT, FOUND_TWICE]);
 
 impl Operator for TakeFeatures {
     fn streams(&self) -> bool {

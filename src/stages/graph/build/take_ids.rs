@@ -7,7 +7,7 @@ use super::ends::doubt_about_ends;
 use super::kinds::name_two_kinds;
 use super::listed_rows::first_listed;
 use super::mentions::{IS_EMPTY, Mentions, first_gap};
-use super::reading::{KONECT, Opened, ROWS, Reading};
+use super::reading::{FOUND_TWICE, KONECT, Opened, ROWS, Reading};
 use crate::dataflow::{Scan, Worker};
 use crate::error::quoted;
 use crate::formats::reader::{Role, is_shortened};
@@ -36,6 +36,7 @@ pub static INTERFACE: Interface = Interface::new("take_ids", &[ROWS], &[Port::on
             },
         },
         TOTALS_ARE_REFUSED,
+        FOUND_TWICE,
     ]);
 
 /// Refuses edges whose two ends have an id in common.
