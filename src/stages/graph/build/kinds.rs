@@ -7,7 +7,7 @@ const NEUTRAL_WORDS: &str = "id ids idx index key no nr num number code name nod
     left right first second one two in out other new old prev previous next before after \
     parent child ancestor descendant sender receiver recipient friend neighbor neighbour partner \
     peer contact follower following follows manager boss supervisor winner loser reference \
-    upstream downstream dependency von nach quelle ziel de vers origen destino";
+    who whom upstream downstream dependency von nach quelle ziel de vers origen destino";
 
 /// Endings that turn one verb into two roles, and the plural's.
 const ENDINGS: [&str; 6] = ["ing", "ee", "er", "or", "ed", "s"];
