@@ -13,7 +13,8 @@ import pyarrow.parquet as pq
 
 ROWS = 16_384
 WIDTH = 768
-BEYOND_THE_BUDGET_MIB = 64
+# What is left of the 64 MiB beyond the budget once the program itself is loaded.
+BEYOND_THE_BUDGET_MIB = 36
 
 
 def test_embeddings_from_duckdb(tmp_path: Path) -> None:
@@ -46,6 +47,8 @@ def test_embeddings_from_duckdb(tmp_path: Path) -> None:
     budget_mib = int(re.findall(r"--memory (\d+)MiB", refusal.stderr)[-1])
     done = run(budget_mib)
     assert done.returncode == 0, done.stderr
-    peak = max(stage["peak_memory"] for stage in json.loads(done.stdout)["stages"])
-    assert budget_mib / 2 < peak >> 20 <= budget_mib + BEYOND_THE_BUDGET_MIB
+    stages = json.loads(done.stdout)["stages"]
+    peaks_mib = [stage["peak_memory"] >> 20 for stage in stages if stage["status"] == "ran"]
+    # The least peak is that of the idle program, whose size depends on the build.
+    assert budget_mib / 2 < max(peaks_mib) - min(peaks_mib) <= budget_mib + BEYOND_THE_BUDGET_MIB
     np.testing.assert_array_equal(np.load(tmp_path / "emb.npy"), embeddings)

@@ -179,7 +179,8 @@ fn the_files_of_a_folder_may_be_empty_or_of_other_widths() {
         ("json/part-1.json", b"{\"src\":2,\"dst\":3}\n"),
     ]);
     for folder in ["text", "hive", "json"] {
-        assert_eq!(edges(&sandbox, &format!("path = '{folder}'")), "1>2 2>3");
+        let table = format!("path = '{folder}', source_type = 'n', destination_type = 'n'");
+        assert_eq!(edges(&sandbox, &table), "1>2 2>3");
     }
     for (entry, word) in [
         ("_delta_log/0.json", "Delta"),

@@ -7,7 +7,6 @@ use arrow_array::cast::AsArray;
 use arrow_schema::DataType;
 
 use super::{Pieces, Source};
-use crate::budget::{Budget, MIB};
 use crate::dataflow::Worker;
 use crate::formats::reader::{As, Fields, Guess, JUDGED_COLUMNS, Piece, TableFile, Tally};
 use crate::stages::prelude::*;
@@ -27,12 +26,16 @@ fn each_row(
     columns: &[usize],
     mut visit: impl FnMut(&[&str]) -> bool,
 ) -> Result<bool> {
-    // Most searches end within a few rows, so the batches of a text are small.
-    let small = Budget::new(MIB);
-    let budget = if file.is_parquet() { &worker.budget } else { &small };
-    let wanted = Vec::from_iter(columns.iter().map(|&at| (at, As::Stored)));
     let mut goes_on = true;
-    file.read(piece, &wanted, budget, |_, batch| {
+    if let Some(text) = file.text() {
+        text.peek(piece, columns, |fields| {
+            goes_on = visit(fields);
+            worker.advance(0).map(|()| goes_on)
+        })?;
+        return Ok(goes_on);
+    }
+    let wanted = Vec::from_iter(columns.iter().map(|&at| (at, As::Stored)));
+    file.read(piece, &wanted, &worker.budget, |_, batch| {
         const STEP: usize = 256;
         for start in (0..batch.rows()).step_by(STEP) {
             let rows = batch.slice(start, STEP.min(batch.rows() - start));
@@ -52,15 +55,6 @@ fn each_row(
         worker.advance(0).map(|()| true)
     })?;
     Ok(goes_on)
-}
-
-/// A fault in a column that nobody asked for is no reason to fail. One in the others shows when
-/// they are read.
-fn unless_unreadable<T>(outcome: Result<Option<T>>) -> Result<Option<T>> {
-    match outcome {
-        Err(error) if error.is_in_input() => Ok(None),
-        other => other,
-    }
 }
 
 impl Source {
@@ -119,8 +113,7 @@ impl Source {
             else {
                 break;
             };
-            let summed = Self::summed_column(worker, &self.files[files], tally);
-            if let Some(column) = unless_unreadable(summed)? {
+            if let Some(column) = Self::summed_column(worker, &self.files[files], tally)? {
                 return Err(self.files[at].fault(piece, number, self.refusal(column, remedy)));
             }
         }
@@ -136,23 +129,18 @@ impl Source {
         (piece, number): (&Piece, u64),
     ) -> Result<()> {
         let file = &self.files[at];
-        let search = || {
-            let columns = Vec::from_iter(0..file.own_columns().min(JUDGED_COLUMNS));
-            let mut row = Fields::new();
-            let mut passed = 0;
-            each_row(worker, file, piece, &columns, |fields| {
-                if passed == number {
-                    row = fields.iter().map(|field| (*field).to_owned()).enumerate().collect();
-                }
-                passed += 1;
-                passed <= number
-            })?;
-            match self.tally(&row).filter(Tally::is_named) {
-                Some(tally) => Self::summed_column(worker, std::slice::from_ref(file), tally),
-                None => Ok(None),
+        let columns = Vec::from_iter(0..file.own_columns().min(JUDGED_COLUMNS));
+        let mut row = Fields::new();
+        let mut passed = 0;
+        each_row(worker, file, piece, &columns, |fields| {
+            if passed == number {
+                row = fields.iter().map(|field| (*field).to_owned()).enumerate().collect();
             }
-        };
-        match unless_unreadable(search())? {
+            passed += 1;
+            passed <= number
+        })?;
+        let Some(tally) = self.tally(&row).filter(Tally::is_named) else { return Ok(()) };
+        match Self::summed_column(worker, std::slice::from_ref(file), tally)? {
             Some(column) => Err(file.fault(piece, number, self.refusal(column, "remove it"))),
             None => Ok(()),
         }
@@ -198,7 +186,7 @@ impl Source {
         if self.options.dialect.totals.is_some() || !file.is_parquet() {
             return Ok(());
         }
-        worker.comm.once(|| match unless_unreadable(file.possible_totals())? {
+        worker.comm.once(|| match file.possible_totals()? {
             Some(row) => {
                 self.check_last_row(worker, at, (&file.pieces(u64::MAX)[0], file.rows - 1), &row)
             }

@@ -228,6 +228,20 @@ impl TextTable {
         Ok(self.passed(count, &records.record))
     }
 
+    /// Gives `visit` some fields of each row from a piece's first on, for as long as it returns true.
+    /// A field that is not UTF-8 counts as empty.
+    pub fn peek(
+        &self,
+        piece: &Piece,
+        columns: &[usize],
+        mut visit: impl FnMut(&[&str]) -> Result<bool>,
+    ) -> Result<()> {
+        let fields = |record: &Record| {
+            visit(&Vec::from_iter(columns.iter().map(|&at| record.word(at).trim())))
+        };
+        self.visit(piece.span.start..u64::MAX, false, fields).map(drop)
+    }
+
     /// An error about the row that is this far into a piece.
     pub(super) fn fault_in_row(&self, piece: &Piece, row: u64, cause: impl Display) -> Error {
         let mut found = piece.span.start;
