@@ -203,7 +203,7 @@ impl Tally {
         let is_marked = self.is_named || self.stands_out;
         let convinces = |sum: &&Sum| match (self.is_named, self.stands_out) {
             (true, _) => true,
-            (_, true) => sum.addends >= 2,
+            (_, true) => sum.addends >= 3 || sum.addends == 2 && sum.total.abs() >= LEAST_UNITS,
             _ => {
                 let unit = if sum.total.fract() == 0.0 { 1.0 } else { sum.unit };
                 let varies = sum.least < sum.greatest && sum.total.abs() >= LEAST_UNITS * unit;

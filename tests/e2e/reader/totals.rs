@@ -53,6 +53,7 @@ fn ordinary_rows_that_add_up_are_read() {
         ("k,n\na,5\nb,5\n", "2,10"),
         ("n\n1\n1\n2\n4\n8\n", "5,16"),
         ("n,x\n0,1.0\n0,1.0\n0,2.0\n0,4.0\n0,8.0\n", "5,0"),
+        ("k,n\na,1\nb,2\n,3\n", "3,6"),
         ("k,n\na,0\nb,0\nc,0\n,0\n", "4,0"),
         ("k,n\na,1\n,2\n,3\n", "3,6"),
         ("k,n\nShell,40\nBP,30\nTotal,50\n", "3,120"),
