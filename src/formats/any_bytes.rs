@@ -10,6 +10,7 @@ use fastrand::Rng;
 use super::chunked::ChunkedGraph;
 use super::document::Document;
 use super::encode::{Start, TableFormat, encode_parquet};
+use super::formulas::Formulas;
 use super::partition::{Container, Contents, NamedTensor};
 use super::readback::{Pickled, dgl_tensors as read_tensors};
 use super::reader::{As, Dialect, Format, Options, Role, TableFile};
@@ -98,7 +99,7 @@ fn encoded(format: TableFormat, columns: Vec<ArrayRef>) -> Vec<u8> {
     let batches = [Ok(Batch(columns))].into_iter();
     match format {
         TableFormat::Parquet => encode_parquet(&mut sink, &schema, batches),
-        _ => format.encode_rows(&mut sink, &schema, start, &mut Default::default(), batches),
+        _ => format.encode_rows(&mut sink, &schema, start, &Formulas { escape: Some(false), file: "" }, batches),
     }
     .unwrap();
     sink.finish(crate::disk::Durability::Unsynced).unwrap();

@@ -3,7 +3,7 @@
     store.py FORMAT_VERSION BINARY
 
 It writes FORMAT_VERSION.tar.gz beside itself. An archive is made once, with the binary of that
-release, and never changed. Keys hold whole paths and times, so the tests unpack it where it was made.
+release, and never changed. Keys hold paths and times, so the tests unpack it where it was made.
 """
 
 import json
