@@ -14,9 +14,11 @@ fn pointer(root: &Path) -> PathBuf {
     root.join("latest.txt")
 }
 
-/// A run does not depend on this, so a working directory that cannot be written is no error.
-pub fn note(work: &WorkDir) {
+/// Returns the work directory that was the latest. A run does not depend on this, so a working
+/// directory that cannot be written is no error.
+pub fn note(work: &WorkDir) -> Option<WorkDir> {
     let root = Path::new(WORK_ROOT);
+    let earlier = std::fs::read_to_string(pointer(root)).ok();
     let path = work.path().as_os_str().as_encoded_bytes();
     let write = || {
         std::fs::create_dir_all(root)?;
@@ -28,6 +30,7 @@ pub fn note(work: &WorkDir) {
     if let Err(cause) = write() {
         tracing::debug!("cannot note the run in {WORK_ROOT}: {cause}");
     }
+    earlier.map(|path| WorkDir(path.into()))
 }
 
 /// The work directory of the latest run that `root` knows of, or else `root`.

@@ -9,7 +9,7 @@ use super::print::{print, print_json};
 use super::{latest, locate, log, tables};
 use crate::comm::{Job, launcher, slurm};
 use crate::disk::Durability;
-use crate::error::{Error, Result};
+use crate::error::{Error, Kind, Result};
 use crate::executor::{self, Options, Plan, Status, Summary};
 use crate::plan::Source;
 use crate::store::{LocalDisks, WorkDir};
@@ -127,11 +127,18 @@ pub fn launch(
         {
             tracing::warn!("--ranks has no effect under a launcher, which started {}", comm.size());
         }
+        let mut earlier = None;
         if comm.is_root() {
             warn();
-            latest::note(&options.work);
+            earlier = latest::note(&options.work);
         }
         let summary = executor::run(comm, plan, options);
+        // A run that another has kept out does not take that one's place.
+        let was_kept_out =
+            summary.failure.as_ref().is_some_and(|error| error.exit_code() == Kind::Busy as u8);
+        if let Some(earlier) = earlier.filter(|_| was_kept_out) {
+            latest::note(&earlier);
+        }
         if comm.is_root() {
             match summary.stages.iter().any(|stage| stage.status == Status::Ran) {
                 _ if summary.failure.is_some() => {}

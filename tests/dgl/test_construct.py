@@ -223,7 +223,11 @@ def test_every_transform_label_and_split_agrees_and_the_saved_state_serves_new_d
     later.mkdir()
     shop(later, seed=1)
     more = "--num-parts 2 --skip-nonexist-edges"
-    again = ours(later, more, config=expected / STATE), theirs(later, more, config=found / STATE)
+    # Both states say that there are reverse edges, which gconstruct must be told again.
+    again = (
+        ours(later, more, config=expected / STATE),
+        theirs(later, f"{more} --add-reverse-edges", config=found / STATE),
+    )
     assert_alike(*(load(out, negatives) for out in again), MASKS)
     assert_same_files(*again, STATE)
 

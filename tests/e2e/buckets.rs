@@ -95,7 +95,7 @@ fn any_ranks_give_the_bytes_of_a_local_run_and_leave_nothing_on_disk() {
         run.succeeds();
         assert_same(&s3.snapshot("out"), &expected);
     }
-    assert!(sandbox.snapshot("") == before && !sandbox.exists(".shuffle"));
+    assert!(sandbox.snapshot("") == before && sandbox.notes_only_the_latest_run());
     assert_eq!(s3.open_uploads(), 0);
 
     // The same bytes under a new time are no change.

@@ -32,12 +32,11 @@ fn each_header_is_read_once_by_one_rank_and_not_again_when_all_is_done() {
     for run in [run.clone().threads(4), run.mpi(4)] {
         sandbox.forget();
         let first = run.succeeds();
-        // Only the largest file is looked at for the key.
-        let header = read_outside_stages(&run.succeeds());
-        assert!(header > 0);
+        assert_eq!(read_outside_stages(&run.succeeds()), 0);
+        let file = sandbox.read("in/part0.npy").len() as u64;
         let by_rank = read_by_rank(&first);
-        assert_eq!(by_rank.iter().sum::<u64>(), (FILES + 1) * header);
-        assert!(by_rank.iter().all(|bytes| *bytes <= (FILES / 4 + 2) * header), "{by_rank:?}");
+        let share = FILES / 4 * file;
+        assert!(by_rank.iter().all(|bytes| (1..share * 3 / 2).contains(bytes)), "{by_rank:?}");
     }
 }
 

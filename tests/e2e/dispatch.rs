@@ -106,7 +106,7 @@ fn checkpoints_are_one_pack_a_rank_and_go_once_they_are_read() {
     };
     sandbox.dispatch("--until edges --ranks 1").succeeds();
     let manifest = sandbox.json(".shuffle/dispatch/shuffle-stages/edges/manifest.json");
-    assert_eq!(manifest["version"], 2);
+    assert_eq!(manifest["version"], 3);
     let shard =
         &manifest["body"]["outputs"][0]["tables"]["user:buys:item"]["columns"][0]["shards"][0];
     assert_eq!(shard["rows"], json!({"start": 0, "end": 90}));

@@ -12,7 +12,7 @@ fn dgls_flags_give_the_plans_output_without_ssh_and_resume() {
     let rest = "--ip-config hosts --ssh-port 2222 --master-port 1 --python-path /none --process-group-timeout 60 --log-level WARNING --metadata-filename metadata.json";
     assert_eq!(sandbox.shuffle(FLAGS).args(rest).env("PATH", "/none").succeeds().stderr, "");
     assert_same(&sandbox.snapshot("out"), &expected);
-    assert!(sandbox.exists(".out.shuffle") && !sandbox.exists(".shuffle"));
+    assert!(sandbox.exists(".out.shuffle") && sandbox.notes_only_the_latest_run());
 
     let idle = sandbox.shuffle(FLAGS).args("--ip-config None").succeeds();
     assert!(idle.stages("ran").is_empty());

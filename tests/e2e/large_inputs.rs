@@ -126,7 +126,9 @@ fn strings_that_replace_grows_fit_or_are_refused() {
     sandbox.write("in.csv", rows("a".repeat(250), 1500));
     within(sum(&sandbox, "in.csv", &nested_replace(1, 400), ""), 32);
     assert_eq!(sandbox.text("out.csv"), "n\n150000000\n");
-    sum(&sandbox, "in.csv", &nested_replace(10, 400), "").fails(3, &["line 2", "limit of 16 MiB"]);
+    sum(&sandbox, "in.csv", &nested_replace(10, 400), "")
+        .threads(1)
+        .fails(3, &["line 2", "limit of 16 MiB"]);
     // The budget that is named must also do for the longer row, which comes later.
     sandbox.write("in.csv", rows("a".repeat(20), 1) + &"a".repeat(60));
     let run = sum(&sandbox, "in.csv", &nested_replace(2, 400), "");

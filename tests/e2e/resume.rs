@@ -165,7 +165,8 @@ fn a_crash_among_the_features_costs_only_the_piece_in_flight() {
             std::fs::write(begun, vec![0; begun.metadata().unwrap().len() as usize]).unwrap();
         }
         let outcome = sandbox.dispatch("--ranks 2").hooks(json!({"piece": 96})).succeeds();
-        assert_eq!(outcome.stages("reused"), ["edge_features", "edges", "node_features", "owners"]);
+        let reused = ["edge_features", "edge_owners", "edges", "node_features", "owners"];
+        assert_eq!(outcome.stages("reused"), reused);
         assert_eq!(
             outcome.stage("write_node_features")["facts"]["pieces_reused"],
             if damaged { 0 } else { 4 }

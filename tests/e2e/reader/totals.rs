@@ -34,7 +34,7 @@ fn a_row_of_totals_is_refused_however_it_is_marked() {
         ("m,n\n11,5\n4,17\n9,8\n24,30\n", 5),
         ("k,n\nTotal,30\na,10\nb,20\n", 2),
         ("k,n\na,10\nb,20\nSubtotal,30\nc,7\n", 4),
-        ("{\"k\": \"a\", \"n\": 4}\n{\"k\": \"b\", \"n\": 5}\n{\"n\": 9}\n", 3),
+        ("{\"k\": \"a\", \"n\": 14}\n{\"k\": \"b\", \"n\": 15}\n{\"n\": 29}\n", 3),
     ] {
         sandbox.write("in.txt", text);
         let words = [&format!("in.txt, line {line}"), "row of totals", "`totals` to false"];

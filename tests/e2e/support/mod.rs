@@ -69,6 +69,14 @@ impl Sandbox {
         self.path(name).exists()
     }
 
+    /// Whether the folder of the default work directories holds none.
+    pub fn notes_only_the_latest_run(&self) -> bool {
+        let folder = self.path(".shuffle");
+        let mut files = files_below(&folder);
+        files.sort();
+        files == [".gitignore", "latest.txt"].map(|name| folder.join(name))
+    }
+
     pub fn remove(&self, name: &str) {
         let _ = fs::remove_file(self.path(name)).or_else(|_| fs::remove_dir_all(self.path(name)));
     }
