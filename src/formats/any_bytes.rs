@@ -13,7 +13,7 @@ use super::encode::{Start, TableFormat, encode_parquet};
 use super::formulas::Formulas;
 use super::partition::{Container, Contents, NamedTensor};
 use super::readback::{Pickled, dgl_tensors as read_tensors};
-use super::reader::{As, Dialect, Format, Options, Role, TableFile};
+use super::reader::{As, Delimiter, Dialect, Format, Options, Role, TableFile};
 use crate::budget::Budget;
 use crate::disk::{Buffering, Sink};
 use crate::error::Result;
@@ -81,8 +81,13 @@ fn read_table(path: &Path, options: &Options, how: As) -> Result<()> {
 }
 
 fn read_numeric(path: &Path, format: Format) -> Result<()> {
-    let dialect = Dialect { delimiter: Some(b' '), ..Dialect::default() };
-    let options = |role| Options { format: Some(format), dialect, role, ..Options::default() };
+    let dialect = Dialect { delimiter: Some(Delimiter::BLANKS), ..Dialect::default() };
+    let options = |role| Options {
+        format: Some(format),
+        dialect: dialect.clone(),
+        role,
+        ..Options::default()
+    };
     let as_feature = read_table(path, &options(Role::Feature), As::Number);
     read_table(path, &options(Role::Indices(2)), As::Index).or(as_feature)
 }
@@ -99,7 +104,13 @@ fn encoded(format: TableFormat, columns: Vec<ArrayRef>) -> Vec<u8> {
     let batches = [Ok(Batch(columns))].into_iter();
     match format {
         TableFormat::Parquet => encode_parquet(&mut sink, &schema, batches),
-        _ => format.encode_rows(&mut sink, &schema, start, &Formulas { escape: Some(false), file: "" }, batches),
+        _ => format.encode_rows(
+            &mut sink,
+            &schema,
+            start,
+            &Formulas { escape: Some(false), file: "" },
+            batches,
+        ),
     }
     .unwrap();
     sink.finish(crate::disk::Durability::Unsynced).unwrap();
@@ -142,7 +153,7 @@ fn text_tables() {
     ];
     for role in [Role::Table, Role::Graph { keys: vec![String::new(); 2], text_ids: false }] {
         let options = Options { role, ..Options::default() };
-        let lists = As::Type(DataType::new_list(DataType::Float64, true));
+        let lists = As::plain(DataType::new_list(DataType::Float64, true));
         survives("a.graph", &samples, |path| {
             read_table(path, &options, lists.clone()).or(read_table(path, &options, As::Stored))
         });

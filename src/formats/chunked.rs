@@ -197,7 +197,7 @@ impl Group {
             FormatName::Csv => Format::Text,
         };
         let delimiter = self.format.delimiter.as_deref().filter(|_| format == Format::Text);
-        let delimiter = reader::delimiter(delimiter.unwrap_or(" "))
+        let delimiter = reader::Delimiter::try_from(delimiter.unwrap_or(" ").to_owned())
             .map_err(|cause| Fault::new(&["format", "delimiter"], cause))?;
         let file = |(at, entry): (usize, Entry)| {
             let (path, rows) = match entry {

@@ -18,6 +18,7 @@ use super::formulas::Formulas;
 use super::npy;
 use super::recut::recut;
 use crate::error::{Error, Result, bail, ensure, error};
+use crate::formats::reader::is_null_mark;
 use crate::table::tensor::{elements, raw_bytes};
 use crate::table::{Batch, Column};
 
@@ -149,11 +150,7 @@ fn encode_text(
     formulas: &Formulas,
     batches: impl Iterator<Item = Result<Batch>>,
 ) -> Result<()> {
-    let failed = |error: csv::Error| match error.into_kind() {
-        csv::ErrorKind::Io(cause) => Error::from(cause),
-        other => error!(Bug, "{other:?}"),
-    };
-    let mut writer = csv::WriterBuilder::new().delimiter(delimiter).from_writer(out);
+    let mut writer = TextWriter { out, delimiter, line: Vec::new(), fields: 0 };
     let widths: Vec<_> = columns
         .iter()
         .map(|column| column.tensor().filter(|t| !t.shape.is_empty()).map(|t| t.width()))
@@ -164,11 +161,9 @@ fn encode_text(
     });
     if start.is_some() {
         for name in names {
-            writer
-                .write_field(&*formulas.cell(&name, || "the header".to_owned())?)
-                .map_err(failed)?;
+            writer.field(Some(&formulas.cell(&name, || "the header".to_owned())?));
         }
-        writer.write_record(None::<&str>).map_err(failed)?;
+        writer.end_line()?;
     }
     for batch in batches {
         let batch = batch?;
@@ -181,17 +176,56 @@ fn encode_text(
                 let width = widths[column].unwrap_or(1);
                 let place = || format!("column `{}`", columns[column].name);
                 for at in row * width..(row + 1) * width {
-                    let is_null = array.is_null(row) || text.is_null(at);
-                    let cell = if is_null { "" } else { text.value(at) };
-                    let cell =
-                        if is_text[column] { formulas.cell(cell, place)? } else { cell.into() };
-                    writer.write_field(&*cell).map_err(failed)?;
+                    if array.is_null(row) || text.is_null(at) {
+                        writer.field(None);
+                    } else if is_text[column] {
+                        writer.field(Some(&formulas.cell(text.value(at), place)?));
+                    } else {
+                        writer.field(Some(text.value(at)));
+                    }
                 }
             }
-            writer.write_record(None::<&str>).map_err(failed)?;
+            writer.end_line()?;
         }
     }
-    Ok(writer.flush()?)
+    Ok(())
+}
+
+/// Writes lines of delimited text. It quotes the strings that would read back as nulls or lose
+/// their blanks, which the `csv` crate cannot be told to.
+struct TextWriter<'a> {
+    out: &'a mut dyn Write,
+    delimiter: u8,
+    line: Vec<u8>,
+    fields: usize,
+}
+
+impl TextWriter<'_> {
+    fn field(&mut self, text: Option<&str>) {
+        if self.fields > 0 {
+            self.line.push(self.delimiter);
+        }
+        self.fields += 1;
+        let Some(text) = text else { return };
+        let is_special = |byte: u8| byte == self.delimiter || matches!(byte, b'"' | b'\r' | b'\n');
+        let would_change = text.is_empty() || text.trim().len() < text.len() || is_null_mark(text);
+        match would_change || text.bytes().any(is_special) {
+            true => self.line.extend(format!("\"{}\"", text.replace('"', "\"\"")).bytes()),
+            false => self.line.extend_from_slice(text.as_bytes()),
+        }
+    }
+
+    fn end_line(&mut self) -> Result<()> {
+        // An empty line would be no row.
+        if self.line.is_empty() {
+            self.line.extend(b"\"\"");
+        }
+        self.line.push(b'\n');
+        self.out.write_all(&self.line)?;
+        self.line.clear();
+        self.fields = 0;
+        Ok(())
+    }
 }
 
 pub fn encode_parquet(

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::reader::{Dialect, Format, Options, Role, TableFile};
+use super::reader::{Delimiter, Dialect, Format, Options, Role, TableFile};
 use crate::comm::Comm;
 use crate::disk;
 use crate::error::{Result, bail};
@@ -18,7 +18,7 @@ pub struct FileGroup {
     pub what: String,
     pub counted_in: PathBuf,
     pub format: Format,
-    pub delimiter: u8,
+    pub delimiter: Delimiter,
     /// Each with the rows that the metadata says it holds, if it says.
     pub files: Vec<(PathBuf, Option<Range<u64>>)>,
     pub rows: Option<u64>,

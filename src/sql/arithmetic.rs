@@ -5,14 +5,15 @@ use std::sync::Arc;
 use arrow_arith::arity::try_binary;
 use arrow_arith::numeric;
 use arrow_array::cast::AsArray;
-use arrow_array::types::Decimal128Type;
-use arrow_array::{ArrowNativeTypeOp, Decimal128Array};
+use arrow_array::types::{Decimal128Type, Float64Type};
+use arrow_array::{Array, ArrowNativeTypeOp, Decimal128Array};
 use arrow_schema::DataType::{self, *};
 use arrow_schema::{ArrowError, TimeUnit};
 
 use super::Operation::{self, *};
 use super::types::{TIMESTAMP, common_type_of, is_moment, name_of};
 use super::value::Value;
+use super::zones::{is_zoned, with_zone};
 use crate::error::{Error, Result, bail, error};
 
 fn apply(operation: Operation, left: &Value, right: &Value) -> Result<Value> {
@@ -62,7 +63,22 @@ fn of_numbers(operation: Operation, left: Value, right: Value) -> Result<Value> 
         (own, Decimal128(..)) if own.is_integer() => value.cast(&Decimal128(20, 0)),
         _ => value.cast(&common),
     };
-    apply(operation, &operand(&left)?, &operand(&right)?)
+    let (left, right) = (operand(&left)?, operand(&right)?);
+    if operation == DivideWhole && common.is_floating() {
+        refuse_zeros(&left, &right)?;
+    }
+    apply(operation, &left, &right)
+}
+
+/// Arrow divides floats by zero as `/` does, which `//` refuses.
+fn refuse_zeros(dividends: &Value, divisors: &Value) -> Result<()> {
+    let pair = Value::aligned(&[dividends.clone(), divisors.cast(&Float64)?])?;
+    for (row, divisor) in pair[1].as_primitive::<Float64Type>().iter().enumerate() {
+        if divisor == Some(0.0) && pair[0].is_valid(row) {
+            return Err(explain(ArrowError::DivideByZero));
+        }
+    }
+    Ok(())
 }
 
 fn days(date: &Value) -> Result<Value> {
@@ -71,10 +87,16 @@ fn days(date: &Value) -> Result<Value> {
 }
 
 pub fn compute(operation: Operation, [left, right]: [Value; 2]) -> Result<Value> {
+    let (left, right) = (left.as_number()?, right.as_number()?);
     let is_number = |data_type: &DataType| data_type.is_numeric() || *data_type == Null;
     let is_time = |data_type: &DataType| is_moment(data_type) || *data_type == Utf8;
     match (left.data_type(), operation, right.data_type()) {
         (a, _, b) if is_number(a) && is_number(b) => of_numbers(operation, left, right),
+        // A column without values may be of dates.
+        (Null, Add | Subtract, _) | (_, Add | Subtract, Null) => {
+            let nulls = if *left.data_type() == Null { left } else { right };
+            Ok(nulls)
+        }
         (a, Add, b) if is_time(b) && (is_span(a) || a.is_integer() && is_moment(b)) => {
             compute(Add, [right, left])
         }
@@ -86,12 +108,17 @@ pub fn compute(operation: Operation, [left, right]: [Value; 2]) -> Result<Value>
             let unit = if let Timestamp(unit, _) = a { *unit } else { TimeUnit::Microsecond };
             let unit = unit.max(TimeUnit::Microsecond);
             let span = if let Duration(_) = b { right.cast(&Duration(unit))? } else { right };
-            apply(operation, &left.cast(&Timestamp(unit, None))?, &span)
+            let moved = apply(operation, &left.cast(&Timestamp(unit, None))?, &span)?;
+            Ok(Value::from([&moved], with_zone(&moved.array, is_zoned(a))?))
         }
         (a, Subtract, b) if is_time(a) && is_time(b) && (is_moment(a) || is_moment(b)) => {
             match common_type_of(&[left.clone(), right.clone()])? {
                 Date32 | Date64 => apply(Subtract, &days(&left)?, &days(&right)?),
-                _ => apply(Subtract, &left.cast(&TIMESTAMP)?, &right.cast(&TIMESTAMP)?),
+                common => {
+                    let [left, right] =
+                        [left, right].map(|side| side.cast(&common)?.cast(&TIMESTAMP));
+                    apply(Subtract, &left?, &right?)
+                }
             }
         }
         (a, _, b) => {

@@ -17,14 +17,16 @@ struct Stretches<'a> {
     count: usize,
     bounds: &'a HashMap<&'a str, Bounds>,
     /// The columns that have one value in each stretch.
-    constants: HashMap<&'a str, ArrayRef>,
+    constants: HashMap<&'a str, Value>,
 }
 
 impl Expr {
     /// For each of `count` stretches: false only if the condition holds for none of its rows.
     pub fn may_hold(&self, count: usize, bounds: &HashMap<&str, Bounds>) -> Vec<bool> {
         let constants = bounds.iter().filter(|(_, bounds)| bounds.is_constant);
-        let constants = constants.map(|(name, bounds)| (*name, bounds.least.clone())).collect();
+        // They are the names of folders, whose types were guessed.
+        let guessed = |bounds: &Bounds| Value::guessed(bounds.least.clone(), None);
+        let constants = constants.map(|(name, bounds)| (*name, guessed(bounds))).collect();
         Stretches { count, bounds, constants }.may_be(self, true)
     }
 }

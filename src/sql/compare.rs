@@ -12,7 +12,7 @@ use arrow_schema::{DataType, TimeUnit};
 use rustc_hash::FxHashSet;
 
 use super::Comparison;
-use super::types::{cast, common_type_of, name_of, unified};
+use super::types::{cast, common_type_of, give_way, name_of, unified};
 use super::value::Value;
 use crate::error::{Result, ensure};
 
@@ -33,7 +33,10 @@ fn canonical(value: &Value) -> Result<Value> {
     })
 }
 
-pub fn compare(how: Comparison, operands: [Value; 2]) -> Result<Value> {
+pub fn compare(how: Comparison, mut operands: [Value; 2]) -> Result<Value> {
+    // Text has another order than dates and numbers, so only equality may fall back on it.
+    let is_equality = matches!(how, Comparison::Equal | Comparison::Unequal | Comparison::Distinct);
+    give_way(&mut operands, is_equality)?;
     let [left, right] = unified(operands)?;
     let kernel = match how {
         Comparison::Equal => cmp::eq,
@@ -53,7 +56,9 @@ pub fn among(value: &Value, list: &ArrayRef) -> Result<Value> {
         return Ok(Value::from([value], new_null_array(&DataType::Boolean, value.array.len())));
     }
     // The list takes on the values' type if all of it can.
-    let list = Value::constant(list.clone());
+    let mut pair = [value.clone(), Value::constant(list.clone())];
+    give_way(&mut pair, true)?;
+    let [value, list] = &pair;
     let common = common_type_of(&[Value::of_rows(value.array.clone()), list.clone()])?;
     let values = canonical(&value.cast(&common)?)?.array;
     let converter = RowConverter::new(vec![SortField::new(values.data_type().clone())])?;

@@ -3,15 +3,16 @@
 use std::sync::Arc;
 
 use arrow_array::{
-    ArrayRef, BooleanArray, Float64Array, Int64Array, IntervalMonthDayNanoArray, NullArray,
-    StringArray, UInt64Array,
+    ArrayRef, BooleanArray, Decimal128Array, Float64Array, Int64Array, IntervalMonthDayNanoArray,
+    NullArray, StringArray, UInt64Array,
 };
-use arrow_schema::DataType;
+use arrow_schema::{DataType, TimeUnit};
 use sqlparser::ast;
 
 use super::Expr;
 use super::types::TIMESTAMP;
 use crate::error::quoted;
+use crate::table::UTC;
 
 pub type Parsed<T> = Result<T, String>;
 
@@ -42,13 +43,32 @@ pub fn data_type(sql: &ast::DataType) -> Parsed<DataType> {
         }
         ("varchar" | "text" | "string", _) => DataType::Utf8,
         ("date", []) => DataType::Date32,
-        ("timestamp" | "datetime" | "timestamptz" | "timestamp with time zone", []) => TIMESTAMP,
+        ("time", []) => DataType::Time64(TimeUnit::Microsecond),
+        ("timestamp" | "datetime", []) => TIMESTAMP,
+        ("timestamptz" | "timestamp with time zone", []) => {
+            DataType::Timestamp(TimeUnit::Microsecond, Some(UTC.into()))
+        }
         _ => return Err(format!("the type {}", unsupported(sql))),
     })
 }
 
+/// A number with a fraction and no exponent is exact, as far as a float could tell it from others.
+fn decimal(text: &str) -> Option<ArrayRef> {
+    const MOST_DIGITS: u8 = f64::DIGITS as u8;
+    let (whole, fraction) = text.split_once('.')?;
+    let unscaled = format!("{whole}{fraction}").parse::<i128>().ok()?;
+    let fits = unscaled.unsigned_abs() < 10u128.pow(MOST_DIGITS.into());
+    let scale = i8::try_from(fraction.len()).ok().filter(|_| fits)?;
+    let decimals =
+        Decimal128Array::from(vec![unscaled]).with_precision_and_scale(MOST_DIGITS, scale);
+    Some(Arc::new(decimals.ok()?))
+}
+
 pub fn number(text: &str) -> Parsed<ArrayRef> {
     let text = text.replace('_', "");
+    if let Some(exact) = decimal(&text) {
+        return Ok(exact);
+    }
     Ok(match (text.parse::<i64>(), text.parse::<u64>(), text.parse::<f64>()) {
         (Ok(whole), ..) => Arc::new(Int64Array::from(vec![whole])),
         (_, Ok(large), _) => Arc::new(UInt64Array::from(vec![large])),

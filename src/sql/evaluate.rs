@@ -9,15 +9,14 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, BooleanArray, new_null_array};
 use arrow_schema::DataType;
 
-use super::types::{cast, common_type_of};
+use super::types::{common_type_of, give_way};
 use super::value::Value;
 use super::{Expr, Growth, MOST_GROWTH, arithmetic, compare};
 use crate::error::{Result, error};
-use crate::table::take;
 
 /// Some rows of a batch, whose columns are known as expressions spell them.
 pub struct Rows<'a> {
-    columns: &'a HashMap<&'a str, ArrayRef>,
+    columns: &'a HashMap<&'a str, Value>,
     count: usize,
     /// Which rows of the columns they are, unless they are all.
     chosen: Option<Vec<u32>>,
@@ -51,20 +50,27 @@ fn is_surely_there(values: &ArrayRef) -> Result<BooleanArray> {
 }
 
 impl<'a> Rows<'a> {
-    pub fn new(columns: &'a HashMap<&'a str, ArrayRef>, count: usize) -> Self {
+    pub fn new(columns: &'a HashMap<&'a str, Value>, count: usize) -> Self {
         Self::growing(columns, count, Rc::new(Growth::up_to(MOST_GROWTH)))
     }
 
-    pub fn growing(
-        columns: &'a HashMap<&'a str, ArrayRef>,
-        count: usize,
-        growth: Rc<Growth>,
-    ) -> Self {
+    pub fn growing(columns: &'a HashMap<&'a str, Value>, count: usize, growth: Rc<Growth>) -> Self {
         Self { columns, count, chosen: None, is_wary: false, growth }
     }
 
+    /// Constants with a fraction are computed exactly, but do not make a result a decimal.
     pub fn column(&self, expr: &Expr) -> Result<ArrayRef> {
-        self.value(expr)?.for_rows(self.count)
+        let mut value = self.value(expr)?;
+        let is_fraction = |part: &Expr| matches!(part, Expr::Literal(constant) if constant.data_type().is_decimal());
+        let is_decimal = |part: &Expr| match part {
+            Expr::Column(name) => self.columns[name.as_str()].data_type().is_decimal(),
+            Expr::Cast { to, .. } => to.is_decimal(),
+            _ => false,
+        };
+        if value.data_type().is_decimal() && expr.holds(&is_fraction) && !expr.holds(&is_decimal) {
+            value = value.cast(&DataType::Float64)?;
+        }
+        value.for_rows(self.count)
     }
 
     pub fn truth(&self, condition: &Expr) -> Result<BooleanArray> {
@@ -91,10 +97,11 @@ impl<'a> Rows<'a> {
     pub(super) fn value(&self, expr: &Expr) -> Result<Value> {
         match expr {
             Expr::Column(name) => {
-                let array = self.columns.get(name.as_str());
-                let array = array.ok_or_else(|| error!(Plan, "no column `{name}`"))?;
-                let chosen = self.chosen.as_ref().map(|chosen| take(array, chosen));
-                chosen.unwrap_or_else(|| Ok(array.clone())).map(Value::of_rows)
+                let column = self.columns.get(name.as_str());
+                let column = column.ok_or_else(|| error!(Plan, "no column `{name}`"))?;
+                self.chosen
+                    .as_ref()
+                    .map_or_else(|| Ok(column.clone()), |chosen| column.take(chosen))
             }
             Expr::Literal(value) => Ok(Value::constant(value.clone())),
             Expr::Not(condition) => self.value(condition)?.negated(),
@@ -103,10 +110,7 @@ impl<'a> Rows<'a> {
             Expr::Compare(how, pair) => compare::compare(*how, self.pair(pair)?),
             Expr::Among(value, list) => compare::among(&self.value(value)?, list),
             Expr::Arithmetic(operation, pair) => arithmetic::compute(*operation, self.pair(pair)?),
-            Expr::Cast { value, to, lenient } => {
-                let value = self.value(value)?;
-                Ok(Value::from([&value], cast(&value.array, to, *lenient)?))
-            }
+            Expr::Cast { value, to, lenient } => self.value(value)?.convert(to, *lenient),
             Expr::Case(arms) => self.case(arms),
             Expr::Coalesce(values) => self.coalesce(values),
             Expr::Call(function, arguments) => {
@@ -170,7 +174,8 @@ impl<'a> Rows<'a> {
     /// Each row gets the first of its values that is not null.
     fn merge(&self, shares: Vec<Share>) -> Result<Value> {
         const NULL: (usize, usize) = (0, 0);
-        let (rows, values): (Vec<_>, Vec<_>) = shares.into_iter().unzip();
+        let (rows, mut values): (Vec<_>, Vec<_>) = shares.into_iter().unzip();
+        give_way(&mut values, true)?;
         let common = common_type_of(&values)?;
         if common == DataType::Null {
             return Ok(Value::constant(new_null_array(&common, 1)));

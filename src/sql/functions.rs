@@ -12,7 +12,7 @@ use arrow_schema::DataType;
 use super::compare::{compare, extreme};
 use super::types::{name_of, precision_and_scale};
 use super::value::Value;
-use super::{Comparison, Operation, arithmetic, strings, times};
+use super::{Comparison, Operation, arithmetic, strings, times, zones};
 use crate::error::{Result, ensure, suggest};
 
 type Compute = fn(&[Value]) -> Result<ArrayRef>;
@@ -41,8 +41,8 @@ static FUNCTIONS: &[Function] = &[
     function("greatest", MANY, |all| Ok(extreme(all, Comparison::Greater)?.array)),
     function("abs", 1..=1, absolute),
     function("round", 1..=2, round),
-    function("floor", 1..=1, |x| real(&x[0], f64::floor)),
-    function("ceil", 1..=1, |x| real(&x[0], f64::ceil)),
+    function("floor", 1..=1, |x| to_whole(&x[0], false)),
+    function("ceil", 1..=1, |x| to_whole(&x[0], true)),
     function("sqrt", 1..=1, |x| real(&x[0], f64::sqrt)),
     function("exp", 1..=1, |x| real(&x[0], f64::exp)),
     function("ln", 1..=1, |x| real(&x[0], f64::ln)),
@@ -53,8 +53,8 @@ static FUNCTIONS: &[Function] = &[
         Ok(Arc::new(BooleanArray::from_unary(&floats(&x[0])?, f64::is_nan)))
     }),
     function("length", 1..=1, strings::length),
-    function("lower", 1..=1, |x| strings::each(&x[0], str::to_lowercase)),
-    function("upper", 1..=1, |x| strings::each(&x[0], str::to_uppercase)),
+    function("lower", 1..=1, |x| strings::each(&x[0], strings::lower)),
+    function("upper", 1..=1, |x| strings::each(&x[0], strings::upper)),
     function("trim", 1..=2, |x| strings::trim(x, [true, true])),
     function("ltrim", 1..=2, |x| strings::trim(x, [true, false])),
     function("rtrim", 1..=2, |x| strings::trim(x, [false, true])),
@@ -82,6 +82,7 @@ static FUNCTIONS: &[Function] = &[
 
 /// Those that only an operator spells.
 pub static NEGATE: Function = function("-", 1..=1, negate);
+pub static AT_TIME_ZONE: Function = function("AT TIME ZONE", 2..=2, zones::at_time_zone);
 pub static JOIN: Function = function("||", MANY, |all| strings::join(all, false));
 pub static LIKE: Function = function("LIKE", 2..=3, |x| strings::like(x, arrow_string::like::like));
 pub static ILIKE: Function =
@@ -130,6 +131,11 @@ impl Function {
 
 /// The value as `to`, if its own type is of the kind.
 pub fn expect(value: &Value, is_kind: fn(&DataType) -> bool, to: &DataType) -> Result<Value> {
+    let value = &match to {
+        DataType::Utf8 => value.as_text()?,
+        _ if to.is_numeric() => value.as_number()?,
+        _ => value.clone(),
+    };
     let own = value.data_type();
     let fits = is_kind(own) || *own == DataType::Null;
     ensure!(fits, Plan, "expected {}, not {}; convert it with CAST", name_of(to), name_of(own));
@@ -146,6 +152,20 @@ pub fn floats(value: &Value) -> Result<Float64Array> {
 
 fn real(value: &Value, compute: fn(f64) -> f64) -> Result<ArrayRef> {
     Ok(Arc::new(floats(value)?.unary::<_, Float64Type>(compute)))
+}
+
+/// Rounds down, or `up`. A decimal stays exact.
+fn to_whole(value: &Value, up: bool) -> Result<ArrayRef> {
+    let (true, Some((_, scale @ 0..))) =
+        (value.data_type().is_decimal(), precision_and_scale(value.data_type()))
+    else {
+        return real(value, if up { f64::ceil } else { f64::floor });
+    };
+    let unit = 10i128.pow(scale as u32);
+    let round = |x: i128| if up { -(-x).div_euclid(unit) } else { x.div_euclid(unit) };
+    let unscaled = value.cast(&DataType::Decimal128(38, scale))?.array;
+    let rounded = unscaled.as_primitive::<Decimal128Type>().unary::<_, Decimal128Type>(round);
+    Ok(Arc::new(rounded.with_data_type(DataType::Decimal128(38, 0))))
 }
 
 fn power(arguments: &[Value]) -> Result<ArrayRef> {

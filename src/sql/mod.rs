@@ -16,6 +16,7 @@ mod times;
 mod translate;
 mod types;
 mod value;
+mod zones;
 
 use arrow_array::ArrayRef;
 use arrow_schema::DataType;
@@ -26,6 +27,7 @@ pub use growth::{Growth, MOST_GROWTH};
 pub use parameters::{Parameter, bind};
 pub use parse::{Item, parse_condition, parse_items};
 pub use types::{cast, common_type, name_of};
+pub use value::Value;
 
 #[derive(Clone)]
 pub enum Expr {
@@ -94,6 +96,11 @@ impl Expr {
             Self::Column(name) => vec![name],
             _ => self.operands().into_iter().flat_map(Self::columns).collect(),
         }
+    }
+
+    /// Whether it, or any expression within it, is like this.
+    fn holds(&self, is_like: &dyn Fn(&Self) -> bool) -> bool {
+        is_like(self) || self.operands().into_iter().any(|operand| operand.holds(is_like))
     }
 
     /// About the most that a row takes while it is computed, given what it takes in each column.

@@ -49,6 +49,28 @@ pub fn each(value: &Value, compute: fn(&str) -> String) -> Result<ArrayRef> {
     Ok(by_row(&all, |row| compute(text(&all[0], row))))
 }
 
+/// Each letter by itself becomes one letter, as in DuckDB, so a string keeps its length.
+pub fn upper(text: &str) -> String {
+    let upper = |letter: char| match letter {
+        'ß' => 'ẞ',
+        // These Greek letters have a capital of their own, which Rust spells as two.
+        '\u{1f80}'..='\u{1faf}' => char::from_u32(u32::from(letter) | 8).unwrap_or(letter),
+        'ᾳ' | 'ῃ' | 'ῳ' => char::from_u32(u32::from(letter) + 9).unwrap_or(letter),
+        _ if letter.to_uppercase().len() > 1 => letter,
+        _ => letter.to_uppercase().next().unwrap_or(letter),
+    };
+    text.chars().map(upper).collect()
+}
+
+pub fn lower(text: &str) -> String {
+    text.chars().map(|letter| letter.to_lowercase().next().unwrap_or(letter)).collect()
+}
+
+/// Unicode's spaces, without tabs and line ends.
+fn is_space(letter: char) -> bool {
+    letter.is_whitespace() && !letter.is_control() && !matches!(letter, '\u{2028}' | '\u{2029}')
+}
+
 pub fn length(arguments: &[Value]) -> Result<ArrayRef> {
     let texts = strings(&arguments[0])?.array;
     let lengths = texts.as_string::<i32>().iter().map(|text| Some(text?.chars().count() as i64));
@@ -58,7 +80,10 @@ pub fn length(arguments: &[Value]) -> Result<ArrayRef> {
 pub fn trim(arguments: &[Value], [start, end]: [bool; 2]) -> Result<ArrayRef> {
     let all = arguments.iter().map(strings).collect::<Result<Vec<_>>>()?;
     Ok(by_row(&all, |row| {
-        let goes = |letter: char| all.get(1).map_or(" ", |set| text(set, row)).contains(letter);
+        let goes = |letter: char| match all.get(1) {
+            Some(letters) => text(letters, row).contains(letter),
+            None => is_space(letter),
+        };
         let whole = text(&all[0], row);
         let rest = if start { whole.trim_start_matches(goes) } else { whole };
         if end { rest.trim_end_matches(goes) } else { rest }
@@ -106,9 +131,9 @@ pub fn replace(arguments: &[Value]) -> Result<ArrayRef> {
 }
 
 pub fn growth_by_replace(arguments: &[Value]) -> u64 {
-    if arguments.iter().any(|value| *value.data_type() != DataType::Utf8) {
+    let Ok(arguments) = &arguments.iter().map(strings).collect::<Result<Vec<_>>>() else {
         return 0;
-    }
+    };
     let of_row = |row: usize| match [0, 1, 2].map(|at| text(&arguments[at], row)) {
         [whole, old, new] if !old.is_empty() && new.len() > old.len() => {
             whole.matches(old).count() as u64 * (new.len() - old.len()) as u64
@@ -119,8 +144,10 @@ pub fn growth_by_replace(arguments: &[Value]) -> u64 {
 }
 
 pub fn join(arguments: &[Value], skips_nulls: bool) -> Result<ArrayRef> {
-    let all =
-        arguments.iter().map(|value| value.cast(&DataType::Utf8)).collect::<Result<Vec<_>>>()?;
+    let all = arguments
+        .iter()
+        .map(|value| value.convert(&DataType::Utf8, false))
+        .collect::<Result<Vec<_>>>()?;
     let joined = |row: usize| -> String {
         let is_valid =
             |value: &&Value| value.array.is_valid(if value.is_constant { 0 } else { row });

@@ -8,13 +8,15 @@ use arrow_array::types::{
     Date32Type, DurationMicrosecondType, Float64Type, Int64Type, IntervalMonthDayNano,
     TimestampMicrosecondType,
 };
-use arrow_array::{Array, ArrayRef, IntervalMonthDayNanoArray};
+use arrow_array::{Array, ArrayRef, IntervalMonthDayNanoArray, StringArray};
+use arrow_cast::display::FormatOptions;
 use arrow_schema::{DataType, TimeUnit};
 use chrono::{DateTime, Datelike, NaiveDate, NaiveTime};
 
 use super::functions::{expect, floats};
 use super::types::{TIMESTAMP, cast, is_moment};
 use super::value::Value;
+use super::zones::{is_zoned, with_zone};
 use crate::error::{Result, bail, error, suggest};
 
 const SECOND: i64 = 1_000_000;
@@ -33,7 +35,22 @@ pub fn lengths(intervals: &IntervalMonthDayNanoArray) -> ArrayRef {
 }
 
 pub fn part(value: &Value, part: DatePart) -> Result<ArrayRef> {
-    cast(&date_part(&moments(value)?, part)?, &DataType::Int64, false)
+    let is_clock = matches!(value.data_type(), DataType::Time32(_) | DataType::Time64(_));
+    let has_part = matches!(part, DatePart::Hour | DatePart::Minute | DatePart::Second);
+    let times = if is_clock && has_part { value.array.clone() } else { moments(value)? };
+    cast(&date_part(&times, part)?, &DataType::Int64, false)
+}
+
+/// Timestamps as DuckDB spells them: a fraction has no zeros at its end, and a zone is UTC's.
+pub fn as_text(times: &ArrayRef) -> Result<ArrayRef> {
+    let zone = if is_zoned(times.data_type()) { "+00" } else { "" };
+    let format_options = FormatOptions::new().with_timestamp_format(Some("%Y-%m-%d %H:%M:%S%.9f"));
+    let options = arrow_cast::CastOptions { safe: false, format_options };
+    let texts =
+        arrow_cast::cast_with_options(&with_zone(times, false)?, &DataType::Utf8, &options)?;
+    let shortened = |text: &str| text.trim_end_matches('0').trim_end_matches('.').to_owned() + zone;
+    let texts = texts.as_string::<i32>().iter().map(|text| text.map(shortened));
+    Ok(Arc::new(StringArray::from_iter(texts)))
 }
 
 pub fn epoch(arguments: &[Value]) -> Result<ArrayRef> {
@@ -51,7 +68,7 @@ pub fn epoch(arguments: &[Value]) -> Result<ArrayRef> {
 pub fn from_epoch(arguments: &[Value]) -> Result<ArrayRef> {
     let microseconds = floats(&arguments[0])?.unary::<_, Float64Type>(|x| x * SECOND as f64);
     let counts = cast(&(Arc::new(microseconds) as ArrayRef), &DataType::Int64, false)?;
-    Ok(arrow_cast::cast(&counts, &TIMESTAMP)?)
+    with_zone(&arrow_cast::cast(&counts, &TIMESTAMP)?, true)
 }
 
 /// Advice for a number that is meant as a time.
@@ -113,5 +130,6 @@ pub fn truncate(arguments: &[Value]) -> Result<ArrayRef> {
     let start = |moment| start(moment).ok_or_else(|| error!(Input, "a time is out of range"));
     let moments = moments(&arguments[1])?;
     let moments = moments.as_primitive::<TimestampMicrosecondType>();
-    Ok(Arc::new(moments.try_unary::<_, TimestampMicrosecondType, _>(start)?))
+    let starts: ArrayRef = Arc::new(moments.try_unary::<_, TimestampMicrosecondType, _>(start)?);
+    with_zone(&starts, is_zoned(arguments[1].data_type()))
 }

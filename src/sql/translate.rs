@@ -5,7 +5,7 @@ use arrow_schema::DataType;
 use sqlparser::ast::{self, BinaryOperator as Binary, Expr as Sql, UnaryOperator as Unary};
 
 use super::constants::{Parsed, data_type, interval, literal, number, unsupported};
-use super::functions::{Function, ILIKE, IS_NULL, JOIN, LIKE, NEGATE};
+use super::functions::{AT_TIME_ZONE, Function, ILIKE, IS_NULL, JOIN, LIKE, NEGATE};
 use super::{Comparison, Expr, Operation};
 use crate::table::concat;
 
@@ -91,7 +91,7 @@ impl Translator {
                     Expr::Column(name.value.clone())
                 }
             }
-            // A prefix of `join` or `lookup` may end in a dot.
+            // This is a field of a struct, or a column whose prefix ends in a dot.
             Sql::CompoundIdentifier(names) => {
                 Expr::Column(Vec::from_iter(names.iter().map(|name| name.value.as_str())).join("."))
             }
@@ -225,6 +225,9 @@ impl Translator {
         use ast::{CeilFloorKind::DateTimeField as To, DateTimeField::NoDateTime, TrimWhereField};
         match sql {
             Sql::Extract { field, expr, .. } => self.call(&field.to_string(), [&**expr]),
+            Sql::AtTimeZone { timestamp, time_zone } => {
+                Ok(Expr::Call(&AT_TIME_ZONE, self.each([&**timestamp, time_zone])?))
+            }
             Sql::Ceil { expr, field: To(NoDateTime) } => self.call("ceil", [&**expr]),
             Sql::Floor { expr, field: To(NoDateTime) } => self.call("floor", [&**expr]),
             Sql::Substring { expr, substring_from: Some(from), substring_for, .. } => {

@@ -1,6 +1,7 @@
 //! The operators. To add one, write its file and list it in [`operators`].
 
 mod columns;
+mod dialect;
 mod features;
 mod graph;
 mod map;

@@ -1,10 +1,8 @@
 //! Types of parameters that several operators share.
 
-use std::borrow::Cow;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
 use crate::comm::Comm;
@@ -15,17 +13,18 @@ use crate::table::tensor::Element;
 /// Gives a type a hand-written schema.
 macro_rules! schema {
     ($type:ty, $schema:tt) => {
-        impl JsonSchema for $type {
-            fn schema_name() -> Cow<'static, str> {
+        impl schemars::JsonSchema for $type {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
                 stringify!($type).into()
             }
 
-            fn json_schema(_: &mut SchemaGenerator) -> Schema {
-                json_schema!($schema)
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!($schema)
             }
         }
     };
 }
+pub(super) use schema;
 
 /// A path, which the plan has made absolute by the time an operator sees it.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -178,85 +177,7 @@ fn spelling(value: &serde_json::Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_lowercase)
 }
 
-/// One character, or whichever the data shows: `"auto"`.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
-pub struct Delimiter(pub Option<u8>);
-schema!(Delimiter, {"type": "string"});
-
-impl TryFrom<String> for Delimiter {
-    type Error = String;
-
-    fn try_from(spelling: String) -> Result<Self, String> {
-        (spelling != "auto")
-            .then(|| crate::formats::reader::delimiter(&spelling))
-            .transpose()
-            .map(Self)
-    }
-}
-
-impl From<Delimiter> for String {
-    fn from(delimiter: Delimiter) -> Self {
-        delimiter.0.map_or("auto".to_owned(), |byte| char::from(byte).to_string())
-    }
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub enum DecimalMark {
-    #[default]
-    #[serde(rename = ".")]
-    Point,
-    #[serde(rename = ",")]
-    Comma,
-}
-
 /// A parameter that came after its operator is left out at its default, so that keys stay.
 pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
-
-/// Ends a struct of parameters with those of text. Serde's `flatten` would let unknown keys pass.
-macro_rules! with_dialect {
-    ($(#[$attribute:meta])* pub struct $name:ident { $($fields:tt)* }) => {
-        $(#[$attribute])*
-        pub struct $name {
-            $($fields)*
-            /// Text: the character between fields. By default a tab, comma, semicolon or bar, or
-            /// in a graph's tables blanks.
-            #[serde(default)]
-            delimiter: $crate::stages::params::Delimiter,
-            /// Text: whether the first line names the columns. Without one they are `0`, `1` and so
-            /// on.
-            #[serde(default)]
-            header: $crate::stages::params::Switch,
-            /// Text: whether lines that start with `#` or `%` are comments.
-            #[serde(default)]
-            comments: $crate::stages::params::Switch,
-            /// Text: whether double quotes enclose fields. By default they do, unless they seem to
-            /// swallow rows.
-            #[serde(default, skip_serializing_if = "crate::stages::params::is_default")]
-            quotes: $crate::stages::params::Switch,
-            /// Text: the mark before a number's fraction. A point, if left out.
-            #[serde(default, skip_serializing_if = "crate::stages::params::is_default")]
-            decimal: $crate::stages::params::DecimalMark,
-            /// Text and Parquet: whether each file ends with a row of totals, which is left out. By
-            /// default a row that looks like one is refused.
-            #[serde(default, skip_serializing_if = "crate::stages::params::is_default")]
-            totals: $crate::stages::params::Switch,
-        }
-
-        impl $name {
-            fn dialect(&self) -> $crate::formats::reader::Dialect {
-                $crate::formats::reader::Dialect {
-                    delimiter: self.delimiter.0,
-                    header: self.header.0,
-                    comments: self.comments.0,
-                    quotes: self.quotes.0,
-                    decimal_comma: self.decimal == $crate::stages::params::DecimalMark::Comma,
-                    totals: self.totals.0,
-                }
-            }
-        }
-    };
-}
-pub(super) use with_dialect;

@@ -6,6 +6,7 @@
 mod batch;
 mod bounds;
 mod dataset;
+mod fields;
 pub mod graph;
 pub mod ids;
 pub mod scattered;
@@ -13,6 +14,7 @@ mod shard;
 mod size;
 mod spelling;
 pub mod tensor;
+mod text;
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
@@ -25,10 +27,12 @@ use crate::error::{Result, bail, error, suggest};
 pub use batch::{Batch, concat, copy_rows, take};
 pub use bounds::Bounds;
 pub use dataset::{Dataset, Files, Origin, runs_a_part};
+pub use fields::{field_of, fields_below};
 pub use graph::{Assignment, Graph};
 pub use shard::{IpcBlock, RawArray, RowGroups, Shard, Storage, files_of, shared_path};
 pub use size::{RowSizes, array_bytes};
 use tensor::TensorType;
+pub use text::{UTC, floats_as_text, uuids_as_text};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Table {
@@ -45,10 +49,14 @@ pub struct Column {
     /// What readers get. A shard may store the same values in a narrower type.
     pub data_type: DataType,
     pub shards: Vec<Shard>,
-    /// The text of numbers that would be written back otherwise.
+    /// The text of values that would be written back otherwise.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub spelling: Option<Vec<Shard>>,
-    /// Why text that looks like numbers is text. It then has no order that users would expect.
+    /// Whether its type was guessed from text, and gives way to its use: such a column serves as
+    /// that text too, and such strings are digits, which serve as numbers.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_guessed: bool,
+    /// Why text that looks like numbers or dates is text. It then has no order that users would expect.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub doubt: Option<String>,
 }
@@ -69,7 +77,7 @@ impl Table {
 
     /// An estimate for the same rows, written again.
     pub fn planned_copy(&self) -> Self {
-        let copy = |c: &Column| Column::planned(&c.name, c.data_type.clone(), self.rows, c.bytes());
+        let copy = |column: &Column| column.planned_as(&column.name, self.rows, column.bytes());
         Self { columns: self.columns.iter().map(copy).collect(), ..self.clone() }
     }
 
@@ -116,11 +124,7 @@ impl Table {
 
     /// The columns without their rows.
     pub fn schema(&self) -> Vec<Column> {
-        let empty = |c: &Column| Column {
-            doubt: c.doubt.clone(),
-            ..Column::new(&c.name, c.data_type.clone())
-        };
-        self.columns.iter().map(empty).collect()
+        self.columns.iter().map(|column| column.emptied(&column.name)).collect()
     }
 
     /// Puts the rows of a table with the same columns after this one's.
@@ -193,7 +197,22 @@ impl Table {
 
 impl Column {
     pub fn new(name: &str, data_type: DataType) -> Self {
-        Self { name: name.to_owned(), data_type, shards: Vec::new(), spelling: None, doubt: None }
+        let (name, shards) = (name.to_owned(), Vec::new());
+        Self { name, data_type, shards, spelling: None, is_guessed: false, doubt: None }
+    }
+
+    /// A column without rows, for values of this one.
+    pub fn emptied(&self, name: &str) -> Self {
+        let (is_guessed, doubt) = (self.is_guessed, self.doubt.clone());
+        Self { is_guessed, doubt, ..Self::new(name, self.data_type.clone()) }
+    }
+
+    /// An estimate for a column with values of this one.
+    pub fn planned_as(&self, name: &str, rows: u64, bytes: u64) -> Self {
+        Self {
+            shards: Self::planned(name, DataType::Null, rows, bytes).shards,
+            ..self.emptied(name)
+        }
     }
 
     /// Columns of ids. They show as 64-bit integers however narrow they are stored.

@@ -1,4 +1,4 @@
-//! Numbers that came from text and keep it, so that `1.10` is not written back as `1.1`.
+//! Values that came from text and keep it, so that `1.10` is not written back as `1.1`.
 //!
 //! Operators do not see a spelling, and so drop it. Those that only move rows set it apart as a
 //! column first, and join it again after.
@@ -16,6 +16,14 @@ impl Column {
     /// An empty column for this one's text.
     pub fn for_spelling(&self) -> Self {
         Self::new(&format!("{}{SUFFIX}", self.name), DataType::Utf8)
+    }
+
+    /// Its text in place of its values, if it has one.
+    pub fn into_spelt(mut self) -> Self {
+        match self.spelling.take() {
+            Some(shards) => Self { shards, ..Self::new(&self.name, DataType::Utf8) },
+            None => self,
+        }
     }
 }
 
@@ -48,13 +56,8 @@ impl Table {
         self
     }
 
-    /// With the text in place of the numbers that have one.
-    pub fn into_spelt(mut self) -> Self {
-        for column in &mut self.columns {
-            if let Some(shards) = column.spelling.take() {
-                *column = Column { shards, ..Column::new(&column.name, DataType::Utf8) };
-            }
-        }
-        self
+    /// With the text in place of the values that have one.
+    pub fn into_spelt(self) -> Self {
+        Self { columns: self.columns.into_iter().map(Column::into_spelt).collect(), ..self }
     }
 }

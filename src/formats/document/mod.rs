@@ -81,7 +81,17 @@ pub fn read_text(path: &Path, most_mib: u64) -> Result<String> {
         Input,
         "{name}: {bytes} bytes is above the limit of {most_mib} MiB"
     );
-    std::io::read_to_string(file.reader(0)).reading(path)
+    let bytes = file.read_at(0, bytes as usize).reading(path)?;
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    let line = text.lines().position(|line| line.contains(char::REPLACEMENT_CHARACTER));
+    ensure!(
+        !is_malformed,
+        Input,
+        "{name}:{}: this is not {} text; save the file as UTF-8",
+        line.unwrap_or(0) + 1,
+        encoding.name()
+    );
+    Ok(text.into_owned())
 }
 
 impl Document {

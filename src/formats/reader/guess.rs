@@ -1,181 +1,291 @@
-//! The type of a column that has none in its file, from all of its values.
+//! The type of a column of text: the one that Parquet would have given it.
+//!
+//! A reading is taken if it alone fits every cell, or if all that do give the same values.
 
-use arrow_array::ArrayRef;
-use arrow_array::cast::AsArray;
-use arrow_array::types::TimestampMicrosecondType;
 use arrow_schema::{DataType, TimeUnit};
-use serde::{Deserialize, Serialize};
 
-use super::cell::{Cell, is_shortened};
-use crate::formats::tensors::EXACT_IN_FLOAT64;
+use super::evidence::sign::*;
+use super::evidence::{Evidence, Example, Reading};
+use super::moment::DateOrder;
+use super::number::DecimalMark;
+use super::options::Notation;
+use super::values::As;
+use crate::error::quoted;
+use crate::table::UTC;
 
-/// The kinds of value that a column has shown, as bits.
-const FLAG: u16 = 1;
-const INTEGER: u16 = 1 << 1;
-const REAL: u16 = 1 << 2;
-const GAP: u16 = 1 << 3;
-const GROUPED: u16 = 1 << 4;
-const VECTOR: u16 = 1 << 5;
-const CODE: u16 = 1 << 6;
-const WORD: u16 = 1 << 7;
-/// Digits that a number would lose: the zeros of `007`, or the end of a very long code.
-const DIGITS: u16 = 1 << 8;
-/// An integer that float64 would round.
-const HUGE: u16 = 1 << 9;
-/// A number that would be written back otherwise, such as `1.10`.
-const SPELT: u16 = 1 << 10;
-const TIME: u16 = 1 << 11;
-/// A time that nanoseconds in 64 bits do not reach.
-const FAR_TIME: u16 = 1 << 12;
-const TEXT: u16 = GROUPED | VECTOR | CODE | WORD | DIGITS;
-
-/// Only the commonest of the words for a row of totals, since every word is compared with them.
-const TOTALS: [&str; 4] = ["total", "totals", "grand total", "subtotal"];
-
-/// A value and where it stands. Of two, the earlier is the less.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Example {
-    pub piece: usize,
-    pub row: u64,
-    pub value: String,
+/// What there is to say of one cell.
+#[derive(Clone)]
+pub struct Remark {
+    pub cell: Example,
+    pub words: String,
 }
 
-#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Guess {
-    seen: u16,
-    /// How many more numbers than texts there are.
-    lead: i64,
-    first_text: Option<Example>,
-    first_huge: Option<Example>,
-    total: Option<Example>,
+    pub data_type: DataType,
+    pub how: As,
+    /// Whether its text is worth keeping beside its values.
+    pub is_spelt: bool,
+    /// Whether it may also serve as text, or, being text, as numbers.
+    pub gives_way: bool,
+    /// Why the column is text, although most of it is not.
+    pub doubt: Option<Remark>,
+    /// A word that stays text, although it may mark a missing value.
+    pub gap: Option<Remark>,
+    /// A cell that has two readings, which only a setting can choose between.
+    pub ambiguity: Option<Remark>,
 }
 
-fn kind(field: &str, cell: Cell) -> u16 {
-    let digits = field.trim_start_matches(['-', '+']);
-    let padded = matches!(digits.as_bytes(), [b'0', b'0'..=b'9', ..]);
-    let spelt_if = |spelt: bool| if spelt || field.starts_with('+') { SPELT } else { 0 };
-    match cell {
-        Cell::Empty => 0,
-        Cell::Integer(_) if padded => DIGITS,
-        Cell::Integer(value) if value.unsigned_abs() >= EXACT_IN_FLOAT64 => INTEGER | HUGE,
-        Cell::Integer(_) => INTEGER | spelt_if(field == "-0"),
-        Cell::Real(_) if digits.bytes().all(|byte| byte.is_ascii_digit()) => DIGITS,
-        Cell::Real(value) => REAL | spelt_if(padded || is_spelt(field, value)),
-        Cell::Flag(_) => FLAG,
-        Cell::Gap => GAP | SPELT,
-        Cell::Grouped => GROUPED,
-        Cell::Vector => VECTOR,
-        Cell::Code => CODE,
-        Cell::Word => WORD,
-    }
+/// The evidence of a column, with what is known of its file.
+pub struct Judge<'a> {
+    pub evidence: &'a Evidence,
+    /// What the user has set.
+    pub given: Notation,
+    /// The mark that the file's delimiter suggests.
+    pub usual_mark: DecimalMark,
 }
 
-/// Whether a float's text says more than its value.
-fn is_spelt(field: &str, value: f64) -> bool {
-    const ALWAYS_KEPT: usize = 16;
-    match field.split_once(['e', 'E']) {
-        Some(_) if is_shortened(field) => true,
-        // `2310009E13` names a gene.
-        Some((mantissa, exponent)) => !mantissa.contains('.') && !exponent.starts_with(['-', '+']),
-        None if field.len() > ALWAYS_KEPT => value.to_string() != field.trim_end_matches(".0"),
-        None => field.contains(',') || field.ends_with('0') && !field.ends_with(".0"),
-    }
+fn remark(cell: Option<&Example>, words: impl FnOnce(String) -> String) -> Option<Remark> {
+    cell.map(|cell| Remark { words: words(quoted(&cell.value)), cell: cell.clone() })
 }
 
 impl Guess {
-    /// Looks at some rows as they are stored, of which the first is `first` in its `piece`.
-    pub fn observe(&mut self, column: &ArrayRef, piece: usize, first: u64, decimal_comma: bool) {
-        if let Some(times) = column.as_primitive_opt::<TimestampMicrosecondType>() {
-            let far = times.iter().flatten().any(|time| time.checked_mul(1000).is_none());
-            self.seen |= if far { TIME | FAR_TIME } else { TIME };
-            return;
-        }
-        for (field, row) in column.as_string::<i32>().iter().zip(first..) {
-            let field = field.unwrap_or_default().trim();
-            let kind = kind(field, Cell::of(field, decimal_comma));
-            let example = || Example { piece, row, value: field.chars().take(64).collect() };
-            self.seen |= kind;
-            self.lead +=
-                i64::from(kind & (INTEGER | REAL) != 0) - i64::from(kind & TEXT & !GROUPED != 0);
-            if kind == WORD && TOTALS.iter().any(|word| word.eq_ignore_ascii_case(field)) {
-                self.total.get_or_insert_with(example);
-            }
-            if kind & TEXT != 0 {
-                self.first_text.get_or_insert_with(example);
-            } else if kind & HUGE != 0 {
-                self.first_huge.get_or_insert_with(example);
-            }
-        }
+    /// Whether its type is all that there is to know, so that its cells can be read without it.
+    pub fn is_plain(&self) -> bool {
+        let remarks = [&self.doubt, &self.gap, &self.ambiguity];
+        !self.is_spelt && remarks.into_iter().all(Option::is_none)
     }
 
-    pub fn merge(self, other: Self) -> Self {
-        Self {
-            seen: self.seen | other.seen,
-            lead: self.lead + other.lead,
-            first_text: self.first_text.into_iter().chain(other.first_text).min(),
-            first_huge: self.first_huge.into_iter().chain(other.first_huge).min(),
-            total: self.total.into_iter().chain(other.total).min(),
-        }
+    fn of(data_type: DataType, notation: Notation) -> Self {
+        let how = As::Type(data_type.clone(), notation);
+        let gives_way = data_type != DataType::Utf8;
+        Self { data_type, how, is_spelt: false, gives_way, doubt: None, gap: None, ambiguity: None }
     }
 
-    fn has(&self, kinds: u16) -> bool {
-        self.seen & kinds != 0
+    fn text(doubt: Option<Remark>) -> Self {
+        Self { doubt, ..Self::of(DataType::Utf8, Notation::default()) }
+    }
+}
+
+impl Judge<'_> {
+    fn has(&self, signs: u32) -> bool {
+        self.evidence.has(signs)
     }
 
-    pub fn is_blank(&self) -> bool {
-        self.seen == 0
+    /// How many values a reading fits, if the settings allow it.
+    fn fitted(&self, reading: Reading) -> u64 {
+        let is_ruled_out = match reading {
+            Reading::Point => self.given.mark == Some(DecimalMark::Comma),
+            Reading::Comma => self.given.mark == Some(DecimalMark::Point),
+            Reading::DayFirst => self.given.order == Some(DateOrder::MonthFirst),
+            Reading::MonthFirst => self.given.order == Some(DateOrder::DayFirst),
+            Reading::Flags | Reading::Clock => false,
+        };
+        if is_ruled_out { 0 } else { self.evidence.fitted(reading) }
     }
 
-    /// For an estimate: a column that is empty so far may yet hold what later stages need.
-    pub fn or_numbers(self) -> Self {
-        Self { seen: if self.has(FLAG) { self.seen } else { self.seen | INTEGER }, ..self }
+    fn fits(&self, reading: Reading) -> bool {
+        self.fitted(reading) == self.evidence.values
+    }
+
+    /// The first of the readings that fit the most values.
+    fn best(&self, among: &[Reading]) -> Reading {
+        *among.iter().rev().max_by_key(|reading| self.fitted(**reading)).expect("there are some")
     }
 
     /// The narrowest type that changes no value.
-    pub fn data_type(&self) -> DataType {
-        match (self.has(FLAG), self.has(INTEGER), self.has(REAL)) {
-            _ if self.has(FAR_TIME) => DataType::Timestamp(TimeUnit::Microsecond, None),
-            _ if self.has(TIME) => DataType::Timestamp(TimeUnit::Nanosecond, None),
-            _ if self.has(TEXT) => DataType::Utf8,
-            (true, false, false) => DataType::Boolean,
-            (false, true, false) => DataType::Int64,
-            (false, _, true) if !self.has(HUGE) => DataType::Float64,
-            _ => DataType::Utf8,
+    pub fn any(&self) -> Guess {
+        if self.has(STORED_TIME) {
+            let unit = if self.has(FAR) { TimeUnit::Microsecond } else { TimeUnit::Nanosecond };
+            let guess = Guess::of(DataType::Timestamp(unit, None), self.given);
+            return Guess { gives_way: false, ..guess };
+        }
+        if self.evidence.values == 0 {
+            // A column of nothing but `NA` may name Namibia, or have no values.
+            let data_type = if self.has(GAP) { DataType::Utf8 } else { DataType::Null };
+            return Guess { gives_way: true, ..Guess::of(data_type, self.given) };
+        }
+        let best = self.best(&Reading::ALL);
+        let mut guess = match best {
+            _ if !self.fits(best) => Guess::text(self.spoiler(best)),
+            Reading::Flags => self.flags(),
+            Reading::Point | Reading::Comma => self.numbers(),
+            Reading::DayFirst | Reading::MonthFirst => self.moments(),
+            Reading::Clock => Guess::of(DataType::Time64(self.unit()), self.given),
+        };
+        if guess.data_type != DataType::Utf8 {
+            guess.is_spelt |= self.has(SPELT | GAP);
+        } else if guess.how != As::Digits {
+            guess.gap = remark(self.evidence.first_with(GAP), |gap| {
+                format!("{gap} is taken for a word; set `nulls` to [{gap}] if it is none")
+            });
+        }
+        guess
+    }
+
+    /// Why a column is text whose values mostly have a reading. Integers among codes are codes too.
+    fn spoiler(&self, best: Reading) -> Option<Remark> {
+        for (given, other, setting) in [
+            (Reading::Point, Reading::Comma, "decimal"),
+            (Reading::Comma, Reading::Point, "decimal"),
+            (Reading::DayFirst, Reading::MonthFirst, "dates"),
+            (Reading::MonthFirst, Reading::DayFirst, "dates"),
+        ] {
+            if self.evidence.fitted(other) == self.evidence.values {
+                return remark(self.evidence.first_unfit(given), |value| {
+                    format!("{value} makes it text, since it does not fit `{setting}`; change that")
+                });
+            }
+        }
+        let what = match best {
+            _ if self.has(AMOUNT) && !self.has(WORD | CODE) => {
+                return remark(self.evidence.first_with(TEXT), |amount| {
+                    format!("{amount} makes it text; save its numbers without the sign")
+                });
+            }
+            Reading::Flags if self.has(SHORT_TRUE | SHORT_FALSE) => return None,
+            Reading::Flags => "booleans",
+            Reading::Point | Reading::Comma => {
+                let are_codes = self.has(CODE | VECTOR | PADDED | LONG);
+                if are_codes && !self.has(REAL_BY_POINT | REAL_BY_COMMA) {
+                    return None;
+                }
+                "numbers"
+            }
+            Reading::DayFirst | Reading::MonthFirst => "dates",
+            Reading::Clock => "times of day",
+        };
+        let is_mostly = 2 * self.fitted(best) > self.evidence.values;
+        remark(self.evidence.first_unfit(best).filter(|_| is_mostly), |value| {
+            format!("{value} makes it text, since it is unlike the {what} around it; mend the cell")
+        })
+    }
+
+    /// A column of `F` alone, or of `N`, may be of anything.
+    fn flags(&self) -> Guess {
+        match self.has(SHORT_TRUE) == self.has(SHORT_FALSE) {
+            true => Guess::of(DataType::Boolean, self.given),
+            false => Guess::text(None),
         }
     }
 
-    /// The type for a column that must hold numbers. Reading it finds the values that are none.
-    pub fn feature_type(&self) -> DataType {
-        match self.data_type() {
-            DataType::Utf8 if self.has(VECTOR) => DataType::new_list(DataType::Float64, true),
-            DataType::Utf8 if self.has(REAL) || !self.has(INTEGER | DIGITS) => DataType::Float64,
-            DataType::Utf8 => DataType::Int64,
-            other => other,
+    /// The decimal mark of a column of numbers, and any doubt about it.
+    fn mark(&self) -> (DecimalMark, Option<Remark>) {
+        if let Some(given) = self.given.mark {
+            return (given, None);
         }
+        if self.best(&[Reading::Point, Reading::Comma]) == Reading::Comma {
+            return (DecimalMark::Comma, None);
+        }
+        let may_be_grouped = self.usual_mark == DecimalMark::Comma && self.has(POINT_MATTERS);
+        let is_open = self.fits(Reading::Comma) && (may_be_grouped || self.has(COMMA_MATTERS));
+        let cell = self.evidence.first_with(COMMA_MATTERS).filter(|_| is_open);
+        let ambiguity = remark(cell, |value| {
+            format!("{value} may have a fraction, or thousands; set `decimal` to \".\" or \",\"")
+        });
+        (DecimalMark::Point, ambiguity)
     }
 
-    /// Whether its text is worth keeping beside its values.
-    pub fn has_spelling(&self) -> bool {
-        self.has(SPELT) && self.data_type() != DataType::Utf8
+    fn has_fractions(&self, mark: DecimalMark) -> bool {
+        self.has(if mark == DecimalMark::Point { REAL_BY_POINT } else { REAL_BY_COMMA })
     }
 
-    /// The first value that makes text of a column that also has numbers.
-    pub fn spoiler(&self) -> Option<&Example> {
-        let mixed = self.has(INTEGER | REAL) || self.seen & TEXT == GROUPED;
-        let first = self.first_text.as_ref().or(self.first_huge.as_ref());
-        first.filter(|_| mixed && self.data_type() == DataType::Utf8)
+    fn numbers(&self) -> Guess {
+        let (mark, ambiguity) = self.mark();
+        let has_fractions = self.has_fractions(mark);
+        if self.has(PADDED) && !has_fractions && !self.has(LONG | SPELT) {
+            return Guess { how: As::Digits, gives_way: true, ..Guess::text(None) };
+        } else if self.has(PADDED | LONG) {
+            return Guess::text(None);
+        } else if has_fractions && self.has(HUGE) {
+            return Guess::text(remark(self.evidence.first_with(HUGE), |value| {
+                format!("{value} makes it text, since the floats around it would round it")
+            }));
+        }
+        let data_type = if has_fractions { DataType::Float64 } else { DataType::Int64 };
+        // `250` and `250.0` may be two codes, and `1.200` is not written as 1200.
+        let is_spelt = self.has(WHOLE) && self.has(POINT_ZERO)
+            || mark == DecimalMark::Comma && self.has(POINT_MATTERS);
+        let notation = Notation { mark: Some(mark), ..self.given };
+        Guess { is_spelt, ambiguity, ..Guess::of(data_type, notation) }
     }
 
-    /// Whether it is text that people take for numbers, and would want in their order.
-    pub fn looks_numeric(&self) -> bool {
-        // Whole numbers among codes are codes too.
-        let are_codes = self.has(CODE | DIGITS | VECTOR) && !self.has(REAL);
-        let mostly_numbers = !self.has(TEXT & !GROUPED) || self.lead > 0;
-        self.spoiler().is_some() && mostly_numbers && !are_codes
+    /// The order of a column of dates, and any doubt about it.
+    fn order(&self) -> (DateOrder, Option<Remark>) {
+        if let Some(given) = self.given.order {
+            return (given, None);
+        }
+        if self.best(&[Reading::DayFirst, Reading::MonthFirst]) == Reading::MonthFirst {
+            return (DateOrder::MonthFirst, None);
+        }
+        let cell =
+            self.evidence.first_with(ORDER_MATTERS).filter(|_| self.fits(Reading::MonthFirst));
+        let ambiguity = remark(cell, |value| {
+            format!("{value} may start with its day or with its month; {SET_DATES}")
+        });
+        (DateOrder::DayFirst, ambiguity)
     }
 
-    /// The word that may start a row of totals.
-    pub fn total(&self) -> Option<&Example> {
-        self.total.as_ref()
+    fn unit(&self) -> TimeUnit {
+        if self.has(NANOSECONDS) { TimeUnit::Nanosecond } else { TimeUnit::Microsecond }
+    }
+
+    fn moments(&self) -> Guess {
+        if self.has(SHORT_YEAR) && self.given.order.is_none() {
+            return Guess::text(remark(self.evidence.first_with(SHORT_YEAR), |value| {
+                format!("{value} makes it text, since it has no century; {SET_DATES}")
+            }));
+        } else if self.has(ZONED_TIME) && self.has(LOCAL_TIME) {
+            return Guess::text(remark(self.evidence.first_with(LOCAL_TIME), |value| {
+                format!("{value} makes it text, since the other times have a zone; mend the cell")
+            }));
+        }
+        let (order, ambiguity) = self.order();
+        let unit = if self.has(FAR) { TimeUnit::Microsecond } else { self.unit() };
+        let data_type = match self.has(ZONED_TIME | LOCAL_TIME) {
+            true => DataType::Timestamp(unit, self.has(ZONED_TIME).then(|| UTC.into())),
+            false => DataType::Date32,
+        };
+        Guess { ambiguity, ..Guess::of(data_type, Notation { order: Some(order), ..self.given }) }
+    }
+
+    /// For a column that the user has given a type. Reading it finds the values that do not fit.
+    pub fn typed(&self, data_type: &DataType) -> Guess {
+        let (notation, ambiguity) = if data_type.is_temporal() && !self.has(SHORT_YEAR) {
+            let (order, ambiguity) = self.order();
+            (Notation { order: Some(order), ..self.given }, ambiguity)
+        } else if data_type.is_numeric() && self.evidence.values > 0 {
+            let (mark, ambiguity) = self.mark();
+            // Only one of the two readings of `1,200` is an integer.
+            let is_settled = data_type.is_integer() && !self.has_fractions(mark);
+            (Notation { mark: Some(mark), ..self.given }, ambiguity.filter(|_| !is_settled))
+        } else {
+            (self.given, None)
+        };
+        Guess { gives_way: false, ambiguity, ..Guess::of(data_type.clone(), notation) }
+    }
+
+    /// For a column that must hold numbers, or lists of them.
+    pub fn feature(&self) -> Guess {
+        let (mark, mut ambiguity) = self.mark();
+        let data_type = match self.best(&[Reading::Point, Reading::Comma, Reading::Flags]) {
+            _ if self.has(VECTOR) => DataType::new_list(DataType::Float64, true),
+            Reading::Flags => DataType::Boolean,
+            _ if self.evidence.values == 0 || self.has_fractions(mark) => DataType::Float64,
+            _ => DataType::Int64,
+        };
+        let is_all_commas = !self.has(WHOLE) && !self.has_fractions(DecimalMark::Point);
+        let may_be_lists = self.given.mark.is_none() && self.usual_mark == DecimalMark::Point;
+        if data_type.is_nested() {
+            ambiguity = None;
+        } else if may_be_lists && is_all_commas && self.has(SPELT) && data_type.is_numeric() {
+            // No reading of dates fits a number, so this is the first value.
+            ambiguity = remark(self.evidence.first_unfit(Reading::DayFirst), |value| {
+                format!("{value} may be one number or several; set `decimal`, or put a list in [ ]")
+            });
+        }
+        let how = As::Exactly(data_type.clone(), Notation { mark: Some(mark), ..self.given });
+        Guess { how, gives_way: false, ambiguity, ..Guess::of(data_type, self.given) }
     }
 }
+
+pub const SET_DATES: &str = "set `dates` to \"day-first\" or \"month-first\"";

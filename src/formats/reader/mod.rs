@@ -3,10 +3,16 @@
 //! A format only yields columns as it stores them, which for text is strings. What a value means,
 //! and whether it fits the type that is wanted, is settled once for all formats, in `values`.
 
+mod arrow;
 mod cell;
+mod ends;
+mod evidence;
 mod guess;
 mod hdf5;
+mod ids;
 mod many;
+mod moment;
+mod number;
 mod numpy;
 mod options;
 mod parquet;
@@ -29,23 +35,41 @@ use crate::budget::Budget;
 use crate::disk;
 use crate::error::{Error, Result, ensure, error};
 use crate::table::{Batch, Bounds, Shard, length, steps};
-pub use cell::is_shortened;
-pub use guess::{Example, Guess};
-pub use options::{Dialect, Format, Options, Role, delimiter, plain_name};
+pub use cell::is_null_mark;
+pub use ends::{ends_by_name, named_pair, names_row_ids, plain_name};
+pub use evidence::Evidence;
+pub use guess::{Guess, Judge, Remark};
+pub use moment::DateOrder;
+pub use number::{DecimalMark, is_shortened};
+pub use options::{Dialect, Format, Notation, Options, Role, ShortRows};
 pub use parquet::USUAL_READER_BYTES;
+pub use text::Delimiter;
 pub use totals::{JUDGED_COLUMNS, Tally};
 pub use values::{As, convert};
 
 /// A stretch of one file that one rank reads by itself.
 #[derive(Clone, Debug)]
 pub struct Piece {
-    /// Bytes of a text file, row groups of a Parquet file, or else rows.
+    /// Bytes of a text file, row groups of a Parquet file, batches of an Arrow file, or else rows.
     span: Range<u64>,
     /// About how much work it is.
     pub bytes: u64,
 }
 
 impl Piece {
+    /// Joins the units of a file, which have these sizes, into pieces of about `bytes` each.
+    fn runs_of(sizes: impl Iterator<Item = u64>, bytes: u64) -> Vec<Self> {
+        let mut pieces: Vec<Self> = Vec::new();
+        for (at, size) in (0..).zip(sizes) {
+            let unit = Self { span: at..at + 1, bytes: size };
+            match pieces.last_mut().filter(|last| last.bytes.saturating_add(size) <= bytes) {
+                Some(last) => last.extend(&unit),
+                None => pieces.push(unit),
+            }
+        }
+        pieces
+    }
+
     pub fn precedes(&self, next: &Self) -> bool {
         self.span.end == next.span.start
     }
@@ -53,7 +77,7 @@ impl Piece {
     /// Takes in the piece that follows it in its file.
     pub fn extend(&mut self, next: &Self) {
         self.span.end = next.span.end;
-        self.bytes += next.bytes;
+        self.bytes = self.bytes.saturating_add(next.bytes);
     }
 }
 
@@ -96,7 +120,6 @@ pub struct TableFile {
     pub claims: Claims,
     /// The values of its folders' columns.
     folders: Vec<Option<String>>,
-    pub decimal_comma: bool,
     body: Body,
 }
 
@@ -104,6 +127,7 @@ pub struct TableFile {
 enum Body {
     Text(text::TextTable),
     Parquet(parquet::Outline),
+    Arrow(arrow::Batches),
     Numpy(numpy::Matrix),
     Hdf5(hdf5::Datasets),
     Empty,
@@ -128,7 +152,7 @@ impl TableFile {
         let path = path.to_owned();
         let columns = Arc::new(columns);
         let claims = Claims::default();
-        Self { path, columns, rows, row_bytes, claims, folders: vec![], decimal_comma: false, body }
+        Self { path, columns, rows, row_bytes, claims, folders: vec![], body }
     }
 
     pub fn open(Listed { path, folders, .. }: &Listed, options: &Options) -> Result<Self> {
@@ -136,6 +160,7 @@ impl TableFile {
             None => Self::new(path, Vec::new(), 0, 1, Body::Empty),
             Some(Format::Text) => text::open(path, options)?,
             Some(Format::Numpy) => numpy::open(path, &options.role)?,
+            Some(Format::Arrow) => arrow::open(path)?,
             Some(Format::Hdf5) => hdf5::open(path)?,
             Some(Format::Parquet) => parquet::open(path, options)?,
         };
@@ -143,10 +168,9 @@ impl TableFile {
         let most = options.role.most_columns();
         let name = path.display();
         ensure!(found <= most, Input, "{name}: {found} columns are above the limit of {most}");
-        let is_array = matches!(file.body, Body::Numpy(_) | Body::Hdf5(_));
+        let is_array = matches!(file.body, Body::Arrow(_) | Body::Numpy(_) | Body::Hdf5(_));
         let omits_totals = options.dialect.totals == Some(true);
         ensure!(!(is_array && omits_totals), Plan, "{name}: `totals` is for text and Parquet");
-        file.decimal_comma = options.dialect.decimal_comma;
         for (name, value) in folders.iter().filter(|_| found > 0) {
             if file.columns.iter().all(|column| column.name != *name) {
                 Arc::make_mut(&mut file.columns).push(Heading { name: name.clone(), stored: None });
@@ -180,6 +204,16 @@ impl TableFile {
         if let Body::Numpy(matrix) = &self.body { matrix.in_place() } else { None }
     }
 
+    /// The decimal mark that goes with its delimiter.
+    pub fn usual_mark(&self) -> DecimalMark {
+        self.text().map_or(DecimalMark::Point, text::TextTable::usual_mark)
+    }
+
+    /// The memory that reading any of its columns takes, beside that of each.
+    pub fn shared_reader_bytes(&self) -> u64 {
+        if let Body::Arrow(batches) = &self.body { batches.reader_bytes } else { 0 }
+    }
+
     /// The memory that reading a column takes beside the batches.
     pub fn reader_bytes(&self, column: usize) -> u64 {
         match &self.body {
@@ -195,6 +229,7 @@ impl TableFile {
             _ if self.rows == 0 => Vec::new(),
             Body::Text(text) => text.pieces(bytes),
             Body::Parquet(outline) => outline.pieces(bytes),
+            Body::Arrow(batches) => batches.pieces(bytes),
             Body::Numpy(_) | Body::Hdf5(_) | Body::Empty => {
                 steps(0..self.rows, bytes / self.row_bytes)
                     .map(|span| Piece { bytes: length(&span) * self.row_bytes, span })
@@ -238,7 +273,7 @@ impl TableFile {
         for (bounds, (at, data_type)) in all.iter_mut().zip(wanted) {
             let Some(folder) = at.checked_sub(self.own_columns()) else { continue };
             let text = Arc::new(StringArray::from(vec![self.folders[folder].as_deref(); groups]));
-            let values = convert(text, &As::Type(data_type.clone()), self.decimal_comma).ok();
+            let values = convert(text, &As::plain(data_type.clone())).ok();
             *bounds = values.map(|values| Bounds {
                 may_have_nulls: (0..groups).map(|group| values.is_null(group)).collect(),
                 may_have_values: (0..groups).map(|group| values.is_valid(group)).collect(),
@@ -289,7 +324,7 @@ impl TableFile {
                         Arc::new(StringArray::from(vec![self.folders[at].as_deref(); rows]))
                     }
                 };
-                values::convert(array, how, self.decimal_comma).map_err(|(row, cause)| {
+                values::convert(array, how).map_err(|(row, cause)| {
                     let name = &self.columns[*at].name;
                     self.fault(piece, first + row as u64, format_args!("column `{name}`: {cause}"))
                 })
@@ -297,11 +332,15 @@ impl TableFile {
             emit(first, Batch(wanted.iter().map(column).collect::<Result<_>>()?))
         };
         let batch_bytes = budget.batch_for(wanted.len());
-        let blocks = steps(piece.span.clone(), batch_bytes as u64 / (2 * self.row_bytes).max(16));
+        let most_rows = batch_bytes as u64 / self.row_bytes.saturating_mul(2).max(16);
+        let blocks = steps(piece.span.clone(), most_rows);
         match &self.body {
             Body::Text(text) => return text.read(piece, &own, batch_bytes, &mut convert),
             Body::Parquet(outline) => {
                 outline.read(&self.path, piece, &own, budget, &mut convert)?
+            }
+            Body::Arrow(batches) => {
+                batches.read(&self.path, piece, &own, (budget, most_rows), &mut convert)?
             }
             Body::Numpy(matrix) => matrix.read(blocks, &own, &mut convert)?,
             Body::Hdf5(datasets) => datasets.read(&self.path, blocks, &own, &mut convert)?,
@@ -316,23 +355,12 @@ impl TableFile {
         outline.possible_totals(&self.path, &self.columns)
     }
 
-    /// The first batch, if there are rows.
-    pub fn first_rows(&self, wanted: &[(usize, As)]) -> Result<Option<Batch>> {
-        let mut found = None;
-        for whole in self.pieces(u64::MAX) {
-            self.read(&whole, wanted, &Budget::new(u64::MAX), |_, batch| {
-                found = Some(batch);
-                Ok(false)
-            })?;
-        }
-        Ok(found)
-    }
-
     /// An error about the row that is this far into a piece.
     pub fn fault(&self, piece: &Piece, row: u64, cause: impl Display) -> Error {
         let before = match &self.body {
             Body::Text(text) => return text.fault_in_row(piece, row, cause),
             Body::Parquet(outline) => outline.rows_before(piece.span.start),
+            Body::Arrow(batches) => batches.rows_before(piece.span.start),
             Body::Numpy(_) | Body::Hdf5(_) | Body::Empty => piece.span.start,
         };
         error!(Input, "{}, row {}: {cause}", self.path.display(), before + row)

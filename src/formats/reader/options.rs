@@ -1,7 +1,10 @@
 //! What is known of a table before it is opened.
 
+use arrow_schema::DataType;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::{DateOrder, DecimalMark, Delimiter, ends};
 use crate::table::find_name;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -9,26 +12,94 @@ pub enum Format {
     Text,
     Numpy,
     Parquet,
+    Arrow,
     Hdf5,
 }
 
 /// What the user has said of text. The rest is worked out.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Dialect {
-    pub delimiter: Option<u8>,
+    pub delimiter: Option<Delimiter>,
     pub header: Option<bool>,
     pub comments: Option<bool>,
     pub quotes: Option<bool>,
-    pub decimal_comma: bool,
+    #[serde(flatten)]
+    pub notation: Notation,
+    /// The label of an encoding other than UTF-8.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub encoding: Option<String>,
+    /// How many lines stand above the table.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub skip: Option<u64>,
+    #[serde(default, skip_serializing_if = "ShortRows::are_refused")]
+    pub short_rows: ShortRows,
+    /// The words that mark a null in any column, in place of the usual ones.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nulls: Option<Vec<String>>,
+    /// By column.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub types: Vec<(String, DataType)>,
     /// Whether each file's last row holds totals, and is left out. This holds for Parquet too.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub totals: Option<bool>,
 }
 
+/// What becomes of a row that has fewer fields than the table has columns.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ShortRows {
+    #[default]
+    Error,
+    Pad,
+    Skip,
+}
+
+impl ShortRows {
+    fn are_refused(&self) -> bool {
+        *self == Self::Error
+    }
+}
+
+/// How a text writes numbers and dates. Where that is not known, only cells without a doubt are read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(from = "StoredNotation", into = "StoredNotation")]
+pub struct Notation {
+    pub mark: Option<DecimalMark>,
+    pub order: Option<DateOrder>,
+}
+
+/// A notation as the keys of stored results spell it.
+#[derive(Serialize, Deserialize)]
+struct StoredNotation {
+    decimal_comma: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    decimal_point: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    dates: Option<DateOrder>,
+}
+
+impl From<StoredNotation> for Notation {
+    fn from(stored: StoredNotation) -> Self {
+        let comma = stored.decimal_comma.then_some(DecimalMark::Comma);
+        let point = stored.decimal_point.then_some(DecimalMark::Point);
+        Self { mark: comma.or(point), order: stored.dates }
+    }
+}
+
+impl From<Notation> for StoredNotation {
+    fn from(Notation { mark, order }: Notation) -> Self {
+        Self {
+            decimal_comma: mark == Some(DecimalMark::Comma),
+            decimal_point: mark == Some(DecimalMark::Point),
+            dates: order,
+        }
+    }
+}
+
 /// What a table is read for, which says what to expect in it.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub enum Role {
-    /// Anything. It has a header as a rule, and its text is kept as it is.
+    /// Anything. It has a header as a rule, and text in quotes is kept as it is.
     #[default]
     Table,
     /// All columns together are the rows of one tensor.
@@ -49,22 +120,6 @@ pub struct Options {
     pub known_header: Vec<String>,
 }
 
-/// What headers call the two ends of an edge, less `NODE_WORDS`. Of several pairs the first counts,
-/// since `source` or `subject` may as well be an attribute.
-const END_WORDS: [[&[&str]; 2]; 5] = [
-    [&["src", "startid"], &["dst", "endid"]],
-    [&["src", "source"], &["dst", "dest", "destination", "target", "tgt"]],
-    [&["head"], &["tail"]],
-    [&["from"], &["to"]],
-    [&["subject"], &["object"]],
-];
-const NODE_WORDS: [&str; 7] = ["", "id", "node", "nodeid", "vertex", "index", "idx"];
-
-/// A column's name without its capitals and punctuation.
-pub fn plain_name(name: &str) -> String {
-    name.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "")
-}
-
 impl Role {
     pub fn most_columns(&self) -> usize {
         if *self == Self::Feature { 1 << 18 } else { 1 << 14 }
@@ -77,20 +132,9 @@ impl Role {
 
     /// The columns that a header names as the ends of edges, or as the ids of nodes.
     pub fn named_ids(&self, names: &[String]) -> Option<Vec<usize>> {
-        let only = |words: &[&str]| {
-            let is_named = |name: &str| {
-                let name = plain_name(name);
-                let mut rests = words.iter().filter_map(|word| name.strip_prefix(word));
-                rests.any(|rest| NODE_WORDS.contains(&rest))
-            };
-            let mut found = (0..names.len()).filter(|&at| is_named(&names[at]));
-            found.next().filter(|_| found.next().is_none())
-        };
         match self {
-            Self::Graph { keys, .. } if keys.len() == 2 => {
-                END_WORDS.into_iter().find_map(|pair| pair.into_iter().map(only).collect())
-            }
-            Self::Graph { .. } => only(&["id", "node"]).map(|at| vec![at]),
+            Self::Graph { keys, .. } if keys.len() == 2 => ends::named_pair(names).map(Vec::from),
+            Self::Graph { .. } => ends::named_node(names).map(|at| vec![at]),
             _ => None,
         }
     }
@@ -98,7 +142,7 @@ impl Role {
     /// Where the ids are among columns with these names. A position may lie beyond them.
     pub fn id_columns(&self, names: &[String]) -> Vec<Option<usize>> {
         let Self::Graph { keys, .. } = self else { return Vec::new() };
-        let named = self.named_ids(names).filter(|_| keys.len() == 2);
+        let named = ends::ends_by_name(names).filter(|_| keys.len() == 2);
         let locate = |(at, key): (usize, &String)| match &named {
             // A name comes first: pandas names columns `0`, `1` and so on wherever they stand.
             _ if !key.is_empty() => find_name(names, key).or(key.parse().ok()),
@@ -106,16 +150,5 @@ impl Role {
             None => Some(at),
         };
         keys.iter().enumerate().map(locate).collect()
-    }
-}
-
-/// A delimiter as plans and metadata spell it.
-pub fn delimiter(spelling: &str) -> Result<u8, String> {
-    match spelling.as_bytes() {
-        b"\\t" => Ok(b'\t'),
-        &[byte] if !byte.is_ascii_alphanumeric() && !b"\"\r\n#.+-".contains(&byte) => Ok(byte),
-        _ => Err(format!(
-            "{spelling:?} cannot be a delimiter; give one character such as \",\" or \" \""
-        )),
     }
 }

@@ -3,7 +3,8 @@
 //! Small numbers add up by chance, as 1, 2 and 3 do. So the less a row is marked as one of totals,
 //! the more rows must add up to it. An ordinary row is ruled out within the first few others.
 
-use super::cell::Cell;
+use super::cell::amount;
+use super::number::DecimalMark;
 
 /// A row is judged by this many of its first columns.
 pub const JUDGED_COLUMNS: usize = 32;
@@ -41,20 +42,6 @@ pub fn names_totals(field: &str) -> bool {
     field.len() <= LONGEST && {
         let word = super::plain_name(field);
         WORDS.contains(&word.strip_prefix("grand").unwrap_or(&word))
-    }
-}
-
-/// A number, which may have a currency's sign or separated thousands.
-fn amount(field: &str, decimal_comma: bool) -> Option<f64> {
-    let mark = if decimal_comma { ',' } else { '.' };
-    match Cell::of(field, decimal_comma) {
-        Cell::Integer(value) => Some(value as f64),
-        Cell::Real(value) if value.is_finite() => Some(value),
-        Cell::Grouped => {
-            let bare = field.replace(|c: char| !c.is_ascii_digit() && c != '-' && c != mark, "");
-            bare.replace(mark, ".").parse().ok()
-        }
-        _ => None,
     }
 }
 
@@ -116,16 +103,21 @@ pub struct Tally {
     has_met_itself: bool,
     sums: Vec<Sum>,
     rows: u64,
-    decimal_comma: bool,
+    mark: DecimalMark,
 }
 
 impl Tally {
     /// `ids` are the columns that hold no amounts. Gives `None` for a row without any amount.
-    pub fn of(row: &[(usize, String)], ids: &[usize], decimal_comma: bool) -> Option<Self> {
+    pub fn of(row: &[(usize, String)], ids: &[usize], mark: DecimalMark) -> Option<Self> {
         let named = row.iter().find(|(_, field)| names_totals(field));
         let sum = |(column, field): &(usize, String)| {
-            let total = amount(field, decimal_comma).filter(|total| *total != 0.0)?;
-            let fraction = field.rsplit_once(if decimal_comma { ',' } else { '.' });
+            let total = amount(field, mark).filter(|total| *total != 0.0)?;
+            let fraction =
+                field.rsplit_once(if mark == DecimalMark::Comma && field.contains(',') {
+                    ','
+                } else {
+                    '.'
+                });
             let digits =
                 fraction.map_or(0, |(_, end)| end.bytes().filter(u8::is_ascii_digit).count());
             (!ids.contains(column)).then(|| Sum {
@@ -141,13 +133,13 @@ impl Tally {
         let sums = Vec::from_iter(row.iter().filter_map(sum));
         let label = named.or(row.first()).filter(|_| !sums.is_empty())?.clone();
         Some(Self {
-            stands_out: amount(&label.1, decimal_comma).is_none(),
+            stands_out: amount(&label.1, mark).is_none(),
             label,
             is_named: named.is_some(),
             has_met_itself: false,
             sums,
             rows: 0,
-            decimal_comma,
+            mark,
         })
     }
 
@@ -166,7 +158,7 @@ impl Tally {
     }
 
     fn kind(&self, field: &str) -> Kind {
-        match amount(field, self.decimal_comma) {
+        match amount(field, self.mark) {
             Some(_) => Kind::Number,
             None if field.is_empty() => Kind::Blank,
             None => Kind::Text,
@@ -177,7 +169,7 @@ impl Tally {
     pub fn add(&mut self, fields: &[&str]) -> bool {
         /// A marked row is given this many rows in which to meet values of the other sign.
         const PATIENCE: u64 = 1000;
-        let values = Vec::from_iter(fields[1..].iter().map(|one| amount(one, self.decimal_comma)));
+        let values = Vec::from_iter(fields[1..].iter().map(|one| amount(one, self.mark)));
         let is_itself = fields[0] == self.label.1
             && self.sums.iter().zip(&values).all(|(sum, value)| *value == Some(sum.total));
         if is_itself && !self.has_met_itself {

@@ -4,12 +4,21 @@ use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::Float64Type;
-use arrow_array::{Array, ArrayRef, Float64Array, Int64Array, ListArray, StringArray};
-use arrow_schema::DataType;
+use arrow_array::{
+    Array, ArrayRef, BooleanArray, Date32Array, Float64Array, Int64Array, ListArray, StringArray,
+    make_array, new_null_array,
+};
+use arrow_schema::{DataType, TimeUnit};
 
-use super::cell::{Cell, vector};
+use super::cell::{self, Cell, is_gap};
+use super::guess::SET_DATES;
+use super::ids::spell_ids;
+use super::moment::{Moment, time_of_day};
+use super::number::{DecimalMark, Number};
+use super::options::Notation;
 use crate::error::quoted;
 use crate::formats::tensors::{EXACT_IN_FLOAT64, RowFault, cast_exactly, too_large, whole_number};
+use crate::table::field_of;
 use crate::table::tensor::type_name;
 
 /// How a column is to be read.
@@ -19,25 +28,47 @@ pub enum As {
     /// As `Stored`, but strings in JSON keep their quotes, which tells them from numbers.
     Evidence,
     /// Text is parsed, and rounded as the type calls for.
-    Type(DataType),
+    Type(DataType, Notation),
     /// As `Type`, where no integer may be rounded.
-    Exactly(DataType),
+    Exactly(DataType, Notation),
+    /// Strings of digits, among which a gap is null.
+    Digits,
     /// Text becomes int64, or float64 in a batch that has a fraction.
     Number,
     /// Integers without nulls, which may be written as floats.
     Index,
+    /// The field of a struct that these names lead to.
+    Field(Vec<String>, Box<As>),
 }
 
-pub fn convert(array: ArrayRef, how: &As, decimal_comma: bool) -> Result<ArrayRef, RowFault> {
-    let text = array.as_string_opt::<i32>().map(|strings| Column { strings, decimal_comma });
-    match (how, text) {
-        (As::Stored | As::Evidence, _) | (As::Number, None) => Ok(array),
-        (As::Type(wanted) | As::Exactly(wanted), _) if wanted == array.data_type() => Ok(array),
-        (As::Type(wanted) | As::Exactly(wanted), None) => cast_exactly(&array, wanted),
-        (As::Type(wanted), Some(text)) => text.parse(wanted, false),
-        (As::Exactly(wanted), Some(text)) => text.parse(wanted, true),
-        (As::Number, Some(text)) => text.integers().or_else(|_| text.reals(true)),
-        (As::Index, _) => {
+impl As {
+    pub fn plain(data_type: DataType) -> Self {
+        Self::Type(data_type, Notation::default())
+    }
+}
+
+pub fn convert(array: ArrayRef, how: &As) -> Result<ArrayRef, RowFault> {
+    let text = |notation| array.as_string_opt::<i32>().map(|strings| Text { strings, notation });
+    match how {
+        As::Stored | As::Evidence => Ok(array),
+        As::Type(wanted, notation) | As::Exactly(wanted, notation) => match text(*notation) {
+            _ if wanted == array.data_type() => Ok(array),
+            _ if array.logical_null_count() == array.len() || *wanted == DataType::Null => {
+                Ok(new_null_array(wanted, array.len()))
+            }
+            Some(text) => text.parse(wanted, matches!(how, As::Exactly(..))),
+            None if *wanted == DataType::Utf8 => spell_ids(&array),
+            None => cast_exactly(&in_zone_of(&array, wanted), wanted),
+        },
+        As::Digits => match text(Notation::default()) {
+            Some(text) => Ok(Arc::new(text.each::<_, StringArray>(|field| Ok(field.to_owned()))?)),
+            None => convert(array, &As::plain(DataType::Utf8)),
+        },
+        As::Number => match text(Notation::default()) {
+            Some(text) => text.integers().or_else(|_| text.reals(true)),
+            None => Ok(array),
+        },
+        As::Index => {
             if let Some(row) = array.logical_nulls().and_then(|n| n.iter().position(|v| !v)) {
                 return Err((row, "the id is null".to_owned()));
             }
@@ -46,94 +77,183 @@ pub fn convert(array: ArrayRef, how: &As, decimal_comma: bool) -> Result<ArrayRe
                 false => cast_exactly(&array, &DataType::Int64),
             }
         }
+        As::Field(path, how) => {
+            convert(field_of(&array, path).map_err(|cause| (0, cause.to_string()))?, how)
+        }
     }
+}
+
+/// The same instants under the zone of `wanted`, where both have one. A cast would look it up.
+fn in_zone_of(array: &ArrayRef, wanted: &DataType) -> ArrayRef {
+    match (array.data_type(), wanted) {
+        (DataType::Timestamp(unit, Some(_)), DataType::Timestamp(_, zone @ Some(_))) => {
+            relabel(array, DataType::Timestamp(*unit, zone.clone()))
+        }
+        _ => array.clone(),
+    }
+}
+
+/// The same bits as a type of the same width.
+fn relabel(array: &dyn Array, data_type: DataType) -> ArrayRef {
+    let data = array.to_data().into_builder().data_type(data_type).build();
+    make_array(data.expect("the types have one layout"))
 }
 
 /// A row number in text.
 pub fn index(field: &[u8]) -> Result<i64, String> {
-    let number = match Cell::of(str::from_utf8(field).unwrap_or_default(), false) {
-        Cell::Integer(value) => Ok(value),
-        Cell::Real(value) => whole_number(value, EXACT_IN_FLOAT64),
-        _ => Err("is not a number"),
+    let number = match Number::plain(str::from_utf8(field).unwrap_or_default()) {
+        Some(Number::Integer(value)) => Ok(value),
+        Some(Number::Real(value)) => whole_number(value, EXACT_IN_FLOAT64),
+        None => Err("is not a number"),
     };
     number.map_err(|cause| format!("the id {} {cause}", quoted(field)))
 }
 
-struct Column<'a> {
+struct Text<'a> {
     strings: &'a StringArray,
-    decimal_comma: bool,
+    notation: Notation,
 }
 
-impl Column<'_> {
+fn is_not(field: &str, what: &str) -> String {
+    format!("{} is not {what}", quoted(field))
+}
+
+fn nanoseconds_in(unit: TimeUnit) -> i128 {
+    match unit {
+        TimeUnit::Second => 1_000_000_000,
+        TimeUnit::Millisecond => 1_000_000,
+        TimeUnit::Microsecond => 1000,
+        TimeUnit::Nanosecond => 1,
+    }
+}
+
+impl Text<'_> {
     /// Empty fields and gaps are nulls. `value` says what is wrong with a field that it refuses.
     fn each<T, A: FromIterator<Option<T>>>(
         &self,
-        value: impl Fn(&str, Cell) -> Result<T, String>,
+        value: impl Fn(&str) -> Result<T, String>,
     ) -> Result<A, RowFault> {
-        let parse = |(row, field): (usize, Option<&str>)| {
-            let field = field.unwrap_or_default().trim();
-            match Cell::of(field, self.decimal_comma) {
-                Cell::Empty | Cell::Gap => Ok(None),
-                cell => value(field, cell).map(Some).map_err(|cause| (row, cause)),
-            }
+        let parse = |(row, field): (usize, Option<&str>)| match field.map(str::trim) {
+            None | Some("") => Ok(None),
+            Some(field) if is_gap(field) => Ok(None),
+            Some(field) => value(field).map(Some).map_err(|cause| (row, cause)),
         };
         self.strings.iter().enumerate().map(parse).collect()
     }
 
+    fn number(&self, field: &str) -> Result<Number, String> {
+        Number::parse(field, self.notation.mark).ok_or_else(|| match Cell::of(field) {
+            Cell::Grouped if self.notation.mark.is_none() => {
+                is_not(field, "a plain number; set `decimal` where the table is read")
+            }
+            Cell::Grouped if field.contains([',', '.']) => {
+                is_not(field, "a number under the `decimal` mark of its column")
+            }
+            _ => is_not(field, "a number"),
+        })
+    }
+
     fn integers(&self) -> Result<ArrayRef, RowFault> {
-        let integers: Int64Array = self.each(|field, cell| match cell {
-            Cell::Integer(value) => Ok(value),
-            Cell::Real(_) => Err(format!("{} is not of type int64", quoted(field))),
-            _ => Err(no_number(field, cell)),
+        let integers: Int64Array = self.each(|field| match self.number(field)? {
+            Number::Integer(value) => Ok(value),
+            Number::Real(_) => Err(is_not(field, "of type int64")),
         })?;
         Ok(Arc::new(integers))
     }
 
     fn reals(&self, exact: bool) -> Result<ArrayRef, RowFault> {
-        let reals: Float64Array = self.each(|field, cell| match cell {
-            Cell::Integer(value) if exact && value.unsigned_abs() >= EXACT_IN_FLOAT64 => {
+        let reals: Float64Array = self.each(|field| match self.number(field)? {
+            Number::Integer(value) if exact && value.unsigned_abs() >= EXACT_IN_FLOAT64 => {
                 Err(too_large(value))
             }
-            Cell::Integer(value) => Ok(value as f64),
-            Cell::Real(value) => Ok(value),
-            _ => Err(no_number(field, cell)),
+            number => Ok(number.real()),
         })?;
         Ok(Arc::new(reals))
+    }
+
+    fn moment(&self, field: &str) -> Result<Moment, String> {
+        let moment = Moment::parse(field).or_else(|| Moment::of_digits(field));
+        let moment = moment.ok_or_else(|| is_not(field, "a date"))?;
+        match (moment.days(self.notation.order), self.notation.order) {
+            (Some(_), _) => Ok(moment),
+            (None, Some(_)) => Err(is_not(field, "a date in the order of its column")),
+            (None, None) => Err(format!("{} has several readings; {SET_DATES}", quoted(field))),
+        }
+    }
+
+    fn dates(&self) -> Result<ArrayRef, RowFault> {
+        let dates: Date32Array = self.each(|field| {
+            let moment = self.moment(field)?;
+            let days = moment.days(self.notation.order).filter(|_| moment.clock.unwrap_or(0) == 0);
+            days.ok_or_else(|| is_not(field, "a date alone; it has a time of day"))
+        })?;
+        Ok(Arc::new(dates))
+    }
+
+    /// Times of day, or timestamps, which `nanoseconds` reads.
+    fn times(
+        &self,
+        wanted: &DataType,
+        unit: TimeUnit,
+        nanoseconds: impl Fn(&str) -> Result<i128, String>,
+    ) -> Result<ArrayRef, RowFault> {
+        let counts: Int64Array = self.each(|field| {
+            let count = nanoseconds(field)?.div_euclid(nanoseconds_in(unit));
+            i64::try_from(count).map_err(|_| is_not(field, "within the years 1677 to 2262"))
+        })?;
+        Ok(relabel(&counts, wanted.clone()))
     }
 
     fn parse(&self, wanted: &DataType, exact: bool) -> Result<ArrayRef, RowFault> {
         match wanted {
             DataType::Int64 => self.integers(),
             DataType::Float64 => self.reals(exact),
+            DataType::Boolean => {
+                let flags: BooleanArray = self.each(|field| match (cell::flag(field), field) {
+                    (Some((value, _)), _) => Ok(value),
+                    (None, "0" | "1") => Ok(field == "1"),
+                    _ => Err(is_not(field, "of type bool")),
+                })?;
+                Ok(Arc::new(flags))
+            }
+            DataType::Date32 => self.dates(),
+            DataType::Timestamp(unit, _) => self.times(wanted, *unit, |field| {
+                Ok(self.moment(field)?.nanoseconds(self.notation.order).unwrap_or_default())
+            }),
+            DataType::Time64(unit) => self.times(wanted, *unit, |field| {
+                time_of_day(field).map(i128::from).ok_or_else(|| is_not(field, "a time of day"))
+            }),
             DataType::List(_) => {
-                let lists: Vec<_> = self.each(|field, _| {
-                    let items = vector(field).map(|item| item.map(Some));
-                    let items: Option<Vec<_>> = items.collect();
-                    items.ok_or_else(|| format!("{} is not a list of numbers", quoted(field)))
+                let lists: Vec<_> = self.each(|field| {
+                    let items = cell::vector(field).map(|item| item.map(Some));
+                    items
+                        .collect::<Option<Vec<_>>>()
+                        .ok_or_else(|| is_not(field, "a list of numbers"))
                 })?;
                 Ok(Arc::new(ListArray::from_iter_primitive::<Float64Type, _, _>(lists)))
             }
-            _ => {
-                let plain: StringArray = self.each(|field, cell| match cell {
-                    Cell::Real(_) => Ok(field.replace(',', ".")),
-                    _ => Ok(field.to_owned()),
-                })?;
-                let parsed = arrow_cast::cast(&plain, wanted).map_err(|e| (0, e.to_string()))?;
-                let unfit =
-                    (0..plain.len()).find(|&row| parsed.is_null(row) && plain.is_valid(row));
-                unfit.map_or(Ok(parsed), |row| {
-                    let value = quoted(self.strings.value(row));
-                    Err((row, format!("{value} is not of type {}", type_name(wanted))))
-                })
-            }
+            _ => self.by_arrow(wanted),
         }
     }
-}
 
-fn no_number(field: &str, cell: Cell) -> String {
-    let advice = match cell {
-        Cell::Grouped => "; set `decimal` to \",\" for decimal commas, and separate no thousands",
-        _ => "",
-    };
-    format!("{} is not a number{advice}", quoted(field))
+    /// For the other types, which Arrow parses once their numbers are plain.
+    fn by_arrow(&self, wanted: &DataType) -> Result<ArrayRef, RowFault> {
+        let plain: StringArray = self.each(|field| {
+            let is_plain =
+                self.notation.mark != Some(DecimalMark::Comma) && Number::plain(field).is_some();
+            Ok(match Number::parse(field, self.notation.mark).filter(|_| !is_plain) {
+                Some(Number::Integer(value)) => value.to_string(),
+                Some(Number::Real(value)) if field.contains([',', '.']) => format!("{value:?}"),
+                _ => field.to_owned(),
+            })
+        })?;
+        let parsed = arrow_cast::cast(&plain, wanted).map_err(|cause| (0, cause.to_string()))?;
+        match (0..plain.len()).find(|&row| parsed.is_null(row) && plain.is_valid(row)) {
+            Some(row) => {
+                let what = format!("of type {}", type_name(wanted));
+                Err((row, is_not(self.strings.value(row), &what)))
+            }
+            None => Ok(parsed),
+        }
+    }
 }

@@ -5,7 +5,7 @@ use indexmap::IndexSet;
 
 use crate::dataflow::{Grouping, Order, Rows, sort_into_table};
 use crate::stages::prelude::*;
-use crate::stages::source::Stream;
+use crate::stages::source::{Stream, keys};
 use crate::store::read_batch;
 
 /// Keeps the first row of each key, in their order. Nulls equal one another.
@@ -20,7 +20,8 @@ pub static INTERFACE: Interface = Interface::new(
     "distinct",
     &[Port::one("rows", "Any tables.")],
     &[Port::one("rows", "One row for each key.")],
-);
+)
+.revised(&[keys::FLOATS_ARE_NO_KEYS]);
 
 impl Distinct {
     fn keys(&self, table: &Table) -> Result<IndexSet<usize>> {
@@ -32,9 +33,14 @@ impl Distinct {
 
     fn first_rows(&self, context: &Context, input: &Dataset, whole: &Table) -> Result<Table> {
         let worker = &context.worker;
-        let mut columns = self.keys(whole)?;
+        let mut keys = Vec::from_iter(self.keys(whole)?);
+        // Where whole rows are compared, large floats are values like any other.
+        if !self.by.0.is_empty() {
+            keys.iter().try_for_each(|&key| keys::refuse_rounded(worker, input, whole, key))?;
+        }
+        let table = keys::with_spelt_keys(worker, whole, &mut keys)?.with_spellings_apart();
+        let mut columns = IndexSet::<usize>::from_iter(keys);
         let keys = columns.len();
-        let table = whole.with_spellings_apart();
         columns.extend(0..table.columns.len());
         let stream = Stream::open(worker, input, &table, &Vec::from_iter(columns.clone()), None)?;
         let numbered = |first: u64, batch: Batch| {

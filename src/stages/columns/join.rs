@@ -1,10 +1,10 @@
 use arrow_schema::DataType;
 use indexmap::IndexSet;
 
-use crate::dataflow::{self, Collector, How, Side};
+use crate::dataflow::{self, Collector, How, Side, Worker};
 use crate::sql::{common_type, name_of};
 use crate::stages::prelude::*;
-use crate::stages::source::Stream;
+use crate::stages::source::{Stream, keys};
 use crate::table::length;
 
 /// Joins two tables on equal keys. The result has the left rows in their order, each with its
@@ -34,13 +34,17 @@ pub static INTERFACE: Interface = Interface::new(
     "join",
     &[Port::one("left", "Any tables."), Port::one("right", "The table to join to each.")],
     &[Port::one("rows", "The left columns, and then the added ones.")],
-);
+)
+.revised(&[keys::FLOATS_ARE_NO_KEYS]);
 
-/// The stage's work on one left table. Both tables have their spellings apart.
-struct Pairing<'a> {
-    left: &'a Table,
-    left_keys: Vec<usize>,
+/// The stage's work on one left table.
+struct Pairing {
+    /// Both have their spellings apart. Keys that are made for the join may follow those.
+    left: Table,
     right: Table,
+    /// How many of the left columns go into the result.
+    left_width: usize,
+    left_keys: Vec<usize>,
     /// The right columns that are read, and the positions among them of the key and the added ones.
     needed: Vec<usize>,
     right_keys: Vec<usize>,
@@ -50,16 +54,22 @@ struct Pairing<'a> {
     planned: Table,
 }
 
-/// Each side is a table, and a column of its key.
-fn key_type(sides: [(&Table, usize); 2]) -> Result<DataType> {
-    let [left, right] = sides.map(|(table, at)| &table.columns[at]);
-    let [a, b] = sides.map(|(table, at)| match &table.columns[at].data_type {
-        // A text without rows does not show its types.
-        DataType::Utf8 if table.rows == 0 => &DataType::Null,
-        known => known,
-    });
-    match common_type(a, b) {
-        Some(DataType::Null) => Ok(left.data_type.clone()),
+/// The type in which two columns are compared. A type that was guessed from text gives way.
+fn key_type(left: &Column, right: &Column) -> Result<DataType> {
+    let sides = [[left, right], [right, left]];
+    let meets_text = |[one, other]: &[&Column; 2]| {
+        one.is_guessed && one.data_type != DataType::Utf8 && other.data_type == DataType::Utf8
+    };
+    let meets_numbers = |[one, other]: &[&Column; 2]| {
+        keys::type_as_numbers(one).is_some() && other.data_type.is_integer()
+    };
+    if sides.iter().any(meets_text) {
+        return Ok(DataType::Utf8);
+    } else if sides.iter().any(meets_numbers) {
+        return Ok(DataType::Int64);
+    }
+    match common_type(&left.data_type, &right.data_type) {
+        Some(DataType::Null) => Ok(DataType::Utf8),
         // Large ids would meet in a narrow float.
         Some(common) if common.is_floating() => Ok(DataType::Float64),
         Some(common) => Ok(common),
@@ -77,35 +87,31 @@ fn key_type(sides: [(&Table, usize); 2]) -> Result<DataType> {
 }
 
 impl Join {
-    fn pair<'a>(&self, left: &'a Table, right: &Dataset) -> Result<Pairing<'a>> {
+    fn pair(&self, left: &Table, right: &Dataset) -> Result<Pairing> {
         let whole = right.choose(self.table.as_deref())?;
         let on_right =
             |names: &Names| whole.positions(&names.0).map_err(|e| e.within("its input `right`"));
         let left_keys = left.positions(&self.on.0).map_err(|e| e.within("its input `left`"))?;
         let keys = on_right(if self.right_on.0.is_empty() { &self.on } else { &self.right_on })?;
-        let key_types =
-            left_keys.iter().zip(&keys).map(|(a, b)| key_type([(left, *a), (whole, *b)]));
+        let key_types = left_keys
+            .iter()
+            .zip(&keys)
+            .map(|(a, b)| key_type(&left.columns[*a], &whole.columns[*b]));
         let key_types = key_types.collect::<Result<_>>()?;
 
         let mut added = on_right(&self.columns)?;
         if added.is_empty() && self.how.fetches() {
             added.extend((0..whole.columns.len()).filter(|at| !keys.contains(at)));
         }
-        let right = whole.with_spellings_apart();
+        let (left, right) = (left.with_spellings_apart(), whole.with_spellings_apart());
         added.extend(Vec::from_iter(added.iter().filter_map(|&at| right.spelling_of(at))));
         let planned = |&at: &usize| {
             let column = &right.columns[at];
             let name = format!("{}{}", self.prefix, column.name);
             let bytes = (column.bytes() / right.rows.max(1)).saturating_mul(left.rows);
-            let planned = Column::planned(&name, column.data_type.clone(), left.rows, bytes);
-            Column { doubt: column.doubt.clone(), ..planned }
+            column.planned_as(&name, left.rows, bytes)
         };
-        let mut copy = Table { cuts: None, ..left.planned_copy() };
-        copy.columns
-            .iter_mut()
-            .zip(&left.columns)
-            .for_each(|(copy, own)| copy.doubt = own.doubt.clone());
-        let planned = copy
+        let planned = Table { cuts: None, ..left.planned_copy() }
             .with_columns(added.iter().map(planned))
             .map_err(|cause| error!(Plan, "{cause}; set `prefix`, or choose `columns`"))?;
 
@@ -113,11 +119,76 @@ impl Join {
         let right_keys = keys.iter().map(|&at| needed.insert_full(at).0).collect();
         let fetched = added.iter().map(|&at| needed.insert_full(at).0).collect();
         let needed = needed.into_iter().collect();
-        Ok(Pairing { left, left_keys, right, needed, right_keys, fetched, key_types, planned })
+        let left_width = left.columns.len();
+        Ok(Pairing {
+            left,
+            right,
+            left_width,
+            left_keys,
+            needed,
+            right_keys,
+            fetched,
+            key_types,
+            planned,
+        })
     }
 }
 
-impl Pairing<'_> {
+impl Pairing {
+    /// Makes the keys that came from text compare by their spelling. `inputs` are the two sides,
+    /// and `tables` theirs, with their spellings joined.
+    fn spell_keys(
+        &mut self,
+        worker: &Worker,
+        inputs: [&Dataset; 2],
+        tables: [&Table; 2],
+    ) -> Result<()> {
+        for key in 0..self.key_types.len() {
+            let positions = [self.left_keys[key], self.needed[self.right_keys[key]]];
+            let columns = [0, 1].map(|side| &tables[side].columns[positions[side]]);
+            for side in [0, 1] {
+                keys::refuse_rounded(worker, inputs[side], tables[side], positions[side])?;
+                // A cast gives the text of the others.
+                let column = columns[side];
+                let needs_text = column.spelling.is_some() || column.data_type.is_floating();
+                if self.key_types[key] == DataType::Utf8 && needs_text && !inputs[side].is_unread()
+                {
+                    let position = self.add(side, keys::as_text(worker, column)?);
+                    self.keys(side)[key] = position;
+                }
+            }
+            let are_floats_of_text = |side: usize| {
+                let column = columns[side];
+                column.is_guessed && column.data_type.is_floating() && !inputs[side].is_unread()
+            };
+            let spelt = columns.map(keys::has_spelt_floats);
+            if are_floats_of_text(0) && are_floats_of_text(1) && spelt.contains(&true) {
+                for side in [0, 1] {
+                    let digits = keys::digits(worker, columns[side], spelt == [true; 2])?;
+                    let position = self.add(side, digits);
+                    self.keys(side).push(position);
+                }
+                self.key_types.push(DataType::Utf8);
+            }
+        }
+        Ok(())
+    }
+
+    fn keys(&mut self, side: usize) -> &mut Vec<usize> {
+        if side == 0 { &mut self.left_keys } else { &mut self.right_keys }
+    }
+
+    /// Gives a side one more column, and returns its position among those that are read.
+    fn add(&mut self, side: usize, column: Column) -> usize {
+        if side == 0 {
+            self.left.columns.push(column);
+            return self.left.columns.len() - 1;
+        }
+        self.needed.push(self.right.columns.len());
+        self.right.columns.push(column);
+        self.needed.len() - 1
+    }
+
     fn left_columns(&self) -> Vec<usize> {
         (0..self.left.columns.len()).collect()
     }
@@ -143,23 +214,29 @@ impl Operator for Join {
         let [left, right] = ["left", "right"].map(|port| inputs.one(port));
         let mut readers = 0;
         let mut spill = 0;
-        let output = left.rearrange(|table| {
+        let output = left.map(|_, table| {
             let pairing = self.pair(table, right)?;
             readers = Stream::memory(left, &pairing.left_columns())
                 + Stream::memory(right, &pairing.needed);
             spill = spill.max(pairing.right.bytes().saturating_add(pairing.planned.bytes()));
-            Ok(pairing.planned)
+            Ok(pairing.planned.with_spellings_joined())
         })?;
-        let estimate = Estimate::of([Dataset { estimated: true, ..output }]);
+        let estimate = Estimate::of([Dataset { estimated: true, ..output.without_alignment() }]);
         Ok(estimate.holding_beside_work(readers).spilling(spill))
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
         let worker = &context.worker;
         let [left, right] = ["left", "right"].map(|port| inputs.one(port));
-        let output = left.rearrange(|table| {
-            let pairing = self.pair(table, right)?;
-            let left_rows = Stream::open(worker, left, table, &pairing.left_columns(), None)?;
+        let output = left.map(|_, table| {
+            let mut pairing = self.pair(table, right)?;
+            pairing.spell_keys(
+                worker,
+                [left, right],
+                [table, right.choose(self.table.as_deref())?],
+            )?;
+            let left_rows =
+                Stream::open(worker, left, &pairing.left, &pairing.left_columns(), None)?;
             let right_rows = Stream::open(worker, right, &pairing.right, &pairing.needed, None)?;
             let join = dataflow::Join {
                 left: Side { rows: &left_rows, keys: &pairing.left_keys },
@@ -170,9 +247,12 @@ impl Operator for Join {
             };
             let mut collector = Collector::new(worker, &context.outputs[0]);
             collector.expect(length(&worker.share(table.rows)));
-            join.run(worker, &mut |place, batch| collector.push(place, &batch))?;
-            collector.finish(pairing.planned.schema())
+            join.run(worker, &mut |place, mut batch| {
+                batch.0.drain(pairing.left_width..pairing.left.columns.len());
+                collector.push(place, &batch)
+            })?;
+            Ok(collector.finish(pairing.planned.schema())?.with_spellings_joined())
         })?;
-        Ok(vec![output])
+        Ok(vec![output.without_alignment()])
     }
 }

@@ -9,6 +9,7 @@ use arrow_array::{Array, ArrayRef, Float64Array, Int64Array, UInt64Array};
 use arrow_schema::DataType;
 use serde::de::DeserializeOwned;
 
+use crate::sql::name_of;
 use crate::stages::prelude::*;
 use crate::table::ids;
 use crate::table::tensor::{Element, TensorType};
@@ -128,7 +129,10 @@ pub fn numbers<N: Number>(array: &ArrayRef) -> Result<Vec<Option<N>>> {
 }
 
 pub fn numeric(column: &Column) -> Result<TensorType> {
-    column.tensor().ok_or_else(|| {
-        error!(Plan, "column `{}` is {}, not numbers", column.name, column.data_type)
+    column.tensor().ok_or_else(|| match &column.doubt {
+        Some(doubt) => error!(Input, "{doubt}"),
+        None => {
+            error!(Plan, "column `{}` is {}, not numbers", column.name, name_of(&column.data_type))
+        }
     })
 }

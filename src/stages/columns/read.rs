@@ -1,31 +1,31 @@
-use arrow_schema::DataType;
 use indexmap::IndexMap;
 
-use crate::formats::reader::{Heading, Role};
-use crate::stages::params::{Patterns, with_dialect, yes};
+use crate::formats::reader::Role;
+use crate::stages::dialect::{Types, with_dialect};
+use crate::stages::params::{Patterns, yes};
 use crate::stages::prelude::*;
-use crate::stages::source::{Source, TOTALS_ARE_REFUSED, Want, Wanted};
-use crate::table::tensor::Element;
+use crate::stages::source::{Source, TEXT_HAS_TYPES, TOTALS_ARE_REFUSED, Want, Wanted};
 
 with_dialect! {
-    /// Reads Parquet, NumPy, HDF5, CSV or JSON lines as one table. A NumPy file is one column,
+    /// Reads Parquet, Arrow, NumPy, HDF5, CSV or JSON as one table. A NumPy file is one column,
     /// `values`, and stays where it lies. Text may be compressed with gzip, zstd or bzip2.
     #[derive(Serialize, Deserialize, JsonSchema)]
     pub struct Read {
         /// A file, a folder or a pattern, or a list of them. Matches are read in natural order.
         path: Patterns,
-        /// The columns to read. All, if left out.
+        /// The columns to read, or fields such as `author.id`. All, if left out.
         #[serde(default)]
         columns: Names,
         /// New names for columns, by their names in the files.
         #[serde(default)]
         rename: IndexMap<String, String>,
-        /// Text: whether columns become bool, int64 or float64 where all their values allow it.
+        /// Text: whether columns get the [types](inputs.md#types) that their values show.
         #[serde(default = "yes")]
         infer: bool,
-        /// Text: the types of some columns: `string`, `bool`, or a number type such as `float32`.
+        /// Text: the types of some columns: `string`, `bool`, `date`, `time`, `timestamp`,
+        /// `timestamptz`, or a number type such as `float32`.
         #[serde(default)]
-        types: IndexMap<String, String>,
+        types: Types,
         /// The table's name, such as the node type whose features it holds.
         #[serde(default)]
         name: String,
@@ -52,33 +52,18 @@ pub static INTERFACE: Interface =
                         && paths.any(|path| path.to_string_lossy().contains('='))
                 },
             },
+            TEXT_HAS_TYPES,
         ]);
-
-fn data_type(name: &str) -> Result<DataType, Fault> {
-    if name == "string" {
-        Ok(DataType::Utf8)
-    } else {
-        crate::formats::document::typed::<Element>(&name.into()).map(Element::data_type)
-    }
-}
 
 type Opened = (Source, Vec<Wanted>);
 
 impl Read {
     fn open_table(&self, comm: &Comm, listing: &Listing) -> Result<Opened> {
-        let source = Source::open(comm, &listing.tables[0], self.dialect(), Role::Table)?;
-        let mut wants = vec![if self.infer { Want::Any } else { Want::Text }; source.columns.len()];
-        for (at, name) in source.positions(self.types.keys())?.into_iter().zip(self.types.values())
-        {
-            let file = source.name();
-            let Heading { name: column, stored } = &source.columns[at];
-            ensure!(
-                stored.is_none(),
-                Plan,
-                "`types` is for text, and {file} gives `{column}` its own"
-            );
-            wants[at] = Want::Type(data_type(name).expect("the types were checked"));
+        let mut dialect = self.dialect();
+        if !self.infer {
+            dialect.nulls.get_or_insert_default();
         }
+        let source = Source::open(comm, &listing.tables[0], dialect, Role::Table)?;
         for (at, name) in source.positions(self.rename.keys())?.into_iter().zip(self.rename.keys())
         {
             let found = &source.columns[at].name;
@@ -90,10 +75,11 @@ impl Read {
             );
         }
         let positions = match &self.columns.0[..] {
-            [] => (0..source.columns.len()).collect(),
+            [] => (0..source.whole_columns()).collect(),
             names => source.positions(names)?,
         };
-        Ok((source, positions.into_iter().map(|at| (at, wants[at].clone())).collect()))
+        let want = if self.infer { Want::Any } else { Want::Text };
+        Ok((source, positions.into_iter().map(|at| (at, want.clone())).collect()))
     }
 
     fn named(&self, mut read: Dataset) -> Result<Dataset> {
@@ -108,12 +94,6 @@ impl Read {
 }
 
 impl Operator for Read {
-    fn check(&self) -> Result<(), Fault> {
-        self.types.iter().try_for_each(|(column, name)| {
-            data_type(name).map(drop).map_err(|fault| fault.under(&["types", column]))
-        })
-    }
-
     fn list(&self, comm: &Comm) -> Result<Listing> {
         Ok(Listing::of_tables(vec![self.path.expand(comm)?]))
     }

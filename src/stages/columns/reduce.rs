@@ -1,7 +1,6 @@
 use std::collections::HashSet;
 
 use arrow_array::{Int64Array, new_null_array};
-use arrow_schema::DataType;
 use indexmap::{IndexMap, IndexSet};
 
 use super::aggregates::{Aggregates, BLOCK};
@@ -12,7 +11,7 @@ use crate::dataflow::Worker;
 use crate::error::suggest;
 use crate::graph::{DESTINATION, Edges, SOURCE};
 use crate::stages::prelude::*;
-use crate::stages::source::Stream;
+use crate::stages::source::{Stream, keys};
 
 /// Computes sums, minima, maxima, counts and means, over all rows or by key, element by element.
 /// Nulls are skipped. Floats are summed as float64, to the same bits on any number of ranks.
@@ -36,7 +35,8 @@ pub static INTERFACE: Interface = Interface::new(
     "reduce",
     &[Port::one("rows", "Any tables.")],
     &[Port::one("rows", "One row, or one for each key.")],
-);
+)
+.revised(&[keys::FLOATS_ARE_NO_KEYS]);
 
 fn parse(formula: &str) -> Result<(Function, Option<&str>), String> {
     const FUNCTIONS: [(&str, Function); 5] = [
@@ -64,9 +64,9 @@ fn parse(formula: &str) -> Result<(Function, Option<&str>), String> {
 
 impl Reduce {
     /// Also the positions of the columns that are read: the key's, and then the aggregates'.
-    fn aggregates(&self, table: &Table) -> Result<(Aggregates<'_>, Vec<usize>)> {
-        let mut needed = IndexSet::<usize>::from_iter(table.positions(&self.by.0)?);
-        ensure!(needed.len() == self.by.0.len(), Plan, "`by` names a column twice");
+    fn aggregates(&self, table: &Table, by: &[usize]) -> Result<(Aggregates<'_>, Vec<usize>)> {
+        let mut needed = IndexSet::<usize>::from_iter(by.iter().copied());
+        ensure!(needed.len() == by.len(), Plan, "`by` names a column twice");
         let mut aggregates = Aggregates {
             names: self.compute.keys().collect(),
             columns: Vec::new(),
@@ -83,18 +83,23 @@ impl Reduce {
         Ok((aggregates, needed.into_iter().collect()))
     }
 
-    /// A text without rows does not show its types. What is added up is taken for integers.
-    fn with_numbers_if_empty(&self, table: &Table) -> Table {
-        let mut table = table.clone();
-        for formula in self.compute.values().filter(|_| table.rows == 0) {
-            if let Ok((Function::Fold(Fold::Sum) | Function::Mean, Some(name))) = parse(formula)
-                && let Ok(at) = table.position(name)
-                && table.columns[at].data_type == DataType::Utf8
-            {
-                table.columns[at] = Column::new(&table.columns[at].name, DataType::Int64);
+    /// Lets the columns give way that are computed with as numbers. Without a `worker`, only their
+    /// types change.
+    fn with_numbers(
+        &self,
+        worker: Option<&Worker>,
+        input: &Dataset,
+        mut table: Table,
+    ) -> Result<Table> {
+        for formula in self.compute.values() {
+            let (function, Some(name)) = parse(formula).expect("it was checked") else { continue };
+            let at = table.position(name)?;
+            let adds = matches!(function, Function::Fold(Fold::Sum) | Function::Mean);
+            if adds || table.columns[at].data_type.is_null() {
+                table.columns[at] = keys::as_numbers(worker, input, &table.columns[at])?;
             }
         }
-        table
+        Ok(table)
     }
 
     /// The tables to reduce, each with its count of nodes if every node gets a row.
@@ -103,7 +108,7 @@ impl Reduce {
             return Ok(input
                 .tables
                 .iter()
-                .map(|(name, table)| (name.clone(), self.with_numbers_if_empty(table), None))
+                .map(|(name, table)| (name.clone(), table.clone(), None))
                 .collect());
         }
         let edges = Edges::of(input)?;
@@ -143,17 +148,21 @@ impl Reduce {
         nodes: Option<u64>,
     ) -> Result<Table> {
         let worker = &context.worker;
-        let (aggregates, needed) = self.aggregates(table)?;
-        let keys = self.by.0.len();
+        let mut by = table.positions(&self.by.0)?;
         if self.streams() {
-            let stream = Stream::open(worker, input, table, &needed, None)?;
-            return aggregates.by_key(context, &stream, keys, table.rows);
+            by.iter().try_for_each(|&key| keys::refuse_rounded(worker, input, table, key))?;
+            let table = keys::with_spelt_keys(worker, table, &mut by)?;
+            let (aggregates, needed) = self.aggregates(&table, &by)?;
+            let stream = Stream::open(worker, input, &table, &needed, None)?;
+            let groups = aggregates.by_key(context, &stream, by.len(), table.rows)?;
+            return Ok(groups.with_spellings_joined());
         }
+        let (aggregates, needed) = self.aggregates(table, &by)?;
         let mut rows =
             Table::new(table.rows, needed.iter().map(|&at| table.columns[at].clone()).collect());
         let Some(nodes) = nodes else { return aggregates.over_all(context, &rows) };
         rows.append(&one_row_a_node(worker, rows.schema(), nodes)?);
-        let mut result = aggregates.by_key(context, &rows, keys, table.rows)?;
+        let mut result = aggregates.by_key(context, &rows, by.len(), table.rows)?;
         result.columns.remove(0);
         Ok(result)
     }
@@ -203,7 +212,8 @@ impl Operator for Reduce {
         let mut spill = 0;
         let mut memory = 0;
         for (name, table, nodes) in self.tables(input)? {
-            let (aggregates, needed) = self.aggregates(&table)?;
+            let table = self.with_numbers(None, input, table)?;
+            let (aggregates, needed) = self.aggregates(&table, &table.positions(&self.by.0)?)?;
             let rows = nodes.unwrap_or(if is_keyed { table.rows } else { 1 });
             let planned = |column: Column| {
                 let bytes = column.tensor().map_or(16, |tensor| tensor.row_bytes() as u64);
@@ -230,6 +240,7 @@ impl Operator for Reduce {
         let input = inputs.one("rows");
         let mut output = Dataset::default();
         for (name, table, nodes) in self.tables(input)? {
+            let table = self.with_numbers(Some(&context.worker), input, table)?;
             output.tables.insert(name, self.reduce(context, input, &table, nodes)?);
         }
         Ok(vec![output])

@@ -44,7 +44,15 @@ pub static INTERFACE: Interface = Interface::new(
     "select",
     &[Port::one("rows", "Any tables.")],
     &[Port::one("rows", "The rows that are kept, with the new columns.")],
-);
+)
+.revised(&[Revision {
+    why: "constants with a fraction are exact, and zones, floats as text and letters are DuckDB's",
+    may_change: |stored| {
+        let signs = [".", ":", "//", "||", "("];
+        let params = stored.recipe.params.values();
+        params.map(ToString::to_string).any(|text| signs.iter().any(|sign| text.contains(sign)))
+    },
+}]);
 
 impl Select {
     fn parse(&self) -> Result<Parsed, Fault> {

@@ -13,7 +13,7 @@ use crate::error::Error;
 use crate::sql::{self, Expr, Growth, Item, MOST_GROWTH};
 use crate::stages::prelude::*;
 use crate::stages::source::{Stream, fault_in_row};
-use crate::table::{array_bytes, length};
+use crate::table::{array_bytes, field_of, length};
 
 pub struct Parsed {
     pub condition: Option<Expr>,
@@ -26,14 +26,32 @@ enum Output<'a> {
     Computed(&'a Expr),
 }
 
+/// Where a column, or a field of one, is among those that are read.
+struct Mention {
+    at: usize,
+    path: Vec<String>,
+    is_guessed: bool,
+    spelling: Option<usize>,
+}
+
+impl Mention {
+    fn value(&self, columns: &[ArrayRef]) -> Result<sql::Value> {
+        let array = field_of(&columns[self.at], &self.path)?;
+        Ok(match self.is_guessed {
+            true => sql::Value::guessed(array, self.spelling.map(|at| columns[at].clone())),
+            false => sql::Value::of_rows(array),
+        })
+    }
+}
+
 /// Its table has its spellings apart.
 pub struct Selection<'a> {
     table: &'a Table,
     condition: Option<&'a Expr>,
     /// The positions of the columns that are read.
     needed: IndexSet<usize>,
-    /// For each name in an expression, the position among them.
-    mentioned: IndexMap<&'a str, usize>,
+    /// By each name in an expression.
+    mentioned: IndexMap<&'a str, Mention>,
     outputs: Vec<Output<'a>>,
     schema: Vec<Column>,
 }
@@ -61,7 +79,11 @@ impl<'a> Selection<'a> {
                         copies.push((at, selection.copy(at, &whole.columns[at].name)));
                     }
                 }
-                Item::One { expr: Expr::Column(spelt), name } => {
+                Item::One { expr: expr @ Expr::Column(spelt), name } => {
+                    if let Some(field) = whole.locate(spelt)?.1.last() {
+                        selection.compute(whole, expr, name.as_ref().unwrap_or(field))?;
+                        continue;
+                    }
                     let at = whole.position(spelt)?;
                     copies.push((
                         at,
@@ -92,16 +114,17 @@ impl<'a> Selection<'a> {
 
     /// Returns its position in the result.
     fn copy(&mut self, at: usize, name: &str) -> usize {
-        let Column { data_type, doubt, .. } = &self.table.columns[at];
         self.outputs.push(Output::Copied(self.needed.insert_full(at).0));
-        self.schema.push(Column { doubt: doubt.clone(), ..Column::new(name, data_type.clone()) });
+        self.schema.push(self.table.columns[at].emptied(name));
         self.schema.len() - 1
     }
 
     fn compute(&mut self, whole: &Table, expr: &'a Expr, name: &str) -> Result<()> {
         let data_type = self.check(whole, expr, |rows| rows.column(expr))?.data_type().clone();
         match data_type {
-            DataType::Null => bail!(Plan, "NULL has no type; give it one with CAST"),
+            DataType::Null if expr.columns().is_empty() => {
+                bail!(Plan, "NULL has no type; give it one with CAST")
+            }
             DataType::Interval(_) => {
                 bail!(Plan, "an interval cannot be stored; epoch() gives its seconds")
             }
@@ -120,21 +143,26 @@ impl<'a> Selection<'a> {
     ) -> Result<T> {
         const MOST_LISTED: usize = 5;
         let mut columns = IndexMap::new();
+        let mut no_rows = HashMap::new();
         for name in IndexSet::<&str>::from_iter(expr.columns()) {
-            let at = whole.position(name)?;
-            self.mentioned.insert(name, self.needed.insert_full(at).0);
-            columns.insert(name, &whole.columns[at]);
+            let (position, path) = whole.locate(name)?;
+            let column = &whole.columns[position];
+            let mut need = |position: usize| self.needed.insert_full(position).0;
+            let (at, spelling) = (need(position), self.table.spelling_of(position).map(&mut need));
+            let empty = field_of(&new_empty_array(&column.data_type), &path)?;
+            let no_text = spelling.map(|_| new_empty_array(&DataType::Utf8));
+            no_rows.insert(
+                name,
+                match column.is_guessed {
+                    true => sql::Value::guessed(empty, no_text),
+                    false => sql::Value::of_rows(empty),
+                },
+            );
+            self.mentioned
+                .insert(name, Mention { at, path, is_guessed: column.is_guessed, spelling });
+            columns.insert(name, column);
         }
-        let with_types = |type_of: fn(&Column) -> &DataType| {
-            let empty =
-                columns.iter().map(|(name, column)| (*name, new_empty_array(type_of(column))));
-            compute(&sql::Rows::new(&empty.collect(), 0))
-        };
-        with_types(|column| &column.data_type).or_else(|cause| {
-            // A text without rows shows no types.
-            if let (0, Ok(untyped)) = (whole.rows, with_types(|_| &DataType::Null)) {
-                return Ok(untyped);
-            }
+        compute(&sql::Rows::new(&no_rows, 0)).or_else(|cause| {
             if let Some(doubt) = columns.values().find_map(|column| column.doubt.as_ref()) {
                 bail!(Input, "{cause}. {doubt}");
             }
@@ -153,17 +181,17 @@ impl<'a> Selection<'a> {
         self.needed.iter().copied().collect()
     }
 
-    fn named(&self, batch: &Batch) -> HashMap<&'a str, ArrayRef> {
-        self.mentioned.iter().map(|(name, at)| (*name, batch.0[*at].clone())).collect()
+    fn named(&self, batch: &Batch) -> Result<HashMap<&'a str, sql::Value>> {
+        self.mentioned.iter().map(|(name, mention)| Ok((*name, mention.value(&batch.0)?))).collect()
     }
 
     fn apply(&self, mut batch: Batch, growth: &Rc<Growth>) -> Result<Batch> {
         if let Some(condition) = self.condition {
-            let named = self.named(&batch);
+            let named = self.named(&batch)?;
             let truth = sql::Rows::growing(&named, batch.rows(), growth.clone()).truth(condition);
             batch = batch.filter(&truth.map_err(|error| error.within("`where`"))?)?;
         }
-        let named = self.named(&batch);
+        let named = self.named(&batch)?;
         let rows = sql::Rows::growing(&named, batch.rows(), growth.clone());
         let column = |(output, column): (&Output, &Column)| match output {
             Output::Copied(at) => Ok(batch.0[*at].clone()),
@@ -177,7 +205,7 @@ impl<'a> Selection<'a> {
     /// How many rows of a batch to take at a time, so that what is computed stays of its size.
     fn step(&self, batch: &Batch, batch_bytes: usize) -> usize {
         let mean = |at: usize| array_bytes(&batch.0[at]).div_ceil(batch.rows().max(1));
-        let of_expr = |expr: &Expr| expr.row_bytes(&|name| mean(self.mentioned[name]));
+        let of_expr = |expr: &Expr| expr.row_bytes(&|name| mean(self.mentioned[name].at));
         let of_output = |output: &Output| match output {
             Output::Copied(at) => mean(*at),
             Output::Computed(expr) => of_expr(expr),
@@ -211,8 +239,7 @@ impl<'a> Selection<'a> {
                     rows.saturating_mul(column.data_type.primitive_width().unwrap_or(16) as u64)
                 }
             };
-            let planned = Column::planned(&column.name, column.data_type.clone(), rows, bytes);
-            Column { doubt: column.doubt.clone(), ..planned }
+            column.planned_as(&column.name, rows, bytes)
         };
         Table::new(rows, self.outputs.iter().zip(&self.schema).map(planned).collect())
     }

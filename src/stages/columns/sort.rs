@@ -28,11 +28,7 @@ impl Operator for Sort {
         let planned = |table: &Table| {
             let doubt = self.key.0.iter().find_map(|key| table.column(key).ok()?.doubt.as_ref());
             if let Some(doubt) = doubt.filter(|_| !inputs.estimated()) {
-                bail!(
-                    Input,
-                    "{doubt}; so it would not sort as numbers do. Mend the value, set `decimal` to \
-                     \",\" for decimal commas, or set its entry in `types` to \"string\""
-                );
+                bail!(Input, "{doubt}. To sort it as text, set its entry in `types` to \"string\"");
             }
             Order::of(table, &self.key.0, self.descending)
                 .map(|_| Table { cuts: None, ..table.planned_copy() })

@@ -128,7 +128,10 @@ impl Totals {
             data_type.is_temporal() || data_type.is_decimal() || *data_type == DataType::Utf8;
         if has_order && matches!(fold, Some(Fold::Min | Fold::Max)) {
             if let Some(doubt) = &column.doubt {
-                bail!(Input, "{doubt}; so it is not in the order of numbers");
+                bail!(
+                    Input,
+                    "{doubt}. To compare it as text, set its entry in `types` to \"string\""
+                );
             }
             return Ok(Self::Extremes(Extremes::new(data_type.clone(), fold == Some(Fold::Min))));
         }

@@ -20,7 +20,7 @@ pub fn foresee(state: &Dataset, inputs: &[&Dataset]) -> Result<(Vec<Table>, Esti
         Vec::from_iter(inputs.iter().map(|input| Table::new(input.rows(), Vec::new())));
     let mut memory = 0;
     for (name, fitted) in State::features(state)? {
-        let columns = Columns::find(inputs, &fitted.feature.columns_of(&name))?;
+        let columns = Columns::find(inputs, &fitted.feature, &name)?;
         super::learn::foreseen(&columns, &fitted.feature)?;
         let held = match state.tables.get(&name) {
             Some(model) if fitted.feature.transform == Method::TokenizeHf => {
@@ -58,8 +58,8 @@ fn apply_one(
 ) -> Result<Vec<Table>> {
     let worker = &context.worker;
     let method = fitted.feature.transform;
-    let columns = Columns::find(inputs, &fitted.feature.columns_of(name))?
-        .laborious(method == Method::TokenizeHf);
+    let columns =
+        Columns::find(inputs, &fitted.feature, name)?.laborious(method == Method::TokenizeHf);
     let map = |encode: &mut dyn FnMut(&Stretch) -> Result<Batch>| {
         let row_bytes = size_of::<f64>() * fitted.tensors()[0].width();
         let schema = fitted.planned(name, 0).schema();

@@ -5,6 +5,7 @@ use std::fmt::Display;
 use arrow_array::ArrayRef;
 use serde::de::DeserializeOwned;
 
+use super::spec::{Feature, Method};
 use crate::dataflow::{Collector, Scan, Worker};
 use crate::error::{Error, suggest};
 use crate::formats::tensors::RowFault;
@@ -15,7 +16,8 @@ use crate::table::find_name;
 
 pub struct Columns<'a> {
     pub inputs: &'a [&'a Dataset],
-    /// By input.
+    /// By input: its table, in which words have their text, and the columns' positions there.
+    tables: Vec<Table>,
     positions: Vec<Vec<usize>>,
     /// Whether a row is so much work that all ranks should share even one row group.
     is_laborious: bool,
@@ -46,8 +48,16 @@ impl Stretch<'_> {
     }
 }
 
+/// Whether a type that was guessed from text gives way to a feature of words, as that of `yes` does.
+fn is_meant_as_words(column: &Column, feature: &Feature) -> bool {
+    let takes_words = !feature.transform.is_numeric() && feature.transform != Method::Target;
+    column.is_guessed && (feature.reads_text() || takes_words && !column.data_type.is_numeric())
+}
+
 impl<'a> Columns<'a> {
-    pub fn find(inputs: &'a [&'a Dataset], names: &[String]) -> Result<Self> {
+    /// Finds the columns of the feature `name`.
+    pub fn find(inputs: &'a [&'a Dataset], feature: &Feature, name: &str) -> Result<Self> {
+        let names = feature.columns_of(name);
         ensure!(!inputs.is_empty(), Plan, "it needs the input `rows`");
         let positions = |input: &&Dataset| {
             let count = input.tables.len();
@@ -60,8 +70,16 @@ impl<'a> Columns<'a> {
             };
             names.iter().map(find).collect()
         };
-        let positions = inputs.iter().map(positions).collect::<Result<_>>()?;
-        Ok(Self { inputs, positions, is_laborious: false })
+        let positions: Vec<Vec<usize>> = inputs.iter().map(positions).collect::<Result<_>>()?;
+        let mut tables = Vec::from_iter(inputs.iter().map(|input| input.tables[0].clone()));
+        for (table, positions) in tables.iter_mut().zip(&positions) {
+            for &at in positions {
+                if is_meant_as_words(&table.columns[at], feature) {
+                    table.columns[at] = table.columns[at].clone().into_spelt();
+                }
+            }
+        }
+        Ok(Self { inputs, tables, positions, is_laborious: false })
     }
 
     pub fn laborious(self, is_laborious: bool) -> Self {
@@ -72,12 +90,12 @@ impl<'a> Columns<'a> {
         self.positions[0].len()
     }
 
-    pub fn column(&self, input: usize, column: usize) -> &'a Column {
-        &self.inputs[input].tables[0].columns[self.positions[input][column]]
+    pub fn column(&self, input: usize, column: usize) -> &Column {
+        &self.tables[input].columns[self.positions[input][column]]
     }
 
     /// One column in each input.
-    pub fn versions(&self, column: usize) -> impl Iterator<Item = &'a Column> + Clone {
+    pub fn versions(&self, column: usize) -> impl Iterator<Item = &Column> + Clone {
         (0..self.inputs.len()).map(move |input| self.column(input, column))
     }
 
@@ -93,8 +111,7 @@ impl<'a> Columns<'a> {
     }
 
     fn open(&self, worker: &Worker, input: usize) -> Result<Stream> {
-        let dataset = self.inputs[input];
-        Stream::open(worker, dataset, &dataset.tables[0], &self.positions[input], None)
+        Stream::open(worker, self.inputs[input], &self.tables[input], &self.positions[input], None)
     }
 
     /// Goes through this rank's share of each input. `visit` makes `row_bytes` of each row.

@@ -99,7 +99,7 @@ fn fit_one(
     Fitted { feature, .. }: Fitted,
     dropped: Dropped,
 ) -> Result<(Fitted, Option<Table>)> {
-    let columns = Columns::find(inputs.many("rows"), &feature.columns_of(name))?;
+    let columns = Columns::find(inputs.many("rows"), &feature, name)?;
     let mut fitted = learn(&context.worker, &columns, &feature)?;
     let mut shape = fitted.tensors().remove(0).shape;
     let mut kept = None;
@@ -178,7 +178,7 @@ impl Operator for Fit {
         let mut spill = 0;
         for (name, given) in inputs.headers::<Given>() {
             let feature = given.clone().unpack()?.feature;
-            let columns = Columns::find(inputs.many("rows"), &feature.columns_of(name))?;
+            let columns = Columns::find(inputs.many("rows"), &feature, name)?;
             memory = memory.max(columns.memory() + given.unpacked_bytes());
             let mut fitted = foreseen(&columns, &feature)?;
             if feature.transform == Method::RankGauss && feature.quantiles.is_none() {

@@ -27,7 +27,7 @@ fn item_type(column: &Column) -> &DataType {
 }
 
 fn is_text(column: &Column) -> bool {
-    *item_type(column) == DataType::Utf8
+    *item_type(column) == DataType::Utf8 || column.is_guessed && column.data_type.is_temporal()
 }
 
 /// What the columns' types show, with guesses for the rest. It refuses types that cannot serve.

@@ -29,7 +29,7 @@ pub fn has_brackets(array: &ArrayRef) -> bool {
 
 /// Text becomes numbers, or lists of them.
 pub fn parsed(array: &ArrayRef, separator: Option<&str>) -> Result<ArrayRef, RowFault> {
-    let to = |data_type, text: ArrayRef| convert(text, &As::Type(data_type), false);
+    let to = |data_type, text: ArrayRef| convert(text, &As::plain(data_type));
     let item = match array.data_type() {
         DataType::List(item) => item.data_type(),
         scalar => scalar,

@@ -1,16 +1,15 @@
 //! A column's values as words: one a row, or the items of a list or of separated text.
 
-use std::fmt::Debug;
 use std::ops::Range;
 
 use arrow_array::builder::StringBuilder;
 use arrow_array::cast::AsArray;
-use arrow_array::types::{Float32Type, Float64Type};
 use arrow_array::{Array, ArrayRef, StringArray};
 use arrow_schema::{ArrowError, DataType};
 
 use crate::formats::encode::as_text;
 use crate::formats::tensors::RowFault;
+use crate::table::floats_as_text;
 
 pub struct Words {
     /// Of all rows, end to end. They are spelt as Python spells them.
@@ -19,25 +18,13 @@ pub struct Words {
     starts: Vec<usize>,
 }
 
-/// Rust's debug form, but for the exponent.
-fn python_float(value: impl Debug) -> String {
-    let text = format!("{value:?}").to_lowercase();
-    match text.split_once('e').map(|(digits, power)| (digits, power.parse::<i32>())) {
-        Some((digits, Ok(power))) => format!("{digits}e{power:+03}"),
-        _ => text,
-    }
-}
-
 fn spelt(scalars: &ArrayRef) -> Result<StringArray, RowFault> {
+    if let Some(floats) = floats_as_text(scalars) {
+        return Ok(floats);
+    }
     let flag = |flag: bool| if flag { "True" } else { "False" };
     Ok(match scalars.data_type() {
         DataType::Boolean => scalars.as_boolean().iter().map(|value| value.map(flag)).collect(),
-        DataType::Float32 => {
-            scalars.as_primitive::<Float32Type>().iter().map(|v| v.map(python_float)).collect()
-        }
-        DataType::Float64 => {
-            scalars.as_primitive::<Float64Type>().iter().map(|v| v.map(python_float)).collect()
-        }
         _ => as_text(scalars).map_err(|cause| (0, cause.to_string()))?,
     })
 }
@@ -111,18 +98,5 @@ impl Words {
         };
         let row = |row: Range<usize>| row.filter_map(|at| words.get(at)).flat_map(ids).map(Some);
         Ok(Self::of_rows(words.rows().map(row)))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::python_float;
-
-    #[test]
-    fn floats_are_spelt_as_python_spells_them() {
-        let spelt =
-            [1.0, 0.1, 1e-4, 1.5e-5, 1e16, -2e100, f64::NAN, f64::INFINITY].map(python_float);
-        assert_eq!(spelt, ["1.0", "0.1", "0.0001", "1.5e-05", "1e+16", "-2e+100", "nan", "inf"]);
-        assert_eq!(python_float(0.1f32), "0.1");
     }
 }

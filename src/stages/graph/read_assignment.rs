@@ -2,7 +2,7 @@ use super::id_files::{IdColumn, IdFiles};
 use crate::formats::assignment::{PARTITION_META, PartitionMeta};
 use crate::formats::chunked::ChunkedGraph;
 use crate::formats::file_group::FileGroup;
-use crate::formats::reader::Format;
+use crate::formats::reader::{Delimiter, Format};
 use crate::graph::PART;
 use crate::stages::prelude::*;
 use crate::table::Assignment;
@@ -59,7 +59,7 @@ impl Operator for ReadAssignment {
                 what,
                 counted_in: self.graph.to_path_buf(),
                 format: Format::Text,
-                delimiter: b' ',
+                delimiter: Delimiter::BLANKS,
                 files,
                 rows: Some(rows),
             };

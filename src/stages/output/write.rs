@@ -51,15 +51,22 @@ pub static INTERFACE: Interface = Interface::new(
     &[Port::one("rows", "Any tables.")],
     &[Port::one("files", "The files.")],
 )
-.revised(&[Revision {
-    why: "a cell that a spreadsheet would run is refused unless `escape_formulas` is set",
-    may_change: |stored| {
-        // Format 1 did not look for formulas, and format 2 warned of them.
-        let is_text = ["csv", "tsv"].iter().any(|ending| stored.recipe.mentions(ending));
-        let warned = stored.notes.warnings.iter().any(|warning| warning.contains("as a formula"));
-        warned || stored.format == 1 && is_text
+.revised(&[
+    Revision {
+        why: "a cell that a spreadsheet would run is refused unless `escape_formulas` is set",
+        may_change: |stored| {
+            // Format 1 did not look for formulas, and format 2 warned of them.
+            let is_text = ["csv", "tsv"].iter().any(|ending| stored.recipe.mentions(ending));
+            let warned =
+                stored.notes.warnings.iter().any(|warning| warning.contains("as a formula"));
+            warned || stored.format == 1 && is_text
+        },
     },
-}]);
+    Revision {
+        why: "in CSV, text that would be read back as a null or without its blanks is quoted",
+        may_change: |stored| ["csv", "tsv"].iter().any(|ending| stored.recipe.mentions(ending)),
+    },
+]);
 
 const MARKER: &str = "_SUCCESS";
 const MOST_FILES: u64 = 1_000_000;

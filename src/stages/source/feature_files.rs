@@ -165,7 +165,7 @@ impl FeatureFiles {
         let element = tensor.element;
         let mut fits = true;
         let is_flags = file.text().is_some_and(|text| text.starts_with_flag);
-        let how = if is_flags { As::Type(DataType::Boolean) } else { As::Number };
+        let how = if is_flags { As::plain(DataType::Boolean) } else { As::Number };
         let wanted: Vec<_> = (0..file.columns.len()).map(|at| (at, how.clone())).collect();
         file.read(piece, &wanted, budget, |first, batch| {
             let fault = |(row, cause)| file.fault(piece, first + row as u64, cause);

@@ -2,10 +2,13 @@
 
 mod feature_files;
 mod ingest;
+pub mod keys;
+mod matching;
 mod origin;
 mod pieces;
 mod stream;
 mod totals;
+mod typing;
 mod unread_features;
 
 use std::collections::HashMap;
@@ -13,20 +16,22 @@ use std::collections::HashMap;
 use arrow_schema::DataType;
 
 use super::prelude::*;
-use crate::error::{quoted, suggest};
+use crate::budget::Budget;
+use crate::error::suggest;
 use crate::formats::listing::{self, Listed};
-use crate::formats::reader::{As, Dialect, Example, Guess, Heading, Options, Role, TableFile};
-use crate::formats::tensors::common_element;
+use crate::formats::reader::{As, Dialect, Heading, Options, Passed, Piece, Role, TableFile};
+use crate::sql::name_of;
 use crate::table::find_name;
-use crate::table::tensor::{Element, type_name};
 pub use feature_files::FeatureFiles;
+use matching::{Conflict, Matched, NameIndex, goes_by_position};
 pub use origin::{Provenance, fault_in_row, fault_in_table};
 pub use pieces::Pieces;
 pub use stream::Stream;
 pub use totals::TOTALS_ARE_REFUSED;
+pub use typing::{TEXT_HAS_TYPES, Want};
 pub use unread_features::decode_feature;
 
-/// Files with the same columns, whose headers have been read.
+/// The files of one table, whose headers have been read.
 pub struct Source {
     files: Vec<TableFile>,
     /// What it takes to open them again.
@@ -34,45 +39,15 @@ pub struct Source {
     options: Options,
     /// The file that the others are held against.
     model: usize,
+    /// The files' columns, and then the fields of those that are structs.
     pub columns: Vec<Heading>,
+    /// For each field: its column, and the names that lead to it.
+    fields: Vec<(usize, Vec<String>)>,
+    /// By column: why the files cannot give it, and the type that the user has given it.
+    conflicts: HashMap<usize, Conflict>,
+    given: HashMap<usize, DataType>,
     /// Exact, unless the files are text.
     pub rows: u64,
-}
-
-/// What a column is read for.
-#[derive(Clone, PartialEq)]
-pub enum Want {
-    /// In the type that it has, or that its values show.
-    Any,
-    /// In the type that it has, or as text.
-    Text,
-    Type(DataType),
-    /// As integers or strings.
-    Id,
-    /// As numbers, or lists of them.
-    Feature,
-}
-
-impl Want {
-    /// For a column that has a type of its own.
-    pub fn data_type(&self, name: &str, stored: DataType) -> Result<DataType> {
-        Ok(match (stored, self) {
-            (DataType::Utf8 | DataType::Decimal128(_, 0), Self::Id) => DataType::Utf8,
-            (DataType::Utf8, Self::Feature) => DataType::new_list(DataType::Float64, true),
-            (stored, Self::Id) if stored.is_floating() => DataType::Int64,
-            (stored, Self::Id) if !stored.is_integer() => {
-                bail!(
-                    Input,
-                    "column `{name}` holds ids, so it must be integers or strings, not {stored}"
-                )
-            }
-            (stored, _) => stored,
-        })
-    }
-
-    pub fn how(&self, data_type: DataType) -> As {
-        if *self == Self::Feature { As::Exactly(data_type) } else { As::Type(data_type) }
-    }
 }
 
 /// A column's position, and what it is read for.
@@ -80,35 +55,6 @@ pub type Wanted = (usize, Want);
 
 /// A column's position, and how it is read.
 type Reading = (usize, As);
-
-/// A column of two files, if one type holds the values of both.
-fn unite(a: &Heading, b: &Heading) -> Option<Heading> {
-    let number = |stored| Element::of(stored).filter(|element| *element != Element::Bool);
-    let stored = match (&a.stored, &b.stored) {
-        (one, other) if one == other => one.clone(),
-        (Some(DataType::Null), typed @ Some(_)) | (typed @ Some(_), Some(DataType::Null)) => {
-            typed.clone()
-        }
-        (Some(a), Some(b)) => Some(common_element(&[number(a)?, number(b)?]).data_type()),
-        _ => return None,
-    };
-    (a.name == b.name).then(|| Heading { name: a.name.clone(), stored })
-}
-
-fn list(columns: &[Heading]) -> String {
-    const LISTED: usize = 30;
-    let describe = |Heading { name, stored }: &Heading| match stored {
-        Some(data_type) => format!("`{name}` ({})", type_name(data_type)),
-        None => format!("`{name}`"),
-    };
-    let more = (columns.len() > LISTED).then(|| "...".to_owned());
-    Vec::from_iter(columns.iter().take(LISTED).map(describe).chain(more)).join(", ")
-}
-
-fn spoilt_by(column: &str, example: &Example) -> String {
-    let value = quoted(&example.value);
-    format!("column `{column}` is read as text, because among its numbers it holds {value}")
-}
 
 impl Source {
     pub fn open(comm: &Comm, listed: &[Listed], dialect: Dialect, role: Role) -> Result<Self> {
@@ -131,21 +77,32 @@ impl Source {
         let model = model.or_else(|| files.iter().position(|file| !file.columns.is_empty()));
         let empty = || error!(Input, "{}: the file is empty", files[0].path.display());
         let model = model.ok_or_else(empty)?;
-        let mut columns = files[model].columns.to_vec();
-        for file in files.iter().filter(|file| file.rows > 0) {
-            let united = columns.iter().zip(file.columns.iter()).map(|(a, b)| unite(a, b));
-            let united =
-                united.collect::<Option<_>>().filter(|_| columns.len() == file.columns.len());
-            columns = united.ok_or_else(|| {
-                let these = list(&file.columns);
-                let those = list(&files[model].columns);
-                let path = file.path.display();
-                let model = files[model].path.display();
-                error!(Input, "{path}: its columns are {these}, but those of {model} are {those}")
-            })?;
-        }
+        let Matched { columns, fields, conflicts } = Matched::of(&files, &files[model]);
         let rows = files.iter().map(|file| file.rows).fold(0, u64::saturating_add);
-        Ok(Self { files, listed: listed.to_vec(), options, model, columns, rows })
+        let (listed, given) = (listed.to_vec(), HashMap::new());
+        let mut source =
+            Self { files, listed, options, model, columns, fields, conflicts, given, rows };
+        source.given = source.given_types()?;
+        Ok(source)
+    }
+
+    fn given_types(&self) -> Result<HashMap<usize, DataType>> {
+        let types = &self.options.dialect.types;
+        let positions = self.positions(types.iter().map(|(name, _)| name))?;
+        let mut given = HashMap::new();
+        for (at, (name, data_type)) in positions.into_iter().zip(types) {
+            match &self.columns[at].stored {
+                None | Some(DataType::Null) => drop(given.insert(at, data_type.clone())),
+                Some(stored) => ensure!(
+                    name_of(stored) == name_of(data_type),
+                    Plan,
+                    "`types` is for text, and {} gives `{name}` its own, {}",
+                    self.name(),
+                    name_of(stored)
+                ),
+            }
+        }
+        Ok(given)
     }
 
     pub fn model(&self) -> &TableFile {
@@ -158,6 +115,11 @@ impl Source {
 
     pub fn names(&self) -> Vec<String> {
         self.columns.iter().map(|column| column.name.clone()).collect()
+    }
+
+    /// How many of the columns are no fields of others.
+    pub fn whole_columns(&self) -> usize {
+        self.columns.len() - self.fields.len()
     }
 
     pub fn is_text(&self) -> bool {
@@ -175,43 +137,81 @@ impl Source {
         wanted.into_iter().map(|name| find(name.as_ref())).collect()
     }
 
+    /// The whole column that one is, or is a field of; and the names that lead to the field.
+    fn root(&self, at: usize) -> (usize, &[String]) {
+        match at.checked_sub(self.whole_columns()) {
+            Some(field) => (self.fields[field].0, &self.fields[field].1),
+            None => (at, &[]),
+        }
+    }
+
+    /// Where one file has these columns, or those that they are fields of.
+    fn positions_in(&self, file: &TableFile, columns: &[usize]) -> Vec<Option<usize>> {
+        let roots = columns.iter().map(|&at| self.root(at).0);
+        if goes_by_position(file, self.model()) {
+            return roots.map(|at| (at < file.columns.len()).then_some(at)).collect();
+        }
+        let names = NameIndex::of(&file.columns);
+        roots.map(|at| names.find(&self.columns[at].name)).collect()
+    }
+
+    /// Fails unless all files can give a column. As ids, it may be stored in any way.
+    fn require(&self, at: usize, as_ids: bool) -> Result<()> {
+        let (root, path) = self.root(at);
+        match self.conflicts.get(&root) {
+            Some(conflict) if conflict.is_of_types && (as_ids || !path.is_empty()) => Ok(()),
+            Some(conflict) => bail!(Input, "{}", conflict.cause),
+            None => Ok(()),
+        }
+    }
+
+    /// Reads a piece of one of its files, as `TableFile::read` does.
+    fn read(
+        &self,
+        file: &TableFile,
+        piece: &Piece,
+        wanted: &[Reading],
+        budget: &Budget,
+        emit: impl FnMut(u64, Batch) -> Result<bool>,
+    ) -> Result<Passed> {
+        let positions = self.positions_in(file, &Vec::from_iter(wanted.iter().map(|one| one.0)));
+        let mut own = Vec::new();
+        for ((at, how), position) in wanted.iter().zip(positions) {
+            let name = &self.columns[*at].name;
+            let lacks = || error!(Input, "{}: there is no column `{name}`", file.path.display());
+            own.push(match self.root(*at).1 {
+                [] => (position.ok_or_else(lacks)?, how.clone()),
+                path => (position.ok_or_else(lacks)?, As::Field(path.to_vec(), how.clone().into())),
+            });
+        }
+        file.read(piece, &own, budget, emit)
+    }
+
+    /// The first batch of the first file that has rows.
+    fn first_rows(&self, wanted: &[Reading]) -> Result<Option<(Piece, Batch)>> {
+        let Some(whole) = self.model().pieces(u64::MAX).pop() else { return Ok(None) };
+        let mut found = None;
+        self.read(self.model(), &whole, wanted, &Budget::new(u64::MAX), |_, batch| {
+            found = Some(batch);
+            Ok(false)
+        })?;
+        Ok(found.map(|batch| (whole, batch)))
+    }
+
     /// The memory that reading these columns takes beside the batches.
     pub fn memory(&self, wanted: &[Wanted]) -> u64 {
-        let of_file = |file: &TableFile| wanted.iter().map(|(at, _)| file.reader_bytes(*at)).sum();
-        self.files.iter().map(of_file).max().unwrap_or(0)
-    }
-
-    /// Whether only its values can tell its type.
-    fn is_untyped(&self, (at, want): &Wanted) -> bool {
-        self.columns[*at].stored.is_none() && matches!(want, Want::Any | Want::Feature)
-    }
-
-    fn untyped(&self, wanted: &[Wanted]) -> Vec<Reading> {
-        wanted
-            .iter()
-            .filter(|one| self.is_untyped(one))
-            .map(|(at, _)| (*at, As::Evidence))
-            .collect()
-    }
-
-    /// The wanted columns, and how to read them. `guesses` are those of the `untyped` ones.
-    fn settle(&self, wanted: &[Wanted], guesses: &[Guess]) -> Result<(Vec<Column>, Vec<Reading>)> {
-        let mut guesses = guesses.iter();
-        let settle = |(at, want): &Wanted| {
-            let Heading { name, stored } = &self.columns[*at];
-            let mut guess = || guesses.next().expect("each untyped column has a guess");
-            let data_type = match (stored.clone(), want) {
-                (None, Want::Any) => guess().data_type(),
-                (None, Want::Feature) => guess().feature_type(),
-                (None, Want::Type(given)) => given.clone(),
-                (None, Want::Id | Want::Text) => DataType::Utf8,
-                (Some(stored), _) => {
-                    want.data_type(name, stored).map_err(|e| e.within(self.name()))?
-                }
-            };
-            Ok((Column::new(name, data_type.clone()), (*at, want.how(data_type))))
-        };
-        wanted.iter().map(settle).collect()
+        let columns = Vec::from_iter(wanted.iter().map(|(at, _)| *at));
+        let mut most = 0;
+        let mut known: Option<(&TableFile, Vec<Option<usize>>)> = None;
+        for file in &self.files {
+            // Files that follow each other mostly share their list of columns.
+            known.take_if(|(last, _)| !std::sync::Arc::ptr_eq(&last.columns, &file.columns));
+            let (_, positions) =
+                known.get_or_insert_with(|| (file, self.positions_in(file, &columns)));
+            let own = positions.iter().flatten().map(|&at| file.reader_bytes(at)).sum::<u64>();
+            most = most.max(own.saturating_add(file.shared_reader_bytes()));
+        }
+        most
     }
 
     fn in_place(&self, schema: &[Column]) -> Option<Table> {
@@ -219,59 +219,29 @@ impl Source {
         let shards: Vec<_> = files.map(|file| file.in_place().cloned()).collect::<Option<_>>()?;
         let mut table = Table::new(self.rows, schema.to_vec());
         table.columns.iter_mut().for_each(|column| column.append(shards.iter().cloned()));
-        (self.columns.len() == 1).then_some(table)
+        let is_as_stored =
+            |column: &Column| self.columns[0].stored.as_ref() == Some(&column.data_type);
+        (self.columns.len() == 1 && schema.iter().all(is_as_stored)).then_some(table)
     }
 
-    /// What the first rows show of the `untyped` columns.
-    fn first_guesses(&self, wanted: &[Wanted]) -> Result<Vec<Guess>> {
-        let untyped = self.untyped(wanted);
-        let model = self.model();
-        let mut guesses = vec![Guess::default(); untyped.len()];
-        if !untyped.is_empty() {
-            let columns = model.first_rows(&untyped)?.into_iter().flat_map(|batch| batch.0);
-            for (guess, column) in guesses.iter_mut().zip(columns) {
-                guess.observe(&column, 0, 0, model.decimal_comma);
-            }
-        }
-        Ok(guesses)
-    }
-
-    /// Why the type that the first rows give a column may surprise.
-    fn first_doubt(&self, name: &str, guess: &Guess) -> Option<String> {
-        let file = self.name();
-        match guess.spoiler().filter(|_| guess.looks_numeric()) {
-            Some(example) => Some(format!("{file}: {}", spoilt_by(name, example))),
-            None => (guess.is_blank() && self.is_text()).then(|| {
-                format!("{file}: column `{name}` starts without values; set its entry in `types`")
-            }),
-        }
-    }
-
-    /// An estimate, in which the first rows of a text decide its types, and must fit them.
+    /// An estimate, in which the first rows of a text decide its types.
     pub fn describe(&self, wanted: &[Wanted]) -> Result<Table> {
-        let guesses = self.first_guesses(wanted)?;
-        let hopeful = Vec::from_iter(guesses.iter().cloned().map(Guess::or_numbers));
-        let (mut schema, how) = self.settle(wanted, &hopeful)?;
-        let untyped = schema.iter_mut().zip(wanted).filter(|(_, one)| self.is_untyped(one));
-        for ((column, _), guess) in untyped.zip(&guesses).filter(|((_, one), _)| one.1 == Want::Any)
-        {
-            column.doubt = self.first_doubt(&column.name, guess);
-        }
-        if self.is_text() {
-            self.model().first_rows(&how)?;
-        }
+        self.require_all(wanted)?;
+        self.estimate(wanted)
+    }
+
+    fn require_all(&self, wanted: &[Wanted]) -> Result<()> {
+        wanted.iter().try_for_each(|(at, want)| self.require(*at, *want == Want::Id))
+    }
+
+    /// Like `describe`, where later stages will choose among the columns.
+    fn estimate(&self, wanted: &[Wanted]) -> Result<Table> {
+        let schema = self.first_schema(wanted)?;
         let row_bytes = self.files.iter().map(|file| file.row_bytes).max().unwrap_or(1);
         let planned = |column: &Column| {
-            let mean = row_bytes / self.columns.len() as u64;
+            let mean = row_bytes / self.whole_columns() as u64;
             let bytes = column.tensor().map_or(mean, |tensor| tensor.row_bytes() as u64);
-            let data_type = column.data_type.clone();
-            let planned = Column::planned(
-                &column.name,
-                data_type,
-                self.rows,
-                self.rows.saturating_mul(bytes),
-            );
-            Column { doubt: column.doubt.clone(), ..planned }
+            column.planned_as(&column.name, self.rows, self.rows.saturating_mul(bytes))
         };
         let planned = || Table::new(self.rows, schema.iter().map(planned).collect());
         Ok(self.in_place(&schema).unwrap_or_else(planned))

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Source, Wanted};
+use super::{Source, Want, Wanted};
 use crate::error::Error;
 use crate::formats::listing::Listed;
 use crate::formats::reader::{Options, TableFile};
@@ -18,6 +18,9 @@ pub struct Provenance {
     pub(super) options: Options,
     /// For each of the table's columns: its position in the files, and what reading it takes.
     pub(super) columns: Vec<(usize, u64)>,
+    /// The positions in the files of the columns that are read as ids.
+    #[serde(default)]
+    pub(super) ids: Vec<usize>,
     /// For the files' first two columns: how many nodes, from 1, the files say they are among.
     nodes: [u64; 2],
 }
@@ -41,6 +44,7 @@ impl Source {
             firsts: starts(rows),
             options: self.options.clone(),
             columns: wanted.iter().map(column).collect(),
+            ids: wanted.iter().filter(|(_, want)| *want == Want::Id).map(|(at, _)| *at).collect(),
             nodes: [0, 1].map(|end| counted(end).unwrap_or(0)),
         };
         Dataset { origin: provenance.into_origin(is_unread), ..Dataset::lone(table) }

@@ -55,10 +55,22 @@ impl Stream {
         let provenance =
             Provenance::of(input).ok_or_else(|| error!(Bug, "its input has lost its files"))?;
         let options = &provenance.options;
-        let source =
-            Source::open(worker.comm, &provenance.files, options.dialect, options.role.clone())?;
+        let source = Source::open(
+            worker.comm,
+            &provenance.files,
+            options.dialect.clone(),
+            options.role.clone(),
+        )?;
         let typed = |at: usize| (provenance.columns[at].0, whole.columns[at].data_type.clone());
-        let names = condition.map(Expr::columns).unwrap_or_default();
+        for &at in columns {
+            let position = provenance.columns[at].0;
+            source.require(position, provenance.ids.contains(&position))?;
+        }
+        // A struct's fields have no bounds here.
+        let mut names = condition.map(Expr::columns).unwrap_or_default();
+        names.retain(|name| {
+            whole.position(name).is_ok_and(|at| provenance.columns[at].0 < source.whole_columns())
+        });
         let tested = Vec::from_iter(whole.positions(&names)?.into_iter().map(typed));
         let judged = condition.map(|condition| {
             worker.comm.in_turn(&source.files, |file| {
@@ -66,7 +78,10 @@ impl Stream {
                 if file.rows == 0 {
                     return Ok(Vec::new());
                 }
-                let bounds = names.iter().zip(file.bounds(&tested)?);
+                let positions = Vec::from_iter(tested.iter().map(|(at, _)| *at));
+                let positions = source.positions_in(file, &positions).into_iter().flatten();
+                let own = Vec::from_iter(positions.zip(tested.iter().map(|(_, to)| to.clone())));
+                let bounds = names.iter().zip(file.bounds(&own)?);
                 let bounds =
                     HashMap::from_iter(bounds.filter_map(|(name, known)| Some((*name, known?))));
                 Ok(condition.may_hold(file.row_groups().len(), &bounds))
@@ -84,7 +99,7 @@ impl Stream {
                 first_row += rows;
             }
         }
-        let how = columns.iter().map(|&at| typed(at)).map(|(at, to)| (at, As::Type(to))).collect();
+        let how = columns.iter().map(|&at| typed(at)).map(|(at, to)| (at, As::plain(to))).collect();
         let _memory = worker.budget.reserve(Self::memory(input, columns), "reading Parquet")?;
         let own = own_share(worker, stretches);
         Ok(Self { table, unread: Some(Unread { source, how, own, _memory }) })
@@ -135,7 +150,8 @@ impl Stream {
         for (at, stretch) in own.iter().enumerate() {
             own.get(at + 1).inspect(|next| source.files[next.file].expect(&next.piece));
             let mut goes_on = true;
-            source.files[stretch.file].read(
+            source.read(
+                &source.files[stretch.file],
                 &stretch.piece,
                 how,
                 &worker.budget,

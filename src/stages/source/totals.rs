@@ -6,9 +6,10 @@ use arrow_array::Array;
 use arrow_array::cast::AsArray;
 use arrow_schema::DataType;
 
+use super::matching::NameIndex;
 use super::{Pieces, Source};
 use crate::dataflow::Worker;
-use crate::formats::reader::{As, Fields, Guess, JUDGED_COLUMNS, Piece, TableFile, Tally};
+use crate::formats::reader::{As, Evidence, Fields, JUDGED_COLUMNS, Piece, TableFile, Tally};
 use crate::stages::prelude::*;
 
 /// For the operators that read tables.
@@ -58,19 +59,30 @@ fn each_row(
 }
 
 impl Source {
-    fn tally(&self, row: &Fields) -> Option<Tally> {
+    /// `row` is one of `file`, and so are the positions of the tally's columns.
+    fn tally(&self, file: &TableFile, row: &Fields) -> Option<Tally> {
         let ids = Vec::from_iter(self.options.role.id_columns(&self.names()).into_iter().flatten());
-        Tally::of(row, &ids, self.model().decimal_comma)
+        let ids = Vec::from_iter(ids.into_iter().filter(|&at| at < self.columns.len()));
+        let ids = Vec::from_iter(self.positions_in(file, &ids).into_iter().flatten());
+        let mark = self.options.dialect.notation.mark.unwrap_or(self.model().usual_mark());
+        Tally::of(row, &ids, mark)
     }
 
     /// The column in which the tally's row is the sum of the others in `files`, if there is one.
+    /// The row is one of the last file.
     fn summed_column(
         worker: &Worker,
         files: &[TableFile],
         mut tally: Tally,
     ) -> Result<Option<usize>> {
-        let columns = tally.columns();
+        let own = &files[files.len() - 1].columns;
+        let positions = tally.columns();
         for file in files {
+            let names = NameIndex::of(&file.columns);
+            let find = |at: &usize| names.find(&own[*at].name);
+            let Some(columns) = positions.iter().map(find).collect::<Option<Vec<_>>>() else {
+                continue;
+            };
             if let Some(whole) = file.pieces(u64::MAX).first()
                 && !each_row(worker, file, whole, &columns, |fields| tally.add(fields))?
             {
@@ -80,11 +92,11 @@ impl Source {
         Ok(tally.verdict())
     }
 
-    fn refusal(&self, column: usize, remedy: &str) -> String {
+    fn refusal(file: &TableFile, column: usize, remedy: &str) -> String {
         format!(
             "this looks like a row of totals: its `{}` is the sum of the other rows'; {remedy}, or \
              set `totals` to false if it is a row like any other",
-            self.columns[column].name
+            file.columns[column].name
         )
     }
 
@@ -109,12 +121,17 @@ impl Source {
         }
         for (files, remedy) in scopes {
             // Among thousands of small files, some would add up by chance.
-            let Some(tally) = self.tally(row).filter(|tally| ends_table || tally.is_marked())
+            let Some(tally) =
+                self.tally(&self.files[at], row).filter(|tally| ends_table || tally.is_marked())
             else {
                 break;
             };
             if let Some(column) = Self::summed_column(worker, &self.files[files], tally)? {
-                return Err(self.files[at].fault(piece, number, self.refusal(column, remedy)));
+                return Err(self.files[at].fault(
+                    piece,
+                    number,
+                    Self::refusal(&self.files[at], column, remedy),
+                ));
             }
         }
         Ok(())
@@ -139,9 +156,11 @@ impl Source {
             passed += 1;
             passed <= number
         })?;
-        let Some(tally) = self.tally(&row).filter(Tally::is_named) else { return Ok(()) };
+        let Some(tally) = self.tally(file, &row).filter(Tally::is_named) else { return Ok(()) };
         match Self::summed_column(worker, std::slice::from_ref(file), tally)? {
-            Some(column) => Err(file.fault(piece, number, self.refusal(column, "remove it"))),
+            Some(column) => {
+                Err(file.fault(piece, number, Self::refusal(file, column, "remove it")))
+            }
             None => Ok(()),
         }
     }
@@ -153,7 +172,7 @@ impl Source {
         &self,
         worker: &Worker,
         pieces: &Pieces,
-        guesses: &[Guess],
+        evidence: &[Evidence],
         last_rows: BTreeMap<usize, (usize, u64, Fields)>,
     ) -> Result<()> {
         let comm = worker.comm;
@@ -169,7 +188,7 @@ impl Source {
         }
         // A last row has a better remedy, so it is refused first.
         comm.barrier()?;
-        let named = guesses.iter().filter_map(Guess::total).min();
+        let named = evidence.iter().filter_map(Evidence::total).min();
         let first = (!last_places.is_empty()).then_some((0, 0));
         let suspects = first.into_iter().chain(named.map(|word| (word.piece, word.row)));
         comm.in_turn(suspects, |(place, number)| {

@@ -29,6 +29,7 @@ use chunks::Chunks;
 use footer::{Footer, Section};
 pub use open::open;
 pub use pages::USUAL_READER_BYTES;
+pub(super) use types::plain;
 
 /// What is kept of a footer, which may be large.
 #[derive(Clone, Serialize, Deserialize)]
@@ -50,13 +51,13 @@ enum Origin {
 }
 
 /// The decoder panics on some damaged files.
-fn decoding<T, E: std::fmt::Display>(
+pub(super) fn decoding<T, E: std::fmt::Display>(
     path: &Path,
     decode: impl FnOnce() -> Result<T, E>,
 ) -> Result<T> {
     match catch_unwind(AssertUnwindSafe(decode)) {
         Ok(result) => result.reading(path),
-        Err(_) => bail!(Input, "{}: the Parquet file is damaged", path.display()),
+        Err(_) => bail!(Input, "{}: the file is damaged", path.display()),
     }
 }
 
@@ -192,16 +193,7 @@ impl Outline {
 
     /// Runs of row groups of about `bytes` each.
     pub fn pieces(&self, bytes: u64) -> Vec<Piece> {
-        let mut pieces: Vec<Piece> = Vec::new();
-        for (at, &(_, size)) in (0..).zip(&self.groups) {
-            match pieces.last_mut().filter(|last| last.bytes + size <= bytes) {
-                Some(last) => {
-                    *last = Piece { span: last.span.start..at + 1, bytes: last.bytes + size }
-                }
-                None => pieces.push(Piece { span: at..at + 1, bytes: size }),
-            }
-        }
-        pieces
+        Piece::runs_of(self.groups.iter().map(|(_, size)| *size), bytes)
     }
 
     pub fn read(
@@ -218,7 +210,7 @@ impl Outline {
         fields.dedup();
         let nanoseconds = DataType::Timestamp(TimeUnit::Nanosecond, None);
         let in_nanoseconds =
-            wanted.iter().filter(|(_, how)| matches!(how, As::Type(t) if *t == nanoseconds));
+            wanted.iter().filter(|(_, how)| matches!(how, As::Type(t, _) if *t == nanoseconds));
         let in_nanoseconds: Vec<_> = in_nanoseconds.filter_map(position).collect();
         let batch_bytes = budget.batch_for(wanted.len());
         // The stage has set this much aside.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use arrow_array::cast::AsArray;
-use arrow_schema::{DataType, FieldRef, Schema, TimeUnit};
+use arrow_schema::{DataType, Field, FieldRef, Schema, TimeUnit};
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::basic::Type;
 use parquet::schema::types::SchemaDescriptor;
@@ -21,6 +21,10 @@ pub fn plain(data_type: &DataType) -> DataType {
         }
         DataType::FixedSizeList(item, length) => {
             DataType::new_fixed_size_list(plain(item.data_type()), *length, true)
+        }
+        DataType::Struct(fields) => {
+            let field = |field: &FieldRef| Field::new(field.name(), plain(field.data_type()), true);
+            DataType::Struct(fields.iter().map(field).collect())
         }
         other => other.clone(),
     }

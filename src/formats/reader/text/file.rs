@@ -1,14 +1,18 @@
-//! The bytes of a text file, which may be compressed.
+//! The bytes of a text in UTF-8. Its file may be compressed, an archive, or in another encoding.
 
 use std::fmt::Display;
 use std::io::{BufRead, BufReader, Read};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use encoding_rs::{Encoding, UTF_8};
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::{Deserialize, Serialize};
 
+use super::archive::Member;
 use crate::disk;
 use crate::error::{Error, InFile, Result, error};
+use crate::formats::reader::recognise;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 enum Compression {
@@ -17,18 +21,23 @@ enum Compression {
     Bzip2,
 }
 
-/// Offsets count the bytes of the text, after any decompression.
+/// Offsets count the bytes of the text, once it is unpacked and decoded.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Text {
     pub path: PathBuf,
     bytes: u64,
     compression: Option<Compression>,
+    member: Option<Member>,
+    /// The name of its encoding, unless that is UTF-8.
+    pub encoding: Option<String>,
 }
 
 impl Text {
-    pub fn open(path: &Path) -> Result<Self> {
+    /// A byte-order mark overrides the `encoding` that the user has named.
+    pub fn open(path: &Path, encoding: Option<&str>) -> Result<Self> {
         let (file, bytes) = disk::open(path)?;
-        let compression = match file.read_at(0, bytes.min(6) as usize).reading(path)?[..] {
+        let signature = file.read_at(0, bytes.min(6) as usize).reading(path)?;
+        let compression = match signature[..] {
             [0x1f, 0x8b, ..] => Some(Compression::Gzip),
             [0x28, 0xb5, 0x2f, 0xfd, ..] | [_, 0x2a, 0x4d, 0x18, ..] => Some(Compression::Zstd),
             [b'B', b'Z', b'h', _, b'1', b'A'] | [b'B', b'Z', b'h', _, 0x17, _] => {
@@ -36,17 +45,42 @@ impl Text {
             }
             _ => None,
         };
-        Ok(Self { path: path.to_owned(), bytes, compression })
+        let mut text =
+            Self { path: path.to_owned(), bytes, compression, member: None, encoding: None };
+        let mut start = text.start()?;
+        if signature.starts_with(b"PK\x03\x04") {
+            text.member = Some(Member::of_zip(path)?);
+        } else if start.get(257..).is_some_and(|magic| magic.starts_with(b"ustar")) {
+            text.member = Some(Member::of_tar(path, text.reader(0..u64::MAX)?)?);
+        }
+        if text.member.is_some() {
+            start = text.start()?;
+        }
+        recognise::refuse_others(path, &start)?;
+        let named = encoding.and_then(|label| Encoding::for_label(label.as_bytes()));
+        let encoding = Encoding::for_bom(&start).map(|(marked, _)| marked).or(named);
+        text.encoding =
+            encoding.filter(|found| *found != UTF_8).map(|found| found.name().to_owned());
+        Ok(text)
+    }
+
+    /// Its first few hundred bytes.
+    pub fn start(&self) -> Result<Vec<u8>> {
+        const BYTES: u64 = 512;
+        let mut start = Vec::new();
+        self.reader(0..BYTES)?.take(BYTES).read_to_end(&mut start).reading(&self.path)?;
+        Ok(start)
     }
 
     pub fn is_seekable(&self) -> bool {
-        self.compression.is_none()
+        self.compression.is_none() && self.member.is_none() && self.encoding.is_none()
     }
 
-    /// How long the text is; about, if it is compressed.
+    /// How long the text is; about, unless it is seekable.
     pub fn length(&self) -> u64 {
         const USUAL_COMPRESSION: u64 = 3;
-        self.bytes * if self.is_seekable() { 1 } else { USUAL_COMPRESSION }
+        let is_packed = self.compression.is_some() || self.member.is_some();
+        self.bytes * if is_packed { USUAL_COMPRESSION } else { 1 }
     }
 
     /// Reads from the start of `span`, and may go on past its end.
@@ -57,13 +91,23 @@ impl Text {
         if self.is_seekable() && span.end <= self.bytes {
             input.expect(span);
         }
+        if self.is_seekable() {
+            return Ok(Box::new(input.reader(offset)));
+        }
         let file = input.reader(0);
         let mut text: Box<dyn Read> = match self.compression {
             Some(Compression::Gzip) => Box::new(flate2::read::MultiGzDecoder::new(file)),
             Some(Compression::Zstd) => Box::new(zstd::Decoder::new(file).reading(&self.path)?),
             Some(Compression::Bzip2) => Box::new(bzip2::read::MultiBzDecoder::new(file)),
-            None => return Ok(Box::new(input.reader(offset))),
+            None => Box::new(file),
         };
+        if let Some(member) = self.member {
+            text = member.reader(text).reading(&self.path)?;
+        }
+        if let Some(name) = &self.encoding {
+            let encoding = Encoding::for_label(name.as_bytes());
+            text = Box::new(DecodeReaderBytesBuilder::new().encoding(encoding).build(text));
+        }
         std::io::copy(&mut text.by_ref().take(offset), &mut std::io::sink()).reading(&self.path)?;
         Ok(text)
     }

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::records::Record;
 use crate::error::quoted;
-use crate::formats::reader::cell::{Cell, is_shortened, is_spreadsheet_error};
+use crate::formats::reader::cell::{Cell, is_spreadsheet_error};
+use crate::formats::reader::number::is_shortened;
 use crate::formats::tensors::{EXACT_IN_FLOAT64, whole_number};
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -24,8 +25,7 @@ pub struct IdRule {
 
 /// Several numbers in one field: what a wrong delimiter leaves.
 pub fn holds_separator(id: &str) -> bool {
-    matches!(Cell::of(id, false), Cell::Vector | Cell::Grouped)
-        && id.contains([' ', '\t', ',', ';'])
+    matches!(Cell::of(id), Cell::Vector | Cell::Grouped) && id.contains([' ', '\t', ',', ';'])
 }
 
 impl IdRule {
@@ -42,18 +42,19 @@ impl IdRule {
         Self { column, numeric, whole: mostly_whole, guessed_header: false, takes_all: false }
     }
 
+    /// The id in its one spelling; none if it marks a missing value.
     #[inline]
-    pub fn check<'a>(&self, id: &'a str) -> Result<Cow<'a, str>, String> {
+    pub fn check<'a>(&self, id: &'a str) -> Result<Option<Cow<'a, str>>, String> {
         if !self.numeric || self.takes_all || id.bytes().all(|byte| byte.is_ascii_digit()) {
-            return Ok(id.into());
+            return Ok(Some(id.into()));
         }
-        let cause = match Cell::of(id, false) {
-            Cell::Real(value) if value.is_nan() => "marks a missing value",
-            Cell::Gap => "marks a missing value",
+        let cause = match Cell::of(id) {
+            Cell::Real(value) if value.is_nan() => return Ok(None),
+            Cell::Gap => return Ok(None),
             Cell::Real(_) if self.whole && is_shortened(id) => "was rounded when it was saved",
             Cell::Real(value) if self.whole && id.contains(['.', '+']) => {
                 match whole_number(value, EXACT_IN_FLOAT64) {
-                    Ok(whole) => return Ok(whole.to_string().into()),
+                    Ok(whole) => return Ok(Some(whole.to_string().into())),
                     Err(_) if value.fract() == 0.0 => "was rounded when it became a float",
                     Err(cause) => cause,
                 }
@@ -67,7 +68,7 @@ impl IdRule {
             }
             _ if self.whole && id.chars().all(char::is_numeric) => "is in other digits than 0 to 9",
             Cell::Word | Cell::Flag(_) if self.guessed_header => "is a word",
-            _ => return Ok(id.into()),
+            _ => return Ok(Some(id.into())),
         };
         Err(format!(
             "the id {} {cause}, and the others in its column are numbers; mend the line, or set \

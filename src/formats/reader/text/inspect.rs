@@ -3,25 +3,33 @@
 
 use std::collections::HashSet;
 
-use super::delimiter::sniff;
+use super::delimiter::{Delimiter, sniff};
 use super::ids::{IdRule, holds_separator};
 use super::open::Line;
 use super::records::{Hashes, Record};
-use super::{STEP, TextTable};
+use super::{NOT_UTF8, STEP, TextTable, layout};
 use crate::error::{Error, Result, quoted};
 use crate::formats::reader::cell::Cell;
-use crate::formats::reader::{Options, Role};
+use crate::formats::reader::{Claims, Options, Role};
 
 const SAMPLED_ROWS: usize = 1000;
 const SAMPLED_BYTES: u64 = 1 << 20;
 
 impl TextTable {
     /// Settles the syntax, the header and the ids of delimited text, and names its columns.
-    pub(super) fn inspect(&mut self, lines: &[Line], options: &Options) -> Result<Vec<String>> {
+    pub(super) fn inspect(
+        &mut self,
+        lines: &[Line],
+        options: &Options,
+        claims: &mut Claims,
+    ) -> Result<Vec<String>> {
         let Options { dialect, role, .. } = options;
         let rivals = self.find_delimiter(lines, options);
         self.syntax.multiline = !role.is_numeric() && dialect.quotes != Some(false);
-        let (mut sample, after_first) = self.sample()?;
+        let mut sample = self.sample()?;
+        if !role.is_numeric() {
+            self.find_table(&mut sample, options, claims)?;
+        }
         let Some(first) = sample.first().cloned() else {
             if dialect.comments.is_none() && matches!(role, Role::Graph { .. }) {
                 self.syntax.hashes = Hashes::Doubtful;
@@ -39,15 +47,20 @@ impl TextTable {
         };
         let mut names: Vec<_> = (0..self.width).map(|at| at.to_string()).collect();
         if has_header {
-            self.start = after_first;
             self.header = words.into();
-            sample.remove(0);
+            self.start = sample.remove(0).end;
+            if sample.first().is_some_and(|row| layout::is_ruler(row.line())) {
+                self.start = sample.remove(0).end;
+            }
             sample.retain(|row| !self.is_header(row));
             names = self.name_columns(&first, &sample, role)?;
-            // With a space after each delimiter of the header, spaces are part of the layout.
-            let is_padded = |at| first.get(at).is_some_and(|name| name.starts_with(b" "));
-            self.trim |= self.columns > 1 && (1..self.columns).all(is_padded);
+            self.nulls.has_bare_na = (0..self.columns).all(|at| first.is_quoted(at));
         }
+        // A lone null is written as two quotes, since an empty line is no row.
+        let is_all_quoted = |row: &Record| (0..self.columns).all(|at| row.is_quoted(at));
+        let has_lone_null = self.columns == 1 && sample.iter().any(|row| row.word(0).is_empty());
+        self.nulls.quotes_count =
+            !has_lone_null && !sample.iter().chain([&first]).all(is_all_quoted);
         let is_numeric = |at| sample.iter().all(|row| row.cell(at).is_finite_number());
         self.has_numbers = role.is_numeric() || (0..self.columns).any(is_numeric);
         let is_flag = |row: &Record, at| matches!(row.cell(at), Cell::Flag(_));
@@ -81,45 +94,78 @@ impl TextTable {
             && let [b's', b'e', b'p', b'=', delimiter] = bytes[..]
         {
             self.start = *end;
-            given = given.or(Some(delimiter));
+            given = given.or(Some(Delimiter::of(delimiter)));
         }
-        let rows = lines.iter().filter(|line| !line.is_filler());
+        let is_row = |line: &[u8]| !layout::is_ruler(line) && !layout::is_row_count(line);
+        let rows = lines.iter().filter(|line| !line.is_filler() && is_row(&line.bytes));
         let rows: Vec<_> = rows.map(|line| line.bytes.trim_ascii_end()).collect();
         let sniffed = sniff(&rows, if options.role == Role::Table { b"\t,;|" } else { b"\t,;| " });
         self.syntax.delimiter = given.unwrap_or(sniffed.delimiter);
         if given.is_some() { Vec::new() } else { sniffed.rivals }
     }
 
-    /// The first records, and where the very first ends.
-    fn sample(&self) -> Result<(Vec<Record>, u64)> {
+    /// The first records.
+    fn sample(&self) -> Result<Vec<Record>> {
         let mut records = self.records(self.start..u64::MAX, STEP)?;
-        let mut sample = Vec::new();
-        let mut after_first = None;
+        let mut sample: Vec<Record> = Vec::new();
         while sample.len() < SAMPLED_ROWS && records.advance()? {
-            sample.push(records.record.clone());
-            let position = records.lines.position();
-            if position - *after_first.get_or_insert(position) > SAMPLED_BYTES {
+            if !layout::is_row_count(records.record.line()) {
+                sample.push(records.record.clone());
+            }
+            if sample.first().is_some_and(|first| records.record.end - first.end > SAMPLED_BYTES) {
                 break;
             }
         }
-        Ok((sample, after_first.unwrap_or_default()))
+        Ok(sample)
+    }
+
+    /// Moves the start, and the sample, past what stands above the table and beside it.
+    fn find_table(
+        &mut self,
+        sample: &mut Vec<Record>,
+        options: &Options,
+        claims: &mut Claims,
+    ) -> Result<()> {
+        if options.dialect.skip.is_none() && sample.len() > 1 {
+            let is_count = sample[0].len() == 1 && layout::usual_width(&sample[1..]) > 1;
+            let count = sample[0].word(0).parse().ok().filter(|_| is_count);
+            // A count that is wrong is refused once the rows have been read.
+            claims.records = claims.records.or(count);
+            let above = if count.is_some() { 1 } else { layout::title_lines(sample) };
+            if above > 0 {
+                self.title = count.is_none().then(|| quoted(sample[0].line()));
+                self.start = sample[above - 1].end;
+                sample.drain(..above);
+            }
+        }
+        self.syntax.margin = layout::margin(sample);
+        if self.syntax.margin > 0 {
+            *sample = self.sample()?;
+        }
+        Ok(())
     }
 
     /// Refuses a first record that cannot be the start of the table.
     fn check_first(&self, sample: &[Record], role: &Role) -> Result<()> {
         let first = &sample[0];
-        let last = &sample[sample.len() - 1];
         let fault = |cause: String| Err(self.text.fault(first.offset, cause));
         if str::from_utf8(first.line()).is_err() {
-            return fault("this is not UTF-8 text".to_owned());
+            return fault(NOT_UTF8.to_owned());
         }
-        let like_last = sample.iter().filter(|record| record.len() == last.len()).count();
-        if first.len() != last.len() && 2 * like_last > sample.len() {
-            let width = self.wrong_width(first, last.len());
-            let rows = if first.len() + 1 == last.len() { " and R's row names" } else { "" };
-            return fault(format!(
-                "{width}; remove any title above the table{rows}, or set `delimiter`"
-            ));
+        let usual = layout::usual_width(sample);
+        if first.len() < usual {
+            let cause = self.wrong_width(first, usual);
+            let advice = match role.is_numeric() {
+                true => "remove any title above the table",
+                false if first.len() + 1 == usual => {
+                    "if that is the header, name the first column too, which may hold R's row names"
+                }
+                false => {
+                    "if that is a title, set `skip`; if it is a header that names too few columns, \
+                     also set `header` to false"
+                }
+            };
+            return fault(format!("{cause}; {advice}, or set `delimiter`"));
         }
         match role {
             Role::Indices(count) if first.len() < *count => fault(self.wrong_width(first, *count)),
@@ -152,10 +198,15 @@ impl TextTable {
             }
             _ if ids.iter().any(|&at| words.get(at).is_some_and(String::is_empty)) => {
                 let line = quoted(first.line());
-                let cause = format!("{line} has no id; remove it if it is a title above the table");
+                let cause =
+                    format!("{line} has no id; if it is a title above the table, set `skip`");
                 return Err(self.text.fault(first.offset, cause));
             }
+            _ if sample.get(1).is_some_and(|second| layout::is_ruler(second.line())) => {
+                return Ok(true);
+            }
             _ if !ids.iter().all(|&at| is_name(at)) => return Ok(false),
+            _ if layout::names_values(first, &sample[1..]) => return Ok(true),
             // A code may be an id among numbers, as an ISBN that ends in X is.
             _ if ids.iter().all(numbers_below) => return Ok(true),
             _ if ids.iter().any(|at| first.cell(*at) == Cell::Word && numbers_below(at)) => {
@@ -183,7 +234,9 @@ impl TextTable {
                     0 => "the first column has no name, as if it were a row index; save the file \
                           without it"
                         .to_owned(),
-                    _ => format!("column {at} has values but no name; is this line a title?"),
+                    _ => format!(
+                        "column {at} has values but no name; if this line is a title, set `skip`"
+                    ),
                 }));
             }
             names.push(if name.is_empty() { at.to_string() } else { name.clone() });
@@ -204,7 +257,7 @@ impl TextTable {
             _ => id.as_bytes().contains(rival),
         };
         rivals.iter().find(is_inside).map_or(Ok(()), |&rival| {
-            let used = char::from(self.syntax.delimiter);
+            let used = String::from(self.syntax.delimiter);
             let rival = char::from(rival);
             let cause = format!(
                 "split at {used:?}, the id {} holds {rival:?}, as every line does; set `delimiter`",

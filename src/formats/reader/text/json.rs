@@ -1,4 +1,4 @@
-//! JSON lines: one object a row. Its values go on as text, so that numbers keep every digit.
+//! JSON lines, or an array of objects: one object a row. Its values go on as text, so that numbers keep every digit.
 
 use std::borrow::Cow;
 use std::path::Path;
@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::ids::IdRule;
-use super::lines::Lines;
+use super::json_array;
+use super::lines::{BYTE_ORDER_MARK, Lines};
 use super::open::Line;
 use super::records::Record;
 use super::{Grammar, STEP, TextTable};
@@ -27,6 +28,8 @@ pub struct Objects {
     all_keys_count: bool,
     /// Whether a line is no object, but an id or a pair of them.
     is_bare: bool,
+    /// Whether the objects are the items of one array.
+    pub is_array: bool,
 }
 
 type Object<'a> = IndexMap<Cow<'a, str>, &'a RawValue>;
@@ -39,10 +42,33 @@ pub fn is_json(lines: &[Line]) -> bool {
     matches!(&start[..], b"{" | b"[" | b"{\"" | b"{}" | b"[{" | b"[[")
 }
 
+/// Whether a text that starts with these bytes is an array of objects.
+pub fn starts_array(start: &[u8]) -> bool {
+    let start = start.strip_prefix(BYTE_ORDER_MARK).unwrap_or(start).trim_ascii_start();
+    start.strip_prefix(b"[").is_some_and(|rest| rest.trim_ascii_start().starts_with(b"{"))
+}
+
+/// Gives `visit` the offset and the text of each object, for as long as it returns true.
+fn each_object(
+    mut lines: Lines,
+    is_array: bool,
+    mut visit: impl FnMut(u64, &[u8]) -> Result<bool>,
+) -> Result<()> {
+    if is_array {
+        return json_array::each_item(lines.text, visit);
+    }
+    while let Some((offset, line)) = lines.next()? {
+        if !line.trim_ascii().is_empty() && !visit(offset, line.trim_ascii())? {
+            break;
+        }
+    }
+    Ok(())
+}
+
 fn parse(line: &[u8]) -> Result<Object<'_>, String> {
     serde_json::from_slice(line).map_err(|error| {
         let cause = error.to_string().replace("at line 1 column", "at column");
-        format!("JSON is read as one object a line, but here: {cause}")
+        format!("JSON is read as one object a line, or one array of them, but here: {cause}")
     })
 }
 
@@ -67,31 +93,31 @@ pub fn adopt_bare_ids(table: &mut TextTable, role: &Role) -> Vec<String> {
         |(at, key): (usize, &String)| if key.is_empty() { at.to_string() } else { key.clone() };
     let names = Vec::from_iter(asked.iter().enumerate().map(name));
     let keys = Arc::new(names.iter().cloned().collect());
-    table.grammar = Grammar::Json(Objects { keys, all_keys_count: false, is_bare: true });
-    table.trim = false;
+    table.grammar =
+        Grammar::Json(Objects { keys, all_keys_count: false, is_bare: true, is_array: false });
+    table.trims_quoted = false;
     names
 }
 
-pub fn adopt(table: &mut TextTable, options: &Options) -> Result<Vec<String>> {
+pub fn adopt(table: &mut TextTable, options: &Options, is_array: bool) -> Result<Vec<String>> {
     let Options { role, known_header, .. } = options;
     let text = &table.text;
     let most = role.most_columns();
     // Spark leaves out nulls, so the parts of one table differ in their keys.
     let mut keys: IndexSet<_> = known_header.iter().cloned().collect();
-    let mut lines = Lines::new(text, 0..SAMPLED_BYTES, STEP)?;
+    let lines = Lines::new(text, table.start..table.start + SAMPLED_BYTES, STEP)?;
     let mut objects = 0;
-    let mut has_values = false;
-    while let Some((offset, line)) = lines.next()? {
-        if !line.trim_ascii().is_empty() {
-            let object = parse(line.trim_ascii()).map_err(|cause| text.fault(offset, cause))?;
-            objects += 1;
-            has_values |= object.values().any(|value| !value.get().starts_with(['{', '[']));
-            keys.extend(object.into_keys().map(Cow::into_owned));
-        }
+    let mut has_values = is_array;
+    each_object(lines, is_array, |offset, object| {
+        let object = parse(object).map_err(|cause| text.fault(offset, cause))?;
+        objects += 1;
+        has_values |= object.values().any(|value| !value.get().starts_with(['{', '[']));
+        keys.extend(object.into_keys().map(Cow::into_owned));
         if keys.len() > most {
             return Err(text.fault(offset, format!("the keys are above the limit of {most}")));
         }
-    }
+        Ok(offset < table.start + SAMPLED_BYTES)
+    })?;
     if objects == 1 && !has_values && !keys.is_empty() {
         let cause = "JSON is read as one object a line, but this one holds whole columns; in pandas, \
                      save it with `orient=\"records\", lines=True`";
@@ -99,14 +125,18 @@ pub fn adopt(table: &mut TextTable, options: &Options) -> Result<Vec<String>> {
     }
     let names: Vec<_> = keys.iter().cloned().collect();
     let keys = Arc::new(keys);
-    table.grammar =
-        Grammar::Json(Objects { keys, all_keys_count: *role == Role::Table, is_bare: false });
+    table.grammar = Grammar::Json(Objects {
+        keys,
+        all_keys_count: *role == Role::Table,
+        is_bare: false,
+        is_array,
+    });
     table.header = names.clone().into();
-    table.trim = false;
+    table.trims_quoted = false;
     let mut sample = Vec::new();
-    table.visit(0..STEP as u64, true, |record| {
+    table.visit(table.start..table.start + STEP as u64, true, |record| {
         sample.push(record.clone());
-        Ok(sample.len() * names.len() < SAMPLED_FIELDS)
+        Ok(sample.len() * names.len() < SAMPLED_FIELDS && record.offset < STEP as u64)
     })?;
     let columns = role.id_columns(&names).into_iter().flatten();
     table.ids = columns.map(|column| IdRule::of(column, &sample)).collect();
@@ -120,28 +150,27 @@ impl Objects {
         }
     }
 
-    /// Returns how many objects it has passed, and the last of them.
+    /// Returns how many objects it has passed before the offset `end`, and the last of them.
     pub fn visit(
         &self,
-        mut lines: Lines,
+        lines: Lines,
+        end: u64,
         keep_quotes: bool,
         mut visit: impl FnMut(&Record) -> Result<bool>,
     ) -> Result<(u64, Record)> {
         let text = lines.text;
         let mut record = Record::default();
         let mut count = 0;
-        while let Some((offset, line)) = lines.next()? {
-            if line.trim_ascii().is_empty() {
-                continue;
+        each_object(lines, self.is_array, |offset, object| {
+            if offset >= end {
+                return Ok(false);
             }
             record.restart(offset);
-            let filled = self.fill(&mut record, line.trim_ascii(), keep_quotes);
-            filled.map_err(|cause| text.fault(offset, cause))?;
+            self.fill(&mut record, object, keep_quotes)
+                .map_err(|cause| text.fault(offset, cause))?;
             count += 1;
-            if !visit(&record)? {
-                break;
-            }
-        }
+            visit(&record)
+        })?;
         Ok((count, record))
     }
 

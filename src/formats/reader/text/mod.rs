@@ -1,10 +1,13 @@
-//! Tables in text: delimited fields, JSON lines, and the formats in which graphs are published.
+//! Tables in text: delimited fields, JSON, and the formats in which graphs are published.
 
+mod archive;
 mod delimiter;
 mod file;
 mod ids;
 mod inspect;
 mod json;
+mod json_array;
+mod layout;
 mod lines;
 mod open;
 mod plain;
@@ -18,16 +21,20 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{JUDGED_COLUMNS, Passed, Piece};
+use super::{DecimalMark, JUDGED_COLUMNS, Passed, Piece, ShortRows};
 use crate::error::{Error, Result, quoted};
 use crate::table::{length, steps};
+pub use delimiter::Delimiter;
 use file::Text;
 use ids::IdRule;
 use lines::{BYTE_ORDER_MARK, Lines};
 pub use open::open;
+use read::Nulls;
 use records::{Record, Records, Syntax};
 
 const STEP: usize = 1 << 16;
+const NOT_UTF8: &str =
+    "this is not UTF-8 text; set `encoding`, such as to \"windows-1252\" or \"utf-16le\"";
 
 #[derive(Clone, Serialize, Deserialize)]
 enum Grammar {
@@ -51,8 +58,12 @@ pub struct TextTable {
     columns: usize,
     /// The header, if there is one.
     pub header: Arc<Vec<String>>,
-    /// Whether fields lose the blanks around them.
-    trim: bool,
+    /// The first line of the title above the table, if one was found and skipped.
+    pub title: Option<String>,
+    /// Whether fields in quotes lose the blanks around them, as all others do.
+    trims_quoted: bool,
+    nulls: Nulls,
+    short_rows: ShortRows,
     ids: Vec<IdRule>,
     /// What the first rows show.
     pub has_numbers: bool,
@@ -71,13 +82,31 @@ impl TextTable {
         }
     }
 
+    /// Semicolons stand between fields where commas stand within numbers.
+    pub(super) fn usual_mark(&self) -> DecimalMark {
+        if self.syntax.delimiter.is(b';') { DecimalMark::Comma } else { DecimalMark::Point }
+    }
+
+    /// Whether its columns have no names but their positions.
+    pub fn is_headless(&self) -> bool {
+        matches!(self.grammar, Grammar::Delimited) && self.header.is_empty()
+    }
+
+    /// Whether a reader must start at its beginning. In METIS's format, a line's number is its node.
+    fn is_one_piece(&self) -> bool {
+        match &self.grammar {
+            Grammar::Metis(_) => true,
+            Grammar::Json(objects) if objects.is_array => true,
+            _ => !self.text.is_seekable(),
+        }
+    }
+
     pub fn has_numeric_ids(&self) -> bool {
         self.ids.iter().all(|rule| rule.numeric)
     }
 
     pub(super) fn pieces(&self, bytes: u64) -> Vec<Piece> {
-        // In METIS's format, a line's number is its node.
-        if !self.text.is_seekable() || matches!(self.grammar, Grammar::Metis(_)) {
+        if self.is_one_piece() {
             return vec![Piece { span: self.start..u64::MAX, bytes: self.text.length() }];
         }
         let spans = steps(self.start..self.text.length(), bytes);
@@ -124,7 +153,7 @@ impl TextTable {
         let end = self.text.length();
         let tail = Piece { span: end.saturating_sub(TAIL).max(self.start)..end, bytes: TAIL };
         let mut last = None;
-        if self.text.is_seekable() && !(self.may_span_lines() && self.spans_lines(&tail)?) {
+        if !self.is_one_piece() && !(self.may_span_lines() && self.spans_lines(&tail)?) {
             last = last_from(tail.span.start).unwrap_or_default();
         }
         if last.is_none() {
@@ -163,8 +192,15 @@ impl TextTable {
         while records.advance()? {
             let record = &records.record;
             let fault = |cause: String| Err(self.text.fault(record.offset, cause));
-            if record.len() != self.width {
+            if record.len() > self.width {
                 return fault(self.wrong_width(record, self.width));
+            } else if record.len() < self.columns {
+                match self.short_rows {
+                    _ if layout::is_row_count(record.line()) => continue,
+                    ShortRows::Skip => continue,
+                    ShortRows::Pad => {}
+                    ShortRows::Error => return fault(self.too_short(record)),
+                }
             }
             if let Some(at) = (self.columns..self.width).find(|&at| !record.word(at).is_empty()) {
                 return fault(format!("column {at} has no name, but {}", quoted(record.word(at))));
@@ -188,10 +224,19 @@ impl TextTable {
     fn wrong_width(&self, record: &Record, expected: usize) -> String {
         format!(
             "expected {expected} fields separated by {:?}, but {} has {}",
-            char::from(self.syntax.delimiter),
+            String::from(self.syntax.delimiter),
             quoted(record.line()),
             record.len()
         )
+    }
+
+    fn too_short(&self, record: &Record) -> String {
+        let cause = self.wrong_width(record, self.columns);
+        // The files of a chunked graph, and the published formats, have no settings.
+        match self.syntax.multiline {
+            true => format!("{cause}; mend the line, or set `short_rows` to \"pad\" or \"skip\""),
+            false => cause,
+        }
     }
 
     /// Calls `visit` with each row, for as long as it returns true. `evidence` keeps the quotes
@@ -206,7 +251,7 @@ impl TextTable {
         let mut count = 0;
         let mirror = match &self.grammar {
             Grammar::Json(objects) => {
-                let (count, last) = objects.visit(records.lines, evidence, visit)?;
+                let (count, last) = objects.visit(records.lines, self.end, evidence, visit)?;
                 return Ok(self.passed(count, &last));
             }
             Grammar::Metis(adjacency) => {

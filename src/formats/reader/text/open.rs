@@ -1,14 +1,15 @@
 //! Opening a text: which grammar it has, and about how many rows.
 
-use std::io::Read;
 use std::path::Path;
+
+use arrow_schema::DataType;
 
 use super::file::Text;
 use super::lines::{Lines, content};
 use super::records::{Hashes, Syntax};
-use super::{Grammar, STEP, TextTable, json, published};
-use crate::error::{InFile, Result};
-use crate::formats::reader::{Body, Claims, Heading, Options, Role, TableFile, recognise};
+use super::{Delimiter, Grammar, NOT_UTF8, Nulls, STEP, TextTable, json, published};
+use crate::error::Result;
+use crate::formats::reader::{Body, Claims, Heading, Options, Role, TableFile};
 
 /// One of the first lines, without its terminator.
 pub struct Line {
@@ -24,10 +25,24 @@ impl Line {
     }
 }
 
-/// The first line, and the first that are neither blank nor comments.
-fn first_lines(text: &Text) -> Result<Vec<Line>> {
-    const WANTED: usize = 100;
+/// The offset that follows the first `count` lines.
+fn offset_below(text: &Text, count: u64) -> Result<u64> {
     let mut lines = Lines::new(text, 0..u64::MAX, STEP)?;
+    let mut passed = 0;
+    let mut follows_return = false;
+    while passed < count
+        && let Some((_, line)) = lines.next()?
+    {
+        passed += u64::from(!(follows_return && line == b"\n"));
+        follows_return = line.ends_with(b"\r");
+    }
+    Ok(lines.position())
+}
+
+/// The first line from `start`, and the first that are neither blank nor comments.
+fn first_lines(text: &Text, start: u64) -> Result<Vec<Line>> {
+    const WANTED: usize = 100;
+    let mut lines = Lines::new(text, start..u64::MAX, STEP)?;
     let mut found = Vec::new();
     let mut bytes = 0;
     while found.len() < WANTED
@@ -35,7 +50,7 @@ fn first_lines(text: &Text) -> Result<Vec<Line>> {
         && let Some((offset, line)) = lines.next()?
     {
         if line.contains(&0) {
-            return Err(text.fault(offset, "this is not UTF-8 text: it holds a NUL byte"));
+            return Err(text.fault(offset, format!("it holds a NUL byte, so {NOT_UTF8}")));
         }
         let line = Line {
             bytes: content(line).to_vec(),
@@ -51,29 +66,33 @@ fn first_lines(text: &Text) -> Result<Vec<Line>> {
 }
 
 pub fn open(path: &Path, options: &Options) -> Result<TableFile> {
-    let text = Text::open(path)?;
-    let mut signature = Vec::new();
-    text.reader(0..512)?.take(512).read_to_end(&mut signature).reading(path)?;
-    recognise::refuse_others(path, &signature)?;
-    let lines = first_lines(&text)?;
     let Options { dialect, role, .. } = options;
+    let text = Text::open(path, dialect.encoding.as_deref())?;
+    let is_array = options.format.is_none() && json::starts_array(&text.start()?);
+    let start = dialect.skip.map_or(Ok(0), |count| offset_below(&text, count))?;
+    // An array of JSON may be one line of any length.
+    let lines = if is_array { Vec::new() } else { first_lines(&text, start)? };
     let mut table = TextTable {
         text,
         grammar: Grammar::Delimited,
         syntax: Syntax {
-            delimiter: b' ',
+            delimiter: Delimiter::BLANKS,
+            margin: 0,
             hashes: if dialect.comments == Some(false) { Hashes::Data } else { Hashes::Comment },
             quotes: dialect.quotes,
             multiline: false,
             empty_records: *role == Role::Feature,
             most_fields: role.most_columns(),
         },
-        start: 0,
+        start,
         end: u64::MAX,
         width: 0,
         columns: 0,
         header: Default::default(),
-        trim: *role != Role::Table,
+        title: None,
+        trims_quoted: *role != Role::Table,
+        nulls: Nulls { marks: dialect.nulls.clone(), quotes_count: true, has_bare_na: false },
+        short_rows: dialect.short_rows,
         ids: Vec::new(),
         has_numbers: false,
         starts_with_flag: false,
@@ -84,15 +103,21 @@ pub fn open(path: &Path, options: &Options) -> Result<TableFile> {
         None if json::has_bare_ids(path, &lines, role) => {
             Some(json::adopt_bare_ids(&mut table, role))
         }
-        None if json::is_json(&lines) => Some(json::adopt(&mut table, options)?),
+        None if is_array || json::is_json(&lines) => {
+            Some(json::adopt(&mut table, options, is_array)?)
+        }
         None => published::adopt(&mut table, &lines, &mut claims)?,
     };
     let names = match names {
         Some(names) => names,
-        None => table.inspect(&lines, options)?,
+        None => table.inspect(&lines, options, &mut claims)?,
     };
-    if let Role::Graph { text_ids: true, .. } = role {
-        table.ids.iter_mut().for_each(|rule| rule.takes_all = true);
+    for rule in &mut table.ids {
+        let is_text = |(name, to): &(String, DataType)| {
+            *to == DataType::Utf8 && names.get(rule.column).is_some_and(|own| own == name)
+        };
+        rule.takes_all =
+            matches!(role, Role::Graph { text_ids: true, .. }) || dialect.types.iter().any(is_text);
     }
     if dialect.totals == Some(true)
         && matches!(table.grammar, Grammar::Delimited | Grammar::Json(_))

@@ -4,15 +4,58 @@ use std::sync::Arc;
 
 use arrow_array::builder::StringBuilder;
 use arrow_array::{ArrayRef, Int64Array};
+use serde::{Deserialize, Serialize};
 
-use super::{TextTable, plain};
+use super::records::Record;
+use super::{NOT_UTF8, TextTable, plain};
 use crate::error::Result;
-use crate::formats::reader::{As, Emit, Passed, Piece, values};
+use crate::formats::reader::{As, Emit, Passed, Piece, is_null_mark, values};
 
 /// What a field takes in a batch beside its text.
 const FIELD_BYTES: usize = 12;
 
+/// Which fields are null, beside the empty ones.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Nulls {
+    /// The user's own marks, in place of the usual ones.
+    pub marks: Option<Vec<String>>,
+    /// Whether quotes make a field text. They say nothing where every field has them.
+    pub quotes_count: bool,
+    /// Whether the file quotes its words, as R does, so that `NA` without quotes is none.
+    pub has_bare_na: bool,
+}
+
+impl Nulls {
+    fn marks(&self, field: &str) -> bool {
+        match &self.marks {
+            Some(marks) => marks.iter().any(|mark| mark == field),
+            None => is_null_mark(field) || self.has_bare_na && field == "NA",
+        }
+    }
+}
+
 impl TextTable {
+    /// A field without its padding; none for a null. With `takes_all`, no word marks one.
+    #[inline]
+    fn field<'a>(&self, record: &'a Record, at: usize, takes_all: bool) -> Result<Option<&'a str>> {
+        let Some(bytes) = record.get(at) else { return Ok(None) };
+        let Ok(text) = str::from_utf8(bytes) else {
+            return Err(self.text.fault(record.offset, NOT_UTF8));
+        };
+        if let Some(encoding) = &self.text.encoding
+            && text.contains(char::REPLACEMENT_CHARACTER)
+        {
+            let cause = format!("this is not {encoding} text; is `encoding` right?");
+            return Err(self.text.fault(record.offset, cause));
+        }
+        if record.is_quoted(at) && self.nulls.quotes_count {
+            return Ok(Some(if self.trims_quoted { text.trim() } else { text }));
+        }
+        let text = text.trim();
+        let is_null = text.is_empty() || !takes_all && self.nulls.marks(text);
+        Ok((!is_null).then_some(text))
+    }
+
     pub(in crate::formats::reader) fn read(
         &self,
         piece: &Piece,
@@ -49,11 +92,9 @@ impl TextTable {
         let passed = self.visit(piece.span.clone(), evidence, |record| {
             let fault = |cause: String| self.text.fault(record.offset, cause);
             for (at, rule, builder) in &mut columns {
-                let field = record.get(*at).map(str::from_utf8).transpose();
-                let field = field.map_err(|_| fault("this is not UTF-8 text".to_owned()))?;
-                let field = field.map(|field| if self.trim { field.trim_ascii() } else { field });
+                let field = self.field(record, *at, rule.is_some_and(|rule| rule.takes_all))?;
                 match rule.zip(field) {
-                    Some((rule, id)) => builder.append_value(rule.check(id).map_err(fault)?),
+                    Some((rule, id)) => builder.append_option(rule.check(id).map_err(fault)?),
                     None => builder.append_option(field),
                 }
                 bytes += field.map_or(0, str::len) + FIELD_BYTES;
@@ -82,8 +123,8 @@ impl TextTable {
         let mut rows = Vec::<[u64; N]>::new();
         let mut count = 0;
         loop {
-            if self.width == N {
-                let taken = plain::lines(records.lines.ahead()?, self.syntax.delimiter, &mut rows);
+            if let (true, &[delimiter]) = (self.width == N, self.syntax.delimiter.bytes()) {
+                let taken = plain::lines(records.lines.ahead()?, delimiter, &mut rows);
                 records.lines.skip(taken);
             }
             let more = self.next_row(&mut records)?;

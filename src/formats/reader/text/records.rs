@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use super::Delimiter;
+use super::layout::{is_row_count, is_ruler};
 use super::lines::{Lines, content};
 use crate::error::{Error, Result, quoted};
 use crate::formats::LARGEST_ROW;
@@ -20,8 +22,9 @@ pub enum Hashes {
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Syntax {
-    /// A space stands for any run of blanks.
-    pub delimiter: u8,
+    pub delimiter: Delimiter,
+    /// How many empty fields start each line, and are no part of the table.
+    pub margin: usize,
     pub hashes: Hashes,
     /// Whether quotes enclose fields. If not said, they do, unless they seem to swallow rows.
     pub quotes: Option<bool>,
@@ -35,9 +38,17 @@ pub struct Syntax {
 #[derive(Clone, Default)]
 pub struct Record {
     pub offset: u64,
+    /// The offset that follows it.
+    pub end: u64,
     bytes: Vec<u8>,
     /// None for a null.
-    fields: Vec<Option<Range<usize>>>,
+    fields: Vec<Option<Field>>,
+}
+
+#[derive(Clone)]
+struct Field {
+    bytes: Range<usize>,
+    is_quoted: bool,
 }
 
 impl Record {
@@ -47,10 +58,11 @@ impl Record {
         self.fields.clear();
     }
 
+    /// Adds a field that is to be taken as it stands.
     pub fn push(&mut self, field: Option<&[u8]>) {
         let start = self.bytes.len();
         self.bytes.extend_from_slice(field.unwrap_or_default());
-        self.fields.push(field.map(|_| start..self.bytes.len()));
+        self.fields.push(field.map(|_| Field { bytes: start..self.bytes.len(), is_quoted: true }));
     }
 
     pub fn len(&self) -> usize {
@@ -58,7 +70,11 @@ impl Record {
     }
 
     pub fn get(&self, at: usize) -> Option<&[u8]> {
-        Some(&self.bytes[self.fields.get(at)?.clone()?])
+        Some(&self.bytes[self.fields.get(at)?.as_ref()?.bytes.clone()])
+    }
+
+    pub fn is_quoted(&self, at: usize) -> bool {
+        matches!(self.fields.get(at), Some(Some(Field { is_quoted: true, .. })))
     }
 
     /// Without the blanks around it; empty if it is missing, or not UTF-8.
@@ -67,7 +83,7 @@ impl Record {
     }
 
     pub fn cell(&self, at: usize) -> Cell {
-        Cell::of(self.word(at), false)
+        Cell::of(self.word(at))
     }
 
     pub fn line(&self) -> &[u8] {
@@ -76,13 +92,11 @@ impl Record {
 }
 
 impl Syntax {
-    pub fn splits(&self, byte: u8) -> bool {
-        byte == self.delimiter || self.delimiter == b' ' && byte == b'\t'
-    }
-
     fn is_record(&self, line: &[u8]) -> Result<bool, String> {
         match (self.hashes, line.trim_ascii()) {
-            (_, []) => Ok(self.empty_records && self.delimiter == b'\t' && line.contains(&b'\t')),
+            (_, []) => Ok(self.empty_records && self.delimiter.is(b'\t') && line.contains(&b'\t')),
+            (_, line @ [b'(', ..]) if is_row_count(line) => Ok(false),
+            (_, line @ [b'+', b'-' | b'=', ..]) if is_ruler(line) => Ok(false),
             (_, line @ [b'#', ..]) if is_spreadsheet_error(line) => Ok(true),
             (Hashes::Comment, [b'#' | b'%', ..])
             | (Hashes::Doubtful, [b'#' | b'%'] | [b'#' | b'%', b' ' | b'#' | b'%', ..]) => {
@@ -92,7 +106,10 @@ impl Syntax {
                 "{} may be a comment or a row; set `comments` to true or false",
                 quoted(line)
             )),
-            (_, line) => Ok(self.empty_records || line.iter().any(|byte| *byte != self.delimiter)),
+            (_, line) => {
+                let is_bare = line.iter().all(|byte| self.delimiter.bytes().contains(byte));
+                Ok(self.empty_records || !is_bare)
+            }
         }
     }
 }
@@ -120,7 +137,9 @@ impl<'a> Records<'a> {
                 self.terminator = line.last().copied();
                 self.record.restart(offset);
                 self.record.bytes.extend_from_slice(content(line));
-                return self.split().map(|()| true);
+                self.split()?;
+                self.record.end = self.lines.position();
+                return Ok(true);
             }
         }
         Ok(false)
@@ -133,26 +152,34 @@ impl<'a> Records<'a> {
     fn split(&mut self) -> Result<()> {
         let syntax = self.syntax;
         let first_line = self.record.bytes.len();
-        let blanks = syntax.delimiter == b' ';
+        let blanks = syntax.delimiter.is(b' ');
         let mut at = 0;
         while at <= self.record.bytes.len() {
             let rest = &self.record.bytes[at..];
             let is_padding = |byte: &&u8| **byte == b' ' || blanks && **byte == b'\t';
             let padding = rest.iter().take_while(is_padding).count();
             let start = if blanks { at + padding } else { at };
-            let (field, end) = match &rest[padding..] {
+            let is_quoted = rest.get(padding) == Some(&b'"') && syntax.quotes != Some(false);
+            let (bytes, end) = match &rest[padding..] {
                 [] if blanks => break,
-                [b'"', ..] if syntax.quotes != Some(false) => self.quoted(start, at + padding)?,
+                _ if is_quoted => self.quoted(start, at + padding)?,
                 // NetworkX ends a line with the edge's attributes, blanks and all.
                 [b'{', .., b'}'] if blanks => (start..at + rest.len(), at + rest.len()),
-                _ => (start..self.field_end(start), self.field_end(start)),
+                _ => {
+                    let end = self.field_end(start);
+                    (start..end, end)
+                }
             };
             if self.record.len() == syntax.most_fields {
                 let most = syntax.most_fields;
                 return Err(self.fault(&format!("the columns are above the limit of {most}")));
             }
-            self.record.fields.push(Some(field));
-            at = end + 1;
+            self.record.fields.push(Some(Field { bytes, is_quoted }));
+            at = end + syntax.delimiter.bytes().len();
+        }
+        let margin = 0..syntax.margin.min(self.record.len());
+        if !margin.is_empty() && margin.clone().all(|at| self.record.word(at).is_empty()) {
+            self.record.fields.drain(margin);
         }
         if self.record.bytes.len() > first_line && syntax.quotes.is_none() && self.swallows_rows() {
             return Err(self.fault(
@@ -166,7 +193,7 @@ impl<'a> Records<'a> {
     #[inline]
     fn field_end(&self, from: usize) -> usize {
         let rest = &self.record.bytes[from..];
-        from + rest.iter().position(|byte| self.syntax.splits(*byte)).unwrap_or(rest.len())
+        from + self.syntax.delimiter.find(rest).unwrap_or(rest.len())
     }
 
     /// The text of a field that has a quote at `opening`, and where the field ends.
@@ -216,16 +243,17 @@ impl<'a> Records<'a> {
     /// Whether each line of the record has all fields by itself, with numbers in the same ones.
     /// Commas are common in prose, so there it takes at least one number to raise a doubt.
     fn swallows_rows(&self) -> bool {
+        let delimiter = String::from(self.syntax.delimiter);
         let numbers = |line: &[u8]| -> Vec<bool> {
-            let fields = line.split(|byte| self.syntax.splits(*byte));
-            let cell = |field| Cell::of(str::from_utf8(field).unwrap_or_default().trim(), false);
-            fields.map(|field| cell(field).is_finite_number()).collect()
+            let line = String::from_utf8_lossy(line);
+            let fields = line.split(delimiter.as_str());
+            fields.map(|field| Cell::of(field.trim()).is_finite_number()).collect()
         };
         let lines = self.record.bytes.split(|byte| b"\r\n".contains(byte));
         let mut lines = lines.filter(|line| !line.is_empty()).map(numbers);
         let first = lines.next().unwrap_or_default();
         first.len() == self.record.len().max(2)
-            && (first.contains(&true) || !b", ".contains(&self.syntax.delimiter))
+            && (first.contains(&true) || ![",", " "].contains(&delimiter.as_str()))
             && lines.all(|other| other == first)
     }
 }

@@ -2,15 +2,8 @@
 
 use arrow_schema::DataType;
 
-use crate::formats::reader::{Role, plain_name};
+use crate::formats::reader::{ends_by_name, named_pair, names_row_ids, plain_name};
 use crate::stages::source::Source;
-
-const NAMES_OF_ROW_IDS: [&str; 6] = ["id", "eid", "edgeid", "index", "rowid", "unnamed0"];
-const NAMES_OF_WEIGHTS: [&str; 4] = ["w", "weight", "rating", "score"];
-
-fn is_among(names: &[&str], name: &str) -> bool {
-    names.contains(&plain_name(name).as_str())
-}
 
 /// Whether the columns are about as many as the rows, or far more, and have no names.
 fn is_matrix(source: &Source, names: &[String]) -> bool {
@@ -28,21 +21,22 @@ pub fn doubt_about_ends(source: &Source, given: [bool; 2]) -> Option<String> {
     if given == [true; 2] {
         return None;
     }
-    let role = Role::Graph { keys: vec![String::new(); 2], text_ids: false };
-    if let Some(ends) = role.named_ids(names) {
+    if let Some(level) = index.iter().find(|name| !names_row_ids(name))
+        && named_pair(names).is_none()
+    {
+        return Some(format!("pandas' index `{level}` may be one of the ends"));
+    }
+    if let Some(ends) = ends_by_name(names) {
         let may_be_times = ends.iter().all(|&at| at > 1) && plain_name(&names[ends[0]]) == "from";
         return may_be_times.then(|| "`from` and `to` may be the ends, or two times".to_owned());
     }
-    if let Some(level) = index.iter().find(|name| !is_among(&NAMES_OF_ROW_IDS, name)) {
-        return Some(format!("pandas' index `{level}` may be one of the ends"));
-    }
     let count = names.len().saturating_sub(index.len());
-    let is_weighted = count == 3 && is_among(&NAMES_OF_WEIGHTS, &names[2]);
+    let has_names = names[..count].iter().any(|name| name.parse::<u64>().is_err());
     let is_number = |at: usize| source.columns[at].stored.as_ref().is_none_or(DataType::is_numeric);
     let has_numbers = model.text().is_none_or(|text| text.has_numeric_ids());
     Some(match () {
         () if count == 2 => return None,
-        () if !given[0] && is_among(&NAMES_OF_ROW_IDS, &names[0]) && !is_weighted => {
+        () if !given[0] && names_row_ids(&names[0]) => {
             format!("the first of its {count} columns, `{}`, seems to number the rows", names[0])
         }
         () if given[1] => return None,
@@ -51,6 +45,7 @@ pub fn doubt_about_ends(source: &Source, given: [bool; 2]) -> Option<String> {
              one edge",
             source.rows
         ),
+        () if has_names => format!("the names of its {count} columns do not show the ends"),
         // In a list of triples, the second column is the relation.
         () if count > 2 && is_number(0) && is_number(1) && has_numbers => return None,
         () => format!("there are {count} columns"),

@@ -2,7 +2,7 @@
 
 use arrow_schema::DataType;
 
-use super::mentions::{Mentions, first_wrong};
+use super::mentions::{END_IS_EMPTY, Gaps, IS_EMPTY, Mentions, first_wrong};
 use crate::dataflow::Search;
 use crate::sql::common_type;
 use crate::stages::prelude::*;
@@ -15,6 +15,9 @@ pub struct FindIds {
     pub name: String,
     /// Otherwise an unknown id gets the number that follows the last node's.
     pub refuses_unknown: bool,
+    /// Whether the column is an end of edges. That only lifts a refusal, so no key has it.
+    #[serde(skip)]
+    pub is_an_end: bool,
 }
 
 pub static INTERFACE: Interface = Interface::new(
@@ -41,13 +44,19 @@ impl Operator for FindIds {
         let mentions = Mentions { table: inputs.one("table"), position: self.column };
         let (node_type, nodes) = inputs.one("ids").tables.first().expect("it has one type's ids");
         let types = [mentions.column(), &nodes.columns[0]].map(|column| &column.data_type);
-        let wanted = mentions.stream(worker)?;
+        let gaps = match (self.is_an_end, self.refuses_unknown) {
+            (true, false) => Gaps::Allowed,
+            (true, true) => Gaps::Refused(END_IS_EMPTY),
+            (false, _) => Gaps::Refused(IS_EMPTY),
+        };
+        let wanted = mentions.stream(worker, gaps)?;
         let search = Search {
             wanted: &wanted,
             list: &Table::new(nodes.rows, nodes.columns[..1].to_vec()),
             key_type: &common_type(types[0], types[1]).unwrap_or(DataType::Utf8),
         };
         let numbers = search.run(worker, &context.outputs[0])?;
+        let numbers = wanted.mark_gaps(worker, &context.outputs[0], numbers, nodes.rows)?;
 
         let checked = 0..if self.refuses_unknown { numbers.rows } else { 0 };
         if let Some(row) =

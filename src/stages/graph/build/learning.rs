@@ -258,7 +258,7 @@ impl<'l, 'a> Learning<'l, 'a> {
             let Some(path) = path else { continue };
             let table = Reading::of_list(path, &files.columns.0, &host.reading);
             let one_type = (host.kind == Kind::Edges).then_some(false);
-            let op = TakeIds { table, one_type, has_stated_types: true };
+            let op = TakeIds { table, one_type, has_stated_types: true, allows_gaps: false };
             let [ids] =
                 self.layout.add(format!("{stage}_{set}"), &take_ids::INTERFACE, op, vec![])?;
             lists.push((set, ids));

@@ -114,7 +114,7 @@ impl Edges {
             return Ok(Relations { names: vec![name.clone()], numbers: None });
         }
         let mentions = Mentions { table, position: 2 };
-        let numbered = number_strings(worker, &mentions.strings(worker)?)?;
+        let numbered = number_strings(worker, &mentions.strings(worker, false)?)?;
         let count = numbered.strings.rows;
         let name = &mentions.column().name;
         ensure!(
@@ -251,7 +251,9 @@ impl Operator for LinkEdges {
             inputs.many("tables").iter().map(|table| table.rows()).sum::<u64>() - all.rows();
         context.add("dropped_edges", dropped);
         if dropped > 0 {
-            context.warn(format!("dropped {dropped} edges whose ends are not in the node tables"));
+            context.warn(format!(
+                "dropped {dropped} edges whose ends are null, or not in the node tables"
+            ));
         }
         let renamed = served.into_iter().filter(|(name, served)| name != served);
         let renamed = renamed.map(|(name, served)| (served, name)).collect();

@@ -1,20 +1,33 @@
 //! Columns of the user's ids, and their dense numbers.
 
+use std::cell::Cell;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_array::Array;
 use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, StringArray, make_array};
 use arrow_schema::DataType;
 
-use crate::dataflow::{Scan, Visit, Worker};
+use crate::dataflow::{Collector, Scan, Visit, Worker};
 use crate::error::{Error, quoted};
 use crate::formats::encode::as_text;
 use crate::stages::prelude::*;
 use crate::stages::source::{Stream, fault_in_row};
-use crate::store::{read, read_ids};
+use crate::store::{Folder, read, read_ids};
+use crate::table::ids;
 
 pub const IS_EMPTY: &str = "is empty";
+pub const END_IS_EMPTY: &str = "is empty, or marks a missing value; set `missing` to \"drop\" to leave \
+    such edges out (for `construct`, --skip-nonexist-edges), or `text_ids` to true if a mark is an id";
+
+/// What becomes of a mention that is null.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Gaps {
+    /// It is refused with these words.
+    Refused(&'static str),
+    /// It has some value in its place, until `MentionStream::mark_gaps`.
+    Allowed,
+}
 
 pub fn first_gap(ids: &dyn Array) -> Option<usize> {
     match ids.as_string_opt::<i32>() {
@@ -50,21 +63,24 @@ impl<'a> Mentions<'a> {
     }
 
     /// All ranks call it.
-    pub fn stream(self, worker: &Worker) -> Result<MentionStream<'a>> {
+    pub fn stream(self, worker: &Worker, gaps: Gaps) -> Result<MentionStream<'a>> {
         let ids = Stream::open(worker, self.table, &self.table.tables[0], &[self.position], None)?;
-        Ok(MentionStream { mentions: self, ids })
+        Ok(MentionStream { mentions: self, ids, gaps, has_gaps: Cell::new(false) })
     }
 
     fn as_table(&self) -> Table {
         Table::new(self.table.rows(), vec![self.column().clone()])
     }
 
-    /// As strings, so that `7` in a Parquet file is `7` in a text file.
-    pub fn strings(&self, worker: &Worker) -> Result<Table> {
-        if self.column().data_type == DataType::Utf8 {
+    /// As strings, so that `7` in a Parquet file is `7` in a text file. A null is the empty string.
+    pub fn strings(&self, worker: &Worker, may_have_gaps: bool) -> Result<Table> {
+        if self.column().data_type == DataType::Utf8 && !may_have_gaps {
             return Ok(self.as_table());
         }
-        let text = |rows| Ok(Batch(vec![Arc::new(as_text(&read(self.column(), rows)?)?)]));
+        let text = |rows| {
+            let texts = as_text(&read(self.column(), rows)?)?;
+            Ok(Batch(vec![without_nulls(Arc::new(texts))?]))
+        };
         worker.compute(
             &worker.scratch,
             &self.as_table(),
@@ -78,9 +94,49 @@ impl<'a> Mentions<'a> {
 pub struct MentionStream<'a> {
     mentions: Mentions<'a>,
     ids: Stream,
+    gaps: Gaps,
+    /// Whether this rank has met one.
+    has_gaps: Cell<bool>,
+}
+
+/// With the empty string, or any number, for each null.
+fn without_nulls(ids: ArrayRef) -> Result<ArrayRef> {
+    if ids.null_count() == 0 {
+        return Ok(ids);
+    }
+    Ok(match ids.as_string_opt::<i32>() {
+        Some(texts) => {
+            Arc::new(StringArray::from_iter_values(texts.iter().map(Option::unwrap_or_default)))
+        }
+        None => make_array(ids.to_data().into_builder().nulls(None).build()?),
+    })
 }
 
 impl MentionStream<'_> {
+    /// The `numbers` that a scan has found, with `unknown` for each gap. All ranks call it.
+    pub fn mark_gaps(
+        &self,
+        worker: &Worker,
+        folder: &Folder,
+        numbers: Table,
+        unknown: u64,
+    ) -> Result<Table> {
+        if !worker.comm.any(self.has_gaps.get())? {
+            return Ok(numbers);
+        }
+        let mut collector = Collector::new(worker, folder);
+        self.ids.scan(worker, "finding nulls", &mut |first, batch| {
+            let mut found = read_ids(&numbers.columns[0], first..first + batch.rows() as u64)?;
+            for (row, number) in found.iter_mut().enumerate() {
+                if batch.0[0].is_null(row) {
+                    *number = unknown;
+                }
+            }
+            collector.push(worker.comm.rank(), &Batch(vec![ids::narrow(found, unknown + 1)]))
+        })?;
+        collector.finish(Column::ids(&[""]))
+    }
+
     /// Fails with an error about the id in a row. All ranks call it.
     pub fn refuse<T>(&self, worker: &Worker, row: u64, cause: &str) -> Result<T> {
         let mut found = None;
@@ -105,7 +161,11 @@ impl Scan for MentionStream<'_> {
     fn scan(&self, worker: &Worker, phase: &str, visit: Visit) -> Result<()> {
         self.ids.scan(worker, phase, &mut |first, batch| {
             let Some(row) = first_gap(&batch.0[0]) else { return visit(first, batch) };
-            let cause = format!("column `{}` {IS_EMPTY}", self.mentions.column().name);
+            let Gaps::Refused(words) = self.gaps else {
+                self.has_gaps.set(true);
+                return visit(first, Batch(vec![without_nulls(batch.0[0].clone())?]));
+            };
+            let cause = format!("column `{}` {words}", self.mentions.column().name);
             Err(fault_in_row(self.mentions.table, first + row as u64, &cause))
         })
     }

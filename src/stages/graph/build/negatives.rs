@@ -85,7 +85,7 @@ impl Operator for FindNegatives {
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
         let worker = &context.worker;
         let (name, fitted) = State::features(inputs.one("state"))?.pop().expect("it has one");
-        let columns = Columns::find(inputs.many("rows"), &fitted.feature.columns_of(&name))?;
+        let columns = Columns::find(inputs.many("rows"), &fitted.feature, &name)?;
         let (node_type, nodes) = inputs.one("ids").tables.first().expect("it has one type's ids");
         let tensor = fitted.tensors().remove(0);
         let width = tensor.width();

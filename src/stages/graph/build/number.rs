@@ -7,7 +7,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Int64Array, StringArray};
 use arrow_schema::DataType;
 
-use super::mentions::{Mentions, first_wrong};
+use super::mentions::{Mentions, first_gap, first_wrong};
 use crate::dataflow::{
     Numbered, Order, Rows, Worker, find_repeats, gather, number_strings, sort_into_table,
 };
@@ -25,6 +25,10 @@ pub struct NumberIds {
     pub mentions: Vec<(usize, Option<String>)>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sorting: Option<Sorting>,
+    /// Whether a mention may be null. It then gets the number that follows the last node's. No key
+    /// has this, since that of `take_ids` does.
+    #[serde(skip)]
+    pub allows_gaps: bool,
 }
 
 /// Nodes that are not listed ascend by id, and text that is all whole numbers counts as those.
@@ -69,6 +73,40 @@ fn number_list(worker: &Worker, list: &Mentions, strings: Table) -> Result<Numbe
     Ok(Numbered { numbers, strings })
 }
 
+/// All ranks call it.
+fn any_gap(worker: &Worker, columns: &[Mentions]) -> Result<bool> {
+    let mut has_gap = false;
+    for of in columns {
+        for rows in worker.own_blocks(&of.table.tables[0]) {
+            has_gap = has_gap || first_gap(&read(of.column(), rows)?).is_some();
+        }
+    }
+    worker.comm.any(has_gap)
+}
+
+/// Numbers mentions among which the empty string is a gap. Those get the count of the other strings.
+fn number_around_gaps(worker: &Worker, mentions: &Table) -> Result<Numbered> {
+    // The empty string goes first, so its number is 0.
+    let one_row = Table::planned_ids(1, &[("", u64::MAX)]);
+    let mut all = worker.compute(&worker.scratch, &one_row, mentions.schema(), |rows| {
+        Ok(Batch(vec![Arc::new(StringArray::from_iter_values(rows.map(|_| "")))]))
+    })?;
+    all.append(mentions);
+    let Numbered { numbers, strings } = number_strings(worker, &all)?;
+    let count = strings.rows - 1;
+    let like = Table::planned_ids(mentions.rows, &[("", count + 1)]);
+    let numbers = worker.compute(&worker.scratch, &like, like.schema(), |rows| {
+        let found = read_ids(&numbers.columns[0], rows.start + 1..rows.end + 1)?.into_iter();
+        let shifted = found.map(|number| number.checked_sub(1).unwrap_or(count));
+        Ok(Batch(vec![ids::narrow(shifted, count + 1)]))
+    })?;
+    let like = Table { rows: count, ..strings.clone() };
+    let strings = worker.compute(&worker.scratch, &like, strings.schema(), |rows| {
+        read_batch(&strings, rows.start + 1..rows.end + 1)
+    })?;
+    Ok(Numbered { numbers, strings })
+}
+
 /// Whether each string is the one spelling of an integer.
 fn are_whole(worker: &Worker, strings: &Table) -> Result<bool> {
     let is_whole = |text: &str| text.parse::<i64>().is_ok_and(|number| number.to_string() == text);
@@ -94,7 +132,15 @@ fn ascending(worker: &Worker, numbered: &Numbered, id_type: &DataType) -> Result
     let paired =
         |rows: Range<u64>| Ok(read_batch(&earlier, rows.clone())?.with(ids::narrow(rows, count)));
     let rows = Rows { like: &earlier, read: &paired };
-    let new = sort_into_table(worker, &worker.scratch, Column::ids(&[""]), &rows, &Order::by_id())?;
+    let sorted =
+        sort_into_table(worker, &worker.scratch, Column::ids(&[""]), &rows, &Order::by_id())?;
+    // A gap keeps its number, which follows the last string's.
+    let like = Table::planned_ids(count + 1, &[("", count + 1)]);
+    let new = worker.compute(&worker.scratch, &like, like.schema(), |rows| {
+        let mut numbers = read_ids(&sorted.columns[0], rows.start.min(count)..rows.end.min(count))?;
+        numbers.extend(rows.contains(&count).then_some(count));
+        Ok(Batch(vec![ids::narrow(numbers, count + 1)]))
+    })?;
     let numbers = gather(worker, &worker.scratch, &numbered.numbers.columns[0], &new)?;
     Ok(Numbered { numbers, strings })
 }
@@ -147,13 +193,15 @@ impl Operator for NumberIds {
         let worker = &context.worker;
         let columns = self.columns(inputs);
         let mut all = counted_ids(worker, self.counted(&columns))?;
+        let has_gaps = self.allows_gaps && any_gap(worker, &columns)?;
         let mut firsts = Vec::new();
         for of in &columns {
             firsts.push(all.rows);
-            all.append(&of.strings(worker)?);
+            all.append(&of.strings(worker, has_gaps)?);
         }
         let mut numbered = match self.is_listed && columns.len() == 1 {
             true => number_list(worker, &columns[0], all.clone())?,
+            false if has_gaps => number_around_gaps(worker, &all)?,
             false => number_strings(worker, &all)?,
         };
         let mut schema = self.id_schema(&columns);
@@ -200,11 +248,12 @@ impl Operator for NumberIds {
         let mut wanted = Dataset::default();
         for ((of, first), (_, name)) in columns.iter().zip(firsts).zip(&self.mentions) {
             let Some(name) = name else { continue };
-            let like = Table::planned_ids(of.table.rows(), &[("", count)]);
+            let bound = count + u64::from(has_gaps);
+            let like = Table::planned_ids(of.table.rows(), &[("", bound)]);
             let table = worker.compute(&context.outputs[1], &like, Column::ids(&[""]), |rows| {
                 Ok(Batch(vec![ids::narrow(
                     read_ids(numbers, first + rows.start..first + rows.end)?,
-                    count,
+                    bound,
                 )]))
             })?;
             wanted.tables.insert(name.clone(), table);

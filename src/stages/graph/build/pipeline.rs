@@ -23,6 +23,7 @@ use crate::table::graph::Kind;
 /// The stages that read one table.
 struct Taken {
     name: String,
+    kind: Kind,
     ids: Feed,
     text_ids: bool,
     features: Option<Feed>,
@@ -92,7 +93,8 @@ impl<'a> Layout<'a> {
         let is_split = self.graph.split_on == table.kind && !self.graph.split.is_empty();
         let labels =
             table.features.keys().filter(|name| is_split && is_label(&self.graph.labels, name));
-        let op = TakeIds { table: table.reading.clone(), one_type, has_stated_types };
+        let allows_gaps = one_type.is_some() && self.graph.missing != Missing::Error;
+        let op = TakeIds { table: table.reading.clone(), one_type, has_stated_types, allows_gaps };
         let [ids] = self.add(format!("{name}_ids"), &take_ids::INTERFACE, op, rows.clone())?;
         self.taken_ids.insert(name.clone(), ids.clone());
         let mut features = None;
@@ -104,7 +106,14 @@ impl<'a> Layout<'a> {
             features = Some(taken);
         }
         let text_ids = table.reading.text_ids;
-        Ok(Taken { name, ids, text_ids, features, labels: labels.cloned().collect() })
+        Ok(Taken {
+            name,
+            kind: table.kind,
+            ids,
+            text_ids,
+            features,
+            labels: labels.cloned().collect(),
+        })
     }
 
     /// `tables` are the type's own, and `ends` its columns in edge tables.
@@ -128,13 +137,22 @@ impl<'a> Layout<'a> {
         let sorting = (self.graph.numbering == Numbering::Sorted)
             .then(|| Sorting { text_ids: sources.map(|table| table.text_ids).collect() });
         let is_listed = !tables.is_empty();
-        let op = NumberIds { node_type: node_type.to_owned(), is_listed, mentions, sorting };
+        let allows_gaps = self.graph.missing != Missing::Error && !numbered.is_empty();
+        let op = NumberIds {
+            node_type: node_type.to_owned(),
+            is_listed,
+            mentions,
+            sorting,
+            allows_gaps,
+        };
         let [ids, numbers] =
             self.add(format!("number{at}"), &number::INTERFACE, op, all("tables", feeds))?;
         self.numbers.extend(numbered.iter().map(|of| (of.name.clone(), numbers.clone())));
         for of in looked_up {
             let refuses_unknown = self.graph.missing == Missing::Error;
-            let op = FindIds { column: of.column, name: of.name.clone(), refuses_unknown };
+            let is_an_end = of.table.kind == Kind::Edges;
+            let op =
+                FindIds { column: of.column, name: of.name.clone(), refuses_unknown, is_an_end };
             let inputs = vec![("table", of.table.ids.clone()), ("ids", ids.clone())];
             let [numbers] = self.add(of.name.clone(), &find::INTERFACE, op, inputs)?;
             self.numbers.insert(of.name.clone(), numbers);

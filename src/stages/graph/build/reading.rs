@@ -1,16 +1,17 @@
 //! Reading some columns of a node or edge table, from its files or from another stage's output.
 
+use arrow_schema::DataType;
 use indexmap::IndexMap;
 
 use super::spec::Composed;
 use crate::dataflow::{Collector, Scan};
 use crate::error::suggest;
 use crate::formats::listing::Listed;
-use crate::formats::reader::{Dialect, Role, convert, plain_name};
+use crate::formats::reader::{As, Dialect, Notation, Role, convert, plain_name};
 use crate::plan::IfAbsent;
 use crate::stages::params::{Patterns, is_default};
 use crate::stages::prelude::*;
-use crate::stages::source::{Provenance, Source, Stream, Want, Wanted, fault_in_row};
+use crate::stages::source::{Provenance, Source, Stream, Want, Wanted, fault_in_row, keys};
 use crate::store::Folder;
 use crate::table::find_name;
 
@@ -142,7 +143,7 @@ impl Reading {
     }
 
     pub fn open_files(&self, comm: &Comm, files: &[Listed]) -> Result<Source> {
-        Source::open(comm, files, self.dialect, self.role())
+        Source::open(comm, files, self.dialect.clone(), self.role())
     }
 
     pub fn open(&self, comm: &Comm, listing: &Listing) -> Result<Headers> {
@@ -262,9 +263,16 @@ impl<'a> Opened<'a> {
             {
                 bail!(Input, "{doubt}");
             }
-            let data_type = want.data_type(&column.name, column.data_type.clone())?;
-            let planned = Column::planned(&column.name, data_type, table.rows, column.bytes());
-            Ok(Column { doubt: column.doubt.clone().filter(|_| *want == Want::Any), ..planned })
+            let own_type = match want {
+                Want::Any => {
+                    return Ok(column.planned_as(&column.name, table.rows, column.bytes()));
+                }
+                _ if is_meant_as_text(column, want) => DataType::Utf8,
+                Want::Feature => keys::type_as_numbers(column).unwrap_or(column.data_type.clone()),
+                _ => column.data_type.clone(),
+            };
+            let data_type = want.data_type(&column.name, own_type)?;
+            Ok(Column::planned(&column.name, data_type, table.rows, column.bytes()))
         };
         let columns = wanted.iter().map(planned).collect::<Result<_>>()?;
         Ok((Table::new(table.rows, columns), Stream::memory(input, &positions(wanted))))
@@ -277,27 +285,50 @@ impl<'a> Opened<'a> {
             Self::Files(source) => return source.ingest(context, folder, wanted),
             Self::Input(input, table) => (input, table),
         };
-        let schema = self.describe(wanted)?.0.schema();
+        let mut schema = self.describe(wanted)?.0.schema();
+        let mut table = (*table).clone();
+        for (at, want) in wanted {
+            if *want == Want::Id && table.columns[*at].is_guessed {
+                keys::refuse_rounded(worker, input, &table, *at)?;
+            }
+            // A spelling lies in a checkpoint, and rows that are still in their files have none.
+            if is_meant_as_text(&table.columns[*at], want) && !input.is_unread() {
+                table.columns[*at] = keys::as_text(worker, &table.columns[*at])?;
+            }
+        }
+        // What is read as it is keeps its spelling, in case a transform takes it for words.
+        let table = table.with_spellings_apart();
+        let mut columns = positions(wanted);
+        let mut how = Vec::new();
+        for ((at, want), column) in wanted.iter().zip(schema.clone()) {
+            how.push(want.how(column.data_type.clone(), Notation::default()));
+            if let Some(spelling) = table.spelling_of(*at).filter(|_| *want == Want::Any) {
+                columns.push(spelling);
+                schema.push(column.for_spelling());
+            }
+        }
+        how.resize(columns.len(), As::Stored);
+
         let mut collector = Collector::new(worker, folder);
-        let stream = Stream::open(worker, input, table, &positions(wanted), None)?;
+        let stream = Stream::open(worker, input, &table, &columns, None)?;
         stream.scan(worker, "reading", &mut |first, batch| {
-            let column = |((array, (_, want)), column): ((_, &Wanted), &Column)| {
-                convert(array, &want.how(column.data_type.clone()), false).map_err(
-                    |(row, cause)| {
-                        fault_in_row(
-                            input,
-                            first + row as u64,
-                            &format!("column `{}`: {cause}", column.name),
-                        )
-                    },
-                )
-            };
-            let columns = batch.0.into_iter().zip(wanted).zip(&schema).map(column);
-            collector.push(worker.comm.rank(), &Batch(columns.collect::<Result<_>>()?))
+            let mut converted = Vec::new();
+            for ((array, how), column) in batch.0.into_iter().zip(&how).zip(&schema) {
+                converted.push(convert(array, how).map_err(|(row, cause)| {
+                    let cause = format!("column `{}`: {cause}", column.name);
+                    fault_in_row(input, first + row as u64, &cause)
+                })?);
+            }
+            collector.push(worker.comm.rank(), &Batch(converted))
         })?;
         let origin = Provenance::of(input).and_then(|whole| whole.of_columns(&positions(wanted)));
-        Ok(Dataset { origin, ..Dataset::lone(collector.finish(schema)?) })
+        Ok(Dataset { origin, ..Dataset::lone(collector.finish(schema)?.with_spellings_joined()) })
     }
+}
+
+/// Whether a type that was guessed from text gives way to the text itself, as it does for ids.
+fn is_meant_as_text(column: &Column, want: &Want) -> bool {
+    column.is_guessed && matches!(want, Want::Id | Want::Text) && column.data_type != DataType::Utf8
 }
 
 fn positions(wanted: &[Wanted]) -> Vec<usize> {

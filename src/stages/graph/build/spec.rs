@@ -4,8 +4,9 @@ use indexmap::IndexMap;
 
 use super::reading::{FileOrder, Reading};
 use super::task::Task;
+use crate::stages::dialect::{Types, with_dialect};
 use crate::stages::features::Features as Transforms;
-use crate::stages::params::{Patterns, is_default, with_dialect};
+use crate::stages::params::{Patterns, is_default};
 use crate::stages::prelude::*;
 
 with_dialect! {
@@ -30,6 +31,9 @@ with_dialect! {
         /// Text: take ids as they stand, even `NA` or `7.0` among whole numbers.
         #[serde(default, skip_serializing_if = "is_default")]
         text_ids: bool,
+        /// Text: the types of columns, as for `read`.
+        #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+        types: Types,
         /// Features by name, each made by a [transform](features.md). They have two dimensions or more.
         #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
         pub transforms: Transforms,
@@ -52,7 +56,7 @@ with_dialect! {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub rows: Option<String>,
         /// The column of source ids: its name, or else its position from `"0"`. If both ends are
-        /// left out, they are the columns with names such as `src` and `dst`, or else the first two.
+        /// left out, the header [must show them](inputs.md#edge-lists), or they are the first two.
         #[serde(default)]
         source: String,
         /// The column of destination ids.
@@ -76,6 +80,9 @@ with_dialect! {
         /// As for nodes.
         #[serde(default, skip_serializing_if = "is_default")]
         text_ids: bool,
+        /// As for nodes.
+        #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+        types: Types,
         /// As for nodes.
         #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
         pub transforms: Transforms,

@@ -1,3 +1,5 @@
+use std::collections::HashMap;
+
 use indexmap::IndexSet;
 
 use super::nulls::Nulls;
@@ -27,7 +29,8 @@ pub struct BuildGraph {
     /// The edge tables.
     pub(super) edges: Vec<EdgeTable>,
     /// What to do with an edge, or a row of a later node table, whose id is not in its type's first
-    /// node table. `drop` also lets split files have ids that their table lacks.
+    /// node table. `drop` also lets split files have ids that their table lacks. With `drop` and
+    /// `add`, an edge with a null end is left out.
     #[serde(default)]
     pub(super) missing: Missing,
     /// Add every edge the other way too, under its relation's name with `-rev`. Edges without a
@@ -249,6 +252,23 @@ impl BuildGraph {
     }
 }
 
+/// Refuses two names that differ only in capitals or blanks, since one is likely a slip.
+fn check_twins<'a>(what: &str, names: impl Iterator<Item = &'a str>) -> Result<(), Fault> {
+    let mut seen = HashMap::new();
+    for name in names {
+        let plain = name.to_lowercase().replace(char::is_whitespace, "");
+        let first = *seen.entry(plain).or_insert(name);
+        if first != name {
+            let cause = format!(
+                "the {what} {first:?} and {name:?} differ only in capitals or blanks; spell them \
+                 alike if they are one, and else rename one"
+            );
+            return Err(Fault::new(&["edges"], cause));
+        }
+    }
+    Ok(())
+}
+
 impl Operator for BuildGraph {
     fn check(&self) -> Result<(), Fault> {
         let named: IndexSet<_> = self.named_types().filter(|name| !name.is_empty()).collect();
@@ -263,6 +283,9 @@ impl Operator for BuildGraph {
                 ),
             ));
         }
+        let relations = self.edges.iter().map(|table| table.relation.as_str());
+        check_twins("node types", named.iter().copied())?;
+        check_twins("relations", relations)?;
         let has_one_relation = self.edges.iter().all(|table| {
             table.relation == self.edges[0].relation && table.relation_column.is_empty()
         });

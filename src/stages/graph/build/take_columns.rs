@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 
 use super::reading::{FOUND_TWICE, KONECT, Opened, ROWS, Reading};
 use crate::stages::prelude::*;
-use crate::stages::source::{Want, Wanted, fault_in_table};
+use crate::stages::source::{TEXT_HAS_TYPES, Want, Wanted, fault_in_table};
 
 #[derive(Serialize)]
 pub struct TakeColumns {
@@ -18,7 +18,7 @@ pub static INTERFACE: Interface = Interface::new(
     &[ROWS, Port::optional("beside", "The ids of the table whose rows these continue.")],
     &[Port::one("columns", "")],
 )
-.revised(&[KONECT, FOUND_TWICE]);
+.revised(&[KONECT, FOUND_TWICE, TEXT_HAS_TYPES]);
 
 impl TakeColumns {
     fn wanted(&self, opened: &Opened) -> Result<Vec<Wanted>> {

@@ -4,6 +4,7 @@ use super::features;
 use super::reading::{FOUND_TWICE, KONECT, Opened, ROWS, Reading};
 use super::spec::Composed;
 use crate::stages::prelude::*;
+use crate::stages::source::TEXT_HAS_TYPES;
 
 #[derive(Serialize)]
 pub struct TakeFeatures {
@@ -12,8 +13,11 @@ pub struct TakeFeatures {
 }
 
 pub static INTERFACE: Interface =
-    Interface::new("take_features", &[ROWS], &[Port::one("features", "")])
-        .revised(&[KONECT, FOUND_TWICE]);
+    Interface::new("take_features", &[ROWS], &[Port::one("features", "")]).revised(&[
+        KONECT,
+        FOUND_TWICE,
+        TEXT_HAS_TYPES,
+    ]);
 
 impl Operator for TakeFeatures {
     fn streams(&self) -> bool {

@@ -6,13 +6,14 @@ use arrow_array::cast::AsArray;
 use super::ends::doubt_about_ends;
 use super::kinds::name_two_kinds;
 use super::listed_rows::first_listed;
-use super::mentions::{IS_EMPTY, Mentions, first_gap};
+use super::mentions::{END_IS_EMPTY, IS_EMPTY, Mentions, first_gap};
 use super::reading::{FOUND_TWICE, KONECT, Opened, ROWS, Reading};
 use crate::dataflow::{Scan, Worker};
 use crate::error::quoted;
-use crate::formats::reader::{Role, is_shortened};
+use crate::formats::reader::ends_by_name;
+use crate::stages::params::is_default;
 use crate::stages::prelude::*;
-use crate::stages::source::{TOTALS_ARE_REFUSED, Wanted, fault_in_row};
+use crate::stages::source::{TEXT_HAS_TYPES, TOTALS_ARE_REFUSED, Wanted, fault_in_row};
 
 #[derive(Serialize)]
 pub struct TakeIds {
@@ -22,6 +23,9 @@ pub struct TakeIds {
     /// Whether the plan says so itself. That lifts a refusal and changes no result, so no key has it.
     #[serde(skip)]
     pub has_stated_types: bool,
+    /// For edges: whether an end may be null.
+    #[serde(skip_serializing_if = "is_default")]
+    pub allows_gaps: bool,
 }
 
 pub static INTERFACE: Interface = Interface::new("take_ids", &[ROWS], &[Port::one("ids", "")])
@@ -37,6 +41,7 @@ pub static INTERFACE: Interface = Interface::new("take_ids", &[ROWS], &[Port::on
         },
         TOTALS_ARE_REFUSED,
         FOUND_TWICE,
+        TEXT_HAS_TYPES,
     ]);
 
 /// Refuses edges whose two ends have an id in common.
@@ -83,10 +88,9 @@ impl TakeIds {
                 doubt_about_ends(source, given)
             }
             Opened::Input(_, table) => {
-                let role = Role::Graph { keys: vec![String::new(); 2], text_ids: false };
                 let count = table.columns.len();
                 let is_clear =
-                    given == [true; 2] || count == 2 || role.named_ids(&opened.names()).is_some();
+                    given == [true; 2] || count == 2 || ends_by_name(&opened.names()).is_some();
                 (!is_clear).then(|| format!("there are {count} columns"))
             }
         };
@@ -103,37 +107,30 @@ impl TakeIds {
 /// A row, and what is wrong with its column there.
 type Flaw = Option<(usize, String)>;
 
-fn first_text(ids: &dyn Array, is_wrong: fn(&str) -> bool) -> Option<(usize, String)> {
-    let texts = ids.as_string_opt::<i32>()?;
-    let row = texts.iter().position(|id| id.is_some_and(is_wrong))?;
-    Some((row, quoted(texts.value(row))))
-}
-
 fn first_padded(ids: &dyn Array) -> Flaw {
-    let (row, id) = first_text(ids, |id| id.trim() != id)?;
+    let texts = ids.as_string_opt::<i32>()?;
+    let row = texts.iter().position(|id| id.is_some_and(|id| id.trim() != id))?;
     let advice = "`trim` it in a `select`, or set `text_ids` to true if it is an id as it stands";
-    Some((row, format!("holds {id}, with blanks around it; {advice}")))
+    Some((row, format!("holds {}, with blanks around it; {advice}", quoted(texts.value(row)))))
 }
 
-fn first_rounded(spellings: &dyn Array) -> Flaw {
-    let (row, id) = first_text(spellings, |id| is_shortened(id.trim()))?;
-    Some((row, format!("holds {id}, which was rounded when it was saved")))
-}
-
-/// Fails at the first flaw in `columns`, which have the rows of `ids`.
+/// Fails at the first flaw in `columns`, which have the rows of `ids`. All ranks call it.
 fn check_each(
     worker: &Worker,
     ids: &Dataset,
     columns: &Table,
-    find: fn(&dyn Array) -> Flaw,
+    find: impl Fn(&dyn Array) -> Flaw,
 ) -> Result<()> {
+    let mut found = None;
     columns.scan(worker, "checking", &mut |first, batch| {
-        let flaws = batch.0.iter().enumerate().filter_map(|(at, ids)| Some((find(ids)?, at)));
-        flaws.min().map_or(Ok(()), |((row, flaw), at)| {
-            let cause = format!("column `{}` {flaw}", columns.columns[at].name);
-            Err(fault_in_row(ids, first + row as u64, &cause))
-        })
-    })
+        if found.is_none() {
+            let flaws = batch.0.iter().enumerate().filter_map(|(at, ids)| Some((find(ids)?, at)));
+            found = flaws.min().map(|((row, flaw), at)| (first + row as u64, at, flaw));
+        }
+        Ok(())
+    })?;
+    let Some((row, at, flaw)) = worker.comm.all_reduce(found, Option::or)? else { return Ok(()) };
+    Err(fault_in_row(ids, row, &format!("column `{}` {flaw}", columns.columns[at].name)))
 }
 
 impl Operator for TakeIds {
@@ -179,18 +176,18 @@ impl Operator for TakeIds {
             return Ok(vec![unread]);
         }
         let ids = opened.read(context, &context.outputs[0], &wanted)?;
-        check_each(worker, &ids, &ids.tables[0], |ids| Some((first_gap(ids)?, IS_EMPTY.into())))?;
-        // The reader has seen to these faults, unless it did not know that it was reading ids.
-        if let Opened::Input(_, table) = opened {
-            if !self.table.text_ids {
-                check_each(worker, &ids, &ids.tables[0], first_padded)?;
-            }
-            let columns = wanted.iter().map(|(at, _)| table.columns[*at].clone());
-            let spelt = columns.filter(|column| column.spelling.is_some()).collect::<Vec<_>>();
-            if !spelt.is_empty() {
-                let texts = Table::new(table.rows, spelt).into_spelt();
-                check_each(worker, &ids, &texts, first_rounded)?;
-            }
+        let mut ends = ids.tables[0].clone();
+        let others = ends.columns.split_off(if self.one_type.is_some() { 2 } else { 0 });
+        if !self.allows_gaps && !ends.columns.is_empty() {
+            check_each(worker, &ids, &ends, |ids| Some((first_gap(ids)?, END_IS_EMPTY.into())))?;
+        }
+        if !others.is_empty() {
+            let others = Table::new(ends.rows, others);
+            check_each(worker, &ids, &others, |ids| Some((first_gap(ids)?, IS_EMPTY.into())))?;
+        }
+        // The reader has seen to padding, unless it did not know that it was reading ids.
+        if matches!(opened, Opened::Input(..)) && !self.table.text_ids {
+            check_each(worker, &ids, &ids.tables[0], first_padded)?;
         }
         if may_merge_kinds {
             check_kinds_apart(worker, &ids)?;
