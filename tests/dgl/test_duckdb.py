@@ -258,3 +258,41 @@ def test_a_small_right_side_leaves_room_for_duckdbs_large_pages(tmp_path):
     (tmp_path / "plan.json").write_text(json.dumps({"version": 1, "stages": stages}))
     call(os.environ["SHUFFLE"], "run", "plan.json", "--ranks=1", "--memory=128MiB", cwd=tmp_path)
     assert pq.read_table(tmp_path / "out.parquet")["id"].to_pylist() == [7, 19999]
+
+
+def test_expressions_that_are_easily_got_wrong(tmp_path):
+    instants = ["2024-03-10 06:59", "2024-03-10 07:00", "2024-11-03 05:30", "2024-06-30 23:30"]
+    local = ["2024-03-10 02:30", "2024-11-03 01:30", "2024-01-01 00:00", "2024-06-30 23:30"]
+    instants, local = ([datetime.datetime.fromisoformat(t) for t in ts] for ts in (instants, local))
+    prices = map(decimal.Decimal, ["19.99", "0.29", "-1.15", "1234567.89"])
+    rows = {
+        "n": range(4),
+        "price": pa.array(prices, pa.decimal128(10, 2)),
+        "real": [1e16, 1.5e-7, 100.0, float("-inf")],
+        "word": ["\tstraße ", "\u00a0ǆ\u3000", "İstanbul\n", " ΟΔΟΣ "],
+        "stamp": ["2024-01-15 23:30:00-05:00", "2024-01-15T00:30:00+09:00", "2024-01-15", None],
+        "instant": pa.array(instants, pa.timestamp("us", "UTC")),
+        "wall": pa.array(local, pa.timestamp("us")),
+    }
+    expressions = [
+        "floor(price * 100.0)",
+        "price * 1.1 = 21.989",
+        "price + 0.01",
+        "price IN (19.99, 0.29)",
+        "real::VARCHAR",
+        "'x' || real",
+        "trim(word)",
+        "ltrim(word)",
+        "upper(word)",
+        "lower(word)",
+        "stamp::DATE",
+        "stamp::TIMESTAMP",
+        "instant AT TIME ZONE 'America/New_York'",
+        "(instant AT TIME ZONE 'Asia/Tokyo')::DATE",
+        "epoch(wall AT TIME ZONE 'America/New_York')",
+    ]
+    cases = []
+    for text in expressions:
+        stage = {"op": "select", "inputs": {"rows": "a"}, "columns": [f"{text} AS x"]}
+        cases.append((stage, f"SELECT {text} AS x FROM a ORDER BY n"))
+    check(tmp_path, {"a": pa.table(rows)}, cases)

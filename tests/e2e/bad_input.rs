@@ -60,7 +60,7 @@ fn bad_ids_in_text_are_named_by_line() {
 #[test]
 fn text_that_is_not_what_the_metadata_says_is_refused_early() {
     for (text, cause) in
-        [(&b"1,2\n3,4\n"[..], "separated by ' '"), (b"\xff\xfe1\0 \x002\0\n\0", "not UTF-8")]
+        [(&b"1,2\n3,4\n"[..], "separated by \" \""), (b"1\0 \x002\0\n\0", "not UTF-8")]
     {
         refused(true, &["buys-0.csv, line 1", cause], |sandbox| {
             sandbox.write("graph/buys-0.csv", text)

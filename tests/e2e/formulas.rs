@@ -21,7 +21,7 @@ const FORMULAS: [&str; 9] = [
     "+A1",
     "-1+2",
     "@SUM(A1)",
-    "\t=1",
+    "\"\t=1\"",
     "-2+3+cmd|' /C calc'!A0",
     "@cmd|'/c calc'!'x'",
     "+'[b.xls]Sheet'!$A$1",
@@ -60,7 +60,7 @@ fn the_setting_escapes_formulas_or_writes_them_as_they_are() {
     sort(&sandbox, &text, "--set escape_formulas=false").succeeds();
     assert_eq!(sandbox.text("out/rows.csv"), text);
     sort(&sandbox, &text, "--set escape_formulas=true").succeeds();
-    let escaped = FORMULAS.map(|formula| format!("'{formula}"));
+    let escaped = FORMULAS.map(|formula| format!("'{}", formula.trim_matches('"')));
     let cells = Vec::from_iter(PLAIN.into_iter().chain(escaped.iter().map(String::as_str)));
     assert_eq!(sandbox.text("out/rows.csv"), table("'=A1", &cells));
 }

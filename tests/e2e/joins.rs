@@ -1,5 +1,10 @@
 //! `join` and `distinct`. tests/dgl/test_duckdb.py holds their rows against DuckDB's.
 
+use std::sync::Arc;
+
+use arrow_array::Int64Array;
+
+use crate::support::files::parquet;
 use crate::support::{Invocation, Sandbox};
 
 fn join(sandbox: &Sandbox, settings: &str) -> Invocation {
@@ -21,15 +26,16 @@ fn columns_are_named_and_keep_their_spelling_and_unfit_keys_are_refused() {
     for (settings, words) in [
         ("on = 'id'", "its input `right`: no column `id`"),
         ("on = 'id'\nright_on = 'key'", "two columns named `x`; set `prefix`"),
-        (
-            "on = 'id'\nright_on = 'word'\nhow = 'semi'",
-            "`id` is int64, and on the right `word` is string",
-        ),
         ("on = 'id'\nright_on = 'key, x'", "as many columns"),
         ("on = 'x'\nhow = 'outer'", "choose from `inner`, `left`, `semi`, `anti`"),
     ] {
         join(&sandbox, settings).args("--dry-run").fails(2, &[words]);
     }
+    // Only a type that was guessed from text gives way.
+    sandbox.write("a.csv", parquet(vec![("id", Arc::new(Int64Array::from(vec![2])))]));
+    join(&sandbox, "on = 'id'\nright_on = 'word'\nhow = 'semi'")
+        .args("--dry-run")
+        .fails(2, &["`id` is int64, and on the right `word` is string"]);
 }
 
 #[test]

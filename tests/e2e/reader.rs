@@ -1,6 +1,9 @@
 //! Ordinary files of every kind give the right table, or a message with the line and the cause.
 
+mod files;
+mod keys;
 mod totals;
+mod types;
 
 use std::io::Write;
 use std::sync::Arc;
@@ -108,7 +111,7 @@ fn published_graphs_keep_their_numbering_their_lone_nodes_and_both_halves() {
 #[test]
 fn a_doubt_names_the_line_that_raised_it() {
     let late = |line: &str| format!("a,b\n{}{line}\n", "1,2\n".repeat(5000)).into_bytes();
-    let cases: [(&str, &[u8], &[&str]); 31] = [
+    let cases: [(&str, &[u8], &[&str]); _] = [
         ("e.csv", b"person,firm,from,to\n1,2,1999,2004\n", &["two times", "`source`"]),
         ("e.csv", b"u1,034545104X\nu2,155061224\nu3,446520802\n", &["line 1", "`header`"]),
         ("e.csv", b"1,2\n3,1.23457E+11\n", &["line 2", "rounded"]),
@@ -119,19 +122,17 @@ fn a_doubt_names_the_line_that_raised_it() {
         ("e.csv", b"0,1,2,3\n1,2,3,0\n", &["4 columns", "edge_index"]),
         ("e.txt", b"\"a\" \"b\"\n\"1\" 5 6\n\"2\" 6 7\n", &["line 1", "row names"]),
         ("e.tsv", b"1\t2\n2\t\\N\n3\t\\N\n", &["line 2", "missing value", "`text_ids`"]),
-        ("e.csv", &late("NA,2"), &["line 5002", "\"NA\""]),
+        ("e.csv", &late("NA,2"), &["line 5002", "`missing`", "`text_ids`"]),
         ("e.csv", &late("from,to"), &["line 5002", "\"from\" is a word"]),
         ("e.csv", &late("3,4 5"), &["line 5002", "separator"]),
         ("e.csv", b"a,b\nid,id\n1,2\n2,3\n", &["line 2", "is a word"]),
         ("e.csv", b"1,2\n2,3\nTotal,5\n", &["line 3", "totals"]),
         ("e.csv", b"1,2.0\n2,1.4142135623730952e+18\n", &["line 2", "rounded"]),
-        ("e.csv", b"Exported today\n\na;b\n1;2\n2;3\n", &["line 1", "title"]),
         ("e.csv", b"src,dst\nann,bob\nsrc,dst\n", &["line 3", "header stands here again"]),
         ("e.txt", b"1 2 0,5\n2 3 1,5\n", &["line 1", "`delimiter`"]),
         ("e.tsv", b"src\tdst\n1\t\"a\n2\tb\n3\t7\"\n", &["line 2", "quote", "`quotes`"]),
         ("e.txt", b"0 1 2 3 4 5\n1 2 3 4 5 0\n", &["6 columns", "edge_index"]),
         ("e.csv", b"id,user,item\n1,2,3\n", &["`id`", "`source` and `destination`"]),
-        ("e.json", b"[{\"src\": 1, \"dst\": 2}]\n", &["line 1", "one object a line"]),
         ("out.e", b"% bip unweighted\n1 1\n", &["`source_type`"]),
         (
             "e.mtx",
@@ -144,7 +145,6 @@ fn a_doubt_names_the_line_that_raised_it() {
             &["line 3", "1 to 3"],
         ),
         ("e.txt", b"4 6 0\n2 3 4\n1 3 4\n1 2 4\n1 2 3\n", &["line 1", "METIS"]),
-        ("e.csv", b"Report,\nsrc,dst\n1,2\n", &["line 1", "title"]),
         ("e.csv", "1,2\n2,\u{ff13}\n3,1\n".as_bytes(), &["line 2", "other digits"]),
         ("e.xz", b"\xfd7zXZ\0", &["xz"]),
         (
@@ -159,6 +159,12 @@ fn a_doubt_names_the_line_that_raised_it() {
             .says(&[name]);
     }
     let sandbox = with_files(&[("a.tsv", b"1\tNA\n2\t3\n"), ("b.tsv", b"1\t\"a\n2\tb\"\n")]);
+    for titled in
+        ["Exported today\n\na;b\n1;2\n", "Report,\nsrc,dst\n1,2\n", r#"[{"src": 1, "dst": 2}]"#]
+    {
+        sandbox.write("c.csv", titled);
+        assert_eq!(edges(&sandbox, "path = 'c.csv'"), "1>2");
+    }
     sandbox.write("c.csv", "src,w,dst\n1,5,2\n");
     assert_eq!(edges(&sandbox, "path = 'c.csv', source = 'src'"), "1>2");
     assert_eq!(edges(&sandbox, "path = 'a.tsv', text_ids = true"), "1>NA 2>3");
@@ -215,10 +221,14 @@ fn folders_give_their_columns() {
 
 #[test]
 fn values_do_not_change_in_passing_and_still_sort_as_numbers() {
-    let rows = ["9.50,1.10,9007199254740993,NA,+49", "10.00,1.1,0.5,7,1", "100.25,1.9,1,\\N,2"];
+    let rows = ["9.50,1.10,9007199254740993,NA,+49", "10.00,1.1,0.5,7,1", "100.25,1.9,1,N/A,2"];
     let text = |order: [usize; 3]| format!("k,a,b,c,d\n{}\n", order.map(|at| rows[at]).join("\n"));
     let sandbox = with_files(&[("in.csv", text([2, 0, 1]).as_bytes())]);
-    sort(&sandbox, "in.csv", "").succeeds().says(&["in.csv, line 3", "`b` is read as text"]);
+    sort(&sandbox, "in.csv", "").succeeds().says(&[
+        "in.csv, line 3",
+        "column `b`",
+        "makes it text",
+    ]);
     assert_eq!(sandbox.text("out.csv"), text([0, 1, 2]));
     sort(&sandbox, "in.csv", "--set out=typed").succeeds().says(&["`k`", "spelling"]);
     let typed = read_parquet(&sandbox.snapshot("typed"));
@@ -238,8 +248,8 @@ fn values_do_not_change_in_passing_and_still_sort_as_numbers() {
 #[test]
 fn a_key_that_only_looks_like_numbers_is_refused_until_it_is_settled() {
     let sandbox = with_files(&[("in.csv", b"k;a\n12,5;x\n9,25;y\n100,5;z\n")]);
-    sort(&sandbox, "in.csv", "").fails(3, &["in.csv, line 2", "\"12,5\"", "`decimal`"]);
-    sort(&sandbox, "in.csv", "--set decimal=,").succeeds();
+    sort(&sandbox, "in.csv", "--set decimal=.").fails(3, &["in.csv, line 2", "\"12,5\""]);
+    sort(&sandbox, "in.csv", "").succeeds();
     assert_eq!(sandbox.text("out.csv"), "k,a\n\"9,25\",y\n\"12,5\",x\n\"100,5\",z\n");
     sandbox.write("in.csv", "K\n$10\n$9\n");
     sort(&sandbox, "in.csv", "").fails(3, &["line 2", "\"$10\""]);
@@ -253,18 +263,21 @@ fn a_key_that_only_looks_like_numbers_is_refused_until_it_is_settled() {
 fn any_strings_come_back_from_quoted_text_however_it_is_cut() {
     let mut rng = Rng::with_seed(3);
     for _ in 0..8 {
-        let mut writer = csv::Writer::from_writer(Vec::new());
-        writer.write_record(["k", "a", "b"]).unwrap();
+        let mut text = "k,a,b\n".to_owned();
         let alphabet: &[_] =
             if rng.bool() { &["x", ",", "\"", " ", "é"] } else { &["x", "\n", "\r\n", "\""] };
         for row in 0..40 {
             let mut field = || {
-                (0..rng.usize(..6))
-                    .fold("y".to_owned(), |text, _| text + rng.choice(alphabet).unwrap())
+                let field = (0..rng.usize(..6))
+                    .fold("y".to_owned(), |text, _| text + rng.choice(alphabet).unwrap());
+                match field.contains([',', '"', '\n']) || field.ends_with(' ') {
+                    true => format!("\"{}\"", field.replace('"', "\"\"")),
+                    false => field,
+                }
             };
-            writer.write_record([row.to_string(), field(), field()]).unwrap();
+            text += &format!("{row},{},{}\n", field(), field());
         }
-        let text = writer.into_inner().unwrap();
+        let text = text.into_bytes();
         let sandbox = with_files(&[("in.csv", &text)]);
         sort(&sandbox, "in.csv", "").succeeds();
         assert_eq!(sandbox.text("out.csv"), String::from_utf8(text).unwrap());

@@ -56,7 +56,10 @@ fn several_files_must_end_where_the_partitions_do() {
             let run = restore(&sandbox, &format!("--set rows=emb/*.{form} --set out=back.npy"));
             if fits {
                 run.succeeds();
-                assert_eq!(read_npy::<usize>(&sandbox.read("back.npy")).1, Vec::from_iter(0..USERS));
+                assert_eq!(
+                    read_npy::<usize>(&sandbox.read("back.npy")).1,
+                    Vec::from_iter(0..USERS)
+                );
             } else {
                 run.fails(3, &[&format!(".{form}: partition"), "other partitions", "`global_id`"]);
             }

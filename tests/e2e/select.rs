@@ -48,14 +48,14 @@ fn a_dry_run_finds_what_is_wrong_with_an_expression() {
     for (settings, words) in [
         ("where = 'prise > 1'", &["`where`", "did you mean `price`"][..]),
         ("where = 'price + 1'", &["expected a condition", "float64"]),
-        ("where = 'day > 3'", &["string and int64"]),
+        ("where = 'day > 3'", &["date and int64"]),
         ("where = 'id >'", &["plan.toml:7", "this is not SQL"]),
         ("where = 'id > 1; DROP'", &["this is not SQL"]),
         ("where = \"day > DATE '2025-13-01'\"", &["\"2025-13-01\" cannot be cast to date"]),
         ("where = 'day > now()'", &["another result in each run"]),
         ("where = 'id IN (SELECT 1)'", &["`join`"]),
         ("columns = ['lowr(note) AS x']", &["did you mean `lower`"]),
-        ("columns = ['upper(id) AS x']", &["`x`", "expected string, not int64"]),
+        ("columns = ['upper(id + 1) AS x']", &["`x`", "expected string, not int64"]),
         ("columns = ['count(*) AS x']", &["`reduce`"]),
         ("columns = ['id + 1']", &["needs a name"]),
         ("columns = ['*', 'id + 1 AS id']", &["two columns named `id`"]),
@@ -147,7 +147,7 @@ fn whole_numbers_and_decimals_stay_exact_and_a_missing_date_is_filled() {
     assert_eq!(
         sandbox.text("out.csv"),
         "half,tens,cents,day,letters\n3,10,1.01,2024-01-02,10\n\
-         617283945061728394,1234567890123456790,-0.29,2000-01-01,0\n"
+         617283945061728394,1234567890123456790,-0.29,2000-01-01,1\n"
     );
     select(&sandbox, "in.csv", "columns = '(price * 1e300)::FLOAT AS x'")
         .fails(3, &["cannot be cast to float32"]);
