@@ -140,6 +140,22 @@ fn copies_of_the_input_must_be_alike_but_need_not_be_everywhere() {
 }
 
 #[test]
+fn large_copies_of_one_size_and_time_are_told_apart() {
+    let sandbox = Sandbox::new();
+    for (host, key) in [("a", "1\n"), ("b", "2\n")] {
+        let name = format!("{host}/rows.csv");
+        sandbox.write(&name, format!("key\n{}", key.repeat(200_000)));
+        let file = std::fs::File::open(sandbox.path(&name)).unwrap();
+        file.set_modified(std::time::UNIX_EPOCH).unwrap();
+    }
+    let sort = format!(
+        "run {} --local-disks --set input={HERE}/rows.csv --set out={HERE}/out --work-dir {HERE}/w",
+        shipped("sort.toml")
+    );
+    on_hosts(&sandbox, "a b", &sort).fails(3, &["rows.csv: the copies of rank 0", "differ"]);
+}
+
+#[test]
 fn a_computed_assignment_is_the_same_on_local_disks() {
     let (sandbox, _) = shop();
     let settings = "--set parts=3 --set format=graphbolt";
