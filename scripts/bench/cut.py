@@ -172,7 +172,7 @@ def compare(args: argparse.Namespace, root: Path) -> Iterator[dict[str, float]]:
             theirs[name] = judge(np.array(owners), seconds, edges, parts)
             print(f"  {name}: {theirs[name]}")
         best_cut = min(outcome.cut for outcome in theirs.values())
-        ratios = {}
+        ratios: dict[str, float] = {}
         for name, balance in ("default", ""), ("nodes alone", "nodes"):
             outcome, peak_mib = ours(args, root, parts, balance)
             own = {

@@ -127,6 +127,8 @@ fn construct_gives_both_directions_of_an_edge_one_set_unless_the_graph_is_said_t
         sets.chunks(2).filter(|both_ways| both_ways[0] != both_ways[1]).count()
     };
     assert_eq!(apart(json!({"task_type": "link_prediction"})), 0);
+    // Plans that format 2 has recorded say this.
+    assert_eq!(apart(json!({"task_type": "link_prediction", "split_by": "rows"})), 0);
     assert!(apart(json!({"task_type": "link_prediction", "split_by": "directions"})) > 50);
 }
 

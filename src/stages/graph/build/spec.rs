@@ -56,7 +56,7 @@ with_dialect! {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub rows: Option<String>,
         /// The column of source ids: its name, or else its position from `"0"`. If both ends are
-        /// left out, the header [must show them](inputs.md#edge-lists), or they are the first two.
+        /// left out, the header [must show them](inputs.md#edge-lists-and-node-tables), or they are the first two.
         #[serde(default)]
         source: String,
         /// The column of destination ids.

@@ -66,8 +66,8 @@ pub enum Goal {
 #[serde(rename_all = "snake_case")]
 pub enum Unit {
     #[default]
-    Pairs,
     #[serde(alias = "rows")]
+    Pairs,
     Directions,
 }
 
