@@ -153,7 +153,7 @@ impl TextTable {
         let end = self.text.length();
         let tail = Piece { span: end.saturating_sub(TAIL).max(self.start)..end, bytes: TAIL };
         let mut last = None;
-        if !self.is_one_piece() && !(self.may_span_lines() && self.spans_lines(&tail)?) {
+        if !(self.is_one_piece() || self.may_span_lines() && self.spans_lines(&tail)?) {
             last = last_from(tail.span.start).unwrap_or_default();
         }
         if last.is_none() {
