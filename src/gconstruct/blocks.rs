@@ -12,6 +12,10 @@ use crate::formats::document::Fault;
 use crate::stages::{STATE_VERSION, operators};
 use crate::table::graph::Kind;
 
+/// The settings of shuffle's reader that a `format` may have, since its messages name them.
+pub const READER_SETTINGS: &[&str] =
+    &["totals", "decimal", "dates", "nulls", "encoding", "skip", "short_rows", "quotes", "types"];
+
 #[derive(Clone, Copy, PartialEq, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Format {
@@ -176,14 +180,16 @@ impl Entries<'_> {
     /// A file's contents tell its format. The name says how text is to be taken.
     fn format(&mut self, block: &Object, table: &mut Value) -> Result<Format, Fault> {
         let stated = block.required_object("format")?;
-        self.reader.check_keys(&stated, &["name", "separator", "decimal", "totals"])?;
+        self.reader.check_keys(&stated, &[&["name", "separator"], READER_SETTINGS].concat())?;
         let format = stated.required("name")?;
-        stated.copy(&["totals"], table);
+        stated.copy(READER_SETTINGS, table);
+        for setting in READER_SETTINGS {
+            self.note(&[setting], &stated.below(setting));
+        }
         if format == Format::Csv {
             table["delimiter"] = stated.optional("separator")?.unwrap_or(",".to_owned()).into();
             table["header"] = true.into();
             table["comments"] = false.into();
-            stated.copy(&["decimal"], table);
             self.note(&["delimiter"], &stated.below("separator"));
         }
         if block.optional("text_ids")?.unwrap_or(matches!(format, Format::Parquet | Format::Hdf5)) {

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::blocks::READER_SETTINGS;
 use super::reader::{Object, Reader};
 use crate::error::suggest;
 use crate::formats::document::{Fault, Keys};
@@ -98,13 +99,15 @@ impl Converter<'_> {
         labels: &[Object],
     ) -> Result<(), Fault> {
         let data = source.required_object("data")?;
-        self.reader.check_keys(&data, &["format", "files", "separator", "totals"])?;
+        self.reader
+            .check_keys(&data, &[&["format", "files", "separator"], READER_SETTINGS].concat())?;
         self.note(&[], &source.keys);
         self.note(&["format"], &data.keys);
         self.note(&["format", "name"], &data.below("format"));
         self.note(&["files"], &data.below("files"));
         block["format"] = json!({ "name": data.required::<Value>("format")? });
-        data.copy(&["separator", "totals"], &mut block["format"]);
+        data.copy(&["separator"], &mut block["format"]);
+        data.copy(READER_SETTINGS, &mut block["format"]);
         block["files"] = json!(data.strings("files")?);
         let features = features.iter().enumerate().map(|(at, feature)| self.feature(at, feature));
         let labels = labels.iter().enumerate().map(|(at, label)| self.label(at, label));

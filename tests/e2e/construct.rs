@@ -307,3 +307,21 @@ fn gsprocessings_settings_all_count_and_its_faults_are_named_in_its_own_words() 
     sandbox.write("config.json", config.replace("\"likes\"", "\"likes\", \"column\": \"kind\""));
     construct(&sandbox).fails(2, &["graph.edges.0.relation.column: ", "`relation_column`"]);
 }
+
+#[test]
+fn a_format_takes_the_settings_that_the_readers_messages_name() {
+    let sandbox = Sandbox::new();
+    let configure = |format: serde_json::Value| {
+        let ends = json!({
+            "relation": ["a", "to", "b"], "source_id_col": "src", "dest_id_col": "dst",
+            "format": format, "files": "e.csv",
+        });
+        sandbox.write("config.json", json!({"edges": [ends]}).to_string());
+        sandbox.shuffle("construct --conf-file config.json --output-dir out --graph-name g")
+    };
+    sandbox.write("e.csv", b"src,dst\nZo\xeb,tea\nAnn\n");
+    configure(json!({"name": "csv"})).fails(3, &["line 2", "`encoding`"]);
+    configure(json!({"name": "csv", "encoding": "latin"})).fails(2, &["edges.0.format.encoding"]);
+    configure(json!({"name": "csv", "encoding": "latin1", "short_rows": "skip"})).succeeds();
+    assert_eq!(sandbox.json("out/g.json")["num_edges"], 1);
+}
