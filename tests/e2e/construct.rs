@@ -128,7 +128,7 @@ fn a_fault_in_the_configuration_is_named_by_its_line() {
         ("\"rank_gauss\"", "\"rank_gauss\", \"epsilon\": 2", "transform.epsilon: expected"),
         ("\"rank_gauss\"", "\"rank_gauss\", \"uniquify\": \"yes\"", "transform.uniquify: invalid"),
         ("\"csv\"", "\"orc\"", "format.name: unknown value `orc`"),
-        ("\"csv\"", "\"csv\", \"separator\": \"::\"", "format.separator: \"::\" cannot be"),
+        ("\"csv\"", "\"csv\", \"separator\": \"ab\"", "format.separator: \"ab\" cannot be"),
         ("\"link_prediction\"", "\"link_prediction\", \"split_pct\": [0.9, 0.1, 0.1]", "split_pct"),
         ("\"link_prediction\"", "\"regression\"", "needs a column of labels"),
         ("\"classification\"", "\"link_prediction\"", "links are predicted on edges"),
@@ -244,18 +244,19 @@ fn ids_in_parquet_that_are_only_looked_up_are_not_copied_and_give_the_same_graph
 
 #[test]
 fn a_fault_in_ids_that_stay_in_parquet_is_named_by_file_row_and_column() {
-    for (id, flags, cause) in [
-        (None, "--skip-nonexist-edges", "column `b` is empty"),
-        (Some(""), "--skip-nonexist-edges", "column `b` is empty"),
-        (Some("who"), "", "column `b`: the id \"who\" is not in"),
+    for (id, cause) in [
+        (None, "column `b` is empty"),
+        (Some(""), "column `b` is empty"),
+        (Some("who"), "column `b`: the id \"who\" is not in"),
     ] {
         let sandbox = Sandbox::new();
         let mut edges = random_follows();
         edges[1500][1] = id.map(str::to_owned);
         write_follows(&sandbox, "parquet", &edges);
         for run in [construct(&sandbox).threads(1), construct(&sandbox).threads(3).cramped()] {
-            run.args(flags).fails(3, &["follows.parquet, row 1500", cause]);
+            run.fails(3, &["follows.parquet, row 1500", cause]);
         }
+        construct(&sandbox).args("--skip-nonexist-edges").succeeds().says(&["dropped 1 edges"]);
     }
 }
 
@@ -320,7 +321,7 @@ fn a_format_takes_the_settings_that_the_readers_messages_name() {
         sandbox.shuffle("construct --conf-file config.json --output-dir out --graph-name g")
     };
     sandbox.write("e.csv", b"src,dst\nZo\xeb,tea\nAnn\n");
-    configure(json!({"name": "csv"})).fails(3, &["line 2", "`encoding`"]);
+    configure(json!({"name": "csv", "short_rows": "skip"})).fails(3, &["line 2", "`encoding`"]);
     configure(json!({"name": "csv", "encoding": "latin"})).fails(2, &["edges.0.format.encoding"]);
     configure(json!({"name": "csv", "encoding": "latin1", "short_rows": "skip"})).succeeds();
     assert_eq!(sandbox.json("out/g.json")["num_edges"], 1);

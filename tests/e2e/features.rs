@@ -99,7 +99,7 @@ fn what_cannot_be_transformed_is_named_by_file_line_and_column() {
         ("1\n2.5", "out_dtype = 'int8'", &["rows.csv, line 3", "2.5 is not a value of int8"]),
         ("1\n300", "out_dtype = 'int8'", &["rows.csv, line 3", "does not fit int8"]),
         ("1\n2.5", "transform = 'classes'", &["rows.csv, line 3", "2.5 is not a value of int32"]),
-        ("1\n2\n?", "transform = 'classes'", &["rows.csv", "among its numbers"]),
+        ("1\n2\n?", "transform = 'classes'", &["rows.csv, line 4", "`nulls`"]),
         (
             "a\nb",
             "transform = 'classes', mapping = { a = 0 }",

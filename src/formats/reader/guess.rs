@@ -156,7 +156,9 @@ impl Judge<'_> {
         };
         let is_mostly = 2 * self.fitted(best) > self.evidence.values;
         remark(self.evidence.first_unfit(best).filter(|_| is_mostly), |value| {
-            format!("{value} makes it text, since it is unlike the {what} around it; mend the cell")
+            format!(
+                "{value} makes it text, since it is unlike the {what} around it; mend the cell, or list it in `nulls`"
+            )
         })
     }
 
