@@ -56,6 +56,9 @@ pub struct Column {
     /// that text too, and such strings are digits, which serve as numbers.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_guessed: bool,
+    /// For guessed floats: whether the text had `7` where a cast gives `7.0`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_bare_wholes: bool,
     /// Why text that looks like numbers or dates is text. It then has no order that users would expect.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub doubt: Option<String>,
@@ -198,13 +201,26 @@ impl Table {
 impl Column {
     pub fn new(name: &str, data_type: DataType) -> Self {
         let (name, shards) = (name.to_owned(), Vec::new());
-        Self { name, data_type, shards, spelling: None, is_guessed: false, doubt: None }
+        Self {
+            name,
+            data_type,
+            shards,
+            spelling: None,
+            is_guessed: false,
+            has_bare_wholes: false,
+            doubt: None,
+        }
     }
 
     /// A column without rows, for values of this one.
     pub fn emptied(&self, name: &str) -> Self {
-        let (is_guessed, doubt) = (self.is_guessed, self.doubt.clone());
-        Self { is_guessed, doubt, ..Self::new(name, self.data_type.clone()) }
+        let Self { is_guessed, has_bare_wholes, .. } = *self;
+        Self {
+            is_guessed,
+            has_bare_wholes,
+            doubt: self.doubt.clone(),
+            ..Self::new(name, self.data_type.clone())
+        }
     }
 
     /// An estimate for a column with values of this one.

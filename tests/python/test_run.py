@@ -40,9 +40,9 @@ def test_a_dry_run_writes_nothing_and_until_stops_early():
 
 
 def test_values_keep_their_types_and_warnings_are_logged(caplog):
-    Path("e.csv").write_text("a,b\nx,y\ny,z\n")
-    params = {"edges": "e.csv", "header": True, "reverse": True, "split": (0.5, 0.5, 0), "parts": 5}
-    summary = shuffle.run("edge-list", params)
+    Path("e.csv").write_text("a,b\nx,y\ny,z\nz,\n")
+    params = {"edges": "e.csv", "header": True, "reverse": True, "split": (0.5, 0.5, 0), "parts": 1}
+    summary = shuffle.run("edge-list", params | {"missing": "drop"})
     assert shuffle.Partitions("partitions").metadata["num_edges"] == 4
     warnings = [warning for stage in summary.stages for warning in stage.warnings]
     assert warnings and all(warning in caplog.text for warning in warnings)

@@ -70,11 +70,22 @@ pub mod sign {
     pub const CODE: u32 = 1 << 21;
     pub const AMOUNT: u32 = 1 << 22;
     pub const WORD: u32 = 1 << 23;
+    /// The words of a boolean, whole or by their first letter.
+    pub const TRUE_OR_FALSE: u32 = 1 << 24;
+    pub const YES_OR_NO: u32 = 1 << 25;
 
     pub const TEXT: u32 = VECTOR | CODE | AMOUNT | WORD;
     /// The signs that a message may have to name a cell for.
-    pub const NAMED: [u32; 7] =
-        [GAP, POINT_MATTERS | COMMA_MATTERS, HUGE, ORDER_MATTERS, SHORT_YEAR, LOCAL_TIME, TEXT];
+    pub const NAMED: [u32; 8] = [
+        GAP,
+        POINT_MATTERS | COMMA_MATTERS,
+        HUGE,
+        LONG,
+        ORDER_MATTERS,
+        SHORT_YEAR,
+        LOCAL_TIME,
+        TEXT,
+    ];
 }
 use sign::*;
 
@@ -110,7 +121,8 @@ fn examine(field: &str) -> (u8, u32) {
     }
     if !starts_like_number && let Some((value, is_spelt_out)) = cell::flag(field) {
         let short = if value { SHORT_TRUE } else { SHORT_FALSE };
-        return (Reading::Flags.bit(), if is_spelt_out { 0 } else { short | SPELT });
+        let words = if field.starts_with(['y', 'Y', 'n', 'N']) { YES_OR_NO } else { TRUE_OR_FALSE };
+        return (Reading::Flags.bit(), if is_spelt_out { words } else { words | short | SPELT });
     }
     if let Some(moment) = Moment::parse(field) {
         return examine_moment(field, moment);
@@ -310,6 +322,11 @@ impl Evidence {
 
     pub fn has(&self, signs: u32) -> bool {
         self.signs & signs != 0
+    }
+
+    /// Whether a number is written as plain digits.
+    pub fn has_bare_wholes(&self) -> bool {
+        self.has(WHOLE)
     }
 
     /// The first cell with one of the `NAMED` signs.

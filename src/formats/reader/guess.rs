@@ -40,8 +40,8 @@ pub struct Judge<'a> {
     pub evidence: &'a Evidence,
     /// What the user has set.
     pub given: Notation,
-    /// The mark that the file's delimiter suggests.
-    pub usual_mark: DecimalMark,
+    /// The mark that the files' delimiters suggest; none if they disagree.
+    pub usual_mark: Option<DecimalMark>,
 }
 
 fn remark(cell: Option<&Example>, words: impl FnOnce(String) -> String) -> Option<Remark> {
@@ -154,7 +154,7 @@ impl Judge<'_> {
             Reading::DayFirst | Reading::MonthFirst => "dates",
             Reading::Clock => "times of day",
         };
-        let is_mostly = 2 * self.fitted(best) > self.evidence.values;
+        let is_mostly = 2 * self.fitted(best) > self.evidence.values || !self.has(TEXT);
         remark(self.evidence.first_unfit(best).filter(|_| is_mostly), |value| {
             format!(
                 "{value} makes it text, since it is unlike the {what} around it; mend the cell, or list it in `nulls`"
@@ -162,9 +162,10 @@ impl Judge<'_> {
         })
     }
 
-    /// A column of `F` alone, or of `N`, may be of anything.
+    /// A column of `F` alone, or of `N`, may be of anything. One with both `T` and `Y` has codes.
     fn flags(&self) -> Guess {
-        match self.has(SHORT_TRUE) == self.has(SHORT_FALSE) {
+        let is_mixed = self.has(TRUE_OR_FALSE) && self.has(YES_OR_NO);
+        match self.has(SHORT_TRUE) == self.has(SHORT_FALSE) && !is_mixed {
             true => Guess::of(DataType::Boolean, self.given),
             false => Guess::text(None),
         }
@@ -176,10 +177,20 @@ impl Judge<'_> {
             return (given, None);
         }
         if self.best(&[Reading::Point, Reading::Comma]) == Reading::Comma {
-            return (DecimalMark::Comma, None);
+            // What one country's file shows does not hold for another's.
+            let cell =
+                self.evidence.first_with(POINT_MATTERS).filter(|_| self.usual_mark.is_none());
+            let ambiguity = remark(cell, |value| {
+                format!(
+                    "{value} may have a fraction, or thousands, since the files differ in their delimiters; read them apart, or set `decimal`"
+                )
+            });
+            return (DecimalMark::Comma, ambiguity);
         }
-        let may_be_grouped = self.usual_mark == DecimalMark::Comma && self.has(POINT_MATTERS);
-        let is_open = self.fits(Reading::Comma) && (may_be_grouped || self.has(COMMA_MATTERS));
+        let may_be_grouped = self.usual_mark != Some(DecimalMark::Point) && self.has(POINT_MATTERS);
+        let may_be_commas =
+            self.fits(Reading::Comma) || self.usual_mark.is_none() && self.has(COMMA_MATTERS);
+        let is_open = may_be_commas && (may_be_grouped || self.has(COMMA_MATTERS));
         let cell = self.evidence.first_with(COMMA_MATTERS).filter(|_| is_open);
         let ambiguity = remark(cell, |value| {
             format!("{value} may have a fraction, or thousands; set `decimal` to \".\" or \",\"")
@@ -196,6 +207,10 @@ impl Judge<'_> {
         let has_fractions = self.has_fractions(mark);
         if self.has(PADDED) && !has_fractions && !self.has(LONG | SPELT) {
             return Guess { how: As::Digits, gives_way: true, ..Guess::text(None) };
+        } else if self.has(LONG) && self.has(WHOLE) && !self.has(PADDED) {
+            return Guess::text(remark(self.evidence.first_with(LONG), |value| {
+                format!("{value} makes it text, since int64 does not hold it")
+            }));
         } else if self.has(PADDED | LONG) {
             return Guess::text(None);
         } else if has_fractions && self.has(HUGE) {
@@ -276,7 +291,7 @@ impl Judge<'_> {
             _ => DataType::Int64,
         };
         let is_all_commas = !self.has(WHOLE) && !self.has_fractions(DecimalMark::Point);
-        let may_be_lists = self.given.mark.is_none() && self.usual_mark == DecimalMark::Point;
+        let may_be_lists = self.given.mark.is_none() && self.usual_mark == Some(DecimalMark::Point);
         if data_type.is_nested() {
             ambiguity = None;
         } else if may_be_lists && is_all_commas && self.has(SPELT) && data_type.is_numeric() {

@@ -105,6 +105,8 @@ pub struct Claims {
     pub values_without_nulls: Option<u64>,
     /// The names of pandas' index.
     pub index: Vec<String>,
+    /// The keys that lead to each field of the nested objects in JSON, from the column's on.
+    pub fields: Vec<Vec<String>>,
 }
 
 /// A file whose header has been read.

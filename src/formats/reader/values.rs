@@ -16,6 +16,7 @@ use super::ids::spell_ids;
 use super::moment::{Moment, time_of_day};
 use super::number::{DecimalMark, Number};
 use super::options::Notation;
+use super::text::json_field;
 use crate::error::quoted;
 use crate::formats::tensors::{EXACT_IN_FLOAT64, RowFault, cast_exactly, too_large, whole_number};
 use crate::table::field_of;
@@ -76,6 +77,9 @@ pub fn convert(array: ArrayRef, how: &As) -> Result<ArrayRef, RowFault> {
                 true => Ok(array),
                 false => cast_exactly(&array, &DataType::Int64),
             }
+        }
+        As::Field(path, how) if let Some(objects) = array.as_string_opt() => {
+            convert(json_field(objects, path, **how == As::Evidence)?, how)
         }
         As::Field(path, how) => {
             convert(field_of(&array, path).map_err(|cause| (0, cause.to_string()))?, how)
@@ -239,6 +243,17 @@ impl Text<'_> {
     /// For the other types, which Arrow parses once their numbers are plain.
     fn by_arrow(&self, wanted: &DataType) -> Result<ArrayRef, RowFault> {
         let plain: StringArray = self.each(|field| {
+            let mark = if self.notation.mark == Some(DecimalMark::Comma) { ',' } else { '.' };
+            let fraction =
+                field.split_once(mark).map_or("", |(_, digits)| digits.trim_end_matches('0'));
+            if let DataType::Decimal128(_, scale) = wanted
+                && fraction.len() as i64 > i64::from(*scale)
+            {
+                return Err(is_not(
+                    field,
+                    &format!("of type {}, as in the other files", type_name(wanted)),
+                ));
+            }
             let is_plain =
                 self.notation.mark != Some(DecimalMark::Comma) && Number::plain(field).is_some();
             Ok(match Number::parse(field, self.notation.mark).filter(|_| !is_plain) {

@@ -157,14 +157,16 @@ impl Pairing {
                     self.keys(side)[key] = position;
                 }
             }
-            let are_floats_of_text = |side: usize| {
+            let are_numbers_of_text = |side: usize| {
                 let column = columns[side];
-                column.is_guessed && column.data_type.is_floating() && !inputs[side].is_unread()
+                column.is_guessed && column.data_type.is_numeric() && !inputs[side].is_unread()
             };
-            let spelt = columns.map(keys::has_spelt_floats);
-            if are_floats_of_text(0) && are_floats_of_text(1) && spelt.contains(&true) {
+            let is_spelt = columns.into_iter().any(keys::has_spelt_numbers);
+            if are_numbers_of_text(0) && are_numbers_of_text(1) && is_spelt {
+                let is_exact =
+                    columns.iter().all(|c| c.spelling.is_some() && c.data_type.is_floating());
                 for side in [0, 1] {
-                    let digits = keys::digits(worker, columns[side], spelt == [true; 2])?;
+                    let digits = keys::digits(worker, columns[side], is_exact)?;
                     let position = self.add(side, digits);
                     self.keys(side).push(position);
                 }

@@ -1,6 +1,7 @@
 use super::numbers::{Fold, Number, numbers, numeric};
-use crate::dataflow::Collector;
+use crate::dataflow::{Collector, Worker};
 use crate::stages::prelude::*;
+use crate::stages::source::keys;
 use crate::store::read;
 use crate::table::tensor::Element;
 use crate::table::{length, steps};
@@ -36,9 +37,15 @@ pub static INTERFACE: Interface = Interface::new(
 const BLOCK: u64 = 1 << 16;
 
 impl Scan {
-    fn operand<'a>(&self, table: &'a Table) -> Result<(&'a Column, Element)> {
-        let column = table.column(&self.column)?;
-        let tensor = numeric(column)?;
+    /// Without a `worker`, the column has just its type.
+    fn operand(
+        &self,
+        worker: Option<&Worker>,
+        input: &Dataset,
+        table: &Table,
+    ) -> Result<(Column, Element)> {
+        let column = keys::as_numbers(worker, input, table.column(&self.column)?)?;
+        let tensor = numeric(&column)?;
         ensure!(
             tensor.shape.is_empty(),
             Plan,
@@ -99,7 +106,7 @@ impl Scan {
 impl Operator for Scan {
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
         Ok(Estimate::of([inputs.one("rows").map(|_, table| {
-            let element = self.function.result(self.operand(table)?.1);
+            let element = self.function.result(self.operand(None, inputs.one("rows"), table)?.1);
             table.planned_copy().with_columns([Column::planned(
                 &self.into,
                 element.data_type(),
@@ -111,12 +118,13 @@ impl Operator for Scan {
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
         Ok(vec![inputs.one("rows").map(|_, table| {
-            let (column, element) = self.operand(table)?;
+            let (column, element) =
+                self.operand(Some(&context.worker), inputs.one("rows"), table)?;
             let scan = if element.is_float() { Self::scan::<f64> } else { Self::scan::<i128> };
             context.worker.copy(&context.outputs[0], table)?.with_columns(scan(
                 self,
                 context,
-                column,
+                &column,
                 self.function.result(element),
             )?)
         })?])

@@ -1,5 +1,6 @@
 use crate::dataflow::{Order, Rows, sort_into_table};
 use crate::stages::prelude::*;
+use crate::stages::source::keys;
 use crate::store::read_batch;
 
 /// Sorts rows. Rows with equal keys keep their order. Nulls come last, and NaN is above all
@@ -39,11 +40,21 @@ impl Operator for Sort {
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
-        Ok(vec![inputs.one("rows").rearrange(|table| {
-            let (rows, order) = (
-                Rows { like: table, read: &|rows| read_batch(table, rows) },
-                Order::of(table, &self.key.0, self.descending)?,
-            );
+        let input = inputs.one("rows");
+        Ok(vec![input.rearrange(|table| {
+            // Strings of digits, such as 010, go by their numbers, which stand before the columns.
+            let mut keyed = table.clone();
+            let mut names = self.key.0.clone();
+            for name in &mut names {
+                let key = table.column(name)?;
+                if keys::type_as_numbers(key).is_some() {
+                    let numbers = keys::as_numbers(Some(&context.worker), input, key)?;
+                    name.push_str("\0number");
+                    keyed.columns.insert(0, Column { name: name.clone(), ..numbers });
+                }
+            }
+            let rows = Rows { like: &keyed, read: &|rows| read_batch(&keyed, rows) };
+            let order = Order::of(&keyed, &names, self.descending)?;
             sort_into_table(&context.worker, &context.outputs[0], table.schema(), &rows, &order)
         })?])
     }

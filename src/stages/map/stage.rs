@@ -23,6 +23,7 @@ use crate::error::{InFile, suggest};
 use crate::plan::{Behaviour, absolute};
 use crate::stages::params::{Patterns, is_default};
 use crate::stages::prelude::*;
+use crate::stages::source::keys;
 use crate::store::watch::Sources;
 use crate::table::length;
 
@@ -110,8 +111,10 @@ impl Map {
     ) -> Result<Table> {
         match (inputs.optional("rows"), &self.values, self.range) {
             (Some(input), None, None) => {
-                let table = input.choose(None)?;
-                make(table.planned_copy(), &|rows| crate::store::read_batch(table, rows))
+                let table = &input.choose(None)?.with_spellings_apart();
+                let made =
+                    make(table.planned_copy(), &|rows| crate::store::read_batch(table, rows));
+                made.map(Table::with_spellings_joined)
             }
             (None, Some(values), None) => {
                 let columns = listed_columns(values).expect("the values were checked");
@@ -374,7 +377,13 @@ impl Operator for Map {
         let rows = self.rows(inputs, |planned, batch| {
             worker.compute(folder, &planned, planned.schema(), batch)
         })?;
-        let named = self.named(&rows)?;
+        let mut named = self.named(&rows)?;
+        // A command gets a cell as its text had it.
+        for column in &mut named.columns {
+            if column.spelling.is_some() || column.has_bare_wholes {
+                *column = keys::as_text(worker, column)?;
+            }
+        }
         self.check_cells(context, inputs, &named)?;
         let open = || {
             let watched = Sources::look_alone(inputs.headers::<Vec<PathBuf>>());

@@ -28,9 +28,9 @@ pub const FLOATS_ARE_NO_KEYS: Revision = Revision {
     },
 };
 
-/// Whether a column's equal values may have been written in several ways, as 250.1 and 250.10 are.
-pub fn has_spelt_floats(column: &Column) -> bool {
-    column.data_type.is_floating() && column.spelling.is_some()
+/// Whether a column's equal numbers may have been written in several ways, as 250.1 and 250.10 are.
+pub fn has_spelt_numbers(column: &Column) -> bool {
+    column.data_type.is_numeric() && column.spelling.is_some()
 }
 
 /// The column, and then its spelling if it has one.
@@ -72,7 +72,7 @@ pub fn with_spelt_keys(worker: &Worker, table: &Table, keys: &mut Vec<usize>) ->
     let mut extended = table.clone();
     for key in keys.clone() {
         let column = &table.columns[key];
-        if has_spelt_floats(column) {
+        if has_spelt_numbers(column) {
             keys.push(extended.columns.len());
             let name = column.for_spelling().name;
             extended.columns.push(rewritten(worker, column, &name, str::to_owned)?);
@@ -82,20 +82,43 @@ pub fn with_spelt_keys(worker: &Worker, table: &Table, keys: &mut Vec<usize>) ->
     Ok(extended)
 }
 
-/// Just the digits of each float, which are the same in every country's notation. With `is_exact`
-/// false, 7.0 has those of 7, since a column without a spelling may have had either.
+/// Just the digits of each number and any plus, which are the same in every country's notation.
+/// With `is_exact` false, 7.0 has those of 7.
 pub fn digits(worker: &Worker, column: &Column, is_exact: bool) -> Result<Column> {
     rewritten(worker, column, "", |text| {
         let whole = text.strip_suffix(".0").or(text.strip_suffix(",0")).filter(|_| !is_exact);
-        whole.unwrap_or(text).replace(|letter: char| !letter.is_ascii_digit(), "")
+        whole.unwrap_or(text).replace(|letter: char| !letter.is_ascii_digit() && letter != '+', "")
     })
 }
 
-/// A guessed column as the text that it was. pandas writes 7.0 for the id 7, where others are null.
+/// A guessed column as the text that it was.
 pub fn as_text(worker: &Worker, column: &Column) -> Result<Column> {
-    let is_float = column.data_type.is_floating();
+    without_point_zero(worker, column, column.has_bare_wholes && column.spelling.is_none())
+}
+
+/// Whether a column has floats that are not whole. All ranks call it.
+pub fn has_fractions(worker: &Worker, column: &Column) -> Result<bool> {
+    if !column.data_type.is_floating() {
+        return Ok(false);
+    }
+    let table = Table::new(column.rows(), vec![column.clone()]);
+    let mut has_any = false;
+    for rows in worker.own_blocks(&table) {
+        let floats = arrow_cast::cast(&read_batch(&table, rows)?.0[0], &DataType::Float64)?;
+        let mut values = floats.as_primitive::<Float64Type>().iter().flatten();
+        has_any = has_any || values.any(|value| value.fract() != 0.0);
+    }
+    worker.comm.any(has_any)
+}
+
+/// As `as_text`, where 7.0 is 7, since pandas writes ids so if others are null.
+pub fn as_whole_ids(worker: &Worker, column: &Column) -> Result<Column> {
+    without_point_zero(worker, column, column.data_type.is_floating())
+}
+
+fn without_point_zero(worker: &Worker, column: &Column, is_cut: bool) -> Result<Column> {
     rewritten(worker, column, &column.name, |text| {
-        text.strip_suffix(".0").filter(|_| is_float).unwrap_or(text).to_owned()
+        text.strip_suffix(".0").filter(|_| is_cut).unwrap_or(text).to_owned()
     })
 }
 

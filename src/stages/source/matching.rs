@@ -61,6 +61,16 @@ fn unite(a: &DataType, b: &DataType) -> Option<DataType> {
     })
 }
 
+/// The type of a column that texts have too, whose values may be wider or finer.
+fn beside_text(stored: &DataType) -> DataType {
+    match stored {
+        Timestamp(unit, zone) => Timestamp(*unit.max(&TimeUnit::Microsecond), zone.clone()),
+        Time32(_) => Time64(TimeUnit::Microsecond),
+        _ if stored.is_integer() && *stored != UInt64 => Int64,
+        _ => stored.clone(),
+    }
+}
+
 /// Finds names in a list of columns: as they are, or else in other capitals.
 pub struct NameIndex<'a> {
     exact: HashMap<&'a str, usize>,
@@ -100,11 +110,19 @@ impl Matched {
                 last = file;
             }
         }
+        if files.iter().any(|file| file.rows > 0 && file.text().is_some()) {
+            for column in &mut matched.columns {
+                column.stored = column.stored.as_ref().map(beside_text);
+            }
+        }
         for at in 0..matched.columns.len() {
             let Heading { name, stored } = matched.columns[at].clone();
-            for (path, data_type) in stored.iter().flat_map(fields_below) {
+            let typed = stored.iter().flat_map(fields_below).map(|(path, own)| (path, Some(own)));
+            let in_json =
+                model.claims.fields.iter().filter(|path| stored.is_none() && path[0] == name);
+            for (path, stored) in typed.chain(in_json.map(|path| (path[1..].to_vec(), None))) {
                 let name = format!("{name}.{}", path.join("."));
-                matched.columns.push(Heading { name, stored: Some(data_type) });
+                matched.columns.push(Heading { name, stored });
                 matched.fields.push((at, path));
             }
         }

@@ -19,7 +19,9 @@ use super::prelude::*;
 use crate::budget::Budget;
 use crate::error::suggest;
 use crate::formats::listing::{self, Listed};
-use crate::formats::reader::{As, Dialect, Heading, Options, Passed, Piece, Role, TableFile};
+use crate::formats::reader::{
+    As, DecimalMark, Dialect, Heading, Options, Passed, Piece, Role, TableFile,
+};
 use crate::sql::name_of;
 use crate::table::find_name;
 pub use feature_files::FeatureFiles;
@@ -46,6 +48,8 @@ pub struct Source {
     /// By column: why the files cannot give it, and the type that the user has given it.
     conflicts: HashMap<usize, Conflict>,
     given: HashMap<usize, DataType>,
+    /// The decimal mark that the delimiters of its texts suggest; none if they disagree.
+    usual_mark: Option<DecimalMark>,
     /// Exact, unless the files are text.
     pub rows: u64,
 }
@@ -79,9 +83,22 @@ impl Source {
         let model = model.ok_or_else(empty)?;
         let Matched { columns, fields, conflicts } = Matched::of(&files, &files[model]);
         let rows = files.iter().map(|file| file.rows).fold(0, u64::saturating_add);
+        let mut texts = files.iter().filter(|file| file.rows > 0 && file.text().is_some());
+        let first_mark = texts.next().unwrap_or(&files[model]).usual_mark();
+        let usual_mark = texts.all(|file| file.usual_mark() == first_mark).then_some(first_mark);
         let (listed, given) = (listed.to_vec(), HashMap::new());
-        let mut source =
-            Self { files, listed, options, model, columns, fields, conflicts, given, rows };
+        let mut source = Self {
+            files,
+            listed,
+            options,
+            model,
+            columns,
+            fields,
+            conflicts,
+            given,
+            usual_mark,
+            rows,
+        };
         source.given = source.given_types()?;
         Ok(source)
     }

@@ -137,7 +137,7 @@ impl Source {
         let name = &self.columns[*at].name;
         let given = self.options.dialect.notation;
         if let Some(evidence) = evidence {
-            let judge = Judge { evidence, given, usual_mark: self.model().usual_mark() };
+            let judge = Judge { evidence, given, usual_mark: self.usual_mark };
             let guess = match (self.given.get(at), want) {
                 (Some(data_type), _) => judge.typed(data_type),
                 (None, Want::Feature) => judge.feature(),
@@ -145,6 +145,7 @@ impl Source {
             };
             let column = Column {
                 is_guessed: guess.gives_way,
+                has_bare_wholes: guess.data_type.is_floating() && evidence.has_bare_wholes(),
                 ..Column::new(name, guess.data_type.clone())
             };
             return Ok(Typed { column, reading: (*at, guess.how.clone()), guess: Some(guess) });

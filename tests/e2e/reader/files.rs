@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, StringArray, StructArray};
+use arrow_array::{ArrayRef, Decimal128Array, Int32Array, StringArray, StructArray};
 
 use super::types::through;
 use super::{edges, integers, with_files};
@@ -40,6 +40,9 @@ fn the_table_is_found_in_its_file() {
         (format!("a,b\nc,d\n{CLEAN}").into_bytes(), "skip = 2"),
         ("id,name\n--,----\n1,Zoë\n2,Bob\n\n(2 rows affected)\n".into(), ""),
         (boxed.into(), ""),
+        (format!("# made by a script\n# {CLEAN}").into_bytes(), ""),
+        (format!("# all, or nearly\n{CLEAN}").into_bytes(), ""),
+        ("id,name\n1,Zoë,\n2,Bob,\n".into(), ""),
         (CLEAN.replace(',', "||").into_bytes(), ""),
         (CLEAN.replace(',', "~|~").into_bytes(), "delimiter = '~|~'"),
         (utf16(CLEAN), ""),
@@ -57,6 +60,7 @@ fn what_leaves_a_doubt_names_its_place_and_the_setting() {
     for (contents, words) in [
         (b"id,name\n1,Ann\n2,Zo\xeb\n".to_vec(), ["line 3", "`encoding`"]),
         (b"id,name,age\n1,Ann,30\n2,Bob\n".to_vec(), ["line 3", "`short_rows`"]),
+        (b"% change,ticker\nup,A\ndown,B\n".to_vec(), ["line 1", "`comments`"]),
         (zipped(&[("a.csv", CLEAN), ("b.csv", CLEAN)]), ["a.csv", "b.csv"]),
     ] {
         through(&with_files(&[("rows", &contents)]), "", "op = 'select'").fails(3, &words);
@@ -68,6 +72,8 @@ fn short_rows_are_padded_or_skipped() {
     let sandbox = with_files(&[("rows", b"id,name,age\n1,Ann\n2,Bob,41\n3\n")]);
     assert_eq!(copy(&sandbox, "short_rows = 'pad'"), "id,name,age\n1,Ann,\n2,Bob,41\n3,,\n");
     assert_eq!(copy(&sandbox, "short_rows = 'skip'"), "id,name,age\n2,Bob,41\n");
+    sandbox.write("rows", "1,2\n2,3,5\n3,4,9\n");
+    assert_eq!(copy(&sandbox, "short_rows = 'pad'\nheader = false"), "0,1,2\n1,2,\n2,3,5\n3,4,9\n");
 }
 
 #[test]
@@ -107,4 +113,45 @@ fn a_structs_fields_can_be_named() {
     );
     through(&sandbox, "", r#"op = 'select', columns = ['"by".id + "to".id AS n']"#).succeeds();
     assert_eq!(sandbox.text("out.csv"), "n\n3\n5\n");
+}
+
+#[test]
+fn the_fields_of_nested_json_can_be_named() {
+    let rows = r#"{"n": 1, "by": {"id": "a", "at": {"day": "2024-01-31"}}, "to": "b"}
+        {"n": 2, "by": {"id": "b", "at": null}, "to": "a"}"#;
+    let sandbox = with_files(&[("rows", rows.as_bytes())]);
+    assert_eq!(edges(&sandbox, "path = 'rows', source = 'by.id', destination = 'to'"), "a>b b>a");
+    let select = r#"op = 'select', columns = ['n', '"by.at.day" + 1 AS next']"#;
+    through(&sandbox, "columns = 'n, by.at.day'", select).succeeds();
+    assert_eq!(sandbox.text("out.csv"), "n,next\n1,2024-02-01\n2,\n");
+}
+
+#[test]
+fn an_edge_lists_header_may_be_a_comment_and_its_first_line_a_count() {
+    for text in [
+        "#,src,dst\n7,1,2\n8,2,3\n",
+        "# src weight dst\n1 50 2\n2 70 3\n",
+        "# Nodes: 3\n# From\tTo\n1\t2\n2\t3\n",
+        "2\n1 2\n2 3\n",
+    ] {
+        assert_eq!(
+            edges(&with_files(&[("rows", text.as_bytes())]), "path = 'rows'"),
+            "1>2 2>3",
+            "{text}"
+        );
+    }
+}
+
+#[test]
+fn no_file_rounds_or_rescales_the_values_of_another() {
+    let narrow: ArrayRef = Arc::new(Int32Array::from(vec![1]));
+    let price = Decimal128Array::from(vec![105]).with_precision_and_scale(3, 1).unwrap();
+    let stored = parquet(vec![("n", narrow), ("price", Arc::new(price))]);
+    let sandbox =
+        with_files(&[("rows/1.parquet", &stored), ("rows/2.csv", b"n,price\n3000000000,1.26\n")]);
+    assert_eq!(copy(&sandbox, "columns = 'n'"), "n\n1\n3000000000\n");
+    through(&sandbox, "", "op = 'select'").fails(3, &["2.csv, line 2", "1.26"]);
+
+    let sandbox = with_files(&[("rows/1.csv", b"k;x\na;1,5\n"), ("rows/2.csv", b"k,x\nb,1.200\n")]);
+    through(&sandbox, "", "op = 'select'").fails(3, &["2.csv, line 2", "1.200", "`decimal`"]);
 }

@@ -24,6 +24,9 @@ fn keys_from_text_meet_by_their_spelling_and_nulls_meet_nothing() {
         ("250.1,a\n250.10,b\n", "250.10,c\n3.5,d\n", "250.10,b,c\n"),
         ("10115,a\n80331,b\n", "01067,c\n10115,d\n", "10115,a,d\n"),
         ("10115,a\n80331,b\n", "SW1A,c\n80331,d\n", "80331,b,d\n"),
+        ("1.0,a\n2.0,b\n", "1.0,c\n2.1b,d\n", "1.0,a,c\n"),
+        ("1,a\n2.5,b\n", "1,c\n2.1b,d\n", "1.0,a,c\n"),
+        ("+49,a\n49,b\n", "+49,c\n", "+49,a,c\n"),
         (",a\nx,b\n", ",c\n x ,d\n", "x,b,d\n"),
         (",a\n,b\n", "x,c\n", ""),
     ] {
@@ -37,6 +40,23 @@ fn keys_from_text_meet_by_their_spelling_and_nulls_meet_nothing() {
     assert_eq!(sandbox.text("out.csv"), "k,n\n250.1,2\n250.10,1\n");
     through(&sandbox, "", "op = 'distinct', by = 'k'").succeeds();
     assert_eq!(sandbox.text("out.csv"), "k,l\n250.1,a\n250.10,b\n");
+}
+
+#[test]
+fn one_spelling_is_one_node_from_a_file_and_from_a_stage() {
+    let sandbox = with_files(&[("edges", b"src,dst\n1.0,2.0\n2.0,2.5\n")]);
+    assert_eq!(edges(&sandbox, "path = 'edges'"), "1.0>2.0 2.0>2.5");
+    for (text, ids) in [("1.10,1.1\n2.0,2\n", 4), ("1.0,2\n2.0,1\n", 2), ("1.0,2.0\n2.0,2.5\n", 3)]
+    {
+        sandbox.write("edges", format!("src,dst\n{text}"));
+        let run = sandbox.stages(
+            "stages.rows = { op = 'read', path = 'edges' }
+            stages.graph = { op = 'build_graph', edges = [{ rows = 'rows' }] }
+            stages.ids = { op = 'write', inputs.rows = 'graph.ids', out = 'ids.csv' }",
+        );
+        run.succeeds();
+        assert_eq!(sandbox.text("ids.csv").lines().count(), 1 + ids, "{text}");
+    }
 }
 
 #[test]

@@ -53,6 +53,7 @@ fn a_spelling_is_taken_where_one_reading_fits_the_whole_column() {
         (&["Yes", "no"], "x AND true", "true false"),
         (&["ann ", "", "\\N", "NULL", "NA"], "length(x)", "3 - - - 2"),
         (&["\"\"", "\"NULL\"", "\" a\"", ""], "length(x)", "0 4 2 -"),
+        (&["Y", "T", "N", "F"], "x = 'T'", "false true false false"),
         (&["Nan", "Inf"], "lower(x)", "nan inf"),
         (&["007", "12"], "x || '!'", "007! 12!"),
     ] {
@@ -91,6 +92,28 @@ fn a_guessed_type_gives_way_to_its_use() {
     assert_eq!(values(&["007", "012"], "", "x + 1"), "8 13");
     for expression in ["x + 1", "upper(x)", "x > DATE '2024-01-01'"] {
         assert_eq!(values(&["", "\\N"], "", expression), "- -");
+    }
+}
+
+#[test]
+fn padded_digits_are_sorted_and_summed_as_numbers() {
+    let sandbox = column(&["010", "100", "9"]);
+    through(&sandbox, "", "op = 'sort', key = 'x'").succeeds();
+    assert_eq!(sandbox.text("out.csv"), "name,x\nrow,9\nrow,010\nrow,100\n");
+    through(&sandbox, "", "op = 'scan', function = 'sum', column = 'x', into = 'y'").succeeds();
+    assert_eq!(sandbox.text("out.csv"), "name,x,y\nrow,010,10\nrow,100,110\nrow,9,119\n");
+    let wide = column(&["9", "18446744073709551615"]);
+    through(&wide, "", "op = 'sort', key = 'x'").fails(3, &["line 3", "int64"]);
+}
+
+#[test]
+fn a_command_gets_each_cell_as_it_was_written() {
+    for cells in [["1.10", "1.1"], ["7", "2.5"], ["15.01.2024", "31.12.2024"], ["yes", "no"]] {
+        let sandbox = column(&cells);
+        through(&sandbox, "", "op = 'map', command = ['echo', '{x}']").succeeds();
+        let written = sandbox.text("out.csv");
+        let outputs = written.lines().skip(1).map(|line| line.rsplit(',').next().unwrap());
+        assert_eq!(Vec::from_iter(outputs), cells);
     }
 }
 

@@ -107,7 +107,8 @@ pub fn sniff(lines: &[&[u8]], candidates: &[u8]) -> Sniffed {
     let middle = lines.get(lines.len() / 2..lines.len().saturating_sub(1)).unwrap_or_default();
     let below_title = || steady(middle).into_iter().find(|delimiter| *delimiter != b' ');
     let in_first = || lines.first().map(present).and_then(|found: Vec<u8>| found.first().copied());
-    let single = best.or_else(below_title).or_else(in_first);
+    let below_count = || steady(middle).first().copied();
+    let single = best.or_else(below_title).or_else(in_first).or_else(below_count);
     // MovieLens has `::` between its fields, and some exports have `||`.
     let doubled = match single {
         None | Some(b' ') => b':',

@@ -17,6 +17,7 @@ pub struct IdRule {
     pub numeric: bool,
     /// Whether those are all whole, so that `7.0` is `7`.
     pub whole: bool,
+    pub has_fractions: bool,
     /// Whether the first line was taken for a header on the ground that words are no ids.
     pub guessed_header: bool,
     /// Whether the user has said that every text is an id.
@@ -38,8 +39,9 @@ impl IdRule {
         let others = cells().filter(|cell| !is_missing(cell)).count() - numbers;
         let numeric = numbers >= others;
         let is_other = |cell| matches!(cell, Cell::Real(real) if real.fract().abs() > 0.0);
-        let mostly_whole = numeric && others <= 1 + numbers / 100 && !cells().any(is_other);
-        Self { column, numeric, whole: mostly_whole, guessed_header: false, takes_all: false }
+        let has_fractions = numeric && cells().any(is_other);
+        let whole = numeric && others <= 1 + numbers / 100 && !has_fractions;
+        Self { column, numeric, whole, has_fractions, guessed_header: false, takes_all: false }
     }
 
     /// The id in its one spelling; none if it marks a missing value.

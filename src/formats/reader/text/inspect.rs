@@ -5,12 +5,13 @@ use std::collections::HashSet;
 
 use super::delimiter::{Delimiter, sniff};
 use super::ids::{IdRule, holds_separator};
+use super::lines::Lines;
 use super::open::Line;
-use super::records::{Hashes, Record};
+use super::records::{Hashes, Record, Records, Syntax};
 use super::{NOT_UTF8, STEP, TextTable, layout};
 use crate::error::{Error, Result, quoted};
 use crate::formats::reader::cell::Cell;
-use crate::formats::reader::{Claims, Options, Role};
+use crate::formats::reader::{Claims, Options, Role, ShortRows, ends_by_name};
 
 const SAMPLED_ROWS: usize = 1000;
 const SAMPLED_BYTES: u64 = 1 << 20;
@@ -27,8 +28,13 @@ impl TextTable {
         let rivals = self.find_delimiter(lines, options);
         self.syntax.multiline = !role.is_numeric() && dialect.quotes != Some(false);
         let mut sample = self.sample()?;
+        let mut header = dialect.header;
         if !role.is_numeric() {
             self.find_table(&mut sample, options, claims)?;
+            if let Some(commented) = self.commented_header(&sample, options)? {
+                sample.insert(0, commented);
+                header = Some(true);
+            }
         }
         let Some(first) = sample.first().cloned() else {
             if dialect.comments.is_none() && matches!(role, Role::Graph { .. }) {
@@ -38,14 +44,24 @@ impl TextTable {
         };
         self.width = first.len();
         self.columns = first.len();
-        self.check_first(&sample, role)?;
+        let usual = layout::usual_width(&sample);
+        let ends_with_delimiter =
+            |row: &Record| row.len() < usual || row.word(usual - 1).is_empty();
+        if header == Some(false) && self.short_rows != ShortRows::Error {
+            self.width = usual.max(first.len());
+            self.columns = self.width;
+        } else if first.len() + 1 == usual && sample.iter().all(ends_with_delimiter) {
+            self.width = usual;
+        } else {
+            self.check_first(&sample, role)?;
+        }
 
         let words: Vec<String> = (0..first.len()).map(|at| first.word(at).to_owned()).collect();
-        let has_header = match dialect.header {
+        let has_header = match header {
             Some(given) => given,
             None => self.guess_header(&sample, &words, options)?,
         };
-        let mut names: Vec<_> = (0..self.width).map(|at| at.to_string()).collect();
+        let mut names: Vec<_> = (0..self.columns).map(|at| at.to_string()).collect();
         if has_header {
             self.header = words.into();
             self.start = sample.remove(0).end;
@@ -77,6 +93,10 @@ impl TextTable {
                 return Err(self.text.fault(first.offset, cause));
             }
             sample.iter().take(1).try_for_each(|row| self.check_rivals(row, column, &rivals))?;
+        }
+        // Where one end has codes with fractions, the other's 2.0 is such a code too.
+        if self.ids.iter().any(|rule| rule.has_fractions) {
+            self.ids.iter_mut().for_each(|rule| rule.whole = false);
         }
         self.syntax.hashes = match (dialect.comments, role) {
             (None, Role::Table) if has_header => Hashes::Data,
@@ -143,6 +163,47 @@ impl TextTable {
             *sample = self.sample()?;
         }
         Ok(())
+    }
+
+    /// The comment just above the first record, if it is the header, as NumPy writes one.
+    fn commented_header(&self, sample: &[Record], options: &Options) -> Result<Option<Record>> {
+        let Options { dialect, role, .. } = options;
+        let is_open = dialect.comments.is_none() && dialect.header != Some(false);
+        let Some(first) = sample.first().filter(|first| is_open && first.len() > 1) else {
+            return Ok(None);
+        };
+        let lines = Lines::new(&self.text, self.start..first.offset, STEP)?;
+        let syntax = Syntax { hashes: Hashes::Data, quotes: Some(false), ..self.syntax };
+        let mut records = Records::new(lines, syntax);
+        let mut last = None;
+        while records.advance()? {
+            last = Some(records.record.clone());
+        }
+        let Some(mut comment) = last else { return Ok(None) };
+        comment.uncomment(self.syntax.delimiter);
+        let words = |record: &Record| {
+            Vec::from_iter((0..record.len()).map(|at| record.word(at).to_owned()))
+        };
+        let is_header_below =
+            layout::names_values(first, &sample[1..]) || role.named_ids(&words(first)).is_some();
+        // An edge list needs no header, so a comment is one only if it says which columns are the ends.
+        let is_needed = *role == Role::Table
+            || dialect.header == Some(true)
+            || first.len() > 2 && ends_by_name(&words(&comment)).is_some();
+        if comment.len() != first.len()
+            || layout::has_values(&comment)
+            || is_header_below
+            || !is_needed
+        {
+            return Ok(None);
+        }
+        if !layout::has_values(first) {
+            let line = quoted(comment.line());
+            let cause =
+                format!("{line} may be a comment or the header; set `comments` to true or false");
+            return Err(self.text.fault(comment.offset, cause));
+        }
+        Ok(Some(comment))
     }
 
     /// Refuses a first record that cannot be the start of the table.
@@ -239,7 +300,12 @@ impl TextTable {
                     ),
                 }));
             }
-            names.push(if name.is_empty() { at.to_string() } else { name.clone() });
+            names.push(match name.as_str() {
+                // pandas numbers its columns from 0 too.
+                "" if at == 0 && self.header.iter().any(|other| other == "0") => "index".to_owned(),
+                "" => at.to_string(),
+                _ => name.clone(),
+            });
             if !taken.insert(names[at].clone()) && !role.is_numeric() {
                 return Err(fault(format!("two columns are named `{name}`")));
             }

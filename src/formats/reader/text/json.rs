@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::path::Path;
 use std::sync::Arc;
 
+use arrow_array::{ArrayRef, StringArray};
 use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -15,7 +16,8 @@ use super::open::Line;
 use super::records::Record;
 use super::{Grammar, STEP, TextTable};
 use crate::error::Result;
-use crate::formats::reader::{Options, Role, recognise};
+use crate::formats::reader::{Claims, Options, Role, recognise};
+use crate::formats::tensors::RowFault;
 
 /// The keys are those that these first bytes have.
 const SAMPLED_BYTES: u64 = 4 << 20;
@@ -68,7 +70,12 @@ fn each_object(
 fn parse(line: &[u8]) -> Result<Object<'_>, String> {
     serde_json::from_slice(line).map_err(|error| {
         let cause = error.to_string().replace("at line 1 column", "at column");
-        format!("JSON is read as one object a line, or one array of them, but here: {cause}")
+        match memchr::memmem::find(line, b": NaN") {
+            Some(_) => format!("JSON has no NaN, so save it as null: {cause}"),
+            None => format!(
+                "JSON is read as one object a line, or one array of them, but here: {cause}"
+            ),
+        }
     })
 }
 
@@ -99,7 +106,59 @@ pub fn adopt_bare_ids(table: &mut TextTable, role: &Role) -> Vec<String> {
     names
 }
 
-pub fn adopt(table: &mut TextTable, options: &Options, is_array: bool) -> Result<Vec<String>> {
+/// Notes the keys that lead to each field of an object, below those in `path`.
+fn find_fields(object: &Object, path: &[String], found: &mut IndexSet<Vec<String>>) {
+    const DEEPEST: usize = 8;
+    const MOST_FIELDS: usize = 1024;
+    for (key, value) in object {
+        let is_object = value.get().starts_with('{');
+        if found.len() >= MOST_FIELDS || path.is_empty() && !is_object {
+            continue;
+        }
+        let own = [path, &[key.to_string()]].concat();
+        if is_object
+            && own.len() < DEEPEST
+            && let Ok(inner) = parse(value.get().as_bytes())
+        {
+            find_fields(&inner, &own, found);
+        }
+        if !path.is_empty() {
+            found.insert(own);
+        }
+    }
+}
+
+/// The field that the keys in `path` lead to in each of the `objects`, as its text.
+pub fn field(
+    objects: &StringArray,
+    path: &[String],
+    keep_quotes: bool,
+) -> Result<ArrayRef, RowFault> {
+    let find = |mut value: &str| {
+        for key in path {
+            match parse(value.as_bytes())?.get(key.as_str()).map(|found| found.get()) {
+                None | Some("null") => return Ok(None),
+                Some(found) => value = found,
+            }
+        }
+        if value.starts_with('"') && !keep_quotes {
+            return serde_json::from_str(value).map_err(|error| error.to_string());
+        }
+        Ok(Some(value.to_owned()))
+    };
+    let mut fields = Vec::new();
+    for (row, object) in objects.iter().enumerate() {
+        fields.push(object.map_or(Ok(None), find).map_err(|cause| (row, cause))?);
+    }
+    Ok(Arc::new(StringArray::from(fields)))
+}
+
+pub fn adopt(
+    table: &mut TextTable,
+    options: &Options,
+    is_array: bool,
+    claims: &mut Claims,
+) -> Result<Vec<String>> {
     let Options { role, known_header, .. } = options;
     let text = &table.text;
     let most = role.most_columns();
@@ -107,11 +166,13 @@ pub fn adopt(table: &mut TextTable, options: &Options, is_array: bool) -> Result
     let mut keys: IndexSet<_> = known_header.iter().cloned().collect();
     let lines = Lines::new(text, table.start..table.start + SAMPLED_BYTES, STEP)?;
     let mut objects = 0;
+    let mut fields = IndexSet::new();
     let mut has_values = is_array;
     each_object(lines, is_array, |offset, object| {
         let object = parse(object).map_err(|cause| text.fault(offset, cause))?;
         objects += 1;
         has_values |= object.values().any(|value| !value.get().starts_with(['{', '[']));
+        find_fields(&object, &[], &mut fields);
         keys.extend(object.into_keys().map(Cow::into_owned));
         if keys.len() > most {
             return Err(text.fault(offset, format!("the keys are above the limit of {most}")));
@@ -119,10 +180,11 @@ pub fn adopt(table: &mut TextTable, options: &Options, is_array: bool) -> Result
         Ok(offset < table.start + SAMPLED_BYTES)
     })?;
     if objects == 1 && !has_values && !keys.is_empty() {
-        let cause = "JSON is read as one object a line, but this one holds whole columns; in pandas, \
-                     save it with `orient=\"records\", lines=True`";
+        let cause = "JSON is read as one object a line, or one array of them, but this object holds \
+                     whole tables or columns; save just the rows, in pandas with `orient=\"records\"`";
         return Err(text.fault(0, cause));
     }
+    claims.fields = fields.into_iter().collect();
     let names: Vec<_> = keys.iter().cloned().collect();
     let keys = Arc::new(keys);
     table.grammar = Grammar::Json(Objects {

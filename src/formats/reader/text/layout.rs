@@ -10,7 +10,9 @@ const LONGEST_TITLE: usize = 20;
 /// Whether a line only draws, as `---,---` and `+-----+` do.
 pub fn is_ruler(line: &[u8]) -> bool {
     let has_stroke = line.windows(2).any(|pair| pair == b"--" || pair == b"==");
-    has_stroke && line.iter().all(|byte| b"-=+|:,; \t".contains(byte))
+    has_stroke
+        && !line.windows(2).any(|pair| pair == b"++")
+        && line.iter().all(|byte| b"-=+|:,; \t".contains(byte))
 }
 
 /// Whether a line is what a database's client prints below its rows, such as `(4 rows)`.
@@ -35,6 +37,10 @@ fn is_value(record: &Record, at: usize) -> bool {
         || Moment::parse(record.word(at)).is_some()
 }
 
+pub fn has_values(record: &Record) -> bool {
+    filled(record).any(|at| is_value(record, at))
+}
+
 /// Whether a record has nothing but names, and one of them stands above numbers or dates.
 pub fn names_values(first: &Record, below: &[Record]) -> bool {
     let heads_values = |at: usize| {
@@ -43,7 +49,7 @@ pub fn names_values(first: &Record, below: &[Record]) -> bool {
             && cells.clone().next().is_some()
             && cells.all(|row| is_value(row, at))
     };
-    filled(first).all(|at| !is_value(first, at)) && filled(first).any(heads_values)
+    !has_values(first) && filled(first).any(heads_values)
 }
 
 /// The count of fields that most records have.

@@ -27,6 +27,7 @@ use crate::table::{length, steps};
 pub use delimiter::Delimiter;
 use file::Text;
 use ids::IdRule;
+pub use json::field as json_field;
 use lines::{BYTE_ORDER_MARK, Lines};
 pub use open::open;
 use read::Nulls;
@@ -232,6 +233,12 @@ impl TextTable {
 
     fn too_short(&self, record: &Record) -> String {
         let cause = self.wrong_width(record, self.columns);
+        if record.line().starts_with(b"only showing top") {
+            return format!(
+                "{} says that the table is cut off; save all of it",
+                quoted(record.line())
+            );
+        }
         // The files of a chunked graph, and the published formats, have no settings.
         match self.syntax.multiline {
             true => format!("{cause}; mend the line, or set `short_rows` to \"pad\" or \"skip\""),

@@ -104,7 +104,7 @@ pub fn open(path: &Path, options: &Options) -> Result<TableFile> {
             Some(json::adopt_bare_ids(&mut table, role))
         }
         None if is_array || json::is_json(&lines) => {
-            Some(json::adopt(&mut table, options, is_array)?)
+            Some(json::adopt(&mut table, options, is_array, &mut claims)?)
         }
         None => published::adopt(&mut table, &lines, &mut claims)?,
     };

@@ -65,6 +65,22 @@ impl Record {
         self.fields.push(field.map(|_| Field { bytes: start..self.bytes.len(), is_quoted: true }));
     }
 
+    /// Takes the `#` off a header that is written as a comment, unless it is a column's whole name.
+    pub fn uncomment(&mut self, delimiter: Delimiter) {
+        let first = self.word(0);
+        let rest = first.strip_prefix('#').unwrap_or(first).trim_ascii_start();
+        let blanks_after =
+            self.get(0).map_or(0, |field| field.len() - field.trim_ascii_end().len());
+        let kept = rest.len() + blanks_after;
+        if delimiter == Delimiter::BLANKS && ["#", "%"].contains(&first) {
+            self.fields.remove(0);
+        } else if !rest.is_empty()
+            && let Some(Some(field)) = self.fields.first_mut()
+        {
+            field.bytes.start = field.bytes.end - kept;
+        }
+    }
+
     pub fn len(&self) -> usize {
         self.fields.len()
     }

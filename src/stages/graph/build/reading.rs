@@ -287,13 +287,22 @@ impl<'a> Opened<'a> {
         };
         let mut schema = self.describe(wanted)?.0.schema();
         let mut table = (*table).clone();
+        let mut are_ids_whole = true;
         for (at, want) in wanted {
-            if *want == Want::Id && table.columns[*at].is_guessed {
+            if *want == Want::Id && table.columns[*at].is_guessed && !input.is_unread() {
                 keys::refuse_rounded(worker, input, &table, *at)?;
+                are_ids_whole &= !keys::has_fractions(worker, &table.columns[*at])?;
             }
+        }
+        for (at, want) in wanted {
             // A spelling lies in a checkpoint, and rows that are still in their files have none.
             if is_meant_as_text(&table.columns[*at], want) && !input.is_unread() {
-                table.columns[*at] = keys::as_text(worker, &table.columns[*at])?;
+                let spell = if *want == Want::Id && are_ids_whole {
+                    keys::as_whole_ids
+                } else {
+                    keys::as_text
+                };
+                table.columns[*at] = spell(worker, &table.columns[*at])?;
             }
         }
         // What is read as it is keeps its spelling, in case a transform takes it for words.
