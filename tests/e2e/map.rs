@@ -85,7 +85,7 @@ fn statuses_are_columns_where_failures_are_allowed() {
         .says(&["timed out after 2 s", "4 of 5 tasks failed"]);
     assert_eq!(
         sandbox.text("out.csv"),
-        "value,status,attempts,output\nslow,124,2,\nflaky,0,2,fine\nloud,125,2,\nbinary,125,2,\nkilled,137,2,\n"
+        "value,status,attempts,output\nslow,124,2,\"\"\nflaky,0,2,fine\nloud,125,2,\"\"\nbinary,125,2,\"\"\nkilled,137,2,\"\"\n"
     );
     wait_for("the tasks to be gone", || sandbox.processes().is_empty());
     sandbox

@@ -117,7 +117,7 @@ fn a_doubt_names_the_line_that_raised_it() {
         ("e.csv", b"1,2\n3,1.23457E+11\n", &["line 2", "rounded"]),
         ("e.csv", b"src,dst\n1,2\ndst,src\n3,4\n", &["line 3", "another order"]),
         ("e.csv", b"src,dst\n\"a \\\"b\\\" c\",d\n", &["line 2", "backslash"]),
-        ("e.json", b"{\"src\":{\"0\":1},\"dst\":{\"0\":2}}", &["line 1", "lines=True"]),
+        ("e.json", b"{\"src\":{\"0\":1},\"dst\":{\"0\":2}}", &["line 1", "orient"]),
         ("e.npy", &npy("|u1", &[5, 5], &[1u8; 25]), &["5 columns", "matrix"]),
         ("e.csv", b"0,1,2,3\n1,2,3,0\n", &["4 columns", "edge_index"]),
         ("e.txt", b"\"a\" \"b\"\n\"1\" 5 6\n\"2\" 6 7\n", &["line 1", "row names"]),
