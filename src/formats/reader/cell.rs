@@ -20,12 +20,23 @@ pub enum Cell {
     Word,
 }
 
+/// As `str::trim`, but quick for a field without padding.
+#[inline]
+pub fn trim(field: &str) -> &str {
+    match field.as_bytes() {
+        [b'!'..=b'~', .., b'!'..=b'~'] | [b'!'..=b'~'] => field,
+        _ => field.trim(),
+    }
+}
+
 /// Whether a word marks a missing value among numbers, dates or booleans.
+#[inline]
 pub fn is_gap(field: &str) -> bool {
     matches!(field, "NA" | "N/A" | "n/a" | "null" | "None" | "NaT") || is_null_mark(field)
 }
 
 /// Whether a word marks a missing value among words too, since only programs write it.
+#[inline]
 pub fn is_null_mark(field: &str) -> bool {
     matches!(field, "\\N" | "NULL" | "<NA>" | "(null)")
 }

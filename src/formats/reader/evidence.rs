@@ -107,6 +107,8 @@ pub struct Evidence {
     /// By reading: how many of them it fits, and the first that it does not.
     fitted: [u64; 6],
     first_unfit: [Option<Box<Example>>; 6],
+    /// The bits of the readings that this rank has found a cell against.
+    unfit: u8,
     signs: u32,
     /// The first cell with each of the `NAMED` signs.
     first_signed: [Option<Box<Example>>; NAMED.len()],
@@ -115,6 +117,17 @@ pub struct Evidence {
 
 /// The readings that fit a cell, and its signs.
 fn examine(field: &str) -> (u8, u32) {
+    const LONGEST_SURE_INTEGER: usize = 15;
+    if let [b'1'..=b'9', rest @ ..] = field.as_bytes()
+        && rest.len() < LONGEST_SURE_INTEGER
+        && rest.iter().all(u8::is_ascii_digit)
+    {
+        return (NUMBERS, WHOLE);
+    }
+    // No number has a dash after four digits.
+    if let [b'0'..=b'9', _, _, b'0'..=b'9', b'-', ..] = field.as_bytes() {
+        return Moment::parse(field).map_or((0, 0), |moment| examine_moment(field, moment));
+    }
     let starts_like_number = !field.as_bytes()[0].is_ascii_alphabetic();
     if let Some(number) = Number::plain(field) {
         return examine_plain(field, number);
@@ -258,7 +271,7 @@ impl Evidence {
         }
         let fields = column.as_string_opt::<i32>().into_iter().flatten();
         for (field, row) in fields.zip(first..) {
-            let Some(field) = field.map(str::trim).filter(|field| !field.is_empty()) else {
+            let Some(field) = field.map(cell::trim).filter(|field| !field.is_empty()) else {
                 continue;
             };
             let example =
@@ -274,11 +287,15 @@ impl Evidence {
             signs = GAP;
         } else {
             self.values += 1;
-            for at in 0..Reading::ALL.len() {
-                if readings >> at & 1 == 1 {
-                    self.fitted[at] += 1;
-                } else if self.first_unfit[at].is_none() {
-                    self.first_unfit[at] = Some(example());
+            for (at, fitted) in self.fitted.iter_mut().enumerate() {
+                *fitted += u64::from(readings >> at & 1);
+            }
+            if !readings & !self.unfit != 0 {
+                self.unfit |= !readings;
+                for (at, first) in self.first_unfit.iter_mut().enumerate() {
+                    if readings >> at & 1 == 0 && first.is_none() {
+                        *first = Some(example());
+                    }
                 }
             }
         }

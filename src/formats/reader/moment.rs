@@ -43,6 +43,7 @@ pub struct Moment {
 struct Cursor<'a>(&'a [u8]);
 
 impl Cursor<'_> {
+    #[inline]
     fn skip(&mut self, among: &[u8]) -> Option<u8> {
         let (&first, rest) = self.0.split_first().filter(|(first, _)| among.contains(first))?;
         self.0 = rest;
@@ -59,6 +60,7 @@ impl Cursor<'_> {
     }
 
     /// A number of up to `most` digits, and how many it has.
+    #[inline]
     fn number(&mut self, most: usize) -> Option<(u32, usize)> {
         let count = self.0.iter().take(most).take_while(|byte| byte.is_ascii_digit()).count();
         let (digits, rest) = self.0.split_at(count);
@@ -67,6 +69,7 @@ impl Cursor<'_> {
         (count > 0).then_some((value, count))
     }
 
+    #[inline]
     fn two_digits(&mut self, below: u32) -> Option<i64> {
         let (value, count) = self.number(2)?;
         (count == 2 && value < below).then_some(value.into())
@@ -75,13 +78,28 @@ impl Cursor<'_> {
     /// A month by its English name, whole or in three letters.
     fn month(&mut self) -> Option<u32> {
         let count = self.0.iter().take_while(|byte| byte.is_ascii_alphabetic()).count();
-        let (word, rest) = self.0.split_at(count);
+        let (word, rest) = self.0.split_at_checked(count).filter(|_| count >= 3)?;
         let is_it = |name: &&str| {
             [3, name.len()].contains(&count) && name.as_bytes()[..count].eq_ignore_ascii_case(word)
         };
         let month = MONTHS.iter().position(is_it)?;
         self.0 = rest;
         Some(month as u32 + 1)
+    }
+
+    /// A date as ISO 8601 writes it, which is by far the commonest.
+    #[inline]
+    fn iso_date(&mut self) -> Option<Moment> {
+        let (&[y, e, a, r, b'-', m, n, b'-', d, t], rest) = self.0.split_first_chunk()? else {
+            return None;
+        };
+        if ![y, e, a, r, m, n, d, t].iter().all(u8::is_ascii_digit) {
+            return None;
+        }
+        let pair = |tens: u8, ones: u8| u32::from(10 * (tens - b'0') + (ones - b'0'));
+        let found = days(100 * pair(y, e) + pair(a, r), pair(m, n), pair(d, t))?;
+        self.0 = rest;
+        Some(Moment { days: [Some(found); 2], ..Moment::default() })
     }
 
     fn date(&mut self) -> Option<Moment> {
@@ -130,7 +148,7 @@ impl Cursor<'_> {
             }
         }
         for (half, later) in [(" AM", 0), (" PM", 12), ("AM", 0), ("PM", 12)] {
-            if self.skip_word(half) {
+            if !self.0.is_empty() && self.skip_word(half) {
                 hour = Some(hour).filter(|hour| *hour <= 12)? % 12 + later;
             }
         }
@@ -150,8 +168,7 @@ impl Cursor<'_> {
 }
 
 fn days(year: u32, month: u32, day: u32) -> Option<i32> {
-    let date = NaiveDate::from_ymd_opt(year as i32, month, day)?;
-    Some(arrow_array::types::Date32Type::from_naive_date(date))
+    Some(NaiveDate::from_ymd_opt(year as i32, month, day)?.to_epoch_days())
 }
 
 /// The nanoseconds since midnight of a time of day by itself.
@@ -161,9 +178,10 @@ pub fn time_of_day(field: &str) -> Option<i64> {
 }
 
 impl Moment {
+    #[inline]
     pub fn parse(field: &str) -> Option<Self> {
         let mut cursor = Cursor(field.as_bytes());
-        let mut moment = cursor.date()?;
+        let mut moment = cursor.iso_date().or_else(|| cursor.date())?;
         if !cursor.0.is_empty() {
             cursor.skip(b",");
             cursor.skip(b"T ")?;

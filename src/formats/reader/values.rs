@@ -137,7 +137,7 @@ impl Text<'_> {
         &self,
         value: impl Fn(&str) -> Result<T, String>,
     ) -> Result<A, RowFault> {
-        let parse = |(row, field): (usize, Option<&str>)| match field.map(str::trim) {
+        let parse = |(row, field): (usize, Option<&str>)| match field.map(cell::trim) {
             None | Some("") => Ok(None),
             Some(field) if is_gap(field) => Ok(None),
             Some(field) => value(field).map(Some).map_err(|cause| (row, cause)),
@@ -145,8 +145,14 @@ impl Text<'_> {
         self.strings.iter().enumerate().map(parse).collect()
     }
 
+    #[inline]
     fn number(&self, field: &str) -> Result<Number, String> {
-        Number::parse(field, self.notation.mark).ok_or_else(|| match Cell::of(field) {
+        Number::parse(field, self.notation.mark).ok_or_else(|| self.why_no_number(field))
+    }
+
+    #[cold]
+    fn why_no_number(&self, field: &str) -> String {
+        match Cell::of(field) {
             Cell::Grouped if self.notation.mark.is_none() => {
                 is_not(field, "a plain number; set `decimal` where the table is read")
             }
@@ -154,7 +160,7 @@ impl Text<'_> {
                 is_not(field, "a number under the `decimal` mark of its column")
             }
             _ => is_not(field, "a number"),
-        })
+        }
     }
 
     fn integers(&self) -> Result<ArrayRef, RowFault> {
@@ -175,6 +181,7 @@ impl Text<'_> {
         Ok(Arc::new(reals))
     }
 
+    #[inline]
     fn moment(&self, field: &str) -> Result<Moment, String> {
         let moment = Moment::parse(field).or_else(|| Moment::of_digits(field));
         let moment = moment.ok_or_else(|| is_not(field, "a date"))?;

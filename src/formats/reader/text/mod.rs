@@ -171,7 +171,17 @@ impl TextTable {
         Passed { records, last_row: (is_table && records > 0).then(fields) }
     }
 
+    #[inline]
     fn is_header(&self, record: &Record) -> bool {
+        // Most rows differ from it in their first letter.
+        let initials =
+            (record.line().first(), self.header.first().and_then(|name| name.as_bytes().first()));
+        if let (Some(own), Some(named)) = initials
+            && own.is_ascii_alphanumeric()
+            && !own.eq_ignore_ascii_case(named)
+        {
+            return false;
+        }
         let is_name = |(at, name): (usize, &String)| {
             let field = record.get(at).unwrap_or_default();
             let field = field.strip_prefix(BYTE_ORDER_MARK).unwrap_or(field);

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::records::Record;
 use super::{NOT_UTF8, TextTable, plain};
 use crate::error::Result;
+use crate::formats::reader::cell::trim;
 use crate::formats::reader::{As, Emit, Passed, Piece, is_null_mark, values};
 
 /// What a field takes in a batch beside its text.
@@ -26,6 +27,7 @@ pub struct Nulls {
 }
 
 impl Nulls {
+    #[inline]
     fn marks(&self, field: &str) -> bool {
         match &self.marks {
             Some(marks) => marks.iter().any(|mark| mark == field),
@@ -35,11 +37,18 @@ impl Nulls {
 }
 
 impl TextTable {
-    /// A field without its padding; none for a null. With `takes_all`, no word marks one.
+    /// A field without its padding; none for a null. With `takes_all`, no word marks one. `line` is
+    /// the record's, or empty if that is not all UTF-8.
     #[inline]
-    fn field<'a>(&self, record: &'a Record, at: usize, takes_all: bool) -> Result<Option<&'a str>> {
-        let Some(bytes) = record.get(at) else { return Ok(None) };
-        let Ok(text) = str::from_utf8(bytes) else {
+    fn field<'a>(
+        &self,
+        (record, line): (&'a Record, &'a str),
+        at: usize,
+        takes_all: bool,
+    ) -> Result<Option<&'a str>> {
+        let Some(place) = record.place(at) else { return Ok(None) };
+        let alone = || str::from_utf8(&record.line()[place.clone()]).ok();
+        let Some(text) = line.get(place.clone()).or_else(alone) else {
             return Err(self.text.fault(record.offset, NOT_UTF8));
         };
         if let Some(encoding) = &self.text.encoding
@@ -49,9 +58,9 @@ impl TextTable {
             return Err(self.text.fault(record.offset, cause));
         }
         if record.is_quoted(at) && self.nulls.quotes_count {
-            return Ok(Some(if self.trims_quoted { text.trim() } else { text }));
+            return Ok(Some(if self.trims_quoted { trim(text) } else { text }));
         }
-        let text = text.trim();
+        let text = trim(text);
         let is_null = text.is_empty() || !takes_all && self.nulls.marks(text);
         Ok((!is_null).then_some(text))
     }
@@ -91,8 +100,10 @@ impl TextTable {
         let mut bytes = 0;
         let passed = self.visit(piece.span.clone(), evidence, |record| {
             let fault = |cause: String| self.text.fault(record.offset, cause);
+            let line = str::from_utf8(record.line()).unwrap_or_default();
             for (at, rule, builder) in &mut columns {
-                let field = self.field(record, *at, rule.is_some_and(|rule| rule.takes_all))?;
+                let field =
+                    self.field((record, line), *at, rule.is_some_and(|rule| rule.takes_all))?;
                 match rule.zip(field) {
                     Some((rule, id)) => builder.append_option(rule.check(id).map_err(fault)?),
                     None => builder.append_option(field),

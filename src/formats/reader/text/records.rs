@@ -86,7 +86,12 @@ impl Record {
     }
 
     pub fn get(&self, at: usize) -> Option<&[u8]> {
-        Some(&self.bytes[self.fields.get(at)?.as_ref()?.bytes.clone()])
+        Some(&self.bytes[self.place(at)?])
+    }
+
+    /// Where a field lies in its line; none for a null.
+    pub fn place(&self, at: usize) -> Option<Range<usize>> {
+        Some(self.fields.get(at)?.as_ref()?.bytes.clone())
     }
 
     pub fn is_quoted(&self, at: usize) -> bool {
