@@ -30,7 +30,7 @@ fn without<'a>(word: &'a str, ending: &str) -> Option<&'a str> {
     word.strip_suffix(ending).filter(|stem| stem.len() >= 3)
 }
 
-/// The stems of those words of a name that may be a kind's.
+/// Those words of a name that may be a kind's, with and without their endings.
 fn stems(name: &str) -> Vec<String> {
     let mut stems = Vec::new();
     for word in words(name) {
@@ -38,7 +38,7 @@ fn stems(name: &str) -> Vec<String> {
         let is_neutral = NEUTRAL_WORDS.split(' ').any(|neutral| neutral == word);
         if word.len() > 1 && !is_neutral {
             let stem = ENDINGS.iter().find_map(|ending| without(word, ending));
-            stems.push(stem.unwrap_or(word).to_owned());
+            stems.extend(stem.into_iter().chain([word]).map(str::to_owned));
         }
     }
     stems
