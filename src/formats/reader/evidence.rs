@@ -117,12 +117,8 @@ pub struct Evidence {
 
 /// The readings that fit a cell, and its signs.
 fn examine(field: &str) -> (u8, u32) {
-    const LONGEST_SURE_INTEGER: usize = 15;
-    if let [b'1'..=b'9', rest @ ..] = field.as_bytes()
-        && rest.len() < LONGEST_SURE_INTEGER
-        && rest.iter().all(u8::is_ascii_digit)
-    {
-        return (NUMBERS, WHOLE);
+    if let Some(found) = examine_short(field) {
+        return found;
     }
     // No number has a dash after four digits.
     if let [b'0'..=b'9', _, _, b'0'..=b'9', b'-', ..] = field.as_bytes() {
@@ -150,6 +146,29 @@ fn examine(field: &str) -> (u8, u32) {
         );
     }
     examine_local(field)
+}
+
+/// As `examine`, for the commonest numbers, whose signs show without their value: a few digits
+/// that start with no zero, and perhaps a fraction that could not be a group of thousands.
+#[inline]
+fn examine_short(field: &str) -> Option<(u8, u32)> {
+    const LONGEST: usize = 15;
+    let bytes = field.as_bytes();
+    let whole = bytes.iter().take_while(|byte| byte.is_ascii_digit()).count();
+    if bytes.len() > LONGEST || whole == 0 || whole > 1 && bytes[0] == b'0' {
+        return None;
+    }
+    let [b'.', fraction @ ..] = &bytes[whole..] else {
+        return (whole == bytes.len()).then_some((NUMBERS, WHOLE));
+    };
+    let ending = match fraction {
+        _ if !fraction.iter().all(u8::is_ascii_digit) => return None,
+        [] | [_, _, _] => return None,
+        [b'0'] => POINT_ZERO,
+        [.., b'0'] => SPELT,
+        _ => 0,
+    };
+    Some((Reading::Point.bit(), REAL_BY_POINT | ending))
 }
 
 fn examine_plain(field: &str, number: Number) -> (u8, u32) {
@@ -363,5 +382,26 @@ impl Evidence {
     /// The word that may start a row of totals.
     pub fn total(&self) -> Option<&Example> {
         self.total.as_deref()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn short_numbers_show_the_same_signs_on_the_quick_path() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut quick = 0;
+        for _ in 0..20_000 {
+            let letters =
+                (0..rng.usize(1..18)).map(|_| char::from(*rng.choice(b"000123456789.").unwrap()));
+            let field = String::from_iter(letters);
+            if let Some(found) = examine_short(&field) {
+                assert_eq!(found, examine_plain(&field, Number::plain(&field).unwrap()), "{field}");
+                quick += 1;
+            }
+        }
+        assert!(quick > 5000, "{quick}");
     }
 }

@@ -164,10 +164,12 @@ impl Text<'_> {
     }
 
     fn integers(&self) -> Result<ArrayRef, RowFault> {
-        let integers: Int64Array = self.each(|field| match self.number(field)? {
+        let in_notation = |field: &str| match self.number(field)? {
             Number::Integer(value) => Ok(value),
             Number::Real(_) => Err(is_not(field, "of type int64")),
-        })?;
+        };
+        let integers: Int64Array =
+            self.each(|field| field.parse().or_else(|_| in_notation(field)))?;
         Ok(Arc::new(integers))
     }
 

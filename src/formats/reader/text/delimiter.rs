@@ -26,15 +26,15 @@ impl Delimiter {
     }
 
     pub fn is(&self, byte: u8) -> bool {
-        self.bytes() == [byte]
+        self.length == 1 && self.bytes[0] == byte
     }
 
     /// Where it first stands in `text`.
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, text: &[u8]) -> Option<usize> {
-        match *self.bytes() {
-            [b' '] => text.iter().position(|byte| matches!(byte, b' ' | b'\t')),
-            [only] => text.iter().position(|byte| *byte == only),
+        match (self.length, self.bytes[0]) {
+            (1, b' ') => text.iter().position(|byte| matches!(byte, b' ' | b'\t')),
+            (1, only) => text.iter().position(|byte| *byte == only),
             _ => memchr::memmem::find(text, self.bytes()),
         }
     }

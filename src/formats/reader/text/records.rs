@@ -211,7 +211,7 @@ impl<'a> Records<'a> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn field_end(&self, from: usize) -> usize {
         let rest = &self.record.bytes[from..];
         from + self.syntax.delimiter.find(rest).unwrap_or(rest.len())
