@@ -167,10 +167,10 @@ fn ids_from_another_stage_are_right_or_refused() {
         ))
     };
     let edges = "edges = [{ rows = 'rows' }]";
-    let padded = "src,dst\na, b\nb,c\n";
+    let padded = "src,dst\na,\" b\"\nb,c\n";
     graph("e.csv", padded, edges).fails(3, &["e.csv, line 2", "\" b\", with blanks"]);
     graph("e.csv", padded, "edges = [{ rows = 'rows', text_ids = true }]").succeeds();
-    graph("e.csv", "src,dst\n1,2\n1.23457E+11,2\n", edges).fails(3, &["line 3", "was rounded"]);
+    graph("e.csv", "src,dst\n1,2\n1.23457E+11,2\n", edges).fails(3, &["line 3", "has lost digits"]);
     sandbox.write("e.csv", "src,dst\n1,2\n");
     let nodes = "nodes = [{ rows = 'rows' }]\nedges = [{ path = 'e.csv' }]";
     graph("n.csv", "age,user\n1,2\n", nodes).fails(2, &["`age`; set `id`"]);
