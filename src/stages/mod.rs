@@ -1,5 +1,6 @@
 //! The operators. To add one, write its file and list it in [`operators`].
 
+mod build_graph;
 mod columns;
 mod dialect;
 mod features;
@@ -48,7 +49,7 @@ pub fn operators() -> &'static [Signature<Op>] {
             graph::read_edges => ReadEdges,
             graph::read_features => ReadFeatures,
             graph::read_assignment => ReadAssignment,
-            graph::build::stage => BuildGraph,
+            build_graph::stage => BuildGraph,
             features::fit => Fit,
             features::transform => Transform,
             output::write_state => WriteState,

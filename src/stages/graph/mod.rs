@@ -3,7 +3,6 @@
 pub mod assess;
 pub mod assign;
 pub mod assign_edges;
-pub mod build;
 pub mod find_halo;
 pub mod generate;
 mod id_files;

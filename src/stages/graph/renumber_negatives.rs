@@ -5,9 +5,9 @@ use arrow_array::Int64Array;
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 
-use super::build::NO_NODE;
 use crate::dataflow::{IdLookup, Worker};
 use crate::graph::{NEW_ID, Numbering, id_column};
+use crate::stages::build_graph::NO_NODE;
 use crate::stages::prelude::*;
 use crate::store::{read, read_below};
 use crate::table::graph::split_edge_type;
