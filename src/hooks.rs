@@ -29,6 +29,8 @@ pub struct Hooks {
     pub wide_ids: bool,
     /// Shard every lookup table, and join the ranks' runs of every partition.
     pub sharded: bool,
+    /// The seconds between two commits within a stage.
+    pub commit_interval: Option<f64>,
     /// The seconds after which a lease expires.
     pub lease: Option<f64>,
     /// The seconds for which a request to a bucket is repeated.

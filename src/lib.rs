@@ -32,6 +32,7 @@ mod plan;
 mod random;
 mod sql;
 mod stages;
+mod stop;
 mod store;
 mod table;
 

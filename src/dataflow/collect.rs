@@ -72,6 +72,14 @@ impl<'a> Collector<'a> {
         self.finished.push((place, segment));
     }
 
+    /// Ends the open segment and hands it over, sealed, so that it can be committed as a unit.
+    pub fn take_segment(&mut self) -> Result<Segment> {
+        let Some((_, writer)) = self.open.take() else { return Ok(Segment::default()) };
+        let segment = writer.finish()?;
+        self.seal(std::iter::once(&segment))?;
+        Ok(segment)
+    }
+
     /// Takes back what was pushed at `place`.
     pub fn discard(&mut self, place: usize) -> Result<()> {
         self.close()?;

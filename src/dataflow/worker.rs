@@ -1,16 +1,18 @@
 //! One rank at work on one stage, and the ways to divide rows among the ranks.
 
 use std::cell::RefCell;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use super::Collector;
+use super::pace::Pace;
 use super::placement::Placement;
 use super::progress::Progress;
 use crate::budget::{Budget, Reservation};
 use crate::comm::Comm;
-use crate::error::Result;
+use crate::error::{Result, ensure};
 use crate::hooks::HOOKS;
-use crate::store::{Disks, Folder, read_batch};
+use crate::store::{Disks, Folder, UnitJournal, read_batch};
 use crate::table::{Batch, Column, Table, length, steps};
 
 /// A row of ids, with the positions and keys that go with it.
@@ -25,6 +27,14 @@ pub struct Worker<'a> {
     pub scratch: Folder,
     pub stage: &'a str,
     progress: RefCell<Option<Progress>>,
+    pub(super) journal: RefCell<UnitJournal>,
+    pub(super) pace: Pace,
+    /// The names of the steps that are under way, from the outermost.
+    pub(super) scope: RefCell<String>,
+    /// The full names of the work that has been begun.
+    names: RefCell<HashSet<String>>,
+    /// By a loop's full name: the number of the next state that it commits.
+    pub(super) next_state: RefCell<HashMap<String, u64>>,
 }
 
 impl<'a> Worker<'a> {
@@ -34,6 +44,8 @@ impl<'a> Worker<'a> {
         budget: Budget,
         scratch: Folder,
         stage: &'a str,
+        journal: UnitJournal,
+        pace: Pace,
     ) -> Self {
         Self {
             comm,
@@ -42,7 +54,28 @@ impl<'a> Worker<'a> {
             scratch,
             stage,
             progress: RefCell::default(),
+            journal: RefCell::new(journal),
+            pace,
+            scope: RefCell::default(),
+            names: RefCell::default(),
+            next_state: RefCell::default(),
         }
+    }
+
+    /// Ends the stage's work on this rank.
+    pub fn close(self) -> Result<()> {
+        self.journal.into_inner().close()
+    }
+
+    pub(super) fn full_name(&self, name: &str) -> String {
+        format!("{}/{name}", self.scope.borrow())
+    }
+
+    /// Two pieces of work with one name would take each other's results in the next run.
+    pub(super) fn claim_name(&self, name: &str) -> Result<String> {
+        let name = self.full_name(name);
+        ensure!(self.names.borrow_mut().insert(name.clone()), Bug, "two steps are named {name}");
+        Ok(name)
     }
 
     /// Starts a phase whose progress rank 0 reports, counting what it passes to `advance`.

@@ -1,6 +1,6 @@
 //! A thread beside each rank that samples its memory and turns signals into an orderly end.
 
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
@@ -12,7 +12,7 @@ use super::memory;
 use crate::comm::{Comm, launcher};
 use crate::error::{Result, error};
 use crate::meter;
-use crate::stages::STOP_REQUESTED;
+use crate::stop;
 
 const TICK: Duration = Duration::from_millis(25);
 
@@ -29,7 +29,7 @@ pub fn catch_signals() -> Result<()> {
     for signal in [SIGINT, SIGTERM] {
         flag::register_usize(signal, SIGNAL.clone(), signal as usize)?;
     }
-    flag::register(SIGUSR1, STOP_REQUESTED.clone())?;
+    flag::register(SIGUSR1, stop::FLAG.clone())?;
     // A write past `ulimit -f` then fails like any other, with the file's name.
     flag::register(SIGXFSZ, Arc::default())?;
     Ok(())
@@ -49,6 +49,8 @@ pub fn check_signals() -> Result<()> {
 pub struct Monitor {
     sampled_peak: AtomicU64,
     earlier_record: AtomicU64,
+    /// Whether a request to stop waits for the running stage, however long that takes.
+    is_patient: AtomicBool,
 }
 
 impl Monitor {
@@ -60,6 +62,7 @@ impl Monitor {
         std::thread::scope(|scope| {
             scope.spawn(move || {
                 let mut deadline = None;
+                let mut stop_seen = None;
                 let mut tick = TICK;
                 let mut worked = meter::process_cpu_time();
                 while finished.recv_timeout(tick) == Err(RecvTimeoutError::Timeout) {
@@ -70,6 +73,12 @@ impl Monitor {
                         is_active = worked - before > tick / 100;
                     }
                     tick = if is_active { TICK } else { SLOW_TICK.min(2 * tick) };
+                    if stop::is_requested() && !monitor.is_patient.load(Relaxed) {
+                        let waited = stop_seen.get_or_insert_with(Instant::now).elapsed();
+                        if waited > stop::TIME_TO_COMMIT {
+                            health.fail(stop::stopped());
+                        }
+                    }
                     let Err(error) = check_signals().map_err(|error| health.fail(error)) else {
                         continue;
                     };
@@ -82,6 +91,11 @@ impl Monitor {
             let _running = running;
             work(monitor)
         })
+    }
+
+    /// A patient run lets users' commands finish before it stops on request.
+    pub fn set_patient(&self, is_patient: bool) {
+        self.is_patient.store(is_patient, Relaxed);
     }
 
     /// The process's peak resident size since the last call. It is exact where that was a record.

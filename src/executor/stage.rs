@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::path::PathBuf;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::agenda::{State, Step};
 use super::files::check_listing;
@@ -12,17 +12,17 @@ use super::summary::check_memory;
 use super::{inheritance, memory};
 use crate::budget::Budget;
 use crate::comm::Comm;
-use crate::dataflow::Worker;
+use crate::dataflow::{Pace, Worker};
 use crate::disk::{self, Durability};
 use crate::error::Result;
 use crate::hooks::HOOKS;
 use crate::meter::Spent;
-use crate::plan::{Stage, Target};
+use crate::plan::{Behaviour, Stage, Target};
 use crate::stages::{Context, Inputs, Op};
 use crate::store::manifest::{Manifest, Notes, Recipe, Usage};
 use crate::store::record;
 use crate::store::watch::Watch;
-use crate::store::{Fingerprints, Folder, Site, WorkDir, keeping_inputs_open, staged};
+use crate::store::{Fingerprints, Folder, Site, UnitJournal, WorkDir, keeping_inputs_open, staged};
 use crate::table::Dataset;
 
 pub struct Runner<'a> {
@@ -32,6 +32,7 @@ pub struct Runner<'a> {
     pub memory: u64,
     pub durability: Durability,
     pub monitor: &'a Monitor,
+    pub start: Instant,
 }
 
 /// A stage that is about to run.
@@ -55,6 +56,7 @@ pub struct Task<'a> {
 pub struct Resumable {
     key: String,
     journal: PathBuf,
+    units: PathBuf,
 }
 
 impl Runner<'_> {
@@ -66,6 +68,11 @@ impl Runner<'_> {
             if let Some(kept) = kept {
                 leftovers
                     .retain(|path| *path != kept.journal && *path != work.inheritance(&stage.name));
+            }
+            if let Some(kept) = kept
+                && disk::exists(&kept.units)?
+            {
+                leftovers.retain(|path| *path == work.manifest(&stage.name));
             }
             // It goes first, since it vouches for the rest.
             leftovers.sort_by_key(|path| *path != work.manifest(&stage.name));
@@ -137,7 +144,10 @@ impl Runner<'_> {
             Ok((self.divide_memory(task, needs)?, self.may_sync_later(task, needs), journal))
         })?;
         let journal = self.work.journal(&stage.name, &journal);
-        let resumable = Resumable { key: recipe.key(), journal };
+        let units = self.work.stage(&stage.name).join(format!("units-{}", recipe.key()));
+        let attempt = comm.on_root(|| Ok(disk::exists(&units)?.then(|| fastrand::u32(..))))?;
+        let resumable = Resumable { key: recipe.key(), journal, units };
+        self.monitor.set_patient(stage.interface.behaviour == Behaviour::Commands);
         let durability = if syncs_later { Durability::Unsynced } else { self.durability };
         let runner = Runner { durability, ..*self };
         disk::allow_backlog(self.backlog());
@@ -148,11 +158,30 @@ impl Runner<'_> {
 
         let start = Instant::now();
         let _ = (comm.take_timings(), self.monitor.take_peak());
-        let writer = self.site.writer_name(comm.rank(), self.work.path());
+        let mut writer = self.site.writer_name(comm.rank(), self.work.path());
+        if let Some(attempt) = attempt {
+            writer += &format!("-{attempt:08x}");
+        }
+        let work_disks = self.site.disks(self.work.path());
+        let units = UnitJournal::new(
+            resumable.units.clone(),
+            self.work.stages(),
+            &writer,
+            work_disks.clone(),
+        );
+        let pace = Pace::new(self.start, Duration::from_millis(250));
         let scratch = Folder::for_scratch(&self.work.scratch(&stage.name), &writer);
         let place = stage.built.target.as_ref().map_or(self.work.path(), Target::place);
         let disks = self.site.disks(place);
-        let worker = Worker::new(comm, disks, Budget::new(memory), scratch.clone(), &stage.name);
+        let worker = Worker::new(
+            comm,
+            disks,
+            Budget::new(memory),
+            scratch.clone(),
+            &stage.name,
+            units,
+            pace,
+        );
         let (outputs, notes) =
             keeping_inputs_open(&own_folder, || runner.work_on(worker, task, &resumable, &writer))?;
         disk::free_read_ahead();
@@ -180,7 +209,6 @@ impl Runner<'_> {
             stage.name
         );
 
-        let work_disks = self.site.disks(self.work.path());
         // Every disk gets the manifest, so that any host may be lost.
         let (usage, notes) = match work_disks.are_several() {
             true => (comm.all_gather(usage)?, comm.on_root(|| Ok(notes))?),
@@ -198,7 +226,8 @@ impl Runner<'_> {
         };
         work_disks.on_each(comm, || {
             disk::remove(&self.work.scratch(&stage.name))?;
-            manifest.save(self.work, &stage.name, runner.durability_of(stage))
+            manifest.save(self.work, &stage.name, runner.durability_of(stage))?;
+            if work_disks.are_several() { Ok(()) } else { disk::remove(&resumable.units) }
         })?;
         Ok(manifest)
     }
@@ -251,6 +280,7 @@ impl Runner<'_> {
         };
         let mut outputs = stage.built.op.run(&context, inputs)?;
         outputs.iter_mut().for_each(|output| output.estimated = false);
+        context.worker.close()?;
         Ok((outputs, context.notes.take()))
     }
 }

@@ -21,7 +21,8 @@ use crate::disk::{self, Durability};
 use crate::error::{Error, Result, ensure, error};
 use crate::meter::Spent;
 use crate::plan::{Behaviour, Target};
-use crate::stages::{Context, Inputs};
+use crate::stages::Inputs;
+use crate::stop;
 use crate::store::watch::Sources;
 use crate::store::{Lock, Site, publish, record, staged};
 use crate::table::Dataset;
@@ -94,7 +95,8 @@ impl Walk<'_> {
         let durability = options.durability;
         let lock = Lock::acquire(comm, site, site.disks(folder), folder, WORK_DIR, durability)?;
         self.locks.insert(folder.to_owned(), lock);
-        let runner = Runner { comm, site, work, memory, durability, monitor };
+        let runner =
+            Runner { comm, site, work, memory, durability, monitor, start: Instant::now() };
         let busy_by_stage = site.lending(comm, || self.run_pending(&runner))?;
         self.gather_spent(Spent::since(spent_before), busy_by_stage)?;
         if site.disks(folder).are_several() {
@@ -141,7 +143,9 @@ impl Walk<'_> {
             if agenda.steps[at].state == State::Pending {
                 let spent_before = Spent::so_far();
                 check_signals()?;
-                Context::stop_if_requested(comm)?;
+                if comm.any(stop::is_requested())? {
+                    return Err(stop::stopped());
+                }
                 if matches!(stage.built.target, Some(Target::Published { .. })) {
                     sync_late(runner, plan, &mut agenda, &fresh)?;
                 }

@@ -17,7 +17,7 @@ use std::sync::LazyLock;
 use crate::plan::Signature;
 pub use features::Method;
 pub use features::saved::VERSION as STATE_VERSION;
-pub use operator::{Context, Estimate, Headers, Inputs, Listing, Makings, Op, STOP_REQUESTED};
+pub use operator::{Context, Estimate, Headers, Inputs, Listing, Makings, Op};
 
 /// What nearly every operator's file needs.
 mod prelude {

@@ -3,8 +3,6 @@
 use std::any::Any;
 use std::cell::RefCell;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, LazyLock};
 
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
@@ -16,7 +14,7 @@ use crate::budget::{self, Budget};
 use crate::comm::Comm;
 use crate::dataflow::Worker;
 use crate::disk::Durability;
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, error};
 use crate::formats::document::{Fault, typed};
 use crate::formats::listing::{Listed, largest};
 use crate::plan::{Built, Interface, Pipeline, Signature, Target};
@@ -239,9 +237,6 @@ impl Estimate {
     }
 }
 
-/// Set by SIGUSR1.
-pub static STOP_REQUESTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
-
 /// One rank's run of one stage.
 pub struct Context<'a> {
     pub worker: Worker<'a>,
@@ -284,12 +279,5 @@ impl Context<'_> {
     ) -> Result<Files> {
         let Worker { comm, placement, .. } = &self.worker;
         Publisher::new(folder, marker).publish(comm, placement.disks, sets, text, self.durability)
-    }
-
-    /// Ends the run here if a stop was requested. All ranks call it, just after a commit.
-    pub fn stop_if_requested(comm: &Comm) -> Result<()> {
-        let requested = comm.any(STOP_REQUESTED.load(Ordering::Relaxed))?;
-        ensure!(!requested, Stopped, "stopped on request; run the same command again to go on");
-        Ok(())
     }
 }

@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::table::Shard;
 
 /// Whether a shard is as it was written. Source files are covered by their stage's key instead.
-pub(super) fn is_intact(shard: &Shard) -> bool {
+pub fn is_intact(shard: &Shard) -> bool {
     shard.checksum.is_none_or(|expected| {
         let found = open_shard(shard).and_then(|file| file.checksum(shard.offset, shard.bytes));
         found.is_ok_and(|found| found == expected)

@@ -61,12 +61,25 @@ impl Folder {
     /// Ends the writing of a table's shards. Only now may other ranks read them.
     pub fn seal<'a>(&self, pack: &Pack, shards: impl Iterator<Item = &'a Shard>) -> Result<()> {
         if let Packs::ByTable { needed, .. } = &self.0.packs {
-            let offsets = shards.map(|shard| shard.offset).collect();
-            needed.borrow_mut().insert(pack.path().clone(), offsets);
+            needed.borrow_mut().entry(pack.path().clone()).or_default();
         }
+        self.adopt(shards);
         // The packs of other ranks may have grown.
         disk::forget_below(&self.0.path);
         pack.0.file.borrow_mut().close()
+    }
+
+    /// Makes this rank the one that releases these shards, as far as they lie in this scratch folder.
+    pub fn adopt<'a>(&self, shards: impl Iterator<Item = &'a Shard>) {
+        let Packs::ByTable { needed, .. } = &self.0.packs else { return };
+        let mut needed = needed.borrow_mut();
+        for shard in shards {
+            if let Some(offsets) = needed.get_mut(&shard.path) {
+                offsets.insert(shard.offset);
+            } else if shard.path.starts_with(&self.0.path) {
+                needed.insert(shard.path.clone(), HashSet::from([shard.offset]));
+            }
+        }
     }
 
     /// Gives up those of the shards that this rank wrote here, if it is a scratch folder. A pack is

@@ -2,20 +2,14 @@
 //! loses none.
 
 use std::collections::HashMap;
-use std::io::{BufRead, BufReader};
 use std::path::Path;
-use std::time::{Duration, Instant};
 
-use crate::disk::{self, Durability, Input};
+use crate::disk;
 use crate::stages::prelude::*;
-use crate::store::record;
+use crate::store::journal;
 
-/// A result is written at once, which a kill cannot undo. Syncs are shared, because quick tasks
-/// would otherwise wait for the disk.
-const BETWEEN_SYNCS: Duration = Duration::from_secs(1);
-
-/// The bytes of results that may wait for a sync to a bucket.
-const MOST_WAITING: usize = 4 << 20;
+/// The log, in the stage's journal, that holds the outcomes.
+pub const LOG: &str = "results";
 
 #[derive(Serialize, Deserialize)]
 pub struct Outcome {
@@ -49,11 +43,7 @@ pub fn replay(folder: &Path, mut visit: impl FnMut(Outcome) -> Result<()>) -> Re
     let paths = disk::entries(folder)?;
     let each = |visit: &mut dyn FnMut(Outcome) -> Result<()>| {
         for path in &paths {
-            let unreadable = |cause| record::unreadable(path, &cause);
-            let (file, _) = Input::open(path).map_err(unreadable)?;
-            for line in BufReader::new(file.reader(0)).split(b'\n') {
-                record::decode(path, &line.map_err(unreadable)?)?.map_or(Ok(()), &mut *visit)?;
-            }
+            journal::replay(path, &mut *visit)?;
         }
         Result::<()>::Ok(())
     };
@@ -80,98 +70,4 @@ pub fn mark(bits: &mut [u64], row: u64) -> bool {
     let word = &mut bits[(row / 64) as usize];
     let bit = 1 << (row % 64);
     std::mem::replace(word, *word | bit) & bit == 0
-}
-
-enum Tail {
-    File {
-        path: PathBuf,
-        file: disk::File,
-        bytes: u64,
-    },
-    /// An object cannot grow, so each sync makes another, with the lines that have waited.
-    Objects {
-        count: usize,
-        waiting: Vec<u8>,
-    },
-}
-
-pub struct Journal {
-    folder: PathBuf,
-    tail: Tail,
-    durability: Durability,
-    /// When it was last synced, and whether it has been written since.
-    synced: Instant,
-    dirty: bool,
-}
-
-impl Tail {
-    fn open(folder: &Path, durability: Durability) -> Result<Self> {
-        if disk::is_object(folder) {
-            return Ok(Self::Objects { count: disk::entries(folder)?.len(), waiting: Vec::new() });
-        }
-        let path = folder.join("results.jsonl");
-        disk::create_folder(folder, durability)?;
-        let found = disk::if_present(disk::stamp(&path).and_then(|_| Input::open(&path)));
-        let (file, bytes) = match found.map_err(|cause| record::unreadable(&path, &cause))? {
-            Some((_, bytes)) => (disk::File::reopen(&path)?, bytes),
-            None => (disk::File::create(&path)?, 0),
-        };
-        // A crash may have cut the last line short.
-        file.write_at(bytes, b"\n")?;
-        // An earlier run may not have synced its results.
-        disk::sync_all(&[path.clone(), folder.to_owned()], durability)?;
-        Ok(Self::File { path, file, bytes: bytes + 1 })
-    }
-}
-
-impl Journal {
-    pub fn open(folder: &Path, durability: Durability) -> Result<Self> {
-        let tail = Tail::open(folder, durability)?;
-        Ok(Self {
-            folder: folder.to_owned(),
-            tail,
-            durability,
-            synced: Instant::now(),
-            dirty: false,
-        })
-    }
-
-    pub fn append(&mut self, outcome: &Outcome) -> Result<()> {
-        let line = record::encode(&self.folder, outcome)?;
-        self.dirty = true;
-        match &mut self.tail {
-            Tail::File { file, bytes, .. } => {
-                file.write_at(*bytes, &line)?;
-                *bytes += line.len() as u64;
-            }
-            Tail::Objects { waiting, .. } => waiting.extend(line),
-        }
-        Ok(())
-    }
-
-    pub fn close(self) -> Result<()> {
-        if let Tail::File { file, .. } = self.tail { file.close() } else { Ok(()) }
-    }
-
-    pub fn sync_if_due(&mut self) -> Result<()> {
-        let is_full =
-            matches!(&self.tail, Tail::Objects { waiting, .. } if waiting.len() > MOST_WAITING);
-        if is_full || self.synced.elapsed() > BETWEEN_SYNCS { self.sync() } else { Ok(()) }
-    }
-
-    pub fn sync(&mut self) -> Result<()> {
-        if !std::mem::take(&mut self.dirty) {
-            return Ok(());
-        }
-        match &mut self.tail {
-            Tail::File { path, .. } => disk::sync(path, self.durability)?,
-            Tail::Objects { count, waiting } => {
-                let path = self.folder.join(format!("results-{count:09}.jsonl"));
-                disk::replace(&path, &std::mem::take(waiting), self.durability)?;
-                *count += 1;
-            }
-        }
-        self.synced = Instant::now();
-        Ok(())
-    }
 }

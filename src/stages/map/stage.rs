@@ -393,7 +393,7 @@ impl Operator for Map {
         let ran = self.run_tasks(context, &named, tasks.as_mut());
         ran.and(tasks.as_mut().map_or(Ok(()), Tasks::sync))?;
         if worker.comm.any(tasks.as_ref().is_some_and(|tasks| tasks.remaining > 0))? {
-            Context::stop_if_requested(worker.comm)?;
+            worker.note_commit()?;
         }
         let mut collector = Collector::new(worker, folder);
         tasks.map_or(Ok(()), |tasks| tasks.results(|batch| collector.push(0, &batch)))?;

@@ -3,16 +3,16 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use arrow_array::{Array, Int64Array, StringArray};
 
-use super::journal::{Journal, Outcome, mark, replay};
+use super::journal::{LOG, Outcome, mark, replay};
 use crate::comm::Feed;
 use crate::dataflow::{Order, Sorter};
 use crate::formats::encode::as_text;
-use crate::stages::STOP_REQUESTED;
 use crate::stages::prelude::*;
+use crate::stop;
+use crate::store::journal::Log;
 use crate::store::read_batch;
 use crate::store::watch::Sources;
 use crate::table::ids;
@@ -33,7 +33,7 @@ pub struct Tasks<'a> {
     table: &'a Table,
     blocks: Box<dyn Iterator<Item = Range<u64>> + 'a>,
     ready: VecDeque<Task>,
-    journal: Journal,
+    journal: Log,
     watched: Sources,
     /// One bit a row.
     finished: Vec<u64>,
@@ -48,7 +48,7 @@ impl<'a> Tasks<'a> {
         watched: Sources,
         allow_failure: bool,
     ) -> Result<Self> {
-        let journal = Journal::open(&context.journal, context.durability)?;
+        let journal = Log::open(&context.journal, LOG, context.durability)?;
         let mut finished = vec![0; table.rows.div_ceil(64) as usize];
         let mut remaining = table.rows;
         replay(&context.journal, |outcome| {
@@ -160,6 +160,6 @@ impl Feed<Task, Report> for Tasks<'_> {
             self.context.worker.advance(1)?;
         }
         self.journal.sync_if_due()?;
-        Ok(!STOP_REQUESTED.load(Ordering::Relaxed))
+        Ok(!stop::is_requested())
     }
 }

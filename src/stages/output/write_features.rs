@@ -152,7 +152,7 @@ impl Operator for WriteFeatures {
             let is_news = Some(piece.end()) > committed;
             if uncommitted > piece_bytes / 2 && is_news && number + 1 < pending.len() {
                 mover.commit(&journal, piece)?;
-                Context::stop_if_requested(worker.comm)?;
+                worker.note_commit()?;
                 uncommitted = 0;
             }
         }

@@ -1,0 +1,50 @@
+//! When a stage commits its progress.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+use crate::hooks::HOOKS;
+use crate::stop;
+
+/// A kill costs at most this part of the time that the run has taken so far. So commits thin out
+/// in a long run, and a run that is killed again and again still gets on.
+const PART_AT_RISK: u32 = 16;
+const LONGEST_INTERVAL: Duration = Duration::from_secs(60);
+
+/// One rank's clock for the commits of one stage. A stage that ends before the first is due pays
+/// nothing.
+pub struct Pace {
+    run_start: Instant,
+    stage_start: Instant,
+    last_commit: Cell<Instant>,
+    shortest_interval: Duration,
+}
+
+impl Pace {
+    /// `shortest_interval` suits what a commit costs in the work directory's storage.
+    pub fn new(run_start: Instant, shortest_interval: Duration) -> Self {
+        let now = Instant::now();
+        Self { run_start, stage_start: now, last_commit: Cell::new(now), shortest_interval }
+    }
+
+    fn interval(&self) -> Duration {
+        if let Some(seconds) = HOOKS.commit_interval {
+            return Duration::from_secs_f64(seconds);
+        }
+        (self.run_start.elapsed() / PART_AT_RISK).clamp(self.shortest_interval, LONGEST_INTERVAL)
+    }
+
+    /// Whether it is time to end the open unit and commit it.
+    pub fn is_due(&self) -> bool {
+        self.last_commit.get().elapsed() >= self.interval() || stop::is_requested()
+    }
+
+    /// Whether the stage has run so long that work which has ended anyway is worth a record.
+    pub fn is_worth_recording(&self) -> bool {
+        self.stage_start.elapsed() >= self.shortest_interval || self.is_due()
+    }
+
+    pub fn note_commit(&self) {
+        self.last_commit.set(Instant::now());
+    }
+}
