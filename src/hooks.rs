@@ -61,3 +61,15 @@ pub static HOOKS: LazyLock<Hooks> = LazyLock::new(|| match std::env::var("SHUFFL
     Ok(json) => serde_json::from_str(&json).expect("SHUFFLE_TEST holds the hooks as JSON"),
     Err(_) => Hooks::default(),
 });
+
+/// The hooks that are set and change results, as text for the key of every stage. So a run without
+/// them never reuses what a run with them has made. No other hook may change an output's bytes.
+pub fn in_keys() -> Option<String> {
+    let mut settings = Vec::new();
+    for (name, value) in [("committee", HOOKS.committee), ("hot_sweeps", HOOKS.hot_sweeps)] {
+        if let Some(value) = value {
+            settings.push(format!("{name}={value}"));
+        }
+    }
+    if settings.is_empty() { None } else { Some(settings.join(",")) }
+}
