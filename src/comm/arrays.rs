@@ -6,8 +6,9 @@ use std::sync::Arc;
 use arrow_buffer::Buffer;
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
+use super::communicator::Comm;
+use super::message::CHUNK;
 use super::transport::Tag;
-use super::{CHUNK, Comm};
 use crate::error::{Result, ensure};
 
 /// Lends an array to the transport.
@@ -44,7 +45,7 @@ impl Comm {
                 self.send_chunk(&children, tag, Buffer::from(cast_slice::<T, u8>(chunk)))?;
             }
         }
-        self.settle(tag, 0)
+        self.wait_for_sends(tag, 0)
     }
 
     /// Combines arrays of one length element by element, in rank order, into the root's array.
@@ -93,7 +94,7 @@ impl Comm {
                 self.send_chunk(parent, tag, Buffer::from(cast_slice::<T, u8>(chunk)))?;
             }
         }
-        self.settle(tag, 0)
+        self.wait_for_sends(tag, 0)
     }
 
     /// Like [`reduce_array`](Self::reduce_array), with the result on every rank.
@@ -112,7 +113,7 @@ impl Comm {
         Ok(counts)
     }
 
-    /// Likewise over the ranks before this one, so the first gets zeros.
+    /// Adds up the counts of the ranks before this one, so the first gets zeros.
     pub(crate) fn sum_each_before(&self, counts: Vec<u64>) -> Result<Vec<u64>> {
         let positions = counts.len();
         let add = |a: Vec<u64>, b: Vec<u64>| a.iter().zip(b).map(|(a, b)| a + b).collect();
@@ -125,7 +126,7 @@ impl Comm {
         let tag = self.next_tag();
         if self.rank != root {
             self.send_chunk(&[root], tag, message)?;
-            return self.settle(tag, 0).map(|()| Vec::new());
+            return self.wait_for_sends(tag, 0).map(|()| Vec::new());
         }
         let of =
             |rank| if rank == root { Ok(message.clone()) } else { self.receive_chunk(rank, tag) };
@@ -169,10 +170,10 @@ impl Comm {
                 bytes.slice_with_length(start, step.min(bytes.len() - start)),
             )
         });
-        let settled = sent.and_then(|()| self.settle(tag, 0));
+        let finished = sent.and_then(|()| self.wait_for_sends(tag, 0));
         drop(bytes);
         *array = Arc::unwrap_or_clone(shared);
-        settled
+        finished
     }
 
     fn send_length(&self, peers: &[usize], tag: Tag, length: usize) -> Result<()> {

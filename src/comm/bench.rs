@@ -5,10 +5,12 @@ use std::time::Instant;
 use arrow_buffer::Buffer;
 use serde::Serialize;
 
+use super::communicator::Comm;
+use super::message::terminated_chunks;
 use super::schedule::pairwise;
-use super::{Comm, terminated_chunks};
 use crate::error::Result;
 
+/// The time that one variant of a collective took.
 #[derive(Serialize)]
 pub struct Measurement {
     pub collective: &'static str,
@@ -138,17 +140,19 @@ impl Comm {
             ("gather", _) => self.gather(0, Blob(share())).map(drop),
             ("scatter", _) => self.scatter(0, self.is_root().then(shares)).map(drop),
             ("scan", _) => self.scan(Blob(whole.clone()), add).map(drop),
-            (_, Variant::Bulk) => self.mail_to_all(&Buffer::from(share())),
+            (_, Variant::Bulk) => self.exchange_with_all(&Buffer::from(share())),
             _ => self.all_to_all(shares()).map(drop),
         }
     }
 
-    fn mail_to_all(&self, bytes: &Buffer) -> Result<()> {
-        let mail = self.mail();
+    fn exchange_with_all(&self, bytes: &Buffer) -> Result<()> {
+        let exchange = self.exchange();
         let mut ignore = |_, _| Ok(());
         for (to, _) in pairwise(self.rank, self.size) {
-            terminated_chunks(bytes).try_for_each(|chunk| mail.send(to, chunk, &mut ignore))?;
+            for chunk in terminated_chunks(bytes) {
+                exchange.send(to, chunk, &mut ignore)?;
+            }
         }
-        mail.settle(&mut ignore)
+        exchange.finish(&mut ignore)
     }
 }

@@ -3,9 +3,10 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::communicator::Comm;
+use super::message::{CHUNK, decode, encode, terminated_chunks};
 use super::schedule::{Schedule, pairwise};
 use super::transport::Tag;
-use super::{CHUNK, Comm, decode, encode, terminated_chunks};
 use crate::error::{Result, ensure, error};
 
 impl Comm {
@@ -29,14 +30,14 @@ impl Comm {
                 let value =
                     value.ok_or_else(|| error!(Other, "the root has nothing to broadcast"))?;
                 if !children.is_empty() {
-                    let bytes = encode(&value)?;
-                    terminated_chunks(&bytes)
-                        .try_for_each(|c| self.send_chunk(&children, tag, c))?;
+                    for chunk in terminated_chunks(&encode(&value)?) {
+                        self.send_chunk(&children, tag, chunk)?;
+                    }
                 }
                 value
             }
         };
-        self.settle(tag, 0)?;
+        self.wait_for_sends(tag, 0)?;
         Ok(value)
     }
 
@@ -63,7 +64,7 @@ impl Comm {
         }
         let Some(parent) = schedule.parent else { return Ok(Some(total)) };
         self.send_value(parent, tag, &total)?;
-        self.settle(tag, 0)?;
+        self.wait_for_sends(tag, 0)?;
         Ok(None)
     }
 
@@ -108,7 +109,7 @@ impl Comm {
         for ranks in &schedule.subtrees {
             self.send_value(ranks.start, tag, &values[ranks.start - first..ranks.end - first])?;
         }
-        self.settle(tag, 0)?;
+        self.wait_for_sends(tag, 0)?;
         Ok(values.swap_remove(self.rank - first))
     }
 
@@ -141,7 +142,7 @@ impl Comm {
             };
             self.send_value(child, tag, &before_child)?;
         }
-        self.settle(tag, 0)?;
+        self.wait_for_sends(tag, 0)?;
         Ok(prefix)
     }
 
@@ -159,15 +160,18 @@ impl Comm {
             let mut incoming = Vec::new();
             // A chunk each way in turn: if all ranks sent first, all windows would fill.
             while outgoing.peek().is_some() || received[from].is_none() {
-                outgoing.next().map_or(Ok(()), |chunk| self.send_chunk(&[to], tag, chunk))?;
+                if let Some(chunk) = outgoing.next() {
+                    self.send_chunk(&[to], tag, chunk)?;
+                }
                 if received[from].is_none() {
                     let chunk = self.receive_chunk(from, tag)?;
                     incoming.extend_from_slice(&chunk);
-                    received[from] =
-                        (chunk.len() < CHUNK).then(|| decode(&incoming)).transpose()?;
+                    if chunk.len() < CHUNK {
+                        received[from] = Some(decode(&incoming)?);
+                    }
                 }
             }
-            self.settle(tag, 0)?;
+            self.wait_for_sends(tag, 0)?;
         }
         received[self.rank] = Some(values.swap_remove(self.rank));
         Ok(received.into_iter().flatten().collect())

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
+use super::communicator::Comm;
+use super::hosts::Hosts;
 use super::launcher::{Launcher, launcher};
 use super::mpi::{self, Ending, Watchdog};
+use super::threads;
 use super::transport::Health;
-use super::{Comm, threads};
 use crate::error::{Error, Result, ensure, error};
 
 /// Runs `body` on every rank of a job.
@@ -58,9 +60,10 @@ fn guarded<T>(comm: &Comm, body: impl FnOnce(&Comm) -> Result<T>) -> Result<T> {
     result.map_err(|error| comm.health.fail(error))
 }
 
+/// How to start the ranks of a job.
 pub struct Job {
     pub launcher: Option<Launcher>,
-    /// The ranks, where there is no launcher.
+    /// The number of ranks, if there is no launcher.
     pub threads: usize,
     /// How long an MPI rank may be silent.
     pub timeout: Option<Duration>,
@@ -69,6 +72,7 @@ pub struct Job {
 }
 
 impl Job {
+    /// Returns the result of this process, or on threads that of rank 0.
     pub fn run<T: Send>(&self, body: impl Fn(&Comm) -> Result<T> + Sync) -> Result<T> {
         match self.launcher {
             Some(launcher) => self.run_on_mpi(&launcher, body),
@@ -87,7 +91,8 @@ impl Job {
         let comm = Comm::new(world.clone(), health.clone(), world.rank(), world.size());
         let ending = Ending { world: &*world, report: self.report };
         let hosts = self.meet(&comm).unwrap_or_else(|error| ending.abort(&error));
-        let watchdog = Watchdog { ending, health: &health, timeout: self.timeout, hosts: &hosts };
+        let watchdog =
+            Watchdog { ending, health: &health, timeout: self.timeout, hosts: &hosts.names };
         std::thread::scope(|scope| {
             let (running, finished) = channel();
             scope.spawn(move || watchdog.run(&finished));
@@ -105,8 +110,8 @@ impl Job {
         })
     }
 
-    /// The first exchange, which tells the ranks' hosts. The watchdog needs those, and cannot guard it.
-    fn meet(&self, comm: &Comm) -> Result<Vec<String>> {
+    /// Finds the hosts, under a timeout of its own: the watchdog needs their names before it starts.
+    fn meet<'c>(&self, comm: &'c Comm) -> Result<&'c Hosts> {
         const LONGEST_WAIT: Duration = Duration::from_secs(120);
         let patience = self.timeout.map_or(LONGEST_WAIT, |given| given.min(LONGEST_WAIT));
         // Rank 0 speaks for all, if it can.
@@ -126,14 +131,7 @@ impl Job {
                 }
             });
             let _meeting = meeting;
-            comm.host_names()
+            comm.hosts()
         })
-    }
-}
-
-impl Comm {
-    /// The host of each rank.
-    pub(crate) fn host_names(&self) -> Result<Vec<String>> {
-        self.all_gather(rustix::system::uname().nodename().to_string_lossy().into_owned())
     }
 }

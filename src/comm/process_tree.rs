@@ -13,8 +13,9 @@ use arrow_buffer::Buffer;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::communicator::Comm;
+use super::message::{CHUNK, WINDOW, decode, encode, terminated_chunks};
 use super::transport::{Backoff, Tag};
-use super::{CHUNK, Comm, WINDOW, decode, encode, terminated_chunks};
 use crate::error::{Error, Result, ensure, error};
 use crate::meter;
 
@@ -45,8 +46,8 @@ struct Peer {
     rank: usize,
     incoming: Vec<u8>,
     /// How many tasks a child gets at a time.
-    appetite: usize,
-    hungry: bool,
+    tasks_per_request: usize,
+    wants_tasks: bool,
 }
 
 struct Manager<'a, T, R> {
@@ -126,11 +127,11 @@ impl Comm {
             comm: self,
             tag: self.next_tag(),
             peers: peers
-                .map(|(rank, appetite)| Peer {
+                .map(|(rank, tasks_per_request)| Peer {
                     rank,
                     incoming: Vec::new(),
-                    appetite,
-                    hungry: false,
+                    tasks_per_request,
+                    wants_tasks: false,
                 })
                 .collect(),
             outbox: VecDeque::new(),
@@ -147,12 +148,13 @@ impl Comm {
         let (report, reports) = channel();
         std::thread::scope(|scope| {
             let worker = scope.spawn(move || {
-                let guarded = |task| {
-                    catch_unwind(AssertUnwindSafe(|| work(task)))
-                        .unwrap_or_else(|panic| Err(Error::from_panic(&*panic)))
-                };
-                let _ =
-                    assigned.into_iter().map(guarded).try_for_each(|result| report.send(result));
+                for task in assigned {
+                    let result = catch_unwind(AssertUnwindSafe(|| work(task)))
+                        .unwrap_or_else(|panic| Err(Error::from_panic(&*panic)));
+                    if report.send(result).is_err() {
+                        break;
+                    }
+                }
                 meter::cpu_time()
             });
             // The failure is on record before the scope waits for the worker.
@@ -213,7 +215,7 @@ impl<T: Serialize + DeserializeOwned, R: Serialize + DeserializeOwned> Manager<'
         }
         let comm = self.comm;
         comm.wait_until(|| (!self.pump() && self.outbox.is_empty()).then_some(()))?;
-        self.comm.settle(self.tag, 0)
+        self.comm.wait_for_sends(self.tag, 0)
     }
 
     /// Rank 0's part. `outstanding` counts the tasks that were drawn and have no result yet.
@@ -223,12 +225,12 @@ impl<T: Serialize + DeserializeOwned, R: Serialize + DeserializeOwned> Manager<'
         if !more {
             *outstanding -= self.queue.drain(..).count();
         }
-        let hunger = self
+        let wanted = self
             .peers
             .iter()
-            .filter(|peer| peer.hungry)
-            .fold(1, |sum: usize, peer| sum.saturating_add(peer.appetite));
-        while more && self.queue.len() < hunger {
+            .filter(|peer| peer.wants_tasks)
+            .fold(1, |sum: usize, peer| sum.saturating_add(peer.tasks_per_request));
+        while more && self.queue.len() < wanted {
             let task = feed.next()?;
             more = task.is_some();
             *outstanding += usize::from(task.is_some());
@@ -243,7 +245,7 @@ impl<T: Serialize + DeserializeOwned, R: Serialize + DeserializeOwned> Manager<'
     }
 
     fn ask_or_hand_back(&mut self) -> Result<()> {
-        let needed = !self.stalled || self.peers.iter().any(|peer| peer.hungry);
+        let needed = !self.stalled || self.peers.iter().any(|peer| peer.wants_tasks);
         if self.queue.is_empty() && needed && !self.requested && !self.finishing {
             self.requested = true;
             return self.send(0, &Message::Request);
@@ -258,10 +260,12 @@ impl<T: Serialize + DeserializeOwned, R: Serialize + DeserializeOwned> Manager<'
 
     fn serve_children(&mut self) -> Result<()> {
         for at in 0..self.peers.len() {
-            if self.peers[at].hungry && !self.queue.is_empty() {
-                let tasks =
-                    self.queue.drain(..self.peers[at].appetite.min(self.queue.len())).collect();
-                self.peers[at].hungry = false;
+            if self.peers[at].wants_tasks && !self.queue.is_empty() {
+                let tasks = self
+                    .queue
+                    .drain(..self.peers[at].tasks_per_request.min(self.queue.len()))
+                    .collect();
+                self.peers[at].wants_tasks = false;
                 self.moved = Instant::now();
                 self.send(at, &Message::Tasks(tasks))?;
             }
@@ -271,8 +275,10 @@ impl<T: Serialize + DeserializeOwned, R: Serialize + DeserializeOwned> Manager<'
 
     fn finish(&mut self) -> Result<()> {
         self.finishing = true;
-        (self.peers.len() - self.children_left..self.peers.len())
-            .try_for_each(|child| self.send(child, &Message::Finish))
+        for child in self.peers.len() - self.children_left..self.peers.len() {
+            self.send(child, &Message::Finish)?;
+        }
+        Ok(())
     }
 
     /// Says whether anything came.
@@ -292,9 +298,11 @@ impl<T: Serialize + DeserializeOwned, R: Serialize + DeserializeOwned> Manager<'
                         self.moved = Instant::now();
                     }
                     Message::HandedBack(tasks) => {
-                        tasks.into_iter().rev().for_each(|task| self.queue.push_front(task))
+                        for task in tasks.into_iter().rev() {
+                            self.queue.push_front(task);
+                        }
                     }
-                    Message::Request => self.peers[at].hungry = true,
+                    Message::Request => self.peers[at].wants_tasks = true,
                     Message::Results(results) => self.results.extend(results),
                     Message::Finish => self.finish()?,
                     Message::Finished => self.children_left -= 1,
@@ -315,7 +323,10 @@ impl<T: Serialize + DeserializeOwned, R: Serialize + DeserializeOwned> Manager<'
     fn pump(&mut self) -> bool {
         let room =
             (WINDOW * self.peers.len()).saturating_sub(self.comm.transport.in_flight(self.tag));
-        let chunks = self.outbox.drain(..room.min(self.outbox.len()));
-        chunks.map(|(rank, chunk)| self.comm.transport.send(rank, self.tag, chunk)).count() > 0
+        let count = room.min(self.outbox.len());
+        for (rank, chunk) in self.outbox.drain(..count) {
+            self.comm.transport.send(rank, self.tag, chunk);
+        }
+        count > 0
     }
 }

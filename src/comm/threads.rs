@@ -15,7 +15,7 @@ const LONGEST_REST: Duration = Duration::from_millis(100);
 /// All that a rank can wait for.
 #[derive(Default)]
 struct Mailbox {
-    /// By tag and sender. No queue is empty.
+    /// The messages by tag and sender. No queue is empty.
     arrived: BTreeMap<(Tag, usize), VecDeque<Buffer>>,
     /// How many of its own messages have not been taken. No count is zero.
     in_flight: BTreeMap<Tag, usize>,
@@ -25,42 +25,42 @@ struct Mailbox {
 }
 
 #[derive(Default)]
-struct Address {
+struct Endpoint {
     mailbox: Mutex<Mailbox>,
-    bell: Condvar,
+    changed: Condvar,
 }
 
-impl Address {
-    fn open(&self) -> MutexGuard<'_, Mailbox> {
+impl Endpoint {
+    fn lock(&self) -> MutexGuard<'_, Mailbox> {
         self.mailbox.lock().expect("nothing panics while it holds a mailbox")
     }
 
-    fn tell(&self, change: impl FnOnce(&mut Mailbox)) {
-        let mut mailbox = self.open();
+    fn update(&self, change: impl FnOnce(&mut Mailbox)) {
+        let mut mailbox = self.lock();
         change(&mut mailbox);
         mailbox.has_news = true;
         let was_resting = std::mem::take(&mut mailbox.is_resting);
         drop(mailbox);
         if was_resting {
-            self.bell.notify_one();
+            self.changed.notify_one();
         }
     }
 }
 
 struct Threads {
     rank: usize,
-    addresses: Arc<[Address]>,
+    endpoints: Arc<[Endpoint]>,
 }
 
 /// The transports of `size` ranks, in rank order.
 pub fn connect(size: usize) -> Vec<Arc<dyn Transport>> {
-    let addresses: Arc<[_]> = (0..size).map(|_| Address::default()).collect();
-    (0..size).map(|rank| Arc::new(Threads { rank, addresses: addresses.clone() }) as _).collect()
+    let endpoints: Arc<[_]> = (0..size).map(|_| Endpoint::default()).collect();
+    (0..size).map(|rank| Arc::new(Threads { rank, endpoints: endpoints.clone() }) as _).collect()
 }
 
 impl Threads {
     fn own(&self) -> MutexGuard<'_, Mailbox> {
-        self.addresses[self.rank].open()
+        self.endpoints[self.rank].lock()
     }
 
     /// `read` runs before the sender can see that the message is gone.
@@ -73,7 +73,7 @@ impl Threads {
         }
         drop(own);
         let result = read(message);
-        self.addresses[from].tell(|sender| {
+        self.endpoints[from].update(|sender| {
             if let Some(count @ 2..) = sender.in_flight.remove(&tag) {
                 sender.in_flight.insert(tag, count - 1);
             }
@@ -86,7 +86,7 @@ impl Transport for Threads {
     fn send(&self, to: usize, tag: Tag, bytes: Buffer) {
         meter::count_message(bytes.len());
         *self.own().in_flight.entry(tag).or_default() += 1;
-        self.addresses[to].tell(|receiver| {
+        self.endpoints[to].update(|receiver| {
             receiver.arrived.entry((tag, self.rank)).or_default().push_back(bytes)
         });
     }
@@ -110,9 +110,11 @@ impl Transport for Threads {
 
     fn receive_into(&self, from: usize, tag: Tag, into: &mut [u8]) -> Option<Result<(), usize>> {
         self.take(from, tag, |message| {
-            (message.len() == into.len())
-                .then(|| into.copy_from_slice(&message))
-                .ok_or(message.len())
+            if message.len() != into.len() {
+                return Err(message.len());
+            }
+            into.copy_from_slice(&message);
+            Ok(())
         })
     }
 
@@ -120,7 +122,7 @@ impl Transport for Threads {
         let mut own = self.own();
         if !own.has_news {
             own.is_resting = true;
-            let woken = self.addresses[self.rank].bell.wait_timeout(own, LONGEST_REST);
+            let woken = self.endpoints[self.rank].changed.wait_timeout(own, LONGEST_REST);
             own = woken.expect("nothing panics while it holds a mailbox").0;
         }
         own.is_resting = false;

@@ -9,12 +9,13 @@ use arrow_buffer::Buffer;
 use crate::error::{Error, Result};
 use crate::meter;
 
-/// Messages with one sender, receiver and tag arrive in the order in which they were sent.
+/// The label of a message. Messages with one sender, receiver and tag arrive in the order in which
+/// they were sent.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Tag(pub u16);
 
 impl Tag {
-    /// MPI guarantees tags up to 32,767. Those from here on are the watchdog's and the desk's.
+    /// MPI guarantees tags up to 32,767. Those from here on are the watchdog's and the server thread's.
     pub const CALLS: u16 = 32_000;
 
     pub fn of_call(call: u64) -> Self {
@@ -22,6 +23,7 @@ impl Tag {
     }
 }
 
+/// Moves messages between ranks, without blocking.
 pub trait Transport: Send + Sync {
     /// Starts a send and returns at once.
     fn send(&self, to: usize, tag: Tag, bytes: Buffer);

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::Comm;
+use super::communicator::Comm;
 use crate::error::Result;
 
 impl Comm {

@@ -1,5 +1,5 @@
 //! Where a rank puts the bytes that it makes of output files. It writes those in its own extents,
-//! and mails the others to their writers.
+//! and sends the others to their writers.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,7 +10,7 @@ use bytes::Bytes;
 
 use super::Worker;
 use super::placement::Extents;
-use crate::comm::Mail;
+use crate::comm::Exchange;
 use crate::disk::{Buffering, Checksum, Durability, File, Parts, Sink};
 use crate::error::Result;
 
@@ -30,7 +30,7 @@ pub struct Outlet<'a> {
     worker: &'a Worker<'a>,
     extents: &'a Extents,
     durability: Durability,
-    mail: Mail<'a>,
+    exchange: Exchange<'a>,
     inbox: Inbox<'a>,
     /// By file: of the bytes that this rank made.
     checksums: BTreeMap<usize, Checksum>,
@@ -56,7 +56,7 @@ pub struct Cursor {
 
 enum Stretch {
     Own(Sink),
-    Mailed { writer: usize, message: Vec<u8> },
+    Sent { writer: usize, message: Vec<u8> },
     Dropped,
 }
 
@@ -114,8 +114,8 @@ impl<'a> Outlet<'a> {
         durability: Durability,
     ) -> Self {
         let inbox = Inbox { to, written: BTreeSet::new(), open: None };
-        let mail = worker.comm.mail();
-        Self { worker, extents, durability, mail, inbox, checksums: BTreeMap::new() }
+        let exchange = worker.comm.exchange();
+        Self { worker, extents, durability, exchange, inbox, checksums: BTreeMap::new() }
     }
 
     #[inline]
@@ -132,7 +132,7 @@ impl<'a> Outlet<'a> {
             let (taken, rest) = bytes.split_at(bytes.len().min((*end - cursor.offset) as usize));
             match stretch {
                 Stretch::Own(sink) => sink.put(taken)?,
-                Stretch::Mailed { message, .. } => message.extend_from_slice(taken),
+                Stretch::Sent { message, .. } => message.extend_from_slice(taken),
                 Stretch::Dropped => {}
             }
             cursor.offset += taken.len() as u64;
@@ -157,18 +157,18 @@ impl<'a> Outlet<'a> {
         let end = end.min((offset + 1).next_multiple_of(buffering.bytes() as u64));
         let mut message = Vec::with_capacity(HEADER + (end - offset) as usize);
         message.extend_from_slice(bytemuck::bytes_of(&[file as u64, offset]));
-        (Stretch::Mailed { writer, message }, end)
+        (Stretch::Sent { writer, message }, end)
     }
 
     fn end_stretch(&mut self, cursor: &mut Cursor) -> Result<()> {
         let checksum = match cursor.stretch.take() {
             None | Some((Stretch::Dropped, _)) => return Ok(()),
             Some((Stretch::Own(sink), _)) => sink.finish(self.durability)?,
-            Some((Stretch::Mailed { writer, message }, _)) => {
+            Some((Stretch::Sent { writer, message }, _)) => {
                 let bytes = &message[HEADER..];
                 let checksum = Checksum::of(cursor.offset - bytes.len() as u64, bytes);
                 let deliver = &mut |_, message| self.inbox.write(message);
-                self.mail.send(writer, Buffer::from_vec(message), deliver)?;
+                self.exchange.send(writer, Buffer::from_vec(message), deliver)?;
                 checksum
             }
         };
@@ -194,12 +194,12 @@ impl<'a> Outlet<'a> {
 
     /// Writes what others have sent. They wait for that, so it is called once a batch.
     pub fn serve(&mut self) -> Result<()> {
-        self.mail.poll(&mut |_, message| self.inbox.write(message))
+        self.exchange.poll(&mut |_, message| self.inbox.write(message))
     }
 
     pub fn finish(self) -> Result<Receipt> {
-        let Self { mail, mut inbox, checksums, .. } = self;
-        mail.settle(&mut |_, message| inbox.write(message))?;
+        let Self { exchange, mut inbox, checksums, .. } = self;
+        exchange.finish(&mut |_, message| inbox.write(message))?;
         inbox.open.map_or(Ok(()), |(_, file)| file.close())?;
         Ok(Receipt { checksums, written: inbox.written })
     }

@@ -8,8 +8,7 @@ use crate::error::Result;
 
 /// The budget of every rank: the least that any is given, or that any host can spare.
 pub fn agree(comm: &Comm, given: Option<u64>) -> Result<u64> {
-    let hosts = comm.host_names()?;
-    let neighbours = hosts.iter().filter(|host| **host == hosts[comm.rank()]).count() as u64;
+    let neighbours = comm.hosts()?.ranks_on_machine_of(comm.rank()) as u64;
     comm.all_reduce(given.unwrap_or_else(|| for_ranks(neighbours) / neighbours), u64::min)
 }
 

@@ -1,8 +1,8 @@
 //! Where a job runs: its hosts, and the disks behind each folder that it writes.
 
 use std::collections::BTreeMap;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::Disks;
 use crate::comm::Comm;
@@ -22,7 +22,7 @@ pub struct Site {
     /// Ranks are on one host if every path means the same to them.
     pub hosts: Disks,
     /// By rank.
-    host_names: Vec<String>,
+    host_names: Arc<[String]>,
     shared: Disks,
     local_disks: Option<LocalDisks>,
     folders: BTreeMap<PathBuf, Disks>,
@@ -33,13 +33,7 @@ pub struct Site {
 impl Site {
     /// All ranks call it.
     pub fn explore(comm: &Comm, work: &Path, local_disks: Option<LocalDisks>) -> Result<Self> {
-        let mounts = Path::new("/proc/self/ns/mnt").metadata().ok().map(|found| found.ino());
-        let folders = [&std::env::current_dir().unwrap_or_default(), work];
-        let name = rustix::system::uname().nodename().to_string_lossy().into_owned();
-        let view = xxhash_rust::xxh3::xxh3_64(format!("{name} {mounts:?} {folders:?}").as_bytes());
-        let all = comm.all_gather((view, name, fastrand::u64(..)))?;
-        let first_with = |view: u64| all.iter().take_while(|other| other.0 != view).count();
-        let firsts = Vec::from_iter(all.iter().map(|(view, ..)| first_with(*view)));
+        let firsts = comm.firsts_with_same_paths(work)?;
         ensure!(
             local_disks.iter().flat_map(|local| &local.homes).all(|&rank| rank < comm.size()),
             Environment,
@@ -50,8 +44,8 @@ impl Site {
             shared: Disks::shared(comm),
             local_disks,
             folders: BTreeMap::new(),
-            nonce: all[0].2,
-            host_names: all.into_iter().map(|(_, name, _)| name).collect(),
+            nonce: comm.on_root(|| Ok(fastrand::u64(..)))?,
+            host_names: comm.hosts()?.names.clone(),
         })
     }
 
@@ -148,9 +142,9 @@ impl Site {
         // The ranks of a host ask different ones of each other host.
         let others = self.hosts.members().iter().filter(|ranks| *ranks != self.hosts.neighbours());
         let ranks = others.map(|ranks| ranks[self.hosts.position() % ranks.len()]).collect();
-        comm.with_desk(peers::answer, |desk| {
+        comm.with_server(peers::answer, |client| {
             let ask = move |rank, question, take: Take| {
-                desk.ask(rank, question, Box::new(|answer| take(answer.into())));
+                client.request(rank, question, Box::new(|answer| take(answer.into())));
             };
             peers::with_peers(Peers { ranks, ask: Box::new(ask) }, work)
         })

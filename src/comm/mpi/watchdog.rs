@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 use arrow_buffer::Buffer;
 
 use super::transport::World;
+use crate::comm::message::{decode, encode};
 use crate::comm::transport::{Health, Tag};
-use crate::comm::{decode, encode};
 use crate::error::{Error, error};
 
 const BEAT: Tag = Tag(Tag::CALLS);
@@ -46,11 +46,13 @@ impl Ending<'_> {
     }
 }
 
+/// Watches over one rank's job from a thread of its own.
 pub struct Watchdog<'a> {
     pub ending: Ending<'a>,
     pub health: &'a Health,
     /// How long a rank may be silent.
     pub timeout: Option<Duration>,
+    /// The name of each rank's host.
     pub hosts: &'a [String],
 }
 
@@ -81,7 +83,9 @@ impl Watchdog<'_> {
             }
             if ending || beating && last_beat.elapsed() > BETWEEN_BEATS {
                 let beat = Buffer::from_vec(vec![u8::from(ending)]);
-                listener.inspect(|&listener| world.send(listener, BEAT, beat));
+                if let Some(listener) = listener {
+                    world.send(listener, BEAT, beat);
+                }
                 world.in_flight(BEAT);
                 beating = !ending;
                 last_beat = Instant::now();

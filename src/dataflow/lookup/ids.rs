@@ -283,15 +283,15 @@ impl IdLookup {
             apply(message.typed_data::<u64>().as_chunks().0);
             Ok(())
         };
-        let mail = comm.mail();
+        let exchange = comm.exchange();
         let earlier = parcels.partition_point(|(rank, _)| *rank <= comm.rank());
         parcels.rotate_left(earlier);
         for (rank, changes) in parcels {
             for some in changes.chunks(worker.batch_rows(32) as usize) {
-                mail.send(rank, Buffer::from_slice_ref(some.as_flattened()), &mut deliver)?;
+                exchange.send(rank, Buffer::from_slice_ref(some.as_flattened()), &mut deliver)?;
             }
         }
-        mail.settle(&mut deliver)
+        exchange.finish(&mut deliver)
     }
 
     fn at(&self, positions: &[u64]) -> Vec<u64> {

@@ -98,7 +98,7 @@ impl Stripes {
         let earlier = questions.partition_point(|(shard, _)| *shard <= comm.rank());
         questions.rotate_left(earlier);
         let mut answers = vec![vec![like.clone()]; comm.size()];
-        comm.consult(
+        comm.request_and_reply(
             questions,
             |question| wire::pack(&answer(&bytemuck::pod_collect_to_vec(&question))?),
             &mut |from, message| wire::unpack(&message, &like).map(|rows| answers[from].push(rows)),

@@ -99,7 +99,7 @@ impl<'a> HaloTeams<'a> {
             }
             Ok(())
         };
-        let mail = comm.mail();
+        let exchange = comm.exchange();
         for Member { part, .. } in self.sharing() {
             let (position, count) = self.among_neighbours(part)?;
             let words = self.bitmap(part);
@@ -108,11 +108,11 @@ impl<'a> HaloTeams<'a> {
                 for span in steps(other.share(words.len() as u64), self.worker.batch_rows(32)) {
                     let bits = span.clone().map(|at| words[at as usize][0].load(Relaxed));
                     let message = [part as u64, span.start].into_iter().chain(bits);
-                    mail.send(other.rank, message.collect(), &mut mark)?;
+                    exchange.send(other.rank, message.collect(), &mut mark)?;
                 }
             }
         }
-        mail.settle(&mut mark)
+        exchange.finish(&mut mark)
     }
 
     /// Fills the bitmaps from the table of halo nodes. A node's row there is its rank in the set.

@@ -100,12 +100,12 @@ pub fn convene(worker: &Worker, mut own: Vec<Vec<u64>>) -> Result<Vec<(Committee
         received.insert(from, message);
         Ok(())
     };
-    let mail = worker.comm.mail();
+    let exchange = worker.comm.exchange();
     let later = messages.split_off(&worker.comm.rank());
     for (to, message) in later.into_iter().chain(messages) {
-        mail.send(to, Buffer::from_vec(message), &mut keep)?;
+        exchange.send(to, Buffer::from_vec(message), &mut keep)?;
     }
-    mail.settle(&mut keep)?;
+    exchange.finish(&mut keep)?;
 
     let mut dockets = BTreeMap::<usize, Vec<Buffer>>::new();
     for mut rest in received.into_values() {

@@ -78,7 +78,7 @@ impl Margins {
             let nodes = by_block.next().unwrap_or_default().iter();
             picked.extend(nodes.map(|node| (node - block.nodes.start) as usize));
         };
-        let mail = worker.comm.mail();
+        let exchange = worker.comm.exchange();
         let blocks = blocks.map(|nodes| nodes[0] >> bits);
         sweep::walk(lists, blocks, pick, worker.batch_rows(64), |step| {
             let mut messages = vec![Vec::new(); worker.comm.size()];
@@ -87,9 +87,9 @@ impl Margins {
             }
             let messages = messages.into_iter().enumerate();
             messages.filter(|(_, pairs)| !pairs.is_empty()).try_for_each(|(rank, pairs)| {
-                mail.send(rank, Buffer::from_vec(pairs.into_flattened()), &mut deliver)
+                exchange.send(rank, Buffer::from_vec(pairs.into_flattened()), &mut deliver)
             })
         })?;
-        mail.settle(&mut deliver)
+        exchange.finish(&mut deliver)
     }
 }

@@ -1,30 +1,34 @@
 //! The sparse exchange: a rank sends only to those that it has something for, whenever it has it.
 //!
 //! A send ends only once its receiver has taken it, so data waits with its sender, and a rank whose
-//! sends have all ended knows that they have arrived. When every rank knows that, the mail is over.
+//! sends have all ended knows that they have arrived. When every rank knows that, the exchange is
+//! over. This is the NBX algorithm, with a tree for its non-blocking barrier.
 
 use arrow_buffer::Buffer;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::communicator::Comm;
+use super::message::{decode, encode};
 use super::transport::Tag;
-use super::{Comm, decode, encode};
 use crate::error::Result;
 
 /// The most messages that a rank has on their way.
 const WINDOW: usize = 8;
 
-/// Takes a message and its sender. One sender's messages come in order.
+/// A callback that takes a sender and its message. One sender's messages come in order.
 pub type Deliver<'d> = &'d mut dyn FnMut(usize, Buffer) -> Result<()>;
 
-/// A sender may be waiting for this rank, so until the mail is settled, it must enter no collective.
-#[must_use = "all ranks must settle it"]
-pub struct Mail<'a> {
+/// One sparse exchange. A sender may be waiting for this rank, so it must enter no collective
+/// before it has finished the exchange.
+#[must_use = "all ranks must finish it"]
+pub struct Exchange<'a> {
     comm: &'a Comm,
     pub(super) tag: Tag,
 }
 
-impl Mail<'_> {
+impl Exchange<'_> {
+    /// Sends a message once the window has room, and delivers what comes meanwhile.
     pub fn send(&self, to: usize, message: Buffer, deliver: Deliver) -> Result<()> {
         if to == self.comm.rank {
             return deliver(to, message);
@@ -43,7 +47,7 @@ impl Mail<'_> {
     }
 
     /// Delivers until every rank has called this, and all that they sent has been taken.
-    pub fn settle(self, deliver: Deliver) -> Result<()> {
+    pub fn finish(self, deliver: Deliver) -> Result<()> {
         let comm = self.comm;
         let transport = &self.comm.transport;
         self.serve_until(deliver, || transport.in_flight(self.tag) == 0)?;
@@ -57,8 +61,10 @@ impl Mail<'_> {
             tell(parent);
             self.serve_until(deliver, || transport.receive(parent, barrier).is_some())?;
         }
-        schedule.children().into_iter().for_each(tell);
-        comm.settle(barrier, 0)
+        for child in schedule.children() {
+            tell(child);
+        }
+        comm.wait_for_sends(barrier, 0)
     }
 
     fn serve_until(&self, deliver: Deliver, mut done: impl FnMut() -> bool) -> Result<()> {
@@ -77,9 +83,9 @@ impl Mail<'_> {
 }
 
 impl Comm {
-    /// All ranks open it.
-    pub(crate) fn mail(&self) -> Mail<'_> {
-        Mail { comm: self, tag: self.next_tag() }
+    /// Starts a sparse exchange. All ranks call it.
+    pub(crate) fn exchange(&self) -> Exchange<'_> {
+        Exchange { comm: self, tag: self.next_tag() }
     }
 
     /// Sends each value to its rank, and returns those that came here, by sender.
@@ -87,13 +93,13 @@ impl Comm {
         &self,
         values: impl IntoIterator<Item = (usize, T)>,
     ) -> Result<Vec<(usize, T)>> {
-        let mail = self.mail();
+        let exchange = self.exchange();
         let mut received = Vec::new();
         let mut keep = |from, message: Buffer| decode(&message).map(|v| received.push((from, v)));
         for (to, value) in values {
-            mail.send(to, encode(&value)?, &mut keep)?;
+            exchange.send(to, encode(&value)?, &mut keep)?;
         }
-        mail.settle(&mut keep)?;
+        exchange.finish(&mut keep)?;
         received.sort_by_key(|(from, _)| *from);
         Ok(received)
     }
