@@ -8,7 +8,7 @@ use crate::hooks::HOOKS;
 use crate::store::{Folder, Pack, Segment, SegmentWriter};
 use crate::table::{Batch, Column, Table, starts};
 
-/// Each segment has a place, and the table has them in the order of their places.
+/// Writes a table. Each segment has a place, and the table has them in the order of their places.
 pub struct Collector<'a> {
     worker: &'a Worker<'a>,
     folder: Folder,
@@ -47,7 +47,8 @@ impl<'a> Collector<'a> {
             Some(open) => self.open.insert(open),
             None => {
                 let buffering = self.buffering(batch.0.len());
-                self.open.insert((place, self.writer(buffering)))
+                let writer = SegmentWriter::new(&self.pack, buffering);
+                self.open.insert((place, writer.expecting(self.expected_rows)))
             }
         };
         writer.push(batch)
@@ -63,20 +64,18 @@ impl<'a> Collector<'a> {
         Buffering::shared(usual + more.bytes(), columns)
     }
 
-    /// For writing several segments side by side. Each is passed to `add` when it is finished.
-    pub fn writer(&self, buffering: Buffering) -> SegmentWriter {
-        SegmentWriter::new(&self.pack, buffering).expecting(self.expected_rows)
-    }
-
-    pub fn add(&mut self, place: usize, segment: Segment) {
-        self.finished.push((place, segment));
-    }
-
     /// Ends the open segment and hands it over, sealed, so that it can be committed as a unit.
     pub fn take_segment(&mut self) -> Result<Segment> {
+        let segment = self.end_segment()?;
+        self.seal()?;
+        Ok(segment)
+    }
+
+    /// Ends the open segment and hands it over. No other rank may read it before `seal`.
+    pub(super) fn end_segment(&mut self) -> Result<Segment> {
         let Some((_, writer)) = self.open.take() else { return Ok(Segment::default()) };
         let segment = writer.finish()?;
-        self.seal(std::iter::once(&segment))?;
+        self.folder.adopt(segment.shards());
         Ok(segment)
     }
 
@@ -89,7 +88,7 @@ impl<'a> Collector<'a> {
 
     fn close(&mut self) -> Result<()> {
         if let Some((place, writer)) = self.open.take() {
-            self.add(place, writer.finish()?);
+            self.finished.push((place, writer.finish()?));
         }
         Ok(())
     }
@@ -112,23 +111,27 @@ impl<'a> Collector<'a> {
     ) -> Result<Table> {
         let (table, sizes) = self.gather(schema)?;
         let mut rows = vec![0; parts];
-        sizes.into_iter().for_each(|(place, count)| rows[part_of(place)] += count);
+        for (place, count) in sizes {
+            rows[part_of(place)] += count;
+        }
         Ok(Table { cuts: Some(starts(rows)), ..table })
     }
 
-    /// Ends the writing of segments that are not added, so that other ranks may read them.
-    pub(super) fn seal<'s>(&self, segments: impl Iterator<Item = &'s Segment>) -> Result<()> {
-        self.folder.seal(&self.pack, segments.flat_map(Segment::shards))
+    /// Lets other ranks read the segments that have been handed over.
+    pub(super) fn seal(&self) -> Result<()> {
+        self.folder.seal(&self.pack, std::iter::empty())
     }
 
     fn gather(mut self, schema: Vec<Column>) -> Result<(Table, Vec<(usize, u64)>)> {
         self.close()?;
-        self.seal(self.finished.iter().map(|(_, own)| own))?;
+        self.folder.seal(&self.pack, self.finished.iter().flat_map(|(_, own)| own.shards()))?;
         let mut segments = self.worker.comm.all_concat(self.finished)?;
         segments.sort_by_key(|(place, _)| *place);
         let sizes = segments.iter().map(|(place, segment)| (*place, segment.rows)).collect();
         let mut table = Table::new(0, schema);
-        segments.into_iter().for_each(|(_, segment)| segment.append_to(&mut table));
+        for (_, segment) in segments {
+            segment.append_to(&mut table);
+        }
         Ok((table, sizes))
     }
 }

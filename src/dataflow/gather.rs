@@ -14,17 +14,24 @@ pub fn gather(
     positions: &Column,
     table: &Table,
 ) -> Result<Table> {
+    worker.operation("gather", || gather_any(worker, folder, positions, table))
+}
+
+fn gather_any(
+    worker: &Worker,
+    folder: &Folder,
+    positions: &Column,
+    table: &Table,
+) -> Result<Table> {
     let Some(folding) = Folding::of_table(table)? else {
         return gather_narrow(worker, folder, positions, table);
     };
     let folded = folding.fold_table(worker, table)?;
     let found = gather_narrow(worker, &worker.scratch, positions, &folded)?;
     worker.discard(&folded)?;
-    let mut collector = Collector::new(worker, folder);
-    let own = worker.share(found.rows);
-    folding.unfold_into(worker, &mut collector, worker.comm.rank(), &found, own)?;
+    let unfolded = folding.unfold_table(worker, folder, &found, table.schema())?;
     worker.discard(&found)?;
-    collector.finish(table.schema())
+    Ok(unfolded)
 }
 
 fn gather_narrow(

@@ -5,9 +5,9 @@
 
 use arrow_array::ArrayRef;
 
+use super::buckets::buckets_for;
 use super::hashed::Hashed;
 use super::key_index::KeyIndex;
-use super::sort::buckets_for;
 use super::spread::Spread;
 use super::{Collector, Keyed, Order, Scan, Sorter, Worker};
 use crate::error::Result;

@@ -40,7 +40,7 @@ impl Pace {
     }
 
     /// Whether the stage has run so long that work which has ended anyway is worth a record.
-    pub fn is_worth_recording(&self) -> bool {
+    pub fn is_long_stage(&self) -> bool {
         self.stage_start.elapsed() >= self.shortest_interval || self.is_due()
     }
 

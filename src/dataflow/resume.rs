@@ -6,17 +6,23 @@
 //! - A *loop* of all ranks commits its state now and then: [`Worker::resume`] and [`Worker::commit`].
 //! - *Units* are ranges that any rank can do alone: [`Worker::units`].
 //!
+//! *Operations*, such as a sort or a join, are built of these. They commit their progress where the
+//! stage allows it with [`Worker::resumable`].
+//!
 //! Work is known by its name, below the names of the steps around it. The next run may have other
 //! ranks or another budget, and trusts whatever it finds under a name. So a value must mean the same
 //! in any run, or else the name must hold what it depends on. Skipped work has no side effects.
 
-use std::ops::Range;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
+use super::recorder::{Choice, Recording};
 use super::worker::Worker;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::stop;
-use crate::store::{Stored, Unit, first_damaged, is_intact};
-use crate::table::{length, share};
+use crate::store::{Plain, Stored, first_damaged};
+use crate::table::Table;
 
 impl Worker<'_> {
     /// Does `work`, unless an earlier run has committed its value and that is intact. All ranks
@@ -26,32 +32,103 @@ impl Worker<'_> {
             return Ok(value);
         }
         let value = self.within(name, work)?;
-        if self.pace.is_worth_recording() || self.has_several_disks() {
-            self.record(name, &value)?;
+        if self.is_recording() && self.recorder.is_worth_recording() {
+            self.recorder.write_state(&self.recorder.full_name(name), &value)?;
+            if self.recorder.pace.is_due() {
+                self.recorder.flush()?;
+            }
+        }
+        Ok(value)
+    }
+
+    /// A step that gives its value and some scratch tables, which go once the value is committed.
+    pub fn step_discarding<T: Stored, S: Stored>(
+        &self,
+        name: &str,
+        work: impl FnOnce() -> Result<(T, S)>,
+    ) -> Result<T> {
+        let mut scratch = None;
+        let value = self.step(name, || {
+            let (value, spent) = work()?;
+            scratch = Some(spent);
+            Ok(value)
+        })?;
+        if let Some(mut scratch) = scratch {
+            self.comm.barrier()?;
+            self.scratch.release(scratch.list_shards().iter())?;
         }
         Ok(value)
     }
 
     /// Does `work` with `name` before the names of all its steps and units. Nothing is committed.
     pub fn within<T>(&self, name: &str, work: impl FnOnce() -> T) -> T {
-        let outer = self.scope.replace(self.full_name(name));
-        let result = work();
-        self.scope.replace(outer);
-        result
+        self.recorder.within(name, self.recorder.recording(), work)
+    }
+
+    /// Like `within`, but the operations in `work` commit their progress too.
+    ///
+    /// An operation is known by its kind and its count within the innermost name, such as `sort 2`.
+    /// So each run must call them in the same order and on the same rows, whatever its ranks and its
+    /// budget. Their closures are not called for committed rows, and so must have no side effects.
+    pub fn resumable<T>(&self, name: &str, work: impl FnOnce() -> T) -> T {
+        self.recorder.within(name, Recording::Everything, work)
+    }
+
+    /// Does an operation, which commits nothing unless it is within `resumable`.
+    pub(super) fn operation<T>(&self, kind: &str, work: impl FnOnce() -> T) -> T {
+        match self.recorder.recording() {
+            Recording::Everything => self.within(&self.recorder.next_operation(kind), work),
+            _ => self.recorder.within(kind, Recording::Nothing, work),
+        }
+    }
+
+    pub(super) fn is_recording(&self) -> bool {
+        self.recorder.recording() != Recording::Nothing
+    }
+
+    /// Does `work` under a choice that depends on the ranks or the budget, such as a count of
+    /// buckets. If an earlier run has committed work under a choice, that choice stands. All ranks
+    /// call it, and must choose alike.
+    pub fn with_choice<C: Serialize + DeserializeOwned, T>(
+        &self,
+        name: &str,
+        choose: impl FnOnce() -> Result<C>,
+        work: impl FnOnce(C) -> Result<T>,
+    ) -> Result<T> {
+        if !self.is_recording() {
+            return work(choose()?);
+        }
+        let Plain(bytes) = match self.resume::<Choice>(name)? {
+            Some(earlier) => earlier,
+            None => Plain(rmp_serde::to_vec_named(&choose()?).map_err(Error::other)?.into()),
+        };
+        let choice = rmp_serde::from_slice(&bytes).map_err(Error::other)?;
+        // If the choice's record is lost, the work under it must not pass for another choice's.
+        let scope = format!("{name} {:016x}", xxh3_64(&bytes));
+        let full_name = self.recorder.full_name(name);
+        self.recorder.with_choice(full_name, Plain(bytes), || self.within(&scope, || work(choice)))
+    }
+
+    /// Whether an earlier run has committed work under the choice of this name. All ranks call it.
+    pub(super) fn was_chosen(&self, name: &str) -> Result<bool> {
+        if !self.is_recording() {
+            return Ok(false);
+        }
+        self.recorder.has_earlier(self.comm, &self.recorder.full_name(name))
     }
 
     /// The last intact state that an earlier run committed under this name. All ranks call it.
     pub fn resume<T: Stored>(&self, name: &str) -> Result<Option<T>> {
-        let name = self.claim_name(name)?;
-        let Some(own) = self.journal.borrow_mut().take_earlier::<T>(self.comm, &name)? else {
+        if !self.is_recording() {
             return Ok(None);
-        };
+        }
+        let name = self.recorder.full_name(name);
+        let Some(own) = self.recorder.begin::<T>(self.comm, &name)? else { return Ok(None) };
         let numbers = own.iter().map(|state| (state.range.start, self.comm.rank()));
         let mut numbers = self.comm.all_concat(numbers.collect())?;
         numbers.sort_unstable();
         numbers.dedup_by_key(|(number, _)| *number);
-        let next = numbers.last().map_or(0, |(number, _)| number + 1);
-        self.next_state.borrow_mut().insert(name, next);
+        self.recorder.continue_states(&name, numbers.last().map_or(0, |(number, _)| number + 1));
         for (number, holder) in numbers.into_iter().rev() {
             let mut held = Vec::new();
             if holder == self.comm.rank() {
@@ -60,7 +137,7 @@ impl Worker<'_> {
             let mut state = self.comm.all_concat(held)?.remove(0).value;
             let shards = state.list_shards();
             if first_damaged(self.comm, shards.iter())?.is_none() {
-                if self.journal.borrow().disks().is_keeper() {
+                if self.recorder.is_keeper() {
                     self.scratch.adopt(shards.iter());
                 }
                 return Ok(Some(state));
@@ -71,153 +148,32 @@ impl Worker<'_> {
 
     /// Whether a loop should commit its state now. All ranks call it, and get the same answer.
     pub fn is_commit_due(&self) -> Result<bool> {
-        self.comm.any(self.pace.is_due())
+        self.comm.any(self.recorder.pace.is_due())
     }
 
     /// Commits a loop's state for `resume`, and ends the run if a stop was requested. All ranks call
     /// it with the same state, whose tables must stay until the next commit.
     pub fn commit<T: Stored>(&self, name: &str, state: &T) -> Result<()> {
-        self.record(name, state)?;
+        if self.is_recording() {
+            self.recorder.write_state(&self.recorder.full_name(name), state)?;
+            self.recorder.flush()?;
+        }
         self.note_commit()
     }
 
     /// Follows every commit of all ranks. It ends the run if a stop was requested.
     pub fn note_commit(&self) -> Result<()> {
-        self.pace.note_commit();
+        self.recorder.pace.note_commit();
         if self.comm.any(stop::is_requested())? { Err(stop::stopped()) } else { Ok(()) }
     }
-
-    /// Every disk gets the record, so that any host may be lost.
-    fn record<T: Stored>(&self, name: &str, value: &T) -> Result<()> {
-        let name = self.full_name(name);
-        let mut numbers = self.next_state.borrow_mut();
-        let number = numbers.entry(name.clone()).or_default();
-        *number += 1;
-        let mut journal = self.journal.borrow_mut();
-        if journal.disks().is_keeper() {
-            journal.commit(&name, *number - 1..*number, value)?;
-        }
-        Ok(())
-    }
-
-    fn has_several_disks(&self) -> bool {
-        self.journal.borrow().disks().are_several()
-    }
-
-    /// Begins work on `0..total` of something, such as rows or buckets. All ranks call it.
-    pub fn units<T: Stored>(&self, name: &str, total: u64) -> Result<Units<'_, T>> {
-        let name = self.claim_name(name)?;
-        let earlier = self.journal.borrow_mut().take_earlier::<T>(self.comm, &name)?;
-        let mut units = Units { worker: self, name, own: Vec::new(), missing: Vec::new() };
-        match earlier {
-            Some(earlier) => units.adopt(earlier, total)?,
-            None if total > 0 => units.missing.push(0..total),
-            None => {}
-        }
-        Ok(units)
-    }
 }
 
-/// Work that is committed range by range, each by the rank that did it.
-#[must_use = "all ranks must finish it"]
-pub struct Units<'a, T> {
-    worker: &'a Worker<'a>,
-    name: String,
-    /// Those that this rank has done, or has taken over from an earlier run.
-    own: Vec<Unit<T>>,
-    missing: Vec<Range<u64>>,
-}
-
-impl<T: Stored> Units<'_, T> {
-    /// Takes over the intact units. Those of a host that was away may overlap later ones.
-    fn adopt(&mut self, earlier: Vec<Unit<T>>, total: u64) -> Result<()> {
-        let comm = self.worker.comm;
-        let mut intact = Vec::new();
-        let mut offers = Vec::new();
-        for mut unit in earlier {
-            comm.check()?;
-            if unit.range.end <= total && unit.value.list_shards().iter().all(is_intact) {
-                offers.push((unit.range.start, unit.range.end, comm.rank(), intact.len()));
-                intact.push(Some(unit));
-            }
-        }
-        let mut offers = comm.all_concat(offers)?;
-        offers.sort_unstable();
-        let mut reached = 0;
-        for (start, end, holder, at) in offers {
-            if start < reached || start == end {
-                continue;
-            }
-            if start > reached {
-                self.missing.push(reached..start);
-            }
-            reached = end;
-            if holder == comm.rank() {
-                self.own.extend(intact[at].take());
-            }
-        }
-        if reached < total {
-            self.missing.push(reached..total);
-        }
-        for unit in &mut self.own {
-            self.worker.scratch.adopt(unit.value.list_shards().iter());
-        }
-        Ok(())
+/// A name for work on a table that another run may write with other rows, or in another order.
+pub(super) fn name_by_content(table: &Table) -> String {
+    let mut hasher = Xxh3::new();
+    for shard in table.shards() {
+        hasher.update(&shard.rows.end.to_le_bytes());
+        hasher.update(&shard.checksum.unwrap_or(0).to_le_bytes());
     }
-
-    /// The ranges that no rank has done, ascending. They are the same on all ranks.
-    pub fn missing(&self) -> &[Range<u64>] {
-        &self.missing
-    }
-
-    /// This rank's even share of the missing ranges. The shares ascend with the ranks.
-    pub fn share(&self) -> Vec<Range<u64>> {
-        let comm = self.worker.comm;
-        let own = share(self.missing.iter().map(length).sum(), comm.rank(), comm.size());
-        let mut ranges = Vec::new();
-        let mut before = 0;
-        for range in &self.missing {
-            let start = own.start.max(before);
-            let end = own.end.min(before + length(range));
-            if start < end {
-                ranges.push(range.start + (start - before)..range.start + (end - before));
-            }
-            before += length(range);
-        }
-        ranges
-    }
-
-    /// Whether this rank should end its open unit now, and commit it.
-    pub fn is_due(&self) -> bool {
-        self.worker.pace.is_due()
-    }
-
-    /// Adds a finished range, whose packs must be sealed. It ends the run if a stop was requested.
-    pub fn commit(&mut self, range: Range<u64>, value: T) -> Result<()> {
-        let worker = self.worker;
-        if worker.pace.is_worth_recording() || worker.has_several_disks() {
-            worker.journal.borrow_mut().commit(&self.name, range.clone(), &value)?;
-            worker.pace.note_commit();
-        }
-        self.own.push(Unit { range, value });
-        if stop::is_requested() {
-            // The other ranks get a moment for their own commits.
-            std::thread::sleep(stop::TIME_FOR_OTHERS);
-            return Err(stop::stopped());
-        }
-        Ok(())
-    }
-
-    /// The units that this rank has done or taken over, ascending. It is the one to release them.
-    pub fn finish_own(mut self) -> Vec<Unit<T>> {
-        self.own.sort_by_key(|unit| unit.range.start);
-        self.own
-    }
-
-    /// The units of all ranks, ascending. All ranks call it.
-    pub fn finish(self) -> Result<Vec<Unit<T>>> {
-        let mut all = self.worker.comm.all_concat(self.own)?;
-        all.sort_by_key(|unit| unit.range.start);
-        Ok(all)
-    }
+    format!("rows {:016x}", hasher.digest())
 }

@@ -1,92 +1,142 @@
-//! The distributed sort: route rows into buckets of ascending keys, then sort each bucket alone.
+//! The distributed sort, a sample sort: route rows into buckets of ascending keys, then sort each
+//! bucket alone.
 //!
-//! Buckets are small enough to sort in cache as a rule. One that skew has swollen spills and
-//! merges.
+//! Buckets are small enough to sort in cache as a rule. One that skew has swollen spills and merges.
 //! Routing and sorting are both stable, so the result does not depend on where the buckets end.
+//! The units of progress are routed ranges of rows, and then sorted buckets.
 
-use std::ops::Range;
-
-use super::route::route;
-use super::splitters::{rough_splitters, sample_count};
+use super::buckets::buckets_for;
+use super::order::Order;
+use super::resume::name_by_content;
+use super::route::{Routed, route_ranges};
+use super::runs::Keyed;
+use super::sorter::{Emit, Sorter};
+use super::splitters::{Rows, Splitters, sample_count};
+use super::takers::Takers;
+use super::unit_writer::TableWriter;
 use super::wide::Folding;
-use super::{Collector, Keyed, Order, Routed, Sorter, Worker};
+use super::worker::Worker;
 use crate::error::Result;
 use crate::store::{Folder, read_batch};
 use crate::table::{Batch, Column, Table};
 
-/// Rows that any rank can read any stretch of.
-pub struct Rows<'a> {
-    /// A table with as many rows and about as many columns, whose rows are about as large.
-    pub like: &'a Table,
-    pub read: &'a dyn Fn(Range<u64>) -> Result<Batch>,
+/// One sort, with its rows as they travel.
+struct SampleSort<'a> {
+    worker: &'a Worker<'a>,
+    rows: &'a Rows<'a>,
+    order: &'a Order,
+    /// A wide table travels folded, after a column of its keys.
+    folding: Option<&'a Folding>,
+    splitters: Splitters,
 }
 
-/// How many buckets suit this many rows and bytes.
-pub fn bucket_count(worker: &Worker, rows: u64, bytes: u64) -> usize {
-    const MOST_A_RANK: u64 = 256;
-    const MOST: u64 = 4096;
-    let ranks = worker.comm.size() as u64;
-    let batch = worker.budget.batch() as u64;
-    let wanted = (rows / (batch / 4).max(1)).max(bytes / (16 * batch));
-    let most = MOST_A_RANK.min(MOST / ranks).min(batch / 64).max(1);
-    (wanted.div_ceil(ranks).clamp(1, most) * ranks) as usize
-}
+impl SampleSort<'_> {
+    /// Chooses the splitters, and then does `work`.
+    fn run<T>(
+        worker: &Worker,
+        rows: &Rows,
+        order: &Order,
+        work: impl FnOnce(&SampleSort) -> Result<T>,
+    ) -> Result<T> {
+        /// Reading one row of a wide table costs as much as reading this many in a batch.
+        const ROWS_A_SAMPLE: u64 = 64;
+        let buckets = buckets_for(worker, rows.like);
+        let mut samples = sample_count(rows.like.rows, buckets);
+        let folding = Folding::of(&(rows.read)(0..0)?)?;
+        let folding = folding.as_ref();
+        let read = |range| {
+            let batch = (rows.read)(range)?;
+            let Some(folding) = folding else { return Ok(batch) };
+            let keys = order.keys(&batch)?.into_array();
+            Ok(Batch([vec![keys], folding.fold(batch)?.0].concat()))
+        };
+        let rows = &Rows { like: rows.like, read: &read };
+        let mut order = order.clone();
+        if folding.is_some() {
+            order = order.of_keys();
+            samples = samples.min((rows.like.rows / ROWS_A_SAMPLE).max(8 * buckets as u64));
+        }
+        let order = &order;
+        // The form of the keys follows from how the key's column is stored.
+        let name = format!("splitters of {}", order.keys(&read(0..0)?)?.into_array().data_type());
+        worker.operation("sort", || {
+            worker.with_choice(
+                &name,
+                || Splitters::sample(worker, rows, order, buckets, samples),
+                |splitters| work(&SampleSort { worker, rows, order, folding, splitters }),
+            )
+        })
+    }
 
-/// Fewer for a wide table, since each column of each bucket becomes a shard that all ranks list.
-pub(super) fn buckets_for(worker: &Worker, like: &Table) -> usize {
-    const MOST_SHARDS: usize = 1 << 14;
-    let ranks = worker.comm.size();
-    let most = (MOST_SHARDS / like.columns.len().max(1) / ranks).max(1) * ranks;
-    bucket_count(worker, like.rows, like.bytes()).min(most)
+    fn route(&self, takers: &Takers) -> Result<Routed> {
+        let Self { worker, rows, order, splitters, .. } = self;
+        let keys = splitters.keys();
+        route_ranges(worker, "spreading rows", rows.like, splitters.buckets, takers, |range| {
+            let batch = (rows.read)(range)?;
+            Ok(Keyed { parts: order.keys(&batch)?.buckets(&keys), batch })
+        })
+    }
+
+    /// A sorter for each bucket would hand its pages back to the system, and fault them in again.
+    fn sorter(&self) -> Sorter<'_> {
+        let sorter = Sorter::new(self.worker, self.order.clone());
+        match self.folding {
+            Some(folding) => sorter.emitting(folding.batch_bytes(self.worker)),
+            None => sorter,
+        }
+    }
+
+    fn unfold(&self, batch: Batch) -> Result<Batch> {
+        match self.folding {
+            Some(folding) => folding.unfold(&batch.0[1..]),
+            None => Ok(batch),
+        }
+    }
+
+    /// `input` names the rows in their order. Routed ranges are reused only under the same name.
+    fn to_table(&self, folder: &Folder, schema: Vec<Column>, input: &str) -> Result<Table> {
+        let worker = self.worker;
+        let mut sorted = TableWriter::begin(worker, folder, self.splitters.buckets as u64)?;
+        if sorted.is_complete() {
+            return sorted.finish(schema);
+        }
+        let takers = sorted.takers_in_turn();
+        let routed = worker.within(input, || self.route(&takers))?;
+        worker.begin("sorting", routed.rows(), "rows");
+        let mut sorter = self.sorter();
+        for bucket in takers.own() {
+            sorted.write_bucket(bucket, |output| {
+                let Some(table) = routed.buckets.get(&bucket) else { return Ok(()) };
+                output.expect(table.rows);
+                sort_bucket(worker, &mut sorter, table, &mut |batch| {
+                    let Batch(mut columns) = self.unfold(batch)?;
+                    output.push(&Batch(columns.split_off(columns.len() - schema.len())))
+                })
+            })?;
+        }
+        drop(sorter);
+        let sorted = sorted.finish(schema)?;
+        routed.discard(worker)?;
+        Ok(sorted)
+    }
 }
 
 /// Sorts rows, stably. `emit` gets each of this rank's buckets in order, with its number; the
-/// buckets ascend, and equal keys share one.
+/// buckets ascend, and equal keys share one. Only the routing is resumable, so `emit` gets all rows.
 pub fn sort(
     worker: &Worker,
     rows: &Rows,
     order: &Order,
     mut emit: impl FnMut(usize, Batch) -> Result<()>,
 ) -> Result<()> {
-    /// Reading one row of a wide table costs as much as reading this many in a batch.
-    const ROWS_A_SAMPLE: u64 = 64;
-    let buckets = buckets_for(worker, rows.like);
-    let samples = sample_count(rows.like.rows, buckets);
-    let Some(folding) = Folding::of(&(rows.read)(0..0)?)? else {
-        let spread = spread(worker, rows, order, buckets, samples)?;
-        return sort_buckets(worker, spread, order, emit);
-    };
-    let read = |rows_to_read| {
-        let batch = (rows.read)(rows_to_read)?;
-        let keys = order.keys(&batch)?.into_array();
-        Ok(Batch([vec![keys], folding.fold(batch)?.0].concat()))
-    };
-    let order = order.of_keys();
-    let samples = samples.min((rows.like.rows / ROWS_A_SAMPLE).max(8 * buckets as u64));
-    let spread = spread(worker, &Rows { like: rows.like, read: &read }, &order, buckets, samples)?;
-    sort_each(worker, spread, &order, folding.batch_bytes(worker), |bucket, batch| {
-        emit(bucket, folding.unfold(&batch.0[1..])?)
+    SampleSort::run(worker, rows, order, |sort| {
+        let routed = sort.route(&Takers::of_all(worker.comm, sort.splitters.buckets))?;
+        sort_each(worker, routed, sort.sorter(), |bucket, batch| emit(bucket, sort.unfold(batch)?))
     })
 }
 
-/// Routes rows into buckets of ascending keys.
-fn spread(
-    worker: &Worker,
-    rows: &Rows,
-    order: &Order,
-    buckets: usize,
-    samples: u64,
-) -> Result<Routed> {
-    let splitters = rough_splitters(worker, rows, order, buckets, samples)?;
-    worker.begin("spreading rows", rows.like.rows, "rows");
-    let share = worker.own_blocks(rows.like).map(|block| {
-        let batch = (rows.read)(block)?;
-        Ok(Keyed { parts: order.keys(&batch)?.buckets(&splitters), batch })
-    });
-    route(worker, buckets, rows.like.rows, share)
-}
-
-/// Sorts rows into a table. Columns that come before the schema's serve as keys, and are dropped.
+/// Sorts rows into a table, stably. Columns that come before the schema's serve as keys, and are
+/// dropped. It is a resumable operation.
 pub fn sort_into_table(
     worker: &Worker,
     folder: &Folder,
@@ -94,12 +144,20 @@ pub fn sort_into_table(
     rows: &Rows,
     order: &Order,
 ) -> Result<Table> {
-    let mut collector = Collector::new(worker, folder);
-    collector.expect(2 * rows.like.rows / buckets_for(worker, rows.like) as u64);
-    sort(worker, rows, order, |bucket, batch| {
-        collector.push(bucket, &Batch(batch.0[batch.0.len() - schema.len()..].to_vec()))
-    })?;
-    collector.finish(schema)
+    SampleSort::run(worker, rows, order, |sort| sort.to_table(folder, schema, "input"))
+}
+
+/// Like `sort_into_table`, for a table with distinct keys whose order may differ from run to run.
+pub fn sort_unordered(
+    worker: &Worker,
+    folder: &Folder,
+    schema: Vec<Column>,
+    table: &Table,
+    order: &Order,
+) -> Result<Table> {
+    let rows = Rows { like: table, read: &|rows| read_batch(table, rows) };
+    let input = name_by_content(table);
+    SampleSort::run(worker, &rows, order, |sort| sort.to_table(folder, schema, &input))
 }
 
 /// Sorts each of this rank's buckets, and then deletes them all.
@@ -109,26 +167,28 @@ pub fn sort_buckets(
     order: &Order,
     emit: impl FnMut(usize, Batch) -> Result<()>,
 ) -> Result<()> {
-    sort_each(worker, routed, order, worker.budget.batch(), emit)
+    sort_each(worker, routed, Sorter::new(worker, order.clone()), emit)
 }
 
 fn sort_each(
     worker: &Worker,
     routed: Routed,
-    order: &Order,
-    batch_bytes: usize,
+    mut sorter: Sorter,
     mut emit: impl FnMut(usize, Batch) -> Result<()>,
 ) -> Result<()> {
     worker.begin("sorting", routed.rows(), "rows");
-    // A sorter for each bucket would hand its pages back to the system, and fault them in again.
-    let mut sorter = Sorter::new(worker, order.clone()).emitting(batch_bytes);
     for (&bucket, table) in &routed.buckets {
-        for rows in table.blocks(0..table.rows, worker.budget.batch()) {
-            sorter.push(read_batch(table, rows)?)?;
-        }
-        sorter.finish(&mut |batch| {
-            worker.advance(batch.rows() as u64).and_then(|()| emit(bucket, batch))
-        })?;
+        sort_bucket(worker, &mut sorter, table, &mut |batch| emit(bucket, batch))?;
     }
     routed.discard(worker)
+}
+
+fn sort_bucket(worker: &Worker, sorter: &mut Sorter, bucket: &Table, emit: Emit) -> Result<()> {
+    for rows in bucket.blocks(0..bucket.rows, worker.budget.batch()) {
+        sorter.push(read_batch(bucket, rows)?)?;
+    }
+    sorter.finish(&mut |batch| {
+        worker.advance(batch.rows() as u64)?;
+        emit(batch)
+    })
 }

@@ -2,18 +2,26 @@
 //!
 //! Every rank holds them, so of long keys it holds only the starts.
 
-use std::cmp::Ordering;
+use std::ops::Range;
 
-use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef};
+use arrow_array::{Array, BinaryArray};
 use arrow_buffer::Buffer;
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
-use super::{Collector, Keys, Order, Rows, Worker, sort_into_table, wire};
+use super::order::{Keys, Order};
+use super::wire;
+use super::worker::Worker;
 use crate::error::Result;
 use crate::random::Draws;
-use crate::store::{read, read_batch};
-use crate::table::{Batch, Column, Table, concat, length, share, take};
+use crate::table::{Batch, Table, concat, length, share, take};
+
+/// Rows of which any rank can read any range.
+pub struct Rows<'a> {
+    /// A table with as many rows and about as many columns, whose rows are about as large.
+    pub like: &'a Table,
+    pub read: &'a dyn Fn(Range<u64>) -> Result<Batch>,
+}
 
 /// How many rows to sample.
 pub fn sample_count(rows: u64, buckets: usize) -> u64 {
@@ -22,7 +30,7 @@ pub fn sample_count(rows: u64, buckets: usize) -> u64 {
 }
 
 /// The keys of this rank's share of `count` samples, one by one.
-fn sample(
+pub fn sample(
     worker: &Worker,
     rows: &Rows,
     order: &Order,
@@ -30,32 +38,65 @@ fn sample(
 ) -> impl Iterator<Item = Result<Keys>> {
     let draws = Draws::new(0, "splitters");
     worker.share(count).map(move |sample| {
-        let stretch = share(rows.like.rows, sample as usize, count as usize);
-        let row = stretch.start + draws.below(sample, length(&stretch));
+        let range = share(rows.like.rows, sample as usize, count as usize);
+        let row = range.start + draws.below(sample, length(&range));
         worker.comm.check()?;
         order.keys(&(rows.read)(row..row + 1)?)
     })
 }
 
 /// How many bytes of each key to hold, of this many keys.
-fn prefix_bytes(worker: &Worker, keys: usize) -> usize {
+pub fn prefix_bytes(worker: &Worker, keys: usize) -> usize {
     (worker.budget.inbox() / keys.max(1)).max(128)
 }
 
 /// The places of the splitters among the sorted samples.
-fn places(samples: usize, buckets: usize) -> impl Iterator<Item = usize> {
+pub fn places(samples: usize, buckets: usize) -> impl Iterator<Item = usize> {
     (1..buckets).map(move |bucket| bucket * samples / buckets).filter(move |at| *at < samples)
 }
 
 /// Splitters for a sort, whose result does not depend on them. Keys that differ only after a long
 /// common start share a bucket.
-pub fn rough_splitters(
-    worker: &Worker,
-    rows: &Rows,
-    order: &Order,
-    buckets: usize,
-    count: u64,
-) -> Result<Keys> {
+#[derive(Serialize, Deserialize)]
+pub struct Splitters {
+    pub buckets: usize,
+    keys: StoredKeys,
+}
+
+#[derive(Serialize, Deserialize)]
+enum StoredKeys {
+    Words(Vec<u64>),
+    Bytes(Vec<Bytes>),
+}
+
+impl Splitters {
+    /// Chooses them from `count` samples. All ranks call it.
+    pub fn sample(
+        worker: &Worker,
+        rows: &Rows,
+        order: &Order,
+        buckets: usize,
+        count: u64,
+    ) -> Result<Self> {
+        let keys = match choose(worker, rows, order, buckets, count)? {
+            Keys::Words(words) => StoredKeys::Words(words),
+            Keys::Bytes(keys) => {
+                let key = |at| Bytes::copy_from_slice(keys.value(at));
+                StoredKeys::Bytes((0..keys.len()).map(key).collect())
+            }
+        };
+        Ok(Self { buckets, keys })
+    }
+
+    pub fn keys(&self) -> Keys {
+        match &self.keys {
+            StoredKeys::Words(words) => Keys::Words(words.clone()),
+            StoredKeys::Bytes(keys) => Keys::Bytes(BinaryArray::from_iter_values(keys)),
+        }
+    }
+}
+
+fn choose(worker: &Worker, rows: &Rows, order: &Order, buckets: usize, count: u64) -> Result<Keys> {
     let prefix = prefix_bytes(worker, count as usize);
     let none = order.keys(&(rows.read)(0..0)?)?.into_array();
     let mut own = vec![none.clone()];
@@ -73,71 +114,4 @@ pub fn rough_splitters(
     let sorted = Keys::from_array(&samples).sorted();
     let chosen: Vec<u32> = places(sorted.len(), buckets).map(|at| sorted[at]).collect();
     Ok(Keys::from_array(&take(&samples, &chosen)?))
-}
-
-/// Ranges of keys that depend on the rows alone. Where the start of a long splitter does not decide,
-/// the whole of it is read from disk.
-pub struct KeyRanges {
-    starts: Keys,
-    prefix: usize,
-    /// In scratch, ascending.
-    samples: Table,
-    /// Each splitter's row among the samples.
-    places: Vec<u64>,
-}
-
-impl KeyRanges {
-    pub fn new(worker: &Worker, rows: &Rows, order: &Order, buckets: usize) -> Result<Self> {
-        let none = order.keys(&(rows.read)(0..0)?)?.into_array();
-        let schema = vec![Column::new("", none.data_type().clone())];
-        let mut collector = Collector::new(worker, &worker.scratch);
-        for keys in sample(worker, rows, order, sample_count(rows.like.rows, buckets)) {
-            collector.push(worker.comm.rank(), &Batch(vec![keys?.into_array()]))?;
-        }
-        let drawn = collector.finish(schema.clone())?;
-        let unsorted = Rows { like: &drawn, read: &|rows| read_batch(&drawn, rows) };
-        let samples =
-            sort_into_table(worker, &worker.scratch, schema, &unsorted, &order.of_keys())?;
-        worker.discard(&drawn)?;
-
-        let places: Vec<_> = places(samples.rows as usize, buckets).map(|at| at as u64).collect();
-        let prefix = prefix_bytes(worker, buckets);
-        let mut starts: Vec<ArrayRef> = vec![none];
-        for block in worker.blocks(&samples, 0..samples.rows) {
-            let [from, to] =
-                [block.start, block.end].map(|row| places.partition_point(|at| *at < row));
-            if from < to {
-                let chosen: Vec<_> = places[from..to].iter().map(|at| at - block.start).collect();
-                let keys = Keys::from_array(&read(&samples.columns[0], block)?).truncated(prefix);
-                starts.push(take(&keys.into_array(), &chosen)?);
-            }
-        }
-        Ok(Self { starts: Keys::from_array(&concat(&starts)?), prefix, samples, places })
-    }
-
-    /// For each key, how many splitters do not come after it.
-    pub fn buckets(&self, keys: &Keys) -> Result<Vec<u64>> {
-        let (Keys::Bytes(keys), Keys::Bytes(starts)) = (keys, &self.starts) else {
-            return Ok(keys.buckets(&self.starts));
-        };
-        let compare = |splitter: usize, key: &[u8]| -> Result<Ordering> {
-            let start = starts.value(splitter);
-            if start.len() < self.prefix || !key.starts_with(start) {
-                return Ok(start.cmp(key));
-            }
-            let row = self.places[splitter];
-            let whole = read(&self.samples.columns[0], row..row + 1)?;
-            Ok(whole.as_binary::<i32>().value(0).cmp(key))
-        };
-        let bucket = |key: &[u8]| {
-            let mut low = 0;
-            let mut high = starts.len();
-            while low < high {
-                let middle = low.midpoint(high);
-                if compare(middle, key)?.is_le() { low = middle + 1 } else { high = middle }
-            }
-            Ok(low as u64)
-        };
-        keys.iter().flatten().map(bucket).collect()
-    }
 }

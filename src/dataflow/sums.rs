@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::route::{Routing, Share, route};
+use super::route::{Routing, Share};
 use super::{Collector, Order, Routed, Worker, bucket_count, sort_buckets};
 use crate::error::Result;
 use crate::store::read_batch;
@@ -36,7 +36,11 @@ impl Buckets {
     }
 
     pub fn route(self, worker: &Worker, share: impl Share) -> Result<Routed> {
-        route(worker, self.count(), self.rows, share)
+        let mut routing = self.routing(worker);
+        for keyed in share {
+            routing.push(&keyed?)?;
+        }
+        routing.finish()
     }
 
     pub fn routing<'a>(self, worker: &'a Worker) -> Routing<'a> {

@@ -3,7 +3,6 @@
 //! Every slice of every column has a cost of its own. A batch of a wide table has few rows, and cut
 //! by partition it would be a slice for each cell.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
@@ -11,8 +10,8 @@ use arrow_array::{Array, ArrayRef};
 use arrow_row::{RowConverter, SortField};
 use arrow_schema::DataType;
 
-use super::route::Share;
-use super::{Collector, Keyed, Worker, route_to_table};
+use super::unit_writer::TableWriter;
+use super::worker::Worker;
 use crate::error::Result;
 use crate::store::{Folder, read_batch};
 use crate::table::tensor::TensorType;
@@ -24,19 +23,20 @@ const NARROW: usize = 32;
 /// A tensor with rows of this size gains nothing by being folded.
 const LARGE_ROW: usize = 512;
 
-/// Whether it may be folded, and so pass through scratch.
+/// Whether a table may be folded, and so pass through scratch.
 pub fn is_wide(table: &Table) -> bool {
     table.columns.len() > NARROW
 }
 
+/// How the columns of a wide table are folded and unfolded.
 pub struct Folding {
     converter: RowConverter,
-    /// By column.
+    /// Whether each column is folded.
     is_folded: Vec<bool>,
 }
 
 impl Folding {
-    /// For batches with the columns of `like`; none if they are narrow.
+    /// The folding of batches with the columns of `like`; `None` if they are narrow.
     pub fn of(like: &Batch) -> Result<Option<Self>> {
         if like.0.len() <= NARROW {
             return Ok(None);
@@ -81,7 +81,8 @@ impl Folding {
         Ok(Batch(self.is_folded.iter().filter_map(next).collect()))
     }
 
-    fn schema(&self, table: &Table) -> Vec<Column> {
+    /// The columns of a folded copy of a table.
+    pub fn schema(&self, table: &Table) -> Vec<Column> {
         let columns = table.schema().into_iter().zip(&self.is_folded);
         let apart = columns.filter_map(|(column, is_folded)| (!is_folded).then_some(column));
         std::iter::once(Column::new("", DataType::Binary)).chain(apart).collect()
@@ -90,53 +91,39 @@ impl Folding {
     /// A folded copy of a table, in scratch.
     pub fn fold_table(&self, worker: &Worker, table: &Table) -> Result<Table> {
         let schema = self.schema(table);
-        worker.compute(&worker.scratch, table, schema, |rows| self.fold(read_batch(table, rows)?))
+        let fold = |rows| self.fold(read_batch(table, rows)?);
+        worker.compute_pure(&worker.scratch, table, schema, fold)
     }
 
-    /// Unfolds some rows of a table into the segment at `place`.
-    pub fn unfold_into(
+    /// An unfolded copy of a table, whose shards end with its partitions.
+    pub fn unfold_table(
         &self,
         worker: &Worker,
-        collector: &mut Collector,
-        place: usize,
+        folder: &Folder,
         folded: &Table,
-        rows: Range<u64>,
-    ) -> Result<()> {
-        collector.expect(length(&rows));
-        for rows in folded.blocks(rows, self.batch_bytes(worker)) {
-            worker.comm.check()?;
-            collector.push(place, &self.unfold(&read_batch(folded, rows)?.0)?)?;
+        schema: Vec<Column>,
+    ) -> Result<Table> {
+        let mut table = TableWriter::begin(worker, folder, folded.rows)?;
+        for share in table.share() {
+            for part in (0..folded.parts()).map(|part| folded.part(part)) {
+                let own = part.start.max(share.start)..part.end.min(share.end);
+                if own.is_empty() {
+                    continue;
+                }
+                table.output.expect(length(&own));
+                for rows in folded.blocks(own, self.batch_bytes(worker)) {
+                    worker.comm.check()?;
+                    let batch = self.unfold(&read_batch(folded, rows.clone())?.0)?;
+                    table.write(rows, |output| output.push(&batch))?;
+                }
+                table.end_unit()?;
+            }
         }
-        Ok(())
+        Ok(Table { cuts: folded.cuts.clone(), ..table.finish(schema)? })
     }
 
     /// The size of a batch that is to be unfolded.
     pub fn batch_bytes(&self, worker: &Worker) -> usize {
         worker.budget.batch_for(self.is_folded.len())
     }
-}
-
-/// Like `route_to_table`, for rows that are read from `table`, however wide it is.
-pub fn route_rows(
-    worker: &Worker,
-    folder: &Folder,
-    table: &Table,
-    parts: usize,
-    share: impl Share,
-) -> Result<Table> {
-    let Some(folding) = Folding::of_table(table)? else {
-        return route_to_table(worker, folder, table, parts, share);
-    };
-    let fold = |Keyed { batch, parts }| Ok(Keyed { batch: folding.fold(batch)?, parts });
-    let share = share.map(|keyed| keyed.and_then(fold));
-    let like = Table::new(table.rows, folding.schema(table));
-    let folded = route_to_table(worker, &worker.scratch, &like, parts, share)?;
-    let mut collector = Collector::new(worker, folder);
-    let teams = worker.placement.teams((0..parts).map(|part| folded.part_rows(part)), |_| true);
-    for member in teams.own() {
-        let rows = member.within(folded.part(member.part));
-        folding.unfold_into(worker, &mut collector, member.place(), &folded, rows)?;
-    }
-    worker.discard(&folded)?;
-    Ok(Table { cuts: folded.cuts, ..collector.finish(table.schema())? })
 }

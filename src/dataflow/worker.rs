@@ -1,40 +1,33 @@
 //! One rank at work on one stage, and the ways to divide rows among the ranks.
 
 use std::cell::RefCell;
-use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
-use super::Collector;
 use super::pace::Pace;
 use super::placement::Placement;
 use super::progress::Progress;
+use super::recorder::Recorder;
 use crate::budget::{Budget, Reservation};
 use crate::comm::Comm;
-use crate::error::{Result, ensure};
+use crate::error::Result;
 use crate::hooks::HOOKS;
-use crate::store::{Disks, Folder, UnitJournal, read_batch};
-use crate::table::{Batch, Column, Table, length, steps};
+use crate::store::{Disks, Folder, UnitJournal};
+use crate::table::{Table, length, steps};
 
 /// A row of ids, with the positions and keys that go with it.
 pub(super) const ID_ROW_BYTES: usize = 32;
 
+/// What a rank has to work with during a stage.
 pub struct Worker<'a> {
     pub comm: &'a Comm,
     pub placement: Placement<'a>,
-    /// Of the same size on every rank, so that all cut rows into the same blocks.
+    /// It has the same size on every rank, so that all cut rows into the same blocks.
     pub budget: Budget,
-    /// For files that go when the stage ends.
+    /// The folder for files that go when the stage ends.
     pub scratch: Folder,
     pub stage: &'a str,
     progress: RefCell<Option<Progress>>,
-    pub(super) journal: RefCell<UnitJournal>,
-    pub(super) pace: Pace,
-    /// The names of the steps that are under way, from the outermost.
-    pub(super) scope: RefCell<String>,
-    /// The full names of the work that has been begun.
-    names: RefCell<HashSet<String>>,
-    /// By a loop's full name: the number of the next state that it commits.
-    pub(super) next_state: RefCell<HashMap<String, u64>>,
+    pub(super) recorder: Recorder,
 }
 
 impl<'a> Worker<'a> {
@@ -54,28 +47,13 @@ impl<'a> Worker<'a> {
             scratch,
             stage,
             progress: RefCell::default(),
-            journal: RefCell::new(journal),
-            pace,
-            scope: RefCell::default(),
-            names: RefCell::default(),
-            next_state: RefCell::default(),
+            recorder: Recorder::new(journal, pace),
         }
     }
 
     /// Ends the stage's work on this rank.
     pub fn close(self) -> Result<()> {
-        self.journal.into_inner().close()
-    }
-
-    pub(super) fn full_name(&self, name: &str) -> String {
-        format!("{}/{name}", self.scope.borrow())
-    }
-
-    /// Two pieces of work with one name would take each other's results in the next run.
-    pub(super) fn claim_name(&self, name: &str) -> Result<String> {
-        let name = self.full_name(name);
-        ensure!(self.names.borrow_mut().insert(name.clone()), Bug, "two steps are named {name}");
-        Ok(name)
+        self.recorder.close()
     }
 
     /// Starts a phase whose progress rank 0 reports, counting what it passes to `advance`.
@@ -84,9 +62,18 @@ impl<'a> Worker<'a> {
         self.progress.replace(self.comm.is_root().then(progress));
     }
 
+    /// Starts a phase in which this rank goes through these rows, and returns their count.
+    pub fn begin_rows(&self, phase: &str, ranges: &[Range<u64>]) -> u64 {
+        let rows = ranges.iter().map(length).sum();
+        self.begin(phase, rows, "rows");
+        rows
+    }
+
     /// Counts work done, and fails if the job has.
     pub fn advance(&self, amount: u64) -> Result<()> {
-        self.progress.borrow_mut().iter_mut().for_each(|progress| progress.advance(amount));
+        if let Some(progress) = &mut *self.progress.borrow_mut() {
+            progress.advance(amount);
+        }
         self.comm.check()
     }
 
@@ -137,7 +124,16 @@ impl<'a> Worker<'a> {
             .flat_map(move |block| steps(block, most))
     }
 
-    /// This rank's share of `rows` rows, cut into one stretch a rank.
+    /// Like `blocks`, for several ranges.
+    pub fn blocks_of_ranges(
+        &self,
+        table: &Table,
+        ranges: Vec<Range<u64>>,
+    ) -> impl Iterator<Item = Range<u64>> {
+        ranges.into_iter().flat_map(|rows| self.blocks(table, rows))
+    }
+
+    /// This rank's share of `rows` rows, cut into one range a rank.
     pub fn share(&self, rows: u64) -> Range<u64> {
         self.placement.share(rows)
     }
@@ -157,33 +153,6 @@ impl<'a> Worker<'a> {
         // Routing checks for a failure itself.
         let count = |rows: &Range<u64>| drop(self.advance(length(rows) * self.comm.size() as u64));
         std::iter::once(first).chain(blocks).inspect(count)
-    }
-
-    /// Makes a table whose rows `batch` computes, each rank for its share of those of `like`.
-    /// All ranks call `batch` equally often, so it may use the lookup service.
-    pub fn compute(
-        &self,
-        folder: &Folder,
-        like: &Table,
-        schema: Vec<Column>,
-        mut batch: impl FnMut(Range<u64>) -> Result<Batch>,
-    ) -> Result<Table> {
-        let own = self.share(like.rows);
-        let mut collector = Collector::new(self, folder);
-        collector.expect(length(&own));
-        self.begin("computing", length(&own), "rows");
-        for rows in self.in_step(self.blocks(like, own))? {
-            self.advance(length(&rows))?;
-            collector.push(self.comm.rank(), &batch(rows)?)?;
-        }
-        collector.finish(schema)
-    }
-
-    /// Writes a table again, so that it outlasts the checkpoint that it came from.
-    pub fn copy(&self, folder: &Folder, table: &Table) -> Result<Table> {
-        let table = &table.with_spellings_apart();
-        let copy = self.compute(folder, table, table.schema(), |rows| read_batch(table, rows))?;
-        Ok(Table { cuts: table.cuts.clone(), ..copy.with_spellings_joined() })
     }
 
     /// Deletes a scratch table once all ranks are done with it. Columns that were written together

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use serde::de::{self, DeserializeOwned};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
 
 use super::checkpoint::Segment;
 use crate::table::{Column, Dataset, Shard, Table, shared_path};
@@ -40,10 +40,35 @@ pub trait Stored: Clone + Serialize + DeserializeOwned {
     }
 }
 
-/// A value that refers to no shard, such as counts or splitters.
-#[derive(Clone, Default, Serialize, Deserialize)]
-#[serde(transparent)]
+/// A value that refers to no shard, such as counts or splitters. In JSON it is MessagePack in hex,
+/// because JSON has no NaN and no infinity.
+#[derive(Clone, Default)]
 pub struct Plain<T>(pub T);
+
+impl<T: Serialize> Serialize for Plain<T> {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        if !to.is_human_readable() {
+            return self.0.serialize(to);
+        }
+        let bytes = rmp_serde::to_vec_named(&self.0).map_err(ser::Error::custom)?;
+        let digit = |value: u8| char::from(b"0123456789abcdef"[usize::from(value)]);
+        let digits = bytes.iter().flat_map(|byte| [digit(byte >> 4), digit(byte & 15)]);
+        to.serialize_str(&String::from_iter(digits))
+    }
+}
+
+impl<'de, T: DeserializeOwned> Deserialize<'de> for Plain<T> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        if !from.is_human_readable() {
+            return T::deserialize(from).map(Self);
+        }
+        let hex = String::deserialize(from)?;
+        let byte = |at: usize| u8::from_str_radix(hex.get(at..at + 2)?, 16).ok();
+        let bytes: Option<Vec<u8>> = (0..hex.len()).step_by(2).map(byte).collect();
+        let bytes = bytes.ok_or_else(|| de::Error::custom("expected pairs of hex digits"))?;
+        rmp_serde::from_slice(&bytes).map(Self).map_err(de::Error::custom)
+    }
+}
 
 impl<T: Clone + Serialize + DeserializeOwned> Stored for Plain<T> {
     fn each_shard(&mut self, _: &mut dyn FnMut(&mut Shard)) {}

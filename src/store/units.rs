@@ -47,6 +47,7 @@ pub struct UnitJournal {
 /// What earlier runs have committed.
 #[derive(Default)]
 struct Earlier {
+    has_logs: bool,
     /// The work of which any rank holds units.
     known: BTreeSet<String>,
     /// The units of the logs that this rank has taken over, by their work.
@@ -69,16 +70,37 @@ impl UnitJournal {
         &self.disks
     }
 
-    /// Records a unit, whose packs must be sealed.
-    pub fn commit<T: Stored>(&mut self, work: &str, range: Range<u64>, value: &T) -> Result<()> {
+    /// Records a unit, whose packs must be sealed. In a bucket the record waits for `flush`.
+    pub fn append<T: Stored>(&mut self, work: &str, range: Range<u64>, value: &T) -> Result<()> {
         let mut value = value.clone();
         value.relocate(|path| path.strip_prefix(&self.root).unwrap_or(path).to_owned());
         let log = match &mut self.log {
             Some(log) => log,
             none => none.insert(Log::open(&self.folder, &self.writer, Durability::Unsynced)?),
         };
-        log.append(&Line { work: work.to_owned(), range, value })?;
-        log.sync()
+        log.append(&Line { work: work.to_owned(), range, value })
+    }
+
+    /// Makes the records so far outlast this process.
+    pub fn flush(&mut self) -> Result<()> {
+        self.log.as_mut().map_or(Ok(()), Log::sync)
+    }
+
+    /// Whether this run has found records of earlier ones.
+    pub fn is_resumed(&self) -> bool {
+        self.earlier.as_ref().is_some_and(|earlier| earlier.has_logs)
+    }
+
+    /// Whether any rank has units of some work that have not been taken. All ranks call it.
+    pub fn has_earlier(&mut self, comm: &Comm, work: &str) -> Result<bool> {
+        Ok(self.earlier(comm)?.known.contains(work))
+    }
+
+    fn earlier(&mut self, comm: &Comm) -> Result<&mut Earlier> {
+        Ok(match &mut self.earlier {
+            Some(earlier) => earlier,
+            none => none.insert(Earlier::read(comm, &self.disks, &self.folder)?),
+        })
     }
 
     /// This rank's part of the units that earlier runs committed for some work; `None` if no rank
@@ -88,10 +110,7 @@ impl UnitJournal {
         comm: &Comm,
         work: &str,
     ) -> Result<Option<Vec<Unit<T>>>> {
-        let earlier = match &mut self.earlier {
-            Some(earlier) => earlier,
-            none => none.insert(Earlier::read(comm, &self.disks, &self.folder)?),
-        };
+        let earlier = self.earlier(comm)?;
         if !earlier.known.remove(work) {
             return Ok(None);
         }
@@ -121,6 +140,7 @@ impl Earlier {
         if listed.is_empty() {
             return Ok(earlier);
         }
+        earlier.has_logs = true;
         let mut logs = BTreeMap::<String, Vec<PathBuf>>::new();
         for (keeper, file) in listed {
             if keeper == disks.neighbours()[0] {

@@ -6,9 +6,9 @@ use arrow_schema::DataType;
 
 use super::buckets::{buckets_with_rows, keys_and_rows};
 use super::questions::Questions;
+use crate::dataflow::buckets::bucket_count;
 use crate::dataflow::hashed::Hashed;
 use crate::dataflow::key_index::KeyIndex;
-use crate::dataflow::sort::bucket_count;
 use crate::dataflow::spread::Spread;
 use crate::dataflow::{Collector, Scan, Worker};
 use crate::error::Result;

@@ -3,9 +3,9 @@
 use arrow_array::BooleanArray;
 
 use super::buckets::{buckets_with_rows, keys_and_rows};
+use crate::dataflow::buckets::buckets_for;
 use crate::dataflow::hashed::Hashed;
 use crate::dataflow::key_index::KeyIndex;
-use crate::dataflow::sort::buckets_for;
 use crate::dataflow::{Buckets, Collector, Keyed, RowSums, Worker};
 use crate::error::Result;
 use crate::store::read_batch;

@@ -98,8 +98,7 @@ impl Shuffle {
         let order = Order::of(table, &self.key.0, false)?;
         let buckets = self.buckets as u64;
         let ranges = (self.by == By::Range).then(|| self.ranges(context, table)).transpose()?;
-        worker.begin("moving rows", table.rows, "rows");
-        let share = worker.own_blocks(table).map(|rows| {
+        route_rows(worker, &context.outputs[0], "moving rows", table, self.buckets, |rows| {
             let batch = read_batch(table, rows.clone())?;
             let parts = match &ranges {
                 Some(ranges) => ranges.buckets(&order.keys(&batch)?)?,
@@ -108,13 +107,14 @@ impl Shuffle {
                 }
                 None => {
                     let mut hashes = vec![self.seed; batch.rows()];
-                    order.columns.iter().try_for_each(|&at| mix(&mut hashes, &batch.0[at]))?;
+                    for &at in &order.columns {
+                        mix(&mut hashes, &batch.0[at])?;
+                    }
                     hashes.into_iter().map(|hash| scale(hash, buckets)).collect()
                 }
             };
             Ok(Keyed { batch, parts })
-        });
-        route_rows(worker, &context.outputs[0], table, self.buckets, share)
+        })
     }
 }
 
@@ -155,6 +155,7 @@ impl Operator for Shuffle {
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
         let shuffle = if self.by == By::Random { Self::permute } else { Self::route };
-        Ok(vec![inputs.one("rows").rearrange(|table| shuffle(self, context, table))?])
+        let shuffle_all = || inputs.one("rows").rearrange(|table| shuffle(self, context, table));
+        Ok(vec![context.worker.resumable("tables", shuffle_all)?])
     }
 }

@@ -20,6 +20,25 @@ pub static INTERFACE: Interface = Interface::new(
     &[Port::one("rows", "The same rows, in order.")],
 );
 
+impl Sort {
+    fn sort(&self, context: &Context, input: &Dataset, table: &Table) -> Result<Table> {
+        // Strings of digits, such as 010, go by their numbers, which stand before the columns.
+        let mut keyed = table.clone();
+        let mut names = self.key.0.clone();
+        for name in &mut names {
+            let key = table.column(name)?;
+            if keys::type_as_numbers(key).is_some() {
+                let numbers = keys::as_numbers(Some(&context.worker), input, key)?;
+                name.push_str("\0number");
+                keyed.columns.insert(0, Column { name: name.clone(), ..numbers });
+            }
+        }
+        let rows = Rows { like: &keyed, read: &|rows| read_batch(&keyed, rows) };
+        let order = Order::of(&keyed, &names, self.descending)?;
+        sort_into_table(&context.worker, &context.outputs[0], table.schema(), &rows, &order)
+    }
+}
+
 impl Operator for Sort {
     fn check(&self) -> Result<(), Fault> {
         self.key.require("key")
@@ -41,21 +60,7 @@ impl Operator for Sort {
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
         let input = inputs.one("rows");
-        Ok(vec![input.rearrange(|table| {
-            // Strings of digits, such as 010, go by their numbers, which stand before the columns.
-            let mut keyed = table.clone();
-            let mut names = self.key.0.clone();
-            for name in &mut names {
-                let key = table.column(name)?;
-                if keys::type_as_numbers(key).is_some() {
-                    let numbers = keys::as_numbers(Some(&context.worker), input, key)?;
-                    name.push_str("\0number");
-                    keyed.columns.insert(0, Column { name: name.clone(), ..numbers });
-                }
-            }
-            let rows = Rows { like: &keyed, read: &|rows| read_batch(&keyed, rows) };
-            let order = Order::of(&keyed, &names, self.descending)?;
-            sort_into_table(&context.worker, &context.outputs[0], table.schema(), &rows, &order)
-        })?])
+        let sort_all = || input.rearrange(|table| self.sort(context, input, table));
+        Ok(vec![context.worker.resumable("tables", sort_all)?])
     }
 }

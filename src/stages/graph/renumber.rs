@@ -1,4 +1,4 @@
-use crate::dataflow::{Keyed, Worker, route_to_table, routing_bytes};
+use crate::dataflow::{Keyed, Worker, route_ranges_to_table, routing_bytes};
 use crate::graph::{NEW_ID, Numbering, ORIGINAL_ID, PART, count_parts, id_column};
 use crate::stages::prelude::*;
 use crate::store::Folder;
@@ -20,15 +20,13 @@ pub static INTERFACE: Interface = Interface::new(
 
 /// The input ids of one type's nodes, by partition.
 fn members(worker: &Worker, folder: &Folder, assignment: &Column, parts: usize) -> Result<Table> {
-    worker.begin("moving nodes", assignment.rows(), "nodes");
     let like = Table::new(assignment.rows(), Column::ids(&[ORIGINAL_ID]));
-    let share = worker.own_blocks(&like).map(|rows| {
+    route_ranges_to_table(worker, folder, "moving nodes", &like, parts, |rows| {
         Ok(Keyed {
             parts: read_below(assignment, rows.clone(), parts as u64)?,
             batch: Batch(vec![ids::narrow(rows, assignment.rows())]),
         })
-    });
-    route_to_table(worker, folder, &like, parts, share)
+    })
 }
 
 /// A counting sort without the moving: a prefix scan of the ranks' counts says where each starts.
@@ -74,11 +72,15 @@ impl Operator for Renumber {
         let worker = &context.worker;
         let assignment = inputs.one("owners");
         let parts = inputs.assignment("owners")?.parts;
-        let nodes = assignment
-            .map(|_, table| members(worker, &context.outputs[1], table.column(PART)?, parts))?;
+        let nodes = worker.resumable("nodes", || {
+            assignment
+                .map(|_, table| members(worker, &context.outputs[1], table.column(PART)?, parts))
+        })?;
         let numbering = Numbering::of(&nodes, parts)?;
         let ids = assignment.map(|type_id, table| {
-            new_ids(worker, &context.outputs[0], table, &numbering, type_id)
+            worker.step(&format!("ids {type_id}"), || {
+                new_ids(worker, &context.outputs[0], table, &numbering, type_id)
+            })
         })?;
         Ok(vec![ids, nodes])
     }

@@ -1,8 +1,8 @@
-use crate::dataflow::{IdLookup, Keyed, route_to_table, routing_bytes};
+use crate::dataflow::{IdLookup, Keyed, route_share_to_table, routing_bytes};
 use crate::graph::{DESTINATION, Edges, NEW_ID, Numbering, ORIGINAL_ID, SOURCE, over_all_nodes};
 use crate::stages::prelude::*;
 use crate::store::read_below;
-use crate::table::ids;
+use crate::table::{ids, length};
 
 /// Looks up the new ids of every edge's ends, and moves it to its destination's partition.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -53,32 +53,32 @@ impl Operator for RouteEdges {
             read_below(&column, rows, nodes)
         })?;
         let finder = Numbering::of(inputs.one("nodes"), parts)?.part_finder();
-        worker.begin("moving edges", edges.edge_count(), "edges");
-        let placed = self.describe(inputs)?.outputs[0].map(|type_id, planned| {
+        let route = |type_id: usize, planned: &Table| {
             let edge_type = &edges.types[type_id];
-            let blocks = worker.blocks_to_route(
-                worker.share(edge_type.rows),
-                planned.row_bytes() as usize,
-                parts,
-            );
-            let blocks = worker.in_step(blocks.chain((edge_type.rows == 0).then_some(0..0)))?;
-            let ends = |end: usize| {
-                new_ids.get_each(worker, &blocks, move |rows| edge_type.ends[end].read(rows))
-            };
-            let ends = ends(0)?.zip(ends(1)?);
-            let share = worker.counted(blocks.clone()).zip(ends).map(|(rows, ends)| {
-                let sources = ids::narrow(ends.0?, nodes);
-                let destinations = ends.1?;
-                let parts = destinations.iter().map(|&id| finder.part_of(id)).collect();
-                let batch = Batch(vec![
-                    sources,
-                    ids::narrow(destinations, nodes),
-                    ids::narrow(rows, edge_type.rows),
-                ]);
-                Ok(Keyed { batch, parts })
-            });
-            route_to_table(worker, &context.outputs[0], planned, parts, share)
-        })?;
+            route_share_to_table(worker, &context.outputs[0], planned, parts, |share, push| {
+                worker.begin("moving edges", share.iter().map(length).sum(), "edges");
+                let cut = |rows| worker.blocks_to_route(rows, planned.row_bytes() as usize, parts);
+                let blocks = worker.in_step(share.into_iter().flat_map(cut))?;
+                let ends = |end: usize| {
+                    new_ids.get_each(worker, &blocks, move |rows| edge_type.ends[end].read(rows))
+                };
+                for (rows, (sources, destinations)) in blocks.iter().zip(ends(0)?.zip(ends(1)?)) {
+                    worker.advance(length(rows))?;
+                    let sources = ids::narrow(sources?, nodes);
+                    let destinations = destinations?;
+                    let parts = destinations.iter().map(|&id| finder.part_of(id)).collect();
+                    let batch = Batch(vec![
+                        sources,
+                        ids::narrow(destinations, nodes),
+                        ids::narrow(rows.clone(), edge_type.rows),
+                    ]);
+                    push(rows.clone(), &Keyed { batch, parts })?;
+                }
+                Ok(())
+            })
+        };
+        let planned = self.describe(inputs)?.outputs.remove(0);
+        let placed = worker.resumable("edges", || planned.map(route))?;
         Ok(vec![placed])
     }
 }
