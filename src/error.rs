@@ -35,6 +35,8 @@ pub(crate) enum Kind {
     Stopped = 75,
     Interrupted = 130,
     Terminated = 143,
+    /// A fault of the input, with its exit code: this host lacks a file that another may have.
+    AbsentOnHost,
 }
 
 /// Why this process can no longer use its storage.
@@ -54,12 +56,14 @@ impl Error {
 
     /// The status with which a process that met this error exits.
     pub fn exit_code(&self) -> u8 {
-        self.kind as u8
+        if self.is_in_input() { Kind::Input as u8 } else { self.kind as u8 }
     }
 
     pub(crate) fn new(kind: Kind, message: String) -> Self {
         match (kind, STORAGE_FAULT.get()) {
-            (Kind::Plan | Kind::Input | Kind::Disk, Some(&kind)) => Self { kind, message },
+            (Kind::Plan | Kind::Input | Kind::AbsentOnHost | Kind::Disk, Some(&kind)) => {
+                Self { kind, message }
+            }
             _ => Self { kind, message },
         }
     }
@@ -74,7 +78,11 @@ impl Error {
     }
 
     pub(crate) fn is_in_input(&self) -> bool {
-        self.kind == Kind::Input
+        matches!(self.kind, Kind::Input | Kind::AbsentOnHost)
+    }
+
+    pub(crate) fn is_absence_on_host(&self) -> bool {
+        self.kind == Kind::AbsentOnHost
     }
 
     /// Puts `place` in front of the message.

@@ -9,7 +9,7 @@ use super::host_list::HostList;
 use super::run::{Occasion, Order};
 use super::{locate, run};
 use crate::comm::launcher;
-use crate::disk::is_object;
+use crate::disk;
 use crate::error::Result;
 use crate::formats::chunked::ChunkedGraph;
 use crate::plan::{Source, shipped};
@@ -96,16 +96,17 @@ pub fn dispatch(mut args: DispatchArgs) -> Result<()> {
 impl DispatchArgs {
     /// Whether a folder, or a file that the graph's metadata names, is in a bucket.
     fn uses_s3(&self) -> bool {
+        let is_remote = |path: &Path| disk::properties(path).is_remote;
         let metadata = Path::new(&self.in_dir).join(&self.metadata_filename);
         let folders = [&self.in_dir, &self.partitions_dir, &self.out_dir].map(Path::new);
-        if folders.into_iter().chain(self.work_dir.as_deref()).any(is_object) {
+        if folders.into_iter().chain(self.work_dir.as_deref()).any(is_remote) {
             return true;
         }
         // The job reports a graph that cannot be read.
         let Ok(graph) = ChunkedGraph::load(&metadata) else { return false };
         let features = graph.features(Kind::Nodes).iter().chain(graph.features(Kind::Edges));
         let groups = features.map(|feature| &feature.group).chain(graph.edges.values());
-        groups.flat_map(|group| group.paths()).any(|path| is_object(&path))
+        groups.flat_map(|group| group.paths()).any(|path| is_remote(&path))
     }
 
     fn prepare(&self) -> Result<Order> {

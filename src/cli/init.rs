@@ -83,7 +83,7 @@ pub fn init(args: &InitArgs) -> Result<()> {
     files.iter().try_for_each(|(path, text)| {
         disk::create_folder(disk::parent(path), Durability::Unsynced)?;
         disk::replace(path, text.as_bytes(), Durability::Synced)?;
-        if text.starts_with("#!") && !disk::is_object(path) {
+        if text.starts_with("#!") && disk::properties(path).is_posix {
             std::fs::set_permissions(path, PermissionsExt::from_mode(0o755)).writing(path)?;
         }
         print(format_args!("wrote {}", path.display()))

@@ -54,7 +54,7 @@ impl Shared {
         self.awaited().values().all(VecDeque::is_empty)
     }
 
-    fn serve(&self, health: &Health, respond: fn(&[u8]) -> Vec<u8>) {
+    fn serve(&self, health: &Health, respond: impl Fn(&[u8]) -> Vec<u8>) {
         let transport = &self.transport;
         let mut backoff = Backoff::start();
         while !self.is_stopped.load(Ordering::Relaxed) {
@@ -94,7 +94,7 @@ impl Comm {
     /// it, and each serves until the work of all is done.
     pub(crate) fn with_server<T>(
         &self,
-        respond: fn(&[u8]) -> Vec<u8>,
+        respond: impl Fn(&[u8]) -> Vec<u8> + Sync,
         work: impl FnOnce(Client) -> Result<T>,
     ) -> Result<T> {
         let shared = Arc::new(Shared {
@@ -104,7 +104,7 @@ impl Comm {
         });
         let health = &*self.health;
         std::thread::scope(|scope| {
-            let server = scope.spawn(|| shared.serve(health, respond)).thread().clone();
+            let server = scope.spawn(|| shared.serve(health, &respond)).thread().clone();
             let _stop = StopOnDrop(&shared);
             let result = work(Client { shared: shared.clone(), server })?;
             self.wait_until(|| shared.is_idle().then_some(()))?;

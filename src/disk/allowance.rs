@@ -1,7 +1,5 @@
 //! The memory that a rank may fill with bytes on their way from or to a bucket or another host.
 
-use std::cell::Cell;
-
 use crate::budget::MIB;
 
 /// This much fits in what a process has beyond its budget.
@@ -10,29 +8,36 @@ const LEAST: u64 = 16 * MIB;
 /// More requests in flight move nothing faster.
 const MOST: u64 = 192 * MIB;
 
-thread_local! {
-    static BYTES: Cell<u64> = const { Cell::new(LEAST) };
-}
-
-/// What transfers get of the memory that a stage could do without.
-pub fn share_of(spare: u64) -> u64 {
+/// Returns what transfers get of the memory that a stage could do without.
+pub fn transfer_share(spare: u64) -> u64 {
     (spare / 3).min(MOST)
 }
 
-/// What it takes beyond that to upload a file so large that its parts are too.
-pub fn for_parts_of(file_bytes: u64) -> u64 {
-    3 * (super::part_bytes(file_bytes) - super::part_bytes(0))
+/// A rank's memory for transfers, and how it is divided.
+#[derive(Clone, Copy)]
+pub struct Allowance(u64);
+
+impl Default for Allowance {
+    fn default() -> Self {
+        Self(LEAST)
+    }
 }
 
-/// For this rank, from now on.
-pub fn set(bytes: u64) {
-    BYTES.set(bytes.max(LEAST));
-}
+impl Allowance {
+    pub fn new(bytes: u64) -> Self {
+        Self(bytes.max(LEAST))
+    }
 
-pub(super) fn for_reading() -> u64 {
-    BYTES.get() / 3
-}
+    pub fn for_reading(self) -> u64 {
+        self.0 / 3 - self.for_sparse_cache()
+    }
 
-pub(super) fn for_writing() -> u64 {
-    BYTES.get() - for_reading()
+    /// The cache takes nothing from reading until that has its least.
+    pub fn for_sparse_cache(self) -> u64 {
+        (self.0 - LEAST) / 12
+    }
+
+    pub fn for_writing(self) -> u64 {
+        self.0 - self.0 / 3
+    }
 }

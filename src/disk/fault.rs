@@ -10,7 +10,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::lease::wait_for_permit;
-use super::with_advice;
+use super::local::with_advice;
 use crate::hooks::{Fault, HOOKS};
 
 #[derive(Clone, Copy, Serialize)]

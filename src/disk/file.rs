@@ -10,7 +10,9 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::Advice;
 
+use super::draft::{drafted_in, keep_access};
 use super::fault::{self, Operation};
+use super::local::{open_new, with_advice};
 use crate::error::{InFile, Result};
 use crate::meter;
 
@@ -22,6 +24,7 @@ pub(super) fn is_spare(file: &fs::File) -> bool {
     file.as_raw_fd() <= HIGHEST_KEPT_DESCRIPTOR
 }
 
+/// A local file that is open for writing.
 #[must_use = "only `close` tells whether the writes succeeded"]
 pub struct File {
     handle: fs::File,
@@ -35,15 +38,15 @@ impl File {
         let handle = fault::guard(Operation::Create(path), || fs::File::create(path));
         let handle = handle.writing(path)?;
         // Nobody may read a draft who may not read the file that it will replace.
-        if let Some(original) = super::folder::drafted_in(path) {
-            super::keep_access(&original, path, 0o600)?;
+        if let Some(original) = drafted_in(path) {
+            keep_access(&original, path, 0o600)?;
         }
         Ok(Self { handle, path: path.to_owned() })
     }
 
     pub fn reopen(path: &Path) -> Result<Self> {
-        let handle = super::local::open_new(path, fs::File::options().write(true));
-        let handle = handle.map_err(super::with_advice).writing(path)?;
+        let handle = open_new(path, fs::File::options().write(true));
+        let handle = handle.map_err(with_advice).writing(path)?;
         Ok(Self { handle, path: path.to_owned() })
     }
 
@@ -105,7 +108,10 @@ impl File {
         let length = (bytes.end - bytes.start) as _;
         // SAFETY: the call takes no pointers, and the descriptor is open.
         let status = unsafe { libc::sync_file_range(self.descriptor(), offset, length, flags) };
-        let failure = (status != 0).then(io::Error::last_os_error);
-        failure.filter(|error| error.kind() != io::ErrorKind::Unsupported).map_or(Ok(()), Err)
+        if status == 0 {
+            return Ok(());
+        }
+        let error = io::Error::last_os_error();
+        if error.kind() == io::ErrorKind::Unsupported { Ok(()) } else { Err(error) }
     }
 }

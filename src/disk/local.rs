@@ -76,6 +76,7 @@ pub fn entry(path: &Path) -> Option<Entry> {
     Some(if is_folder { Entry::Folder } else { Entry::File { bytes: found.len() } })
 }
 
+/// How every pattern is matched: a wildcard matches no `/`, and no dot at the start of a name.
 pub const MATCHING: glob::MatchOptions = glob::MatchOptions {
     case_sensitive: true,
     require_literal_separator: true,

@@ -1,57 +1,66 @@
-//! The one seam to storage. Behind it are this host's disk, buckets, and the disks of other hosts.
+//! The one way to storage: this host's file system, the disks of other hosts, and object stores.
+//!
+//! A path names its storage, and `storage(path)` returns it as a `Storage`. Code above this module
+//! has that value do the work, or reads one of its `Properties`. What a rank remembers between two
+//! calls is a `RankState`.
 //!
 //! Every local write, close, sync, rename and removal goes through `fault`, so that tests can fail
 //! each in turn.
 
-mod access;
 mod address;
-mod ahead;
-pub mod allowance;
-mod behind;
+mod allowance;
 mod bucket;
 mod checksum;
-mod distant;
+mod draft;
+mod durability;
 mod fault;
 mod file;
-mod folder;
+mod file_system;
 mod input;
 mod lease;
+mod lease_file;
 mod local;
-pub mod peers;
+mod lock;
+mod object_storage;
+mod operations;
+mod peers;
 mod pending;
+mod rank;
+mod read_ahead;
+mod remote;
 mod sink;
 mod sparse;
+mod sparse_cache;
 mod stamp;
+mod storage;
+mod storages;
+mod write_back;
 
 pub use crate::meter::count_read;
-pub use access::keep_access;
-pub use address::{is_object, join, parent};
-pub use ahead::{clear as free_read_ahead, window as prefetch_room};
-pub use behind::{LEAST_BACKLOG, allow_backlog};
-pub use bucket::{
-    LeaseObject, Parts, PartsState, StreamedUpload, Upload, UploadState, choose_tls, part_bytes,
-};
+pub use address::parent;
+pub use allowance::transfer_share;
+pub use bucket::{Parts, PartsState, Upload, UploadState, choose_tls};
 pub use checksum::Checksum;
-pub use distant::{forget_all, forget_below, pin};
+pub use draft::draft_of;
+pub use durability::Durability;
 pub use file::File;
-pub use folder::{
-    create_folder, create_subfolder, draft_of, each_in, entries, exists, promote_draft, put_marker,
-    read_own, remove, remove_empty_folder, remove_file, rename, replace, size, stamp, sync,
+pub use file_system::promote_draft;
+pub use input::{Input, InputReader, SeekableInput};
+pub use local::is_there_afresh;
+pub use lock::FolderLock;
+pub use operations::{
+    absent_input, create_folder, create_subfolder, each_in, entries, exists, expect_header,
+    expect_stamp, find, find_each, find_visible, is_folder, matching, memory_for_parts, open, read,
+    read_own, remove, remove_empty_folder, remove_file, replace, size, source_stamp, stamp, sync,
     sync_all, sync_way_to,
 };
-pub use input::{
-    Input, InputReader, expect_header, expect_stamp, find, find_each, find_visible, is_folder,
-    matching, open, read, source_stamp,
+pub use peers::{OnReply, Peers};
+pub use rank::{
+    allow_backlog, allow_transfers, forget_all, forget_below, free_read_ahead, keeping_inputs_open,
+    peer_server, prefetch_room, transfer_allowance, with_peers,
 };
-pub use lease::{Lease, LeaseFile};
-pub use local::{is_there_afresh, open_new, with_advice};
 pub use sink::{Buffering, Sink};
 pub use sparse::SparseFile;
 pub use stamp::{Entry, Stamp, if_present, is_absence, refresh};
-
-/// Whether what is written must survive a power cut, or only a kill.
-#[derive(Clone, Copy, PartialEq, Debug)]
-pub enum Durability {
-    Synced,
-    Unsynced,
-}
+pub use storages::{join, properties, storage};
+pub use write_back::LEAST_BACKLOG;

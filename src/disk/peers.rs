@@ -1,10 +1,10 @@
-//! Files on the disks of other hosts, which a rank there reads on request.
+//! Requests to other ranks: for the files on their hosts' disks, and for what their caches hold.
 
-use std::cell::RefCell;
 use std::fs;
 use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
@@ -12,61 +12,59 @@ use serde::{Deserialize, Serialize};
 
 use super::local;
 use super::pending::Pending;
+use super::remote::{Origin, RemoteFile};
+use super::sparse_cache::{Description, SparseCache};
 use super::stamp::{Entry, Stamp, if_present};
 use crate::meter;
 
-/// Takes the answer to one question.
-pub type Take = Box<dyn FnOnce(Bytes) + Send>;
+/// Takes the reply to one request.
+pub type OnReply = Box<dyn FnOnce(Bytes) + Send>;
 
+/// The ranks that this rank may send requests to, and the way to them.
 pub struct Peers {
-    /// One of each other host.
-    pub ranks: Vec<usize>,
-    /// Has a rank `answer` a question.
-    pub ask: Box<dyn Fn(usize, Vec<u8>, Take)>,
-}
-
-thread_local! {
-    static PEERS: RefCell<Option<Peers>> = const { RefCell::new(None) };
-}
-
-/// During `work`, a file that this host lacks is read from one that has it.
-pub fn with_peers<T>(peers: Peers, work: impl FnOnce() -> T) -> T {
-    PEERS.set(Some(peers));
-    let result = work();
-    PEERS.set(None);
-    result
+    /// One rank of each other host, if hosts have disks of their own.
+    pub other_hosts: Vec<usize>,
+    /// Returns the rank that caches a sparse file in a bucket, or `None` if that is this rank. For a
+    /// file of this run, it must be the writer.
+    pub cacher_of: Box<dyn Fn(&Path) -> Option<usize> + Send + Sync>,
+    /// Sends a request to a rank's server thread, which passes it to `serve`.
+    pub send: Box<dyn Fn(usize, Vec<u8>, OnReply) + Send + Sync>,
 }
 
 #[derive(Serialize, Deserialize)]
-enum Question {
+enum Request {
     Entry,
     Size,
     Matching(String),
     Read(Range<u64>),
     Checksum(Range<u64>),
+    DescribeSparse,
+    ReadCached(Range<u64>),
 }
 
 const SUCCEEDED: u8 = 1;
 
-/// The result, or the error's text; and then a byte that tells which.
-pub fn answer(question: &[u8]) -> Vec<u8> {
-    let result = decode(question).and_then(|(path, question): (PathBuf, _)| match question {
-        Question::Entry => encode(&local::entry(&path)),
-        Question::Size => encode(&if_present(Stamp::of_local(&path))?.map(|stamp| stamp.bytes)),
-        Question::Matching(pattern) => encode(&local::matching(&path, &pattern)?),
-        Question::Read(Range { start, end }) => {
+/// Returns the reply to a request: the result or the error's text, and then a byte that tells which.
+pub fn serve(cache: &SparseCache, request: &[u8]) -> Vec<u8> {
+    let result = decode(request).and_then(|(path, request): (PathBuf, _)| match request {
+        Request::Entry => encode(&local::entry(&path)),
+        Request::Size => encode(&if_present(Stamp::of_local(&path))?.map(|stamp| stamp.bytes)),
+        Request::Matching(pattern) => encode(&local::matching(&path, &pattern)?),
+        Request::Read(Range { start, end }) => {
             local::read_at(&fs::File::open(path)?, start, (end - start) as usize)
         }
-        Question::Checksum(Range { start, end }) => {
+        Request::Checksum(Range { start, end }) => {
             let file = fs::File::open(path)?;
             encode(&local::checksum(start, end - start, |at, n| local::read_at(&file, at, n))?)
         }
+        Request::DescribeSparse => encode(&cache.describe(&path)?),
+        Request::ReadCached(bytes) => cache.read(&path, bytes),
     });
     let flag = u8::from(result.is_ok());
-    let mut answer = result.unwrap_or_else(|error| error.to_string().into_bytes());
-    answer.reserve_exact(1);
-    answer.push(flag);
-    answer
+    let mut reply = result.unwrap_or_else(|error| error.to_string().into_bytes());
+    reply.reserve_exact(1);
+    reply.push(flag);
+    reply
 }
 
 fn encode(value: &impl Serialize) -> io::Result<Vec<u8>> {
@@ -77,50 +75,92 @@ fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
     rmp_serde::from_slice(bytes).map_err(io::Error::other)
 }
 
-fn ask(rank: usize, path: &Path, question: &Question) -> Pending<Bytes> {
-    let question = match encode(&(path, question)) {
-        Ok(question) => question,
-        Err(error) => return Pending::ready(Err(error)),
-    };
-    let (promise, pending) = Pending::new();
-    let take = move |mut answer: Bytes| {
-        let flag = answer.split_off(answer.len() - 1)[0];
-        let cause = |text| format!("on the host of rank {rank}: {}", String::from_utf8_lossy(text));
-        let failure = (flag != SUCCEEDED).then(|| io::Error::other(cause(&answer)));
-        promise.keep(failure.map_or(Ok(answer), Err));
-    };
-    PEERS.with_borrow(|peers| {
-        (peers.as_ref().expect("a peer was found").ask)(rank, question, Box::new(take));
-    });
-    pending
+impl Peers {
+    fn request(&self, rank: usize, path: &Path, request: &Request) -> Pending<Bytes> {
+        let request = match encode(&(path, request)) {
+            Ok(request) => request,
+            Err(error) => return Pending::ready(Err(error)),
+        };
+        let (promise, pending) = Pending::new();
+        let on_reply = move |mut reply: Bytes| {
+            if reply.split_off(reply.len() - 1)[0] == SUCCEEDED {
+                return promise.keep(Ok(reply));
+            }
+            let cause = format!("on the host of rank {rank}: {}", String::from_utf8_lossy(&reply));
+            promise.keep(Err(io::Error::other(cause)));
+        };
+        (self.send)(rank, request, Box::new(on_reply));
+        pending
+    }
+
+    /// Returns the reply of each other host, with the rank that gave it.
+    fn ask_hosts<T: DeserializeOwned>(
+        &self,
+        path: &Path,
+        request: &Request,
+    ) -> io::Result<Vec<(usize, T)>> {
+        let ask = |&rank: &usize| (rank, self.request(rank, path, request));
+        let asked = Vec::from_iter(self.other_hosts.iter().map(ask));
+        asked.into_iter().map(|(rank, reply)| Ok((rank, decode(&reply.wait()?)?))).collect()
+    }
+
+    pub(super) fn entry(&self, path: &Path) -> io::Result<Option<Entry>> {
+        Ok(self.ask_hosts(path, &Request::Entry)?.into_iter().find_map(|(_, entry)| entry))
+    }
+
+    pub(super) fn matching(&self, folder: &Path, pattern: &str) -> io::Result<Vec<PathBuf>> {
+        let found = self.ask_hosts::<Vec<PathBuf>>(folder, &Request::Matching(pattern.into()))?;
+        Ok(found.into_iter().flat_map(|(_, paths)| paths).collect())
+    }
+
+    /// Opens a file on the first other host that has it.
+    pub(super) fn open(self: &Arc<Self>, path: &Path) -> io::Result<Option<RemoteFile>> {
+        for (rank, size) in self.ask_hosts::<Option<u64>>(path, &Request::Size)? {
+            if let Some(bytes) = size {
+                return Ok(Some(RemoteFile::new(bytes, PeerFile::new(self, rank, path))));
+            }
+        }
+        Ok(None)
+    }
 }
 
-fn ask_all<T: DeserializeOwned>(path: &Path, question: &Question) -> io::Result<Vec<(usize, T)>> {
-    let ranks = PEERS.with_borrow(|peers| peers.as_ref().map(|peers| peers.ranks.clone()));
-    let asked = Vec::from_iter(ranks.into_iter().flatten().map(|r| (r, ask(r, path, question))));
-    asked.into_iter().map(|(rank, answer)| Ok((rank, decode(&answer.wait()?)?))).collect()
+/// A path as another rank sees it.
+pub struct PeerFile {
+    /// A file may be remembered for longer than the server threads run.
+    peers: Weak<Peers>,
+    rank: usize,
+    path: PathBuf,
 }
 
-pub(super) fn entry(path: &Path) -> io::Result<Option<Entry>> {
-    Ok(ask_all(path, &Question::Entry)?.into_iter().find_map(|(_, entry)| entry))
+impl PeerFile {
+    pub fn new(peers: &Arc<Peers>, rank: usize, path: &Path) -> Self {
+        Self { peers: Arc::downgrade(peers), rank, path: path.to_owned() }
+    }
+
+    fn request(&self, request: &Request) -> Pending<Bytes> {
+        match self.peers.upgrade() {
+            Some(peers) => peers.request(self.rank, &self.path, request),
+            None => Pending::ready(Err(io::Error::other("the other ranks no longer serve files"))),
+        }
+    }
+
+    pub fn describe_sparse(&self) -> io::Result<Description> {
+        decode(&self.request(&Request::DescribeSparse).wait()?)
+    }
+
+    pub fn read_cached(&self, bytes: Range<u64>) -> Pending<Bytes> {
+        meter::count_message((bytes.end - bytes.start) as usize);
+        self.request(&Request::ReadCached(bytes))
+    }
 }
 
-/// A rank whose host has the file, and its size.
-pub(super) fn holder(path: &Path) -> io::Result<Option<(usize, u64)>> {
-    let sizes = ask_all::<Option<u64>>(path, &Question::Size)?;
-    Ok(sizes.into_iter().find_map(|(rank, bytes)| Some((rank, bytes?))))
-}
+impl Origin for PeerFile {
+    fn fetch(&self, bytes: Range<u64>) -> Pending<Bytes> {
+        meter::count_message((bytes.end - bytes.start) as usize);
+        self.request(&Request::Read(bytes))
+    }
 
-pub(super) fn matching(folder: &Path, pattern: &str) -> io::Result<Vec<PathBuf>> {
-    let found = ask_all::<Vec<PathBuf>>(folder, &Question::Matching(pattern.to_owned()))?;
-    Ok(found.into_iter().flat_map(|(_, paths)| paths).collect())
-}
-
-pub(super) fn read(rank: usize, path: &Path, bytes: Range<u64>) -> Pending<Bytes> {
-    meter::count_message((bytes.end - bytes.start) as usize);
-    ask(rank, path, &Question::Read(bytes))
-}
-
-pub(super) fn checksum(rank: usize, path: &Path, bytes: Range<u64>) -> io::Result<u32> {
-    decode(&ask(rank, path, &Question::Checksum(bytes)).wait()?)
+    fn checksum(&self, bytes: Range<u64>) -> Option<io::Result<u32>> {
+        Some(self.request(&Request::Checksum(bytes)).wait().and_then(|reply| decode(&reply)))
+    }
 }

@@ -1,27 +1,33 @@
 //! The result of a request that is on its way.
 
 use std::io;
-use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::sync::mpsc::{SyncSender, sync_channel};
 
+/// The result of a request, which can be waited for.
 #[must_use = "only `wait` tells whether the request succeeded"]
-pub struct Pending<T>(Receiver<io::Result<T>>);
+pub struct Pending<T>(Box<dyn FnOnce() -> io::Result<T> + Send>);
 
+/// The end of a `Pending` at which the result is put in.
 pub struct Promise<T>(SyncSender<io::Result<T>>);
 
-impl<T> Pending<T> {
+impl<T: Send + 'static> Pending<T> {
     pub fn new() -> (Promise<T>, Self) {
         let (sender, receiver) = sync_channel(1);
-        (Promise(sender), Self(receiver))
+        let abandoned = |_| Err(io::Error::other("the request was abandoned"));
+        (Promise(sender), Self(Box::new(move || receiver.recv().unwrap_or_else(abandoned))))
     }
 
     pub fn ready(result: io::Result<T>) -> Self {
-        let (promise, pending) = Self::new();
-        promise.keep(result);
-        pending
+        Self(Box::new(|| result))
+    }
+
+    /// If the request fails, `wait` makes another, and waits for that.
+    pub fn or_else(self, other: impl FnOnce() -> Self + Send + 'static) -> Self {
+        Self(Box::new(|| self.wait().or_else(|_| other().wait())))
     }
 
     pub fn wait(self) -> io::Result<T> {
-        self.0.recv().unwrap_or_else(|_| Err(io::Error::other("the request was abandoned")))
+        (self.0)()
     }
 }
 

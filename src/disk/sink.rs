@@ -1,16 +1,19 @@
-//! A buffered cursor that writes one stretch of a file from front to back.
+//! A buffered cursor that writes one range of a file from front to back.
 
 use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use super::{Checksum, Durability, File, behind};
+use super::checksum::Checksum;
+use super::durability::Durability;
+use super::file::File;
+use super::rank;
 use crate::error::Result;
 
 /// An output is written back behind the cursor in steps.
 const LARGEST_STEP: u64 = 4 << 20;
-/// The more ranks share a file, the shorter their stretches, and the less each may hold back.
-const STEPS_A_STRETCH: u64 = 32;
+/// The more ranks share a file, the shorter their ranges, and the less each may hold back.
+const STEPS_A_RANGE: u64 = 32;
 
 /// Larger buffers save no more system calls worth the cache that they take.
 const LARGEST_BUFFER: u64 = 256 << 10;
@@ -19,6 +22,7 @@ const LARGEST_BUFFER: u64 = 256 << 10;
 /// of partitions exhausts the process's descriptors.
 const MOST_OPEN: usize = 32;
 
+/// The size of a writer's buffer, and whether its file stays open between two writes.
 #[derive(Clone, Copy)]
 pub struct Buffering {
     bytes: usize,
@@ -45,6 +49,7 @@ impl Buffering {
     }
 }
 
+/// A buffered writer of one range of a file, which also sums its CRC-32.
 pub struct Sink {
     path: PathBuf,
     file: Option<File>,
@@ -61,11 +66,11 @@ pub struct Sink {
 }
 
 impl Sink {
-    /// A cursor that will write no more than this stretch of an existing file for users.
-    pub fn at(path: &Path, stretch: Range<u64>, buffering: Buffering) -> Self {
+    /// A cursor that will write no more than this range of an existing file for users.
+    pub fn at(path: &Path, range: Range<u64>, buffering: Buffering) -> Self {
         let largest = if buffering.keep_open { LARGEST_STEP } else { LARGEST_BUFFER };
-        let step = ((stretch.end - stretch.start) / STEPS_A_STRETCH).clamp(LARGEST_BUFFER, largest);
-        let offset = stretch.start;
+        let step = ((range.end - range.start) / STEPS_A_RANGE).clamp(LARGEST_BUFFER, largest);
+        let offset = range.start;
         Self {
             path: path.to_owned(),
             file: None,
@@ -111,7 +116,7 @@ impl Sink {
         Ok(())
     }
 
-    /// Writes what is buffered, closes the file, and returns what the stretch adds to its checksum.
+    /// Writes what is buffered, closes the file, and returns what the range adds to its checksum.
     pub fn finish(mut self, durability: Durability) -> Result<Checksum> {
         self.empty_buffer()?;
         self.file.take().map_or(Ok(()), File::close)?;
@@ -148,7 +153,8 @@ impl Sink {
         if end <= self.written_back {
             return Ok(());
         }
-        behind::add(&self.path, std::mem::replace(&mut self.written_back, end)..end)
+        let start = std::mem::replace(&mut self.written_back, end);
+        rank::with(|rank| rank.write_back.borrow_mut().add(&self.path, start..end))
     }
 }
 
@@ -174,9 +180,9 @@ mod tests {
         let mut expected = vec![0; 5 * LARGEST_STEP as usize];
         File::create(file.path()).unwrap().allocate(expected.len() as u64).unwrap();
         let mut sink = Sink::at(file.path(), 0..u64::MAX, Buffering::AMPLE);
-        for (at, stretch) in expected.chunks_mut(700_001).enumerate() {
-            stretch.fill(at as u8 + 1);
-            sink.put(stretch).unwrap();
+        for (at, range) in expected.chunks_mut(700_001).enumerate() {
+            range.fill(at as u8 + 1);
+            sink.put(range).unwrap();
         }
         let checksum = sink.finish(Durability::Synced).unwrap();
         assert_eq!(checksum.crc(expected.len() as u64), Some(crc32fast::hash(&expected)));

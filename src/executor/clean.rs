@@ -35,8 +35,11 @@ pub fn clean(
         let mut uploaded = Vec::new();
         let mut locks = Vec::new();
         for folder in BTreeSet::from_iter(targets.clone().filter_map(Target::folder)) {
-            let names =
-                if disk::is_object(folder) { publish::owned_names(folder)? } else { vec![] };
+            let names = if disk::properties(folder).has_uploads {
+                publish::owned_names(folder)?
+            } else {
+                vec![]
+            };
             if !preview && (!names.is_empty() || !staged::stagings(folder)?.is_empty()) {
                 locks.push(publish::lock(comm, &site, folder, Unsynced)?);
             }

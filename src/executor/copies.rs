@@ -18,15 +18,17 @@ type Copies<T = Stamp> = BTreeMap<PathBuf, BTreeMap<usize, T>>;
 /// All ranks call it, and fail alike. From now on they read only these versions of objects.
 pub fn stamp(comm: &Comm, site: &Site, listing: &Listing) -> Result<BTreeMap<PathBuf, Stamp>> {
     let (on_hosts, shared): (Vec<_>, Vec<_>) =
-        listing.paths().partition(|path| site.is_scattered() && !disk::is_object(path));
-    if let Some(sample) = shared.iter().find(|path| !disk::is_object(path)) {
+        listing.paths().partition(|path| site.is_scattered() && !disk::properties(path).is_global);
+    if let Some(sample) = shared.iter().find(|path| !disk::properties(path).is_global) {
         require_shared(comm, site, sample)?;
     }
     let expect = |path: &&&PathBuf| disk::expect_stamp(path);
     let stamps =
         comm.in_turn_ahead(&shared, expect, |path| disk::source_stamp(path).reading(path))?;
     let mut stamps = BTreeMap::from_iter(shared.into_iter().cloned().zip(stamps));
-    stamps.iter().filter(|(path, _)| disk::is_object(path)).for_each(|(at, s)| disk::pin(at, *s));
+    for (path, stamp) in &stamps {
+        disk::storage(path).pin(path, *stamp);
+    }
     if !on_hosts.is_empty() {
         stamps.extend(stamp_copies(comm, site, listing, &on_hosts)?);
     }
@@ -40,7 +42,7 @@ pub fn fingerprint<'a>(
     work: &WorkDir,
     paths: impl Iterator<Item = &'a PathBuf>,
 ) -> Result<BTreeMap<PathBuf, Fingerprint>> {
-    let paths = Vec::from_iter(paths.filter(|path| !disk::is_object(path)));
+    let paths = Vec::from_iter(paths.filter(|path| !disk::properties(path).has_versions));
     if paths.is_empty() {
         return Ok(BTreeMap::new());
     }
@@ -51,7 +53,8 @@ pub fn fingerprint<'a>(
         return agreed(copies);
     }
     // A run whose work directory is in a bucket goes on on new hosts, from new copies.
-    let take = if disk::is_object(work.path()) { of_any_copy } else { Fingerprint::of_sample };
+    let take =
+        if disk::properties(work.path()).is_global { of_any_copy } else { Fingerprint::of_sample };
     let found = comm.in_turn(&paths, |path| take(path).reading(path))?;
     Ok(paths.into_iter().cloned().zip(found).collect())
 }

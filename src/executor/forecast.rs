@@ -28,9 +28,11 @@ impl Needs {
     pub fn of(estimate: &Estimate, ranks: usize) -> Self {
         let catalogue = estimate.outputs.iter().map(|output| output.catalogue_bytes(ranks)).sum();
         let files = estimate.outputs.iter().flat_map(|output| &output.files);
-        let uploads = files.filter(|files| disk::is_object(&files.folder));
-        let largest = uploads.flat_map(|files| files.stamps.values()).map(|s| s.bytes).max();
-        let large_parts = disk::allowance::for_parts_of(largest.unwrap_or(0));
+        let mut large_parts = 0;
+        for files in files {
+            let largest = files.stamps.values().map(|stamp| stamp.bytes).max().unwrap_or(0);
+            large_parts = large_parts.max(disk::memory_for_parts(&files.folder, largest));
+        }
         let files = estimate.outputs.iter().map(Dataset::file_bytes).fold(0, u64::saturating_add);
         Self { to_work: estimate.memory, catalogue, large_parts, files }
     }

@@ -110,7 +110,7 @@ pub fn check_sources(comm: &Comm, plan: &Plan, steps: &[Step]) -> Result<()> {
     let mut replaced = comm.on_root(|| replaced_files(plan))?;
     // Device numbers differ between hosts, so the ranks only sift out files that may be the same.
     let inodes = |files: &[(usize, PathBuf)]| {
-        comm.in_turn(files, |(_, path)| match disk::is_object(path) {
+        comm.in_turn(files, |(_, path)| match !disk::properties(path).is_posix {
             true => Ok(Some(xxhash_rust::xxh3::xxh3_64(path.as_os_str().as_encoded_bytes()))),
             false => Ok(path.metadata().ok().map(|found| found.ino())),
         })

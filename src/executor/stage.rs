@@ -22,7 +22,7 @@ use crate::stages::{Context, Inputs, Op};
 use crate::store::manifest::{Manifest, Notes, Recipe, Usage};
 use crate::store::record;
 use crate::store::watch::Watch;
-use crate::store::{Fingerprints, Folder, Site, UnitJournal, WorkDir, keeping_inputs_open, staged};
+use crate::store::{Fingerprints, Folder, Site, UnitJournal, WorkDir, staged};
 use crate::table::Dataset;
 
 pub struct Runner<'a> {
@@ -101,11 +101,13 @@ impl Runner<'_> {
         let mut paths = shards
             .chain(task.stage.built.target.as_ref().map(Target::place))
             .chain([self.work.path()]);
-        let transfers =
-            match self.site.is_scattered() || task.reads_objects || paths.any(disk::is_object) {
-                true => needs.large_parts + disk::allowance::share_of(self.memory - least),
-                false => 0,
-            };
+        let transfers = match self.site.is_scattered()
+            || task.reads_objects
+            || paths.any(|at| disk::properties(at).is_remote)
+        {
+            true => needs.large_parts + disk::transfer_share(self.memory - least),
+            false => 0,
+        };
         Ok((self.memory - overhead - transfers, transfers))
     }
 
@@ -118,7 +120,7 @@ impl Runner<'_> {
     /// the backlog, since a power cut may then cost the whole stage.
     fn may_sync_later(&self, task: &Task, needs: Needs) -> bool {
         let waits_on_disk = match &task.stage.built.target {
-            Some(Target::Staged { folder, .. }) => !disk::is_object(folder),
+            Some(Target::Staged { folder, .. }) => disk::properties(folder).needs_sync,
             _ => false,
         };
         // A few files are synced so quickly that there is nothing to gain, unless others are ahead.
@@ -151,7 +153,7 @@ impl Runner<'_> {
         let durability = if syncs_later { Durability::Unsynced } else { self.durability };
         let runner = Runner { durability, ..*self };
         disk::allow_backlog(self.backlog());
-        disk::allowance::set(transfers);
+        disk::allow_transfers(transfers);
         runner.discard(stage, Some(&resumable))?;
         let own_folder = self.work.stage(&stage.name);
         disk::forget_below(&own_folder);
@@ -182,8 +184,9 @@ impl Runner<'_> {
             units,
             pace,
         );
-        let (outputs, notes) =
-            keeping_inputs_open(&own_folder, || runner.work_on(worker, task, &resumable, &writer))?;
+        let (outputs, notes) = disk::keeping_inputs_open(&own_folder, || {
+            runner.work_on(worker, task, &resumable, &writer)
+        })?;
         disk::free_read_ahead();
         let timings = comm.take_timings();
         let seconds = start.elapsed().as_secs_f64();

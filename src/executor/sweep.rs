@@ -38,7 +38,8 @@ pub fn free(
             continue;
         }
         let shards = agenda.output(link).into_iter().flat_map(Dataset::shards);
-        let files = files_of(shards).filter(|at| at.starts_with(&folder) && !disk::is_object(at));
+        let files = files_of(shards)
+            .filter(|at| at.starts_with(&folder) && !disk::properties(at).removes_in_bulk);
         disks.dealt(files).try_for_each(disk::remove)?;
         disk::forget_below(&folder);
         folders.push(folder);

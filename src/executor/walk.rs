@@ -97,7 +97,7 @@ impl Walk<'_> {
         self.locks.insert(folder.to_owned(), lock);
         let runner =
             Runner { comm, site, work, memory, durability, monitor, start: Instant::now() };
-        let busy_by_stage = site.lending(comm, || self.run_pending(&runner))?;
+        let busy_by_stage = site.serving_peers(comm, || self.run_pending(&runner))?;
         self.gather_spent(Spent::since(spent_before), busy_by_stage)?;
         if site.disks(folder).are_several() {
             self.summary = comm.on_root(|| Ok(self.summary.clone()))?;
@@ -320,7 +320,7 @@ impl Walk<'_> {
             let sources = Vec::from_iter(
                 recipes.flat_map(|recipe| recipe.sources.keys()).map(PathBuf::as_path),
             );
-            let reads_objects = sources.iter().any(|path| disk::is_object(path));
+            let reads_objects = sources.iter().any(|path| disk::properties(path).is_remote);
             let done = agenda.steps.iter().filter(|step| step.state == State::Done);
             let follows_unsynced = done.flat_map(|step| &step.manifest).any(|done| !done.synced);
             let watch = self.sources.watch(sources.into_iter().chain(in_place));

@@ -100,7 +100,9 @@ pub fn expand(comm: &Comm, patterns: &[PathBuf]) -> Result<Vec<Listed>> {
                 continue;
             }
         };
-        ensure!(!files.is_empty(), Input, "{}: no files match", pattern.display());
+        if files.is_empty() {
+            return Err(disk::absent_input(pattern, "no files match"));
+        }
         let above = base.ancestors().take_while(|folder| column(folder).is_some());
         folders_passed.extend(above.filter_map(Path::parent).map(Path::to_owned));
         files.sort_by(|Listed { path: a, .. }, Listed { path: b, .. }| {

@@ -31,7 +31,7 @@ impl Reach {
     pub fn of<'a>(patterns: impl Iterator<Item = &'a Path>) -> Self {
         let mut reach = Self::default();
         for (number, pattern) in patterns.enumerate() {
-            if disk::is_object(pattern) {
+            if !disk::properties(pattern).is_posix {
                 reach.in_buckets.push((number, pattern.to_owned()));
                 continue;
             }
@@ -84,7 +84,7 @@ impl Reach {
 
     /// The numbers of the patterns that would find `path`, or a folder that holds it.
     pub fn finders(&mut self, path: &Path) -> Vec<usize> {
-        if disk::is_object(path) {
+        if !disk::properties(path).is_posix {
             let finding = self.in_buckets.iter().filter(|(_, pattern)| finds_object(pattern, path));
             return finding.map(|(number, _)| *number).collect();
         }
@@ -166,7 +166,7 @@ fn ways_to(path: &Path) -> Vec<(FolderId, PathBuf)> {
 /// What is the same for all paths to one existing file, but not for its hard links, which outlast
 /// its replacement.
 pub fn identify(file: &Path) -> Option<(FolderId, OsString)> {
-    if disk::is_object(file) {
+    if !disk::properties(file).is_posix {
         return Some((FolderId::default(), file.into()));
     }
     let real = file.canonicalize().ok()?;

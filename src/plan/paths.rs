@@ -11,7 +11,7 @@ use crate::formats::document::Fault;
 /// `base` holds no symbolic links, so a leading `..` can simply take a folder off it.
 pub fn absolute(base: &Path, path: &Path) -> Result<PathBuf, String> {
     let plainly_joined = disk::join(base, path)?;
-    if disk::is_object(&plainly_joined) {
+    if !disk::properties(&plainly_joined).is_posix {
         return Ok(plainly_joined);
     }
     let mut components = path.components().filter(|part| *part != Component::CurDir).peekable();

@@ -64,7 +64,11 @@ impl Source {
             ensure!(path.to_str().is_some(), Plan, "the path {} is not UTF-8", path.display());
         }
         Ok(Self {
-            path: if disk::is_object(path) { path.to_owned() } else { working_folder.join(path) },
+            path: if disk::properties(path).is_posix {
+                working_folder.join(path)
+            } else {
+                path.to_owned()
+            },
             text,
             settings: settings.to_vec(),
             working_folder,
@@ -104,7 +108,7 @@ pub(super) fn read_plan(path: &Path) -> Result<String> {
 
 /// The same file, in a folder whose path has no symbolic links.
 pub(super) fn without_links(path: &Path) -> Result<PathBuf> {
-    if disk::is_object(path) {
+    if !disk::properties(path).is_posix {
         return Ok(path.to_owned());
     }
     let folder = std::fs::canonicalize(disk::parent(path)).reading(path)?;

@@ -10,7 +10,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef};
 use serde::{Deserialize, Serialize};
 
-use super::Pack;
+use super::pack::Pack;
 use crate::disk::Buffering;
 use crate::error::Result;
 use crate::formats::ipc;

@@ -60,7 +60,7 @@ enum Tail {
 
 impl Tail {
     fn open(folder: &Path, name: &str, durability: Durability) -> Result<Self> {
-        if disk::is_object(folder) {
+        if !disk::properties(folder).can_append {
             return Ok(Self::Objects { count: disk::entries(folder)?.len(), waiting: Vec::new() });
         }
         let path = folder.join(format!("{name}.jsonl"));

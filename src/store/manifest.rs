@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Fingerprints, WorkDir, record};
-use crate::disk::{Durability, Stamp, is_object};
+use crate::disk::{self, Durability, Stamp};
 use crate::error::Result;
 use crate::meter::Spent;
 use crate::table::{Dataset, shared_path};
@@ -218,7 +218,7 @@ impl Manifest {
         let folder = work.stage(stage);
         let whole = |path: &Path| match path.strip_prefix("..") {
             Ok(in_another_stage) => work.stages().join(in_another_stage),
-            Err(_) if is_object(path) => path.to_owned(),
+            Err(_) if !disk::properties(path).is_posix => path.to_owned(),
             Err(_) => folder.join(path),
         };
         manifest.relocate(whole);

@@ -25,7 +25,7 @@ pub use disks::Disks;
 pub use fingerprint::{Fingerprint, Fingerprints};
 pub use lock::Lock;
 pub use pack::{Folder, Pack};
-pub use read::{Reader, keeping_inputs_open, read, read_batch, read_below, read_ids};
+pub use read::{Reader, read, read_batch, read_below, read_ids};
 pub use site::{LocalDisks, Site};
 pub use stored::{Plain, Stored};
 pub use units::{Unit, UnitJournal};

@@ -8,8 +8,11 @@
 use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 
+use super::disks::Disks;
+use super::lock::Lock;
+use super::record;
+use super::site::Site;
 use super::staged::{locate, private};
-use super::{Disks, Lock, Site, record};
 use crate::comm::Comm;
 use crate::disk::{self, Durability, Stamp, Upload};
 use crate::error::{InFile, Result, bail, ensure, error};
@@ -34,6 +37,7 @@ pub fn owned_names(folder: &Path) -> Result<Vec<String>> {
     Ok(names)
 }
 
+/// Publishes one kind of output, which is known by its marker, in one folder.
 pub struct Publisher<'a> {
     folder: &'a Path,
     marker: &'a str,
@@ -163,24 +167,14 @@ impl<'a> Publisher<'a> {
             record::save(&self.ledger_path(), &(&change.earlier | &change.current), durability)?;
         }
         let marker = self.folder.join(self.marker);
-        if !disk::is_object(&marker) && marker.is_file() {
-            // The draft keeps the marker's mode and group while it is away.
-            disk::File::create(&self.marker_draft())?.close()?;
-            disk::keep_access(&marker, &self.marker_draft(), 0o600)?;
-        }
-        disk::remove_file(&marker)?;
-        disk::sync(self.folder, durability)
+        disk::storage(&marker).withdraw_marker(&marker, &self.marker_draft(), durability)
     }
 
     /// Returns the stamps that uploads have got.
     fn put_in_place(&self, change: &Change) -> Result<Vec<(String, Stamp)>> {
         let stamps = disk::each_in(self.folder, &change.arrivals, |(name, found, upload)| {
             let place = self.folder.join(name);
-            if *found != place {
-                disk::create_folder(disk::parent(&place), Durability::Unsynced)?;
-                disk::rename(found, &place)?;
-            }
-            let stamp = upload.map(|upload| upload.complete(&place).writing(&place)).transpose()?;
+            let stamp = disk::storage(&place).put_in_place(found, &place, *upload)?;
             Ok(stamp.map(|stamp| ((*name).clone(), stamp)))
         })?;
         Ok(stamps.into_iter().flatten().collect())
@@ -191,7 +185,7 @@ impl<'a> Publisher<'a> {
         let folder = self.folder;
         let stale = change.earlier.difference(&change.current).map(|name| folder.join(name));
         disk::each_in(folder, &Vec::from_iter(stale.clone()), |path| disk::remove_file(path))?;
-        if disk::is_object(folder) {
+        if !disk::properties(folder).is_posix {
             return Ok(());
         }
         let folders_of = |path: PathBuf| {
@@ -211,15 +205,7 @@ impl<'a> Publisher<'a> {
 
     fn put_marker(&self, contents: &[u8], durability: Durability) -> Result<Stamp> {
         let path = self.folder.join(self.marker);
-        if disk::is_object(&path) {
-            disk::put_marker(&path, contents)?;
-        } else {
-            let draft = self.marker_draft();
-            disk::File::create(&draft)?.finish_with(contents)?;
-            disk::sync(&draft, durability)?;
-            disk::rename(&draft, &path)?;
-            disk::sync(self.folder, durability)?;
-        }
+        disk::storage(&path).put_marker(&path, &self.marker_draft(), contents, durability)?;
         disk::stamp(&path).writing(&path)
     }
 }

@@ -1,9 +1,8 @@
 //! Any rows of a column, from whichever shards hold them.
 
-use std::cell::RefCell;
 use std::io;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use arrow_array::{Array, ArrayRef, new_empty_array};
@@ -53,51 +52,20 @@ fn prefetch(column: &Column, row: u64) {
             _ => shard.offset,
         };
         let rest = start + shard.bytes_before(row)..shard.offset + shard.bytes;
-        open_shard(shard).iter().for_each(|file| file.prefetch(rest.clone(), &mut room));
+        if let Ok(file) = open_shard(shard) {
+            file.prefetch(rest, &mut room);
+        }
         if room == 0 {
             return;
         }
     }
 }
 
-/// The files that stay open for a stage, and the folder of those that it writes itself.
-struct Kept {
-    own_folder: PathBuf,
-    open: Vec<(Arc<Path>, Input)>,
-}
-
-thread_local! {
-    static KEPT: RefCell<Option<Kept>> = const { RefCell::new(None) };
-}
-
-/// During `work`, files outside `own_folder` are taken to be at rest, and stay open. On a network
-/// file system, opening one is a round trip.
-pub fn keeping_inputs_open<T>(own_folder: &Path, work: impl FnOnce() -> T) -> T {
-    KEPT.set(Some(Kept { own_folder: own_folder.to_owned(), open: Vec::new() }));
-    let result = work();
-    KEPT.set(None);
-    result
-}
-
 pub(super) fn open_shard(shard: &Shard) -> io::Result<Input> {
-    const MOST_KEPT: usize = 16;
     let path = &shard.path;
-    let open = || match shard.checksum {
-        Some(_) => Input::open_sparse(path),
+    Input::kept_or(path, || match shard.checksum {
+        Some(_) => disk::storage(path).open_sparse(path),
         None => Input::open(path).map(|(file, _)| file),
-    };
-    KEPT.with_borrow_mut(|kept| {
-        let Some(kept) = kept else { return open() };
-        if let Some((_, file)) = kept.open.iter().find(|(at, _)| at.as_os_str() == path.as_os_str())
-        {
-            return Ok(file.clone());
-        }
-        let file = open()?;
-        if file.may_stay_open() && !path.starts_with(&kept.own_folder) {
-            kept.open.insert(0, (path.clone(), file.clone()));
-            kept.open.truncate(MOST_KEPT);
-        }
-        Ok(file)
     })
 }
 
@@ -172,7 +140,7 @@ impl Reader {
             let first = shard.rows.start;
             let within = rows.start.saturating_sub(first)..rows.end.min(shard.rows.end) - first;
             let file = &self.file_of(shard)?;
-            if file.is_distant() && length(&rows) >= LEAST_ROWS_OF_A_SCAN {
+            if file.is_remote() && length(&rows) >= LEAST_ROWS_OF_A_SCAN {
                 prefetch(column, first + within.start);
             }
             match (&shard.storage, column.tensor()) {

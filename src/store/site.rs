@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::Disks;
+use super::disks::Disks;
 use crate::comm::Comm;
-use crate::disk::peers::{self, Peers, Take};
-use crate::disk::{self, Durability};
+use crate::disk::{self, Durability, OnReply, Peers};
 use crate::error::{Error, Result, bail, ensure, error};
 
 /// What `--local-disks` says.
@@ -17,6 +16,7 @@ pub struct LocalDisks {
     pub homes: Vec<usize>,
 }
 
+/// The hosts of a job, and the disks behind the folders that it has probed.
 #[derive(Clone)]
 pub struct Site {
     /// Ranks are on one host if every path means the same to them.
@@ -28,6 +28,7 @@ pub struct Site {
     folders: BTreeMap<PathBuf, Disks>,
     /// No other run has it.
     nonce: u64,
+    has_remote_work_dir: bool,
 }
 
 impl Site {
@@ -43,6 +44,7 @@ impl Site {
             hosts: Disks::new(comm.rank(), &firsts, &[]),
             shared: Disks::shared(comm),
             local_disks,
+            has_remote_work_dir: disk::properties(work).is_remote,
             folders: BTreeMap::new(),
             nonce: comm.on_root(|| Ok(fastrand::u64(..)))?,
             host_names: comm.hosts()?.names.clone(),
@@ -59,13 +61,10 @@ impl Site {
         if self.is_scattered() { &self.hosts } else { &self.shared }
     }
 
-    /// For a failure to find input, which only some hosts may have.
+    /// Adds advice to a failure to find input, which only some hosts may have.
     pub fn explain_absence(&self, error: Error) -> Error {
-        let words = error.to_string();
-        let is_absent = ["No such file", "no files match"].iter().any(|end| words.contains(end));
-        if is_absent && self.hosts.are_several() && !self.is_scattered() && !words.contains("s3://")
-        {
-            return error!(Input, "{words}; if only some hosts have it, give --local-disks");
+        if error.is_absence_on_host() && self.hosts.are_several() && !self.is_scattered() {
+            return error!(Input, "{error}; if only some hosts have it, give --local-disks");
         }
         error
     }
@@ -79,19 +78,22 @@ impl Site {
         self.folders.get(folder).unwrap_or(&self.shared)
     }
 
-    /// What a rank calls its packs. A host that was away, or a rank of a dead run that still writes to
-    /// a bucket, may have files under the names of an earlier run.
+    /// Returns the start of the names of a rank's packs. A host that was away, or a rank of a dead run
+    /// that still writes to a bucket, may have files under the names of an earlier run.
     pub fn writer_name(&self, rank: usize, work: &Path) -> String {
-        match disk::is_object(work) || self.disks(work).are_several() {
-            true => format!("{rank}-{:016x}", self.nonce),
-            false => rank.to_string(),
+        if disk::properties(work).takes_late_requests || self.disks(work).are_several() {
+            format!("{rank}-{:016x}", self.nonce)
+        } else {
+            rank.to_string()
         }
     }
 
     /// Finds out which ranks share a folder, by who sees whose file. Without `--local-disks`, all
     /// must. All ranks call it. `what` names the folder in messages.
     pub fn probe(&mut self, comm: &Comm, folder: &Path, what: &str) -> Result<()> {
-        if !self.hosts.are_several() || disk::is_object(folder) || self.folders.contains_key(folder)
+        if !self.hosts.are_several()
+            || disk::properties(folder).is_global
+            || self.folders.contains_key(folder)
         {
             return Ok(());
         }
@@ -107,9 +109,11 @@ impl Site {
         let own_first = self.hosts.neighbours()[0];
         let earlier = self.hosts.members().iter().map(|ranks| ranks[0]);
         let mut earlier = earlier.take_while(|first| *first < own_first);
-        let seen =
-            self.hosts.is_keeper().then(|| earlier.find(|&r| disk::is_there_afresh(&probe_of(r))));
-        let seen = comm.all_gather(seen.flatten())?;
+        let mut seen = None;
+        if self.hosts.is_keeper() {
+            seen = earlier.find(|&rank| disk::is_there_afresh(&probe_of(rank)));
+        }
+        let seen = comm.all_gather(seen)?;
         if writes {
             disk::remove(&probe_of(comm.rank()))?;
         }
@@ -134,19 +138,37 @@ impl Site {
         Ok(())
     }
 
-    /// During `work`, a file that one host lacks is read from another. All ranks call it.
-    pub fn lending<T>(&self, comm: &Comm, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        if !self.is_scattered() {
+    /// During `work`, the ranks serve each other the files that only their hosts have, and what they
+    /// cache of the packs in a bucket. All ranks call it.
+    pub fn serving_peers<T>(&self, comm: &Comm, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        if !self.is_scattered() && !self.has_remote_work_dir {
             return work();
         }
-        // The ranks of a host ask different ones of each other host.
-        let others = self.hosts.members().iter().filter(|ranks| *ranks != self.hosts.neighbours());
-        let ranks = others.map(|ranks| ranks[self.hosts.position() % ranks.len()]).collect();
-        comm.with_server(peers::answer, |client| {
-            let ask = move |rank, question, take: Take| {
-                client.request(rank, question, Box::new(|answer| take(answer.into())));
+        let mut other_hosts = Vec::new();
+        for ranks in self.input_disks().members() {
+            if ranks != self.input_disks().neighbours() {
+                // The ranks of a host ask different ones of each other host.
+                other_hosts.push(ranks[self.hosts.position() % ranks.len()]);
+            }
+        }
+        let (rank, ranks) = (comm.rank(), comm.size());
+        let cacher_of = move |pack: &Path| {
+            let cacher = writer_of(pack) % ranks;
+            if cacher == rank { None } else { Some(cacher) }
+        };
+        comm.with_server(disk::peer_server(), |client| {
+            let send = move |rank, request, on_reply: OnReply| {
+                client.request(rank, request, Box::new(|reply| on_reply(reply.into())));
             };
-            peers::with_peers(Peers { ranks, ask: Box::new(ask) }, work)
+            let peers = Peers { other_hosts, cacher_of: Box::new(cacher_of), send: Box::new(send) };
+            disk::with_peers(peers, work)
         })
     }
+}
+
+/// Returns the rank that wrote a pack, in this run or another. Its name starts with `writer_name`.
+fn writer_of(pack: &Path) -> usize {
+    let name = pack.file_name().unwrap_or_default().to_string_lossy();
+    let digits = name.split(|letter: char| !letter.is_ascii_digit()).next();
+    digits.and_then(|digits| digits.parse().ok()).unwrap_or(0)
 }

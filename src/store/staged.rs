@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 
 use super::record;
-use crate::disk::{self, Durability, Upload, UploadState};
+use crate::disk::{self, Durability, UploadState};
 use crate::error::{InFile, Result};
 use crate::table::Files;
 
@@ -43,7 +43,7 @@ pub fn announce(staging: &Path, names: &[&str]) -> Result<()> {
 
 /// Gives up the files in a staging folder of `folder`.
 pub fn abandon(folder: &Path, staging: &Path) -> Result<()> {
-    if disk::is_object(folder) {
+    if disk::properties(folder).has_uploads {
         let names: Vec<String> = record::load(&staging.join(ANNOUNCED))?.unwrap_or_default();
         disk::each_in(folder, &names, |name| abort_uploads(&folder.join(name)))?;
     }
@@ -51,7 +51,7 @@ pub fn abandon(folder: &Path, staging: &Path) -> Result<()> {
 }
 
 pub fn abort_uploads(path: &Path) -> Result<()> {
-    if disk::is_object(path) { Upload::abort_all(path).writing(path) } else { Ok(()) }
+    disk::storage(path).abort_uploads(path)
 }
 
 /// Where a file is on this rank's disk: waiting, or published. None if it is missing, or has another
@@ -59,7 +59,7 @@ pub fn abort_uploads(path: &Path) -> Result<()> {
 pub(super) fn locate(files: &Files, name: &str) -> Result<Option<PathBuf>> {
     let place = files.folder.join(name);
     let stamp = files.stamps[name];
-    if !disk::is_object(&place) {
+    if !disk::properties(&place).has_uploads {
         let waiting = files.staging.iter().map(|staging| path(staging, name));
         return Ok(waiting.chain([place]).find(|at| disk::stamp(at).is_ok_and(|now| now == stamp)));
     }

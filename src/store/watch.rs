@@ -10,7 +10,7 @@ use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::Disks;
+use super::disks::Disks;
 use crate::comm::Comm;
 use crate::disk::{self, Stamp};
 use crate::error::{Error, Result, error};
@@ -59,7 +59,7 @@ impl Sources {
         stamped: impl Iterator<Item = (&'a PathBuf, &'a Stamp)>,
     ) -> Self {
         let mut all = BTreeMap::<_, Vec<_>>::new();
-        let stamped = stamped.filter(|(path, _)| !disk::is_object(path));
+        let stamped = stamped.filter(|(path, _)| !disk::properties(path).has_versions);
         stamped.for_each(|(path, stamp)| all.entry(path).or_default().push(*stamp));
         let mut sources = Self::default();
         for (path, stamps) in disks.dealt(all) {
@@ -76,7 +76,9 @@ impl Sources {
     /// that they are those of the keys.
     pub fn look_alone(paths: &[PathBuf]) -> Self {
         let mut sources = Self::default();
-        for path in paths.iter().filter(|path| !disk::is_object(path) && path.exists()) {
+        for path in
+            paths.iter().filter(|path| !disk::properties(path).has_versions && path.exists())
+        {
             sources.add(path, Sighting::of(path.metadata()));
         }
         sources

@@ -57,7 +57,7 @@ impl WorkDir {
     /// Closes what shuffle keeps here to other users and to git, since it holds raw ids and
     /// settings. The folder itself is closed only if it holds nothing else, and none of `outputs`.
     pub fn make_private<'a>(&self, mut outputs: impl Iterator<Item = &'a Path>) -> Result<()> {
-        if disk::is_object(&self.0) {
+        if !disk::properties(&self.0).is_posix {
             return Ok(());
         }
         let is_ours = |path: &PathBuf| {

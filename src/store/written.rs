@@ -51,7 +51,7 @@ pub fn find_loss(
         let path = files.folder.join(name);
         return Ok(Some(format!("{} is missing or was changed", path.display())));
     }
-    if disk::is_object(&files.folder) {
+    if !disk::properties(&files.folder).needs_sync {
         return Ok(None);
     }
     // The folder stays until the marker is in place, even if the files have left it.
@@ -114,7 +114,7 @@ fn find_damage(
 
 /// Makes the files durable wherever they are now, with their names and their folder's ledgers.
 pub fn sync(comm: &Comm, disks: &Disks, files: &Files) -> Result<()> {
-    if disk::is_object(&files.folder) {
+    if !disk::properties(&files.folder).needs_sync {
         return Ok(());
     }
     let located = files.stamps.keys().zip(locate_all(comm, disks, files)?);

@@ -1,6 +1,7 @@
 //! Input, work directory and output in S3: the same bytes as on a disk, whatever goes wrong.
 
 mod access;
+mod requests;
 
 use std::sync::Arc;
 

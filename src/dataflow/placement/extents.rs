@@ -7,10 +7,11 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::path::Path;
 
 use crate::budget::MIB;
 use crate::comm::Comm;
-use crate::disk::part_bytes;
+use crate::disk;
 use crate::error::Result;
 use crate::hooks::HOOKS;
 use crate::store::Disks;
@@ -39,14 +40,14 @@ impl Extents {
         comm: &Comm,
         disks: &Disks,
         named: &[&(String, u64)],
-        in_bucket: bool,
+        folder: &Path,
         runs: Vec<Run>,
     ) -> Result<Self> {
         let file_bytes = Vec::from_iter(named.iter().map(|(_, bytes)| *bytes));
         let fair = file_bytes.iter().sum::<u64>() / comm.size() as u64 / EXTENTS_A_RANK;
         let usual = HOOKS.extent.unwrap_or(1 << fair.clamp(SIZES.start, SIZES.end).ilog2());
         let files = Vec::from_iter(named.iter().map(|(name, bytes)| {
-            (if in_bucket { part_bytes(*bytes) } else { usual }, disks.home_of(name))
+            (disk::storage(folder).part_bytes(*bytes).unwrap_or(usual), disks.home_of(name))
         }));
         let mut claims = Vec::new();
         let mut ragged = BTreeMap::<(usize, u64), u64>::new();

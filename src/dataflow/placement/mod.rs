@@ -10,6 +10,7 @@ mod teams;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::ops::Range;
+use std::path::Path;
 
 use crate::comm::Comm;
 use crate::error::Result;
@@ -95,9 +96,9 @@ impl<'a> Placement<'a> {
     pub fn extents(
         self,
         files: &[&(String, u64)],
-        in_bucket: bool,
+        folder: &Path,
         runs: Vec<Run>,
     ) -> Result<Extents> {
-        Extents::claim(self.comm, self.disks, files, in_bucket, runs)
+        Extents::claim(self.comm, self.disks, files, folder, runs)
     }
 }

@@ -4,7 +4,7 @@
 //! long as an outage is waited for.
 
 use std::error::Error;
-use std::io;
+use std::fmt::Debug;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
@@ -20,8 +20,7 @@ use object_store::client::{
 use object_store::signer::Method;
 use reqwest::StatusCode;
 
-use super::refusal::{Refusal, has_parameter};
-use super::sign::Signer;
+use super::refusal::{Refusal, causes, has_parameter, root_cause};
 use crate::disk::lease::{self, Permit, Validity};
 use crate::error::{Kind, blame_storage};
 use crate::hooks::HOOKS;
@@ -57,18 +56,53 @@ impl ServerTime {
 #[derive(Clone, Copy)]
 pub struct AboutLease;
 
+/// This must come before any client of HTTPS is made.
+pub fn choose_tls() {
+    // It fails only if it has been done.
+    #[expect(deprecated, reason = "the other provider takes minutes to build")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}
+
+/// Signs each attempt of a request anew.
+#[async_trait]
+pub trait Signer: Debug + Send + Sync {
+    /// Returns the region in which the bucket is taken to be.
+    fn region(&self) -> String;
+
+    /// Follows the server to another region. Returns false if that is no region's name.
+    fn move_to(&self, region: &str) -> bool;
+
+    /// Replaces the signature that `object_store` gave the request with one that has this validity.
+    async fn sign(
+        &self,
+        request: &mut HttpRequest,
+        region: &str,
+        validity: Option<Validity>,
+    ) -> object_store::Result<()>;
+}
+
 /// It is set for the client of a bucket, and not for those that fetch keys. The bucket's has no signer
 /// if the signatures of `object_store` stay as they are.
-pub type BucketSigner = Arc<OnceLock<Option<Signer>>>;
+type BucketSigner = Arc<OnceLock<Option<Box<dyn Signer>>>>;
 
 /// Keeps the client that it made last, which is the bucket's. Those before it fetch keys.
 #[derive(Clone, Debug, Default)]
-pub struct Connector(pub Arc<Mutex<Option<(HttpClient, BucketSigner)>>>);
+pub struct Connector(Arc<Mutex<Option<(HttpClient, BucketSigner)>>>);
+
+impl Connector {
+    /// Returns the bucket's client once the store is built, and puts its requests under the leases.
+    pub fn finish(self, signer: Option<Box<dyn Signer>>) -> HttpClient {
+        let last = self.0.lock().expect("nothing panics with the lock").take();
+        let (client, slot) = last.expect("building a store connects");
+        slot.get_or_init(|| signer);
+        client
+    }
+}
 
 impl HttpConnector for Connector {
     fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
         let signer = BucketSigner::default();
-        let client = HttpClient::new(Service {
+        let client = HttpClient::new(Retrying {
             inner: ReqwestConnector::default().connect(options)?,
             signer: signer.clone(),
             has_answered: AtomicBool::new(false),
@@ -79,7 +113,7 @@ impl HttpConnector for Connector {
 }
 
 #[derive(Debug)]
-struct Service {
+struct Retrying {
     inner: HttpClient,
     signer: BucketSigner,
     has_answered: AtomicBool,
@@ -96,7 +130,7 @@ fn lasting(cause: impl Into<Box<dyn Error + Send + Sync>>) -> Failure {
 }
 
 #[async_trait]
-impl HttpService for Service {
+impl HttpService for Retrying {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
         let fail = |cause| HttpError::new_boxed(HttpErrorKind::Unknown, cause);
         let asks_for_role = request.headers().keys().any(|name| name.as_str().contains("metadata"))
@@ -151,18 +185,20 @@ async fn permit() -> Result<Option<Validity>, Failure> {
     }
 }
 
-impl Service {
+impl Retrying {
     async fn attempt(&self, request: &HttpRequest) -> Result<HttpResponse, Failure> {
         if let Some(words) = GIVEN_UP.get() {
             return Err(lasting(words.as_str()));
         }
-        let signer = self.signer.get().and_then(Option::as_ref);
+        let signer = self.signer.get().and_then(Option::as_deref);
         let is_under_lease =
             self.signer.get().is_some() && request.extensions().get::<AboutLease>().is_none();
         let is_change = is_under_lease && request.method() != Method::GET;
-        let validity = if is_change { permit().await? } else { None };
-        // A part changes nothing that anybody sees, and keeps the hash of its bytes.
-        let validity = validity.filter(|_| !has_parameter(request, "partNumber"));
+        let mut validity = if is_change { permit().await? } else { None };
+        if has_parameter(request, "partNumber") {
+            // A part changes nothing that anybody sees, and keeps the hash of its bytes.
+            validity = None;
+        }
         let region = signer.map(Signer::region).unwrap_or_default();
         let mut signed = request.clone();
         if let Some(signer) = signer {
@@ -252,22 +288,6 @@ async fn outlast(request: &HttpRequest, validity: Option<Validity>) {
     if request.method() == Method::DELETE && !has_parameter(request, "uploadId") {
         tokio::time::sleep_until(validity.over_by.into()).await;
     }
-}
-
-/// Lists an error and all that led to it.
-pub fn causes<'a>(
-    error: &'a (dyn Error + 'static),
-) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
-    std::iter::successors(Some(error), |&error| {
-        match error.downcast_ref().and_then(io::Error::get_ref) {
-            Some(inner) => Some(inner as &(dyn Error + 'static)),
-            None => error.source(),
-        }
-    })
-}
-
-pub fn root_cause(error: &(dyn Error + 'static)) -> String {
-    causes(error).last().map_or(String::new(), ToString::to_string)
 }
 
 fn is_untrusted(error: &HttpError) -> bool {

@@ -8,14 +8,15 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use object_store::signer::Method;
-use object_store::{Error, GetOptions, ObjectStore, PutMode, PutOptions, UpdateVersion};
+use object_store::{Error, GetOptions, PutMode, PutOptions, UpdateVersion};
 
-use super::client::{Object, request, start};
+use super::client::{Object, start};
 use super::http::{AboutLease, ServerTime};
-use crate::disk::if_present;
+use super::service::Deletion;
 use crate::disk::lease::{Ending, Found, Medium, Written};
+use crate::disk::stamp::if_present;
 
+/// The object that holds a lease.
 pub struct LeaseObject {
     path: PathBuf,
     holder: String,
@@ -87,6 +88,10 @@ impl Medium for LeaseObject {
         &self.path
     }
 
+    fn takes_late_requests(&self) -> bool {
+        true
+    }
+
     fn look(&self) -> io::Result<Option<Found>> {
         Ok(self.get()?.map(|(found, _)| found))
     }
@@ -109,11 +114,6 @@ impl Medium for LeaseObject {
         if !was_own || ending == Ending::Released {
             return Ok(());
         }
-        let delete = |object: Object| async move {
-            let mut request = request(Method::DELETE, &object.url().await?)?;
-            request.extensions_mut().insert(AboutLease);
-            object.send(request).await.map(drop)
-        };
-        start(&self.path, delete).wait()
+        start(&self.path, |object| object.delete(Deletion::Lease)).wait()
     }
 }

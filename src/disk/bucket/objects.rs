@@ -7,17 +7,17 @@ use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, future, stream};
-use object_store::list::{PaginatedListOptions, PaginatedListStore};
-use object_store::signer::Method;
+use object_store::list::PaginatedListOptions;
 use object_store::{
-    Error, GetOptions, GetResult, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, Result,
-    UpdateVersion,
+    Error, GetOptions, GetResult, ObjectMeta, ObjectStoreExt, PutMode, Result, UpdateVersion,
 };
 
-use super::client::{Object, failure, is_denial, refusal_in, request, start};
+use super::client::{Object, start};
+use super::refusal::{failure, is_denial, refusal_in};
+use super::service::Deletion;
 use crate::disk::local::MATCHING;
 use crate::disk::pending::Pending;
-use crate::disk::{Entry, Stamp};
+use crate::disk::stamp::{Entry, Stamp};
 use crate::meter;
 
 /// How many empty objects are looked at or removed at once.
@@ -93,14 +93,6 @@ impl Object {
 
     fn listed(&self, found: &ObjectMeta) -> Self {
         Self { bucket: self.bucket.clone(), key: found.location.clone() }
-    }
-
-    /// Removes the key with this ending. A request without a body reaches the server whole or not at
-    /// all, so none of it can come after its signature has expired.
-    async fn delete(self, ending: &str) -> Result<()> {
-        let mut url = self.url().await?;
-        url.set_path(&format!("{}{ending}", url.path()));
-        self.send(request(Method::DELETE, &url)?).await.map(drop)
     }
 }
 
@@ -182,7 +174,7 @@ pub fn put_marker(path: &Path, bytes: &[u8]) -> io::Result<()> {
 }
 
 pub fn remove(path: &Path) -> io::Result<()> {
-    start(path, |object| object.delete("")).wait()
+    start(path, |object| object.delete(Deletion::Object)).wait()
 }
 
 /// Removes the object, and all whose keys it is the folder of.
@@ -193,7 +185,7 @@ pub fn remove_all(path: &Path) -> io::Result<()> {
         let keys = below.into_iter().map(|found| found.location).chain([object.key.clone()]);
         let keys = stream::iter(BTreeSet::from_iter(keys)).map(Ok).boxed();
         object.store().delete_stream(keys).try_collect::<Vec<_>>().await?;
-        let marks = stream::iter(empty).map(|folder| folder.delete("/"));
+        let marks = stream::iter(empty).map(|folder| folder.delete(Deletion::FolderMark));
         marks.buffer_unordered(AT_ONCE).try_collect::<()>().await
     };
     start(path, remove).wait()

@@ -12,10 +12,11 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::{ObjectMeta, ObjectStoreExt, PutPayload};
 use serde::{Deserialize, Serialize};
 
-use super::client::{Object, failure, start};
+use super::client::{Object, start};
 use super::objects::digest_of;
+use super::refusal::failure;
 use super::upload::{Upload, part_bytes};
-use crate::disk::allowance;
+use crate::disk::allowance::Allowance;
 use crate::disk::pending::Pending;
 use crate::error::{InFile, Result};
 use crate::meter;
@@ -88,7 +89,9 @@ impl PartsState {
     pub fn into_tags(mut self) -> BTreeMap<usize, Vec<String>> {
         self.done.sort();
         let mut tags = BTreeMap::<_, Vec<_>>::new();
-        self.done.into_iter().for_each(|((file, _), tag)| tags.entry(file).or_default().push(tag));
+        for ((file, _), tag) in self.done {
+            tags.entry(file).or_default().push(tag);
+        }
         tags
     }
 }
@@ -99,6 +102,7 @@ pub struct Parts {
     files: BTreeMap<usize, (PathBuf, u64, Upload)>,
     /// Where fragments are set aside.
     folder: PathBuf,
+    allowance: Allowance,
     open: BTreeMap<PartKey, OpenPart>,
     /// That of all open parts.
     memory: u64,
@@ -108,10 +112,15 @@ pub struct Parts {
 }
 
 impl Parts {
-    pub fn new(files: BTreeMap<usize, (PathBuf, u64, Upload)>, folder: &Path) -> Self {
+    pub fn new(
+        files: BTreeMap<usize, (PathBuf, u64, Upload)>,
+        folder: &Path,
+        allowance: Allowance,
+    ) -> Self {
         Self {
             files,
             folder: folder.to_owned(),
+            allowance,
             open: BTreeMap::new(),
             memory: 0,
             in_flight: VecDeque::new(),
@@ -158,7 +167,7 @@ impl Parts {
             self.send(key)?;
         }
         // The rest is for parts that are on their way.
-        let most = (allowance::for_writing() * 2 / 3).max(span.end - span.start);
+        let most = (self.allowance.for_writing() * 2 / 3).max(span.end - span.start);
         if self.memory > most {
             self.set_aside(most / 2)?;
         }
@@ -167,7 +176,7 @@ impl Parts {
 
     fn make_room(&mut self, bytes: u64) -> Result<()> {
         let mut in_flight: u64 = self.in_flight.iter().map(|(_, bytes, _)| bytes).sum();
-        while in_flight > 0 && self.memory + in_flight + bytes > allowance::for_writing() {
+        while in_flight > 0 && self.memory + in_flight + bytes > self.allowance.for_writing() {
             in_flight -= self.wait_for_one()?;
         }
         Ok(())
@@ -188,7 +197,7 @@ impl Parts {
             self.open.remove(&key).unwrap_or_default();
         self.memory -= memory;
         // Even a part of zeros takes a connection.
-        let weight = (span.end - span.start).max(memory).max(allowance::for_writing() / 64);
+        let weight = (span.end - span.start).max(memory).max(self.allowance.for_writing() / 64);
         self.make_room(weight)?;
         meter::count_written(span.end - span.start);
         let folder = Object::at(&self.folder).writing(&self.folder)?;
@@ -258,7 +267,7 @@ impl Parts {
     }
 
     /// Gets all that this rank holds into the bucket, and tells where it is.
-    pub fn settle(&mut self) -> Result<PartsState> {
+    pub fn flush(&mut self) -> Result<PartsState> {
         self.set_aside(0)?;
         while !self.in_flight.is_empty() {
             self.wait_for_one()?;
@@ -281,8 +290,10 @@ impl Parts {
             Vec::from_iter(all.filter(|key| is_own(key.0, self.span(*key).start) && !is_sent(key)));
         // Those that hold memory go first.
         left.sort_by_key(|key| self.open.get(key).is_none_or(|part| part.memory == 0));
-        left.into_iter().try_for_each(|key| self.send(key))?;
-        self.settle()
+        for key in left {
+            self.send(key)?;
+        }
+        self.flush()
     }
 }
 

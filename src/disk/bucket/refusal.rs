@@ -2,9 +2,13 @@
 //!
 //! Its answer can quote the request, with its token, so only the code and the message go further.
 
+use std::error::Error;
+use std::io;
+
 use object_store::client::HttpRequest;
 use serde::Deserialize;
 
+/// The error in a server's answer.
 #[derive(Debug, Default, Deserialize, thiserror::Error)]
 #[serde(rename_all = "PascalCase", default)]
 #[error("{code}: {message}")]
@@ -13,9 +17,21 @@ pub struct Refusal {
     pub message: String,
     /// Where the bucket is.
     pub region: Option<String>,
-    /// The right that the request needs.
+    /// What the refused request was to do.
     #[serde(skip)]
-    action: &'static str,
+    pub action: Action,
+}
+
+/// What a request does.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Action {
+    #[default]
+    Get,
+    Put,
+    Delete,
+    List,
+    ListUploads,
+    AbortUpload,
 }
 
 impl Refusal {
@@ -48,27 +64,6 @@ impl Refusal {
         ];
         CODES.contains(&self.code.as_str())
     }
-
-    pub fn explain(&self, bucket: &str) -> String {
-        let Self { code, message, action, .. } = self;
-        let words = match code.as_str() {
-            _ if self.is_denial() && *action == "s3:GetObject" => format!(
-                "these keys have no permission for {action}; without s3:ListBucket, an object \
-                 that is missing gets the same answer: {message}"
-            ),
-            _ if self.is_denial() => {
-                format!("these keys have no permission for {action}: {message}")
-            }
-            "NoSuchBucket" => format!("there is no bucket `{bucket}`"),
-            "InvalidAccessKeyId" => "the server does not know AWS_ACCESS_KEY_ID".to_owned(),
-            "SignatureDoesNotMatch" => "AWS_SECRET_ACCESS_KEY is wrong".to_owned(),
-            "ExpiredToken" => "AWS_SESSION_TOKEN has expired".to_owned(),
-            "InvalidToken" | "InvalidTokenId" => "AWS_SESSION_TOKEN is wrong".to_owned(),
-            _ if message.is_empty() => "the server refuses".to_owned(),
-            _ => format!("the server refuses: {message}"),
-        };
-        format!("{} ({code})", words.trim_end_matches([':', ' ']))
-    }
 }
 
 pub fn has_parameter(request: &HttpRequest, name: &str) -> bool {
@@ -76,16 +71,45 @@ pub fn has_parameter(request: &HttpRequest, name: &str) -> bool {
     pairs.any(|pair| pair.split('=').next() == Some(name))
 }
 
-/// Names the action of a policy that allows the request.
-fn action(request: &HttpRequest) -> &'static str {
+fn action(request: &HttpRequest) -> Action {
     let has = |name| has_parameter(request, name);
     match request.method().as_str() {
-        "GET" if has("list-type") => "s3:ListBucket",
-        "GET" if has("uploads") => "s3:ListBucketMultipartUploads",
-        "GET" => "s3:GetObject",
-        "DELETE" if has("uploadId") => "s3:AbortMultipartUpload",
-        "DELETE" => "s3:DeleteObject",
-        "POST" if has("delete") => "s3:DeleteObject",
-        _ => "s3:PutObject",
+        "GET" if has("list-type") => Action::List,
+        "GET" if has("uploads") => Action::ListUploads,
+        "GET" => Action::Get,
+        "DELETE" if has("uploadId") => Action::AbortUpload,
+        "DELETE" => Action::Delete,
+        "POST" if has("delete") => Action::Delete,
+        _ => Action::Put,
     }
+}
+
+/// Makes an error of ours that can travel among those of requests.
+pub fn failure(cause: impl Into<Box<dyn Error + Send + Sync>>) -> object_store::Error {
+    object_store::Error::Generic { store: "bucket", source: cause.into() }
+}
+
+pub fn refusal_in(error: &object_store::Error) -> Option<&Refusal> {
+    causes(error).find_map(<dyn Error>::downcast_ref)
+}
+
+/// Whether the keys lack a right.
+pub fn is_denial(error: &object_store::Error) -> bool {
+    refusal_in(error).is_some_and(Refusal::is_denial)
+}
+
+/// Lists an error and all that led to it.
+pub fn causes<'a>(
+    error: &'a (dyn Error + 'static),
+) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |&error| {
+        match error.downcast_ref().and_then(io::Error::get_ref) {
+            Some(inner) => Some(inner as &(dyn Error + 'static)),
+            None => error.source(),
+        }
+    })
+}
+
+pub fn root_cause(error: &(dyn Error + 'static)) -> String {
+    causes(error).last().map_or(String::new(), ToString::to_string)
 }

@@ -12,9 +12,10 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::{ObjectStoreExt, PutPayload};
 use serde::{Deserialize, Serialize};
 
-use super::client::{Object, failure, start};
+use super::client::{Object, start};
 use super::objects;
-use crate::disk::allowance;
+use super::refusal::failure;
+use crate::disk::allowance::Allowance;
 use crate::disk::pending::Pending;
 use crate::meter;
 
@@ -27,20 +28,21 @@ const MOST_INLINE: usize = 64 << 10;
 /// their way.
 const IN_FLIGHT: usize = 2;
 
-/// It is stored, as MessagePack with the names of its fields.
-#[derive(Default, Serialize, Deserialize)]
+/// Where the bytes of a sparse file lie. It is stored as MessagePack, with the names of its fields.
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct SparseIndex {
-    /// Ascending.
-    stretches: Vec<Stretch>,
+    /// They ascend in the file.
+    #[serde(rename = "stretches")]
+    entries: Vec<IndexEntry>,
     inline: Bytes,
 }
 
-/// Its offset in the file, its length, the number of its object unless it is inline, and its offset
-/// there.
+/// Consecutive bytes of the file: their offset in it, their length, the number of their object unless
+/// they are inline, and their offset there.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-struct Stretch(u64, u64, Option<u32>, u64);
+struct IndexEntry(u64, u64, Option<u32>, u64);
 
-impl Stretch {
+impl IndexEntry {
     fn end(&self) -> u64 {
         self.0.saturating_add(self.1)
     }
@@ -50,40 +52,74 @@ impl SparseIndex {
     pub fn load(path: &Path) -> io::Result<Self> {
         let index: Self =
             rmp_serde::from_slice(&objects::read(&path.join(INDEX))?).map_err(io::Error::other)?;
-        let is_sound = index.stretches.is_sorted_by(|a, b| a.end() <= b.0)
-            && index.stretches.iter().all(|&Stretch(_, bytes, object, at)| {
+        let is_sound = index.entries.is_sorted_by(|a, b| a.end() <= b.0)
+            && index.entries.iter().all(|&IndexEntry(_, bytes, object, at)| {
                 object.is_some() || at.saturating_add(bytes) <= index.inline.len() as u64
             });
         if is_sound { Ok(index) } else { Err(io::Error::other("its index is damaged")) }
     }
 
     pub fn bytes(&self) -> u64 {
-        self.stretches.last().map_or(0, Stretch::end)
+        self.entries.last().map_or(0, IndexEntry::end)
     }
 
+    pub fn memory(&self) -> u64 {
+        (size_of_val(&self.entries[..]) + self.inline.len()) as u64
+    }
+
+    /// Returns the entries that hold wanted bytes, cut to those.
+    fn clipped(&self, wanted: Range<u64>) -> impl Iterator<Item = IndexEntry> {
+        let Range { start: from, end: to } = wanted;
+        let first = self.entries.partition_point(|entry| entry.end() <= from);
+        let within = self.entries[first..].iter().take_while(move |entry| entry.0 < to);
+        within.map(move |entry @ &IndexEntry(offset, _, object, at)| {
+            let start = offset.max(from);
+            IndexEntry(start, entry.end().min(to) - start, object, at + start - offset)
+        })
+    }
+
+    /// Returns the numbers of the objects that hold these bytes.
+    pub fn objects_in(&self, wanted: &Range<u64>) -> impl Iterator<Item = u32> {
+        self.clipped(wanted.clone()).filter_map(|entry| entry.2)
+    }
+
+    /// Puts bytes together without a request. Returns `None` if `object` lacks one that they lie in.
+    pub fn assemble<'a>(
+        &'a self,
+        wanted: Range<u64>,
+        object: impl Fn(u32) -> Option<&'a Bytes>,
+    ) -> Option<Vec<u8>> {
+        if self.objects_in(&wanted).any(|number| object(number).is_none()) {
+            return None;
+        }
+        let mut whole = vec![0; (wanted.end - wanted.start) as usize];
+        for IndexEntry(offset, length, number, at) in self.clipped(wanted.clone()) {
+            let source = number.map_or(Some(&self.inline), &object)?;
+            let place = &mut whole[(offset - wanted.start) as usize..][..length as usize];
+            place.copy_from_slice(source.get(at as usize..(at + length) as usize)?);
+        }
+        Some(whole)
+    }
+
+    /// Starts to read bytes from the bucket.
     pub fn read(self: &Arc<Self>, path: &Path, wanted: Range<u64>) -> Pending<Bytes> {
         const READS_AT_ONCE: usize = 8;
-        let first = self.stretches.partition_point(|stretch| stretch.end() <= wanted.start);
-        let within = self.stretches[first..].iter().take_while(|stretch| stretch.0 < wanted.end);
-        let clipped = Vec::from_iter(within.map(|stretch @ &Stretch(offset, _, object, at)| {
-            let start = offset.max(wanted.start);
-            Stretch(start, stretch.end().min(wanted.end) - start, object, at + start - offset)
-        }));
+        let clipped = Vec::from_iter(self.clipped(wanted.clone()));
         let index = self.clone();
         start(path, |folder| async move {
             // Neighbours in one object come in one request, whatever holes lie between them.
-            let touch = |a: &Stretch, b: &Stretch| a.2 == b.2 && a.3 + a.1 == b.3;
-            let runs = Vec::from_iter(clipped.chunk_by(touch).map(<[_]>::to_vec));
-            let read = |run| read_run(index.clone(), folder.clone(), run);
-            let mut reads = stream::iter(runs).map(read).buffer_unordered(READS_AT_ONCE);
+            let touch = |a: &IndexEntry, b: &IndexEntry| a.2 == b.2 && a.3 + a.1 == b.3;
+            let groups = Vec::from_iter(clipped.chunk_by(touch).map(<[_]>::to_vec));
+            let read = |group| read_group(index.clone(), folder.clone(), group);
+            let mut reads = stream::iter(groups).map(read).buffer_unordered(READS_AT_ONCE);
             let length = (wanted.end - wanted.start) as usize;
             let mut whole = Vec::new();
-            while let Some((run, mut bytes)) = reads.try_next().await? {
+            while let Some((group, mut bytes)) = reads.try_next().await? {
                 if bytes.len() == length {
                     return Ok(bytes);
                 }
                 whole.resize(length, 0);
-                for Stretch(offset, length, ..) in run {
+                for IndexEntry(offset, length, ..) in group {
                     let place = &mut whole[(offset - wanted.start) as usize..][..length as usize];
                     place.copy_from_slice(&bytes.split_to(length as usize));
                 }
@@ -94,13 +130,13 @@ impl SparseIndex {
     }
 }
 
-async fn read_run(
+async fn read_group(
     index: Arc<SparseIndex>,
     folder: Object,
-    run: Vec<Stretch>,
-) -> object_store::Result<(Vec<Stretch>, Bytes)> {
-    let Stretch(_, _, object, at) = run[0];
-    let length: u64 = run.iter().map(|stretch| stretch.1).sum();
+    group: Vec<IndexEntry>,
+) -> object_store::Result<(Vec<IndexEntry>, Bytes)> {
+    let IndexEntry(_, _, object, at) = group[0];
+    let length: u64 = group.iter().map(|entry| entry.1).sum();
     let bytes = match object {
         Some(number) => {
             folder.below(&number.to_string()).get_range(at..at + length).await?.bytes().await?
@@ -108,14 +144,23 @@ async fn read_run(
         None => index.inline.slice(at as usize..(at + length) as usize),
     };
     if bytes.len() as u64 == length {
-        Ok((run, bytes))
+        Ok((group, bytes))
     } else {
         Err(failure("an object ends early"))
     }
 }
 
+/// A sparse file as its writer has just closed it.
+pub struct Closed {
+    pub index: SparseIndex,
+    /// The object that closing has made, with its number.
+    pub last_object: Option<(u32, Bytes)>,
+}
+
+/// The writer of a sparse file in a bucket.
 #[derive(Default)]
 pub struct SparseWriter {
+    allowance: Allowance,
     index: SparseIndex,
     /// Each with its offset.
     waiting: Vec<(u64, Bytes)>,
@@ -123,16 +168,23 @@ pub struct SparseWriter {
     objects: u32,
     in_flight: VecDeque<Pending<()>>,
     has_news: bool,
+    was_closed: bool,
 }
 
 impl SparseWriter {
+    pub fn new(allowance: Allowance) -> Self {
+        Self { allowance, ..Self::default() }
+    }
+
     pub fn write_at(&mut self, path: &Path, offset: u64, bytes: &[u8]) -> io::Result<()> {
         meter::count_written(bytes.len() as u64);
         self.waiting.push((offset, Bytes::copy_from_slice(bytes)));
         self.waiting_bytes += bytes.len();
         self.has_news = true;
-        if self.waiting_bytes as u64 >= allowance::for_writing() / (3 * (IN_FLIGHT as u64 + 1)) {
-            self.send_object(path);
+        let object_bytes = self.allowance.for_writing() / (3 * (IN_FLIGHT as u64 + 1));
+        if self.waiting_bytes as u64 >= object_bytes {
+            let (number, writes) = self.next_object();
+            self.send(&path.join(number.to_string()), writes.into_iter().collect());
             self.wait_until(IN_FLIGHT)?;
         }
         Ok(())
@@ -144,22 +196,22 @@ impl SparseWriter {
         self.waiting_bytes = 0;
         for (offset, bytes) in &self.waiting {
             let length = bytes.len() as u64;
-            match self.index.stretches.last_mut() {
+            match self.index.entries.last_mut() {
                 Some(last) if (last.end(), last.2, last.3 + last.1) == (*offset, object, at) => {
                     last.1 += length
                 }
-                _ => self.index.stretches.push(Stretch(*offset, length, object, at)),
+                _ => self.index.entries.push(IndexEntry(*offset, length, object, at)),
             }
             at += length;
         }
         self.waiting.drain(..).map(|(_, bytes)| bytes).collect()
     }
 
-    fn send_object(&mut self, path: &Path) {
+    /// Returns the number of a new object, and the waiting writes that make it up.
+    fn next_object(&mut self) -> (u32, Vec<Bytes>) {
         let number = self.objects;
         self.objects += 1;
-        let payload = self.place_waiting(Some(number), 0).into_iter().collect();
-        self.send(&path.join(number.to_string()), payload);
+        (number, self.place_waiting(Some(number), 0))
     }
 
     fn send(&mut self, path: &Path, payload: PutPayload) {
@@ -172,24 +224,37 @@ impl SparseWriter {
 
     fn wait_until(&mut self, most_in_flight: usize) -> io::Result<()> {
         let excess = self.in_flight.len().saturating_sub(most_in_flight);
-        self.in_flight.drain(..excess).try_for_each(Pending::wait)
+        for put in self.in_flight.drain(..excess) {
+            put.wait()?;
+        }
+        Ok(())
     }
 
-    pub fn close(&mut self, path: &Path) -> io::Result<()> {
+    /// Gets all writes into the bucket, and then more may follow. Returns `None` if there were none.
+    pub fn close(&mut self, path: &Path) -> io::Result<Option<Closed>> {
         if !std::mem::take(&mut self.has_news) {
-            return Ok(());
+            return Ok(None);
         }
+        let mut last_object = None;
         if self.index.inline.len() + self.waiting_bytes <= MOST_INLINE {
             let mut inline = vec![self.index.inline.clone()];
             inline.extend(self.place_waiting(None, inline[0].len() as u64));
             self.index.inline = inline.concat().into();
         } else {
-            self.send_object(path);
+            let (number, writes) = self.next_object();
+            let object = Bytes::from(writes.concat());
+            self.send(&path.join(number.to_string()), object.clone().into());
+            last_object = Some((number, object));
         }
-        self.index.stretches.retain(|stretch| stretch.1 > 0);
-        self.index.stretches.sort_by_key(|stretch| stretch.0);
+        if std::mem::replace(&mut self.was_closed, true) {
+            // A record may rely on the old index, so the new one must name no object that is missing.
+            self.wait_until(0)?;
+        }
+        self.index.entries.retain(|entry| entry.1 > 0);
+        self.index.entries.sort_by_key(|entry| entry.0);
         let index = rmp_serde::to_vec_named(&self.index).map_err(io::Error::other)?;
         self.send(&path.join(INDEX), index.into());
-        self.wait_until(0)
+        self.wait_until(0)?;
+        Ok(Some(Closed { index: self.index.clone(), last_object }))
     }
 }

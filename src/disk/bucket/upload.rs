@@ -6,16 +6,18 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Once;
 
-use object_store::multipart::{MultipartStore, PartId};
-use object_store::signer::Method;
+use object_store::multipart::PartId;
 use object_store::{Attribute, Attributes, Error, PutPayload, Result};
 use serde::{Deserialize, Serialize};
 
-use super::client::{Object, failure, is_denial, refusal_in, request, start};
+use super::client::{Object, start};
 use super::objects::stamp_of;
+use super::refusal::{failure, is_denial, refusal_in};
 use crate::budget::MIB;
+use crate::disk::allowance::Allowance;
+use crate::disk::checksum::Checksum;
 use crate::disk::pending::Pending;
-use crate::disk::{Checksum, Stamp, allowance};
+use crate::disk::stamp::Stamp;
 use crate::error::InFile;
 use crate::meter;
 
@@ -28,6 +30,7 @@ pub fn part_bytes(file_bytes: u64) -> u64 {
     file_bytes.div_ceil(MOST_PARTS).next_multiple_of(MIB).max(LEAST_PART)
 }
 
+/// A multipart upload that has been begun.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Upload {
     id: String,
@@ -37,6 +40,7 @@ pub struct Upload {
     pub parts: Vec<String>,
 }
 
+/// What has become of an upload.
 #[derive(Clone, Copy, PartialEq)]
 pub enum UploadState {
     Waiting,
@@ -144,25 +148,9 @@ impl Upload {
     }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "PascalCase", default)]
-struct UploadsPage {
-    is_truncated: bool,
-    next_key_marker: String,
-    next_upload_id_marker: String,
-    upload: Vec<ListedUpload>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct ListedUpload {
-    key: String,
-    upload_id: String,
-}
-
 impl Object {
     async fn abort_uploads(&self) -> Result<()> {
-        for id in self.uploads().await? {
+        for id in self.bucket.client.uploads(&self.key).await? {
             match self.store().abort_multipart(&self.key, &id).await {
                 Err(Error::NotFound { .. }) => {}
                 result => result?,
@@ -170,36 +158,12 @@ impl Object {
         }
         Ok(())
     }
-
-    /// The ids of the uploads to this very key. MinIO cannot list those of a prefix.
-    async fn uploads(&self) -> Result<Vec<String>> {
-        let key = self.key.to_string();
-        let mut query = vec![("uploads", String::new()), ("prefix", key.clone())];
-        let mut ids = Vec::new();
-        loop {
-            let page = self.uploads_page(&query).await?;
-            let ours = page.upload.into_iter().filter(|upload| upload.key == key);
-            ids.extend(ours.map(|upload| upload.upload_id));
-            if !page.is_truncated || page.next_key_marker != key {
-                return Ok(ids);
-            }
-            query.truncate(2);
-            query.push(("key-marker", page.next_key_marker));
-            query.push(("upload-id-marker", page.next_upload_id_marker));
-        }
-    }
-
-    async fn uploads_page(&self, query: &[(&str, String)]) -> Result<UploadsPage> {
-        let mut url = self.root().url().await?;
-        url.query_pairs_mut().extend_pairs(query);
-        let body = self.send(request(Method::GET, &url)?).await?;
-        quick_xml::de::from_reader(&body[..]).map_err(failure)
-    }
 }
 
 /// An upload that one rank writes from front to back, of a size that shows only at its end.
 pub struct StreamedUpload {
     path: PathBuf,
+    allowance: Allowance,
     upload: Upload,
     part: Vec<u8>,
     in_flight: VecDeque<Pending<String>>,
@@ -208,10 +172,11 @@ pub struct StreamedUpload {
 }
 
 impl StreamedUpload {
-    pub fn begin(path: &Path) -> io::Result<Self> {
+    pub fn begin(path: &Path, allowance: Allowance) -> io::Result<Self> {
         meter::count_file();
         Ok(Self {
             path: path.to_owned(),
+            allowance,
             upload: Upload::begin(path)?,
             part: Vec::new(),
             in_flight: VecDeque::new(),
@@ -236,7 +201,9 @@ impl StreamedUpload {
         self.crc.update(&part);
         let sent = self.upload.put_part(&self.path, self.parts_sent(), async { Ok(part.into()) });
         self.in_flight.push_back(sent);
-        self.wait_until((allowance::for_writing() as usize / self.part_bytes()).saturating_sub(1))
+        self.wait_until(
+            (self.allowance.for_writing() as usize / self.part_bytes()).saturating_sub(1),
+        )
     }
 
     fn wait_until(&mut self, most_in_flight: usize) -> io::Result<()> {

@@ -1,44 +1,18 @@
 //! A parser for the files of `torch.save`: a zip archive of tensors, which a pickle names.
 
-use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::io::{BufReader, Read};
 use std::path::Path;
 
 use zip::{CompressionMethod, ZipArchive};
 
 use super::pickle::{Id, Pickled};
 use super::stored::Stored;
-use crate::disk::{self, Input};
+use crate::disk::{self, SeekableInput};
 use crate::error::{InFile, Result, ensure, error};
 use crate::table::tensor::Element;
 
 /// A type takes about 300 bytes of the pickle.
 const LARGEST_RECORD: u64 = 16 << 20;
-
-struct Seekable {
-    file: Input,
-    file_bytes: u64,
-    offset: u64,
-}
-
-impl Read for Seekable {
-    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        let read = self.file.reader(self.offset).read(into)?;
-        self.offset += read as u64;
-        Ok(read)
-    }
-}
-
-impl Seek for Seekable {
-    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
-        let offset = match to {
-            SeekFrom::Start(offset) => Some(offset),
-            SeekFrom::Current(step) => self.offset.checked_add_signed(step),
-            SeekFrom::End(step) => self.file_bytes.checked_add_signed(step),
-        };
-        self.offset = offset.ok_or(io::ErrorKind::InvalidInput)?;
-        Ok(self.offset)
-    }
-}
 
 /// A tensor that is all of one storage.
 pub struct Described {
@@ -76,7 +50,7 @@ pub fn describe(pickled: &Pickled, id: Id) -> Option<Described> {
 pub struct Archive<'a> {
     path: &'a Path,
     file_bytes: u64,
-    zip: ZipArchive<BufReader<Seekable>>,
+    zip: ZipArchive<BufReader<SeekableInput>>,
     /// PyTorch takes it from the first record.
     folder: String,
 }
@@ -84,7 +58,7 @@ pub struct Archive<'a> {
 impl<'a> Archive<'a> {
     pub fn open(path: &'a Path) -> Result<Self> {
         let (file, file_bytes) = disk::open(path)?;
-        let reader = BufReader::new(Seekable { file, file_bytes, offset: 0 });
+        let reader = BufReader::new(file.seekable(file_bytes));
         let mut zip = ZipArchive::new(reader).reading(path)?;
         let first = zip.by_index_raw(0).reading(path)?.name_raw().to_vec();
         let first = String::from_utf8(first).reading(path)?;

@@ -290,7 +290,7 @@ impl TableFile {
     /// A hint that the piece will be read next.
     pub fn expect(&self, piece: &Piece) {
         match &self.body {
-            _ if !disk::is_object(&self.path) => {}
+            _ if !disk::properties(&self.path).is_remote => {}
             Body::Text(_) => disk::open(&self.path).iter().for_each(|(file, _)| {
                 file.prefetch(
                     piece.span.start.saturating_sub(1)..piece.span.end,

@@ -298,7 +298,7 @@ impl Operator for Map {
         if self.command.is_empty() {
             return Err(Fault::new(&["command"], "expected a program and its arguments"));
         }
-        if self.dir.as_deref().is_some_and(disk::is_object) {
+        if self.dir.as_deref().is_some_and(|dir| !disk::properties(dir).is_posix) {
             return Err(Fault::new(&["dir"], "a command cannot work in a bucket"));
         }
         if self.range.is_some_and(|[first, end]| end < first || end.abs_diff(first) > MOST_TASKS) {

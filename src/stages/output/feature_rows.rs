@@ -30,10 +30,10 @@ pub struct Piece {
 
 /// Each commit syncs a file for every partition, and a rank's runs should span several extents. So
 /// pieces grow with both.
-pub fn piece_bytes(parts: usize, ranks: usize, in_bucket: bool) -> u64 {
+pub fn piece_bytes(parts: usize, ranks: usize, has_uploads: bool) -> u64 {
     let usual = (256 * MIB).max(MIB * parts as u64).max(64 * MIB * ranks as u64);
     // A commit there uploads all parts that are not full, and reads them back later.
-    HOOKS.piece.unwrap_or(if in_bucket { 8 * usual } else { usual })
+    HOOKS.piece.unwrap_or(if has_uploads { 8 * usual } else { usual })
 }
 
 /// All pieces, of this many `bytes`, in order. One ends at `reached`, which is a feature's position and a row.

@@ -63,7 +63,7 @@ impl<'a> Journal<'a> {
     ) -> Result<Option<Entry>> {
         let worker = &self.context.worker;
         let checked = |entry: Entry| -> Result<Entry> {
-            let lost = match staging.in_bucket() {
+            let lost = match staging.has_uploads() {
                 true if worker.comm.on_root(|| uploads_wait(&entry, staging, layouts))? => {
                     BTreeSet::new()
                 }

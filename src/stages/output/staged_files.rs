@@ -2,7 +2,6 @@
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
 
 use serde_json::Value;
 
@@ -47,16 +46,6 @@ impl Progress {
     }
 }
 
-/// Makes a file full of zeros, or begins its upload.
-fn begin(path: &Path, bytes: u64) -> Result<Option<Upload>> {
-    if disk::is_object(path) {
-        return Upload::begin(path).map(Some).writing(path);
-    }
-    let file = disk::File::create(path)?;
-    file.allocate(bytes)?;
-    file.close().map(|()| None)
-}
-
 impl<'a> StagedFiles<'a> {
     /// Makes the files that each rank declares known to all, and begins those that are absent.
     pub fn declare(
@@ -89,19 +78,24 @@ impl<'a> StagedFiles<'a> {
         }
         let own =
             Vec::from_iter(absent.into_iter().filter(|&at| staging.disks().takes(all[at].0, at)));
-        let begun = disk::each_in(staging.folder, &own, |&at| begin(&paths[at], all[at].1))?;
+        let begin = |&at: &usize| disk::storage(&paths[at]).begin_output(&paths[at], all[at].1);
+        let begun = disk::each_in(staging.folder, &own, begin)?;
         // No rank will write to an empty file.
         own.iter().filter(|&&at| all[at].1 == 0).for_each(|&at| progress.touch(at));
 
         let mut parts = None;
-        if staging.in_bucket() {
+        if staging.has_uploads() {
             uploads.extend(
                 comm.all_concat(own.into_iter().zip(begun.into_iter().flatten()).collect())?,
             );
             let open = uploads.iter().filter(|(at, _)| !matches!(all[**at].2, State::Whole(_)));
             let open =
                 open.map(|(&at, upload)| (at, (paths[at].clone(), all[at].1, upload.clone())));
-            parts = Some(RefCell::new(Parts::new(open.collect(), &staging.aside())));
+            parts = Some(RefCell::new(Parts::new(
+                open.collect(),
+                &staging.aside(),
+                disk::transfer_allowance(),
+            )));
         }
         let destination = Destination { paths, kept, parts };
         Ok(Self { staging, declared, firsts, destination, uploads, extents: OnceCell::new() })
@@ -126,7 +120,7 @@ impl<'a> StagedFiles<'a> {
     pub fn claim(&self, runs: Vec<Run>) -> Result<()> {
         let placement = self.staging.context.worker.placement;
         let extents =
-            placement.extents(&Vec::from_iter(self.files()), self.staging.in_bucket(), runs)?;
+            placement.extents(&Vec::from_iter(self.files()), self.staging.folder, runs)?;
         self.extents.get_or_init(|| extents);
         Ok(())
     }
@@ -161,7 +155,7 @@ impl<'a> StagedFiles<'a> {
     /// got into a bucket.
     pub fn sync(&self, progress: &mut Progress) -> Result<PartsState> {
         if let Some(parts) = &self.destination.parts {
-            return parts.borrow_mut().settle();
+            return parts.borrow_mut().flush();
         }
         let Staging { context, own_folder, .. } = &self.staging;
         let unsynced = std::mem::take(&mut progress.unsynced).into_iter();

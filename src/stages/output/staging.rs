@@ -6,8 +6,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use crate::disk::{self, Buffering, Checksum, Sink, Stamp, StreamedUpload, Upload};
-use crate::error::InFile;
+use crate::disk::{self, Checksum, Stamp, Upload};
 use crate::formats::partition::Layout;
 use crate::stages::prelude::*;
 use crate::store::{Disks, staged, written};
@@ -101,17 +100,19 @@ impl<'a> Staging<'a> {
         self.context.worker.placement.disks
     }
 
-    pub fn in_bucket(&self) -> bool {
-        disk::is_object(self.folder)
+    /// Whether the files wait as uploads.
+    pub fn has_uploads(&self) -> bool {
+        disk::properties(self.folder).has_uploads
     }
 
-    /// Where a file is written.
+    /// Returns the path at which a file is written.
     pub fn path(&self, name: &str) -> PathBuf {
-        match &self.own_folder {
-            _ if self.in_bucket() => self.folder.join(name),
+        let place = self.folder.join(name);
+        let draft = match &self.own_folder {
             Some(own_folder) => staged::path(own_folder, name),
-            None => disk::draft_of(&self.folder.join(name)),
-        }
+            None => disk::draft_of(&place),
+        };
+        disk::storage(&place).waiting_path(&place, draft)
     }
 
     /// Where a bucket holds bytes whose part is not full yet.
@@ -122,11 +123,11 @@ impl<'a> Staging<'a> {
 
     /// All ranks call it before any begins one of the files.
     pub fn announce(&self, names: &[&str]) -> Result<()> {
-        match self.own_folder.as_ref().filter(|_| self.in_bucket()) {
-            Some(own_folder) => {
+        match &self.own_folder {
+            Some(own_folder) if self.has_uploads() => {
                 self.context.worker.comm.on_root(|| staged::announce(own_folder, names))
             }
-            None => Ok(()),
+            _ => Ok(()),
         }
     }
 
@@ -138,16 +139,8 @@ impl<'a> Staging<'a> {
         write: impl FnOnce(&mut (dyn Write + Send)) -> Result<()>,
     ) -> Result<(Declared, Checksum)> {
         let path = self.path(name);
-        let (upload, bytes, checksum) = if self.in_bucket() {
-            let mut upload = StreamedUpload::begin(&path).writing(&path)?;
-            write(&mut upload)?;
-            let (upload, bytes, checksum) = upload.finish().writing(&path)?;
-            (Some(upload), bytes, checksum)
-        } else {
-            let mut sink = Sink::create(&path, Buffering::AMPLE)?;
-            write(&mut sink)?;
-            (None, sink.position(), sink.finish(self.context.durability)?)
-        };
-        Ok((Declared::file(place, name, bytes, State::Whole(upload)), checksum))
+        let durability = self.context.durability;
+        let file = disk::storage(&path).write_output(&path, durability, Box::new(write))?;
+        Ok((Declared::file(place, name, file.bytes, State::Whole(file.upload)), file.checksum))
     }
 }

@@ -127,7 +127,7 @@ impl Operator for WriteFeatures {
         } else {
             journal.clear().map(|()| None)?
         };
-        let piece_bytes = piece_bytes(parts, worker.comm.size(), staging.in_bucket());
+        let piece_bytes = piece_bytes(parts, worker.comm.size(), staging.has_uploads());
         let reached = entry.as_ref().map_or((0, 0), |entry| entry.reached);
         let pieces = feature_rows::count(worker, &features, parts, piece_bytes, reached)?;
         let counts = self.counts(&features, &pieces, parts)?;

@@ -1,6 +1,6 @@
 //! The one file in a zip or tar archive.
 
-use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::io::{self, BufReader, Read};
 use std::path::Path;
 
 use flate2::CrcReader;
@@ -8,7 +8,7 @@ use flate2::read::DeflateDecoder;
 use serde::{Deserialize, Serialize};
 use zip::{CompressionMethod, ZipArchive};
 
-use crate::disk::{self, Input};
+use crate::disk;
 use crate::error::{InFile, Result, bail, ensure, quoted};
 
 /// Where the file lies in its archive, once any compression around that is undone.
@@ -43,7 +43,7 @@ fn only(path: &Path, kind: &str, mut members: Vec<(String, Member)>) -> Result<M
 impl Member {
     pub fn of_zip(path: &Path) -> Result<Self> {
         let (input, bytes) = disk::open(path)?;
-        let file = BufReader::new(Seekable { input, bytes, position: 0 });
+        let file = BufReader::new(input.seekable(bytes));
         let mut archive = ZipArchive::new(file).reading(path)?;
         let mut members = Vec::new();
         for at in 0..archive.len() {
@@ -119,31 +119,5 @@ impl Read for Checked {
             }
             read => Ok(read),
         }
-    }
-}
-
-struct Seekable {
-    input: Input,
-    bytes: u64,
-    position: u64,
-}
-
-impl Read for Seekable {
-    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        let read = self.input.reader(self.position).read(into)?;
-        self.position += read as u64;
-        Ok(read)
-    }
-}
-
-impl Seek for Seekable {
-    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
-        let position = match to {
-            SeekFrom::Start(position) => Some(position),
-            SeekFrom::End(distance) => self.bytes.checked_add_signed(distance),
-            SeekFrom::Current(distance) => self.position.checked_add_signed(distance),
-        };
-        self.position = position.ok_or(io::ErrorKind::InvalidInput)?;
-        Ok(self.position)
     }
 }

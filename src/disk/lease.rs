@@ -5,8 +5,6 @@
 //! for a [`permit`] first, which only a process whose leases were all renewed lately gets. A request
 //! to a bucket can also be stalled on its way, so its signature expires before the lease does.
 
-mod file;
-
 use std::io;
 use std::path::Path;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
@@ -17,7 +15,6 @@ use chrono::{DateTime, Utc};
 
 use crate::error::{Kind, blame_storage};
 use crate::hooks::HOOKS;
-pub use file::LeaseFile;
 
 const RENEWALS_A_TERM: u32 = 10;
 
@@ -41,6 +38,9 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 /// Where a lease lies. Its text starts with a line that names its holder.
 pub trait Medium: Send + 'static {
     fn path(&self) -> &Path;
+
+    /// Whether the storage may still act on a request after its sender has given up.
+    fn takes_late_requests(&self) -> bool;
 
     /// Returns the lease as it is now, or `None` if there never was one.
     fn look(&self) -> io::Result<Option<Found>>;
@@ -153,6 +153,7 @@ pub fn wait_for_permit() -> io::Result<()> {
     Ok(())
 }
 
+/// A lease that this process holds. A thread renews it until it is dropped.
 pub struct Lease {
     standing: Arc<Mutex<Standing>>,
     /// To the thread that renews it.
@@ -236,7 +237,7 @@ fn keep_renewing(
             Ok(ending) => {
                 // A lease that is not ended expires, and so outlasts the requests that are in doubt.
                 let in_doubt = locked(&IN_DOUBT_UNTIL).is_some_and(|until| until > Instant::now());
-                if !in_doubt || !super::is_object(medium.path()) {
+                if !in_doubt || !medium.takes_late_requests() {
                     let _ = medium.end(ending);
                 }
                 return;

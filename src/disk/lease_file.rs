@@ -9,8 +9,9 @@ use std::time::{Duration, SystemTime};
 
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW, utimensat};
 
-use super::{Ending, Found, Medium, Written};
-use crate::disk::{if_present, refresh};
+use super::address::parent;
+use super::lease::{Ending, Found, Medium, Written};
+use super::stamp::{if_present, refresh};
 
 /// The file has three lines: the holder, the lock that it holds, and a random number.
 pub struct LeaseFile {
@@ -43,7 +44,7 @@ impl LeaseFile {
     /// Returns the text and the time of the last renewal, whatever an NFS client remembers.
     fn read(&self) -> io::Result<Option<(String, SystemTime)>> {
         let read = || {
-            refresh(crate::disk::parent(&self.path))?;
+            refresh(parent(&self.path))?;
             let mut file = fs::File::open(&self.path)?;
             let mut bytes = Vec::new();
             file.read_to_end(&mut bytes)?;
@@ -65,6 +66,10 @@ fn touch(path: &Path) -> io::Result<()> {
 impl Medium for LeaseFile {
     fn path(&self) -> &Path {
         &self.path
+    }
+
+    fn takes_late_requests(&self) -> bool {
+        false
     }
 
     fn look(&self) -> io::Result<Option<Found>> {

@@ -3,19 +3,22 @@
 
 use std::sync::Mutex;
 
+use async_trait::async_trait;
 use object_store::aws::{AwsAuthorizer, AwsCredential, AwsCredentialProvider};
 use object_store::client::HttpRequest;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::Url;
 use ring::{digest, hmac};
 
-use super::client::failure;
+use crate::disk::bucket::http::Signer;
+use crate::disk::bucket::refusal::failure;
 use crate::disk::lease::Validity;
 
 const PAYLOAD_HASH: &str = "x-amz-content-sha256";
 
+/// Signs with version 4 of Amazon's signatures.
 #[derive(Debug)]
-pub struct Signer {
+pub struct SignerV4 {
     pub keys: AwsCredentialProvider,
     /// The region that the settings name, which `object_store` puts in Amazon's addresses.
     pub first_region: String,
@@ -24,14 +27,14 @@ pub struct Signer {
     pub requester_pays: bool,
 }
 
-impl Signer {
-    pub fn region(&self) -> String {
+#[async_trait]
+impl Signer for SignerV4 {
+    fn region(&self) -> String {
         let moved_to = self.moved_to.lock().expect("nothing panics with the lock");
         moved_to.as_ref().unwrap_or(&self.first_region).clone()
     }
 
-    /// Returns false if that is no region's name.
-    pub fn move_to(&self, region: &str) -> bool {
+    fn move_to(&self, region: &str) -> bool {
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
         let is_sound = !region.is_empty() && region.bytes().all(is_plain);
         if is_sound {
@@ -40,8 +43,7 @@ impl Signer {
         is_sound
     }
 
-    /// Replaces the signature that `object_store` gave the request.
-    pub async fn sign(
+    async fn sign(
         &self,
         request: &mut HttpRequest,
         region: &str,

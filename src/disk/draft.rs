@@ -1,10 +1,22 @@
-//! A file that replaces another is open to the same people.
+//! A draft is a file that will replace another by a rename. It is open to the same people.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::error::{InFile, Result};
+
+/// Where a file is written before it is renamed to `path`.
+pub fn draft_of(path: &Path) -> PathBuf {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    path.with_file_name(format!(".{name}.shuffle-draft"))
+}
+
+/// The file that `path` is the draft of, if it is one.
+pub fn drafted_in(path: &Path) -> Option<PathBuf> {
+    let name = path.file_name()?.to_str()?.strip_prefix('.')?.strip_suffix(".shuffle-draft")?;
+    Some(path.with_file_name(name))
+}
 
 /// Gives `new` the mode and the group of the regular file `old`, if there is one. `more` are further
 /// bits of the mode.

@@ -3,14 +3,14 @@
 //! Bytes that have reached the device leave the page cache. So they push out no checkpoint, and the
 //! same few pages serve again. A rank waits only when the device is a whole backlog behind.
 
-use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
 
-use super::{File, is_there_afresh};
+use super::file::File;
+use super::local::is_there_afresh;
 use crate::error::{Result, error};
 use crate::meter;
 
@@ -18,12 +18,13 @@ use crate::meter;
 const IN_FLIGHT: u64 = 256 << 20;
 pub const LEAST_BACKLOG: u64 = 32 << 20;
 
-struct Stretch {
+/// Bytes of a file that are in the page cache, and not yet on the device.
+struct DirtyRange {
     path: PathBuf,
     bytes: Range<u64>,
 }
 
-impl Stretch {
+impl DirtyRange {
     fn size(&self) -> u64 {
         self.bytes.end - self.bytes.start
     }
@@ -45,46 +46,53 @@ struct Report {
 }
 
 struct Writer {
-    stretches: Sender<Stretch>,
+    ranges: Sender<DirtyRange>,
     reports: Receiver<Report>,
     pending: u64,
 }
 
-thread_local! {
-    static WRITER: RefCell<Option<Writer>> = const { RefCell::new(None) };
-    static BACKLOG: Cell<u64> = const { Cell::new(LEAST_BACKLOG) };
+/// One rank's bytes that are on their way to the device.
+pub struct WriteBack {
+    /// The thread starts with the first bytes.
+    writer: Option<Writer>,
+    /// How many bytes the rank may be ahead of the device.
+    pub backlog: u64,
 }
 
-/// How many bytes this rank may be ahead of the device from now on.
-pub fn allow_backlog(bytes: u64) {
-    BACKLOG.set(bytes);
+impl Default for WriteBack {
+    fn default() -> Self {
+        Self { writer: None, backlog: LEAST_BACKLOG }
+    }
 }
 
-/// Takes bytes that have just been written to a file.
-pub(super) fn add(path: &Path, bytes: Range<u64>) -> Result<()> {
-    WRITER.with_borrow_mut(|writer| {
-        let writer = match writer {
+impl WriteBack {
+    /// Takes bytes that have just been written to a file.
+    pub fn add(&mut self, path: &Path, bytes: Range<u64>) -> Result<()> {
+        let writer = match &mut self.writer {
             Some(writer) => writer,
-            None => writer.insert(Writer::start()?),
+            none => none.insert(Writer::start()?),
         };
-        let stretch = Stretch { path: path.to_owned(), bytes };
-        writer.pending += stretch.size();
-        writer.stretches.send(stretch).map_err(|_| error!(Bug, "writing back has ended"))?;
-        writer.wait_until(BACKLOG.get())
-    })
-}
+        let range = DirtyRange { path: path.to_owned(), bytes };
+        writer.pending += range.size();
+        writer.ranges.send(range).map_err(|_| error!(Bug, "writing back has ended"))?;
+        writer.wait_until(self.backlog)
+    }
 
-/// The system reports a failed write once, so this must come before a sync.
-pub(super) fn finish() -> Result<()> {
-    WRITER.with_borrow_mut(|writer| writer.iter_mut().try_for_each(|writer| writer.wait_until(0)))
+    /// Waits for all bytes. The system reports a failed write once, so this must come before a sync.
+    pub fn finish(&mut self) -> Result<()> {
+        match &mut self.writer {
+            Some(writer) => writer.wait_until(0),
+            None => Ok(()),
+        }
+    }
 }
 
 impl Writer {
     fn start() -> Result<Self> {
-        let (stretches, to_write) = channel();
+        let (ranges, to_write) = channel();
         let (written, reports) = channel();
         std::thread::Builder::new().spawn(move || write_back(&to_write, &written))?;
-        Ok(Self { stretches, reports, pending: 0 })
+        Ok(Self { ranges, reports, pending: 0 })
     }
 
     fn wait_until(&mut self, most_pending: u64) -> Result<()> {
@@ -101,21 +109,21 @@ impl Writer {
     }
 }
 
-fn write_back(stretches: &Receiver<Stretch>, reports: &Sender<Report>) -> Option<()> {
-    let mut begun = VecDeque::<Stretch>::new();
+fn write_back(ranges: &Receiver<DirtyRange>, reports: &Sender<Report>) -> Option<()> {
+    let mut begun = VecDeque::<DirtyRange>::new();
     let mut in_flight = 0;
     let mut reported_time = Duration::ZERO;
     loop {
         let next = match in_flight {
-            0 => Some(stretches.recv().ok()?),
-            1..IN_FLIGHT => stretches.try_recv().ok(),
+            0 => Some(ranges.recv().ok()?),
+            1..IN_FLIGHT => ranges.try_recv().ok(),
             _ => None,
         };
-        if let Some(stretch) = next {
+        if let Some(range) = next {
             // It is only a hint: the wait below learns of an error.
-            let _ = stretch.with_file(|file| file.start_write_back(stretch.bytes.clone()));
-            in_flight += stretch.size();
-            begun.push_back(stretch);
+            let _ = range.with_file(|file| file.start_write_back(range.bytes.clone()));
+            in_flight += range.size();
+            begun.push_back(range);
             continue;
         }
         let oldest = begun.pop_front()?;

@@ -1,0 +1,121 @@
+//! What one rank remembers of storage between two calls.
+//!
+//! A rank is one thread, and its state is that thread's. So a reader of any format needs only a path.
+
+use std::cell::{Cell, RefCell};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::allowance::Allowance;
+use super::peers::{self, Peers};
+use super::read_ahead::ReadAhead;
+use super::remote::{RemoteFile, RemoteFiles};
+use super::sparse_cache::SparseCache;
+use super::write_back::WriteBack;
+
+/// All of one rank's state.
+#[derive(Default)]
+pub struct RankState {
+    allowance: Cell<Allowance>,
+    pub read_ahead: RefCell<ReadAhead>,
+    pub write_back: RefCell<WriteBack>,
+    pub remote_files: RefCell<RemoteFiles>,
+    pub sparse_cache: SparseCache,
+    pub open_inputs: RefCell<Option<OpenInputs>>,
+    peers: RefCell<Option<Arc<Peers>>>,
+}
+
+/// The local files that stay open for a stage.
+pub struct OpenInputs {
+    /// The stage writes the files in this folder itself, so they are opened anew for each read.
+    pub own_folder: PathBuf,
+    pub files: Vec<(Arc<Path>, Arc<fs::File>)>,
+}
+
+/// Calls `work` with the state of this thread's rank.
+pub fn with<T>(work: impl FnOnce(&RankState) -> T) -> T {
+    thread_local! {
+        static STATE: RankState = RankState::default();
+    }
+    STATE.with(work)
+}
+
+pub fn peers() -> Option<Arc<Peers>> {
+    with(|rank| rank.peers.borrow().clone())
+}
+
+/// Returns the version of a remote file that this rank has opened, if it has.
+pub fn remote_file(path: &Path) -> Option<Arc<RemoteFile>> {
+    with(|rank| rank.remote_files.borrow().get(path))
+}
+
+pub fn remember(path: &Path, file: RemoteFile) -> Arc<RemoteFile> {
+    with(|rank| rank.remote_files.borrow_mut().insert(path, file))
+}
+
+/// Sets the memory that this rank has for transfers from now on.
+pub fn allow_transfers(bytes: u64) {
+    let allowance = Allowance::new(bytes);
+    with(|rank| {
+        rank.allowance.set(allowance);
+        rank.read_ahead.replace(ReadAhead::new(allowance));
+        rank.sparse_cache.set_room(allowance.for_sparse_cache());
+    });
+}
+
+pub fn transfer_allowance() -> Allowance {
+    with(|rank| rank.allowance.get())
+}
+
+/// Sets how many bytes this rank may be ahead of the device from now on.
+pub fn allow_backlog(bytes: u64) {
+    with(|rank| rank.write_back.borrow_mut().backlog = bytes);
+}
+
+/// Returns how much to prefetch for one of several readers.
+pub fn prefetch_room() -> u64 {
+    with(|rank| rank.read_ahead.borrow().prefetch_room())
+}
+
+/// Frees all that this rank has read ahead.
+pub fn free_read_ahead() {
+    with(|rank| rank.read_ahead.replace(ReadAhead::new(rank.allowance.get())));
+}
+
+/// Remote files below `folder` will be opened anew.
+pub fn forget_below(folder: &Path) {
+    with(|rank| rank.remote_files.borrow_mut().forget_below(folder));
+}
+
+/// All remote files will be opened anew.
+pub fn forget_all() {
+    with(|rank| {
+        rank.remote_files.take();
+        rank.sparse_cache.clear();
+    });
+}
+
+/// During `work`, files outside `own_folder` are taken to be at rest, and stay open. On a network
+/// file system, opening one is a round trip.
+pub fn keeping_inputs_open<T>(own_folder: &Path, work: impl FnOnce() -> T) -> T {
+    let inputs = OpenInputs { own_folder: own_folder.to_owned(), files: Vec::new() };
+    with(|rank| rank.open_inputs.replace(Some(inputs)));
+    let result = work();
+    with(|rank| rank.open_inputs.take());
+    result
+}
+
+/// Returns the function with which this rank's server thread replies to `Peers`.
+pub fn peer_server() -> impl Fn(&[u8]) -> Vec<u8> + Send + Sync {
+    let cache = with(|rank| rank.sparse_cache.clone());
+    move |request| peers::serve(&cache, request)
+}
+
+/// During `work`, this rank may send requests to `peers`.
+pub fn with_peers<T>(peers: Peers, work: impl FnOnce() -> T) -> T {
+    with(|rank| rank.peers.replace(Some(Arc::new(peers))));
+    let result = work();
+    with(|rank| rank.peers.take());
+    result
+}

@@ -1,0 +1,118 @@
+//! What a rank keeps in memory of sparse files in a bucket, to serve the other ranks from.
+//!
+//! In an exchange each rank reads from every other's file. If all asked the bucket, the requests would
+//! grow with the square of the ranks. So they ask the file's writer for its index, and for the bytes
+//! that it wrote last. The bucket has everything too, so any entry may be dropped.
+
+use std::io;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use bytes::Bytes;
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use super::bucket::{Closed, SparseIndex};
+
+/// The least room. It is what the indexes of 16 small files take.
+const LEAST_ROOM: u64 = 1 << 20;
+
+/// A file's index, and the numbers of the objects that the cache held when it was asked.
+#[derive(Serialize, Deserialize)]
+pub struct Description {
+    pub index: SparseIndex,
+    pub cached_objects: Vec<u32>,
+}
+
+/// The cache of one rank, which its server thread shares.
+#[derive(Clone, Default)]
+pub struct SparseCache(Arc<Mutex<Contents>>);
+
+#[derive(Default)]
+struct Contents {
+    /// The file that was closed last comes last.
+    files: IndexMap<PathBuf, CachedFile>,
+    room: u64,
+}
+
+struct CachedFile {
+    index: SparseIndex,
+    objects: IndexMap<u32, Bytes>,
+}
+
+impl CachedFile {
+    fn object_bytes(&self) -> u64 {
+        self.objects.values().map(|object| object.len() as u64).sum()
+    }
+}
+
+impl SparseCache {
+    fn contents(&self) -> MutexGuard<'_, Contents> {
+        self.0.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+    }
+
+    pub fn set_room(&self, bytes: u64) {
+        let mut contents = self.contents();
+        contents.room = bytes;
+        contents.evict();
+    }
+
+    /// Takes a file that this rank has just closed, perhaps not for the first time.
+    pub fn insert(&self, path: &Path, closed: Closed) {
+        let mut contents = self.contents();
+        let earlier = contents.files.shift_remove(path);
+        let mut objects = earlier.map(|file| file.objects).unwrap_or_default();
+        objects.extend(closed.last_object);
+        contents.files.insert(path.to_owned(), CachedFile { index: closed.index, objects });
+        contents.evict();
+    }
+
+    /// Reads the index from the bucket if it is not here, as for a file of an earlier run.
+    pub fn describe(&self, path: &Path) -> io::Result<Description> {
+        // The lock is held while loading, so that an old index cannot replace that of a later close.
+        let mut contents = self.contents();
+        if !contents.files.contains_key(path) {
+            let file = CachedFile { index: SparseIndex::load(path)?, objects: IndexMap::new() };
+            contents.files.insert(path.to_owned(), file);
+            contents.evict();
+        }
+        let CachedFile { index, objects } = &contents.files[path];
+        Ok(Description { index: index.clone(), cached_objects: objects.keys().copied().collect() })
+    }
+
+    /// Fails unless all of the bytes are in memory.
+    pub fn read(&self, path: &Path, wanted: Range<u64>) -> io::Result<Vec<u8>> {
+        let contents = self.contents();
+        let read = |file: &CachedFile| file.index.assemble(wanted, |at| file.objects.get(&at));
+        contents.files.get(path).and_then(read).ok_or_else(|| io::ErrorKind::NotFound.into())
+    }
+
+    pub fn forget_below(&self, folder: &Path) {
+        self.contents().files.retain(|path, _| !path.starts_with(folder));
+    }
+
+    pub fn clear(&self) {
+        self.contents().files.clear();
+    }
+}
+
+impl Contents {
+    /// Drops the oldest objects, and then the oldest indexes but for the last, until the rest fits.
+    fn evict(&mut self) {
+        let room = self.room + LEAST_ROOM;
+        let of_file = |file: &CachedFile| file.index.memory() + file.object_bytes();
+        let mut bytes: u64 = self.files.values().map(of_file).sum();
+        for file in self.files.values_mut() {
+            while bytes > room
+                && let Some((_, object)) = file.objects.shift_remove_index(0)
+            {
+                bytes -= object.len() as u64;
+            }
+        }
+        while bytes > room && self.files.len() > 1 {
+            let (_, file) = self.files.shift_remove_index(0).expect("there are several");
+            bytes -= file.index.memory();
+        }
+    }
+}
