@@ -7,6 +7,7 @@ use crate::error::{Result, ensure, error, suggest};
 use crate::table::tensor::TensorType;
 use crate::table::{Column, Dataset};
 
+/// One feature column of a node or edge type.
 pub struct Feature<'a> {
     /// Its node or edge type.
     pub type_name: &'a str,
@@ -26,10 +27,12 @@ impl<'a> Feature<'a> {
         let mut features = Vec::new();
         let mut keys = HashSet::new();
         for (name, table) in datasets.iter().flat_map(|dataset| &dataset.tables) {
-            let lone = assignment
-                .tables
-                .first()
-                .filter(|_| name.is_empty() && assignment.tables.len() == 1);
+            // A table without a name belongs to the only type.
+            let found = if name.is_empty() && assignment.tables.len() == 1 {
+                assignment.tables.first()
+            } else {
+                assignment.tables.get_key_value(name)
+            };
             let unknown = || {
                 error!(
                     Plan,
@@ -37,8 +40,7 @@ impl<'a> Feature<'a> {
                     suggest(name, assignment.tables.keys())
                 )
             };
-            let (type_name, assigned) =
-                lone.or(assignment.tables.get_key_value(name)).ok_or_else(unknown)?;
+            let (type_name, assigned) = found.ok_or_else(unknown)?;
             for column in &table.columns {
                 let what = format!("feature `{}` of `{type_name}`", column.name);
                 let rows = column.rows();

@@ -13,6 +13,7 @@ use crate::table::graph::Kind;
 use crate::table::tensor::elements;
 use crate::table::{Column, Dataset, starts};
 
+/// All columns of one name that mark nodes, or edges.
 pub struct Mask<'a> {
     name: &'a str,
     columns: Vec<MaskColumn<'a>>,
@@ -76,7 +77,7 @@ impl<'a> Mask<'a> {
         self.columns.into_iter().map(move |one| (one.type_name, Self { name, columns: vec![one] }))
     }
 
-    /// Whether each is marked: by anything but 0, NaN and null.
+    /// Whether each of these nodes or edges is marked, which it is by anything but 0, NaN and null.
     pub fn read(&self, nodes: Range<u64>) -> Result<Vec<bool>> {
         let mut marked = vec![false; (nodes.end - nodes.start) as usize];
         for MaskColumn { first, column, .. } in &self.columns {
@@ -91,10 +92,10 @@ impl<'a> Mask<'a> {
                     .as_primitive::<Float64Type>()
                     .iter()
                     .map(|value| value.is_some_and(|value| value.abs() > 0.0));
-                marked[(start - nodes.start) as usize..]
-                    .iter_mut()
-                    .zip(flags)
-                    .for_each(|(marked, flag)| *marked = flag);
+                for (marked, flag) in marked[(start - nodes.start) as usize..].iter_mut().zip(flags)
+                {
+                    *marked = flag;
+                }
             }
         }
         Ok(marked)

@@ -6,10 +6,11 @@ use crate::dataflow::Worker;
 use crate::error::{Result, ensure};
 use crate::table::{Dataset, Table, length, starts};
 
+/// The range of new ids that each type has in each partition.
 pub struct Numbering {
     pub types: Vec<String>,
     pub parts: usize,
-    /// The first id of each partition's each type, then the total.
+    /// The first id of each type in each partition, then the total.
     starts: Vec<u64>,
 }
 
@@ -23,7 +24,7 @@ pub struct Block<'a> {
 }
 
 impl Numbering {
-    /// From one table a type, each cut into the same partitions.
+    /// The dataset has a table for each type, and all are cut into the same partitions.
     pub fn of(dataset: &Dataset, parts: usize) -> Result<Self> {
         for (name, table) in &dataset.tables {
             let cut = table.cuts.is_some() && table.parts() == parts;

@@ -18,6 +18,7 @@ const SAMPLED_EDGES: u64 = 1 << 21;
 const SAMPLED_NODES: u64 = 1 << 16;
 const SAMPLE_BLOCK: u64 = 1 << 12;
 
+/// The figures that the `quality` stage reports.
 #[derive(Serialize, Deserialize)]
 pub struct Quality {
     /// The share of edges whose ends are in different partitions.
@@ -26,7 +27,7 @@ pub struct Quality {
     pub halo: Compared,
     /// The largest partition's share, as a multiple of the mean.
     pub balance: IndexMap<String, Compared>,
-    /// By partition.
+    /// These three have a count for each partition.
     pub nodes: Vec<u64>,
     pub edges: Vec<u64>,
     pub halo_nodes: Vec<u64>,
@@ -35,6 +36,7 @@ pub struct Quality {
     pub parts_per_cell: usize,
 }
 
+/// A figure of the assignment, beside that of a random one.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Compared {
     pub value: f64,
@@ -55,14 +57,16 @@ fn imbalance(counts: &[u64]) -> f64 {
     }
 }
 
-/// Beside the counts that the same number of nodes gets from one random assignment. Beyond a sample
+/// Compares counts with those that as many nodes get from one random assignment. Beyond a sample
 /// of them, the deviations shrink with the square root of the number.
 fn node_balance(counts: &[u64]) -> Compared {
     let total = counts.iter().sum::<u64>();
     let draws = Draws::new(0, "baseline");
     let mut random = vec![0; counts.len()];
     let sampled = total.min(SAMPLED_NODES.max(64 * counts.len() as u64));
-    (0..sampled).for_each(|node| random[draws.below(node, counts.len() as u64) as usize] += 1);
+    for node in 0..sampled {
+        random[draws.below(node, counts.len() as u64) as usize] += 1;
+    }
     Compared {
         value: imbalance(counts),
         random: 1.0 + (imbalance(&random) - 1.0) * ratio(sampled, total).sqrt(),
@@ -91,23 +95,22 @@ impl Quality {
             "edges".to_owned(),
             Compared { value: imbalance(&edges), random: imbalance(&tally.random_loads) },
         );
-        for (type_id, name) in
-            graph.nodes.types.iter().enumerate().filter(|_| graph.nodes.types.len() > 1)
-        {
-            balance.insert(
-                format!("type {name}"),
-                node_balance(&Vec::from_iter(
-                    (0..parts).map(|part| length(&graph.nodes.range(part, type_id))),
-                )),
-            );
+        if graph.nodes.types.len() > 1 {
+            for (type_id, name) in graph.nodes.types.iter().enumerate() {
+                let counts = (0..parts).map(|part| length(&graph.nodes.range(part, type_id)));
+                balance.insert(format!("type {name}"), node_balance(&Vec::from_iter(counts)));
+            }
         }
-        for (mask, assignment) in masks.iter().filter_map(|mask| Some((mask, assignment?))) {
+        for mask in masks {
+            let Some(assignment) = assignment else { break };
             let mut counts = vec![0; parts];
             for rows in worker.id_blocks(worker.share(all_nodes)) {
                 let marked = read_below(assignment, rows.clone(), parts as u64)?
                     .into_iter()
                     .zip(mask.read(rows)?);
-                marked.for_each(|(part, marked)| counts[part as usize] += u64::from(marked));
+                for (part, is_marked) in marked {
+                    counts[part as usize] += u64::from(is_marked);
+                }
             }
             balance.insert(
                 format!("mask {}", mask.name()),
@@ -150,7 +153,7 @@ struct Tally {
     inner: u64,
     /// The out-degrees of evenly spaced nodes.
     degrees: Vec<u64>,
-    /// Of sampled edges, under one random assignment.
+    /// The cut and the loads of sampled edges, under one random assignment.
     random_cut: u64,
     random_loads: Vec<u64>,
 }
@@ -204,9 +207,9 @@ impl Tally {
                 }
             }
             inner += from[part];
-            from.iter().enumerate().for_each(|(other, count)| {
-                matrix[part / per_cell * cells + other / per_cell] += count
-            });
+            for (other, count) in from.iter().enumerate() {
+                matrix[part / per_cell * cells + other / per_cell] += count;
+            }
         }
         let [matrix, degrees, random_loads] =
             [matrix, degrees, random_loads].map(|counts| comm.sum_each(counts));

@@ -50,7 +50,9 @@ pub fn find_halo(
             let set = HaloSet::collect(&worker.budget, nodes.total(), count, sources(&member))?;
             list(&member, &mut set.iter())?;
         } else {
-            sources(&member).try_for_each(|ids| ids.map(|ids| sharing.mark(member.part, &ids)))?;
+            for ids in sources(&member) {
+                sharing.mark(member.part, &ids?);
+            }
         }
     }
     sharing.unite_marks()?;

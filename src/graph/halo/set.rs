@@ -22,6 +22,7 @@ pub fn suits_bitmap(nodes: u64, insertions: u64) -> bool {
     bitmap_bytes(nodes) / AFFORDABLE_EXCESS <= insertions.saturating_mul(8)
 }
 
+/// The halo nodes of one partition.
 pub struct HaloSet<'a> {
     members: Members<'a>,
     _memory: Option<Reservation>,
@@ -70,10 +71,11 @@ impl<'a> HaloSet<'a> {
                     *words[(id / 64) as usize][0].get_mut() |= 1 << (id % 64);
                 }
             }
-            words.iter_mut().fold(0, |before, [bits, members_before]| {
+            let mut before = 0;
+            for [bits, members_before] in &mut words {
                 *members_before.get_mut() = before;
-                before + u64::from(bits.get_mut().count_ones())
-            });
+                before += u64::from(bits.get_mut().count_ones());
+            }
             Members::Bitmap(words)
         };
         Ok(Self { members, _memory: Some(memory) })

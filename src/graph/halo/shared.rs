@@ -13,6 +13,7 @@ use crate::graph::{NEW_ID, Numbering};
 use crate::store::read_ids;
 use crate::table::{Table, length, scattered, share, steps};
 
+/// The ranks that work on each partition's halo, and the bitmaps that they share.
 pub struct HaloTeams<'a> {
     worker: &'a Worker<'a>,
     pub teams: Teams,
@@ -24,7 +25,7 @@ pub struct HaloTeams<'a> {
 }
 
 impl<'a> HaloTeams<'a> {
-    /// `work` is by partition.
+    /// Shares out the partitions, which are this much `work` each. All ranks call it.
     pub fn form(
         worker: &'a Worker,
         nodes: u64,

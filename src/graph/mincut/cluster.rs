@@ -1,13 +1,16 @@
-//! Size-constrained label propagation: each node joins the cluster that it is most tied to.
+//! Size-constrained label propagation: each node joins the cluster to which it has the most edges.
 
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
-use super::committees::{self, Committee, Docket};
+use super::committees::{self, Committee, Inbox};
+use super::level::Level;
 use super::lists::Lists;
 use super::ratings::tie_break;
+use super::snapshots::{Snapshot, Snapshots};
 use super::sweep;
 use crate::dataflow::{IdLookup, Worker};
 use crate::error::Result;
@@ -19,17 +22,38 @@ use crate::table::{length, steps};
 const LEAST_ROUNDS: u64 = 16;
 const NONE: u64 = u64::MAX;
 
-/// A cluster is named after the node that it started as.
+/// How far clusters may grow.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    /// The most nodes of the input that a cluster may contain.
+    pub most_size: u64,
+    /// Merging stops when this many clusters are left.
+    pub least_count: u64,
+}
+
+/// The clusters of a level. Each is named after the node that it started as.
 pub struct Clusters {
+    /// Each node's cluster.
     pub labels: IdLookup,
-    /// In nodes of the input; 0 for a cluster that has been left.
+    /// Each cluster's size in nodes of the input, which is 0 once all its members have left.
     pub sizes: IdLookup,
+    pub state: State,
+    limits: Limits,
+}
+
+/// Everything beside the labels and sizes that clustering depends on. Every rank has the same.
+#[derive(Default, Serialize, Deserialize)]
+pub struct State {
+    /// How many clusters have members.
     pub count: u64,
-    /// About the weight of the entries within clusters. During a sweep, of this rank's so far.
-    pub inner: u64,
-    limit: u64,
-    /// No more merges than leave this many.
-    least: u64,
+    /// An estimate of the weight of the entries within clusters, from the latest sweep.
+    pub inner_weight: u64,
+    sweeps_done: u64,
+    /// The rounds of the current sweep that are done, and how many nodes they have moved.
+    rounds_done: usize,
+    moved: u64,
+    /// After the last sweep, this is the first block whose singletons are yet to be grouped.
+    ungrouped_from: Option<u64>,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -44,8 +68,8 @@ struct Proposal {
 
 const WORDS: usize = size_of::<Proposal>() / size_of::<u64>();
 
-fn proposals(docket: &Docket) -> impl Iterator<Item = &Proposal> {
-    docket.proposals(WORDS).map(|words| bytemuck::from_bytes(bytemuck::cast_slice(words)))
+fn proposals(inbox: &Inbox) -> impl Iterator<Item = &Proposal> {
+    inbox.proposals(WORDS).map(|words| bytemuck::from_bytes(bytemuck::cast_slice(words)))
 }
 
 /// What one rank's committees have decided in a round.
@@ -55,70 +79,111 @@ struct Outcome {
     moves: Vec<[u64; 2]>,
     /// Clusters with what they gain, which wraps around.
     growth: Vec<[u64; 2]>,
+    /// What this rank's nodes add to [`State::inner_weight`].
+    inner_weight: u64,
 }
 
+/// Clusters a level, or goes on from the snapshot of an earlier run. All ranks call it.
 pub fn find(
     worker: &Worker,
     lists: &mut Lists,
-    limit: u64,
-    least: u64,
+    snapshots: &mut Snapshots,
+    limits: Limits,
     draws: Draws,
 ) -> Result<Clusters> {
     let level = lists.level;
     let nodes = level.nodes;
-    let size_bound = limit + 1;
     let bytes = committees::round_bytes(nodes, level.width(), worker.comm.size());
-    let round = worker.budget.reserve(bytes, "a round of clustering")?;
+    let _round = worker.budget.reserve(bytes, "a round of clustering")?;
     // Beside the labels come the sizes, and later the clusters' new numbers, which are wider.
     let spare = IdLookup::least_bytes(nodes, nodes + 1, worker.comm.size());
-    let labels = IdLookup::load(worker, "the table of clusters", (nodes, nodes), spare, |rows| {
-        Ok(rows.collect())
-    })?;
-    // A node that is over the limit can neither join nor be joined, whatever its true size.
-    let capped = |rows| {
-        Ok(read_ids(&level.weights.columns[0], rows)?
-            .into_iter()
-            .map(|size| size.min(limit))
-            .collect())
-    };
-    let sizes = IdLookup::load(worker, "the table of sizes", (nodes, size_bound), 0, capped)?;
+    let mut clusters = Clusters::load(worker, level, snapshots.resume()?, limits, spare)?;
     lists.hold(worker, spare)?;
-    let mut clusters = Clusters { labels, sizes, count: nodes, inner: 0, limit, least };
+    let mut commit_if_due = |clusters: &Clusters| -> Result<()> {
+        if worker.is_commit_due()? {
+            snapshots.commit(&clusters.state, nodes, &[&clusters.labels, &clusters.sizes])?;
+        }
+        Ok(())
+    };
     // Nodes with many neighbours settle sooner, and cost more.
     let sweeps = if level.entries.rows > 16 * nodes { 2 } else { 3 };
-    worker.begin("clustering", sweeps * level.entries.rows / worker.comm.size() as u64, "edges");
-    for sweep in 0..sweeps {
-        let draws = draws.branch(sweep);
-        let mut moved = 0;
-        clusters.inner = 0;
-        for blocks in sweep::rounds(lists, LEAST_ROUNDS, draws) {
-            moved += clusters.move_nodes(worker, lists, &blocks, draws)?;
+    let entries = (sweeps - clusters.state.sweeps_done) * level.entries.rows;
+    worker.begin("clustering", entries / worker.comm.size() as u64, "edges");
+    let first_block = loop {
+        if let Some(block) = clusters.state.ungrouped_from {
+            break block;
         }
-        if moved < nodes / 100 {
-            break;
+        let draws = draws.branch(clusters.state.sweeps_done);
+        for blocks in &sweep::rounds(lists, LEAST_ROUNDS, draws)[clusters.state.rounds_done..] {
+            clusters.move_nodes(worker, lists, blocks, draws)?;
+            clusters.state.rounds_done += 1;
+            commit_if_due(&clusters)?;
+        }
+        if worker.comm.is_root() {
+            let moved = clusters.state.moved;
+            tracing::debug!("{}: {nodes} nodes, a sweep of clustering moves {moved}", worker.stage);
+        }
+        clusters.state.end_sweep(level, sweeps);
+    };
+    let size = (committees::round_nodes(nodes) >> level.block_bits).max(1);
+    for blocks in steps(first_block..level.blocks(), size) {
+        clusters.state.ungrouped_from = Some(blocks.end);
+        clusters.group_singletons(worker, lists, blocks, draws)?;
+        commit_if_due(&clusters)?;
+    }
+    Ok(clusters)
+}
+
+impl State {
+    fn end_sweep(&mut self, level: &Level, most_sweeps: u64) {
+        self.sweeps_done += 1;
+        if self.sweeps_done == most_sweeps || self.moved < level.nodes / 100 {
+            let has_shrunk_enough = self.count <= level.nodes / 2;
+            self.ungrouped_from = Some(if has_shrunk_enough { level.blocks() } else { 0 });
+        } else {
+            *self = Self { count: self.count, sweeps_done: self.sweeps_done, ..Self::default() };
         }
     }
-    let inner = worker.comm.sum(clusters.inner)?;
-    if clusters.count > nodes / 2 {
-        let size = (committees::round_nodes(nodes) >> level.block_bits).max(1);
-        for blocks in steps(0..level.blocks(), size) {
-            clusters.group_loners(worker, lists, blocks, draws)?;
-        }
-    }
-    drop(round);
-    Ok(Clusters { inner, ..clusters })
 }
 
 impl Clusters {
-    /// This rank's proposals, by node: of those that would gain by a move, or of `everyone`.
+    /// Without a snapshot, each node is a cluster of its own. `spare` bytes of the budget stay free
+    /// beside the labels.
+    fn load(
+        worker: &Worker,
+        level: &Level,
+        earlier: Option<Snapshot<State>>,
+        limits: Limits,
+        spare: u64,
+    ) -> Result<Self> {
+        let nodes = level.nodes;
+        let label_of = |rows: Range<u64>| match &earlier {
+            Some(earlier) => read_ids(&earlier.columns[0], rows),
+            None => Ok(rows.collect()),
+        };
+        let labels =
+            IdLookup::load(worker, "the table of clusters", (nodes, nodes), spare, label_of)?;
+        let column = earlier.as_ref().map_or(&level.weights.columns[0], |old| &old.columns[1]);
+        // A node that is over the limit can neither join nor be joined, whatever its true size.
+        let size_of = |rows| {
+            Ok(read_ids(column, rows)?.into_iter().map(|size| size.min(limits.most_size)).collect())
+        };
+        let shape = (nodes, limits.most_size + 1);
+        let sizes = IdLookup::load(worker, "the table of sizes", shape, 0, size_of)?;
+        let state = earlier.map_or(State { count: nodes, ..State::default() }, |old| old.state);
+        Ok(Self { labels, sizes, state, limits })
+    }
+
+    /// This rank's proposals in the order of their nodes, and the weight of those nodes' entries
+    /// within their best clusters. Only nodes that would gain by a move propose, or else `everyone`.
     fn propose(
-        &mut self,
+        &self,
         worker: &Worker,
         lists: &Lists,
         blocks: &[u64],
         draws: Draws,
         everyone: bool,
-    ) -> Result<Vec<Proposal>> {
+    ) -> Result<(Vec<Proposal>, u64)> {
         let mut own = Vec::new();
         let mut inner = 0;
         sweep::rate(
@@ -131,7 +196,7 @@ impl Clusters {
                 let (best, tie) = ratings.two_above(node.label, draws.bits(node.id));
                 let best = best.map(|label| label.unwrap_or(NONE));
                 inner += tie;
-                if (everyone || best[0] != NONE) && node.weights[0] < self.limit {
+                if (everyone || best[0] != NONE) && node.weights[0] < self.limits.most_size {
                     own.push(Proposal {
                         node: node.id,
                         weight: node.weights[0],
@@ -141,34 +206,35 @@ impl Clusters {
                 }
             },
         )?;
-        self.inner += inner;
         let asked: Vec<u64> = own
             .iter()
             .flat_map(|proposal| proposal.clusters)
             .map(|cluster| if cluster == NONE { 0 } else { cluster })
             .collect();
-        own.iter_mut()
-            .zip(self.sizes.get(worker, &asked)?.as_chunks().0)
-            .for_each(|(proposal, sizes)| proposal.sizes = *sizes);
-        Ok(own)
+        for (proposal, sizes) in own.iter_mut().zip(self.sizes.get(worker, &asked)?.as_chunks().0) {
+            proposal.sizes = *sizes;
+        }
+        Ok((own, inner))
     }
 
-    /// One round. A cluster takes new members through one committee alone, so none outgrows the
-    /// limit. Returns how many nodes moved.
+    /// Makes one round. A cluster takes new members through one committee alone, so none outgrows
+    /// the limit.
     fn move_nodes(
         &mut self,
         worker: &Worker,
         lists: &Lists,
         blocks: &[u64],
         draws: Draws,
-    ) -> Result<u64> {
+    ) -> Result<()> {
         let among = committees::count(lists.level.nodes);
         let committee_of =
             |cluster| (((tie_break(cluster, 0) >> 32) * among as u64) >> 32) as usize;
         let mut own = vec![Vec::new(); among];
-        for mut proposal in self.propose(worker, lists, blocks, draws, false)? {
+        let (proposed, inner_weight) = self.propose(worker, lists, blocks, draws, false)?;
+        for mut proposal in proposed {
             let Proposal { weight, clusters, sizes, .. } = proposal;
-            let has_room = |at: &usize| clusters[*at] != NONE && sizes[*at] + weight <= self.limit;
+            let has_room =
+                |at: &usize| clusters[*at] != NONE && sizes[*at] + weight <= self.limits.most_size;
             let Some(choice) = (1..3).find(has_room) else { continue };
             let committee = committee_of(clusters[choice]);
             for cluster in &mut proposal.clusters[1..] {
@@ -182,24 +248,24 @@ impl Clusters {
             // All of a round's nodes may want to join one hub.
             committees::keep_first(worker, &mut own, WORDS, 2 * committees::committee_nodes())?;
         }
-        let mut outcome = Outcome::default();
-        for (committee, docket) in committees::convene(worker, own)? {
-            self.admit(committee, &docket, &mut outcome);
+        let mut outcome = Outcome { inner_weight, ..Outcome::default() };
+        for (committee, inbox) in committees::exchange(worker, own)? {
+            self.admit(committee, &inbox, &mut outcome);
         }
         self.apply(worker, outcome)
     }
 
     /// How many more clusters a committee may empty.
     fn spare(&self, committee: Committee) -> u64 {
-        committee.quota(self.count.saturating_sub(self.least))
+        committee.quota(self.state.count.saturating_sub(self.limits.least_count))
     }
 
-    fn admit(&self, committee: Committee, docket: &Docket, outcome: &mut Outcome) {
-        // Since the round's snapshot.
+    fn admit(&self, committee: Committee, inbox: &Inbox, outcome: &mut Outcome) {
+        // This is how the clusters have grown since the round began.
         let mut growth = FxHashMap::<u64, u64>::default();
-        growth.reserve(docket.count(WORDS));
+        growth.reserve(inbox.count(WORDS));
         let mut spare = self.spare(committee);
-        for &Proposal { node, weight, clusters, sizes } in proposals(docket) {
+        for &Proposal { node, weight, clusters, sizes } in proposals(inbox) {
             let size = |at: usize| sizes[at].wrapping_add(*growth.get(&clusters[at]).unwrap_or(&0));
             let own = size(0);
             let was_alone = sizes[0] == weight;
@@ -208,7 +274,7 @@ impl Clusters {
                 continue;
             }
             let has_room = |at: &usize| {
-                clusters[*at] != NONE && (1..=self.limit - weight).contains(&size(*at))
+                clusters[*at] != NONE && (1..=self.limits.most_size - weight).contains(&size(*at))
             };
             let Some(target) = (1..3).find(has_room).map(|at| clusters[at]) else { continue };
             for (cluster, amount) in [(clusters[0], weight.wrapping_neg()), (target, weight)] {
@@ -221,19 +287,21 @@ impl Clusters {
         outcome.growth.extend(growth.into_iter().map(<[u64; 2]>::from));
     }
 
-    /// Returns how many nodes moved, over all ranks.
-    fn apply(&mut self, worker: &Worker, outcome: Outcome) -> Result<u64> {
+    fn apply(&mut self, worker: &Worker, outcome: Outcome) -> Result<()> {
         self.labels.set(worker, &outcome.moves)?;
         let emptied = self.sizes.add(worker, &outcome.growth)?;
-        let totals = worker.comm.sum_each(vec![outcome.moves.len() as u64, emptied as u64])?;
-        self.count = self.count.wrapping_sub(totals[1]);
-        Ok(totals[0])
+        let own = vec![outcome.moves.len() as u64, emptied as u64, outcome.inner_weight];
+        let totals = worker.comm.sum_each(own)?;
+        self.state.moved += totals[0];
+        self.state.count = self.state.count.wrapping_sub(totals[1]);
+        self.state.inner_weight += totals[2];
+        Ok(())
     }
 
-    /// The leaves of a full hub, and nodes without edges, find no cluster to join. Those that would
-    /// have joined the same one are put together. Each committee takes a stretch of the `blocks`,
-    /// which are consecutive.
-    fn group_loners(
+    /// Two-hop clustering: the leaves of a full hub, and nodes without edges, find no cluster to
+    /// join, so those that would have joined the same one are put together. Each committee takes
+    /// some consecutive `blocks`.
+    fn group_singletons(
         &mut self,
         worker: &Worker,
         lists: &Lists,
@@ -247,29 +315,31 @@ impl Clusters {
         let mut own = vec![Vec::new(); among as usize];
         let share = worker.share(length(&blocks));
         let blocks = Vec::from_iter(blocks.start + share.start..blocks.start + share.end);
-        let everyone = self.propose(worker, lists, &blocks, draws, true)?.into_iter();
-        for loner in everyone.filter(|proposal| proposal.sizes[0] == proposal.weight) {
-            let committee = ((loner.node - first) / stretch) as usize;
-            own[committee].extend_from_slice(bytemuck::cast_slice(&[loner]));
+        let (everyone, _) = self.propose(worker, lists, &blocks, draws, true)?;
+        for singleton in
+            everyone.into_iter().filter(|proposal| proposal.sizes[0] == proposal.weight)
+        {
+            let committee = ((singleton.node - first) / stretch) as usize;
+            own[committee].extend_from_slice(bytemuck::cast_slice(&[singleton]));
         }
         let mut outcome = Outcome::default();
-        for (committee, docket) in committees::convene(worker, own)? {
+        for (committee, inbox) in committees::exchange(worker, own)? {
             let mut spare = self.spare(committee);
             let mut groups: FxHashMap<u64, (u64, u64)> = FxHashMap::default();
-            for &Proposal { node, weight, clusters: [own, favourite, _], .. } in proposals(&docket)
-            {
-                let open = groups.get_mut(&favourite);
-                match open.filter(|(_, size)| size + weight <= self.limit && spare > 0) {
-                    Some((group, size)) => {
+            for &Proposal { node, weight, clusters: [own, favourite, _], .. } in proposals(&inbox) {
+                match groups.get_mut(&favourite) {
+                    Some((group, size)) if *size + weight <= self.limits.most_size && spare > 0 => {
                         *size += weight;
                         spare -= 1;
                         outcome.moves.push([node, *group]);
                         outcome.growth.extend([[*group, weight], [own, weight.wrapping_neg()]]);
                     }
-                    None => drop(groups.insert(favourite, (own, weight))),
+                    _ => {
+                        groups.insert(favourite, (own, weight));
+                    }
                 }
             }
         }
-        self.apply(worker, outcome).map(drop)
+        self.apply(worker, outcome)
     }
 }

@@ -1,4 +1,4 @@
-//! How many nodes decide at once, and who commits what they propose.
+//! How many nodes decide at once, and who accepts or rejects what they propose.
 //!
 //! Proposals compete for room, so a *committee* takes them one after another, on one rank. A small
 //! level has one committee. A large one has many, each with room that no other may give away. All
@@ -34,7 +34,7 @@ pub fn is_large(nodes: u64) -> bool {
     nodes > HOOKS.committee.map_or(SMALL_LEVEL, |_| small_round())
 }
 
-/// The most nodes that decide on one snapshot.
+/// The most nodes that decide at once.
 pub fn round_nodes(nodes: u64) -> u64 {
     small_round().max(nodes / MOST_ROUNDS)
 }
@@ -46,12 +46,13 @@ pub fn count(nodes: u64) -> usize {
 
 /// One rank's memory for a round, for nodes with `width` weights, and for the lists of all blocks.
 pub fn round_bytes(nodes: u64, width: usize, ranks: usize) -> u64 {
-    // A rank rates at most three times an even share of the nodes, and commits at most twice.
+    // A rank rates at most three times an even share of the nodes, and its committees take at most twice.
     let round = round_nodes(nodes).min(nodes);
     let held = round.min(small_round() + 3 * round / ranks as u64);
     held * (256 + 24 * width as u64) + Ratings::BYTES.min(32 * nodes) + nodes / 8
 }
 
+/// One of the `among` committees that share a round.
 #[derive(Clone, Copy)]
 pub struct Committee {
     pub number: usize,
@@ -59,16 +60,16 @@ pub struct Committee {
 }
 
 impl Committee {
-    /// Its part of something that all committees share.
+    /// This committee's part of something that all committees share.
     pub fn quota(self, all: u64) -> u64 {
         length(&share(all, self.number, self.among))
     }
 }
 
 /// One committee's proposals, in the order of the ranks that made them.
-pub struct Docket(Vec<Buffer>);
+pub struct Inbox(Vec<Buffer>);
 
-impl Docket {
+impl Inbox {
     pub fn proposals(&self, width: usize) -> impl Iterator<Item = &[u64]> {
         self.0.iter().flat_map(move |some| some.typed_data::<u64>().chunks_exact(width))
     }
@@ -78,15 +79,17 @@ impl Docket {
     }
 }
 
-/// Sends this rank's proposals, by committee, and returns those of the committees that meet here.
-/// No committee meets before all ranks have called it.
-pub fn convene(worker: &Worker, mut own: Vec<Vec<u64>>) -> Result<Vec<(Committee, Docket)>> {
+/// Sends this rank's proposals, by committee, and returns those of the committees on this rank.
+/// No rank gets any before all ranks have called it.
+pub fn exchange(worker: &Worker, mut own: Vec<Vec<u64>>) -> Result<Vec<(Committee, Inbox)>> {
     let among = own.len();
     if among == 1 {
         let taker = worker.placement.taker_of(0);
         let pieces = worker.comm.gather_directly(taker, Buffer::from_vec(own.remove(0)))?;
-        let only = (!pieces.is_empty()).then_some((Committee { number: 0, among }, Docket(pieces)));
-        return Ok(Vec::from_iter(only));
+        if pieces.is_empty() {
+            return Ok(Vec::new());
+        }
+        return Ok(vec![(Committee { number: 0, among }, Inbox(pieces))]);
     }
     // A message has a committee's number, a length and that many words, as often as it takes.
     let mut messages = BTreeMap::<usize, Vec<u64>>::new();
@@ -107,17 +110,17 @@ pub fn convene(worker: &Worker, mut own: Vec<Vec<u64>>) -> Result<Vec<(Committee
     }
     exchange.finish(&mut keep)?;
 
-    let mut dockets = BTreeMap::<usize, Vec<Buffer>>::new();
+    let mut inboxes = BTreeMap::<usize, Vec<Buffer>>::new();
     for mut rest in received.into_values() {
         while let &[number, words, ..] = rest.typed_data::<u64>() {
             let start = 2 * size_of::<u64>();
             let bytes = words as usize * size_of::<u64>();
-            dockets.entry(number as usize).or_default().push(rest.slice_with_length(start, bytes));
+            inboxes.entry(number as usize).or_default().push(rest.slice_with_length(start, bytes));
             rest = rest.slice(start + bytes);
         }
     }
-    let seated = |(number, pieces)| (Committee { number, among }, Docket(pieces));
-    Ok(dockets.into_iter().map(seated).collect())
+    let with_committee = |(number, pieces)| (Committee { number, among }, Inbox(pieces));
+    Ok(inboxes.into_iter().map(with_committee).collect())
 }
 
 /// Drops the proposals that come after a committee's first `most`, over all ranks. Their nodes

@@ -7,7 +7,9 @@ use crate::error::Result;
 use crate::graph::{Edges, Mask};
 use crate::table::{Batch, Column, Table, ids};
 
+/// Something of which every partition should get an even share.
 pub enum Constraint<'a> {
+    /// All nodes.
     Nodes,
     /// The nodes of one type, and where they are among all.
     Type(&'a str, Range<u64>),
@@ -34,7 +36,7 @@ impl Constraint<'_> {
         matches!(self, Self::Edges | Self::EdgeMask(_))
     }
 
-    /// Each node's share of it.
+    /// How much each node counts under this constraint.
     pub(super) fn weights(&self, worker: &Worker, edges: &Edges) -> Result<Column> {
         let like = Table::planned_ids(edges.node_count(), &[("", 2)]);
         let flags = |flags: &dyn Fn(Range<u64>) -> Result<Vec<bool>>| {

@@ -1,5 +1,7 @@
 //! From clusters to the next level: a node for each, and an edge for each pair that edges join.
 
+use serde::{Deserialize, Serialize};
+
 use super::cluster::Clusters;
 use super::level::{Level, LevelBuilder};
 use super::lists::Lists;
@@ -10,24 +12,44 @@ use crate::dataflow::{
 };
 use crate::error::{Result, ensure};
 use crate::store::read_ids;
-use crate::table::{Batch, Table, ids};
+use crate::table::{Batch, Column, Table, ids};
 
 /// A pair of coarse nodes is one 64-bit key.
 const MOST_COARSE_NODES: u64 = (1 << 32) - 1;
 
-/// The coarse level, and for each fine node its coarse one.
-pub fn contract(worker: &Worker, lists: Lists, clusters: Clusters) -> Result<(Level, Table)> {
-    let fine = lists.level;
-    let nodes = clusters.count;
+/// What contraction must know of a level's clusters, beside the cluster of each node.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Clustering {
+    pub count: u64,
+    /// One edge in this many is kept.
+    one_in: u64,
+}
+
+/// Turns clusters into coarse nodes. The table has the coarse node of each fine one.
+pub fn number_clusters(
+    worker: &Worker,
+    fine: &Level,
+    clusters: Clusters,
+) -> Result<(Clustering, Table)> {
+    let count = clusters.state.count;
     ensure!(
-        nodes <= MOST_COARSE_NODES,
+        count <= MOST_COARSE_NODES,
         Input,
-        "the graph still has {nodes} nodes after coarsening, above the limit of {MOST_COARSE_NODES}"
+        "the graph still has {count} nodes after coarsening, above the limit of {MOST_COARSE_NODES}"
     );
-    let one_in = thinning(fine, &clusters);
-    let mapping = number(worker, fine.nodes, clusters)?;
+    let clustering = Clustering { count, one_in: thinning(fine, &clusters) };
+    Ok((clustering, number(worker, fine.nodes, clusters)?))
+}
+
+/// Builds the coarse level. `column` has the coarse node of each fine one.
+pub fn contract(
+    worker: &Worker,
+    lists: Lists,
+    Clustering { count: nodes, one_in }: Clustering,
+    column: &Column,
+) -> Result<Level> {
+    let fine = lists.level;
     let buckets = Buckets::new(worker, nodes, fine.nodes);
-    let column = &mapping.columns[0];
     let share = worker.own_blocks(&fine.weights).map(|rows| {
         let coarse = read_ids(column, rows.clone())?;
         let mut batch = crate::store::read_batch(&fine.weights, rows)?;
@@ -43,16 +65,8 @@ pub fn contract(worker: &Worker, lists: Lists, clusters: Clusters) -> Result<(Le
         })?;
     let pairs = route_pairs(worker, &lists, &labels, buckets, one_in)?;
     drop((lists, labels));
-    Ok((
-        add_up(
-            worker,
-            pairs,
-            LevelBuilder::new(worker, buckets, one_in * fine.total_weight),
-            nodes,
-        )?
-        .finish(true, weights)?,
-        mapping,
-    ))
+    let builder = LevelBuilder::new(worker, buckets, one_in * fine.total_weight);
+    add_up(worker, pairs, builder, nodes)?.finish(true, weights)
 }
 
 /// Where clusters leave very many edges between them, a sample tells as much as all do. One in this
@@ -65,8 +79,8 @@ fn thinning(fine: &Level, clusters: &Clusters) -> u64 {
     if fine.has_edge_weights() {
         return 1;
     }
-    let crossing = fine.entries.rows.saturating_sub(clusters.inner);
-    let enough = LEAST_ENTRIES.max(ENTRIES_A_CLUSTER * clusters.count);
+    let crossing = fine.entries.rows.saturating_sub(clusters.state.inner_weight);
+    let enough = LEAST_ENTRIES.max(ENTRIES_A_CLUSTER * clusters.state.count);
     1 << (crossing / enough).clamp(1, MOST).ilog2()
 }
 
@@ -74,8 +88,9 @@ fn thinning(fine: &Level, clusters: &Clusters) -> u64 {
 fn number(
     worker: &Worker,
     fine_nodes: u64,
-    Clusters { labels, sizes, count, .. }: Clusters,
+    Clusters { labels, sizes, state, .. }: Clusters,
 ) -> Result<Table> {
+    let count = state.count;
     let like = Table::planned_ids(fine_nodes, &[("", fine_nodes)]);
     let own = worker.share(fine_nodes);
     let blocks = worker.in_step(worker.id_blocks(own))?;
@@ -103,7 +118,8 @@ fn number(
     })?;
     let mapping = lookup
         .translate(worker, &worker.scratch, &like, |rows| read_ids(&names.columns[0], rows))?;
-    [&numbers, &names].into_iter().try_for_each(|table| worker.discard(table))?;
+    worker.discard(&numbers)?;
+    worker.discard(&names)?;
     Ok(mapping)
 }
 
@@ -133,11 +149,11 @@ fn route_pairs(
     let mut kept = Vec::new();
     let mut routing = buckets.routing(worker);
     let blocks = lists.own_blocks.clone();
-    sweep::walk_labelled(worker, lists, labels, blocks, sweep::everyone, |step, others, own| {
-        for (piece, &label) in step.pieces.iter().zip(own) {
+    sweep::walk_labelled(worker, lists, labels, blocks, sweep::everyone, |chunk, others, own| {
+        for (piece, &label) in chunk.pieces.iter().zip(own) {
             // Both ends of an edge must come to the same choice.
             let is_kept = |entry: usize| {
-                let ends = (piece.node + 1).wrapping_mul(step.entries.neighbours[entry] + 1);
+                let ends = (piece.node + 1).wrapping_mul(chunk.entries.neighbours[entry] + 1);
                 (tie_break(ends, 0) >> 32) & (one_in - 1) == 0
             };
             kept.resize(piece.entries.len(), 0);
@@ -153,7 +169,7 @@ fn route_pairs(
                 if (slot.0, slot.1) != (label, other) {
                     gone.push(std::mem::replace(slot, (label, other, 0)));
                 }
-                slot.2 += step.weight(entry);
+                slot.2 += chunk.weight(entry);
             }
         }
         if gone.len() > mask { routing.push(&keyed(&mut gone)) } else { Ok(()) }

@@ -2,10 +2,10 @@
 
 use metis::Idx;
 
-use super::Settings;
 use super::level::Level;
 use super::metis_process::Problem;
 use super::ratings::tie_break;
+use super::settings::Settings;
 use crate::dataflow::Worker;
 use crate::error::Result;
 use crate::store::read_ids;
@@ -18,6 +18,7 @@ pub fn bytes(nodes: u64, edges: u64, width: usize) -> u64 {
     nodes * (160 + 32 * width as u64) + 160 * edges
 }
 
+/// The partition of each node. All ranks call it, and get the same.
 pub fn partition(worker: &Worker, level: &Level, settings: &Settings) -> Result<Vec<u64>> {
     let most_edges = level.edges().min(settings.coarsest_edges);
     let _memory = worker
@@ -37,7 +38,7 @@ struct Edge {
     weight: u64,
 }
 
-/// Each edge once. METIS takes neither duplicates nor an asymmetric graph.
+/// The `most` heaviest edges, each once, since METIS takes neither duplicates nor an asymmetric graph.
 fn heaviest_edges(worker: &Worker, level: &Level, most: usize) -> Result<Vec<Edge>> {
     let thin = |edges: &mut Vec<Edge>| {
         if edges.len() > most {
@@ -102,8 +103,12 @@ fn run_metis(
         return Ok((0..nodes).map(|node| (node % settings.parts) as u64).collect());
     }
     let mut starts: Vec<Idx> = vec![0; nodes + 1];
-    edges.iter().flat_map(|edge| edge.ends).for_each(|node| starts[node as usize] += 1);
-    (1..=nodes).for_each(|node| starts[node] += starts[node - 1]);
+    for node in edges.iter().flat_map(|edge| edge.ends) {
+        starts[node as usize] += 1;
+    }
+    for node in 1..=nodes {
+        starts[node] += starts[node - 1];
+    }
     let mut neighbours = vec![0; 2 * edges.len()];
     let mut edge_weights = vec![0; 2 * edges.len()];
     for (edge, end) in edges.iter().flat_map(|edge| [(edge, 0), (edge, 1)]) {

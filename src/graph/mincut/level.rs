@@ -2,16 +2,20 @@
 
 use std::ops::Range;
 
-use super::Constraint;
+use serde::{Deserialize, Serialize};
+
+use super::constraint::Constraint;
 use crate::dataflow::{Buckets, Collector, Keyed, Order, RowSums, Worker, sort_buckets};
 use crate::error::Result;
 use crate::graph::Edges;
-use crate::store::read_ids;
-use crate::table::{Batch, Column, Table, ids, length, starts};
+use crate::store::{Stored, read_ids};
+use crate::table::{Batch, Column, Shard, Table, ids, length, starts};
 
 /// The most nodes in a block.
 pub const LARGEST_BLOCK: u64 = 512;
 
+/// One graph of the hierarchy. Its contents do not depend on the ranks that built it.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Level {
     pub nodes: u64,
     /// Each node's neighbours and, above the finest level, the weights of the edges to them.
@@ -21,14 +25,22 @@ pub struct Level {
     /// The sum itself.
     pub edge_weight: u64,
     pub degrees: Column,
-    /// One column a constraint.
+    /// The nodes' weights, with a column for each constraint.
     pub weights: Table,
-    /// The most that a node has of each.
+    /// The largest weight in each of those columns.
     pub heaviest: Vec<u64>,
     /// A block is `1 << block_bits` consecutive nodes.
     pub block_bits: u32,
     /// Where each block's entries start, then their count.
     pub block_starts: Vec<u64>,
+}
+
+impl Stored for Level {
+    fn each_shard(&mut self, visit: &mut dyn FnMut(&mut Shard)) {
+        self.entries.each_shard(visit);
+        self.degrees.each_shard(visit);
+        self.weights.each_shard(visit);
+    }
 }
 
 /// Makes a level from its entries, which come in ascending node order.
@@ -88,9 +100,18 @@ impl<'a> LevelBuilder<'a> {
     }
 }
 
-fn weights_of(worker: &Worker, edges: &Edges, constraints: &[Constraint]) -> Result<Table> {
-    let columns = constraints.iter().map(|constraint| constraint.weights(worker, edges));
-    Ok(Table::new(edges.node_count(), columns.collect::<Result<_>>()?))
+/// The nodes' weights under the constraints from the `first` on.
+fn weights_of(
+    worker: &Worker,
+    edges: &Edges,
+    constraints: &[Constraint],
+    first: usize,
+) -> Result<Table> {
+    let mut columns = Vec::new();
+    for (at, constraint) in constraints.iter().enumerate().skip(first) {
+        columns.push(worker.step(&format!("weights {at}"), || constraint.weights(worker, edges))?);
+    }
+    Ok(Table::new(edges.node_count(), columns))
 }
 
 /// The largest value of each column.
@@ -106,12 +127,16 @@ fn largest(worker: &Worker, table: &Table) -> Result<Vec<u64>> {
 }
 
 impl Level {
-    /// Every edge stands in the lists of both its ends, as often as the input has it. Loops are
-    /// left out.
+    /// The finest level. Every edge stands in the lists of both its ends, as often as the input has
+    /// it. Loops are left out.
     pub fn of_graph(worker: &Worker, edges: &Edges, constraints: &[Constraint]) -> Result<Self> {
+        worker.step("level 0", || Self::list_neighbours(worker, edges, constraints))
+    }
+
+    fn list_neighbours(worker: &Worker, edges: &Edges, constraints: &[Constraint]) -> Result<Self> {
         let nodes = edges.node_count();
         let most_entries = 2 * edges.edge_count();
-        let weights = weights_of(worker, edges, constraints)?;
+        let weights = weights_of(worker, edges, constraints, 0)?;
         let buckets = Buckets::new(worker, nodes, most_entries);
         worker.begin("listing neighbours", edges.edge_count(), "edges");
         let share = edges.own_blocks(worker).map(|(edge_type, rows)| {
@@ -140,20 +165,20 @@ impl Level {
 
     /// The finest level with empty lists, for an assignment whose cut does not matter.
     pub fn of_nodes(worker: &Worker, edges: &Edges, constraints: &[Constraint]) -> Result<Self> {
-        let weights = weights_of(worker, edges, constraints)?;
+        let weights = weights_of(worker, edges, constraints, 0)?;
         let buckets = Buckets::new(worker, edges.node_count(), 0);
         LevelBuilder::new(worker, buckets, 0).finish(false, weights)
     }
 
-    /// Gives the finest level the weights of further constraints.
+    /// Gives the finest level the weights that it lacks of all `constraints`.
     pub fn add_weights(
         &mut self,
         worker: &Worker,
         edges: &Edges,
         constraints: &[Constraint],
     ) -> Result<()> {
-        if !constraints.is_empty() {
-            let more = weights_of(worker, edges, constraints)?;
+        if self.width() < constraints.len() {
+            let more = weights_of(worker, edges, constraints, self.width())?;
             self.heaviest.extend(largest(worker, &more)?);
             self.weights.columns.extend(more.columns);
         }
@@ -185,9 +210,8 @@ impl Level {
         self.block_starts[block as usize]..self.block_starts[block as usize + 1]
     }
 
-    pub fn discard(self, worker: &Worker) -> Result<()> {
+    /// The scratch tables that hold it.
+    pub fn into_tables(self) -> [Table; 3] {
         [self.entries, self.weights, Table::new(self.nodes, vec![self.degrees])]
-            .iter()
-            .try_for_each(|table| worker.discard(table))
     }
 }

@@ -1,19 +1,24 @@
-//! A level's lists of neighbours, as one rank reads them. Each rank has a stretch of the blocks for
+//! A level's lists of neighbours, as one rank reads them. Each rank has a range of the blocks for
 //! as long as the level is worked on, and keeps it in memory if the budget has room.
 
 use std::borrow::Cow;
 use std::ops::Range;
 
+use arrow_array::cast::AsArray;
+use arrow_array::types::UInt32Type;
+use arrow_schema::DataType;
+
 use super::level::Level;
 use crate::budget::Reservation;
 use crate::dataflow::Worker;
 use crate::error::Result;
-use crate::store::read_ids;
-use crate::table::{length, scattered, share, starts};
+use crate::store::{read, read_ids};
+use crate::table::{Column, length, scattered, share, starts};
 
 /// Rating a node takes about as long as this many of its entries do.
 pub const ENTRIES_A_NODE: u64 = 4;
 
+/// One rank's access to a level's adjacency lists.
 pub struct Lists<'a> {
     pub level: &'a Level,
     /// Each rank's first block, then the count of all.
@@ -22,6 +27,7 @@ pub struct Lists<'a> {
     held: Option<Held>,
 }
 
+/// This rank's blocks, in memory.
 struct Held {
     nodes: Range<u64>,
     entries: Range<u64>,
@@ -32,18 +38,20 @@ struct Held {
     _memory: Reservation,
 }
 
+/// Some consecutive nodes, which are always in the same round and on the same rank.
 pub struct Block<'a> {
     pub nodes: Range<u64>,
     /// Where each node's entries start, then where the last one's end.
     pub starts: Cow<'a, [u64]>,
-    /// Node by node.
+    /// Each node's weights, end to end.
     pub weights: Cow<'a, [u64]>,
 }
 
+/// Some neighbours, with the weights of the edges to them.
 #[derive(Default)]
 pub struct Entries {
     pub neighbours: Vec<u64>,
-    /// Empty where all are 1.
+    /// This is empty on the finest level, where every edge weighs 1.
     pub weights: Vec<u64>,
 }
 
@@ -54,7 +62,7 @@ pub struct Window {
     entries: Entries,
 }
 
-/// Stretches that are about as much work each.
+/// Cuts the blocks into a range for each rank, all about as much work. Returns where they start.
 fn deal(level: &Level, ranks: usize) -> Vec<u64> {
     let work = |block| length(&level.block_entries(block)) + (ENTRIES_A_NODE << level.block_bits);
     // With no block below half the mean, no rank gets more than three times its share of nodes.
@@ -76,7 +84,7 @@ impl<'a> Lists<'a> {
         Self { level, first_blocks, own_blocks, held: None }
     }
 
-    /// Reads this rank's stretch into memory, if that leaves `spare` bytes of the budget.
+    /// Reads this rank's blocks into memory, if that leaves `spare` bytes of the budget.
     pub fn hold(&mut self, worker: &Worker, spare: u64) -> Result<()> {
         let level = self.level;
         let nodes = self.own_nodes();
@@ -84,11 +92,10 @@ impl<'a> Lists<'a> {
         let entries = level.block_starts[first as usize]..level.block_starts[end as usize];
         let bytes = 8 * length(&nodes) * (1 + level.width() as u64)
             + 4 * length(&entries) * level.entries.columns.len() as u64;
-        let is_narrow = level.nodes.max(level.total_weight) <= u32::MAX.into();
-        let Some(_memory) = is_narrow.then(|| worker.reserve_for_speed(bytes, spare)).flatten()
-        else {
+        if level.nodes.max(level.total_weight) > u32::MAX.into() {
             return Ok(());
-        };
+        }
+        let Some(_memory) = worker.reserve_for_speed(bytes, spare) else { return Ok(()) };
         let mut starts = Vec::with_capacity(length(&nodes) as usize + 1);
         let mut node_weights = Vec::with_capacity(length(&nodes) as usize * level.width());
         starts.push(entries.start);
@@ -100,9 +107,12 @@ impl<'a> Lists<'a> {
         let mut columns = [Vec::new(), Vec::new()];
         for (values, column) in columns.iter_mut().zip(&level.entries.columns) {
             values.reserve_exact(length(&entries) as usize);
+            // A large level is stored in this type, so it is copied without conversion.
+            let column = Column { data_type: DataType::UInt32, ..column.clone() };
             for rows in worker.id_blocks(entries.clone()) {
                 worker.comm.check()?;
-                values.extend(read_ids(column, rows)?.into_iter().map(|value| value as u32));
+                values
+                    .extend_from_slice(read(&column, rows)?.as_primitive::<UInt32Type>().values());
             }
         }
         let [neighbours, edge_weights] = columns;
@@ -116,7 +126,7 @@ impl<'a> Lists<'a> {
         first_node(self.own_blocks.start)..first_node(self.own_blocks.end)
     }
 
-    /// The rank in whose stretch a node is.
+    /// The rank whose blocks contain a node.
     pub fn rank_of(&self, node: u64) -> usize {
         self.first_blocks.partition_point(|first| *first <= node >> self.level.block_bits) - 1
     }
@@ -135,9 +145,9 @@ impl<'a> Lists<'a> {
         })
     }
 
-    /// A hint that the entries from this one on will be copied soon.
+    /// Hints that the entries from this one on will be copied soon.
     #[inline]
-    pub fn expect(&self, entry: u64) {
+    pub fn prefetch(&self, entry: u64) {
         if let Some(held) = &self.held {
             let at = entry.wrapping_sub(held.entries.start) as usize;
             scattered::prefetch(&held.neighbours, at);
@@ -183,11 +193,15 @@ impl<'a> Lists<'a> {
 
 fn read_block(level: &Level, nodes: Range<u64>, first_entry: u64) -> Result<Block<'static>> {
     let mut starts = starts(read_ids(&level.degrees, nodes.clone())?);
-    starts.iter_mut().for_each(|start| *start += first_entry);
+    for start in &mut starts {
+        *start += first_entry;
+    }
     let mut weights = vec![0; length(&nodes) as usize * level.width()];
     for (at, column) in level.weights.columns.iter().enumerate() {
         let cells = weights.iter_mut().skip(at).step_by(level.width());
-        cells.zip(read_ids(column, nodes.clone())?).for_each(|(cell, weight)| *cell = weight);
+        for (cell, weight) in cells.zip(read_ids(column, nodes.clone())?) {
+            *cell = weight;
+        }
     }
     Ok(Block { nodes, starts: starts.into(), weights: weights.into() })
 }
@@ -196,6 +210,9 @@ fn read_block(level: &Level, nodes: Range<u64>, first_entry: u64) -> Result<Bloc
 fn read_window(level: &Level, rows: Range<u64>) -> Result<Window> {
     let columns = &level.entries.columns;
     let neighbours = read_ids(&columns[0], rows.clone())?;
-    let weights = columns.get(1).map(|column| read_ids(column, rows.clone())).transpose()?;
-    Ok(Window { rows, entries: Entries { neighbours, weights: weights.unwrap_or_default() } })
+    let weights = match columns.get(1) {
+        Some(column) => read_ids(column, rows.clone())?,
+        None => Vec::new(),
+    };
+    Ok(Window { rows, entries: Entries { neighbours, weights } })
 }

@@ -1,8 +1,10 @@
 //! How much each partition has of all that is balanced.
 
-use super::Settings;
+use serde::{Deserialize, Serialize};
+
 use super::committees::Committee;
 use super::level::Level;
+use super::settings::Settings;
 use crate::dataflow::{IdLookup, Worker};
 use crate::error::Result;
 use crate::store::read_ids;
@@ -23,18 +25,19 @@ impl Shifts {
     }
 }
 
-/// The unit in which a load overshoots.
+/// A *leeway* is the unit in which a load overshoots its limit.
 fn leeway(limit: u64) -> f64 {
     (limit as f64 * 0.03).max(2.0)
 }
 
-/// Every rank has the same.
+/// Each partition's load under each constraint, and the limits on those. Every rank has the same.
+#[derive(Serialize, Deserialize)]
 pub struct Loads {
-    /// By partition, then constraint.
+    /// The loads are ordered by partition, then by constraint. The other lists are by constraint.
     held: Vec<u64>,
     totals: Vec<u64>,
     limits: Vec<u64>,
-    /// Up to which moves may fill a partition for now.
+    /// Moves may fill a partition up to these, which are above the limits while a level is hot.
     caps: Vec<u64>,
     pub parts: usize,
     /// Whether a repair may fill a partition beyond a limit, if that evens the loads out.
@@ -64,10 +67,9 @@ impl Loads {
         for (rows, parts) in blocks.iter().zip(found) {
             let parts = parts?;
             for (at, column) in level.weights.columns.iter().enumerate() {
-                parts
-                    .iter()
-                    .zip(read_ids(column, rows.clone())?)
-                    .for_each(|(&part, weight)| held[part as usize * width + at] += weight);
+                for (&part, weight) in parts.iter().zip(read_ids(column, rows.clone())?) {
+                    held[part as usize * width + at] += weight;
+                }
             }
         }
         let held = worker.comm.sum_each(held)?;
@@ -120,10 +122,11 @@ impl Loads {
         Shifts(vec![0; self.held.len()])
     }
 
-    /// Takes in the shifts of all ranks.
-    pub fn settle(&mut self, worker: &Worker, own: Shifts) -> Result<()> {
-        let pairs = self.held.iter_mut().zip(worker.comm.sum_each(own.0)?);
-        pairs.for_each(|(held, shift)| *held = held.wrapping_add(shift));
+    /// Applies the shifts of all ranks. All ranks call it.
+    pub fn apply(&mut self, worker: &Worker, own: Shifts) -> Result<()> {
+        for (held, shift) in self.held.iter_mut().zip(worker.comm.sum_each(own.0)?) {
+            *held = held.wrapping_add(shift);
+        }
         Ok(())
     }
 

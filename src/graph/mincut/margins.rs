@@ -14,15 +14,17 @@ use crate::dataflow::Worker;
 use crate::error::Result;
 use crate::table::length;
 
+/// What is known of one node since it was last rated.
 #[derive(Clone, Copy)]
 pub struct Margin {
-    /// At most the node's tie to its partition, less that to the best other.
+    /// A lower bound on the weight of its edges within its partition, less that to the best other.
     pub loss: i32,
     pub part: u32,
 }
 
 const UNKNOWN: Margin = Margin { loss: i32::MIN, part: 0 };
 
+/// The margins of this rank's nodes. They are not committed: a resumed run rates every node once.
 pub struct Margins {
     first_node: u64,
     margins: Vec<Cell<Margin>>,
@@ -30,16 +32,14 @@ pub struct Margins {
 }
 
 impl Margins {
-    /// None unless all ranks have room for them.
+    /// Returns `None` unless all ranks have room for their margins.
     pub fn new(worker: &Worker, lists: &Lists) -> Result<Option<Self>> {
         let nodes = lists.own_nodes();
         let memory = worker.reserve_for_speed(length(&nodes) * size_of::<Margin>() as u64, 0);
         let some_lack_room = worker.comm.any(memory.is_none())?;
-        Ok(memory.filter(|_| !some_lack_room).map(|_memory| Self {
-            first_node: nodes.start,
-            margins: vec![Cell::new(UNKNOWN); length(&nodes) as usize],
-            _memory,
-        }))
+        let (Some(_memory), false) = (memory, some_lack_room) else { return Ok(None) };
+        let margins = vec![Cell::new(UNKNOWN); length(&nodes) as usize];
+        Ok(Some(Self { first_node: nodes.start, margins, _memory }))
     }
 
     fn cell(&self, node: u64) -> &Cell<Margin> {
@@ -57,7 +57,7 @@ impl Margins {
     }
 
     /// Takes in the moves of a round. All ranks call it, each with its own nodes, ascending.
-    pub fn stir(&self, worker: &Worker, lists: &Lists, moved: &[u64]) -> Result<()> {
+    pub fn note_moves(&self, worker: &Worker, lists: &Lists, moved: &[u64]) -> Result<()> {
         // A neighbour that leaves takes its weight from one side, and gives it to the other.
         let lower = |node: u64, weight: u64| {
             let Margin { loss, part } = self.cell(node).get();
@@ -65,11 +65,14 @@ impl Margins {
             self.cell(node).set(Margin { loss: loss.saturating_sub_unsigned(most), part });
         };
         let mut deliver = |_, message: Buffer| {
-            let pairs = message.typed_data::<u64>().as_chunks().0;
-            pairs.iter().for_each(|&[node, weight]| lower(node, weight));
+            for &[node, weight] in message.typed_data::<u64>().as_chunks().0 {
+                lower(node, weight);
+            }
             Ok(())
         };
-        moved.iter().for_each(|&node| self.cell(node).set(UNKNOWN));
+        for &node in moved {
+            self.cell(node).set(UNKNOWN);
+        }
 
         let bits = lists.level.block_bits;
         let blocks = moved.chunk_by(|a, b| a >> bits == b >> bits);
@@ -80,15 +83,17 @@ impl Margins {
         };
         let exchange = worker.comm.exchange();
         let blocks = blocks.map(|nodes| nodes[0] >> bits);
-        sweep::walk(lists, blocks, pick, worker.batch_rows(64), |step| {
+        sweep::walk(lists, blocks, pick, worker.batch_rows(64), |chunk| {
             let mut messages = vec![Vec::new(); worker.comm.size()];
-            for (entry, &node) in step.entries.neighbours.iter().enumerate() {
-                messages[lists.rank_of(node)].push([node, step.weight(entry)]);
+            for (entry, &node) in chunk.entries.neighbours.iter().enumerate() {
+                messages[lists.rank_of(node)].push([node, chunk.weight(entry)]);
             }
-            let messages = messages.into_iter().enumerate();
-            messages.filter(|(_, pairs)| !pairs.is_empty()).try_for_each(|(rank, pairs)| {
-                exchange.send(rank, Buffer::from_vec(pairs.into_flattened()), &mut deliver)
-            })
+            for (rank, pairs) in messages.into_iter().enumerate() {
+                if !pairs.is_empty() {
+                    exchange.send(rank, Buffer::from_vec(pairs.into_flattened()), &mut deliver)?;
+                }
+            }
+            Ok(())
         })?;
         exchange.finish(&mut deliver)
     }

@@ -2,17 +2,20 @@
 //! features.
 
 use rustc_hash::FxHashSet;
+use serde::{Deserialize, Serialize};
 
 use crate::dataflow::{IdLookup, Worker};
 use crate::error::Result;
 use crate::graph::Edges;
 use crate::table::starts;
 
-/// Every rank has the same.
+/// The count of each node type in each partition. Every rank has the same.
+#[derive(Serialize, Deserialize)]
 pub struct Members {
+    /// The first node of each type, then the count of all.
     firsts: Vec<u64>,
     parts: usize,
-    /// By type, then partition.
+    /// The counts are ordered by type, then by partition.
     counts: Vec<u64>,
     /// The nodes through which a partition has an edge of each type.
     pinned: FxHashSet<u64>,
@@ -84,7 +87,11 @@ impl Members {
         self.counts[to] += 1;
     }
 
-    /// By type, the partitions that have none of it although there are enough.
+    pub fn lack_any_type(&self) -> bool {
+        self.lacking().iter().any(|parts| !parts.is_empty())
+    }
+
+    /// For each type, the partitions that have none of it although there are enough.
     pub fn lacking(&self) -> Vec<Vec<u64>> {
         let lacking = |(node_type, counts): (usize, &[u64])| {
             (0..self.parts as u64)

@@ -32,13 +32,13 @@ pub struct Problem {
     pub starts: Vec<Idx>,
     pub neighbours: Vec<Idx>,
     pub edge_weights: Vec<Idx>,
-    /// `constraints` for each node.
+    /// Each node has one weight for each constraint.
     pub node_weights: Vec<Idx>,
     pub constraints: Idx,
     pub parts: Idx,
     pub tries: Idx,
     pub seed: Idx,
-    /// In thousandths.
+    /// How far above the mean a partition may be, in thousandths.
     pub tolerance: Idx,
 }
 
@@ -102,7 +102,9 @@ impl Running {
     fn failure(&mut self) -> Result<Error> {
         let status = self.0.wait()?;
         let mut said = Vec::new();
-        self.0.stderr.take().map(|mut stderr| stderr.read_to_end(&mut said)).transpose()?;
+        if let Some(mut stderr) = self.0.stderr.take() {
+            stderr.read_to_end(&mut said)?;
+        }
         let said = String::from_utf8_lossy(&said).split_whitespace().collect::<Vec<_>>().join(" ");
         // METIS reports a lack of memory in its inner calls only in words.
         let lacks_memory =
@@ -120,7 +122,9 @@ impl Running {
 
 /// Solves one problem, if this process was started for that.
 pub fn serve_if_asked() -> Option<ExitCode> {
-    std::env::args_os().next().filter(|name| name == PROGRAM_NAME)?;
+    if std::env::args_os().next()? != PROGRAM_NAME {
+        return None;
+    }
     let Err(cause) = serve() else { return Some(ExitCode::SUCCESS) };
     eprintln!("{cause}");
     let lacks_memory = matches!(cause.downcast_ref(), Some(metis::Error::Memory));

@@ -4,6 +4,8 @@
 //! that would gain much. So a partition may overshoot for a while. Its price then rises until the
 //! nodes that gain least have left.
 
+use serde::{Deserialize, Serialize};
+
 use super::loads::Loads;
 
 /// The lowest price makes all of a constraint's total cost this share of the cut.
@@ -20,14 +22,15 @@ fn growth(change: f64) -> f64 {
     if change > 0.0 { 1.0 + change } else { 1.0 / (1.0 - change) }
 }
 
-/// Every rank has the same. All are by partition, then constraint.
+/// A price for each partition and constraint, in that order. Every rank has the same.
+#[derive(Serialize, Deserialize)]
 pub struct Prices {
-    /// What holds a load at its limit. It changes slowly, and carries over to the next level.
+    /// These prices hold the loads at their limits. They change slowly, and carry over to the next level.
     steady: Vec<f64>,
-    /// That, with a push against the present excess.
+    /// These add a push against the present excess, and are what nodes pay.
     current: Vec<f64>,
     width: usize,
-    /// It gives the scale.
+    /// The cut of the initial partition gives the prices their scale.
     first_cut: u64,
 }
 
@@ -50,7 +53,7 @@ impl Prices {
         (0..self.width).map(of).collect()
     }
 
-    /// Before a round. With `only_excess`, room below the limits is free.
+    /// Sets the prices for the next round. With `only_excess`, room below the limits is free.
     pub fn adjust(&mut self, loads: &Loads, only_excess: bool) {
         let prices = self.steady.iter_mut().zip(&mut self.current);
         for ((steady, current), (excess, total)) in prices.zip(loads.excesses()) {

@@ -1,8 +1,9 @@
-//! How strongly one node is tied to each label among its neighbours.
+//! Rating a node: adding up the weights of its edges by the labels of its neighbours.
 
 /// A hub's further labels are not rated, so that no degree costs more memory than this.
 const MOST_LABELS: usize = 1 << 16;
 
+/// The weight of one node's edges to each label. It is reused from node to node.
 pub struct Ratings {
     /// Labels with their weights, by label or by its hash. An empty slot weighs nothing.
     slots: Vec<(u64, u64)>,
@@ -16,18 +17,20 @@ pub struct Ratings {
 impl Ratings {
     pub const BYTES: u64 = 36 * MOST_LABELS as u64;
 
-    /// For labels below `bound`.
+    /// All labels must be below `bound`.
     pub fn new(bound: u64) -> Self {
         let is_direct = bound <= MOST_LABELS as u64;
         let slots = if is_direct { bound as usize } else { 0 };
-        let shift = (!is_direct).then_some(0);
+        let shift = if is_direct { None } else { Some(0) };
         Self { slots: vec![(0, 0); slots], taken: vec![0; slots + 1], count: 0, shift }
     }
 
     /// Starts on a node. One of low degree uses few slots, which stay in cache.
     #[inline(always)]
     pub fn reset(&mut self, degree: u64) {
-        self.taken[..self.count].iter().for_each(|&slot| self.slots[slot as usize].1 = 0);
+        for &slot in &self.taken[..self.count] {
+            self.slots[slot as usize].1 = 0;
+        }
         self.count = 0;
         if self.shift.is_some() {
             let slots = (16 * degree as usize).clamp(256, 2 * MOST_LABELS).next_power_of_two();

@@ -4,22 +4,17 @@
 //! as no single move can. Meanwhile partitions may overshoot their limits, at a price. The last
 //! sweeps take only moves that lose nothing and fit.
 
-use super::committees::{self, Committee, Docket};
-use super::level::Level;
+use super::committees::{self, Committee, Inbox};
 use super::lists::{Block, ENTRIES_A_NODE, Lists};
 use super::loads::{Loads, Shifts};
 use super::margins::Margins;
 use super::prices::Prices;
 use super::ratings::{Ratings, tie_break};
+use super::schedule::{MOST_UNITS, Schedule, Sweep, Tally};
 use super::sweep::{self, Node};
 use crate::dataflow::{IdLookup, Worker};
 use crate::error::Result;
-use crate::hooks::HOOKS;
 use crate::random::{Draws, scale};
-
-/// The loss that the first sweep takes half the time, in edges of the level's mean weight. The last
-/// hot sweep takes half of that.
-const FIRST_UNIT: f64 = 0.3;
 
 /// How many leeways a partition may overshoot in the first sweep.
 const FIRST_OVERSHOOT: f64 = 4.0;
@@ -27,144 +22,82 @@ const FIRST_OVERSHOOT: f64 = 4.0;
 /// With fewer rounds in a sweep, too many neighbours would move at once, against each other.
 const LEAST_ROUNDS: u64 = 8;
 
-/// More cold sweeps follow only while a partition is over its limit.
-const USUAL_COLD_SWEEPS: u64 = 6;
-const MOST_COLD_SWEEPS: u64 = 12;
-
-/// Each further unit of loss is taken half as often, up to this many.
-const MOST_UNITS: f64 = 8.0;
-
-/// A proposal is these, then the node's weights.
+/// A proposal has these words, and then the node's weights.
 const GAIN: usize = 0;
 const NODE: usize = 1;
 const FROM: usize = 2;
 const TO: usize = 3;
 const WEIGHTS: usize = 4;
 
+/// What a sweep of refinement reads and changes.
 pub struct Refiner<'a> {
     pub worker: &'a Worker<'a>,
     pub lists: &'a Lists<'a>,
-    pub margins: Option<Margins>,
+    pub margins: Option<&'a Margins>,
     pub assignment: &'a mut IdLookup,
     pub loads: &'a mut Loads,
     pub prices: &'a mut Prices,
 }
 
-/// How long a level anneals. It cools as the nodes that want to move use up some work, so a level
-/// on which few do gets many sweeps, which are cheap there.
-pub struct Effort {
-    /// In those nodes' entries.
-    work: u64,
-    least_sweeps: u64,
-    most_sweeps: u64,
-    /// A cold sweep that gains no more than this is the last.
-    negligible_gain: u64,
-}
-
-impl Effort {
-    /// Only the finest level has the true edges, so most work is spent there.
-    pub fn for_level(level: &Level, all_entries: u64, first_cut: u64) -> Self {
-        const LEAST_WORK: u64 = 500_000;
-        let (work, least_sweeps, most_sweeps) = match level.has_edge_weights() {
-            true => (all_entries / 32, 4, 24),
-            false => (all_entries, 6, 48),
-        };
-        Self {
-            work: if first_cut == 0 { 0 } else { work.max(LEAST_WORK) },
-            least_sweeps,
-            most_sweeps: HOOKS.hot_sweeps.unwrap_or(most_sweeps),
-            negligible_gain: first_cut / 1000,
-        }
-    }
-
-    /// What a sweep uses up.
-    fn charge(&self, work: u64) -> u64 {
-        work.min(self.work.div_ceil(self.least_sweeps)).max(self.work.div_ceil(self.most_sweeps))
-    }
-}
-
-#[derive(Clone, Copy)]
-struct Sweep {
-    draws: Draws,
-    /// From 1 down to 0.
-    heat: f64,
-    /// The loss that is taken half the time.
-    unit: f64,
-}
-
-impl Sweep {
-    #[inline]
-    fn tolerated_loss(&self, salt: u64) -> f64 {
-        let units = f64::from(salt.leading_zeros()) + f64::from(salt as u16) / 65536.0;
-        self.unit * units.min(MOST_UNITS)
-    }
-}
-
-/// Of one sweep.
-#[derive(Default)]
-struct Tally {
-    /// What the moves promised to gain.
-    gained: i64,
-    /// The entries of the nodes that wanted to move.
-    work: u64,
-}
-
 impl Refiner<'_> {
-    pub fn refine(mut self, effort: Effort, draws: Draws) -> Result<()> {
-        let level = self.lists.level;
-        let mean_edge = level.edge_weight as f64 / level.entries.rows.max(1) as f64;
-        let entries = 4 * level.entries.rows / self.worker.comm.size() as u64;
-        self.worker.begin("refining", entries, "edges");
-        let mut spent = 0;
-        while spent < effort.work {
-            let heat = 1.0 - spent as f64 / effort.work as f64;
-            let unit = (1.0 + heat) / 2.0 * FIRST_UNIT * mean_edge;
-            let tally = self.sweep(Sweep { draws: draws.branch(spent), heat, unit })?;
-            spent += effort.charge(tally.work);
+    /// Goes on with the schedule's current sweep, until that ends or a commit is due. Returns
+    /// whether one is due. `draws` are those of the level. All ranks call it.
+    pub fn sweep(&mut self, schedule: &mut Schedule, draws: Draws) -> Result<bool> {
+        let worker = self.worker;
+        let sweep = schedule.current_sweep(draws);
+        self.loads.allow_overshoot(sweep.heat * FIRST_OVERSHOOT);
+        let rounds = sweep::rounds(self.lists, LEAST_ROUNDS, sweep.draws);
+        let mut own = Tally::default();
+        let mut is_commit_due = false;
+        while schedule.rounds_done < rounds.len() && !is_commit_due {
+            self.round(&rounds[schedule.rounds_done], sweep, &mut own)?;
+            schedule.rounds_done += 1;
+            is_commit_due = worker.is_commit_due()?;
         }
-        for cold in 1..=MOST_COLD_SWEEPS {
-            let tally = self.sweep(Sweep { draws: draws.branch(!cold), heat: 0.0, unit: 0.0 })?;
-            let is_spent =
-                tally.gained <= effort.negligible_gain as i64 || cold >= USUAL_COLD_SWEEPS;
-            if is_spent && (self.loads.is_balanced() || tally.work == 0) {
-                break;
+        let sums = worker.comm.sum_each(vec![own.gained as u64, own.work])?;
+        schedule.tally.gained += sums[0] as i64;
+        schedule.tally.work += sums[1];
+        if schedule.rounds_done == rounds.len() {
+            if worker.comm.is_root() {
+                tracing::debug!(
+                    "{}: {} nodes, a sweep of refinement gains {}",
+                    worker.stage,
+                    self.lists.level.nodes,
+                    schedule.tally.gained
+                );
             }
+            schedule.end_sweep(self.loads.is_balanced());
+        }
+        Ok(is_commit_due)
+    }
+
+    fn round(&mut self, blocks: &[u64], sweep: Sweep, tally: &mut Tally) -> Result<()> {
+        let worker = self.worker;
+        let width = WEIGHTS + self.lists.level.width();
+        self.prices.adjust(self.loads, sweep.heat == 0.0);
+        let Proposals { by_committee, nodes, parts } = self.propose(blocks, sweep, tally)?;
+        let mut outcome = Outcome { moves: Vec::new(), shifts: self.loads.no_shifts() };
+        for (committee, inbox) in committees::exchange(worker, by_committee)? {
+            tally.gained += outcome.accept(committee, &inbox, width, self.loads);
+        }
+        self.assignment.set(worker, &outcome.moves)?;
+        self.loads.apply(worker, outcome.shifts)?;
+        if let Some(margins) = self.margins {
+            let now = self.assignment.get(worker, &nodes)?;
+            let moved = (0..nodes.len()).filter(|&at| now[at] != parts[at]);
+            margins.note_moves(worker, self.lists, &Vec::from_iter(moved.map(|at| nodes[at])))?;
         }
         Ok(())
     }
 
-    fn sweep(&mut self, sweep: Sweep) -> Result<Tally> {
-        let worker = self.worker;
-        let width = WEIGHTS + self.lists.level.width();
-        let mut tally = Tally::default();
-        self.loads.allow_overshoot(sweep.heat * FIRST_OVERSHOOT);
-        for blocks in sweep::rounds(self.lists, LEAST_ROUNDS, sweep.draws) {
-            self.prices.adjust(self.loads, sweep.heat == 0.0);
-            let Proposals { by_committee, nodes, parts } =
-                self.propose(blocks, sweep, &mut tally)?;
-            let mut outcome = Outcome { moves: Vec::new(), shifts: self.loads.no_shifts() };
-            for (committee, docket) in committees::convene(worker, by_committee)? {
-                tally.gained += outcome.commit(committee, &docket, width, self.loads);
-            }
-            self.assignment.set(worker, &outcome.moves)?;
-            self.loads.settle(worker, outcome.shifts)?;
-            if let Some(margins) = &self.margins {
-                let now = self.assignment.get(worker, &nodes)?;
-                let moved = (0..nodes.len()).filter(|&at| now[at] != parts[at]);
-                margins.stir(worker, self.lists, &Vec::from_iter(moved.map(|at| nodes[at])))?;
-            }
-        }
-        let sums = worker.comm.sum_each(vec![tally.gained as u64, tally.work])?;
-        Ok(Tally { gained: sums[0] as i64, work: sums[1] })
-    }
-
-    fn propose(&self, blocks: Vec<u64>, sweep: Sweep, tally: &mut Tally) -> Result<Proposals> {
+    fn propose(&self, blocks: &[u64], sweep: Sweep, tally: &mut Tally) -> Result<Proposals> {
         let among = committees::count(self.lists.level.nodes);
         let mut own = Proposals { by_committee: vec![Vec::new(); among], ..Proposals::default() };
         let highest = self.prices.highest();
         let pick = |block: &Block, picked: &mut Vec<usize>| {
             self.pick_movable(block, sweep, &highest, picked);
         };
+        let blocks = blocks.iter().copied();
         sweep::rate(self.worker, self.lists, self.assignment, blocks, pick, |node, ratings| {
             let salt = sweep.draws.bits(node.id);
             let Some((part, gain)) = self.best_move(node, ratings, salt, sweep) else { return };
@@ -231,19 +164,21 @@ impl Refiner<'_> {
         let stay = ratings.of(node.label) as i64;
         let others = || ratings.items().filter(|(part, _)| *part != node.label);
         let loss = stay - others().map(|(_, tie)| tie as i64).max().unwrap_or(0);
-        self.margins.iter().for_each(|margins| margins.set(node.id, node.label, loss));
+        if let Some(margins) = self.margins {
+            margins.set(node.id, node.label, loss);
+        }
         let rent = self.prices.rent(node.label, node.weights);
         let allowance = rent + sweep.tolerated_loss(salt);
         if loss as f64 > allowance {
             return None;
         }
-        // A node that does not earn its rent may do better where it knows nobody.
-        let stranger = scale(tie_break(salt, 1), self.loads.parts as u64);
-        let is_overcharged = rent > stay as f64 && stranger != node.label;
-        let stranger = is_overcharged.then(|| (stranger, ratings.of(stranger)));
+        // A node whose rent exceeds what its edges save may do better where it has no neighbour.
+        let drawn = scale(tie_break(salt, 1), self.loads.parts as u64);
+        let is_overcharged = rent > stay as f64 && drawn != node.label;
+        let drawn = if is_overcharged { Some((drawn, ratings.of(drawn))) } else { None };
         let mut best = None;
         let mut highest = (0.0, 0);
-        for (part, tie) in others().chain(stranger) {
+        for (part, tie) in others().chain(drawn) {
             let gain = tie as i64 - stay;
             let net = allowance + gain as f64 - self.prices.rent(part, node.weights);
             let rated = (net, tie_break(part, salt));
@@ -256,11 +191,11 @@ impl Refiner<'_> {
     }
 }
 
-/// One rank's, in a round.
+/// The moves that one rank proposes in a round.
 #[derive(Default)]
 struct Proposals {
     by_committee: Vec<Vec<u64>>,
-    /// Who made them, and where those were.
+    /// The nodes that want to move, and the partitions that they are in.
     nodes: Vec<u64>,
     parts: Vec<u64>,
 }
@@ -273,21 +208,15 @@ struct Outcome {
 
 impl Outcome {
     /// Takes the moves that still fit the committee's quota, first those that gain. Returns the gain.
-    fn commit(
-        &mut self,
-        committee: Committee,
-        docket: &Docket,
-        width: usize,
-        loads: &Loads,
-    ) -> i64 {
+    fn accept(&mut self, committee: Committee, inbox: &Inbox, width: usize, loads: &Loads) -> i64 {
         let mut quota = loads.quota(committee);
         // Each partition keeps a node.
         let spare = |part| committee.quota(loads.nodes(part).saturating_sub(1));
         let mut spare = Vec::from_iter((0..loads.parts as u64).map(spare));
         let gains = |proposal: &&[u64]| proposal[GAIN] as i64 > 0;
-        let others = docket.proposals(width).filter(|proposal| !gains(proposal));
+        let others = inbox.proposals(width).filter(|proposal| !gains(proposal));
         let mut gained = 0;
-        for proposal in docket.proposals(width).filter(gains).chain(others) {
+        for proposal in inbox.proposals(width).filter(gains).chain(others) {
             let [from, to] = [proposal[FROM], proposal[TO]];
             let weights = &proposal[WEIGHTS..];
             if quota.has_room(to, weights) && spare[from as usize] >= weights[0] {

@@ -6,233 +6,145 @@
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
+use super::assignment::make_known_moves;
+use super::candidates::{
+    Candidate, OTHER_PARTS_TRIED, cheapest, cheapest_in, destination, most_candidates,
+    price_of_relief,
+};
 use super::committees::{self, Committee};
-use super::level::Level;
 use super::lists::Lists;
 use super::loads::Loads;
 use super::members::Members;
-use super::ratings::{Ratings, tie_break};
-use super::sweep::{self, Node};
+use super::ratings::Ratings;
+use super::sweep::Node;
 use crate::dataflow::{IdLookup, Worker};
 use crate::error::Result;
 
-/// How many partitions a node tries beyond those of its neighbours.
-const STRANGERS_TRIED: u64 = 32;
-
-/// After so many sweeps whose moves bring no new low of the overload, nodes only go back and forth.
-const MOST_FRUITLESS_SWEEPS: u32 = 6;
+/// After so many passes whose moves bring no new low of the overload, nodes only go back and forth.
+const MOST_FRUITLESS_PASSES: u32 = 6;
 
 /// In one sweep, a committee moves at most one in this many of its nodes.
 const NODES_A_MOVE: u64 = 32;
 const MOST_COMMITTEE_SWEEPS: u64 = 256;
 
-/// The most moves that a sweep considers where the edges are not listed. A random assignment is
-/// nearly balanced, so it needs few.
-pub const FEW_CANDIDATES: usize = 512;
-
-/// Nodes with very many weights get fewer candidates, which then take no more memory.
-fn most_candidates(level: &Level) -> usize {
-    let most = (committees::small_round() as usize / 4).div_ceil(level.width().div_ceil(32));
-    if level.edges() == 0 { most.min(FEW_CANDIDATES) } else { most }
+/// Moves nodes out of partitions that are over a limit, for as long as that helps. A *pass* is one
+/// sweep for the cheapest moves, and any sweeps by committees after it. Every rank has the same.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Repair {
+    next: Next,
+    passes: u64,
+    committee_sweeps: u64,
+    /// The lowest overload so far.
+    lowest: f64,
+    fruitless_passes: u32,
+    /// Whether the current pass has moved any node.
+    has_moved: bool,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Candidate {
-    cost: f64,
-    node: u64,
-    from: u64,
-    favourite: Option<u64>,
-    weights: Vec<u64>,
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+enum Next {
+    #[default]
+    CheapestMoves,
+    Committees,
+    Nothing,
 }
 
-/// A node's cost of moving and its favourite partition, if it is a candidate.
-trait Price: Fn(Node, &Ratings) -> Option<(f64, Option<u64>)> {}
-impl<T: Fn(Node, &Ratings) -> Option<(f64, Option<u64>)>> Price for T {}
+impl Repair {
+    pub fn is_done(&self, loads: &Loads) -> bool {
+        self.next == Next::Nothing || loads.is_balanced()
+    }
 
-fn keep_cheapest(mut candidates: Vec<Candidate>, most: usize) -> Vec<Candidate> {
-    // Equal costs are not taken in id order, which would drain one partition of a range first.
-    candidates.sort_by(|a, b| {
-        a.cost.total_cmp(&b.cost).then_with(|| tie_break(a.node, 0).cmp(&tie_break(b.node, 0)))
-    });
-    candidates.truncate(most);
-    candidates
-}
-
-/// The cheapest moves in this rank's `blocks`.
-fn cheapest_in(
-    worker: &Worker,
-    lists: &Lists,
-    assignment: &IdLookup,
-    blocks: impl IntoIterator<Item = u64>,
-    most: usize,
-    price: impl Price,
-) -> Result<Vec<Candidate>> {
-    let mut own = Vec::new();
-    let mut dearest = f64::INFINITY;
-    sweep::rate(worker, lists, assignment, blocks, sweep::everyone, |node, ratings| {
-        let Some((cost, favourite)) = price(node, ratings).filter(|(cost, _)| *cost <= dearest)
-        else {
-            return;
-        };
-        let weights = node.weights.to_vec();
-        own.push(Candidate { cost, node: node.id, from: node.label, favourite, weights });
-        if own.len() == 2 * most {
-            own = keep_cheapest(std::mem::take(&mut own), most);
-            dearest = own[most - 1].cost;
+    /// Makes the next sweep. Only the finest level has `members`. All ranks call it.
+    pub fn sweep(
+        &mut self,
+        worker: &Worker,
+        lists: &Lists,
+        assignment: &mut IdLookup,
+        loads: &mut Loads,
+        members: Option<&mut Members>,
+    ) -> Result<()> {
+        let nodes = lists.level.nodes;
+        let most = most_candidates(lists.level) as u64;
+        // Coarse nodes may be too heavy to balance, so the finest level tries much longer.
+        let most_passes = if members.is_some() { 64 + nodes / most } else { 4 };
+        let moved;
+        if self.next == Next::Committees {
+            let sweep = self.committee_sweeps;
+            moved =
+                relieve_by_committees(worker, lists, assignment, loads, members.as_deref(), sweep)?;
+            if let Some(members) = members {
+                members.recount(worker, assignment)?;
+            }
+            self.committee_sweeps += 1;
+        } else {
+            if self.passes == 0 {
+                self.lowest = loads.overload();
+            }
+            moved = make_cheapest_moves(worker, lists, assignment, loads, members, self.passes)?;
+            self.has_moved = moved > 0;
         }
-    })?;
-    Ok(keep_cheapest(own, most))
-}
+        if worker.comm.is_root() {
+            tracing::debug!("{}: {nodes} nodes, a sweep of repair moves {moved}", worker.stage);
+        }
+        let has_tried_all_parts = loads.parts as u64 <= OTHER_PARTS_TRIED || self.passes > 16;
+        // Many moves are a sign that many more are needed.
+        let needs_committees = committees::is_large(nodes) && moved >= most / 8;
+        if !self.has_moved && has_tried_all_parts {
+            self.next = Next::Nothing;
+        } else if needs_committees && self.committee_sweeps < MOST_COMMITTEE_SWEEPS {
+            self.next = Next::Committees;
+        } else {
+            self.end_pass(loads.overload(), most_passes);
+        }
+        Ok(())
+    }
 
-/// The cheapest moves over all nodes.
-fn cheapest(
-    worker: &Worker,
-    lists: &Lists,
-    assignment: &IdLookup,
-    price: impl Price,
-) -> Result<Vec<Candidate>> {
-    let most = most_candidates(lists.level);
-    let own = cheapest_in(worker, lists, assignment, lists.own_blocks.clone(), most, price)?;
-    worker.comm.all_reduce(own, |a, b| keep_cheapest(a.into_iter().chain(b).collect(), most))
-}
-
-/// Makes moves that all ranks know of.
-pub fn make_known_moves(
-    worker: &Worker,
-    assignment: &mut IdLookup,
-    moves: &[[u64; 2]],
-) -> Result<()> {
-    let own = worker.share(moves.len() as u64);
-    assignment.set(worker, &moves[own.start as usize..own.end as usize])?;
-    worker.comm.barrier()
-}
-
-/// Prices the nodes whose leaving would relieve their partition.
-fn price_of_relief(loads: &Loads, level: &Level) -> impl Price {
-    // With no cut to mind, the nodes that relieve most go first.
-    let bonus = if level.edges() == 0 { 1.0 } else { 0.0 };
-    move |node: Node, ratings: &Ratings| {
-        let relief = Some(loads.relief(node.label, node.weights)).filter(|relief| *relief > 0.0)?;
-        let open = ratings
-            .items()
-            .filter(|(part, _)| *part != node.label && loads.has_room(*part, node.weights));
-        let best = open.max_by_key(|(part, weight)| (*weight, *part));
-        let loss = ratings.of(node.label) as f64 - best.map_or(0.0, |(_, weight)| weight as f64);
-        let cost = if loss > 0.0 { loss / relief } else { (loss - bonus) * relief };
-        Some((cost, best.map(|(part, _)| part)))
+    fn end_pass(&mut self, overload: f64, most_passes: u64) {
+        if overload < self.lowest {
+            self.lowest = overload;
+            self.fruitless_passes = 0;
+        } else if self.has_moved {
+            self.fruitless_passes += 1;
+        }
+        self.passes += 1;
+        let is_last = self.passes == most_passes || self.fruitless_passes == MOST_FRUITLESS_PASSES;
+        self.next = if is_last { Next::Nothing } else { Next::CheapestMoves };
     }
 }
 
-/// Where a node should go, if its move helps.
-fn destination(
-    loads: &Loads,
-    node: u64,
-    from: u64,
-    favourite: Option<u64>,
-    weights: &[u64],
-    round: u64,
-) -> Option<u64> {
-    if loads.relief(from, weights) == 0.0 {
-        return None;
-    }
-    let parts = loads.parts as u64;
-    let first = tie_break(node, round) >> 32;
-    let strangers = (0..parts.min(STRANGERS_TRIED))
-        .map(|step| (first + step) % parts)
-        .filter(|part| *part != from);
-    // A move that overfills its target still helps if it evens the loads out: the target can shed
-    // other nodes in the next round.
-    let rated = strangers
-        .map(|part| (!loads.has_room(part, weights), loads.strain(weights, from, part), part));
-    let stranger = || {
-        rated
-            .filter(|(full, strain, _)| !full || loads.may_overfill && *strain < 0.0)
-            .min_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)))
-    };
-    favourite.filter(|part| loads.has_room(*part, weights)).or_else(|| Some(stranger()?.2))
-}
-
-impl Candidate {
-    fn destination(&self, loads: &Loads, round: u64) -> Option<u64> {
-        destination(loads, self.node, self.from, self.favourite, &self.weights, round)
-    }
-}
-
-/// Moves nodes out of partitions that are over a limit, for as long as that helps.
-pub fn rebalance(
+/// Makes the cheapest moves of the whole level that help. Returns how many nodes moved.
+fn make_cheapest_moves(
     worker: &Worker,
     lists: &Lists,
     assignment: &mut IdLookup,
     loads: &mut Loads,
     mut members: Option<&mut Members>,
-) -> Result<()> {
-    let most = most_candidates(lists.level);
-    // Coarse nodes may be too heavy to balance. The finest level has the last word.
-    let rounds = if members.is_some() { 64 + lists.level.nodes / most as u64 } else { 4 };
-    let is_large = committees::is_large(lists.level.nodes);
-    let is_crowded = is_large || most < committees::small_round() as usize / 4;
-    let mut committee_sweeps = 0..MOST_COMMITTEE_SWEEPS;
-    let mut lowest = loads.overload();
-    let mut fruitless = 0;
-    for round in 0..rounds {
-        if loads.is_balanced() {
-            break;
-        }
-        // Among very many nodes, cheap ones that can go nowhere would crowd out all others.
-        let price = |node: Node, ratings: &Ratings| {
-            price_of_relief(loads, lists.level)(node, ratings).filter(|&(_, favourite)| {
-                let to = || destination(loads, node.id, node.label, favourite, node.weights, round);
-                !is_crowded || to().is_some()
-            })
-        };
-        let candidates = cheapest(worker, lists, assignment, price)?;
-        let mut moves = Vec::new();
-        for candidate in candidates {
-            let Candidate { node, from, .. } = candidate;
-            let stays = members.as_ref().is_some_and(|members| members.must_stay(node, from));
-            if !stays && let Some(to) = candidate.destination(loads, round) {
-                loads.shift(&candidate.weights, from, to);
-                members.iter_mut().for_each(|members| members.shift(node, from, to));
-                moves.push([node, to]);
+    pass: u64,
+) -> Result<u64> {
+    let level = lists.level;
+    // Among very many nodes, cheap ones that can go nowhere would crowd out all others.
+    let is_crowded = committees::is_large(level.nodes)
+        || most_candidates(level) < committees::small_round() as usize / 4;
+    let price = |node: Node, ratings: &Ratings| {
+        let (cost, favourite) = price_of_relief(loads, level)(node, ratings)?;
+        let is_stuck = is_crowded
+            && destination(loads, node.id, node.label, favourite, node.weights, pass).is_none();
+        if is_stuck { None } else { Some((cost, favourite)) }
+    };
+    let mut moves = Vec::new();
+    for candidate in cheapest(worker, lists, assignment, price)? {
+        let Candidate { node, from, .. } = candidate;
+        let stays = members.as_ref().is_some_and(|members| members.must_stay(node, from));
+        if !stays && let Some(to) = candidate.destination(loads, pass) {
+            loads.shift(&candidate.weights, from, to);
+            if let Some(members) = &mut members {
+                members.shift(node, from, to);
             }
-        }
-        make_known_moves(worker, assignment, &moves)?;
-        log_moves(worker, lists, moves.len() as u64);
-        if moves.is_empty() && (loads.parts as u64 <= STRANGERS_TRIED || round > 16) {
-            break;
-        }
-        // Many moves are a sign that many more are needed.
-        let mut moved = moves.len() as u64;
-        while is_large
-            && moved >= most as u64 / 8
-            && !loads.is_balanced()
-            && let Some(sweep) = committee_sweeps.next()
-        {
-            moved =
-                relieve_by_committees(worker, lists, assignment, loads, members.as_deref(), sweep)?;
-            members.iter_mut().try_for_each(|members| members.recount(worker, assignment))?;
-            log_moves(worker, lists, moved);
-        }
-        if loads.overload() < lowest {
-            (lowest, fruitless) = (loads.overload(), 0);
-        } else if !moves.is_empty() {
-            fruitless += 1;
-        }
-        if fruitless == MOST_FRUITLESS_SWEEPS {
-            break;
+            moves.push([node, to]);
         }
     }
-    Ok(())
-}
-
-fn log_moves(worker: &Worker, lists: &Lists, moved: u64) {
-    if worker.comm.is_root() {
-        tracing::debug!(
-            "{}: {} nodes, a sweep of repair moves {moved}",
-            worker.stage,
-            lists.level.nodes
-        );
-    }
+    make_known_moves(worker, assignment, &moves)?;
+    Ok(moves.len() as u64)
 }
 
 /// Each committee takes blocks from all over the level, and its quota of each excess and of all
@@ -256,14 +168,8 @@ fn relieve_by_committees(
         let blocks = blocks.step_by(among);
         let mut quota = loads.quota(committee);
         let mut left = FxHashMap::<usize, u64>::default();
-        for candidate in cheapest_in(
-            worker,
-            lists,
-            assignment,
-            blocks,
-            most,
-            price_of_relief(&quota, lists.level),
-        )? {
+        let price = price_of_relief(&quota, lists.level);
+        for candidate in cheapest_in(worker, lists, assignment, blocks, most, price)? {
             let Candidate { node, from, ref weights, .. } = candidate;
             let Some(to) = candidate.destination(&quota, sweep) else { continue };
             if let Some(members) = members {
@@ -279,36 +185,33 @@ fn relieve_by_committees(
             moves.push([node, to]);
         }
     }
-    loads.settle(worker, shifts)?;
+    loads.apply(worker, shifts)?;
     assignment.set(worker, &moves)?;
     worker.comm.sum(moves.len() as u64)
 }
 
-/// Gives every partition a node of each type that has enough.
-pub fn give_nodes_of_each_type(
+/// Makes one sweep that moves nodes to partitions which lack their type. The cheapest candidate can
+/// always move, so every sweep helps.
+pub fn give_lacking_nodes(
     worker: &Worker,
     lists: &Lists,
     assignment: &mut IdLookup,
     members: &mut Members,
 ) -> Result<()> {
     let mut lacking = members.lacking();
-    // The cheapest candidate can always move, so every round helps.
-    while lacking.iter().any(|parts| !parts.is_empty()) {
-        let candidates = cheapest(worker, lists, assignment, |node: Node, ratings: &Ratings| {
-            let wanted = !lacking[members.type_of(node.id)].is_empty()
-                && !members.must_stay(node.id, node.label);
-            wanted.then(|| (ratings.of(node.label) as f64, None))
-        })?;
-        let mut moves = Vec::new();
-        for Candidate { node, from, .. } in candidates {
-            if let Some(to) =
-                lacking[members.type_of(node)].pop_if(|_| !members.must_stay(node, from))
-            {
-                members.shift(node, from, to);
-                moves.push([node, to]);
-            }
+    let candidates = cheapest(worker, lists, assignment, |node: Node, ratings: &Ratings| {
+        let is_wanted = !lacking[members.type_of(node.id)].is_empty()
+            && !members.must_stay(node.id, node.label);
+        if is_wanted { Some((ratings.of(node.label) as f64, None)) } else { None }
+    })?;
+    let mut moves = Vec::new();
+    for Candidate { node, from, .. } in candidates {
+        if !members.must_stay(node, from)
+            && let Some(to) = lacking[members.type_of(node)].pop()
+        {
+            members.shift(node, from, to);
+            moves.push([node, to]);
         }
-        make_known_moves(worker, assignment, &moves)?;
     }
-    Ok(())
+    make_known_moves(worker, assignment, &moves)
 }

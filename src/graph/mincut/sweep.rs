@@ -25,35 +25,37 @@ pub fn rounds(lists: &Lists, least: u64, draws: Draws) -> Vec<Vec<u64>> {
 
 const LONGEST_GIVEN: u64 = 1024;
 
+/// A node that is being rated.
 #[derive(Clone, Copy)]
 pub struct Node<'a> {
     pub id: u64,
     pub label: u64,
     pub degree: u64,
     pub weights: &'a [u64],
-    /// In two parts. None are given for a node that has more than `LONGEST_GIVEN`.
+    /// The neighbours come in two parts. A node with more than `LONGEST_GIVEN` is given none.
     pub neighbours: [&'a [u64]; 2],
 }
 
-/// Some of a node's entries. Only a list that runs past the end of a step comes in several.
+/// Some of a node's entries. Only a list that runs past the end of a chunk comes in several.
 pub struct Piece {
     pub node: u64,
     degree: u64,
-    /// Among those of the step.
+    /// The positions of its entries among those of the chunk.
     pub entries: Range<usize>,
     is_first: bool,
     is_last: bool,
 }
 
+/// A batch of consecutive pieces, whose labels are looked up together.
 #[derive(Default)]
-pub struct Step {
+pub struct Chunk {
     pub pieces: Vec<Piece>,
     pub entries: Entries,
-    /// Piece by piece.
+    /// The weights of each piece's node, end to end.
     node_weights: Vec<u64>,
 }
 
-impl Step {
+impl Chunk {
     fn size(&self) -> u64 {
         self.entries.neighbours.len() as u64 + ENTRIES_A_NODE * self.pieces.len() as u64
     }
@@ -75,6 +77,7 @@ impl Step {
 pub trait Pick: FnMut(&Block, &mut Vec<usize>) {}
 impl<T: FnMut(&Block, &mut Vec<usize>)> Pick for T {}
 
+/// Picks all nodes of a block.
 pub fn everyone(block: &Block, picked: &mut Vec<usize>) {
     picked.extend(0..length(&block.nodes) as usize);
 }
@@ -85,37 +88,39 @@ pub fn walk(
     blocks: impl IntoIterator<Item = u64>,
     mut pick: impl Pick,
     most: u64,
-    mut visit: impl FnMut(&mut Step) -> Result<()>,
+    mut visit: impl FnMut(&mut Chunk) -> Result<()>,
 ) -> Result<()> {
     let width = lists.level.width();
-    // Nodes with very many weights come in smaller steps.
+    // Nodes with very many weights come in smaller chunks.
     let most = most.div_ceil(width.div_ceil(32) as u64);
-    let mut step = Step::default();
+    let mut chunk = Chunk::default();
     let mut window = Window::default();
     let mut picked = Vec::new();
     for block in blocks {
         let block = lists.block(block)?;
         pick(&block, &mut picked);
-        picked.iter().for_each(|&at| lists.expect(block.starts[at]));
+        for &at in &picked {
+            lists.prefetch(block.starts[at]);
+        }
         let end = picked.last().map_or(0, |last| block.starts[last + 1]);
         for at in picked.drain(..) {
             let all = block.starts[at]..block.starts[at + 1];
             let mut next = all.start;
             loop {
-                let rows = next..all.end.min(next + most - step.size());
-                let first = step.entries.neighbours.len();
-                lists.copy(rows.clone(), end.min(next + most), &mut window, &mut step.entries)?;
-                step.node_weights.extend(block.weights[at * width..][..width].iter().copied());
-                step.pieces.push(Piece {
+                let rows = next..all.end.min(next + most - chunk.size());
+                let first = chunk.entries.neighbours.len();
+                lists.copy(rows.clone(), end.min(next + most), &mut window, &mut chunk.entries)?;
+                chunk.node_weights.extend(block.weights[at * width..][..width].iter().copied());
+                chunk.pieces.push(Piece {
                     node: block.nodes.start + at as u64,
                     degree: length(&all),
-                    entries: first..step.entries.neighbours.len(),
+                    entries: first..chunk.entries.neighbours.len(),
                     is_first: next == all.start,
                     is_last: rows.end == all.end,
                 });
-                if step.size() >= most {
-                    visit(&mut step)?;
-                    step.clear();
+                if chunk.size() >= most {
+                    visit(&mut chunk)?;
+                    chunk.clear();
                 }
                 next = rows.end;
                 if next == all.end {
@@ -124,25 +129,25 @@ pub fn walk(
             }
         }
     }
-    if step.pieces.is_empty() { Ok(()) } else { visit(&mut step) }
+    if chunk.pieces.is_empty() { Ok(()) } else { visit(&mut chunk) }
 }
 
-/// As `walk`, with the labels of each step's entries and of its pieces' nodes. All ranks call it.
+/// As `walk`, with the labels of each chunk's entries and of its pieces' nodes. All ranks call it.
 pub fn walk_labelled(
     worker: &Worker,
     lists: &Lists,
     labels: &IdLookup,
     blocks: impl IntoIterator<Item = u64>,
     pick: impl Pick,
-    mut visit: impl FnMut(&Step, &[u64], &[u64]) -> Result<()>,
+    mut visit: impl FnMut(&Chunk, &[u64], &[u64]) -> Result<()>,
 ) -> Result<()> {
     let asking = labels.asking(worker);
-    walk(lists, blocks, pick, asking.most_rows, |step| {
-        let count = step.entries.neighbours.len();
-        step.entries.neighbours.extend(step.pieces.iter().map(|piece| piece.node));
-        let found = asking.get(&step.entries.neighbours)?;
+    walk(lists, blocks, pick, asking.most_rows, |chunk| {
+        let count = chunk.entries.neighbours.len();
+        chunk.entries.neighbours.extend(chunk.pieces.iter().map(|piece| piece.node));
+        let found = asking.get(&chunk.entries.neighbours)?;
         worker.advance(count as u64)?;
-        visit(step, &found[..count], &found[count..])
+        visit(chunk, &found[..count], &found[count..])
     })?;
     asking.finish()
 }
@@ -159,20 +164,20 @@ pub fn rate(
     let width = lists.level.width();
     let mut ratings = Ratings::new(labels.bound());
     let mut of_earlier_pieces = Vec::new();
-    walk_labelled(worker, lists, labels, blocks, pick, |step, of_entries, of_nodes| {
-        let nodes = step.pieces.iter().zip(of_nodes).zip(step.node_weights.chunks_exact(width));
+    walk_labelled(worker, lists, labels, blocks, pick, |chunk, of_entries, of_nodes| {
+        let nodes = chunk.pieces.iter().zip(of_nodes).zip(chunk.node_weights.chunks_exact(width));
         for ((piece, &label), weights) in nodes {
             if piece.is_first {
                 ratings.reset(piece.degree);
                 of_earlier_pieces.clear();
             }
             let labels = of_entries[piece.entries.clone()].iter().copied();
-            match step.entries.weights.get(piece.entries.clone()) {
+            match chunk.entries.weights.get(piece.entries.clone()) {
                 Some(weights) => ratings.add(labels.zip(weights.iter().copied())),
                 None => ratings.add(labels.map(|label| (label, 1))),
             }
             let given = if piece.degree <= LONGEST_GIVEN { piece.entries.clone() } else { 0..0 };
-            let of_piece = &step.entries.neighbours[given];
+            let of_piece = &chunk.entries.neighbours[given];
             if piece.is_last {
                 let neighbours = [&of_earlier_pieces[..], of_piece];
                 let node =

@@ -4,32 +4,54 @@
 
 use std::collections::BTreeSet;
 
+use serde::{Deserialize, Serialize};
+
+use super::assignment::make_known_moves;
 use super::members::Members;
 use super::ratings::tie_break;
-use super::repair::make_known_moves;
 use crate::dataflow::{IdLookup, Worker};
 use crate::error::Result;
 use crate::graph::{EdgeType, Edges};
 use crate::table::steps;
 
-/// The types with the fewest edges choose first. Returns whether any node moved.
-pub fn give_edges_of_each_type(
-    worker: &Worker,
-    edges: &Edges,
-    assignment: &mut IdLookup,
-    members: &mut Members,
-) -> Result<bool> {
-    let mut types = Vec::from_iter(&edges.types);
-    types.sort_by_key(|edge_type| edge_type.rows);
-    let mut moved = None;
-    for edge_type in &types {
-        moved = moved.max(cover(worker, &[edge_type], assignment, members)?);
+/// How far the edge types have been given their witnesses. Every rank has the same.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Covering {
+    turns: usize,
+    /// The most nodes that moved in one turn; `None` while no turn has found enough witnesses.
+    moved: Option<usize>,
+}
+
+impl Covering {
+    /// Each type has a turn. Where no type is enough alone, all together have a last one, which may
+    /// still leave no partition without edges.
+    pub fn is_done(&self, edges: &Edges) -> bool {
+        let types = edges.types.len();
+        let has_joint_turn = self.moved.is_none() && types > 1;
+        self.turns >= types + usize::from(has_joint_turn)
     }
-    // Where no type is enough alone, all together may still leave no partition without edges.
-    if moved.is_none() && types.len() > 1 {
-        moved = cover(worker, &types, assignment, members)?;
+
+    pub fn has_moved_nodes(&self) -> bool {
+        self.moved.is_some_and(|moved| moved > 0)
     }
-    Ok(moved.is_some_and(|moved| moved > 0))
+
+    /// Takes the next turn. The types with the fewest edges choose first. All ranks call it.
+    pub fn cover_next(
+        &mut self,
+        worker: &Worker,
+        edges: &Edges,
+        assignment: &mut IdLookup,
+        members: &mut Members,
+    ) -> Result<()> {
+        let mut types = Vec::from_iter(&edges.types);
+        types.sort_by_key(|edge_type| edge_type.rows);
+        if self.turns < types.len() {
+            types = vec![types[self.turns]];
+        }
+        self.moved = self.moved.max(cover(worker, &types, assignment, members)?);
+        self.turns += 1;
+        Ok(())
+    }
 }
 
 /// Pins a destination of these types in every partition, and returns how many had to move there.

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::Partitions;
+use super::partitions::Partitions;
 use crate::dataflow::{Order, Rows, Worker, sort_into_table};
 use crate::error::{Result, error};
 use crate::formats::partition::End;
@@ -13,10 +13,11 @@ use crate::graph::{DESTINATION, NEW_ID, SOURCE};
 use crate::store::read_ids;
 use crate::table::{Batch, Column, Table, ids, length};
 
+/// All edges, sorted by one of their ends.
 pub struct Grouped<'a> {
     graph: &'a Partitions<'a>,
     pub end: End,
-    /// By position: the key of that end, the other end's id, and the edge's.
+    /// Each row has the key of that end, the other end's id, and the edge's id.
     table: Table,
 }
 
@@ -75,7 +76,7 @@ impl<'a> Grouped<'a> {
         })
     }
 
-    /// By edge: its position.
+    /// The position of each edge in this order.
     pub fn positions(&self, worker: &Worker) -> Result<Column> {
         let edges = self.table.rows;
         let read = |positions: Range<u64>| {

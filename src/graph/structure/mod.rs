@@ -2,55 +2,23 @@
 //! stretch of one, so a partition's team shares them all.
 
 mod grouped;
+mod partitions;
 mod values;
 
 use std::ops::Range;
 
-use super::{DESTINATION, HaloSet, HaloTeams, NEW_ID, Numbering, SOURCE};
+use super::{DESTINATION, HaloSet, HaloTeams, NEW_ID, SOURCE};
 use crate::dataflow::{Member, Teams, Worker};
 use crate::error::Result;
-use crate::formats::partition::{Array, EdgeField, End, Shape};
+use crate::formats::partition::{Array, EdgeField, End};
 use crate::store::read_ids;
-use crate::table::{Column, Dataset, Graph, Table, length};
+use crate::table::{Column, length};
 use grouped::Grouped;
+pub use partitions::Partitions;
 pub use values::Values;
 
 /// Takes values of an array, with the position of the first. Positions ascend within an array.
 pub type Put<'p, K = Array> = &'p mut dyn FnMut(K, u64, Values) -> Result<()>;
-
-/// The whole graph, in partitions.
-pub struct Partitions<'a> {
-    pub graph: &'a Graph,
-    pub nodes: Numbering,
-    pub edges: Numbering,
-    /// The edges under their new ids, and the halo nodes, both cut into partitions.
-    pub placed: &'a Dataset,
-    pub halo: &'a Table,
-}
-
-impl Partitions<'_> {
-    pub fn shape(&self, part: usize) -> Shape<'_> {
-        Shape {
-            part,
-            owned_nodes: length(&self.nodes.part(part)),
-            halo_nodes: self.halo.part_rows(part),
-            edges: length(&self.edges.part(part)),
-            all_nodes: self.nodes.total(),
-            all_edges: self.edges.total(),
-            node_types: &self.nodes.types,
-            edge_types: &self.edges.types,
-        }
-    }
-
-    /// Some local nodes, as the global ids of the owned ones and the others' rows in `halo`.
-    fn split_local(&self, part: usize, local: Range<u64>) -> (Range<u64>, Range<u64>) {
-        let owned = self.nodes.part(part);
-        let halo = self.halo.part(part);
-        let global = |at: u64| owned.end.min(owned.start + at);
-        let row = |at: u64| halo.end.min(halo.start + at.saturating_sub(length(&owned)));
-        (global(local.start)..global(local.end), row(local.start)..row(local.end))
-    }
-}
 
 /// What the ranks have prepared together, after which each streams its share by itself.
 pub struct Streams<'a> {
@@ -73,12 +41,18 @@ struct Edges {
 
 impl<'a> Streams<'a> {
     pub fn prepare(worker: &'a Worker, graph: &'a Partitions, wanted: Vec<Array>) -> Result<Self> {
-        let ends = [End::Source, End::Destination].into_iter();
-        let ends = ends.filter(|end| wanted.contains(&Array::Pointers(*end)));
-        let grouped: Vec<_> =
-            ends.map(|end| Grouped::sort(worker, graph, end)).collect::<Result<_>>()?;
-        let by_destination = grouped.last().filter(|_| wanted.contains(&Array::CscPositions));
-        let csc_positions = by_destination.map(|csc| csc.positions(worker)).transpose()?;
+        let mut grouped = Vec::new();
+        for end in [End::Source, End::Destination] {
+            if wanted.contains(&Array::Pointers(end)) {
+                grouped.push(Grouped::sort(worker, graph, end)?);
+            }
+        }
+        let mut csc_positions = None;
+        if wanted.contains(&Array::CscPositions)
+            && let Some(by_destination) = grouped.last()
+        {
+            csc_positions = Some(by_destination.positions(worker)?);
+        }
 
         // An edge takes about twice a node's bytes.
         let shapes = (0..graph.nodes.parts).map(|part| graph.shape(part));
@@ -143,10 +117,12 @@ impl<'a> Streams<'a> {
                 )?;
             }
         }
-        for column in self.csc_positions.iter() {
+        if let Some(column) = &self.csc_positions {
             for rows in worker.id_blocks(own.clone()) {
                 let mut positions = read_ids(column, rows.clone())?;
-                positions.iter_mut().for_each(|position| *position -= first);
+                for position in &mut positions {
+                    *position -= first;
+                }
                 put(Array::CscPositions, rows.start - first, Values::Each(&positions))?;
             }
         }
@@ -160,23 +136,31 @@ impl<'a> Streams<'a> {
         let (owned, halo) = graph.split_local(member.part, local.clone());
         let owned_count = length(&graph.nodes.part(member.part));
         let mut position = local.start;
-        let mut put_nodes = |ids: &[u64], is_owned: bool| {
+        let mut put_nodes = |ids: &[u64], is_owned: bool| -> Result<()> {
             let at = position;
             position += ids.len() as u64;
-            self.wanted.iter().try_for_each(|&array| match array {
-                Array::NodeIds => put(array, at, Values::Each(ids)),
-                Array::HaloIds if !is_owned => put(array, at - owned_count, Values::Each(ids)),
-                Array::InnerNodes => put(array, at, Values::Same(is_owned.into(), ids.len())),
-                Array::NodeTypes => {
-                    let types = Vec::from_iter(graph.nodes.types_of(ids.iter().copied()));
-                    put(array, at, Values::Each(&types))
+            for &array in &self.wanted {
+                match array {
+                    Array::NodeIds => put(array, at, Values::Each(ids))?,
+                    Array::HaloIds if !is_owned => put(array, at - owned_count, Values::Each(ids))?,
+                    Array::InnerNodes => put(array, at, Values::Same(is_owned.into(), ids.len()))?,
+                    Array::NodeTypes => {
+                        let types = Vec::from_iter(graph.nodes.types_of(ids.iter().copied()));
+                        put(array, at, Values::Each(&types))?;
+                    }
+                    _ => {}
                 }
-                _ => Ok(()),
-            })
+            }
+            Ok(())
         };
-        worker.id_blocks(owned).try_for_each(|ids| put_nodes(&Vec::from_iter(ids), true))?;
+        for ids in worker.id_blocks(owned) {
+            put_nodes(&Vec::from_iter(ids), true)?;
+        }
         let column = graph.halo.column(NEW_ID)?;
-        worker.id_blocks(halo).try_for_each(|rows| put_nodes(&read_ids(column, rows)?, false))
+        for rows in worker.id_blocks(halo) {
+            put_nodes(&read_ids(column, rows)?, false)?;
+        }
+        Ok(())
     }
 
     fn put_edges(
@@ -191,7 +175,9 @@ impl<'a> Streams<'a> {
         let owned = self.graph.nodes.part(part);
         let numbering = &self.graph.edges;
         let first = numbering.part(part).start;
-        destinations.iter_mut().for_each(|id| *id -= owned.start);
+        for id in &mut destinations {
+            *id -= owned.start;
+        }
         for field in [At(End::Source), At(End::Destination), LocalId, GlobalId, Type, Inner] {
             let array = array_of(field);
             let values = match (field, type_id) {

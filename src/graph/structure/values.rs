@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use crate::table::tensor::Element;
 
+/// Some consecutive values of an array.
 pub enum Values<'v> {
     Each(&'v [u64]),
     /// One value, this many times.

@@ -135,8 +135,8 @@ impl Assign {
 
     fn start(&self) -> Start {
         match self.method {
-            Method::Mincut => Start::Coarsening,
-            Method::Random => Start::Chance,
+            Method::Mincut => Start::Multilevel,
+            Method::Random => Start::Random,
             Method::Range => Start::Ranges,
         }
     }
@@ -225,8 +225,8 @@ impl Operator for Assign {
             "{types} node types times {parts} partitions is above the limit of {MOST_PAIRS}"
         );
         let pairs = ((types + edges.types.len()) * parts) as u64;
-        let memory =
-            settings.least_bytes(nodes, count, inputs.ranks, self.start()) + BYTES_A_PAIR * pairs;
+        let memory = mincut::least_bytes(&settings, nodes, count, inputs.ranks, self.start())
+            + BYTES_A_PAIR * pairs;
         Ok(estimate
             .holding(memory)
             .spilling(count.saturating_mul(5 * ids::element_below(nodes).bytes() as u64)))
@@ -245,7 +245,9 @@ impl Operator for Assign {
         };
         if let Some(partitioned) = &partitioned {
             context.record("levels", partitioned.levels.clone());
-            partitioned.shortfalls.iter().for_each(|shortfall| context.warn(shortfall.clone()));
+            for shortfall in &partitioned.shortfalls {
+                context.warn(shortfall.clone());
+            }
         }
         Ok(vec![self.dataset(&edges, |planned, first| {
             let folder = &context.outputs[0];

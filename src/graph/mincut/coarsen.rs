@@ -1,0 +1,117 @@
+//! Coarsening: clustering and contracting one level after another, until METIS can take the last.
+
+use super::cluster::{self, Limits};
+use super::contract::{self, Clustering};
+use super::level::Level;
+use super::lists::Lists;
+use super::settings::Settings;
+use super::snapshots::{Snapshots, replicated_step};
+use crate::dataflow::Worker;
+use crate::error::Result;
+use crate::random::Draws;
+use crate::table::Table;
+
+/// The input graph, and the ever coarser levels above it.
+pub struct Hierarchy<'a> {
+    finest: &'a Level,
+    coarser: Vec<Coarser>,
+}
+
+/// A level above the finest.
+pub struct Coarser {
+    pub level: Level,
+    /// For each node of the level below, the node of this level that contains it.
+    pub mapping: Table,
+}
+
+impl<'a> Hierarchy<'a> {
+    /// Builds at most `most_depth` levels above the finest, or takes them from an earlier run.
+    pub fn build(
+        worker: &Worker,
+        finest: &'a Level,
+        settings: &Settings,
+        draws: Draws,
+        most_depth: usize,
+    ) -> Result<Self> {
+        let mut hierarchy = Self { finest, coarser: Vec::new() };
+        let mut slack = 1u64;
+        for depth in 0..most_depth {
+            let fine = hierarchy.coarsest();
+            let Some(mut limits) = limits_for(fine, finest.nodes, settings) else { break };
+            limits.most_size = limits.most_size.saturating_mul(slack).min(finest.nodes);
+            let coarser = worker.within(&format!("level {}", depth + 1), || {
+                coarsen(worker, fine, limits, draws.branch(depth as u64))
+            })?;
+            // A level that hardly shrinks needs larger clusters.
+            if coarser.level.nodes > fine.nodes - fine.nodes / 16 - 1 {
+                slack = slack.saturating_mul(2);
+            }
+            hierarchy.coarser.push(coarser);
+        }
+        Ok(hierarchy)
+    }
+
+    /// How many levels are above the finest.
+    pub fn depth(&self) -> usize {
+        self.coarser.len()
+    }
+
+    pub fn coarsest(&self) -> &Level {
+        self.coarser.last().map_or(self.finest, |coarser| &coarser.level)
+    }
+
+    /// The nodes of each level, from the finest.
+    pub fn sizes(&self) -> Vec<u64> {
+        let coarser = self.coarser.iter().map(|coarser| coarser.level.nodes);
+        std::iter::once(self.finest.nodes).chain(coarser).collect()
+    }
+
+    /// Removes the coarsest level, unless that is the finest.
+    pub fn pop(&mut self) -> Option<Coarser> {
+        self.coarser.pop()
+    }
+}
+
+/// The limits on the clusters of a level; `None` if it is coarse enough.
+fn limits_for(level: &Level, all_nodes: u64, settings: &Settings) -> Option<Limits> {
+    const CLUSTERS_A_PART: u64 = 32;
+    let few = CLUSTERS_A_PART * settings.parts as u64;
+    // With few nodes left, too many edges are thinned out instead.
+    let too_dense = level.edges() > settings.coarsest_edges && level.nodes > 4 * few;
+    let wanted =
+        if too_dense { few.min(settings.nodes_for_metis()) } else { settings.nodes_for_metis() };
+    if level.nodes <= wanted {
+        return None;
+    }
+    // Small steps give better cuts, but a dense graph sheds edges only in large ones.
+    let growth =
+        if too_dense { (2 * level.edges() / level.nodes).saturating_pow(3).max(8) } else { 4 };
+    let mean_size = all_nodes.div_ceil(level.nodes);
+    let most_size = mean_size.saturating_mul(growth).min((2 * all_nodes).div_ceil(wanted));
+    Some(Limits { most_size, least_count: wanted / 2 })
+}
+
+fn coarsen(worker: &Worker, fine: &Level, limits: Limits, draws: Draws) -> Result<Coarser> {
+    let mut lists = Lists::on_disk(worker, fine);
+    let mut snapshots = Snapshots::new(worker, "labels");
+    let bound = |clustering: &Clustering| clustering.count;
+    let (clustering, mapping) = replicated_step(worker, "clusters", bound, || {
+        let clusters = cluster::find(worker, &mut lists, &mut snapshots, limits, draws)?;
+        contract::number_clusters(worker, fine, clusters)
+    })?;
+    snapshots.discard()?;
+    let level = worker.step("contraction", || {
+        let level = contract::contract(worker, lists, clustering, &mapping.columns[0])?;
+        if worker.comm.is_root() {
+            tracing::debug!(
+                "{}: clusters of up to {} leave {} nodes and {} edges",
+                worker.stage,
+                limits.most_size,
+                level.nodes,
+                level.edges()
+            );
+        }
+        Ok(level)
+    })?;
+    Ok(Coarser { level, mapping })
+}

@@ -1,0 +1,139 @@
+//! The annealing schedule of one level: how hot each sweep is, and when the last has been made.
+//!
+//! A level cools as the nodes that want to move use up an allowance of work. So a level on which
+//! few want to move gets many sweeps, which are cheap there.
+
+use serde::{Deserialize, Serialize};
+
+use super::level::Level;
+use crate::hooks::HOOKS;
+use crate::random::Draws;
+
+/// The loss that the first sweep takes half the time, in edges of the level's mean weight. The last
+/// hot sweep takes half of that.
+const FIRST_UNIT: f64 = 0.3;
+
+/// Each further unit of loss is taken half as often, up to this many.
+pub const MOST_UNITS: f64 = 8.0;
+
+/// More cold sweeps follow only while a partition is over its limit.
+const USUAL_COLD_SWEEPS: u64 = 6;
+const MOST_COLD_SWEEPS: u64 = 12;
+
+/// How long a level anneals, and how far it has got. Every rank has the same.
+#[derive(Serialize, Deserialize)]
+pub struct Schedule {
+    /// The work that the hot sweeps may use up, in entries of nodes that want to move.
+    allowance: u64,
+    least_hot_sweeps: u64,
+    most_hot_sweeps: u64,
+    /// A cold sweep that gains no more than this is the last.
+    negligible_gain: u64,
+    mean_edge_weight: f64,
+    phase: Phase,
+    /// How many rounds of the current sweep are done.
+    pub rounds_done: usize,
+    /// What those rounds have achieved on all ranks.
+    pub tally: Tally,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+enum Phase {
+    /// Sweeps also take moves that lose. They have spent this much of the allowance.
+    Hot {
+        spent: u64,
+    },
+    /// Sweeps take only moves that lose nothing. They are numbered from 1.
+    Cold {
+        number: u64,
+    },
+    Done,
+}
+
+/// What some rounds of a sweep have achieved.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Tally {
+    /// What the moves promised to gain.
+    pub gained: i64,
+    /// The entries of the nodes that wanted to move.
+    pub work: u64,
+}
+
+/// The temperature and the random draws of one sweep.
+#[derive(Clone, Copy)]
+pub struct Sweep {
+    pub draws: Draws,
+    /// The heat falls from 1 in the first sweep to 0 in the cold ones.
+    pub heat: f64,
+    /// The loss that is taken half the time.
+    pub unit: f64,
+}
+
+impl Sweep {
+    /// The most that a move may lose, for a node that has drawn `salt`.
+    #[inline]
+    pub fn tolerated_loss(&self, salt: u64) -> f64 {
+        let units = f64::from(salt.leading_zeros()) + f64::from(salt as u16) / 65536.0;
+        self.unit * units.min(MOST_UNITS)
+    }
+}
+
+impl Schedule {
+    /// Only the finest level, which has `all_entries`, has the true edges. So it gets the most work.
+    pub fn new(level: &Level, all_entries: u64, first_cut: u64) -> Self {
+        const LEAST_ALLOWANCE: u64 = 500_000;
+        let (allowance, least_hot_sweeps, most_hot_sweeps) =
+            if level.has_edge_weights() { (all_entries / 32, 4, 24) } else { (all_entries, 6, 48) };
+        Self {
+            allowance: allowance.max(LEAST_ALLOWANCE),
+            least_hot_sweeps,
+            most_hot_sweeps: HOOKS.hot_sweeps.unwrap_or(most_hot_sweeps),
+            negligible_gain: first_cut / 1000,
+            mean_edge_weight: level.edge_weight as f64 / level.entries.rows.max(1) as f64,
+            phase: if first_cut == 0 { Phase::Cold { number: 1 } } else { Phase::Hot { spent: 0 } },
+            rounds_done: 0,
+            tally: Tally::default(),
+        }
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.phase == Phase::Done
+    }
+
+    /// The sweep that is under way, or about to begin. `draws` are those of the level.
+    pub fn current_sweep(&self, draws: Draws) -> Sweep {
+        match self.phase {
+            Phase::Hot { spent } => {
+                let heat = 1.0 - spent as f64 / self.allowance as f64;
+                let unit = (1.0 + heat) / 2.0 * FIRST_UNIT * self.mean_edge_weight;
+                Sweep { draws: draws.branch(spent), heat, unit }
+            }
+            Phase::Cold { number } => Sweep { draws: draws.branch(!number), heat: 0.0, unit: 0.0 },
+            Phase::Done => unreachable!("no sweep follows the last"),
+        }
+    }
+
+    /// Goes on to the next sweep, if the tally of this one calls for another.
+    pub fn end_sweep(&mut self, is_balanced: bool) {
+        let Tally { gained, work } = std::mem::take(&mut self.tally);
+        self.rounds_done = 0;
+        self.phase = match self.phase {
+            Phase::Hot { spent } => {
+                let most = self.allowance.div_ceil(self.least_hot_sweeps);
+                let least = self.allowance.div_ceil(self.most_hot_sweeps);
+                let spent = spent + work.min(most).max(least);
+                if spent < self.allowance {
+                    Phase::Hot { spent }
+                } else {
+                    Phase::Cold { number: 1 }
+                }
+            }
+            Phase::Cold { number } => {
+                let is_spent = gained <= self.negligible_gain as i64 || number >= USUAL_COLD_SWEEPS;
+                let is_last = is_spent && (is_balanced || work == 0) || number == MOST_COLD_SWEEPS;
+                if is_last { Phase::Done } else { Phase::Cold { number: number + 1 } }
+            }
+            Phase::Done => Phase::Done,
+        };
+    }
+}

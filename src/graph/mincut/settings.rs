@@ -1,0 +1,45 @@
+//! What the partitioner is asked for.
+
+use super::constraint::Constraint;
+
+/// Only this many constraints steer the levels. Each costs memory in every round, and METIS does
+/// badly with many, so further ones are met by moves on the finest level alone.
+const MOST_STEERING: usize = 16;
+
+/// What an assignment starts from, before it is balanced.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Start {
+    /// The multilevel algorithm, which cuts few edges.
+    Multilevel,
+    /// Ranges of ids. Balancing moves the nodes whose moves cut the fewest edges.
+    Ranges,
+    /// A random assignment. Balancing ignores the cut.
+    Random,
+}
+
+/// The parameters of one partitioning.
+pub struct Settings<'a> {
+    pub parts: usize,
+    /// How far above the mean a partition may be, as a share of it.
+    pub tolerance: f64,
+    /// The most important constraints come first, and the first of all is the count of nodes.
+    pub constraints: Vec<Constraint<'a>>,
+    pub coarsest_nodes: u64,
+    pub coarsest_edges: u64,
+    pub seed: u64,
+}
+
+impl Settings<'_> {
+    /// The most nodes that METIS gets. It needs some for each partition to choose among, but given
+    /// more, it does worse than annealing.
+    pub(super) fn nodes_for_metis(&self) -> u64 {
+        const NODES_A_PART: u64 = 200;
+        let parts = self.parts as u64;
+        self.coarsest_nodes.min(NODES_A_PART * parts.max(5)).max(2 * parts)
+    }
+
+    /// The constraints that every level observes.
+    pub(super) fn steering(&self) -> &[Constraint<'_>] {
+        &self.constraints[..self.constraints.len().min(MOST_STEERING)]
+    }
+}
