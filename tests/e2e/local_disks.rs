@@ -9,10 +9,10 @@ use crate::buckets::shop_in_bucket;
 use crate::resume::{flip_last_byte, shop};
 use crate::support::{BINARY, Invocation, Sandbox, Snapshot, assert_same, shipped};
 
-const HERE: &str = "/proc/self/cwd";
+pub const HERE: &str = "/proc/self/cwd";
 
 /// Runs `shuffle` with a rank in each of the folders.
-fn on_hosts(sandbox: &Sandbox, hosts: &str, arguments: &str) -> Invocation {
+pub fn on_hosts(sandbox: &Sandbox, hosts: &str, arguments: &str) -> Invocation {
     let mut launcher = vec!["mpirun".to_owned()];
     for host in hosts.split(' ') {
         std::fs::create_dir_all(sandbox.path(host)).unwrap();

@@ -1,5 +1,6 @@
 //! The real binary, on threads and under a real MPI launcher.
 
+mod assign_progress;
 mod bad_input;
 mod balance;
 mod bucket_refusals;

@@ -14,7 +14,7 @@ fn partition(sandbox: &Sandbox) -> Invocation {
 }
 
 /// Starts a run, and stops METIS once it has put in its handlers. Returns its process too.
-fn held_in_metis(sandbox: &Sandbox, run: &Invocation) -> (Running, i32) {
+pub fn held_in_metis(sandbox: &Sandbox, run: &Invocation) -> (Running, i32) {
     let is_at_work = |process: &i32| {
         let caught = u64::from_str_radix(&process_status(*process, "SigCgt"), 16).unwrap_or(0);
         let command = std::fs::read(format!("/proc/{process}/cmdline")).unwrap_or_default();
