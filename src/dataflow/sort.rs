@@ -183,7 +183,8 @@ fn sort_each(
     routed.discard(worker)
 }
 
-fn sort_bucket(worker: &Worker, sorter: &mut Sorter, bucket: &Table, emit: Emit) -> Result<()> {
+/// Emits the rows of one bucket in order.
+pub fn sort_bucket(worker: &Worker, sorter: &mut Sorter, bucket: &Table, emit: Emit) -> Result<()> {
     for rows in bucket.blocks(0..bucket.rows, worker.budget.batch()) {
         sorter.push(read_batch(bucket, rows)?)?;
     }

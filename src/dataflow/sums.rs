@@ -9,7 +9,7 @@ use crate::store::read_batch;
 use crate::table::{Batch, Column, Table, ids, length, steps};
 
 /// Ranges of ids, into which rows are routed to be sorted.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
 pub struct Buckets {
     pub bound: u64,
     bits: u32,
@@ -31,7 +31,7 @@ impl Buckets {
         ids.map(|id| id >> self.bits).collect()
     }
 
-    fn range(self, bucket: usize) -> Range<u64> {
+    pub fn range(self, bucket: usize) -> Range<u64> {
         (bucket as u64) << self.bits..self.bound.min((bucket as u64 + 1) << self.bits)
     }
 

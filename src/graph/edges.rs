@@ -82,18 +82,22 @@ impl<'a> Edges<'a> {
             .map(|((name, count), first)| (name.as_str(), first..first + count))
     }
 
-    /// This rank's share of all edges, the types end to end, in batches to be routed.
-    pub fn own_blocks<'s>(
-        &'s self,
-        worker: &'s Worker,
-    ) -> impl Iterator<Item = (&'s EdgeType<'a>, Range<u64>)> {
-        let own = worker.share(self.edge_count());
-        let firsts = starts(self.types.iter().map(|edges| edges.rows));
-        self.types.iter().zip(firsts).flat_map(move |(edges, first)| {
-            let row = |edge: u64| edge.saturating_sub(first).min(edges.rows);
-            let blocks = worker.id_blocks(row(own.start)..row(own.end));
-            worker.counted(blocks).map(move |rows| (edges, rows))
-        })
+    /// The sources (`end` 0) or destinations (1) of some edges, with the types of both the edges and
+    /// the nodes end to end.
+    pub fn read_ends(&self, end: usize, edges: Range<u64>) -> Result<Vec<u64>> {
+        let mut nodes = Vec::new();
+        let mut first = 0;
+        for edge_type in &self.types {
+            let row = |edge: u64| edge.saturating_sub(first).min(edge_type.rows);
+            let rows = row(edges.start)..row(edges.end);
+            first += edge_type.rows;
+            if rows.is_empty() {
+                continue;
+            }
+            let more = edge_type.ends[end].read(rows)?;
+            if nodes.is_empty() { nodes = more } else { nodes.extend(more) }
+        }
+        Ok(nodes)
     }
 }
 

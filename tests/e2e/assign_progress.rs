@@ -112,7 +112,10 @@ fn survives_many_kills(arguments: &str, operations: u64) -> Outcome {
     assert!(kills >= 5, "only {kills} kills");
     // A kill can come between the end of a sweep and its commit.
     let needed = sweeps(&whole);
-    assert!(all_sweeps <= needed + kills.min(needed / 2), "{all_sweeps} for {needed}, {kills} kills");
+    assert!(
+        all_sweeps <= needed + kills.min(needed / 2),
+        "{all_sweeps} for {needed}, {kills} kills"
+    );
     whole
 }
 
@@ -130,6 +133,35 @@ fn a_long_repair_ends_with_the_same_bytes_however_often_it_is_killed() {
     // A hub has more edges than a partition's share, so the limits have to give way.
     let whole = survives_many_kills("--set parts=40 --set method=range", 120);
     assert!(sweeps(&whole) >= 20, "{}", whole.stderr);
+}
+
+#[test]
+fn a_kill_while_the_lists_are_built_keeps_the_routed_edges_and_the_sorted_buckets() {
+    let sandbox = communities();
+    let run = assign(&sandbox, "--set parts=4 --set method=range --set balance=edges");
+    let (expected, _) = undisturbed(&sandbox, &run);
+    let run = run.threads(1);
+    let eager = || hooks(json!({"batch": 16384, "commit_interval": 0}));
+    let scratch_writes = || {
+        let log = sandbox.traced(&run, eager());
+        sandbox.remove("trace");
+        let operations = log.iter().map(|line| serde_json::from_str::<Value>(line).unwrap());
+        let is_scratch = |path: &Value| path.as_str().is_some_and(|p| p.contains("/scratch/"));
+        let writes = operations.filter(|line| is_scratch(&line[1]["Write"][0]));
+        Vec::from_iter(writes.map(|line| (line[0].clone(), line[1]["Write"][2].as_u64().unwrap())))
+    };
+    let bytes = |writes: &[(Value, u64)]| writes.iter().map(|(_, bytes)| bytes).sum::<u64>();
+    let whole = scratch_writes();
+    for tenths in 1..10 {
+        let reached = |at: &usize| bytes(&whole[..*at]) >= bytes(&whole) * tenths / 10;
+        let at = (0..whole.len()).find(reached).unwrap();
+        sandbox.forget();
+        let killed = run.clone().hooks(killed_at(whole[at].0.clone(), eager())).outcome();
+        assert_eq!(killed.code, KILLED);
+        let written = bytes(&whole[..at]) + bytes(&scratch_writes());
+        assert_same(&sandbox.snapshot("out"), &expected);
+        assert!(written <= bytes(&whole) * 27 / 25, "{tenths}: {written} for {}", bytes(&whole));
+    }
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::dataflow::{Buckets, Keyed, RowSums, Worker};
+use crate::dataflow::{Rows, Worker, sum_by_id};
 use crate::error::Result;
 use crate::graph::{Edges, Mask};
 use crate::table::{Batch, Column, Table, ids};
@@ -64,17 +64,11 @@ fn owned_edges(
     counts: impl Fn(Range<u64>) -> Result<Vec<bool>>,
 ) -> Result<Table> {
     let nodes = edges.node_count();
-    let buckets = Buckets::new(worker, nodes, edges.edge_count());
-    let mut next = worker.share(edges.edge_count()).start;
-    let share = edges.own_blocks(worker).map(|(edge_type, rows)| {
-        let destinations = edge_type.ends[1].read(rows)?;
-        let first = next;
-        next += destinations.len() as u64;
-        let amounts = ids::narrow(counts(first..next)?.into_iter().map(u64::from), 2);
-        Ok(Keyed {
-            parts: buckets.of(destinations.iter().copied()),
-            batch: Batch(vec![ids::narrow(destinations, nodes), amounts]),
-        })
-    });
-    RowSums::new(worker, buckets, 1, edges.edge_count() + 1).of_rows(share)
+    let read = |rows: Range<u64>| {
+        let destinations = ids::narrow(edges.read_ends(1, rows.clone())?, nodes);
+        Ok(Batch(vec![destinations, ids::narrow(counts(rows)?.into_iter().map(u64::from), 2)]))
+    };
+    let like = Table::planned_ids(edges.edge_count(), &[("", nodes), ("", 2)]);
+    let rows = Rows { like: &like, read: &read };
+    worker.resumable("edges", || sum_by_id(worker, &rows, nodes, edges.edge_count() + 1))
 }

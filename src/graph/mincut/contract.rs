@@ -1,18 +1,21 @@
 //! From clusters to the next level: a node for each, and an edge for each pair that edges join.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use super::cluster::Clusters;
-use super::level::{Level, LevelBuilder};
+use super::level::Level;
+use super::level_builder::{LevelBuilder, RowKind};
 use super::lists::Lists;
 use super::ratings::tie_break;
 use super::sweep;
 use crate::dataflow::{
-    Buckets, Collector, IdLookup, Keyed, Order, Routed, RowSums, Worker, sort_buckets,
+    Buckets, Collector, IdLookup, Keyed, RangeRouting, Routed, Rows, Takers, Worker, sum_by_id,
 };
 use crate::error::{Result, ensure};
-use crate::store::read_ids;
-use crate::table::{Batch, Column, Table, ids};
+use crate::store::{read_batch, read_ids};
+use crate::table::{Batch, Column, Table, ids, length};
 
 /// A pair of coarse nodes is one 64-bit key.
 const MOST_COARSE_NODES: u64 = (1 << 32) - 1;
@@ -41,32 +44,39 @@ pub fn number_clusters(
     Ok((clustering, number(worker, fine.nodes, clusters)?))
 }
 
-/// Builds the coarse level. `column` has the coarse node of each fine one.
+/// Builds the coarse level. `mapping` has the coarse node of each fine one. All ranks call it.
 pub fn contract(
     worker: &Worker,
     lists: Lists,
     Clustering { count: nodes, one_in }: Clustering,
-    column: &Column,
+    mapping: &Column,
 ) -> Result<Level> {
     let fine = lists.level;
-    let buckets = Buckets::new(worker, nodes, fine.nodes);
-    let share = worker.own_blocks(&fine.weights).map(|rows| {
-        let coarse = read_ids(column, rows.clone())?;
-        let mut batch = crate::store::read_batch(&fine.weights, rows)?;
-        batch.0.insert(0, ids::narrow(coarse.iter().copied(), nodes));
-        Ok(Keyed { parts: buckets.of(coarse.into_iter()), batch })
-    });
-    let weights = RowSums::new(worker, buckets, fine.width(), u64::MAX).of_rows(share)?;
+    let builder = LevelBuilder {
+        kind: RowKind::WeightedPairs,
+        rows: fine.entries.rows / 2,
+        total_weight: one_in * fine.total_weight,
+        weights: worker.step("weights", || coarse_weights(worker, fine, mapping, nodes))?,
+    };
+    // The closure owns the fine lists, so their memory is free again for the sort.
+    builder.build(worker, move |buckets, takers| {
+        let shape = (fine.nodes, nodes);
+        let coarse_nodes = |rows| read_ids(mapping, rows);
+        let labels = IdLookup::load(worker, "the table of coarse nodes", shape, 0, coarse_nodes)?;
+        route_pairs(worker, &lists, &labels, buckets, takers, one_in)
+    })
+}
 
-    let buckets = Buckets::new(worker, nodes, fine.entries.rows / 2);
-    let labels =
-        IdLookup::load(worker, "the table of coarse nodes", (fine.nodes, nodes), 0, |rows| {
-            read_ids(column, rows)
-        })?;
-    let pairs = route_pairs(worker, &lists, &labels, buckets, one_in)?;
-    drop((lists, labels));
-    let builder = LevelBuilder::new(worker, buckets, one_in * fine.total_weight);
-    add_up(worker, pairs, builder, nodes)?.finish(true, weights)
+/// A coarse node weighs as much as its fine ones together.
+fn coarse_weights(worker: &Worker, fine: &Level, mapping: &Column, nodes: u64) -> Result<Table> {
+    let read = |rows: Range<u64>| {
+        let mut batch = read_batch(&fine.weights, rows.clone())?;
+        batch.0.insert(0, ids::narrow(read_ids(mapping, rows)?, nodes));
+        Ok(batch)
+    };
+    let like = Table::planned_ids(fine.nodes, &vec![("", u64::MAX); 1 + fine.width()]);
+    let rows = Rows { like: &like, read: &read };
+    worker.resumable("nodes", || sum_by_id(worker, &rows, nodes, u64::MAX))
 }
 
 /// Where clusters leave very many edges between them, a sample tells as much as all do. One in this
@@ -129,6 +139,7 @@ fn route_pairs(
     lists: &Lists,
     labels: &IdLookup,
     buckets: Buckets,
+    takers: &Takers,
     one_in: u64,
 ) -> Result<Routed> {
     let fine = lists.level;
@@ -147,69 +158,67 @@ fn route_pairs(
     let mask = recent.len() - 1;
     let mut gone = Vec::new();
     let mut kept = Vec::new();
-    let mut routing = buckets.routing(worker);
-    let blocks = lists.own_blocks.clone();
-    sweep::walk_labelled(worker, lists, labels, blocks, sweep::everyone, |chunk, others, own| {
-        for (piece, &label) in chunk.pieces.iter().zip(own) {
-            // Both ends of an edge must come to the same choice.
-            let is_kept = |entry: usize| {
-                let ends = (piece.node + 1).wrapping_mul(chunk.entries.neighbours[entry] + 1);
-                (tie_break(ends, 0) >> 32) & (one_in - 1) == 0
-            };
-            kept.resize(piece.entries.len(), 0);
-            let mut count = 0;
-            for entry in piece.entries.clone() {
-                kept[count] = entry;
-                count += usize::from((others[entry] != label) & is_kept(entry));
-            }
-            for &entry in &kept[..count] {
-                let other = others[entry];
-                let hash = (label * nodes + other).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-                let slot = &mut recent[(hash >> 40) as usize & mask];
-                if (slot.0, slot.1) != (label, other) {
-                    gone.push(std::mem::replace(slot, (label, other, 0)));
-                }
-                slot.2 += chunk.weight(entry);
-            }
-        }
-        if gone.len() > mask { routing.push(&keyed(&mut gone)) } else { Ok(()) }
-    })?;
-    gone.append(&mut recent);
-    routing.push(&keyed(&mut gone))?;
-    routing.finish()
+    let like = Table::planned_ids(fine.entries.rows / 2, &[("", u64::MAX); 2]);
+    let mut routing = RangeRouting::begin(worker, buckets.count(), &like, fine.blocks())?;
+    // A range may end a unit, so `recent` is emptied after each. In long ranges that costs little.
+    let ranges = own_ranges(lists, routing.missing(), 64 * recent.len() as u64);
+    for blocks in worker.in_step(ranges.into_iter())? {
+        routing.write(blocks.clone(), |runs| {
+            sweep::walk_labelled(
+                worker,
+                lists,
+                labels,
+                blocks.clone(),
+                sweep::everyone,
+                |chunk, others, own| {
+                    for (piece, &label) in chunk.pieces.iter().zip(own) {
+                        // Both ends of an edge must come to the same choice.
+                        let is_kept = |entry: usize| {
+                            let ends =
+                                (piece.node + 1).wrapping_mul(chunk.entries.neighbours[entry] + 1);
+                            (tie_break(ends, 0) >> 32) & (one_in - 1) == 0
+                        };
+                        kept.resize(piece.entries.len(), 0);
+                        let mut count = 0;
+                        for entry in piece.entries.clone() {
+                            kept[count] = entry;
+                            count += usize::from((others[entry] != label) & is_kept(entry));
+                        }
+                        for &entry in &kept[..count] {
+                            let other = others[entry];
+                            let hash = (label * nodes + other).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+                            let slot = &mut recent[(hash >> 40) as usize & mask];
+                            if (slot.0, slot.1) != (label, other) {
+                                gone.push(std::mem::replace(slot, (label, other, 0)));
+                            }
+                            slot.2 += chunk.weight(entry);
+                        }
+                    }
+                    if gone.len() > mask { runs.push(&keyed(&mut gone)) } else { Ok(()) }
+                },
+            )?;
+            gone.extend(recent.iter_mut().map(std::mem::take));
+            let rest = keyed(&mut gone);
+            if rest.parts.is_empty() { Ok(()) } else { runs.push(&rest) }
+        })?;
+    }
+    routing.deliver(takers)
 }
 
-/// Sorts the pairs, and makes one entry of equal ones.
-fn add_up<'a>(
-    worker: &Worker,
-    pairs: Routed,
-    mut builder: LevelBuilder<'a>,
-    nodes: u64,
-) -> Result<LevelBuilder<'a>> {
-    let bound = builder.total_weight + 1;
-    let mut push = |bucket: usize, sums: &[(u64, u64)]| {
-        let entries = Batch(vec![
-            ids::narrow(sums.iter().map(|sum| sum.0 % nodes), nodes),
-            ids::narrow(sums.iter().map(|sum| sum.1), bound),
-        ]);
-        builder.push(bucket, &sums.iter().map(|sum| sum.0 / nodes).collect::<Vec<_>>(), &entries)
-    };
-    // The last sum is held back, since the next batch may add to it.
-    let mut sums: Vec<(u64, u64)> = Vec::new();
-    let mut current = 0;
-    sort_buckets(worker, pairs, &Order::by_id(), |bucket, batch| {
-        if bucket != current {
-            push(std::mem::replace(&mut current, bucket), &std::mem::take(&mut sums))?;
-        }
-        for (key, weight) in ids::widen(&batch.0[0]).into_iter().zip(ids::widen(&batch.0[1])) {
-            match sums.last_mut().filter(|last| last.0 == key) {
-                Some(last) => last.1 += weight,
-                None => sums.push((key, weight)),
+/// This rank's blocks among the `missing` ones, in ranges of about this many entries.
+fn own_ranges(lists: &Lists, missing: &[Range<u64>], entries: u64) -> Vec<Range<u64>> {
+    let mut ranges = Vec::new();
+    for blocks in missing {
+        let mut start = blocks.start.max(lists.own_blocks.start);
+        let end = blocks.end.min(lists.own_blocks.end);
+        let mut gathered = 0;
+        for block in start..end {
+            gathered += length(&lists.level.block_entries(block));
+            if gathered >= entries || block + 1 == end {
+                ranges.push(start..block + 1);
+                (start, gathered) = (block + 1, 0);
             }
         }
-        let open = sums.split_off(sums.len() - 1);
-        push(bucket, &std::mem::replace(&mut sums, open))
-    })?;
-    push(current, &sums)?;
-    Ok(builder)
+    }
+    ranges
 }

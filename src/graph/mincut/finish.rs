@@ -3,7 +3,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::assignment;
 use super::constraint::Constraint;
 use super::level::Level;
 use super::lists::Lists;
@@ -13,6 +12,7 @@ use super::repair::{Repair, give_lacking_nodes};
 use super::settings::Settings;
 use super::snapshots::{Snapshot, Snapshots};
 use super::witnesses::Covering;
+use super::{assignment, finest};
 use crate::dataflow::{IdLookup, Worker};
 use crate::error::Result;
 use crate::graph::Edges;
@@ -76,7 +76,7 @@ pub fn finish(
             (State { levels, members, phase: Phase::GivingNodes }, assignment)
         }
     };
-    level.add_weights(worker, edges, &settings.constraints)?;
+    finest::add_weights(worker, &mut level, edges, &settings.constraints)?;
     let lists = Lists::on_disk(worker, &level);
     let finisher = Finisher { worker, lists: &lists, settings };
     let loads = loop {

@@ -4,12 +4,10 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::constraint::Constraint;
-use crate::dataflow::{Buckets, Collector, Keyed, Order, RowSums, Worker, sort_buckets};
+use crate::dataflow::Worker;
 use crate::error::Result;
-use crate::graph::Edges;
 use crate::store::{Stored, read_ids};
-use crate::table::{Batch, Column, Shard, Table, ids, length, starts};
+use crate::table::{Column, Shard, Table};
 
 /// The most nodes in a block.
 pub const LARGEST_BLOCK: u64 = 512;
@@ -43,79 +41,8 @@ impl Stored for Level {
     }
 }
 
-/// Makes a level from its entries, which come in ascending node order.
-pub struct LevelBuilder<'a> {
-    nodes: u64,
-    pub total_weight: u64,
-    edge_weight: u64,
-    entries: Collector<'a>,
-    degrees: RowSums<'a>,
-    block_bits: u32,
-    block_sizes: Vec<u64>,
-}
-
-impl<'a> LevelBuilder<'a> {
-    pub fn new(worker: &'a Worker, buckets: Buckets, total_weight: u64) -> Self {
-        let nodes = buckets.bound;
-        let block_bits = (nodes / 256).clamp(1, LARGEST_BLOCK).ilog2();
-        Self {
-            nodes,
-            total_weight,
-            edge_weight: 0,
-            entries: Collector::new(worker, &worker.scratch),
-            degrees: RowSums::new(worker, buckets, 1, total_weight + 1),
-            block_bits,
-            block_sizes: vec![0; nodes.div_ceil(1 << block_bits) as usize],
-        }
-    }
-
-    /// `nodes` has the node of each entry.
-    pub fn push(&mut self, bucket: usize, nodes: &[u64], entries: &Batch) -> Result<()> {
-        for run in nodes.chunk_by(|a, b| a == b) {
-            self.degrees.add(run[0], 0, run.len() as u64)?;
-            self.block_sizes[(run[0] >> self.block_bits) as usize] += run.len() as u64;
-        }
-        let weights = entries.0.get(1).map(|weights| ids::widen(weights).iter().sum());
-        self.edge_weight += weights.unwrap_or(entries.rows() as u64);
-        self.entries.push(bucket, entries)
-    }
-
-    pub fn finish(self, weighted_edges: bool, weights: Table) -> Result<Level> {
-        let worker = self.degrees.worker;
-        let block_starts = starts(worker.comm.sum_each(self.block_sizes)?);
-        let entries = self
-            .entries
-            .finish(Column::ids(&["neighbour", "weight"][..1 + usize::from(weighted_edges)]))?;
-        Ok(Level {
-            nodes: self.nodes,
-            total_weight: self.total_weight,
-            edge_weight: worker.comm.sum(self.edge_weight)?,
-            heaviest: largest(worker, &weights)?,
-            entries,
-            degrees: self.degrees.finish()?.columns.remove(0),
-            weights,
-            block_bits: self.block_bits,
-            block_starts,
-        })
-    }
-}
-
-/// The nodes' weights under the constraints from the `first` on.
-fn weights_of(
-    worker: &Worker,
-    edges: &Edges,
-    constraints: &[Constraint],
-    first: usize,
-) -> Result<Table> {
-    let mut columns = Vec::new();
-    for (at, constraint) in constraints.iter().enumerate().skip(first) {
-        columns.push(worker.step(&format!("weights {at}"), || constraint.weights(worker, edges))?);
-    }
-    Ok(Table::new(edges.node_count(), columns))
-}
-
-/// The largest value of each column.
-fn largest(worker: &Worker, table: &Table) -> Result<Vec<u64>> {
+/// The largest value of each column. All ranks call it.
+pub fn largest_weights(worker: &Worker, table: &Table) -> Result<Vec<u64>> {
     let mut largest = vec![0; table.columns.len()];
     for rows in worker.id_blocks(worker.share(table.rows)) {
         for (most, column) in largest.iter_mut().zip(&table.columns) {
@@ -127,64 +54,6 @@ fn largest(worker: &Worker, table: &Table) -> Result<Vec<u64>> {
 }
 
 impl Level {
-    /// The finest level. Every edge stands in the lists of both its ends, as often as the input has
-    /// it. Loops are left out.
-    pub fn of_graph(worker: &Worker, edges: &Edges, constraints: &[Constraint]) -> Result<Self> {
-        worker.step("level 0", || Self::list_neighbours(worker, edges, constraints))
-    }
-
-    fn list_neighbours(worker: &Worker, edges: &Edges, constraints: &[Constraint]) -> Result<Self> {
-        let nodes = edges.node_count();
-        let most_entries = 2 * edges.edge_count();
-        let weights = weights_of(worker, edges, constraints, 0)?;
-        let buckets = Buckets::new(worker, nodes, most_entries);
-        worker.begin("listing neighbours", edges.edge_count(), "edges");
-        let share = edges.own_blocks(worker).map(|(edge_type, rows)| {
-            let [sources, destinations] = [0, 1].map(|end| edge_type.ends[end].read(rows.clone()));
-            let mut ends = Vec::with_capacity(2 * length(&rows) as usize);
-            let mut neighbours = Vec::with_capacity(2 * length(&rows) as usize);
-            for (source, destination) in
-                sources?.into_iter().zip(destinations?).filter(|(a, b)| a != b)
-            {
-                ends.extend([source, destination]);
-                neighbours.extend([destination, source]);
-            }
-            let parts = buckets.of(ends.iter().copied());
-            Ok(Keyed {
-                parts,
-                batch: Batch(vec![ids::narrow(ends, nodes), ids::narrow(neighbours, nodes)]),
-            })
-        });
-        let routed = buckets.route(worker, share)?;
-        let mut builder = LevelBuilder::new(worker, buckets, most_entries);
-        sort_buckets(worker, routed, &Order::by_id(), |bucket, batch| {
-            builder.push(bucket, &ids::widen(&batch.0[0]), &Batch(batch.0[1..].to_vec()))
-        })?;
-        builder.finish(false, weights)
-    }
-
-    /// The finest level with empty lists, for an assignment whose cut does not matter.
-    pub fn of_nodes(worker: &Worker, edges: &Edges, constraints: &[Constraint]) -> Result<Self> {
-        let weights = weights_of(worker, edges, constraints, 0)?;
-        let buckets = Buckets::new(worker, edges.node_count(), 0);
-        LevelBuilder::new(worker, buckets, 0).finish(false, weights)
-    }
-
-    /// Gives the finest level the weights that it lacks of all `constraints`.
-    pub fn add_weights(
-        &mut self,
-        worker: &Worker,
-        edges: &Edges,
-        constraints: &[Constraint],
-    ) -> Result<()> {
-        if self.width() < constraints.len() {
-            let more = weights_of(worker, edges, constraints, self.width())?;
-            self.heaviest.extend(largest(worker, &more)?);
-            self.weights.columns.extend(more.columns);
-        }
-        Ok(())
-    }
-
     pub fn edges(&self) -> u64 {
         self.entries.rows / 2
     }

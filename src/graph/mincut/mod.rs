@@ -27,9 +27,11 @@ mod coarsen;
 mod committees;
 mod constraint;
 mod contract;
+mod finest;
 mod finish;
 mod initial;
 mod level;
+mod level_builder;
 mod lists;
 mod loads;
 mod margins;
@@ -54,15 +56,12 @@ use crate::error::Result;
 pub use constraint::Constraint;
 pub use finish::Partitioned;
 use finish::{Draft, finish};
-use level::Level;
 pub use settings::{Settings, Start};
 
 /// Finds an assignment that cuts few edges and meets the constraints. All ranks call it.
 pub fn partition(worker: &Worker, edges: &Edges, settings: &Settings) -> Result<Partitioned> {
-    let finest = Level::of_graph(worker, edges, settings.steering())?;
-    finish(worker, edges, settings, finest, |finest| {
-        multilevel::partition(worker, finest, settings)
-    })
+    let level = finest::with_edges(worker, edges, settings.steering())?;
+    finish(worker, edges, settings, level, |level| multilevel::partition(worker, level, settings))
 }
 
 /// Moves as few nodes of an assignment as it takes to meet the constraints. All ranks call it.
@@ -74,8 +73,8 @@ pub fn balance(
     parts_of: impl FnMut(Range<u64>) -> Result<Vec<u64>>,
 ) -> Result<Partitioned> {
     let level = match start {
-        Start::Random => Level::of_nodes(worker, edges, settings.steering())?,
-        _ => Level::of_graph(worker, edges, settings.steering())?,
+        Start::Random => finest::without_edges(worker, edges, settings.steering())?,
+        _ => finest::with_edges(worker, edges, settings.steering())?,
     };
     finish(worker, edges, settings, level, |level| {
         let assignment = assignment::load(worker, level, settings.parts, parts_of)?;

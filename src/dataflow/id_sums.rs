@@ -1,0 +1,150 @@
+//! Sums by dense id, with a row for every id, for more ids than fit in memory.
+
+use std::ops::Range;
+
+use super::order::Order;
+use super::route::route_ranges;
+use super::runs::Keyed;
+use super::sort::sort_bucket;
+use super::sorter::Sorter;
+use super::splitters::Rows;
+use super::sums::Buckets;
+use super::unit_writer::{TableOutput, TableWriter};
+use super::worker::Worker;
+use crate::error::Result;
+use crate::store::read_batch;
+use crate::table::{Batch, Column, Table, ids, length};
+
+/// Writes a row of sums for every id of a range, from amounts that come in ascending order of ids.
+pub struct DenseSums {
+    /// The ids whose rows are yet to be written.
+    unwritten: Range<u64>,
+    bound: u64,
+    /// Each column's sums for the first of those ids.
+    sums: Vec<Vec<u64>>,
+    batch_rows: u64,
+}
+
+impl DenseSums {
+    /// No sum may reach `bound`.
+    pub fn new(worker: &Worker, ids: Range<u64>, width: usize, bound: u64) -> Self {
+        let batch_rows = worker.batch_rows(8 * width).min(length(&ids));
+        Self { unwritten: ids, bound, sums: vec![vec![0; batch_rows as usize]; width], batch_rows }
+    }
+
+    #[inline]
+    pub fn add(
+        &mut self,
+        id: u64,
+        column: usize,
+        amount: u64,
+        output: &mut TableOutput,
+    ) -> Result<()> {
+        while id - self.unwritten.start >= self.batch_rows {
+            self.write_batch(output)?;
+        }
+        self.sums[column][(id - self.unwritten.start) as usize] += amount;
+        Ok(())
+    }
+
+    fn write_batch(&mut self, output: &mut TableOutput) -> Result<()> {
+        let rows = self.batch_rows.min(length(&self.unwritten));
+        self.unwritten.start += rows;
+        let column = |sums: &mut Vec<u64>| {
+            ids::narrow(sums[..rows as usize].iter_mut().map(std::mem::take), self.bound)
+        };
+        output.push(&Batch(self.sums.iter_mut().map(column).collect()))
+    }
+
+    pub fn finish(mut self, output: &mut TableOutput) -> Result<()> {
+        while !self.unwritten.is_empty() {
+            self.write_batch(output)?;
+        }
+        Ok(())
+    }
+}
+
+/// Adds up rows of an id below `ids` and its amounts, into a scratch table with a row for every id.
+/// No sum may reach `bound`. It is a resumable operation.
+pub fn sum_by_id(worker: &Worker, rows: &Rows, ids: u64, bound: u64) -> Result<Table> {
+    worker.operation("sums", || {
+        let choose = || Ok(Buckets::new(worker, ids, rows.like.rows));
+        worker.with_choice("buckets", choose, |buckets| sum_buckets(worker, rows, buckets, bound))
+    })
+}
+
+fn sum_buckets(worker: &Worker, rows: &Rows, buckets: Buckets, bound: u64) -> Result<Table> {
+    let width = rows.like.columns.len() - 1;
+    let schema = Column::ids(&vec![""; width]);
+    let mut table = TableWriter::begin(worker, &worker.scratch, buckets.count() as u64)?;
+    if table.is_complete() {
+        return table.finish(schema);
+    }
+    let takers = table.takers_in_turn();
+    let routed = route_ranges(worker, "adding up", rows.like, buckets.count(), &takers, |range| {
+        let batch = (rows.read)(range)?;
+        Ok(Keyed { parts: buckets.of(ids::widen(&batch.0[0]).into_iter()), batch })
+    })?;
+    // A bucket whose sums do not fit in memory is sorted instead.
+    let bucket_bytes = (size_of::<u64>() * width) as u64 * length(&buckets.range(0));
+    let memory = worker.budget.reserve_some(bucket_bytes.min(worker.room_for_keys()));
+    let mut sorter = None;
+    if memory.bytes() < bucket_bytes {
+        drop(memory);
+        sorter = Some(Sorter::new(worker, Order::by_id()));
+    }
+    for bucket in takers.own() {
+        table.write_bucket(bucket, |output| {
+            let mut sums = DenseSums::new(worker, buckets.range(bucket), width, bound);
+            match (routed.buckets.get(&bucket), &mut sorter) {
+                (None, _) => {}
+                (Some(amounts), None) => add_in_memory(worker, amounts, &mut sums, output)?,
+                (Some(amounts), Some(sorter)) => {
+                    let mut add = |batch| add_ascending(&batch, &mut sums, output);
+                    sort_bucket(worker, sorter, amounts, &mut add)?;
+                }
+            }
+            sums.finish(output)
+        })?;
+    }
+    let table = table.finish(schema)?;
+    routed.discard(worker)?;
+    Ok(table)
+}
+
+fn add_in_memory(
+    worker: &Worker,
+    amounts: &Table,
+    sums: &mut DenseSums,
+    output: &mut TableOutput,
+) -> Result<()> {
+    let span = sums.unwritten.clone();
+    let width = sums.sums.len();
+    let mut totals = vec![0; length(&span) as usize * width];
+    for rows in worker.blocks(amounts, 0..amounts.rows) {
+        worker.comm.check()?;
+        let batch = read_batch(amounts, rows)?;
+        let ids = ids::widen(&batch.0[0]);
+        for (column, amounts) in batch.0[1..].iter().enumerate() {
+            for (id, amount) in ids.iter().zip(ids::widen(amounts)) {
+                totals[(id - span.start) as usize * width + column] += amount;
+            }
+        }
+    }
+    for (id, totals) in span.zip(totals.chunks(width)) {
+        for (column, total) in totals.iter().enumerate() {
+            sums.add(id, column, *total, output)?;
+        }
+    }
+    Ok(())
+}
+
+fn add_ascending(batch: &Batch, sums: &mut DenseSums, output: &mut TableOutput) -> Result<()> {
+    let columns = Vec::from_iter(batch.0.iter().map(|array| ids::widen(array)));
+    for (row, &id) in columns[0].iter().enumerate() {
+        for (column, amounts) in columns[1..].iter().enumerate() {
+            sums.add(id, column, amounts[row], output)?;
+        }
+    }
+    Ok(())
+}

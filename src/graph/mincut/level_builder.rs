@@ -1,0 +1,200 @@
+//! Building a level's adjacency lists: rows are routed into buckets of nodes, and each bucket is
+//! sorted into its lists. The units of progress are routed ranges of the input, then sorted buckets.
+
+use super::level::{LARGEST_BLOCK, Level, largest_weights};
+use crate::dataflow::{
+    Buckets, DenseSums, Order, Routed, Sorter, TableOutput, Takers, UnitOutput, UnitWriter, Worker,
+    sort_bucket,
+};
+use crate::error::Result;
+use crate::store::{Plain, Segment, read_ids};
+use crate::table::{Batch, Column, Table, ids, starts};
+
+/// What the two columns of the routed rows mean.
+#[derive(Clone, Copy, PartialEq)]
+pub enum RowKind {
+    /// A row has a node and its neighbour, and becomes one entry.
+    Neighbours,
+    /// A row has the key `node * nodes + neighbour` and a weight. Equal keys become one entry.
+    WeightedPairs,
+}
+
+/// What is known of a level before its lists are built.
+pub struct LevelBuilder {
+    pub kind: RowKind,
+    /// About how many rows will be routed.
+    pub rows: u64,
+    /// A bound on the sum of all entries' weights.
+    pub total_weight: u64,
+    /// The nodes' weights.
+    pub weights: Table,
+}
+
+/// The entries of some buckets, the degrees of their nodes, and the sum of the entries' weights.
+type Lists = ((Segment, Segment), Plain<u64>);
+
+impl LevelBuilder {
+    /// `route` is not called if an earlier run has sorted all buckets. All ranks call it.
+    pub fn build(
+        self,
+        worker: &Worker,
+        route: impl FnOnce(Buckets, &Takers) -> Result<Routed>,
+    ) -> Result<Level> {
+        let nodes = self.weights.rows;
+        let choose = || Ok(Buckets::new(worker, nodes, self.rows));
+        let lists = worker.resumable("lists", || {
+            worker.with_choice("buckets", choose, |buckets| self.sort(worker, buckets, route))
+        })?;
+        let names: &[&str] = match self.kind {
+            RowKind::Neighbours => &["neighbour"],
+            RowKind::WeightedPairs => &["neighbour", "weight"],
+        };
+        let mut entries = Table::new(0, Column::ids(names));
+        let mut degrees = Table::new(0, Column::ids(&["degree"]));
+        let mut edge_weight = 0;
+        for ((some_entries, some_degrees), Plain(weight)) in lists {
+            some_entries.append_to(&mut entries);
+            some_degrees.append_to(&mut degrees);
+            edge_weight += weight;
+        }
+        let degrees = degrees.columns.remove(0);
+        let block_bits = (nodes / 256).clamp(1, LARGEST_BLOCK).ilog2();
+        Ok(Level {
+            nodes,
+            entries,
+            total_weight: self.total_weight,
+            edge_weight,
+            block_starts: block_starts(worker, &degrees, block_bits)?,
+            degrees,
+            heaviest: largest_weights(worker, &self.weights)?,
+            weights: self.weights,
+            block_bits,
+        })
+    }
+
+    fn sort(
+        &self,
+        worker: &Worker,
+        buckets: Buckets,
+        route: impl FnOnce(Buckets, &Takers) -> Result<Routed>,
+    ) -> Result<Vec<Lists>> {
+        let output = ListOutput {
+            entries: TableOutput::new(worker, &worker.scratch),
+            degrees: TableOutput::new(worker, &worker.scratch),
+            edge_weight: 0,
+        };
+        let mut writer = UnitWriter::new(worker.units("sorted", buckets.count() as u64)?, output);
+        if writer.is_complete() {
+            return values(writer);
+        }
+        let takers = writer.takers_in_turn();
+        let routed = route(buckets, &takers)?;
+        worker.begin("sorting", routed.rows(), "rows");
+        let mut sorter = Sorter::new(worker, Order::by_id());
+        for bucket in takers.own() {
+            writer.write_bucket(bucket, |output| {
+                let degrees =
+                    DenseSums::new(worker, buckets.range(bucket), 1, self.total_weight + 1);
+                let mut lists = BucketLists { builder: self, output, degrees, pairs: Vec::new() };
+                if let Some(rows) = routed.buckets.get(&bucket) {
+                    sort_bucket(worker, &mut sorter, rows, &mut |batch| lists.push(batch))?;
+                }
+                lists.finish()
+            })?;
+        }
+        drop(sorter);
+        let lists = values(writer)?;
+        routed.discard(worker)?;
+        Ok(lists)
+    }
+}
+
+/// Commits the last buckets, and returns those of all ranks in order.
+fn values<'a>(writer: UnitWriter<'a, ListOutput<'a>>) -> Result<Vec<Lists>> {
+    Ok(writer.into_units()?.finish()?.into_iter().map(|unit| unit.value).collect())
+}
+
+fn block_starts(worker: &Worker, degrees: &Column, block_bits: u32) -> Result<Vec<u64>> {
+    let mut sizes = vec![0; degrees.rows().div_ceil(1 << block_bits) as usize];
+    for nodes in worker.id_blocks(worker.share(degrees.rows())) {
+        worker.comm.check()?;
+        for (node, degree) in nodes.clone().zip(read_ids(degrees, nodes)?) {
+            sizes[(node >> block_bits) as usize] += degree;
+        }
+    }
+    Ok(starts(worker.comm.sum_each(sizes)?))
+}
+
+/// The lists of a rank's open unit.
+struct ListOutput<'a> {
+    entries: TableOutput<'a>,
+    degrees: TableOutput<'a>,
+    edge_weight: u64,
+}
+
+impl UnitOutput for ListOutput<'_> {
+    type Value = Lists;
+
+    fn end_unit(&mut self) -> Result<Lists> {
+        let segments = (self.entries.end_unit()?, self.degrees.end_unit()?);
+        Ok((segments, Plain(std::mem::take(&mut self.edge_weight))))
+    }
+
+    fn seal(&mut self) -> Result<()> {
+        self.entries.seal()?;
+        self.degrees.seal()
+    }
+}
+
+/// Turns the sorted rows of one bucket into lists.
+struct BucketLists<'b, 'a> {
+    builder: &'b LevelBuilder,
+    output: &'b mut ListOutput<'a>,
+    degrees: DenseSums,
+    /// Keys with their summed weights. The last is held back, since the next batch may add to it.
+    pairs: Vec<(u64, u64)>,
+}
+
+impl BucketLists<'_, '_> {
+    fn push(&mut self, Batch(mut columns): Batch) -> Result<()> {
+        let keys = ids::widen(&columns.remove(0));
+        if self.builder.kind == RowKind::Neighbours {
+            self.output.edge_weight += keys.len() as u64;
+            return self.write(&keys, &Batch(columns));
+        }
+        for (key, weight) in keys.into_iter().zip(ids::widen(&columns[0])) {
+            match self.pairs.last_mut() {
+                Some(last) if last.0 == key => last.1 += weight,
+                _ => self.pairs.push((key, weight)),
+            }
+        }
+        self.write_pairs(self.pairs.len().saturating_sub(1))
+    }
+
+    fn write_pairs(&mut self, count: usize) -> Result<()> {
+        let nodes = self.builder.weights.rows;
+        let pairs = &self.pairs[..count];
+        let entries = Batch(vec![
+            ids::narrow(pairs.iter().map(|(key, _)| key % nodes), nodes),
+            ids::narrow(pairs.iter().map(|(_, weight)| *weight), self.builder.total_weight + 1),
+        ]);
+        self.output.edge_weight += pairs.iter().map(|(_, weight)| weight).sum::<u64>();
+        let owners = Vec::from_iter(self.pairs.drain(..count).map(|(key, _)| key / nodes));
+        self.write(&owners, &entries)
+    }
+
+    /// `nodes` has the node of each entry.
+    fn write(&mut self, nodes: &[u64], entries: &Batch) -> Result<()> {
+        for run in nodes.chunk_by(|a, b| a == b) {
+            self.degrees.add(run[0], 0, run.len() as u64, &mut self.output.degrees)?;
+        }
+        self.output.entries.push(entries)
+    }
+
+    fn finish(mut self) -> Result<()> {
+        if !self.pairs.is_empty() {
+            self.write_pairs(self.pairs.len())?;
+        }
+        self.degrees.finish(&mut self.output.degrees)
+    }
+}
