@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, StringArray};
+use arrow_array::{ArrayRef, Int64Array, StringArray};
 use serde_json::{Value, json};
 
 use crate::support::files::parquet;
@@ -325,4 +325,49 @@ fn a_format_takes_the_settings_that_the_readers_messages_name() {
     configure(json!({"name": "csv", "encoding": "latin"})).fails(2, &["edges.0.format.encoding"]);
     configure(json!({"name": "csv", "encoding": "latin1", "short_rows": "skip"})).succeeds();
     assert_eq!(sandbox.json("out/g.json")["num_edges"], 1);
+}
+
+/// A table of users with this many features, in a configuration.
+fn wide_users(features: usize) -> Sandbox {
+    let sandbox = Sandbox::new();
+    let names = Vec::from_iter((0..features).map(|at| format!("f{at:03}")));
+    let numbers: ArrayRef = Arc::new(Int64Array::from_iter_values(0..8));
+    let columns = names.iter().map(String::as_str).chain(["id"]);
+    sandbox.write("users.parquet", parquet(columns.map(|name| (name, numbers.clone())).collect()));
+    sandbox.write("follows.csv", "a,b\n0,1\n");
+    let feature = |name| json!({"feature_col": name, "transform": {"name": "max_min_norm"}});
+    let config = json!({
+        "nodes": [{
+            "node_type": "user", "node_id_col": "id", "format": {"name": "parquet"},
+            "files": "users.parquet", "features": Vec::from_iter(names.iter().map(feature)),
+        }],
+        "edges": [{
+            "relation": ["user", "follows", "user"], "source_id_col": "a", "dest_id_col": "b",
+            "format": {"name": "csv"}, "files": "follows.csv",
+        }],
+    });
+    sandbox.write("config.json", config.to_string());
+    sandbox
+}
+
+#[test]
+fn twice_the_features_read_twice_the_bytes_and_so_they_do_from_a_saved_state() {
+    let bytes_read = |run: Invocation| {
+        let summary = run.args("--no-sync").threads(1).succeeds().summary();
+        summary["bytes_read_by_rank"][0].as_u64().unwrap() as f64
+    };
+    let [small, large] = [70, 140].map(|features| {
+        let sandbox = wide_users(features);
+        let fitting = bytes_read(construct(&sandbox));
+        sandbox.write("state.json", sandbox.read("out/data_transform_new.json"));
+        let plan = construct(&sandbox).args("--print-plan").succeeds().stdout;
+        let op = "op = \"build_graph\"\n";
+        assert!(plan.contains(op));
+        sandbox.write("plan.toml", plan.replace(op, &format!("{op}saved = 'state.json'\n")));
+        sandbox.forget();
+        [fitting, bytes_read(sandbox.run("plan.toml", ""))]
+    });
+    for (small, large) in small.into_iter().zip(large) {
+        assert!(large > small && large < 2.1 * small, "{small} and {large} bytes");
+    }
 }

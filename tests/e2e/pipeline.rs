@@ -43,18 +43,25 @@ fn a_change_runs_just_what_depends_on_it_and_gives_the_bytes_of_a_fresh_run() {
     for (setting, file, members, partitions) in [
         ("parts=3", None, "", true),
         ("seed=1", None, "", true),
-        ("split_seed=1", None, "split", false),
-        ("feature=height", None, "nodes0_aligned nodes0_features", false),
+        ("split_seed=1", None, "split0", false),
+        (
+            "feature=height",
+            None,
+            "nodes0_features nodes0_features_encode nodes0_features_fit",
+            false,
+        ),
         (
             "seed=1",
             Some(("more.csv", "id,score\ndi,9.5\n")),
-            "nodes1_aligned nodes1_features nodes1_ids nodes1_numbers",
+            "nodes1_features nodes1_features_absent nodes1_features_arranged \
+             nodes1_features_encode nodes1_features_fit nodes1_ids nodes1_numbers",
             false,
         ),
         (
             "seed=1",
             Some(("knows.csv", "a,b,years\nbob,cy,1\n")),
-            "edges0_destinations edges0_features edges0_ids edges0_sources edges_aligned link",
+            "edges0_destinations edges0_features edges0_features_encode edges0_features_fit \
+             edges0_ids edges0_sources edges_features_arranged link",
             true,
         ),
     ] {

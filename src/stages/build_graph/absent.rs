@@ -3,14 +3,15 @@
 
 use arrow_array::new_null_array;
 
+use super::mentions::count_known;
 use crate::stages::features::{Feature, Method};
 use crate::stages::prelude::*;
-use crate::store::read_ids;
 
+/// Makes the rows that one node table lacks.
 #[derive(Serialize)]
 pub struct AbsentRows {
-    /// The table's name among the `numbers`. None for a type's first table, which is in order.
-    pub numbers: Option<String>,
+    /// The table that has its numbers within `numbers`. A type's first table has none.
+    pub numbers: Option<usize>,
 }
 
 pub static INTERFACE: Interface = Interface::new(
@@ -23,17 +24,13 @@ pub static INTERFACE: Interface = Interface::new(
     &[Port::one("columns", "")],
 );
 
-/// The name of a table's absent rows among the outputs of `encode_feature`.
-pub fn absent_from(table: &str) -> String {
-    format!("{table}_absent")
-}
-
 /// Whether a transform makes something of a null. A label is simply missing then.
 pub fn takes_nulls(feature: &Feature) -> bool {
     feature.transform == Method::ToCategorical
         || feature.imputer.is_some()
         || feature.imputed.is_some()
         || feature.keep_nan
+        || feature.plain.is_some()
 }
 
 fn planned(inputs: &Inputs, rows: u64) -> Table {
@@ -58,16 +55,10 @@ impl Operator for AbsentRows {
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
         let worker = &context.worker;
         let nodes = inputs.one("ids").rows();
-        let mut listed = inputs.one("columns").rows();
-        if let Some(name) = &self.numbers {
-            let numbers = inputs.one("numbers").table(name)?;
-            let mut own = 0;
-            for rows in worker.id_blocks(worker.share(numbers.rows)) {
-                let numbers = read_ids(&numbers.columns[0], rows)?;
-                own += numbers.into_iter().filter(|node| *node < nodes).count() as u64;
-            }
-            listed = worker.comm.sum(own)?;
-        }
+        let listed = match self.numbers {
+            Some(at) => count_known(worker, &inputs.one("numbers").tables[at].columns[0], nodes)?,
+            None => inputs.one("columns").rows(),
+        };
         let like = planned(inputs, nodes.saturating_sub(listed));
         let absent = worker.compute(&context.outputs[0], &like, like.schema(), |rows| {
             let rows = rows.count();

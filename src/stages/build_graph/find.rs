@@ -2,18 +2,17 @@
 
 use arrow_schema::DataType;
 
-use super::mentions::{END_IS_EMPTY, Gaps, IS_EMPTY, Mentions, first_wrong};
+use super::mentions::{END_IS_EMPTY, Gaps, IS_EMPTY, Mentions, count_known, first_wrong};
 use crate::dataflow::Search;
 use crate::sql::common_type;
 use crate::stages::prelude::*;
 use crate::stages::source::Stream;
 
+/// Looks up one column of a table's ids.
 #[derive(Serialize)]
 pub struct FindIds {
     pub column: usize,
-    /// Of the output's table.
-    pub name: String,
-    /// Otherwise an unknown id gets the number that follows the last node's.
+    /// If this is false, an unknown id gets the number that follows the last node's.
     pub refuses_unknown: bool,
     /// Whether the column is an end of edges. That only lifts a refusal, so no key has it.
     #[serde(skip)]
@@ -35,7 +34,7 @@ impl Operator for FindIds {
         let numbers =
             Table::planned_ids(inputs.one("table").rows(), &[("", inputs.one("ids").rows() + 1)]);
         let spill = inputs.one("table").tables[0].columns[self.column].bytes();
-        let estimate = Estimate::of([Dataset::of([(self.name.clone(), numbers)])]);
+        let estimate = Estimate::of([Dataset::lone(numbers)]);
         Ok(estimate.spilling(spill).holding(Stream::memory(inputs.one("table"), &[self.column])))
     }
 
@@ -68,6 +67,16 @@ impl Operator for FindIds {
             );
             return wanted.refuse(worker, row, &cause);
         }
-        Ok(vec![Dataset::of([(self.name.clone(), numbers)])])
+        if !self.is_an_end {
+            let dropped = numbers.rows - count_known(worker, &numbers.columns[0], nodes.rows)?;
+            context.add("dropped_node_rows", dropped);
+            if dropped > 0 {
+                context.warn(format!(
+                    "dropped {dropped} rows whose ids are not in the first node table of \
+                     `{node_type}`"
+                ));
+            }
+        }
+        Ok(vec![Dataset::lone(numbers)])
     }
 }

@@ -2,14 +2,63 @@
 
 use std::collections::BTreeSet;
 
+use indexmap::IndexMap;
+
+use super::graph_spec::{BuildGraph, Numbering, ReverseData};
 use super::link::extend;
 use super::relations::REVERSE;
-use super::stage::{BuildGraph, Numbering, ReverseData};
-use super::tables::GraphTable;
+use super::tables::{GraphTable, shared_fits};
 use crate::graph::{DESTINATION, SOURCE};
 use crate::stages::features::{Block, State};
 use crate::stages::prelude::*;
+use crate::store::manifest::Manifest;
 use crate::table::graph::{is_mask, split_edge_type};
+
+pub const OUTPUTS: &[Port] = &[
+    Port::one("edges", "By edge type: `src` and `dst`."),
+    Port::one("node_features", "By node type: one column a feature."),
+    Port::one("edge_features", "By edge type: one column a feature."),
+    Port::one("ids", "By node type: the user's id, `orig`, and the dense one, `new`."),
+    Port::one(
+        "negatives",
+        "By edge type: the hard negatives, for the `negatives` of `partitions`.",
+    ),
+    Port::one("state", "What was fitted and counted, for `write_state`."),
+];
+
+/// Each output is put together from the inputs of its name.
+pub static FRONT: Interface = Interface::new(
+    "build_graph",
+    &[
+        Port::one("edges", ""),
+        Port::many("node_features", ""),
+        Port::many("edge_features", ""),
+        Port::many("ids", ""),
+        Port::many("state", ""),
+    ],
+    OUTPUTS,
+)
+.revised(&[
+    Revision {
+        why: "ends are taken by name, and masks hold whole pairs and only labelled nodes",
+        may_change: |stored| stored.format == 1,
+    },
+    Revision {
+        why: "reverse edges share their edges' masks, and not their hard negatives",
+        may_change: |Manifest { recipe, .. }| {
+            recipe.params["reverse"] == true
+                && (recipe.params.contains_key("reverse_data")
+                    || recipe.mentions("edge_dst_hard_negative"))
+        },
+    },
+    Revision {
+        why: "`reverse` does not repeat the edges of a symmetric matrix or of METIS's format",
+        may_change: |Manifest { recipe, .. }| {
+            let other_formats = ["parquet", "npy", "h5", "hdf5", "json", "jsonl", "csv", "tsv"];
+            recipe.params["reverse"] == true && recipe.reads_more_than(&other_formats)
+        },
+    },
+]);
 
 impl BuildGraph {
     /// The reverse edges share the shards of the forward ones. `undirected` is by edge table.
@@ -47,7 +96,7 @@ impl BuildGraph {
             // Without its masks, the reverse of a test edge would carry messages in training. Hard
             // negatives are nodes of the destinations' type, which the reverse has as its sources.
             own.columns.retain(|Column { name, .. }| {
-                stays || self.is_mask(name) || shares && !negatives.contains(&name)
+                stays || self.is_mask(name) || shares && !negatives.contains(name)
             });
             extend(features, &reverse, &own)?;
         }
@@ -59,7 +108,7 @@ impl BuildGraph {
         let names = self.negatives();
         let mut taken = Dataset::default();
         for (edge_type, table) in &mut features.tables {
-            let own = table.columns.extract_if(.., |column| names.contains(&&column.name));
+            let own = table.columns.extract_if(.., |column| names.contains(&column.name));
             taken.tables.insert(edge_type.clone(), Table::new(table.rows, own.collect()));
         }
         for dataset in [&mut *features, &mut taken] {
@@ -95,17 +144,29 @@ impl BuildGraph {
     }
 }
 
-/// A block for each table.
+/// The graph's state, which has a block for each table. The `parts` are of the nodes and then of the
+/// edges: first one for each shared fit, and then one for each task that counts its classes.
 fn state(tables: &[GraphTable], parts: &[&Dataset]) -> Result<Dataset> {
-    let block = |table: &GraphTable| {
-        let subject = Some((table.kind, table.subject.clone()));
-        (table.name(), Block { subject, ..Block::default() })
-    };
-    let mut whole = State(tables.iter().map(block).collect());
-    for part in parts {
-        for (table, block) in State::of(part)?.0 {
-            whole.0[&table].features.extend(block.features);
-            whole.0[&table].class_counts.extend(block.class_counts);
+    let mut whole = State::default();
+    let mut owners = Vec::new();
+    for of_kind in tables.chunk_by(|a, b| a.kind == b.kind) {
+        owners.extend(shared_fits(of_kind).into_iter().map(|fit| fit.tables));
+        for table in of_kind {
+            let subject = Some((table.kind, table.type_name.clone()));
+            whole.0.insert(table.name(), Block { subject, ..Block::default() });
+            for task in table.tasks {
+                if task.count_classes && !task.mask_names().is_empty() {
+                    owners.push(vec![table]);
+                }
+            }
+        }
+    }
+    for (part, tables) in parts.iter().zip(owners) {
+        let block = State::of(part)?.0.into_values().next().unwrap_or_default();
+        for table in tables {
+            let own = &mut whole.0[&table.name()];
+            own.features.extend(block.features.clone());
+            own.class_counts.extend(block.class_counts.clone());
         }
     }
     Ok(whole.into_dataset())
@@ -113,17 +174,21 @@ fn state(tables: &[GraphTable], parts: &[&Dataset]) -> Result<Dataset> {
 
 /// For each of the `types` that has any, its columns in all datasets.
 fn side_by_side<'a>(all: &[&Dataset], types: impl Iterator<Item = &'a String>) -> Result<Dataset> {
-    let mut joined = Dataset::default();
-    for name in types {
-        let tables = all.iter().filter_map(|dataset| dataset.tables.get(name));
-        for table in tables.filter(|table| !table.columns.is_empty()) {
-            let so_far = joined
-                .tables
-                .entry(name.clone())
-                .or_insert_with(|| Table::new(table.rows, Vec::new()));
-            let wider = std::mem::take(so_far).with_columns(table.columns.iter().cloned());
-            *so_far = wider.map_err(|error| error.within(format_args!("`{name}`")))?;
+    let mut by_type: IndexMap<_, Vec<&Table>> = types.map(|name| (name, Vec::new())).collect();
+    for (name, table) in all.iter().flat_map(|dataset| &dataset.tables) {
+        if let Some(tables) = by_type.get_mut(name)
+            && !table.columns.is_empty()
+        {
+            tables.push(table);
         }
+    }
+    let mut joined = Dataset::default();
+    for (name, tables) in by_type {
+        let Some(first) = tables.first() else { continue };
+        let columns = tables.iter().flat_map(|table| table.columns.iter().cloned());
+        let table = Table::new(first.rows, Vec::new()).with_columns(columns);
+        let table = table.map_err(|error| error.within(format_args!("`{name}`")))?;
+        joined.tables.insert(name.clone(), table);
     }
     Ok(joined)
 }

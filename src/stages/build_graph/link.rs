@@ -25,8 +25,8 @@ pub struct LinkEdges {
 pub struct Edges {
     /// The node types.
     pub ends: [String; 2],
-    /// The ends' names among the `numbers`.
-    pub numbers: [String; 2],
+    /// For each end, the table that has its numbers within its input among the `numbers`.
+    pub numbers: [usize; 2],
     /// None if the table has a column of them.
     pub relation: Option<String>,
 }
@@ -35,7 +35,7 @@ pub static INTERFACE: Interface = Interface::new(
     "link_edges",
     &[
         Port::many("tables", "From `take_ids`."),
-        Port::many("numbers", "Of the ends."),
+        Port::many("numbers", "Two for each table, of its ends."),
         Port::many("ids", "From `number_ids`, for each node type."),
     ],
     &[Port::one("edges", ""), Port::one("fates", "See `Fates`.")],
@@ -131,12 +131,12 @@ impl Edges {
     fn link(
         &self,
         context: &Context,
-        numbers: &IndexMap<&str, &Table>,
+        numbers: &[&Dataset],
         counts: &IndexMap<String, u64>,
         relations: &Relations,
     ) -> Result<(Table, Option<Table>)> {
         let worker = &context.worker;
-        let ends = self.numbers.each_ref().map(|name| numbers[name.as_str()]);
+        let ends = [0, 1].map(|end| &numbers[end].tables[self.numbers[end]]);
         let bounds = self.ends.each_ref().map(|name| counts[name]);
         let like =
             Table::planned_ids(ends[0].rows, &[(SOURCE, bounds[0]), (DESTINATION, bounds[1])]);
@@ -229,8 +229,6 @@ impl Operator for LinkEdges {
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
         let nodes = node_counts(inputs);
-        let numbers = inputs.many("numbers").iter().flat_map(|numbers| &numbers.tables);
-        let numbers = numbers.map(|(name, table)| (name.as_str(), table)).collect();
         let tables = self.edges.iter().zip(inputs.many("tables"));
         let relations = tables.map(|(edges, table)| edges.relations(&context.worker, table));
         let relations = relations.collect::<Result<Vec<_>>>()?;
@@ -239,7 +237,8 @@ impl Operator for LinkEdges {
         let mut all = Dataset::default();
         let mut fates = Dataset::default();
         for (at, (edges, relations)) in self.edges.iter().zip(&relations).enumerate() {
-            let (linked, rows) = edges.link(context, &numbers, &nodes, relations)?;
+            let numbers = &inputs.many("numbers")[2 * at..][..2];
+            let (linked, rows) = edges.link(context, numbers, &nodes, relations)?;
             fates.tables.extend(rows.map(|rows| (at.to_string(), rows)));
             for (part, relation) in relations.names.iter().enumerate() {
                 let name = self.edge_type(edges, &served[relation]);

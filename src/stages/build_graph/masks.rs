@@ -7,11 +7,10 @@ use arrow_array::types::Float64Type;
 use arrow_array::{ArrayRef, BooleanArray};
 use arrow_schema::DataType;
 
-use super::features::elements_in;
 use crate::dataflow::Worker;
 use crate::stages::prelude::*;
-use crate::store::Folder;
-use crate::table::tensor::{Element, TensorType};
+use crate::store::{Folder, read};
+use crate::table::tensor::{Element, TensorType, elements};
 
 /// One byte a value, and one dimension if a row has one value.
 fn mask_type(column: &Column) -> TensorType {
@@ -33,7 +32,7 @@ pub fn to_mask(worker: &Worker, folder: &Folder, column: &Column) -> Result<Colu
     let alone = Table::new(column.rows(), vec![column.clone()]);
     let schema = vec![Column::new(&column.name, mask.data_type())];
     let mut made = worker.compute(folder, &alone, schema, |rows| {
-        let values = arrow_cast::cast(&elements_in(column, rows.clone())?, &DataType::Float64)?;
+        let values = arrow_cast::cast(elements(&read(column, rows.clone())?), &DataType::Float64)?;
         let is_marked = |value: Option<f64>| Some(value.is_some_and(|value| value.abs() > 0.0));
         let marks: BooleanArray =
             values.as_primitive::<Float64Type>().iter().map(is_marked).collect();

@@ -191,3 +191,12 @@ pub fn first_wrong(
     }
     worker.comm.all_reduce(found, Option::or)
 }
+
+/// How many of the `numbers` are of one of a type's `nodes`. All ranks call it.
+pub fn count_known(worker: &Worker, numbers: &Column, nodes: u64) -> Result<u64> {
+    let mut known = 0;
+    for rows in worker.id_blocks(worker.share(numbers.rows())) {
+        known += read_ids(numbers, rows)?.into_iter().filter(|node| *node < nodes).count() as u64;
+    }
+    worker.comm.sum(known)
+}

@@ -7,6 +7,7 @@ use arrow_array::types::Int64Type;
 use arrow_array::{Int64Array, StringArray};
 use arrow_schema::DataType;
 
+use super::encode::by_input;
 use crate::dataflow::{Collector, How, Join, Side, Worker};
 use crate::stages::features::apply::foresee;
 use crate::stages::features::{Columns, Fitted, State, Words};
@@ -16,10 +17,11 @@ use crate::store::read;
 /// What fills a row after its last node.
 pub const NO_NODE: i64 = -1;
 
+/// Encodes one feature of hard negatives.
 #[derive(Serialize)]
 pub struct FindNegatives {
-    /// The name of the output's table for each of the `rows`.
-    pub tables: Vec<String>,
+    /// As for [`super::encode::Encode`].
+    pub type_name: Option<String>,
 }
 
 pub static INTERFACE: Interface = Interface::new(
@@ -78,7 +80,7 @@ impl Operator for FindNegatives {
 
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
         let (tables, estimate) = foresee(inputs.one("state"), inputs.many("rows"))?;
-        let output = Dataset::of(self.tables.iter().cloned().zip(tables));
+        let output = by_input(&self.type_name, tables);
         Ok(Estimate { outputs: vec![output], ..estimate })
     }
 
@@ -89,10 +91,10 @@ impl Operator for FindNegatives {
         let (node_type, nodes) = inputs.one("ids").tables.first().expect("it has one type's ids");
         let tensor = fitted.tensors().remove(0);
         let width = tensor.width();
-        let mut output = Dataset::default();
+        let mut tables = Vec::new();
         let mut known = 0;
         let mut unknown = 0;
-        for (table, listed) in self.tables.iter().zip(listed(worker, &columns, &fitted)?) {
+        for listed in listed(worker, &columns, &fitted)? {
             let (numbers, found, lost) = numbers(worker, &listed, nodes)?;
             known += found;
             unknown += lost;
@@ -107,7 +109,7 @@ impl Operator for FindNegatives {
                 let flat = Int64Array::from_iter_values(packed.collect::<Vec<_>>());
                 Ok(Batch(vec![tensor.nest(rows.count(), Arc::new(flat))]))
             })?;
-            output.tables.insert(table.clone(), packed);
+            tables.push(packed);
         }
         let unknown = worker.comm.sum(unknown)?;
         if worker.comm.sum(known)? == 0 && unknown > 0 {
@@ -122,6 +124,6 @@ impl Operator for FindNegatives {
                 "feature `{name}`: left out {unknown} ids that are no nodes of type `{node_type}`"
             ));
         }
-        Ok(vec![output])
+        Ok(vec![by_input(&self.type_name, tables)])
     }
 }

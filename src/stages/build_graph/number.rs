@@ -16,13 +16,14 @@ use crate::stages::source::Provenance;
 use crate::store::{read, read_batch, read_ids};
 use crate::table::ids;
 
+/// Numbers one type's nodes, and the mentions of them that may add nodes.
 #[derive(Serialize)]
 pub struct NumberIds {
     pub node_type: String,
     /// Whether the first of the `tables` lists the type's nodes.
     pub is_listed: bool,
-    /// For each of the `tables`: its column, and the name under which its numbers are wanted.
-    pub mentions: Vec<(usize, Option<String>)>,
+    /// For each of the `tables`, its column of ids.
+    pub columns: Vec<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sorting: Option<Sorting>,
     /// Whether a mention may be null. It then gets the number that follows the last node's. No key
@@ -41,7 +42,10 @@ pub struct Sorting {
 pub static INTERFACE: Interface = Interface::new(
     "number_ids",
     &[Port::many("tables", "From `take_ids`.")],
-    &[Port::one("ids", "`orig` and `new`."), Port::one("numbers", "A table for each name.")],
+    &[
+        Port::one("ids", "`orig` and `new`."),
+        Port::one("numbers", "A table for each input but the list."),
+    ],
 );
 
 const STANDS_TWICE: &str = "stands twice";
@@ -147,8 +151,8 @@ fn ascending(worker: &Worker, numbered: &Numbered, id_type: &DataType) -> Result
 
 impl NumberIds {
     fn columns<'a>(&self, inputs: &Inputs<'a>) -> Vec<Mentions<'a>> {
-        let tables = inputs.many("tables").iter().zip(&self.mentions);
-        tables.map(|(table, (position, _))| Mentions { table, position: *position }).collect()
+        let tables = inputs.many("tables").iter().zip(&self.columns);
+        tables.map(|(table, position)| Mentions { table, position: *position }).collect()
     }
 
     /// The nodes that the edges' files count. They come first, and some may have no edges.
@@ -178,9 +182,9 @@ impl Operator for NumberIds {
             Column::planned(&column.name, column.data_type, count, count.saturating_mul(16))
         };
         let ids = Table::new(count, self.id_schema(&columns).into_iter().map(planned).collect());
-        let numbers = columns.iter().zip(&self.mentions).filter_map(|(of, (_, name))| {
-            Some((name.clone()?, Table::planned_ids(of.table.rows(), &[("", count)])))
-        });
+        let unlisted = columns.iter().skip(self.is_listed.into()).enumerate();
+        let numbers = unlisted
+            .map(|(at, of)| (at.to_string(), Table::planned_ids(of.table.rows(), &[("", count)])));
         let outputs = [Dataset::of([(self.node_type.clone(), ids)]), Dataset::of(numbers)];
         let spill =
             |of: &Mentions| of.column().bytes().saturating_add(of.table.rows().saturating_mul(24));
@@ -246,8 +250,7 @@ impl Operator for NumberIds {
                 Ok(Batch(vec![orig, Arc::new(new)]))
             })?;
         let mut wanted = Dataset::default();
-        for ((of, first), (_, name)) in columns.iter().zip(firsts).zip(&self.mentions) {
-            let Some(name) = name else { continue };
+        for (of, first) in columns.iter().zip(firsts).skip(self.is_listed.into()) {
             let bound = count + u64::from(has_gaps);
             let like = Table::planned_ids(of.table.rows(), &[("", bound)]);
             let table = worker.compute(&context.outputs[1], &like, Column::ids(&[""]), |rows| {
@@ -256,7 +259,7 @@ impl Operator for NumberIds {
                     bound,
                 )]))
             })?;
-            wanted.tables.insert(name.clone(), table);
+            wanted.tables.insert(wanted.tables.len().to_string(), table);
         }
         Ok(vec![Dataset::of([(self.node_type.clone(), ids)]), wanted])
     }

@@ -1,9 +1,7 @@
 //! Reading some columns of a node or edge table, from its files or from another stage's output.
 
 use arrow_schema::DataType;
-use indexmap::IndexMap;
 
-use super::spec::Composed;
 use crate::dataflow::{Collector, Scan};
 use crate::error::suggest;
 use crate::formats::listing::Listed;
@@ -65,9 +63,6 @@ pub enum FileOrder {
     Natural,
     Text,
 }
-
-/// By feature.
-type Positions = IndexMap<String, Vec<usize>>;
 
 /// A table whose columns are known.
 pub enum Opened<'a> {
@@ -234,20 +229,6 @@ impl<'a> Opened<'a> {
             ),
             None => bail!(Input, "{}: no column `{name}`; {}", self.name(), suggest(name, names)),
         }
-    }
-
-    /// The features' columns end to end, and each feature's positions among them.
-    pub fn features(&self, features: &Composed) -> Result<(Vec<Wanted>, Positions)> {
-        let names = self.names();
-        let mut wanted = Vec::new();
-        let mut positions = IndexMap::new();
-        for (name, columns) in features {
-            positions.insert(name.clone(), (wanted.len()..wanted.len() + columns.len()).collect());
-            for column in columns {
-                wanted.push((self.find(&names, column)?, Want::Feature));
-            }
-        }
-        Ok((wanted, positions))
     }
 
     /// An estimate of what `read` gives, and the memory that it takes.

@@ -1,27 +1,38 @@
-//! Node tables and edge tables in one form, and the checks of what their keys say together.
+//! Node tables and edge tables in one form, and how they stand to each other.
 
 use indexmap::IndexMap;
 
+use super::graph_spec::{BuildGraph, Missing};
 use super::reading::Reading;
-use super::spec::Composed;
-use super::stage::BuildGraph;
+use super::relations::servable;
+use super::table_spec::{Composed, EdgeTable};
 use super::task::Task;
-use crate::stages::features::{Feature, Features, check_features};
-use crate::stages::prelude::*;
+use crate::stages::features::{Feature, Features};
 use crate::table::graph::Kind;
 
+/// A node table or an edge table.
 pub struct GraphTable<'a> {
     pub kind: Kind,
-    /// Among the tables of its kind.
+    /// Its place among the tables of its kind. Members may be named by it, but no parameter holds it.
     pub position: usize,
     /// Its node type or its edge type. A relation that a column names is `*`.
-    pub subject: String,
+    pub type_name: String,
     pub reading: Reading,
     pub rows: &'a Option<String>,
     pub features: Composed,
     pub transforms: &'a Features,
     pub tasks: &'a [Task],
+    /// Its transforms, and then its tasks' labels.
+    pub fitted: Features,
     pub by_position: bool,
+    /// The position of the table that has its rows' ids: its own, or for a table `by_position` that
+    /// of the nearest of its type before it, or else of the first after it.
+    pub keyed_by: usize,
+    /// Whether the table that has its ids is the first of its node type, or the only one of its edge
+    /// type.
+    pub leads_type: bool,
+    /// Whether its rows are its type's nodes or edges, in their order, whatever the files hold.
+    pub is_in_order: bool,
 }
 
 impl GraphTable<'_> {
@@ -33,127 +44,109 @@ impl GraphTable<'_> {
     pub fn name(&self) -> String {
         format!("{}{}", self.list(), self.position)
     }
-
-    /// All that is fitted: its transforms, and then its labels.
-    pub fn encoded(&self) -> IndexMap<String, Feature> {
-        self.transforms
-            .clone()
-            .into_iter()
-            .chain(self.tasks.iter().filter_map(Task::label))
-            .collect()
-    }
-
-    fn check(&self, all: &[GraphTable]) -> Result<(), Fault> {
-        let empty = self.features.iter().find(|(_, columns)| columns.is_empty());
-        let cause = match (self.reading.has_path(), self.rows, empty) {
-            (false, None, _) => "missing key `path`, or `rows`".to_owned(),
-            (true, Some(_), _) => "a table has `path` or `rows`, not both".to_owned(),
-            (.., Some((name, _))) => format!("feature `{name}` has no columns"),
-            _ if self.by_position && !self.features.is_empty() => {
-                "a table that is matched by position has `transforms`, not `features`".to_owned()
-            }
-            _ if host(all, self).is_none() => format!("no table has the ids of `{}`", self.subject),
-            _ => return self.check_learning(),
-        };
-        Err(Fault::new(&[], cause))
-    }
-
-    fn check_learning(&self) -> Result<(), Fault> {
-        check_features("transforms", self.transforms)?;
-        if let Some((name, _)) = self.transforms.iter().find(|(_, feature)| feature.is_of_nodes())
-            && self.kind == Kind::Nodes
-        {
-            return Err(Fault::new(&["transforms", name, "transform"], "it is for edges"));
-        }
-        let made = self.transforms.iter().flat_map(|(name, feature)| feature.outputs(name));
-        let mut names =
-            Vec::from_iter(made.map(str::to_owned).chain(self.features.keys().cloned()));
-        let mut labels = Vec::new();
-        for (at, task) in self.tasks.iter().enumerate() {
-            let place = ["tasks", &at.to_string()];
-            task.check(self.kind).map_err(|fault| fault.under(&place))?;
-            // Two tasks may split one label differently.
-            let label = task.label().filter(|label| !labels.contains(label));
-            for name in label.iter().map(|(name, _)| name).chain(task.mask_names()) {
-                if names.contains(name) {
-                    let cause =
-                        format!("two things are named `{name}`; each needs a name of its own");
-                    return Err(Fault::new(&place, cause));
-                }
-                names.push(name.clone());
-            }
-            labels.extend(label);
-        }
-        Ok(())
-    }
 }
 
-/// The table that has the ids of a table's rows: itself, or else the nearest of its type before it,
-/// or else the first after it.
-pub fn host<'t, 'a>(all: &'t [GraphTable<'a>], table: &GraphTable) -> Option<&'t GraphTable<'a>> {
-    let mut hosts = all
-        .iter()
-        .filter(|other| (other.kind, &other.subject) == (table.kind, &table.subject))
-        .filter(|other| !other.by_position);
-    hosts.clone().rfind(|other| other.position <= table.position).or(hosts.next())
+fn fitted(transforms: &Features, tasks: &[Task]) -> Features {
+    transforms.clone().into_iter().chain(tasks.iter().filter_map(Task::label)).collect()
 }
 
 impl BuildGraph {
     /// The node tables, and then the edge tables.
-    pub(super) fn tables(&self) -> Vec<GraphTable<'_>> {
-        let nodes = self.nodes.iter().enumerate().map(|(position, table)| GraphTable {
-            kind: Kind::Nodes,
-            position,
-            subject: self.node_type(&table.node_type).to_owned(),
-            reading: table.reading(self.file_order),
-            rows: &table.rows,
-            features: table.features.composed(),
-            transforms: &table.transforms,
-            tasks: &table.tasks,
-            by_position: table.by_position,
-        });
-        let edges = self.edges.iter().enumerate().map(|(position, table)| {
-            let [source, destination] = self.ends(table);
-            let relation = match self.relation(table) {
-                None => "*",
-                Some("") => self.unnamed_relation(),
-                Some(named) => named,
-            };
-            GraphTable {
-                kind: Kind::Edges,
+    pub fn tables(&self) -> Vec<GraphTable<'_>> {
+        let mut nodes = Vec::new();
+        for (position, table) in self.nodes.iter().enumerate() {
+            nodes.push(GraphTable {
+                kind: Kind::Nodes,
                 position,
-                subject: format!("{source}:{relation}:{destination}"),
+                type_name: self.node_type(&table.node_type).to_owned(),
                 reading: table.reading(self.file_order),
                 rows: &table.rows,
                 features: table.features.composed(),
                 transforms: &table.transforms,
                 tasks: &table.tasks,
+                fitted: fitted(&table.transforms, &table.tasks),
                 by_position: table.by_position,
-            }
-        });
-        nodes.chain(edges).collect()
+                keyed_by: position,
+                leads_type: false,
+                is_in_order: false,
+            });
+        }
+        let mut edges = Vec::new();
+        for (position, table) in self.edges.iter().enumerate() {
+            edges.push(GraphTable {
+                kind: Kind::Edges,
+                position,
+                type_name: self.edge_type(table),
+                reading: table.reading(self.file_order),
+                rows: &table.rows,
+                features: table.features.composed(),
+                transforms: &table.transforms,
+                tasks: &table.tasks,
+                fitted: fitted(&table.transforms, &table.tasks),
+                by_position: table.by_position,
+                keyed_by: position,
+                leads_type: false,
+                is_in_order: false,
+            });
+        }
+        self.relate(&mut nodes);
+        self.relate(&mut edges);
+        nodes.append(&mut edges);
+        nodes
     }
 
-    pub(super) fn check_tables(&self) -> Result<(), Fault> {
-        let all = self.tables();
-        let negatives = self.negatives();
-        for table in &all {
-            let place = [&table.list()[..], &table.position.to_string()];
-            table.check(&all).map_err(|fault| fault.under(&place))?;
-            let others = table.encoded().into_iter().filter(|(_, feature)| !feature.is_of_nodes());
-            let mut others = others.map(|(name, _)| name).chain(table.features.keys().cloned());
-            if let Some(name) =
-                others.find(|name| table.kind == Kind::Edges && negatives.contains(&name))
-            {
-                return Err(Fault::new(&place, format!("`{name}` names hard negatives elsewhere")));
+    fn edge_type(&self, table: &EdgeTable) -> String {
+        let [source, destination] = self.ends(table);
+        let relation = match self.relation(table) {
+            None => "*",
+            Some("") => self.unnamed_relation(),
+            Some(named) => named,
+        };
+        format!("{source}:{relation}:{destination}")
+    }
+
+    /// Sets `keyed_by`, `leads_type` and `is_in_order` in the tables of one kind.
+    fn relate(&self, tables: &mut [GraphTable]) {
+        let mut keyed = IndexMap::<String, Vec<usize>>::new();
+        for table in tables.iter().filter(|table| !table.by_position) {
+            keyed.entry(table.type_name.clone()).or_default().push(table.position);
+        }
+        let has_relation_column = self.edges.iter().any(|table| !table.relation_column.is_empty());
+        for table in tables {
+            let Some(of_type) = keyed.get(&table.type_name) else { continue };
+            let before = of_type.partition_point(|other| *other <= table.position);
+            table.keyed_by = of_type[before.saturating_sub(1)];
+            if table.kind == Kind::Nodes {
+                table.leads_type = table.keyed_by == of_type[0];
+                table.is_in_order = table.leads_type && self.missing != Missing::Add;
+            } else {
+                let relation = self.relation(&self.edges[table.keyed_by]).unwrap_or_default();
+                let keeps_name = servable(&[relation.to_owned()]) == [relation];
+                table.leads_type = of_type.len() == 1 && keeps_name && !has_relation_column;
+                table.is_in_order = table.leads_type && self.missing == Missing::Error;
             }
         }
-        Ok(())
     }
+}
 
-    /// The names of the hard negatives.
-    pub(super) fn negatives(&self) -> Vec<&String> {
-        let all = self.edges.iter().flat_map(|table| &table.transforms);
-        all.filter(|(_, feature)| feature.is_of_nodes()).map(|(name, _)| name).collect()
+/// A transform or a label, and the tables that it is fitted on.
+pub struct SharedFit<'t> {
+    pub name: &'t String,
+    pub feature: &'t Feature,
+    pub tables: Vec<&'t GraphTable<'t>>,
+}
+
+/// The fits of the tables of one kind. Edge tables of one type that make a feature in the same way
+/// share one.
+pub fn shared_fits<'t>(tables: &'t [GraphTable<'t>]) -> Vec<SharedFit<'t>> {
+    let mut fits = IndexMap::<_, SharedFit>::new();
+    for table in tables {
+        let own = if table.kind == Kind::Nodes { Some(table.position) } else { None };
+        for (name, feature) in &table.fitted {
+            let key = (own, &table.type_name, name, serde_json::json!(feature).to_string());
+            let fit = SharedFit { name, feature, tables: Vec::new() };
+            fits.entry(key).or_insert(fit).tables.push(table);
+        }
     }
+    fits.into_values().collect()
 }

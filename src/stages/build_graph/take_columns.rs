@@ -1,16 +1,23 @@
-//! The columns that a table's transforms and labels are made from, as the table has them.
+//! The columns that a table's features and labels are made from, as the table has them.
+
+use std::collections::HashMap;
 
 use indexmap::IndexMap;
 
 use super::reading::{FOUND_TWICE, KONECT, Opened, ROWS, Reading};
+use crate::stages::params::is_default;
 use crate::stages::prelude::*;
-use crate::stages::source::{TEXT_HAS_TYPES, Want, Wanted, fault_in_table};
+use crate::stages::source::{Source, TEXT_HAS_TYPES, Want, Wanted, fault_in_table};
 
+/// Reads some columns of one table.
 #[derive(Serialize)]
 pub struct TakeColumns {
     pub table: Reading,
-    /// For each, whether a text's fields stay text.
+    /// For each column, whether a text's fields stay text.
     pub columns: IndexMap<String, bool>,
+    /// Whether all columns must be numbers or lists of them, as those of `features` are.
+    #[serde(skip_serializing_if = "is_default")]
+    pub as_numbers: bool,
 }
 
 pub static INTERFACE: Interface = Interface::new(
@@ -20,19 +27,43 @@ pub static INTERFACE: Interface = Interface::new(
 )
 .revised(&[KONECT, FOUND_TWICE, TEXT_HAS_TYPES]);
 
+/// Each transform that streams Parquet files decodes their footers, which grow with the columns. So
+/// more columns than this are read once, into a checkpoint.
+const MOST_STREAMED_COLUMNS: usize = 64;
+
 impl TakeColumns {
     fn wanted(&self, opened: &Opened) -> Result<Vec<Wanted>> {
         let names = opened.names();
-        let wanted = |(name, is_text): (&String, &bool)| {
-            Ok((opened.find(&names, name)?, if *is_text { Want::Text } else { Want::Any }))
-        };
-        self.columns.iter().map(wanted).collect()
+        let exact: HashMap<_, _> = names.iter().enumerate().map(|(at, n)| (n, at)).rev().collect();
+        let mut wanted = Vec::new();
+        for (name, is_text) in &self.columns {
+            let position = match exact.get(name) {
+                Some(position) => *position,
+                None => opened.find(&names, name)?,
+            };
+            let want = match (self.as_numbers, is_text) {
+                (true, _) => Want::Feature,
+                (false, true) => Want::Text,
+                (false, false) => Want::Any,
+            };
+            wanted.push((position, want));
+        }
+        Ok(wanted)
     }
 
-    /// A column may have been asked for by its position.
+    /// The table's files, if the columns may stay there.
+    fn streamed_files<'a>(&self, opened: &Opened<'a>, inputs: &Inputs) -> Option<&'a Source> {
+        if self.as_numbers || self.columns.len() > MOST_STREAMED_COLUMNS {
+            return None;
+        }
+        opened.streamed_files(inputs)
+    }
+
+    /// Names the columns as the plan does, which may ask for one by its position.
     fn named(&self, mut taken: Dataset) -> Dataset {
-        let columns = taken.tables[0].columns.iter_mut().zip(self.columns.keys());
-        columns.for_each(|(column, name)| column.name.clone_from(name));
+        for (column, name) in taken.tables[0].columns.iter_mut().zip(self.columns.keys()) {
+            column.name.clone_from(name);
+        }
         taken
     }
 }
@@ -57,7 +88,7 @@ impl Operator for TakeColumns {
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
         let opened = Opened::of(inputs)?;
         let wanted = self.wanted(&opened)?;
-        if let Some(source) = opened.streamed_files(inputs) {
+        if let Some(source) = self.streamed_files(&opened, inputs) {
             return Ok(Estimate::of([self.named(source.planned(&wanted, true)?)]));
         }
         let (table, memory) = opened.describe(&wanted)?;
@@ -68,15 +99,16 @@ impl Operator for TakeColumns {
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
         let opened = Opened::of(inputs)?;
         let wanted = self.wanted(&opened)?;
-        let unread = match opened.streamed_files(inputs) {
+        let unread = match self.streamed_files(&opened, inputs) {
             Some(source) => source.leave_unread(&context.worker, &wanted)?,
             None => None,
         };
         let taken =
             unread.map_or_else(|| opened.read(context, &context.outputs[0], &wanted), Ok)?;
         let rows = taken.rows();
-        let expected = inputs.optional("beside").map(Dataset::rows);
-        if let Some(expected) = expected.filter(|expected| *expected != rows) {
+        if let Some(expected) = inputs.optional("beside").map(Dataset::rows)
+            && expected != rows
+        {
             let cause = format!(
                 "the table has {rows} rows, but it is matched by position with one of {expected}"
             );

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Float64Type, Int32Type};
-use arrow_array::{ArrayRef, Int8Array};
+use arrow_array::{ArrayRef, BooleanArray};
 use arrow_schema::DataType;
 
 use super::draw::{Draw, NO_SET, hashes};
@@ -16,22 +15,25 @@ use crate::stages::features::{Block, NO_CLASS, State};
 use crate::stages::params::is_default;
 use crate::stages::prelude::*;
 use crate::stages::source::Stream;
-use crate::store::read;
+use crate::store::{read, read_ids};
 use crate::table::graph::split_edge_type;
 use crate::table::length;
-use crate::table::tensor::elements;
+use crate::table::tensor::{Element, elements};
 
+/// Puts each row of one table into a set, or into none.
 #[derive(Serialize)]
 pub struct SplitTask {
-    /// The node type or the edge type.
+    /// The node type or the edge type, which also names the output's table.
     pub subject: String,
-    /// The name of the table among the outputs, and among the `label`'s.
-    pub table: String,
+    /// The table that has the labels within `label`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub label_table: usize,
     pub masks: [String; 3],
+    pub mask_element: Element,
     pub rule: Rule,
     pub seed: u64,
-    /// The table's name in the state, if the classes are counted.
-    pub counted_as: Option<String>,
+    /// Whether the output `state` counts the training rows of each class.
+    pub counts_classes: bool,
     /// Whether the lists may have ids that the table lacks.
     #[serde(skip_serializing_if = "is_default")]
     pub drops_unknown: bool,
@@ -51,8 +53,9 @@ pub const SETS: [&str; 3] = ["train", "val", "test"];
 pub static INTERFACE: Interface = Interface::new(
     "split_task",
     &[
-        Port::one("table", "From `take_ids`."),
+        Port::one("table", "From `take_ids` or `number_ids`."),
         Port::optional("label", "A row that lacks it is in no mask."),
+        Port::many("has_labels", "Columns of booleans. A row with a false one is in no mask."),
         Port::optional("train", "From `take_ids`."),
         Port::optional("val", ""),
         Port::optional("test", ""),
@@ -78,8 +81,7 @@ pub static INTERFACE: Interface = Interface::new(
 
 const MOST_COUNTED_CLASSES: usize = 1 << 16;
 
-fn are_labelled(label: Option<&Column>, rows: Range<u64>) -> Result<Vec<bool>> {
-    let Some(label) = label else { return Ok(vec![true; rows.count()]) };
+fn are_labelled(label: &Column, rows: Range<u64>) -> Result<Vec<bool>> {
     let width = label.tensor().map_or(1, |tensor| tensor.width());
     let values = arrow_cast::cast(elements(&read(label, rows)?), &DataType::Float64)?;
     let is_known = |value: &f64| !value.is_nan() && *value != f64::from(NO_CLASS);
@@ -92,7 +94,7 @@ type Dealer = Box<dyn FnMut(Range<u64>, Batch) -> Result<Vec<u8>>>;
 
 impl SplitTask {
     fn planned(&self, rows: u64) -> Table {
-        let mask = |name: &String| Column::planned(name, DataType::Int8, rows, rows);
+        let mask = |name: &String| Column::planned(name, self.mask_element.data_type(), rows, rows);
         Table::new(rows, self.masks.iter().map(mask).collect())
     }
 
@@ -141,8 +143,21 @@ impl SplitTask {
     fn state(&self, label: Option<&Column>, counts: BTreeMap<i32, u64>) -> Dataset {
         let class_counts = label.map(|label| (label.name.clone(), counts)).into_iter().collect();
         let block = Block { class_counts, ..Block::default() };
-        State(self.counted_as.clone().map(|table| (table, block)).into_iter().collect())
-            .into_dataset()
+        let mut state = State::default();
+        if self.counts_classes {
+            state.0.insert(String::new(), block);
+        }
+        state.into_dataset()
+    }
+
+    /// The three masks of some rows.
+    fn masks_of(&self, sets: &[u8]) -> Result<Batch> {
+        let mut masks = Vec::new();
+        for wanted in 0..NO_SET {
+            let marks = BooleanArray::from_iter(sets.iter().map(|set| Some(*set == wanted)));
+            masks.push(arrow_cast::cast(&marks, &self.mask_element.data_type())?);
+        }
+        Ok(Batch(masks))
     }
 }
 
@@ -166,7 +181,7 @@ impl Operator for SplitTask {
     }
 
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
-        let masks = Dataset::of([(self.table.clone(), self.planned(inputs.one("table").rows()))]);
+        let masks = Dataset::of([(self.subject.clone(), self.planned(inputs.one("table").rows()))]);
         let memory = Stream::memory(inputs.one("table"), self.id_columns());
         Ok(Estimate::of([masks, self.state(None, BTreeMap::new())]).holding(memory))
     }
@@ -174,12 +189,13 @@ impl Operator for SplitTask {
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
         let worker = &context.worker;
         let table = inputs.one("table");
-        let label = inputs.optional("label").map(|label| label.table(&self.table)).transpose()?;
-        let label = label.map(|table| &table.columns[0]);
+        let label = inputs.optional("label").map(|all| &all.tables[self.label_table].columns[0]);
+        let flags = inputs.many("has_labels").iter().flat_map(|flags| &flags.tables[0].columns);
+        let labels = Vec::from_iter(label.into_iter().chain(flags));
         let mut like = self.planned(table.rows());
-        like.columns.extend(label.cloned());
+        like.columns.extend(labels.iter().copied().cloned());
         let mut deal = self.dealer(context, inputs)?;
-        let mut unlabelled = 0;
+        let mut unlabelled = vec![0; labels.len()];
         let mut counts = BTreeMap::new();
         let mut masks = Collector::new(worker, &context.outputs[0]);
         masks.expect(length(&worker.share(like.rows)));
@@ -188,36 +204,42 @@ impl Operator for SplitTask {
             for rows in worker.blocks(&like, first..first + ids.rows() as u64) {
                 let ids = ids.slice((rows.start - first) as usize, length(&rows) as usize);
                 let mut sets = deal(rows.clone(), ids)?;
-                for (set, is_labelled) in sets.iter_mut().zip(are_labelled(label, rows.clone())?) {
-                    if !is_labelled {
-                        unlabelled += 1;
-                        *set = NO_SET;
+                for (at, column) in labels.iter().enumerate() {
+                    let known = if at == 0 && label.is_some() {
+                        are_labelled(column, rows.clone())?
+                    } else {
+                        read_ids(column, rows.clone())?.into_iter().map(|flag| flag != 0).collect()
+                    };
+                    for (set, is_known) in sets.iter_mut().zip(known) {
+                        if !is_known {
+                            unlabelled[at] += 1;
+                            *set = NO_SET;
+                        }
                     }
                 }
-                if let Some(label) = label.filter(|_| self.counted_as.is_some()) {
+                if let Some(label) = label
+                    && self.counts_classes
+                {
                     count_classes(&mut counts, &read(label, rows)?, &sets)?;
                 }
-                let mask = |wanted| -> ArrayRef {
-                    Arc::new(Int8Array::from_iter_values(
-                        sets.iter().map(|set| (*set == wanted).into()),
-                    ))
-                };
-                masks.push(worker.comm.rank(), &Batch((0..NO_SET).map(mask).collect()))?;
+                masks.push(worker.comm.rank(), &self.masks_of(&sets)?)?;
             }
             Ok(())
         })?;
         let masks = masks.finish(self.planned(0).schema())?;
-        let unlabelled = worker.comm.sum(unlabelled)?;
-        if let Some(Column { name, .. }) = label.filter(|_| unlabelled > 0) {
-            let subject = &self.subject;
-            context.warn(format!(
-                "{unlabelled} rows of `{subject}` lack `{name}`, and are in no mask"
-            ));
+        for (Column { name, .. }, count) in labels.iter().zip(worker.comm.sum_each(unlabelled)?) {
+            if count > 0 {
+                let subject = &self.subject;
+                context
+                    .warn(format!("{count} rows of `{subject}` lack `{name}`, and are in no mask"));
+            }
         }
         let counts = worker.comm.all_reduce(counts, |mut all, more| {
-            more.into_iter().for_each(|(class, count)| *all.entry(class).or_default() += count);
+            for (class, count) in more {
+                *all.entry(class).or_default() += count;
+            }
             all
         })?;
-        Ok(vec![Dataset::of([(self.table.clone(), masks)]), self.state(label, counts)])
+        Ok(vec![Dataset::of([(self.subject.clone(), masks)]), self.state(label, counts)])
     }
 }

@@ -1,8 +1,8 @@
 //! The edge tables whose files give each edge in both directions, so that `reverse` has nothing to
 //! add to them.
 
+use super::graph_spec::BuildGraph;
 use super::relations::servable;
-use super::stage::BuildGraph;
 use crate::stages::prelude::*;
 use crate::stages::source::Source;
 use crate::table::graph::{Kind, split_edge_type};

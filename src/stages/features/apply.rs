@@ -2,6 +2,7 @@
 
 use super::categories::Categories;
 use super::columns::{Columns, Stretch};
+use super::plain;
 use super::rank_gauss::exact_scores;
 use super::spec::Method;
 use super::state::{Fitted, State};
@@ -21,7 +22,7 @@ pub fn foresee(state: &Dataset, inputs: &[&Dataset]) -> Result<(Vec<Table>, Esti
     let mut memory = 0;
     for (name, fitted) in State::features(state)? {
         let columns = Columns::find(inputs, &fitted.feature, &name)?;
-        super::learn::foreseen(&columns, &fitted.feature)?;
+        super::learn::foreseen(&columns, &name, &fitted.feature)?;
         let held = match state.tables.get(&name) {
             Some(model) if fitted.feature.transform == Method::TokenizeHf => {
                 tokenizer::memory(model)
@@ -61,10 +62,17 @@ fn apply_one(
     let columns =
         Columns::find(inputs, &fitted.feature, name)?.laborious(method == Method::TokenizeHf);
     let map = |encode: &mut dyn FnMut(&Stretch) -> Result<Batch>| {
-        let row_bytes = size_of::<f64>() * fitted.tensors()[0].width();
+        let mut width = fitted.tensors()[0].width();
+        if fitted.feature.plain.is_some() {
+            width = fitted.components();
+        }
+        let row_bytes = size_of::<f64>() * width;
         let schema = fitted.planned(name, 0).schema();
         columns.map(worker, &context.outputs[0], schema, row_bytes, encode)
     };
+    if let Some(rule) = fitted.feature.plain {
+        return map(&mut |stretch| plain::encode(stretch, name, fitted, rule));
+    }
     if method == Method::TokenizeHf {
         let tokenizer = Tokenizer::load(context, fitted, state.table(name)?)?;
         return map(&mut |stretch| tokenizer.encode(stretch));

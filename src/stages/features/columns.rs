@@ -1,6 +1,7 @@
 //! The columns of one feature, in one table or in several that stand end to end.
 
 use std::fmt::Display;
+use std::ops::Range;
 
 use arrow_array::ArrayRef;
 use serde::de::DeserializeOwned;
@@ -14,9 +15,13 @@ use crate::stages::source::{Stream, fault_in_row, fault_in_table};
 use crate::store::Folder;
 use crate::table::find_name;
 
+/// For each of some rows of an input, whether it will be dropped. It may be empty if none will.
+pub type Dropped<'a> = &'a dyn Fn(usize, Range<u64>) -> Result<Vec<bool>>;
+
+/// The columns that one feature is made from.
 pub struct Columns<'a> {
     pub inputs: &'a [&'a Dataset],
-    /// By input: its table, in which words have their text, and the columns' positions there.
+    /// By input: a table with the columns, in which words have their text, and their positions there.
     tables: Vec<Table>,
     positions: Vec<Vec<usize>>,
     /// Whether a row is so much work that all ranks should share even one row group.
@@ -35,6 +40,11 @@ impl Stretch<'_> {
     pub fn fault(&self, column: usize, (row, cause): RowFault) -> Error {
         let name = &self.columns.column(self.input, column).name;
         let cause = format!("column `{name}`: {cause}");
+        fault_in_row(self.columns.inputs[self.input], self.first + row as u64, &cause)
+    }
+
+    /// An error about a row as a whole.
+    pub fn fault_in_row(&self, (row, cause): RowFault) -> Error {
         fault_in_row(self.columns.inputs[self.input], self.first + row as u64, &cause)
     }
 
@@ -70,8 +80,19 @@ impl<'a> Columns<'a> {
             };
             names.iter().map(find).collect()
         };
-        let positions: Vec<Vec<usize>> = inputs.iter().map(positions).collect::<Result<_>>()?;
-        let mut tables = Vec::from_iter(inputs.iter().map(|input| input.tables[0].clone()));
+        let mut positions: Vec<Vec<usize>> = inputs.iter().map(positions).collect::<Result<_>>()?;
+        let mut tables = Vec::new();
+        for (input, positions) in inputs.iter().zip(&mut positions) {
+            let whole = &input.tables[0];
+            // Files are streamed by the columns' positions in the whole table.
+            if input.is_unread() {
+                tables.push(whole.clone());
+            } else {
+                let columns = positions.iter().map(|&at| whole.columns[at].clone());
+                tables.push(Table::new(whole.rows, columns.collect()));
+                *positions = (0..positions.len()).collect();
+            }
+        }
         for (table, positions) in tables.iter_mut().zip(&positions) {
             for &at in positions {
                 if is_meant_as_words(&table.columns[at], feature) {

@@ -1,14 +1,14 @@
 use indexmap::IndexMap;
 
 use super::classes::check_negatives;
-use super::columns::Columns;
+use super::columns::{Columns, Dropped};
 use super::learn::{foreseen, learn};
 use super::model::{MODEL_FILES, Model};
-use super::rank_gauss::{self, Dropped};
-use super::restore::Saved;
-use super::spec::{Features, Method, check_features};
+use super::restore::{Saved, SavedIndex};
+use super::spec::{Feature, Features, Method, check_features};
 use super::state::{Block, Fitted, State};
 use super::tokenizer;
+use super::{plain, rank_gauss};
 use crate::disk;
 use crate::stages::params::is_default;
 use crate::stages::prelude::*;
@@ -25,10 +25,11 @@ pub struct Fit {
     /// The node type, or the edge type as `source:relation:destination`, whose state to take.
     #[serde(default, skip_serializing_if = "is_default")]
     pub of: String,
-    /// The graph's tables that the `rows` are.
-    #[serde(skip_deserializing, skip_serializing_if = "is_default")]
-    #[schemars(skip)]
-    pub tables: Vec<String>,
+    /// Whether it is a member of `build_graph`, which has checked the features itself.
+    #[serde(skip)]
+    pub is_member: bool,
+    #[serde(skip)]
+    pub saved_index: SavedIndex,
 }
 
 pub static INTERFACE: Interface = Interface::new(
@@ -64,29 +65,34 @@ const COPIES_OF_A_STATE: u64 = 4;
 impl Fit {
     fn state(&self, fitted: impl IntoIterator<Item = (String, Fitted)>) -> Dataset {
         let block = Block { features: fitted.into_iter().collect(), ..Block::default() };
-        let lone = self.tables.is_empty().then(String::new);
-        let tables = self.tables.iter().cloned().chain(lone);
-        State(tables.map(|table| (table, block.clone())).collect()).into_dataset()
+        State([(String::new(), block)].into()).into_dataset()
     }
 
-    /// As `run`, where the rows that are `dropped` have no rank.
+    /// As `run`, where the rows that are `dropped` have no rank, and their gaps do not count.
     pub fn fit(&self, context: &Context, inputs: &Inputs, dropped: Dropped) -> Result<Dataset> {
         let budget = &context.worker.budget;
         let mut all = Vec::new();
         let mut tables = IndexMap::new();
         let mut state_bytes = 0;
-        let copies = COPIES_OF_A_STATE * self.tables.len().max(1) as u64;
         for (name, given) in inputs.headers::<Given>() {
-            let (fitted, table) = fit_one(context, inputs, name, given.clone().unpack()?, dropped)?;
+            let feature = given.clone().unpack()?.feature;
+            let columns = Columns::find(inputs.many("rows"), &feature, name)?;
+            let (fitted, table) = match feature.plain {
+                Some(_) => {
+                    (plain::fit(context, &columns, name, &self.of, &feature, dropped)?, None)
+                }
+                None => fit_one(context, &columns, name, &feature, dropped)?,
+            };
             let fitted = fitted.pack();
             state_bytes += fitted.packed_bytes();
             // Past the budget the rest is only measured, so that the refusal names one that would do.
-            if copies * state_bytes <= budget.free() {
+            if COPIES_OF_A_STATE * state_bytes <= budget.free() {
                 all.push((name.clone(), fitted));
                 tables.extend(table.map(|table| (name.clone(), table)));
             }
         }
-        let _memory = budget.reserve(copies * state_bytes, "the state of the features")?;
+        let _memory =
+            budget.reserve(COPIES_OF_A_STATE * state_bytes, "the state of the features")?;
         Ok(Dataset { tables, ..self.state(all) })
     }
 }
@@ -94,26 +100,25 @@ impl Fit {
 /// The feature's state, and what it keeps in the checkpoint: a tokenizer, or its rows' ranks.
 fn fit_one(
     context: &Context,
-    inputs: &Inputs,
+    columns: &Columns,
     name: &str,
-    Fitted { feature, .. }: Fitted,
+    feature: &Feature,
     dropped: Dropped,
 ) -> Result<(Fitted, Option<Table>)> {
-    let columns = Columns::find(inputs.many("rows"), &feature, name)?;
-    let mut fitted = learn(&context.worker, &columns, &feature)?;
+    let mut fitted = learn(&context.worker, columns, name, feature)?;
     let mut shape = fitted.tensors().remove(0).shape;
     let mut kept = None;
     if feature.transform == Method::TokenizeHf {
-        let (model, table) = tokenizer::keep(context, &feature)?;
+        let (model, table) = tokenizer::keep(context, feature)?;
         let Model { commit, digest, hidden_size } = model;
         fitted.feature.revision = commit.or(fitted.feature.revision);
         fitted.feature.digest = Some(digest);
         shape = vec![hidden_size];
         kept = Some(table);
     } else if feature.transform == Method::RankGauss && feature.quantiles.is_none() {
-        kept = Some(rank_gauss::fit(context, &columns, &mut fitted, dropped)?);
+        kept = Some(rank_gauss::fit(context, columns, &mut fitted, dropped)?);
     } else if fitted.has_numbers_as_classes() {
-        check_negatives(context, &columns, name, &fitted)?;
+        check_negatives(context, columns, name, &fitted)?;
     }
     // The longest list of negatives may well change with the data.
     if let Some(stated) = &feature.feature_dim
@@ -129,16 +134,19 @@ fn fit_one(
 
 impl Operator for Fit {
     fn check(&self) -> Result<(), Fault> {
-        match self.features.iter().find(|(_, feature)| feature.is_of_nodes()) {
-            _ if self.features.is_empty() => {
-                Err(Fault::new(&["features"], "expected at least one"))
-            }
-            Some((name, _)) if self.tables.is_empty() => Err(Fault::new(
+        if self.is_member {
+            return Ok(());
+        }
+        if self.features.is_empty() {
+            return Err(Fault::new(&["features"], "expected at least one"));
+        }
+        if let Some((name, _)) = self.features.iter().find(|(_, feature)| feature.is_of_nodes()) {
+            return Err(Fault::new(
                 &["features", name, "transform"],
                 "it needs a graph's ids, so it belongs to an edge table of `build_graph`",
-            )),
-            _ => check_features("features", &self.features),
+            ));
         }
+        check_features("features", &self.features)
     }
 
     fn streams(&self) -> bool {
@@ -166,7 +174,7 @@ impl Operator for Fit {
             Ok(given)
         };
         Ok(Box::new(match &self.saved {
-            Some(path) => comm.once(|| given(Some(&Saved::read(path)?)))?,
+            Some(path) => comm.once(|| given(Some(&*self.saved_index.of(path)?)))?,
             None => given(None)?,
         }))
     }
@@ -180,7 +188,7 @@ impl Operator for Fit {
             let feature = given.clone().unpack()?.feature;
             let columns = Columns::find(inputs.many("rows"), &feature, name)?;
             memory = memory.max(columns.memory() + given.unpacked_bytes());
-            let mut fitted = foreseen(&columns, &feature)?;
+            let mut fitted = foreseen(&columns, name, &feature)?;
             if feature.transform == Method::RankGauss && feature.quantiles.is_none() {
                 let values = rows.saturating_mul(fitted.components() as u64);
                 spill = spill.max(values.saturating_mul(rank_gauss::SCRATCH_A_VALUE));

@@ -10,6 +10,7 @@ use super::categories::{self, Encoding};
 use super::columns::{Columns, Stretch};
 use super::moments::Moments;
 use super::numbers::{has_brackets, parsed};
+use super::plain;
 use super::ranks::{medians, most_frequent, vectors};
 use super::spec::{Components, Feature, Imputer, MOST_VALUES, Method};
 use super::state::Fitted;
@@ -31,7 +32,10 @@ fn is_text(column: &Column) -> bool {
 }
 
 /// What the columns' types show, with guesses for the rest. It refuses types that cannot serve.
-pub fn foreseen(columns: &Columns, feature: &Feature) -> Result<Fitted> {
+pub fn foreseen(columns: &Columns, name: &str, feature: &Feature) -> Result<Fitted> {
+    if feature.plain.is_some() {
+        return plain::foreseen(columns, name, feature);
+    }
     let reads_numbers = feature.transform.is_numeric() || feature.transform.is_label();
     for at in 0..columns.count() {
         let fits = |column: &&Column| match &column.data_type {
@@ -51,8 +55,8 @@ pub fn foreseen(columns: &Columns, feature: &Feature) -> Result<Fitted> {
     Ok(Fitted::new(feature.clone(), shapes))
 }
 
-pub fn learn(worker: &Worker, columns: &Columns, feature: &Feature) -> Result<Fitted> {
-    let mut fitted = foreseen(columns, feature)?;
+pub fn learn(worker: &Worker, columns: &Columns, name: &str, feature: &Feature) -> Result<Fitted> {
+    let mut fitted = foreseen(columns, name, feature)?;
     fitted.encoding = encoding(worker, columns, feature)?;
     match feature.transform {
         Method::TokenizeHf => {}

@@ -14,6 +14,7 @@ mod model;
 mod moments;
 mod numbers;
 mod numeric;
+mod plain;
 mod quantiles;
 mod rank_gauss;
 mod ranks;
@@ -29,6 +30,7 @@ mod words;
 
 pub use classes::NO_CLASS;
 pub use columns::Columns;
-pub use spec::{Feature, Features, Method, check_features};
+pub use restore::SavedIndex;
+pub use spec::{Feature, Features, Method, PlainRule, check_features};
 pub use state::{Block, Fitted, State};
 pub use words::Words;

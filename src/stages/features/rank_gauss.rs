@@ -2,14 +2,13 @@
 //!
 //! The values are sorted by component. Equal values then form a *tie*, which has one rank.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::Float64Array;
 use arrow_schema::DataType;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::columns::{Columns, Stretch};
+use super::columns::{Columns, Dropped, Stretch};
 use super::learn::stored_numbers;
 use super::numbers::tensor;
 use super::quantiles::Quantiles;
@@ -20,9 +19,6 @@ use crate::dataflow::{Collector, Order, Rows, Worker, sort_into_table};
 use crate::stages::prelude::*;
 use crate::store::{read, read_batch, read_ids};
 use crate::table::{ids, length, starts};
-
-/// For each of some rows of an input, whether it will be dropped. It may be empty if none will.
-pub type Dropped<'a> = &'a dyn Fn(usize, Range<u64>) -> Result<Vec<bool>>;
 
 pub const SCRATCH_A_VALUE: u64 = 64;
 

@@ -1,85 +1,153 @@
 //! Taking a feature's state from a file that `write_state` or gconstruct has saved.
 
+use std::ops::Range;
 use std::path::Path;
+use std::sync::{Arc, Mutex};
 
 use indexmap::IndexMap;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::saved::{BY_COLUMN, FITTED, NAMES, is_entry_of};
+use super::saved::{BY_COLUMN, FITTED, NAMES, name_of};
 use super::spec::{Feature, Method};
-use crate::error::suggest;
+use crate::disk::{self, Stamp};
+use crate::error::{InFile, suggest};
 use crate::formats::document::{read_text, typed};
 use crate::stages::prelude::*;
 
 const LARGEST_FILE_MIB: u64 = 64;
 
-/// A saved state. Its entries stay text until they are asked for, since together they may be large.
+/// The index of a saved state. The fits of one graph share it, so that the file is parsed once.
+#[derive(Clone, Default)]
+pub struct SavedIndex(Arc<Mutex<Option<Arc<Saved>>>>);
+
+impl SavedIndex {
+    /// The index of the file as it is now.
+    pub fn of(&self, path: &Path) -> Result<Arc<Saved>> {
+        let stamp = disk::stamp(path).ok();
+        let mut last = self.0.lock().expect("no reader panics");
+        if let Some(saved) = &*last
+            && saved.stamp.is_some()
+            && saved.stamp == stamp
+        {
+            return Ok(saved.clone());
+        }
+        Ok(last.insert(Arc::new(Saved::read(path, stamp)?)).clone())
+    }
+}
+
+/// Where the entries of a saved state are. They stay in the file, since together they may be large.
 pub struct Saved {
     path: PathBuf,
-    file: SavedBlock,
+    stamp: Option<Stamp>,
+    /// By the name of their feature or label.
+    entries: IndexMap<String, Vec<Entry>>,
+    /// The file's text, if its bytes are not just that text in UTF-8.
+    decoded: Option<String>,
+}
+
+struct Entry {
+    /// The node type or the edge type of its block. An entry at the top of the file serves any.
+    type_name: Option<String>,
+    is_label: bool,
+    bytes: Range<usize>,
 }
 
 /// One table's block, or the whole file.
 #[derive(Default, Deserialize)]
 #[serde(default, expecting = "a saved state")]
-struct SavedBlock {
+struct SavedBlock<'a> {
     node_type: Option<String>,
     relation: Vec<String>,
-    features: Vec<Box<RawValue>>,
-    labels: Vec<Box<RawValue>>,
-    nodes: Vec<SavedBlock>,
-    edges: Vec<SavedBlock>,
+    #[serde(borrow)]
+    features: Vec<&'a RawValue>,
+    labels: Vec<&'a RawValue>,
+    nodes: Vec<SavedBlock<'a>>,
+    edges: Vec<SavedBlock<'a>>,
+}
+
+/// The name of an entry, without parsing its state.
+fn name_in(entry: &RawValue) -> serde_json::Result<Option<String>> {
+    let fields: IndexMap<String, &RawValue> = serde_json::from_str(entry.get())?;
+    let mut names = json!({});
+    for (key, value) in fields.iter().filter(|(key, _)| NAMES.contains(&key.as_str())) {
+        names[key] = serde_json::from_str(value.get())?;
+    }
+    Ok(name_of(&names).map(str::to_owned))
+}
+
+fn malformed(path: &Path, cause: serde_json::Error) -> crate::Error {
+    error!(Input, "{}: one of its entries: {cause}", path.display())
 }
 
 impl Saved {
-    pub fn read(path: &Path) -> Result<Self> {
+    fn read(path: &Path, stamp: Option<Stamp>) -> Result<Self> {
         let text = read_text(path, LARGEST_FILE_MIB)?;
-        let file = serde_json::from_str(text.trim_start_matches('\u{feff}'))
+        let file: SavedBlock = serde_json::from_str(text.trim_start_matches('\u{feff}'))
             .map_err(|cause| error!(Input, "{}: {cause}", path.display()))?;
-        Ok(Self { path: path.to_owned(), file })
-    }
-
-    /// The one entry for a feature. `subject` is its node or edge type, or empty.
-    fn entry(&self, subject: &str, name: &str, feature: &Feature) -> Result<Value> {
-        let path = self.path.display();
-        let malformed = |cause| error!(Input, "{path}: one of its entries: {cause}");
-        let is_own = |block: &&SavedBlock| {
-            let node_type = block.node_type.as_deref();
-            subject.is_empty() || node_type == Some(subject) || block.relation.join(":") == subject
-        };
-        let of_graph = self.file.nodes.iter().chain(&self.file.edges).filter(is_own);
-        let mut known = Vec::new();
-        let mut found: Option<Value> = None;
-        for block in of_graph.chain([&self.file]) {
-            for text in if feature.transform.is_label() { &block.labels } else { &block.features } {
-                let fields: IndexMap<String, &RawValue> =
-                    serde_json::from_str(text.get()).map_err(malformed)?;
-                let mut names = json!({});
-                for (key, value) in fields.iter().filter(|(key, _)| NAMES.contains(&key.as_str())) {
-                    names[key] = serde_json::from_str(value.get()).map_err(malformed)?;
+        let mut blocks = Vec::new();
+        for block in file.nodes.iter().chain(&file.edges) {
+            blocks.push((Some(block.node_type.clone().unwrap_or(block.relation.join(":"))), block));
+        }
+        blocks.push((None, &file));
+        let mut entries = IndexMap::<_, Vec<_>>::new();
+        for (type_name, block) in blocks {
+            for (is_label, list) in [(false, &block.features), (true, &block.labels)] {
+                for entry in list {
+                    let name = name_in(entry).map_err(|cause| malformed(path, cause))?;
+                    let Some(name) = name else { continue };
+                    let start = entry.get().as_ptr().addr() - text.as_ptr().addr();
+                    let bytes = start..start + entry.get().len();
+                    let entry = Entry { type_name: type_name.clone(), is_label, bytes };
+                    entries.entry(name).or_default().push(entry);
                 }
-                known.extend(names["feature_name"].as_str().map(str::to_owned));
-                if !is_entry_of(&names, name) {
-                    continue;
-                }
-                let entry: Value = serde_json::from_str(text.get()).map_err(malformed)?;
-                ensure!(
-                    found.as_ref().is_none_or(|first| first["transform"] == entry["transform"]),
-                    Input,
-                    "{path} has several states for `{name}`; set `of` to the type that is meant"
-                );
-                found.get_or_insert(entry);
             }
         }
-        let advice = || suggest(name, &known);
-        found.ok_or_else(|| error!(Input, "{path} has no state for `{name}`; {}", advice()))
+        let is_as_stored = stamp.is_some_and(|stamp| stamp.bytes == text.len() as u64);
+        let decoded = if is_as_stored { None } else { Some(text) };
+        Ok(Self { path: path.to_owned(), stamp, entries, decoded })
+    }
+
+    fn parse(&self, Entry { bytes, .. }: &Entry) -> Result<Value> {
+        let parsed = match &self.decoded {
+            Some(text) => serde_json::from_str(&text[bytes.clone()]),
+            None => {
+                let (file, _) = disk::open(&self.path)?;
+                let text = file.read_at(bytes.start as u64, bytes.len()).reading(&self.path)?;
+                serde_json::from_slice(&text)
+            }
+        };
+        parsed.map_err(|cause| malformed(&self.path, cause))
+    }
+
+    /// The one entry for a feature. `type_name` is its node type or edge type, or empty.
+    fn entry(&self, type_name: &str, name: &str, feature: &Feature) -> Result<Value> {
+        let path = self.path.display();
+        let may_serve = |entry: &Entry| {
+            let is_of_type = entry.type_name.as_ref().is_none_or(|own| own == type_name);
+            entry.is_label == feature.transform.is_label() && (type_name.is_empty() || is_of_type)
+        };
+        let mut found: Option<Value> = None;
+        for entry in self.entries.get(name).into_iter().flatten().filter(|entry| may_serve(entry)) {
+            let entry = self.parse(entry)?;
+            ensure!(
+                found.as_ref().is_none_or(|first| first["transform"] == entry["transform"]),
+                Input,
+                "{path} has several states for `{name}`; set `of` to the type that is meant"
+            );
+            found.get_or_insert(entry);
+        }
+        found.ok_or_else(|| {
+            let known = self.entries.iter().filter(|(_, entries)| entries.iter().any(may_serve));
+            let advice = suggest(name, known.map(|(name, _)| name));
+            error!(Input, "{path} has no state for `{name}`; {advice}")
+        })
     }
 
     /// The feature with the state that the file has for it.
-    pub fn restore(&self, subject: &str, name: &str, feature: &Feature) -> Result<Feature> {
+    pub fn restore(&self, type_name: &str, name: &str, feature: &Feature) -> Result<Feature> {
         let path = self.path.display();
-        let entry = self.entry(subject, name, feature)?;
+        let entry = self.entry(type_name, name, feature)?;
         let options = if feature.transform.is_label() { &entry } else { &entry["transform"] };
         let method = options["name"].as_str().unwrap_or("no-op");
         ensure!(

@@ -43,9 +43,12 @@ impl Serialize for Unpacked<'_> {
 /// Labels are known by their column, and so are features without a name.
 pub(super) const NAMES: [&str; 4] = ["feature_name", "feature_col", "label_name", "label_col"];
 
-pub(super) fn is_entry_of(entry: &Value, name: &str) -> bool {
-    let found = NAMES.iter().find_map(|key| entry.get(key));
-    found.is_some_and(|found| found == name || *found == json!([name]))
+/// The name of the feature or the label that an entry is of.
+pub(super) fn name_of(entry: &Value) -> Option<&str> {
+    match NAMES.iter().find_map(|key| entry.get(key))? {
+        Value::Array(columns) if columns.len() == 1 => columns[0].as_str(),
+        name => name.as_str(),
+    }
 }
 
 fn list_of(feature: &Feature) -> &'static str {
@@ -107,10 +110,14 @@ fn set_apart_by_column(options: &mut Map<String, Value>) {
 }
 
 fn fill_block(saved: &mut Value, block: &Block) {
-    for (name, fitted) in &block.features {
-        let entries = saved.get_mut(list_of(&fitted.feature)).and_then(Value::as_array_mut);
-        let own = entries.into_iter().flatten().filter(|entry| is_entry_of(entry, name));
-        own.for_each(|entry| fill_entry(entry, fitted));
+    for list in ["features", "labels"] {
+        for entry in saved.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
+            if let Some(fitted) = name_of(entry).and_then(|name| block.features.get(name))
+                && list_of(&fitted.feature) == list
+            {
+                fill_entry(entry, fitted);
+            }
+        }
     }
 }
 

@@ -106,6 +106,26 @@ pub struct Feature {
     /// The shape that a row must come out in.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub feature_dim: Option<Vec<usize>>,
+    /// `build_graph` sets this for the shorthand `features`. It is no option of a plan's transforms.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    pub plain: Option<PlainRule>,
+}
+
+/// A plain feature keeps its columns' own type and shape. This says what becomes of its gaps.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PlainRule {
+    /// A null or NaN is refused, since one NaN spoils a model's weights.
+    Refuse,
+    /// A null or NaN becomes this number, with a warning.
+    Fill(i32),
+    /// A null becomes NaN. Among integers it becomes this number, or else they become float64.
+    Nan(Option<i32>),
+    /// A null or NaN becomes 0 without a word, as in a mask.
+    Zero,
+    /// The feature is one boolean a row, which says whether the row has a label in these columns.
+    HasLabel,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

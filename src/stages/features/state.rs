@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use indexmap::IndexMap;
 
 use super::categories::Encoding;
-use super::spec::{Feature, MOST_VALUES, Method};
+use super::spec::{Feature, MOST_VALUES, Method, PlainRule};
 use crate::stages::prelude::*;
 use crate::table::graph::Kind;
 use crate::table::tensor::{Element, TensorType};
@@ -127,6 +127,10 @@ impl Fitted {
             _ => 1,
         };
         let (usual, shape) = match (feature.transform, self.encoding) {
+            _ if feature.plain == Some(PlainRule::HasLabel) => (Element::Bool, Vec::new()),
+            _ if feature.plain.is_some() && self.shapes.len() == 1 => {
+                (Element::Float64, self.shapes[0].clone())
+            }
             (Method::TokenizeHf, _) => {
                 let shape = vec![feature.max_seq_length.unwrap_or(1)];
                 let of = |element| TensorType { element, shape: shape.clone() };

@@ -130,3 +130,32 @@ fn a_node_that_a_table_lacks_has_nulls_there_like_any_other() {
     node_features(&sandbox, keys).succeeds();
     assert_eq!(sandbox.text("out.csv"), "x_0\n4.0\n4.0\n");
 }
+
+#[test]
+fn a_label_that_one_table_of_a_relation_lacks_is_float64_in_all() {
+    let sandbox = Sandbox::new();
+    sandbox.write("old.csv", "src,dst,y\n1,2,5\n");
+    sandbox.write("new.csv", "src,dst,y\n2,3,\n3,4,6\n");
+    let run = sandbox.stages(
+        "stages.out = { op = 'write', inputs.rows = 'graph.edge_features', out = 'out.csv' }
+        [stages.graph]\nop = 'build_graph'\nsplit = [1, 0, 0]\nsplit_on = 'edges'
+        edges = [{ path = 'old.csv', features = 'y' }, { path = 'new.csv', features = 'y' }]",
+    );
+    run.threads(2).succeeds();
+    let rows = "y,train_mask,val_mask,test_mask\n\
+                5.0,true,false,false\nNaN,false,false,false\n6.0,true,false,false\n";
+    assert_eq!(sandbox.text("out.csv"), rows);
+}
+
+#[test]
+fn an_edge_with_a_null_end_takes_its_features_with_it_where_nodes_are_added() {
+    let sandbox = Sandbox::new();
+    sandbox.write("e.csv", "src,dst,w,v\n1,2,5,50\n2,,6,60\n3,1,7,70\n");
+    let run = sandbox.stages(
+        "stages.out = { op = 'write', inputs.rows = 'graph.edge_features', out = 'out.csv' }
+        [stages.graph]\nop = 'build_graph'\nmissing = 'add'
+        edges = [{ path = 'e.csv', features = 'w', transforms.v = {} }]",
+    );
+    run.succeeds();
+    assert_eq!(sandbox.text("out.csv"), "w,v_0\n5,50.0\n7,70.0\n");
+}

@@ -1,51 +1,41 @@
-//! Encoded features, labels and masks, moved from the order of their table's rows to that of the
-//! nodes or the edges. Where the two orders are known to agree, these stages are left out.
+//! Encoded features, labels and masks, moved from the order of their table's rows to that of the nodes.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow_array::Float64Array;
 
-use super::absent::absent_from;
-use super::align::rows_by_node;
-use super::features::resized;
-use super::link::{Fates, by_relation, extend};
 use super::mentions::{Mentions, first_wrong};
-use crate::dataflow::{Worker, gather};
+use super::resized::resized;
+use crate::dataflow::{Buckets, Keyed, RowSums, Worker, gather};
 use crate::error::{Error, quoted};
 use crate::formats::encode::as_text;
 use crate::stages::features::NO_CLASS;
 use crate::stages::params::is_default;
 use crate::stages::prelude::*;
 use crate::stages::source::fault_in_table;
-use crate::store::{read, read_batch};
-use crate::table::take;
+use crate::store::{read, read_ids};
 use crate::table::tensor::Element;
+use crate::table::{ids, take};
 
-/// The columns of the tables with these names, side by side.
-fn columns_of(encoded: &[&Dataset], names: &[String], rows: u64) -> Result<Table> {
-    let tables =
-        names.iter().flat_map(|name| encoded.iter().filter_map(|all| all.tables.get(name)));
-    Table::new(rows, Vec::new()).with_columns(tables.flat_map(|table| table.columns.clone()))
-}
-
+/// Gives each node of a type its row of one table's columns.
 #[derive(Serialize)]
 pub struct ArrangeNodes {
-    /// Among the `encoded`: one table, and those that are matched with it by position.
-    pub tables: Vec<String>,
-    /// That table's name among the `numbers`. None for a type's first table, which is in order.
-    pub numbers: Option<String>,
+    /// The table that has the rows' numbers within `numbers`. A type's first table has none.
+    pub numbers: Option<usize>,
+    /// The columns that are the labels of tasks.
     pub labels: Vec<String>,
     /// A feature that every node must have a row for, since it makes nothing of a null.
     #[serde(skip_serializing_if = "is_default")]
     pub required: Option<String>,
 }
 
-pub static NODES: Interface = Interface::new(
+pub static INTERFACE: Interface = Interface::new(
     "arrange_nodes",
     &[
         Port::one("ids", "From `number_ids`."),
         Port::one("table", "From `take_ids`."),
-        Port::many("encoded", ""),
+        Port::many("encoded", "The table's rows, and perhaps then those of `absent_rows`."),
         Port::optional("numbers", "Of the table's ids."),
     ],
     &[Port::one("features", "")],
@@ -55,16 +45,63 @@ pub static NODES: Interface = Interface::new(
     may_change: |stored| !stored.notes.warnings.is_empty(),
 }]);
 
+/// The table's encoded columns, side by side.
+fn own_columns(inputs: &Inputs) -> Result<Table> {
+    let columns = inputs.many("encoded").iter().flat_map(|input| input.tables[0].columns.clone());
+    Table::new(inputs.one("table").rows(), Vec::new()).with_columns(columns)
+}
+
+/// For each of `count` nodes its row, or the count of rows if it has none. Also how many rows are of
+/// no node.
+fn rows_by_node(
+    worker: &Worker,
+    mentions: Mentions,
+    numbers: &Column,
+    count: u64,
+) -> Result<(Table, u64)> {
+    let rows = numbers.rows();
+    let buckets = Buckets::new(worker, count, rows);
+    let mut unknown = 0;
+    let share = worker.counted(worker.id_blocks(worker.share(rows))).map(|block| {
+        let numbered = read_ids(numbers, block.clone())?.into_iter().zip(block.clone());
+        let (nodes, own): (Vec<_>, Vec<_>) = numbered.filter(|(node, _)| *node < count).unzip();
+        unknown += (block.count() - nodes.len()) as u64;
+        let ones = ids::narrow(own.iter().map(|_| 1), 2);
+        Ok(Keyed {
+            parts: buckets.of(nodes.iter().copied()),
+            batch: Batch(vec![ids::narrow(nodes, count), ones, ids::narrow(own, rows)]),
+        })
+    });
+    // For each node: how many rows it has, and the sum of their numbers.
+    let sums = RowSums::new(worker, buckets, 2, u64::MAX).of_rows(share)?;
+    if let Some(node) = first_wrong(worker, &sums.columns[0], 0..count, |_, rows| rows > 1)? {
+        let first = first_wrong(worker, numbers, 0..rows, |_, number| number == node)?.unwrap_or(0);
+        let second = first_wrong(worker, numbers, first + 1..rows, |_, number| number == node)?;
+        return Err(mentions.fault(second.unwrap_or(0), "stands twice"));
+    }
+    let positions = worker.compute(&worker.scratch, &sums, Column::ids(&[""]), |nodes| {
+        let found = read_ids(&sums.columns[0], nodes.clone())?
+            .into_iter()
+            .zip(read_ids(&sums.columns[1], nodes)?);
+        Ok(Batch(vec![ids::narrow(
+            found.map(|(count, row)| if count == 1 { row } else { rows }),
+            rows + 1,
+        )]))
+    })?;
+    Ok((positions, worker.comm.sum(unknown)?))
+}
+
 impl ArrangeNodes {
     /// Rows for the nodes that the table lacks: what the transforms have made of a null, no label,
     /// and no mask.
     fn blank(&self, worker: &Worker, inputs: &Inputs, like: &Table) -> Result<Table> {
-        let absent = Vec::from_iter(self.tables.iter().map(|table| absent_from(table)));
-        let absent = columns_of(inputs.many("encoded"), &absent, 0)?;
+        let absent = inputs.many("encoded").iter().flat_map(|input| input.tables.values().skip(1));
+        let absent = absent.flat_map(|table| &table.columns).map(|column| (&column.name, column));
+        let absent = HashMap::<_, _>::from_iter(absent);
         worker.compute(&worker.scratch, like, like.schema(), |rows| {
             let rows = rows.count();
             let column = |column: &Column| {
-                if let Some(encoded) = absent.columns.iter().find(|of| of.name == column.name)
+                if let Some(encoded) = absent.get(&column.name)
                     && encoded.rows() > 0
                 {
                     return take(&read(encoded, 0..1)?, &vec![0usize; rows]);
@@ -98,7 +135,7 @@ fn lacks_node(inputs: &Inputs, node: u64, feature: &str) -> Result<Error> {
 
 impl Operator for ArrangeNodes {
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
-        let own = columns_of(inputs.many("encoded"), &self.tables, inputs.one("table").rows())?;
+        let own = own_columns(inputs)?;
         let output = inputs.one("ids").map(|_, nodes| Ok(resized(&own, nodes.rows)))?;
         Ok(Estimate::of([output]).spilling(own.bytes()))
     }
@@ -107,16 +144,22 @@ impl Operator for ArrangeNodes {
         let worker = &context.worker;
         let folder = &context.outputs[0];
         let (node_type, nodes) = inputs.one("ids").tables.first().expect("it has one type's ids");
-        let mut own = columns_of(inputs.many("encoded"), &self.tables, inputs.one("table").rows())?;
+        let mut own = own_columns(inputs)?;
         let rows = own.rows;
         let mut lacking = nodes.rows.saturating_sub(rows);
         let mut positions = None;
-        if let Some(name) = &self.numbers {
+        if let Some(at) = self.numbers {
             let mentions = Mentions { table: inputs.one("table"), position: 0 };
-            let numbers = &inputs.one("numbers").table(name)?.columns[0];
+            let numbers = &inputs.one("numbers").tables[at].columns[0];
             let (mut found, dropped) = rows_by_node(worker, mentions, numbers, nodes.rows)?;
             lacking = nodes.rows - (rows - dropped);
             positions = found.columns.pop();
+        }
+        if own.columns.is_empty() {
+            return Ok(vec![Dataset::of([(
+                node_type.clone(),
+                Table::new(nodes.rows, Vec::new()),
+            )])]);
         }
         if lacking > 0 {
             if let Some(feature) = &self.required {
@@ -139,64 +182,5 @@ impl Operator for ArrangeNodes {
             None => worker.copy(folder, &own)?,
         };
         Ok(vec![Dataset::of([(node_type.clone(), arranged)])])
-    }
-}
-
-#[derive(Serialize)]
-pub struct ArrangeEdges {
-    /// Each edge table's number, and its names among the `encoded`.
-    pub tables: Vec<(usize, Vec<String>)>,
-}
-
-pub static EDGES: Interface = Interface::new(
-    "arrange_edges",
-    &[Port::one("fates", "From `link_edges`."), Port::many("encoded", "")],
-    &[Port::one("features", "")],
-);
-
-impl ArrangeEdges {
-    fn tables<'a>(&self, inputs: &Inputs<'a>) -> Result<Vec<(Fates<'a>, Table)>> {
-        let table = |(number, names): &(usize, Vec<String>)| {
-            let mut own = columns_of(inputs.many("encoded"), names, 0)?;
-            own.rows = own.columns.first().map_or(0, Column::rows);
-            // Tables of one type may list their features in any order.
-            own.columns.sort_by(|a, b| a.name.cmp(&b.name));
-            Ok((Fates::of(inputs.one("fates"), *number), own))
-        };
-        self.tables.iter().map(table).collect()
-    }
-}
-
-impl Operator for ArrangeEdges {
-    fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
-        let mut all = Dataset::default();
-        for (fates, own) in self.tables(inputs)? {
-            for (name, rows) in fates.types {
-                let rows = rows + all.tables.get(name).map_or(0, |earlier| earlier.rows);
-                all.tables.insert(name.to_owned(), resized(&own, rows));
-            }
-        }
-        Ok(Estimate::of([all]))
-    }
-
-    fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
-        let worker = &context.worker;
-        let folder = &context.outputs[0];
-        let mut all = Dataset::default();
-        for (Fates { types, relations }, own) in self.tables(inputs)? {
-            let sorted = match relations {
-                _ if own.columns.is_empty() => None,
-                None => Some(worker.copy(folder, &own)?),
-                Some(relations) => {
-                    let read = |rows| read_batch(&own, rows);
-                    Some(by_relation(worker, folder, &own, relations, types.len(), read)?)
-                }
-            };
-            for (part, (name, rows)) in types.into_iter().enumerate() {
-                let of_type = sorted.as_ref().map(|sorted| sorted.only_part(part));
-                extend(&mut all, name, &of_type.unwrap_or(Table::new(rows, Vec::new())))?;
-            }
-        }
-        Ok(vec![all])
     }
 }

@@ -1,0 +1,245 @@
+//! Lays out the members that read, fit and encode the features and labels of the tables of one kind.
+
+use std::collections::HashMap;
+
+use indexmap::IndexMap;
+
+use super::absent::{self, AbsentRows, takes_nulls};
+use super::encode::{self, Encode};
+use super::fit_kept::{self, FitKept};
+use super::graph_spec::{BuildGraph, Missing};
+use super::layout::{Layout, TableRef, at_port};
+use super::negatives::{self, FindNegatives};
+use super::tables::{GraphTable, SharedFit, shared_fits};
+use super::take_columns::{self, TakeColumns};
+use crate::plan::Feed;
+use crate::stages::features::fit::{self, Fit};
+use crate::stages::features::{Features, Method};
+use crate::stages::prelude::*;
+use crate::table::graph::Kind;
+
+/// For each table of one kind, what has been made of its rows, in their order.
+pub type Encoded = Vec<Vec<TableRef>>;
+
+/// The encoded labels, by their table's position and their name.
+pub type Labels = HashMap<(usize, String), TableRef>;
+
+/// Which of a table's keys a feature comes from. The columns of each are read apart.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Spelling {
+    Features,
+    Transforms,
+}
+
+/// The features that one `fit` and one `encode_feature` make.
+struct Job<'t> {
+    tables: Vec<&'t GraphTable<'t>>,
+    features: Features,
+    spelling: Spelling,
+    fit_name: String,
+    encode_name: String,
+}
+
+/// The tables of one kind, and the members that their features share.
+pub struct FeatureLayout<'t> {
+    tables: &'t [GraphTable<'t>],
+    /// The outputs of `take_columns`, by the table's position.
+    columns: HashMap<(usize, Spelling), Feed>,
+    /// Those of `absent_rows`.
+    absent: HashMap<(usize, Spelling), Feed>,
+}
+
+impl<'t> FeatureLayout<'t> {
+    pub fn new(tables: &'t [GraphTable<'t>]) -> Self {
+        Self { tables, columns: HashMap::new(), absent: HashMap::new() }
+    }
+
+    /// Adds what `lower` makes of each table's `features`. They are cheap, so each table's are one job.
+    pub fn add_plain(
+        &mut self,
+        layout: &mut Layout,
+        word: &str,
+        lower: fn(&BuildGraph, &GraphTable) -> Features,
+    ) -> Result<Encoded, Fault> {
+        let mut encoded = vec![Vec::new(); self.tables.len()];
+        for table in self.tables {
+            let job = Job {
+                tables: vec![table],
+                features: lower(layout.graph, table),
+                spelling: Spelling::Features,
+                fit_name: format!("{}_{word}_fit", table.name()),
+                encode_name: format!("{}_{word}_encode", table.name()),
+            };
+            if !job.features.is_empty() {
+                encoded[table.position].push(TableRef::first(self.add_job(layout, job)?));
+            }
+        }
+        Ok(encoded)
+    }
+
+    /// Adds the tables' `transforms` and their tasks' labels. Each is a job of its own.
+    pub fn add_transforms(&mut self, layout: &mut Layout) -> Result<(Encoded, Labels), Fault> {
+        let mut encoded = vec![Vec::new(); self.tables.len()];
+        let mut labels = Labels::new();
+        for SharedFit { name, feature, tables } in shared_fits(self.tables) {
+            let first = tables[0];
+            // Users' names need not suit a stage's, so only the simple ones are used.
+            let is_simple =
+                name.len() <= 32 && name.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_');
+            let position = first.fitted.get_index_of(name).unwrap_or(0);
+            let word = if is_simple { name.clone() } else { format!("-{position}") };
+            let job = Job {
+                tables: tables.clone(),
+                features: [(name.clone(), feature.clone())].into(),
+                spelling: Spelling::Transforms,
+                fit_name: format!("{}_fit_{word}", first.name()),
+                encode_name: format!("{}_encode_{word}", first.name()),
+            };
+            let feed = self.add_job(layout, job)?;
+            for (index, table) in tables.iter().enumerate() {
+                let own = TableRef { feed: feed.clone(), index };
+                labels.insert((table.position, name.clone()), own.clone());
+                encoded[table.position].push(own);
+            }
+        }
+        Ok((encoded, labels))
+    }
+
+    /// Returns the output that has the tensors.
+    fn add_job(&mut self, layout: &mut Layout, mut job: Job) -> Result<Feed, Fault> {
+        let graph = layout.graph;
+        let first = job.tables[0];
+        let mut rows = Vec::new();
+        for table in &job.tables {
+            rows.push(self.columns(layout, table, job.spelling)?);
+        }
+        if first.kind == Kind::Nodes && !first.is_in_order && job.features.values().any(takes_nulls)
+        {
+            rows.push(self.absent_rows(layout, first, job.spelling)?);
+        }
+        let mut masks = Vec::new();
+        for (name, feature) in &mut job.features {
+            if graph.is_mask_column(name, feature) {
+                // A mask's nulls pass as NaN, and then become 0.
+                feature.keep_nan = true;
+                masks.push(name.clone());
+            }
+        }
+        let is_of_nodes = job.features[0].is_of_nodes();
+        let state = add_fit(layout, &job, &rows)?;
+
+        let type_name = if first.is_in_order { Some(first.type_name.clone()) } else { None };
+        let mut inputs = [at_port("rows", rows), at_port("state", [state])].concat();
+        let [encoded] = if is_of_nodes {
+            let destination = graph.ends(&graph.edges[first.position])[1];
+            inputs.push(("ids", layout.ids[destination].clone()));
+            layout.add(
+                job.encode_name,
+                &negatives::INTERFACE,
+                FindNegatives { type_name },
+                inputs,
+            )?
+        } else {
+            layout.add(job.encode_name, &encode::INTERFACE, Encode { type_name, masks }, inputs)?
+        };
+        Ok(encoded)
+    }
+
+    /// The output that has a table's columns. Its member is added when it is first needed.
+    fn columns(
+        &mut self,
+        layout: &mut Layout,
+        table: &GraphTable,
+        spelling: Spelling,
+    ) -> Result<Feed, Fault> {
+        if let Some(feed) = self.columns.get(&(table.position, spelling)) {
+            return Ok(feed.clone());
+        }
+        let mut columns = IndexMap::new();
+        let as_numbers = spelling == Spelling::Features;
+        if as_numbers {
+            columns.extend(table.features.values().flatten().map(|name| (name.clone(), false)));
+        } else {
+            for (name, feature) in &table.fitted {
+                for column in feature.columns_of(name) {
+                    *columns.entry(column).or_default() |= feature.reads_text();
+                }
+            }
+        }
+        columns.sort_keys();
+        let mut inputs = Layout::rows_of(table);
+        if table.by_position {
+            inputs.push(("beside", layout.ids_of(table)));
+        }
+        let op = TakeColumns { table: table.reading.clone(), columns, as_numbers };
+        let name = format!("{}_{}", table.name(), if as_numbers { "features" } else { "columns" });
+        let [feed] = layout.add(name, &take_columns::INTERFACE, op, inputs)?;
+        self.columns.insert((table.position, spelling), feed.clone());
+        Ok(feed)
+    }
+
+    /// Likewise, the output that has the rows of the nodes that a table lacks.
+    fn absent_rows(
+        &mut self,
+        layout: &mut Layout,
+        table: &GraphTable,
+        spelling: Spelling,
+    ) -> Result<Feed, Fault> {
+        if let Some(feed) = self.absent.get(&(table.position, spelling)) {
+            return Ok(feed.clone());
+        }
+        let numbers = layout.numbers_of(table).pop().map(|numbers| numbers.table);
+        let op = AbsentRows { numbers: numbers.as_ref().map(|numbers| numbers.index) };
+        let mut inputs = at_port("numbers", numbers.map(|numbers| numbers.feed));
+        inputs.push(("columns", self.columns(layout, table, spelling)?));
+        inputs.push(("ids", layout.ids[table.type_name.as_str()].clone()));
+        let word = if spelling == Spelling::Features { "features_absent" } else { "absent" };
+        let [feed] =
+            layout.add(format!("{}_{word}", table.name()), &absent::INTERFACE, op, inputs)?;
+        self.absent.insert((table.position, spelling), feed.clone());
+        Ok(feed)
+    }
+}
+
+/// Returns the output that has the job's state.
+fn add_fit(layout: &mut Layout, job: &Job, rows: &[Feed]) -> Result<Feed, Fault> {
+    let graph = layout.graph;
+    let first = job.tables[0];
+    let is_plain = job.spelling == Spelling::Features;
+    let mut op = Fit {
+        features: job.features.clone(),
+        saved: None,
+        of: String::new(),
+        is_member: true,
+        saved_index: layout.saved_index.clone(),
+    };
+    if !is_plain {
+        op.saved.clone_from(&graph.saved);
+    }
+    if is_plain || op.saved.is_some() {
+        op.of.clone_from(&first.type_name);
+    }
+    let ranks_rows = job.features[0].transform == Method::RankGauss;
+    let skips_dropped_rows = match first.kind {
+        Kind::Nodes => graph.missing == Missing::Drop && !first.leads_type && is_plain,
+        Kind::Edges => graph.missing != Missing::Error && (is_plain || ranks_rows),
+    };
+    let name = job.fit_name.clone();
+    let mut inputs = at_port("rows", rows.iter().cloned());
+    let [state] = if skips_dropped_rows {
+        let mut op = FitKept { fit: op, numbers: Vec::new() };
+        for (input, table) in job.tables.iter().enumerate() {
+            for numbers in layout.numbers_of(table) {
+                op.numbers.push((input, numbers.table.index));
+                inputs.extend([("numbers", numbers.table.feed), ("ids", numbers.ids)]);
+            }
+        }
+        layout.add(name, &fit_kept::INTERFACE, op, inputs)?
+    } else {
+        layout.add(name, &fit::INTERFACE, op, inputs)?
+    };
+    if !is_plain {
+        layout.front.push(("state", state.clone()));
+    }
+    Ok(state)
+}
