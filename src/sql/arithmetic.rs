@@ -10,10 +10,11 @@ use arrow_array::{Array, ArrowNativeTypeOp, Decimal128Array};
 use arrow_schema::DataType::{self, *};
 use arrow_schema::{ArrowError, TimeUnit};
 
-use super::Operation::{self, *};
-use super::types::{TIMESTAMP, common_type_of, is_moment, name_of};
+use super::cast::with_zone;
+use super::coerce::common_type_of;
+use super::operators::Operation::{self, *};
+use super::types::{TIMESTAMP, is_moment, is_zoned, name_of};
 use super::value::Value;
-use super::zones::{is_zoned, with_zone};
 use crate::error::{Error, Result, bail, error};
 
 fn apply(operation: Operation, left: &Value, right: &Value) -> Result<Value> {

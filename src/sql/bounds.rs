@@ -7,9 +7,10 @@ use arrow_schema::DataType;
 
 use super::compare::compare;
 use super::evaluate::Rows;
+use super::expr::Expr;
 use super::functions::IS_NULL;
+use super::operators::Comparison;
 use super::value::Value;
-use super::{Comparison, Expr};
 use crate::table::Bounds;
 
 /// What is known of a file's stretches of rows, by column.

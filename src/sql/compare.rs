@@ -11,8 +11,10 @@ use arrow_row::{RowConverter, SortField};
 use arrow_schema::{DataType, TimeUnit};
 use rustc_hash::FxHashSet;
 
-use super::Comparison;
-use super::types::{cast, common_type_of, give_way, name_of, unified};
+use super::cast::cast;
+use super::coerce::{common_type_of, give_way, unified};
+use super::operators::Comparison;
+use super::types::name_of;
 use super::value::Value;
 use crate::error::{Result, ensure};
 

@@ -9,7 +9,7 @@ use arrow_array::{
 use arrow_schema::{DataType, TimeUnit};
 use sqlparser::ast;
 
-use super::Expr;
+use super::expr::Expr;
 use super::types::TIMESTAMP;
 use crate::error::quoted;
 use crate::table::UTC;

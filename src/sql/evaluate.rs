@@ -9,9 +9,10 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, BooleanArray, new_null_array};
 use arrow_schema::DataType;
 
-use super::types::{common_type_of, give_way};
+use super::coerce::{common_type_of, give_way};
+use super::expr::Expr;
 use super::value::Value;
-use super::{Expr, Growth, MOST_GROWTH, arithmetic, compare};
+use super::{Growth, MOST_GROWTH, arithmetic, compare};
 use crate::error::{Result, error};
 
 /// Some rows of a batch, whose columns are known as expressions spell them.

@@ -9,10 +9,12 @@ use arrow_array::types::{Decimal128Type, Float64Type, Int64Type};
 use arrow_array::{ArrayRef, BooleanArray, Float64Array, Int64Array, new_null_array};
 use arrow_schema::DataType;
 
+use super::coerce::{floats, integers};
 use super::compare::{compare, extreme};
-use super::types::{name_of, precision_and_scale};
+use super::operators::{Comparison, Operation};
+use super::types::precision_and_scale;
 use super::value::Value;
-use super::{Comparison, Operation, arithmetic, strings, times, zones};
+use super::{arithmetic, strings, times, zones};
 use crate::error::{Result, ensure, suggest};
 
 type Compute = fn(&[Value]) -> Result<ArrayRef>;
@@ -127,27 +129,6 @@ impl Function {
         let result = result.map_err(|error| error.within(format_args!("`{}`", self.name)))?;
         Ok(Value::from(arguments, result))
     }
-}
-
-/// The value as `to`, if its own type is of the kind.
-pub fn expect(value: &Value, is_kind: fn(&DataType) -> bool, to: &DataType) -> Result<Value> {
-    let value = &match to {
-        DataType::Utf8 => value.as_text()?,
-        _ if to.is_numeric() => value.as_number()?,
-        _ => value.clone(),
-    };
-    let own = value.data_type();
-    let fits = is_kind(own) || *own == DataType::Null;
-    ensure!(fits, Plan, "expected {}, not {}; convert it with CAST", name_of(to), name_of(own));
-    value.cast(to)
-}
-
-pub fn integers(value: &Value) -> Result<Value> {
-    expect(value, DataType::is_integer, &DataType::Int64)
-}
-
-pub fn floats(value: &Value) -> Result<Float64Array> {
-    Ok(expect(value, DataType::is_numeric, &DataType::Float64)?.array.as_primitive().clone())
 }
 
 fn real(value: &Value, compute: fn(f64) -> f64) -> Result<ArrayRef> {

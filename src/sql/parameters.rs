@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::Expr;
+use super::expr::Expr;
 use super::parse::{is_expression, parse_list};
 use crate::error::quoted;
 

@@ -6,8 +6,8 @@ use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
-use super::Expr;
 use super::constants::{Parsed, unsupported};
+use super::expr::Expr;
 use super::translate::{Translator, plain_name};
 use crate::error::quoted;
 

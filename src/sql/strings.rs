@@ -8,7 +8,7 @@ use arrow_array::{Array, ArrayRef, BooleanArray, Datum, Int64Array, StringArray}
 use arrow_buffer::NullBuffer;
 use arrow_schema::{ArrowError, DataType};
 
-use super::functions::{expect, integers};
+use super::coerce::{expect, integers};
 use super::value::Value;
 use crate::error::{Result, ensure};
 

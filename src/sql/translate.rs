@@ -5,8 +5,9 @@ use arrow_schema::DataType;
 use sqlparser::ast::{self, BinaryOperator as Binary, Expr as Sql, UnaryOperator as Unary};
 
 use super::constants::{Parsed, data_type, interval, literal, number, unsupported};
+use super::expr::Expr;
 use super::functions::{AT_TIME_ZONE, Function, ILIKE, IS_NULL, JOIN, LIKE, NEGATE};
-use super::{Comparison, Expr, Operation};
+use super::operators::{Comparison, Operation};
 use crate::table::concat;
 
 const DEEPEST_OPERATORS: usize = 200;

@@ -7,7 +7,8 @@ use arrow_array::{Array, ArrayRef, BooleanArray, Datum};
 use arrow_schema::DataType;
 use arrow_select::nullif::nullif;
 
-use super::types::{cast, name_of};
+use super::cast::cast;
+use super::types::name_of;
 use crate::error::{Result, bail};
 use crate::table::take;
 

@@ -2,39 +2,17 @@
 
 use std::sync::Arc;
 
+use arrow_array::ArrayRef;
 use arrow_array::cast::AsArray;
 use arrow_array::types::TimestampMicrosecondType;
-use arrow_array::{Array, ArrayRef, make_array};
-use arrow_schema::DataType;
 use chrono::{DateTime, NaiveDateTime, Offset, TimeDelta, TimeZone};
 use chrono_tz::{TZ_VARIANTS, Tz};
 
-use super::functions::expect;
-use super::types::{TIMESTAMP, is_moment};
+use super::cast::with_zone;
+use super::coerce::expect;
+use super::types::{TIMESTAMP, is_moment, is_zoned};
 use super::value::Value;
 use crate::error::{Result, error, quoted};
-use crate::table::UTC;
-
-pub fn is_zoned(data_type: &DataType) -> bool {
-    matches!(data_type, DataType::Timestamp(_, Some(_)))
-}
-
-/// The same counts of time since 1970, in UTC or without a zone.
-pub fn with_zone(times: &ArrayRef, is_zoned: bool) -> Result<ArrayRef> {
-    let DataType::Timestamp(unit, _) = times.data_type() else { return Ok(times.clone()) };
-    let data_type = DataType::Timestamp(*unit, is_zoned.then(|| UTC.into()));
-    Ok(make_array(times.to_data().into_builder().data_type(data_type).build()?))
-}
-
-/// The text of a time without its zone, which a date or a local time ignores.
-pub fn without_offset(text: &str) -> &str {
-    let Some(clock) = text.find(':') else { return text };
-    let zone =
-        text[clock..].find(|letter: char| !letter.is_ascii_digit() && !":.".contains(letter));
-    let Some((time, zone)) = zone.map(|at| text.split_at(clock + at)) else { return text };
-    let is_zone = ["Z", "UTC"].contains(&zone.trim()) || zone.trim().starts_with(['+', '-']);
-    if is_zone { time } else { text }
-}
 
 /// The instant at which a zone's clocks show a time. As in DuckDB, a time that they show twice is
 /// the later one, and one that they skip goes by the offset before.

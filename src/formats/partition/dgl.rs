@@ -2,7 +2,9 @@
 
 use serde_json::json;
 
-use super::{Array, Contents, EdgeField, End, Layout, NamedTensor, Shape};
+use super::contents::{Contents, NamedTensor, Shape};
+use super::layout::Layout;
+use crate::formats::arrays::{Array, EdgeField, End};
 use crate::table::tensor::Element;
 
 const TENSOR: u64 = 0xDD5E_40F0_96B4_A13F;

@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 
 use serde_json::json;
 
+use super::contents::{Extras, Shape};
+use super::layout::Layout;
 use super::torch::{Archive, Pickle};
-use super::{Array, EdgeField, End, Extras, Layout, Shape};
+use crate::formats::arrays::{Array, EdgeField, End};
 use crate::table::tensor::Element;
 
 const NAME: &str = "fused_csc_sampling_graph";

@@ -2,7 +2,9 @@
 
 use serde_json::{Map, json};
 
-use super::{Array, Contents, EdgeField, End, Layout, NamedTensor, Shape};
+use super::contents::{Contents, NamedTensor, Shape};
+use super::layout::Layout;
+use crate::formats::arrays::{Array, EdgeField, End};
 use crate::formats::npy;
 use crate::table::tensor::Element;
 

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Layout;
+use super::layout::Layout;
 use crate::table::graph::split_edge_type;
 use crate::table::tensor::Element;
 

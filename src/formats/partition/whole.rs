@@ -1,7 +1,8 @@
 //! A graph of several types in one file, as DGL's `save_graphs` writes it.
 
+use super::contents::NamedTensor;
 use super::dgl::{COO_MATRIX, FORMATS_TAG, UNIT_GRAPH};
-use super::{Layout, NamedTensor};
+use super::layout::Layout;
 use crate::table::graph::split_edge_type;
 use crate::table::tensor::Element;
 
