@@ -16,15 +16,12 @@ const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/three-hosts");
 struct Network<'a>(&'a Sandbox);
 
 impl<'a> Network<'a> {
-    fn create(sandbox: &'a Sandbox) -> Option<Self> {
+    fn create(sandbox: &'a Sandbox) -> Self {
         let network = Self(sandbox);
-        if network.call("up", &[]).is_some() {
-            return Some(network);
-        }
-        // Written past the test harness, which would hide it.
-        let notice = b"SKIPPED: network namespaces cannot be made here\n";
-        std::io::Write::write_all(&mut std::io::stderr(), notice).unwrap();
-        None
+        let up = Command::new(SCRIPT).arg("up").arg(sandbox.path("")).output().unwrap();
+        let cause = String::from_utf8_lossy(&up.stderr);
+        assert!(up.status.success(), "this test needs root and network namespaces: {cause}");
+        network
     }
 
     fn call(&self, action: &str, rest: &[&str]) -> Option<String> {
@@ -83,7 +80,7 @@ impl Drop for Network<'_> {
 #[test]
 fn a_job_takes_every_core_and_resumes_on_the_others_when_it_loses_a_host() {
     let (sandbox, expected) = shop();
-    let Some(network) = Network::create(&sandbox) else { return };
+    let network = Network::create(&sandbox);
     sandbox.write("hooks3", json!({"fault": [10, {"slow": 1000}]}).to_string());
     let running = network.dispatch(&[1, 2, 3]).start();
     wait_for("host 3 to be at work", || {
@@ -103,7 +100,7 @@ fn a_job_takes_every_core_and_resumes_on_the_others_when_it_loses_a_host() {
 #[test]
 fn partitions_follow_the_lines_of_the_host_list() {
     let (sandbox, _) = shop();
-    let Some(network) = Network::create(&sandbox) else { return };
+    let network = Network::create(&sandbox);
     let run = network.dispatch(&[3, 1, 1]).args("--out-dir own/out --ranks 3");
     run.fails(6, &["--local-disks"]);
     run.args("--local-disks").succeeds();
@@ -116,7 +113,7 @@ fn partitions_follow_the_lines_of_the_host_list() {
 #[test]
 fn the_users_settings_of_ssh_hold() {
     let (sandbox, _) = shop();
-    let Some(network) = Network::create(&sandbox) else { return };
+    let network = Network::create(&sandbox);
     let run = network.dispatch(&[1, 2]).args("--ranks 2");
     sandbox.write("ssh_config", "Port 2200\nHost 10.77.0.2\nStrictHostKeyChecking yes\n");
     let refused = run.outcome();
@@ -132,7 +129,7 @@ fn the_users_settings_of_ssh_hold() {
 /// A job starts, and only one with S3 carries keys, to known hosts alone. `with_mpi` puts an MPI's launcher on a run's PATH.
 fn check_start_and_keys(with_mpi: impl Fn(Invocation) -> Invocation) {
     let (sandbox, expected) = shop();
-    let Some(network) = Network::create(&sandbox) else { return };
+    let network = Network::create(&sandbox);
     let run = with_mpi(network.dispatch(&[2, 1]))
         .env("AWS_ACCESS_KEY_ID", "id")
         .env("AWS_SECRET_ACCESS_KEY", "hush");

@@ -69,9 +69,7 @@ fn copies_under_a_plain_srun_are_refused_with_the_flag_that_joins_them() {
 
 #[test]
 fn a_task_in_a_container_whose_session_began_outside_is_refused_alike() {
-    if !rustix::process::geteuid().is_root() {
-        return eprintln!("skipped: a PID namespace needs root");
-    }
+    assert!(rustix::process::geteuid().is_root(), "this test needs root, for a PID namespace");
     let (sandbox, _) = shop();
     let script = format!("export SLURM_TASK_PID=$$; {RUNS_IT}");
     let run = with(with(sandbox.dispatch(""), STEP), PTY);

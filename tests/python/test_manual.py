@@ -47,7 +47,8 @@ def lay_out_a_checkout():
     for script in ROOT.glob("scripts/*"):
         if script.is_file():
             # The Rust tests run beside these.
-            target = "true" if script.name == "test" else shlex.quote(str(script))
+            is_rust_tests = script.name in ("test", "test-quick")
+            target = "true" if is_rust_tests else shlex.quote(str(script))
             shim = Path("scripts", script.name)
             shim.write_text(f'#!/bin/sh\nexec {target} "$@"\n')
             shim.chmod(0o755)
