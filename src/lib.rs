@@ -28,6 +28,7 @@ mod gconstruct;
 mod graph;
 mod hooks;
 mod meter;
+mod output;
 mod plan;
 mod random;
 mod sql;

@@ -1,4 +1,11 @@
-//! The command lines of `map`: their templates, and how another program will read each word.
+//! Running users' commands: their templates, how another program will read each word, their
+//! processes, and the record of their outcomes.
 
 pub mod code;
+pub mod outcomes;
+pub mod process;
+mod promised;
+pub mod scripts;
+pub mod sent_files;
+pub mod task;
 pub mod template;

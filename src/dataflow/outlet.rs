@@ -50,11 +50,12 @@ pub struct Cursor {
     offset: u64,
     buffering: Buffering,
     /// With the offset at which the next rank's extents start.
-    stretch: Option<(Stretch, u64)>,
+    delivery: Option<(Delivery, u64)>,
     checksum: Checksum,
 }
 
-enum Stretch {
+/// How a cursor's next bytes get into their file.
+enum Delivery {
     Own(Sink),
     Sent { writer: usize, message: Vec<u8> },
     Dropped,
@@ -62,12 +63,12 @@ enum Stretch {
 
 impl Cursor {
     pub fn new(file: usize, offset: u64, buffering: Buffering) -> Self {
-        Self { file, offset, buffering, stretch: None, checksum: Checksum::default() }
+        Self { file, offset, buffering, delivery: None, checksum: Checksum::default() }
     }
 
     /// For bytes that the file has already.
     pub fn dropping(self) -> Self {
-        Self { stretch: Some((Stretch::Dropped, u64::MAX)), ..self }
+        Self { delivery: Some((Delivery::Dropped, u64::MAX)), ..self }
     }
 
     pub fn offset(&self) -> u64 {
@@ -121,50 +122,50 @@ impl<'a> Outlet<'a> {
     #[inline]
     pub fn put(&mut self, cursor: &mut Cursor, mut bytes: &[u8]) -> Result<()> {
         while !bytes.is_empty() {
-            let (stretch, end) = match &mut cursor.stretch {
-                Some(stretch) => stretch,
-                None => cursor.stretch.insert(self.stretch(
+            let (delivery, end) = match &mut cursor.delivery {
+                Some(delivery) => delivery,
+                None => cursor.delivery.insert(self.delivery(
                     cursor.file,
                     cursor.offset,
                     cursor.buffering,
                 )),
             };
             let (taken, rest) = bytes.split_at(bytes.len().min((*end - cursor.offset) as usize));
-            match stretch {
-                Stretch::Own(sink) => sink.put(taken)?,
-                Stretch::Sent { message, .. } => message.extend_from_slice(taken),
-                Stretch::Dropped => {}
+            match delivery {
+                Delivery::Own(sink) => sink.put(taken)?,
+                Delivery::Sent { message, .. } => message.extend_from_slice(taken),
+                Delivery::Dropped => {}
             }
             cursor.offset += taken.len() as u64;
             bytes = rest;
             if cursor.offset == *end {
-                self.end_stretch(cursor)?;
+                self.end_delivery(cursor)?;
             }
         }
         Ok(())
     }
 
-    fn stretch(&mut self, file: usize, offset: u64, buffering: Buffering) -> (Stretch, u64) {
+    fn delivery(&mut self, file: usize, offset: u64, buffering: Buffering) -> (Delivery, u64) {
         let to = self.inbox.to;
         if to.kept.contains(&file) {
-            return (Stretch::Dropped, u64::MAX);
+            return (Delivery::Dropped, u64::MAX);
         }
         let (writer, end) = self.extents.writer(file, offset);
         if writer == self.worker.comm.rank() && to.parts.is_none() {
             self.inbox.written.insert(file);
-            return (Stretch::Own(Sink::at(&to.paths[file], offset..end, buffering)), end);
+            return (Delivery::Own(Sink::at(&to.paths[file], offset..end, buffering)), end);
         }
         let end = end.min((offset + 1).next_multiple_of(buffering.bytes() as u64));
         let mut message = Vec::with_capacity(HEADER + (end - offset) as usize);
         message.extend_from_slice(bytemuck::bytes_of(&[file as u64, offset]));
-        (Stretch::Sent { writer, message }, end)
+        (Delivery::Sent { writer, message }, end)
     }
 
-    fn end_stretch(&mut self, cursor: &mut Cursor) -> Result<()> {
-        let checksum = match cursor.stretch.take() {
-            None | Some((Stretch::Dropped, _)) => return Ok(()),
-            Some((Stretch::Own(sink), _)) => sink.finish(self.durability)?,
-            Some((Stretch::Sent { writer, message }, _)) => {
+    fn end_delivery(&mut self, cursor: &mut Cursor) -> Result<()> {
+        let checksum = match cursor.delivery.take() {
+            None | Some((Delivery::Dropped, _)) => return Ok(()),
+            Some((Delivery::Own(sink), _)) => sink.finish(self.durability)?,
+            Some((Delivery::Sent { writer, message }, _)) => {
                 let bytes = &message[HEADER..];
                 let checksum = Checksum::of(cursor.offset - bytes.len() as u64, bytes);
                 let deliver = &mut |_, message| self.inbox.write(message);
@@ -179,7 +180,7 @@ impl<'a> Outlet<'a> {
     /// Moves on to a later offset. What lies between is zero already, or another's to put.
     pub fn seek(&mut self, cursor: &mut Cursor, offset: u64) -> Result<()> {
         if offset != cursor.offset {
-            self.end_stretch(cursor)?;
+            self.end_delivery(cursor)?;
             cursor.offset = offset;
         }
         Ok(())
@@ -187,7 +188,7 @@ impl<'a> Outlet<'a> {
 
     /// Returns the checksum of what was put through the cursor.
     pub fn close(&mut self, mut cursor: Cursor) -> Result<Checksum> {
-        self.end_stretch(&mut cursor)?;
+        self.end_delivery(&mut cursor)?;
         self.checksums.entry(cursor.file).or_default().merge(cursor.checksum);
         Ok(cursor.checksum)
     }

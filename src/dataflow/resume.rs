@@ -82,6 +82,11 @@ impl Worker<'_> {
         }
     }
 
+    /// Whether work that has ended anyway is worth a record in a journal of its own.
+    pub fn is_worth_recording(&self) -> bool {
+        self.recorder.is_worth_recording()
+    }
+
     pub(super) fn is_recording(&self) -> bool {
         self.recorder.recording() != Recording::Nothing
     }

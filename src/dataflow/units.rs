@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::worker::Worker;
+use crate::disk;
 use crate::error::Result;
 use crate::stop;
 use crate::store::{Stored, Unit, is_intact};
@@ -128,13 +129,16 @@ impl<'a, T: Stored> Units<'a, T> {
 
     /// The units that this rank has done or taken over, ascending. It is the one to release them.
     pub fn finish_own(mut self) -> Vec<Unit<T>> {
+        // A rank without units has sealed nothing, yet the packs of the others have grown.
+        disk::forget_growing_files();
         self.own.sort_by_key(|unit| unit.range.start);
         self.own
     }
 
     /// The units of all ranks, ascending. All ranks call it.
     pub fn finish(self) -> Result<Vec<Unit<T>>> {
-        let mut all = self.worker.comm.all_concat(self.own)?;
+        let comm = self.worker.comm;
+        let mut all = comm.all_concat(self.finish_own())?;
         all.sort_by_key(|unit| unit.range.start);
         Ok(all)
     }

@@ -46,7 +46,7 @@ pub use durability::Durability;
 pub use file::File;
 pub use file_system::promote_draft;
 pub use input::{Input, InputReader, SeekableInput};
-pub use local::is_there_afresh;
+pub use local::{MATCHING, is_there_afresh};
 pub use lock::FolderLock;
 pub use operations::{
     absent_input, create_folder, create_subfolder, each_in, entries, exists, expect_header,
@@ -56,11 +56,13 @@ pub use operations::{
 };
 pub use peers::{OnReply, Peers};
 pub use rank::{
-    allow_backlog, allow_transfers, forget_all, forget_below, free_read_ahead, keeping_inputs_open,
-    peer_server, prefetch_room, transfer_allowance, with_peers,
+    allow_backlog, allow_transfers, forget_all, forget_below, forget_growing_files,
+    free_read_ahead, keeping_inputs_open, peer_server, prefetch_room, transfer_allowance,
+    with_peers,
 };
 pub use sink::{Buffering, Sink};
 pub use sparse::SparseFile;
 pub use stamp::{Entry, Stamp, if_present, is_absence, refresh};
+pub use storage::WrittenOutput;
 pub use storages::{join, properties, storage};
 pub use write_back::LEAST_BACKLOG;

@@ -88,6 +88,15 @@ pub fn forget_below(folder: &Path) {
     with(|rank| rank.remote_files.borrow_mut().forget_below(folder));
 }
 
+/// The remote files that the running stage writes will be opened anew.
+pub fn forget_growing_files() {
+    with(|rank| {
+        if let Some(inputs) = &*rank.open_inputs.borrow() {
+            rank.remote_files.borrow_mut().forget_below(&inputs.own_folder);
+        }
+    });
+}
+
 /// All remote files will be opened anew.
 pub fn forget_all() {
     with(|rank| {

@@ -11,7 +11,8 @@ use super::agenda::Step;
 use crate::comm::Comm;
 use crate::disk;
 use crate::error::{Result, bail};
-use crate::formats::reach::{Reach, identify};
+use crate::formats::glob_overlap::{GlobOverlap, identify};
+use crate::formats::pattern::Purpose;
 use crate::plan::Target;
 use crate::store::WorkDir;
 use crate::store::publish::Publisher;
@@ -22,7 +23,7 @@ pub struct Searches<'a> {
     plan: &'a Plan,
     /// Each pattern, with the stage that reads it.
     patterns: Vec<(usize, PathBuf)>,
-    reach: Reach,
+    overlap: GlobOverlap,
 }
 
 impl<'a> Searches<'a> {
@@ -33,8 +34,9 @@ impl<'a> Searches<'a> {
             let open = stage.built.op.patterns().into_iter().filter(|pattern| !pattern.is_file());
             patterns.extend(open.map(|pattern| (at, pattern)));
         }
-        let reach = Reach::of(patterns.iter().map(|(_, pattern)| pattern.as_path()));
-        Self { plan, patterns, reach }
+        let overlap =
+            GlobOverlap::of(patterns.iter().map(|(_, pattern)| pattern.as_path()), Purpose::Table);
+        Self { plan, patterns, overlap }
     }
 
     /// Checks all that the plan alone tells, before anything is written.
@@ -92,7 +94,7 @@ impl<'a> Searches<'a> {
 
     /// A stage that would find `path` without waiting for its writer, and the pattern that does.
     fn finder(&mut self, writer: Option<usize>, path: &Path) -> Option<(&str, &Path)> {
-        let found = self.reach.finders(path).into_iter().map(|at| &self.patterns[at]);
+        let found = self.overlap.finders(path).into_iter().map(|at| &self.patterns[at]);
         let mut early = found
             .filter(|(reader, _)| !writer.is_some_and(|writer| awaits(self.plan, *reader, writer)));
         early.next().map(|(reader, pattern)| (&*self.plan.stages[*reader].name, pattern.as_path()))

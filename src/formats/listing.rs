@@ -7,10 +7,12 @@ use std::path::{Path, PathBuf};
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 
+use super::pattern::{self, Purpose, Search};
 use crate::comm::Comm;
-use crate::disk::{self, Entry};
+use crate::disk;
 use crate::error::{Result, ensure};
 
+/// One file of a table.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Listed {
     pub path: PathBuf,
@@ -38,71 +40,36 @@ const WARNING_SIGNS: [(&str, &str); 4] = [
     ("_temporary", "the output of a Spark or Hadoop job that has not finished"),
 ];
 
-/// What writers leave beside their files.
-const MARKERS: [&str; 3] = ["_SUCCESS", "_metadata", "_common_metadata"];
-
-const DEEPEST_FOLDERS: usize = 32;
-
-const ALL_ENTRIES: &str = "[!_]*";
-
-/// A pattern, split where it stops naming what exists.
-#[derive(Serialize, Deserialize)]
-enum Search {
-    File { bytes: u64 },
-    Below { base: PathBuf, rest: String },
-}
-
-impl Search {
-    fn of(pattern: &Path) -> Result<Self> {
-        // What exists is taken literally, whatever characters its name has.
-        let (base, entry) = nearest_present(pattern)?;
-        let rest = match pattern.strip_prefix(base).map_or("".into(), Path::to_string_lossy) {
-            rest if rest.is_empty() && entry == Entry::Folder => ALL_ENTRIES.to_owned(),
-            rest if rest.contains(['*', '?', '[']) => rest.into_owned(),
-            _ if base == pattern => {
-                return Ok(Self::File { bytes: file_bytes(entry).unwrap_or(0) });
-            }
-            _ => return Ok(Self::File { bytes: 0 }),
-        };
-        check_folder(base)?;
-        Ok(Self::Below { base: base.to_owned(), rest })
-    }
-
-    /// Whether the pattern itself matches all that lies in each folder that it matches.
-    fn takes_every_file(&self) -> bool {
-        matches!(self, Self::Below { rest, .. } if rest.ends_with("**/*"))
-    }
-}
-
-/// The path itself or the nearest above it that exists, and what that is.
-pub fn nearest_present(path: &Path) -> Result<(&Path, Entry)> {
-    let mut above = path;
-    loop {
-        match disk::find(above)? {
-            None if disk::parent(above) != above => above = disk::parent(above),
-            found => return Ok((above, found.unwrap_or(Entry::Folder))),
-        }
-    }
-}
-
-/// The files of the patterns, end to end. The ranks share the folders to list and the entries to
-/// look at.
+/// Returns the files of the patterns, end to end. All ranks call it.
 pub fn expand(comm: &Comm, patterns: &[PathBuf]) -> Result<Vec<Listed>> {
-    let searches = comm.in_turn(patterns, |pattern| Search::of(pattern))?;
-    let found = find(comm, &searches)?;
+    let searches = comm.in_turn(patterns, |pattern| {
+        let search = Search::of(pattern)?;
+        if let Search::Below { base, .. } = &search {
+            check_folder(base)?;
+        }
+        Ok(search)
+    })?;
+    let found = pattern::find(comm, &searches, Purpose::Table)?;
     let mut listed = Vec::new();
     let mut folders_passed = BTreeSet::new();
-    for ((pattern, search), mut files) in patterns.iter().zip(&searches).zip(found) {
+    for ((pattern, search), files) in patterns.iter().zip(&searches).zip(found) {
         let base = match search {
             Search::Below { base, .. } => base,
             &Search::File { bytes } => {
                 listed.push(Listed { bytes, ..pattern.clone().into() });
                 continue;
             }
+            // It fails when it is opened, unless another host has it.
+            Search::Absent => {
+                listed.push(pattern.clone().into());
+                continue;
+            }
         };
         if files.is_empty() {
             return Err(disk::absent_input(pattern, "no files match"));
         }
+        let mut files =
+            Vec::from_iter(files.into_iter().map(|(path, bytes)| Listed { bytes, ..path.into() }));
         let above = base.ancestors().take_while(|folder| column(folder).is_some());
         folders_passed.extend(above.filter_map(Path::parent).map(Path::to_owned));
         files.sort_by(|Listed { path: a, .. }, Listed { path: b, .. }| {
@@ -127,50 +94,20 @@ pub fn largest(files: &[Listed]) -> &Listed {
     files.iter().rev().max_by_key(|file| file.bytes).expect("a listing has files")
 }
 
-/// By search, the files below its base, found one level of folders at a time.
-fn find(comm: &Comm, searches: &[Search]) -> Result<Vec<Vec<Listed>>> {
-    let mut files = vec![Vec::new(); searches.len()];
-    let mut level = Vec::new();
-    for (search, found) in searches.iter().enumerate() {
-        if let Search::Below { base, rest } = found {
-            level.push((search, base.clone(), rest.as_str()));
+/// Returns the files that the patterns of a command's `watch` stand for. All ranks call it.
+pub fn watched(comm: &Comm, patterns: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    let searches = comm.in_turn(patterns, |pattern| Search::of(pattern))?;
+    let found = pattern::find(comm, &searches, Purpose::Watch)?;
+    let mut all = Vec::new();
+    for ((pattern, search), files) in patterns.iter().zip(searches).zip(found) {
+        if matches!(search, Search::File { .. }) {
+            all.push(pattern.clone());
+            continue;
         }
+        ensure!(!files.is_empty(), Input, "{}: there is no such file to watch", pattern.display());
+        all.extend(files.into_iter().map(|(path, _)| path));
     }
-    for depth in 0..=DEEPEST_FOLDERS {
-        let matches =
-            comm.in_turn(&level, |(_, folder, pattern)| disk::matching(folder, pattern))?;
-        let mut entries = Vec::new();
-        for ((search, ..), paths) in level.drain(..).zip(matches) {
-            entries.extend(paths.into_iter().map(|path| (search, path)));
-        }
-        let unknown = entries.iter().filter(|(_, (_, entry))| entry.is_none());
-        let mut looks = comm.in_turn(unknown, |(_, (path, _))| disk::find(path))?.into_iter();
-        for (search, (path, entry)) in entries {
-            // What cannot be looked at counts as a file, and fails when it is opened.
-            if let Some(bytes) = entry.or_else(|| looks.next()?).map_or(Some(0), file_bytes) {
-                if !MARKERS.iter().any(|marker| path.ends_with(marker)) {
-                    files[search].push(Listed { bytes, ..path.into() });
-                }
-                continue;
-            }
-            if searches[search].takes_every_file() {
-                continue;
-            }
-            ensure!(
-                column(&path).is_some() && depth < DEEPEST_FOLDERS,
-                Input,
-                "{}: a table's folder may hold only files, and up to {DEEPEST_FOLDERS} levels of \
-                 folders named `column=value`; choose the files with a pattern, such as `*/*.csv`",
-                path.display()
-            );
-            level.push((search, path, ALL_ENTRIES));
-        }
-    }
-    Ok(files)
-}
-
-fn file_bytes(entry: Entry) -> Option<u64> {
-    if let Entry::File { bytes } = entry { Some(bytes) } else { None }
+    Ok(all)
 }
 
 fn column(folder: &Path) -> Option<(String, Option<String>)> {

@@ -282,14 +282,14 @@ impl IpcEncoder {
         target: &Target,
     ) -> Result<()> {
         const ARRAY_OVERHEAD: usize = 256;
-        let stretches: Vec<_> = match array_bytes(array) <= block_bytes {
+        let slices: Vec<_> = match array_bytes(array) <= block_bytes {
             true => std::iter::once(0..array.len()).collect(),
             false => {
                 let sizes = RowSizes::of(&Batch(vec![array.clone()]));
                 sizes.cut(array.len(), |row| row, 1, block_bytes).collect()
             }
         };
-        for rows in stretches {
+        for rows in slices {
             let slice = array.slice(rows.start, rows.len());
             let bytes = array_bytes(&slice);
             if self.waiting_bytes + bytes > block_bytes {

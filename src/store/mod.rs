@@ -20,7 +20,7 @@ mod workdir;
 pub mod written;
 
 pub use checkpoint::{Segment, SegmentWriter};
-pub use damage::{first_damaged, is_intact};
+pub use damage::{Expected, Report, find_damage, first_damaged, is_intact};
 pub use disks::Disks;
 pub use fingerprint::{Fingerprint, Fingerprints};
 pub use lock::Lock;

@@ -3,18 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use super::Disks;
+use super::damage::{self, Damage, Expected, Report};
+use super::disks::Disks;
 use super::publish::ledgers;
 use super::staged::locate;
-use crate::budget::MIB;
 use crate::comm::Comm;
-use crate::disk::{self, Checksum, Durability, Input};
+use crate::disk::{self, Durability, Input};
 use crate::error::Result;
-use crate::hooks::HOOKS;
-use crate::table::{Files, length, steps};
-
-/// Files are checked in pieces, so that a few large ones keep all ranks busy.
-const PIECE_BYTES: u64 = 64 * MIB;
+use crate::table::Files;
 
 /// Where each file is now; none for one that is missing, or has another size or time.
 fn locate_all(comm: &Comm, disks: &Disks, files: &Files) -> Result<Vec<Option<PathBuf>>> {
@@ -30,7 +26,7 @@ fn locate_all(comm: &Comm, disks: &Disks, files: &Files) -> Result<Vec<Option<Pa
         // Each copy has its own time.
         let path = files.folder.join(name);
         let crc = disk::read_own(&path).ok().map(|bytes| crc32fast::hash(&bytes));
-        Ok((at, Some(path).filter(|_| crc == files.checksums.get(name).copied())))
+        Ok((at, if crc == files.checksums.get(name).copied() { Some(path) } else { None }))
     })?;
     let mut places = comm.all_concat(own)?;
     places.sort();
@@ -39,7 +35,7 @@ fn locate_all(comm: &Comm, disks: &Disks, files: &Files) -> Result<Vec<Option<Pa
 }
 
 /// What is wrong with the first file that is not as it was written. Files that wait to be published
-/// are read in full. Published ones are only if they are `in_doubt`. A bucket guards its bytes itself.
+/// are read in full. Published ones are only if they are `in_doubt`.
 pub fn find_loss(
     comm: &Comm,
     disks: &Disks,
@@ -50,9 +46,6 @@ pub fn find_loss(
     if let Some((name, _)) = files.stamps.keys().zip(&places).find(|(_, place)| place.is_none()) {
         let path = files.folder.join(name);
         return Ok(Some(format!("{} is missing or was changed", path.display())));
-    }
-    if !disk::properties(&files.folder).needs_sync {
-        return Ok(None);
     }
     // The folder stays until the marker is in place, even if the files have left it.
     let waiting = comm.any(disks.is_keeper() && files.staging.iter().any(|path| path.exists()))?;
@@ -79,35 +72,32 @@ fn find_damage(
     files: &Files,
     places: &[Option<PathBuf>],
 ) -> Result<BTreeMap<usize, String>> {
-    let all = files.stamps.iter().zip(places).enumerate();
-    let checked = Vec::from_iter(all.filter_map(|(at, ((name, stamp), place))| {
-        Some((at, name, place.as_ref()?, stamp.bytes, *files.checksums.get(name)?))
-    }));
-    let own_files = checked.iter().filter(|(_, name, ..)| disks.holds(name));
-    let pieces = own_files.flat_map(|&(at, _, place, bytes, _)| {
-        steps(0..bytes, HOOKS.piece.unwrap_or(PIECE_BYTES)).map(move |piece| (at, place, piece))
-    });
-    let mut sums = BTreeMap::<usize, Checksum>::new();
-    let mut unreadable = Vec::new();
-    for (at, place, piece) in disks.dealt(pieces) {
-        comm.check()?;
-        let bytes = length(&piece);
-        match Input::open(place).and_then(|(file, _)| file.checksum(piece.start, bytes)) {
-            Ok(crc) => sums.entry(at).or_default().merge(Checksum::piece(piece.start, bytes, crc)),
-            Err(cause) => {
-                unreadable.push((at, format!("{} cannot be read: {cause}", place.display())))
-            }
+    // Storage that needs no sync guards its bytes itself.
+    if !disk::properties(&files.folder).needs_sync {
+        return Ok(BTreeMap::new());
+    }
+    let mut checked = Vec::new();
+    let mut expected = Vec::new();
+    for (at, ((name, stamp), place)) in files.stamps.iter().zip(places).enumerate() {
+        if let (Some(place), Some(&crc)) = (place, files.checksums.get(name)) {
+            checked.push((at, place));
+            expected.push(Expected {
+                offset: 0,
+                bytes: stamp.bytes,
+                crc,
+                is_here: disks.holds(name),
+            });
         }
     }
-    let mut damaged = BTreeMap::from_iter(comm.all_concat(unreadable)?);
-    let sums = comm.all_reduce(sums, |mut sums, more| {
-        more.into_iter().for_each(|(at, sum)| sums.entry(at).or_default().merge(sum));
-        sums
-    })?;
-    for (at, _, place, bytes, crc) in checked {
-        if sums.get(&at).copied().unwrap_or_default().crc(bytes) != Some(crc) {
-            damaged.entry(at).or_insert_with(|| format!("{} is damaged", place.display()));
-        }
+    let open = |number: usize| Input::open(checked[number].1).map(|(file, _)| file);
+    let mut damaged = BTreeMap::new();
+    for (number, damage) in damage::find_damage(comm, disks, &expected, Report::All, open)? {
+        let (at, place) = checked[number];
+        let words = match damage {
+            Damage::Unreadable(cause) => format!("{} cannot be read: {cause}", place.display()),
+            Damage::Changed => format!("{} is damaged", place.display()),
+        };
+        damaged.insert(at, words);
     }
     Ok(damaged)
 }

@@ -139,7 +139,7 @@ fn a_run_that_is_killed_anywhere_resumes_on_other_ranks_and_its_marker_comes_las
     let run = |port| dispatch(&sandbox, port).hooks(json!({"lease": 3, "piece": 300}));
     let moments: [(&[&str], usize); 6] = [
         (&["PUT", "manifest.json"], 3),
-        (&["PUT", "journal.json"], 2),
+        (&["PUT", "/journal-0"], 2),
         (&["PUT", "routed_edges", "index"], 2),
         (&["PUT", "graph.dgl?partNumber"], 2),
         (&["GET", "?uploads"], 4),
@@ -183,17 +183,39 @@ fn files_of_several_parts_come_out_whole_in_any_budget_and_go_on_after_a_kill() 
     ["out", "work"].iter().for_each(|prefix| s3.remove(prefix));
     let hooks = json!({"lease": 3, "piece": 7 << 20});
     let run = |port| dispatch(&sandbox, port).args("--memory 8MiB").hooks(hooks.clone());
-    kill_at(&s3, |port| run(port).threads(2), &["PUT", "journal.json"], 3);
+    kill_at(&s3, |port| run(port).threads(2), &["PUT", "/journal-0"], 3);
     let resumed = run(s3.port).mpi(5).succeeds();
     assert_eq!(resumed.stage("write_node_features")["facts"]["pieces_reused"], 2);
     assert_same(&s3.snapshot("out"), &expected);
 }
 
 #[test]
+fn write_keeps_the_uploads_that_were_whole() {
+    let sandbox = Sandbox::new();
+    let s3 = S3::start();
+    let keys = String::from_iter((0..60).map(|row| format!("{}\n", row * 7 % 60)));
+    sandbox.write("in.csv", format!("key\n{keys}"));
+    let plan = |out: &str| {
+        sandbox.stages(&format!(
+            r#"stages.rows = {{ op = "read", path = "in.csv" }}
+            stages.sorted = {{ op = "sort", inputs.rows = "rows", key = "key" }}
+            stages.save = {{ op = "write", inputs.rows = "sorted", out = "{out}", rows_per_file = 10 }}"#
+        ))
+    };
+    plan("out").succeeds();
+    let run = plan("s3://data/out").hooks(json!({"lease": 3, "commit_interval": 0}));
+    kill_at(&s3, |port| run.clone().threads(1).s3(port), &["PUT", "part-000004"], 1);
+    let resumed = run.threads(3).s3(s3.port).succeeds();
+    assert_eq!(resumed.stage("save")["facts"]["files_reused"], 4);
+    assert_same(&s3.snapshot("out"), &sandbox.snapshot("out"));
+    assert_eq!(s3.open_uploads(), 0);
+}
+
+#[test]
 fn bytes_that_were_set_aside_are_not_reused_once_they_have_changed() {
     let (sandbox, s3, expected) = shop_in_bucket();
     let run = |port| dispatch(&sandbox, port).hooks(json!({"lease": 3, "piece": 300}));
-    kill_at(&s3, run, &["PUT", "journal.json"], 2);
+    kill_at(&s3, run, &["PUT", "/journal-0"], 2);
     let mut set_aside = s3.all_below("out");
     set_aside.retain(|name, _| name.to_string_lossy().contains("aside-"));
     assert!(!set_aside.is_empty());
@@ -208,7 +230,7 @@ fn bytes_that_were_set_aside_are_not_reused_once_they_have_changed() {
 fn objects_that_mark_folders_are_neither_files_nor_in_the_way() {
     let (sandbox, s3, expected) = shop_in_bucket();
     let run = |port| dispatch(&sandbox, port).hooks(json!({"lease": 3, "piece": 300}));
-    kill_at(&s3, run, &["PUT", "journal.json"], 2);
+    kill_at(&s3, run, &["PUT", "/journal-0"], 2);
     let mut folders = std::collections::BTreeSet::new();
     for root in ["out", "work"] {
         for name in s3.all_below(root).into_keys() {

@@ -21,7 +21,7 @@ fn features_that_are_read_in_place_are_checked_before_each_commit() {
     let hooks = json!({"piece": 96});
     let feature = sandbox.path("graph/feat-0.npy");
     // Long before the file is read, and after the journal's first commit.
-    for words in [["Create", "/owners/"], ["Rename", "journal.json"]] {
+    for words in [["Create", "/owners/"], ["Write", "journal.jsonl"]] {
         sandbox.forget();
         let at = sandbox.operation(&run, hooks.clone(), &words, 0);
         let outcome = run.paused(hooks.clone(), &at, || flip_last_byte(&feature));

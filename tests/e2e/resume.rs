@@ -143,9 +143,47 @@ fn resume_uses_the_recorded_plan_and_settings() {
 }
 
 #[test]
+fn features_that_are_too_small_for_a_commit_by_bytes_are_committed_by_time() {
+    let (sandbox, expected) = shop();
+    let run = sandbox.dispatch("--ranks 1");
+    let mut hooks = json!({"commit_interval": 0});
+    // The first sync of the log is that of its creation.
+    let words = ["Sync", "write_node_features", "journal.jsonl"];
+    hooks["fault"] = json!([sandbox.operation(&run, hooks.clone(), &words, 1), {"signal": 9}]);
+    assert_eq!(run.hooks(hooks).outcome().code, 137);
+    let outcome = sandbox.dispatch("--ranks 2").succeeds();
+    assert_eq!(outcome.stage("write_node_features")["facts"]["pieces_reused"], 1);
+    assert_same(&sandbox.snapshot("out"), &expected);
+}
+
+#[test]
+fn write_keeps_the_files_that_were_whole_and_are_intact() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in.csv", String::from_iter((0..60).map(|row| format!("{}\n", row * 7 % 60))));
+    sandbox.write("in.csv", format!("key\n{}", sandbox.text("in.csv")));
+    let run = sandbox.stages(
+        r#"stages.rows = { op = "read", path = "in.csv" }
+        stages.sorted = { op = "sort", inputs.rows = "rows", key = "key" }
+        stages.save = { op = "write", inputs.rows = "sorted", out = "out", rows_per_file = 10 }"#,
+    );
+    run.succeeds();
+    let expected = sandbox.snapshot("out");
+    sandbox.forget();
+    let alone = run.clone().threads(1);
+    let mut hooks = json!({"commit_interval": 0});
+    let at = sandbox.operation(&alone, hooks.clone(), &["Create", "part-000004"], 0);
+    hooks["fault"] = json!([at, {"signal": 9}]);
+    assert_eq!(alone.hooks(hooks).outcome().code, 137);
+    let staged = files_below(&sandbox.path("out/.shuffle"));
+    flip_last_byte(staged.iter().find(|path| path.ends_with("part-000001.parquet")).unwrap());
+    assert_eq!(run.threads(3).succeeds().stage("save")["facts"]["files_reused"], 3);
+    assert_same(&sandbox.snapshot("out"), &expected);
+}
+
+#[test]
 fn a_crash_among_the_features_costs_only_the_piece_in_flight() {
     let (sandbox, expected) = shop();
-    let at = operation(&sandbox, 96, &["Rename", "write_node_features", "journal.json"], 4);
+    let at = operation(&sandbox, 96, &["Write", "write_node_features", "journal.jsonl"], 5);
     for damaged in [false, true] {
         sandbox.forget();
         assert_eq!(

@@ -164,7 +164,7 @@ fn a_journal_that_cannot_be_read_is_reported_as_that() {
     let features = sandbox.dispatch("--until write_node_features").hooks(json!({"piece": 96}));
     let tasks = sandbox.stages("stages.tasks = { op = 'map', range = [0, 2], command = ['true'] }");
     for (run, stage, name) in
-        [(features, "write_node_features", "journal.json"), (tasks, "tasks", "results.jsonl")]
+        [(features, "write_node_features", "journal.jsonl"), (tasks, "tasks", "results.jsonl")]
     {
         run.succeeds();
         let manifest = format!("{stage}/manifest.json");

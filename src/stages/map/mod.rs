@@ -1,11 +1,6 @@
 //! The `map` operator: a command for each row, over the process tree.
 
 mod cells;
-mod journal;
-mod process;
-mod promised;
-mod scripts;
+mod rows;
 pub mod stage;
 mod tasks;
-mod values;
-mod watched;

@@ -1,31 +1,30 @@
-use std::collections::HashMap;
-use std::ops::Range;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
-use arrow_array::Int64Array;
 use arrow_schema::DataType;
 use indexmap::{IndexMap, IndexSet};
 use serde_json::Value;
 
-use super::journal::{Outcome, replay};
-use super::process::{LONGEST_OUTPUT, Runner};
-use super::promised::Promised;
-use super::tasks::{Task, Tasks};
-use super::values::{VALUE, listed_columns};
-use super::{cells, scripts, watched};
+use super::cells;
+use super::rows::{listed_columns, task_table};
+use super::tasks::Tasks;
+use crate::command::outcomes;
+use crate::command::process::{LONGEST_OUTPUT, Runner};
+use crate::command::scripts;
+use crate::command::sent_files::send_files;
+use crate::command::task::{Task, run_task};
 use crate::command::template::{self, Segment};
 use crate::dataflow::Collector;
 use crate::disk;
 use crate::error::{InFile, suggest};
+use crate::formats::glob_overlap::GlobOverlap;
+use crate::formats::listing;
+use crate::formats::pattern::Purpose;
 use crate::plan::{Behaviour, absolute};
 use crate::stages::params::{Patterns, is_default};
 use crate::stages::prelude::*;
 use crate::stages::source::keys;
 use crate::store::watch::Sources;
-use crate::table::length;
 
 /// Runs a command once for each row, on whichever rank is free. The command never passes through a
 /// shell. Finished tasks survive a crash, and do not run again.
@@ -103,49 +102,6 @@ fn results() -> Vec<Column> {
 }
 
 impl Map {
-    /// The tasks' table, with `make` writing one that the plan spells out.
-    fn rows(
-        &self,
-        inputs: &Inputs,
-        make: impl FnOnce(Table, &dyn Fn(Range<u64>) -> Result<Batch>) -> Result<Table>,
-    ) -> Result<Table> {
-        match (inputs.optional("rows"), &self.values, self.range) {
-            (Some(input), None, None) => {
-                let table = &input.choose(None)?.with_spellings_apart();
-                let made =
-                    make(table.planned_copy(), &|rows| crate::store::read_batch(table, rows));
-                made.map(Table::with_spellings_joined)
-            }
-            (None, Some(values), None) => {
-                let columns = listed_columns(values).expect("the values were checked");
-                let count = values.len() as u64;
-                let planned = columns.iter().map(|(name, array)| {
-                    Column::planned(
-                        name,
-                        array.data_type().clone(),
-                        count,
-                        array.get_array_memory_size() as u64,
-                    )
-                });
-                let batch = Batch(columns.iter().map(|(_, array)| array.clone()).collect());
-                make(Table::new(count, planned.collect()), &|rows| {
-                    Ok(batch.slice(rows.start as usize, length(&rows) as usize))
-                })
-            }
-            (None, None, Some([first, end])) => {
-                make(Table::planned_ids(end.abs_diff(first), &[(VALUE, u64::MAX)]), &|rows| {
-                    Ok(Batch(vec![Arc::new(Int64Array::from_iter_values(
-                        rows.map(|row| first + row as i64),
-                    ))]))
-                })
-            }
-            _ => bail!(
-                Plan,
-                "the tasks must come from exactly one of the input `rows`, `values` and `range`"
-            ),
-        }
-    }
-
     /// The command's words, and then the files that it makes.
     fn arguments(&self) -> Vec<Vec<Segment>> {
         self.command.iter().chain(&self.makes).map(|argument| template::parse(argument)).collect()
@@ -196,43 +152,8 @@ impl Map {
         }
     }
 
-    /// Gives every rank its own copy of each file, under its own name, and returns the paths.
-    fn send_files(&self, context: &Context, folder: &Path) -> Result<HashMap<&str, String>> {
-        let comm = context.worker.comm;
-        let mut paths = HashMap::new();
-        for (at, (name, path)) in self.files.iter().enumerate() {
-            // An object has no mode, and may be a program.
-            let mode =
-                comm.on_root(|| Ok(path.metadata().map_or(0o755, |m| m.permissions().mode())))?;
-            let read =
-                |(file, bytes): (disk::Input, u64)| file.read_at(0, bytes as usize).reading(path);
-            let mut bytes =
-                if comm.is_root() { disk::open(path).and_then(read)? } else { Vec::new() };
-            comm.broadcast_array(0, &mut bytes)?;
-            let copy = folder.join(at.to_string()).join(path.file_name().unwrap_or_default());
-            disk::create_folder(disk::parent(&copy), disk::Durability::Unsynced)?;
-            disk::File::create(&copy)?.finish_with(&bytes)?;
-            std::fs::set_permissions(&copy, PermissionsExt::from_mode(mode)).writing(&copy)?;
-            paths.insert(name.as_str(), copy.to_string_lossy().into_owned());
-        }
-        // A program cannot be run while a child of another thread still holds it open for writing.
-        comm.barrier()?;
-        Ok(paths)
-    }
-
-    /// The whole path of a file in `makes`.
-    fn to_make(&self, dir: &Path, file: &str) -> Result<PathBuf> {
-        let file = absolute(dir, file.as_ref()).map_err(|why| error!(Plan, "`makes`: {why}"))?;
-        for path in self.watch.iter().flat_map(Patterns::listed) {
-            ensure!(
-                !watched::would_find(path, &file)?,
-                Plan,
-                "`makes` has {}, which `watch` takes in with {}, so no task would ever be done",
-                file.display(),
-                path.display()
-            );
-        }
-        Ok(file)
+    fn watch_patterns(&self) -> Vec<PathBuf> {
+        self.watch.iter().flat_map(Patterns::listed).map(|path| path.to_path_buf()).collect()
     }
 
     fn run_tasks(&self, context: &Context, named: &Table, tasks: Option<&mut Tasks>) -> Result<()> {
@@ -241,51 +162,38 @@ impl Map {
             .prefix("shuffle-map-")
             .tempdir()
             .writing(&std::env::temp_dir())?;
-        let files = self.send_files(context, folder.path())?;
+        let sent = self.files.iter().map(|(name, path)| (name.as_str(), &**path));
+        let files = send_files(comm, sent, folder.path())?;
         let arguments = self.arguments();
         // Tasks see only copies from here on, and rank 0 has its own eye on the watched files.
         context.watch.finish(comm)?;
         let dir = &self.dir()?;
         let timeout = (self.timeout > 0.0).then(|| Duration::from_secs_f64(self.timeout));
         let mut runner = Runner::new(comm.health(), folder.path(), self.dir.as_deref(), timeout);
+        let patterns = if self.makes.is_empty() { Vec::new() } else { self.watch_patterns() };
+        let mut watched = GlobOverlap::of(patterns.iter().map(PathBuf::as_path), Purpose::Watch);
         let work = |task: Task| {
             let column = |name: &str| named.position(name).expect("the names were checked");
             let value =
                 |name: &str| files.get(name).unwrap_or_else(|| &task.values[column(name)]).as_str();
             let mut command =
                 Vec::from_iter(arguments.iter().map(|argument| template::fill(argument, value)));
-            let files = command.drain(self.command.len()..).map(|file| self.to_make(dir, &file));
-            let promised = Promised::new(files.collect::<Result<_>>()?);
-            let mut try_once = || {
-                let mut attempt = runner.run(&command)?;
-                if let (None, Some(breach)) = (&attempt.failure, promised.breach()?) {
-                    attempt.status = 125;
-                    attempt.failure = Some(breach);
+            let mut to_make = Vec::new();
+            for file in command.drain(self.command.len()..) {
+                let file =
+                    absolute(dir, file.as_ref()).map_err(|why| error!(Plan, "`makes`: {why}"))?;
+                if let Some(&pattern) = watched.finders(&file).first() {
+                    bail!(
+                        Plan,
+                        "`makes` has {}, which `watch` takes in with {}, so no task would ever be \
+                         done",
+                        file.display(),
+                        patterns[pattern].display()
+                    );
                 }
-                Result::<_>::Ok(attempt)
-            };
-            let mut attempt = try_once()?;
-            let mut attempts = 1;
-            while attempt.failure.is_some() && attempts <= self.retries.into() {
-                attempt = try_once()?;
-                attempts += 1;
+                to_make.push(file);
             }
-            let made = if attempt.failure.is_none() { promised.files } else { Vec::new() };
-            let tries =
-                if attempts > 1 { format!(", on attempt {attempts},") } else { String::new() };
-            let failure = attempt
-                .failure
-                .map(|cause| format!("row {}: {command:?}{tries} {cause}", task.row));
-            Ok((
-                Outcome {
-                    row: task.row,
-                    status: attempt.status,
-                    attempts,
-                    output: attempt.output,
-                    made,
-                },
-                failure,
-            ))
+            run_task(&mut runner, task.row, &command, to_make, self.retries)
         };
         comm.with_branching(self.branching, || {
             comm.map_feed(tasks.map(|tasks| tasks as _), self.batch_size, work)
@@ -307,7 +215,9 @@ impl Operator for Map {
                 format!("expected [first, end] with 0 to {MOST_TASKS} values"),
             ));
         }
-        self.values.iter().try_for_each(|values| listed_columns(values).map(drop))?;
+        if let Some(values) = &self.values {
+            listed_columns(values)?;
+        }
         Fault::unless_within("timeout", self.timeout, 0.0..=1e9)?;
         Fault::unless_within("branching", self.branching, 2..=1 << 20)?;
         Fault::unless_within("batch_size", self.batch_size, 1..=1 << 16)
@@ -322,10 +232,9 @@ impl Operator for Map {
     }
 
     fn list(&self, comm: &Comm) -> Result<Listing> {
-        let watched = comm
-            .in_turn(self.watch.iter().flat_map(Patterns::listed), |path| watched::files(path))?;
+        let watched = listing::watched(comm, &self.watch_patterns())?;
         let sent = self.files.values().map(|path| path.to_path_buf());
-        Ok(Listing::of_named(sent.chain(watched.concat()).collect()))
+        Ok(Listing::of_named(sent.chain(watched).collect()))
     }
 
     fn scripts(&self) -> Result<Vec<PathBuf>> {
@@ -345,7 +254,7 @@ impl Operator for Map {
     fn find_loss(&self, journal: &Path) -> Result<Option<String>> {
         let mut lost = None;
         if !self.makes.is_empty() {
-            replay(journal, |outcome| {
+            outcomes::replay(journal, |outcome| {
                 if lost.is_none() {
                     lost =
                         outcome.lost_file()?.map(|file| format!("{} is missing", file.display()));
@@ -357,7 +266,8 @@ impl Operator for Map {
     }
 
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
-        let rows = self.rows(inputs, |planned, _| Ok(planned))?;
+        let rows =
+            task_table(inputs, self.values.as_deref(), self.range, |planned, _| Ok(planned))?;
         self.named(&rows)?;
         rows.select(&self.trusted.0)?;
         let count = rows.rows;
@@ -374,7 +284,7 @@ impl Operator for Map {
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
         let worker = &context.worker;
         let folder = &context.outputs[0];
-        let rows = self.rows(inputs, |planned, batch| {
+        let rows = task_table(inputs, self.values.as_deref(), self.range, |planned, batch| {
             worker.compute(folder, &planned, planned.schema(), batch)
         })?;
         let mut named = self.named(&rows)?;
@@ -389,7 +299,7 @@ impl Operator for Map {
             let watched = Sources::look_alone(inputs.headers::<Vec<PathBuf>>());
             Tasks::open(context, &named, watched, self.allow_failure)
         };
-        let mut tasks = worker.comm.is_root().then(open).transpose()?;
+        let mut tasks = if worker.comm.is_root() { Some(open()?) } else { None };
         let ran = self.run_tasks(context, &named, tasks.as_mut());
         ran.and(tasks.as_mut().map_or(Ok(()), Tasks::sync))?;
         if worker.comm.any(tasks.as_ref().is_some_and(|tasks| tasks.remaining > 0))? {

@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use arrow_array::{Array, Int64Array, StringArray};
 
-use super::journal::{LOG, Outcome, mark, replay};
 use crate::comm::Feed;
+use crate::command::outcomes::{LOG, Outcome, mark, replay};
+use crate::command::task::{Report, Task};
 use crate::dataflow::{Order, Sorter};
 use crate::formats::encode::as_text;
 use crate::stages::prelude::*;
@@ -17,16 +18,7 @@ use crate::store::read_batch;
 use crate::store::watch::Sources;
 use crate::table::ids;
 
-#[derive(Serialize, Deserialize)]
-pub struct Task {
-    pub row: u64,
-    /// Of the columns that the command names.
-    pub values: Vec<String>,
-}
-
-/// An outcome, and the message for it if the task failed.
-pub type Report = (Outcome, Option<String>);
-
+/// The tasks that are left, and the journal of those that are done.
 pub struct Tasks<'a> {
     context: &'a Context<'a>,
     /// Just the columns that the command names.

@@ -1,7 +1,7 @@
-use super::is_plain_name;
-use super::staging::merge;
+use super::common::is_plain_name;
 use crate::error::InFile;
 use crate::formats::partition::INDEX;
+use crate::output::staging::merge;
 use crate::stages::prelude::*;
 use crate::store::publish::Publisher;
 use crate::table::Files;

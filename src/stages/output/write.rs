@@ -1,12 +1,12 @@
 use std::io::Write as WriteBytes;
 use std::ops::Range;
 
-use super::encoded::{self, Encoder};
-use super::is_plain_name;
-use super::staging::{Staging, planned};
+use super::common::{is_plain_name, open_staging, output_context};
 use crate::dataflow::{Member, Worker};
 use crate::formats::encode::{ROW_GROUP_BYTES, Start, TableFormat, encode_parquet};
 use crate::formats::formulas::Formulas;
+use crate::output::encoded::{self, Encoder};
+use crate::output::staging::planned;
 use crate::stages::params::{Switch, is_default};
 use crate::stages::prelude::*;
 use crate::store::publish::Publisher;
@@ -130,13 +130,13 @@ impl Write {
                 Plan,
                 "that would be more than {MOST_FILES} files; raise `rows_per_file`"
             );
-            let stretches: Vec<_> = match table.cuts.is_some() || table.rows == 0 {
+            let ranges: Vec<_> = match table.cuts.is_some() || table.rows == 0 {
                 true => (0..table.parts()).map(|part| table.part(part)).collect(),
                 false => steps(0..table.rows, self.rows_per_file).collect(),
             };
             let ending = self.format().ending();
             parts.extend(
-                stretches
+                ranges
                     .into_iter()
                     .enumerate()
                     .map(|(at, rows)| (format!("{folder}part-{at:06}.{ending}"), table, rows)),
@@ -256,8 +256,8 @@ impl Operator for Write {
         worker.begin("writing", tables.rows() / comm.size().min(parts.len()).max(1) as u64, "rows");
         let encoder = Tables { op: self, worker, parts };
         let mut files = match self.single_file() {
-            Some(_) => encoded::write_lone(context, &self.out, &encoder)?,
-            None => encoded::write(Staging::open(context, &self.out)?, &encoder)?,
+            Some(_) => encoded::write_lone(output_context(context), &self.out, &encoder)?,
+            None => encoded::write(open_staging(context, &self.out)?, &encoder)?,
         };
         if let Some(Target::Published { .. }) = self.target() {
             files = context.publish(&self.out, &[&files], MARKER, b"")?;

@@ -1,11 +1,12 @@
 use std::io::Write;
 
-use super::encoded::{self, Encoder};
-use super::staging::{Staging, planned};
+use super::common::open_staging;
 use crate::dataflow::{Member, Worker};
 use crate::error::InFile;
 use crate::formats::assignment::{PARTITION_META, PartitionMeta};
 use crate::graph::{PART, id_column};
+use crate::output::encoded::{self, Encoder};
+use crate::output::staging::planned;
 use crate::stages::prelude::*;
 use crate::store::publish::Publisher;
 use crate::store::read_ids;
@@ -82,7 +83,7 @@ impl Operator for WriteAssignment {
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
         let worker = &context.worker;
         let assignment = inputs.one("owners");
-        let staging = Staging::open(context, &self.out)?;
+        let staging = open_staging(context, &self.out)?;
         let files = encoded::write(staging, &Lines { worker, assignment })?;
         let made = inputs.assignment("owners")?;
         let meta = PartitionMeta {

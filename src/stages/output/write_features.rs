@@ -1,11 +1,16 @@
-use super::feature_mover::Mover;
-use super::feature_rows::{self, Piece, piece_bytes};
-use super::journal::Journal;
-use super::staging::{Staging, planned_layouts};
+use std::time::Instant;
+
+use super::common::open_staging;
 use super::write_graph::REFUSES_UNSERVED;
 use crate::formats::partition::{Container, Contents, Layout, NamedTensor, check_feature};
 use crate::graph::{Feature, served};
+use crate::output::feature_journal::Journal;
+use crate::output::feature_mover::Mover;
+use crate::output::feature_rows::{self, Piece, piece_bytes};
+use crate::output::staging::planned_layouts;
 use crate::stages::prelude::*;
+use crate::stages::source::decode_feature;
+use crate::stop;
 use crate::table::graph::Kind;
 use crate::table::{length, share};
 
@@ -36,6 +41,10 @@ pub static INTERFACE: Interface = Interface::new(
     &[Port::one("files", "For `publish`.")],
 )
 .revised(&[REFUSES_UNSERVED]);
+
+/// A commit waits for the storage. One that is due by time comes only after this many times as long
+/// as the last one took.
+const WORK_A_COMMIT: u32 = 32;
 
 impl WriteFeatures {
     fn features<'a>(inputs: &Inputs<'a>) -> Result<Vec<Feature<'a>>> {
@@ -117,10 +126,10 @@ impl Operator for WriteFeatures {
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
         let worker = &context.worker;
-        let staging = Staging::open(context, &self.out)?;
+        let staging = open_staging(context, &self.out)?;
         let features = Self::features(inputs)?;
         let parts = inputs.assignment("owners")?.parts;
-        let journal = Journal::of(&staging);
+        let mut journal = Journal::of(&staging);
         // Files that are kept are whole, so the journal is behind.
         let entry = if staging.kept.is_empty() {
             journal.load()?
@@ -145,17 +154,27 @@ impl Operator for WriteFeatures {
         let rows: u64 = pending.iter().map(|piece| length(&piece.rows)).sum();
         worker.begin("moving rows", rows / worker.comm.size() as u64, "rows");
         let mut uncommitted = 0;
+        let mut next_affordable = Instant::now();
         for (number, piece) in pending.iter().enumerate() {
-            mover.write(piece)?;
-            // Small features share a commit, and the manifest is the last one.
+            mover.write(piece, decode_feature)?;
             uncommitted += length(&piece.rows) * features[piece.feature].tensor.row_bytes() as u64;
-            let is_news = Some(piece.end()) > committed;
-            if uncommitted > piece_bytes / 2 && is_news && number + 1 < pending.len() {
-                mover.commit(&journal, piece)?;
+            // The manifest is the last commit.
+            if Some(piece.end()) <= committed || number + 1 == pending.len() {
+                continue;
+            }
+            let is_affordable = worker.comm.is_root() && Instant::now() >= next_affordable;
+            if uncommitted > piece_bytes / 2
+                || worker.is_commit_due()?
+                    && worker.comm.any(is_affordable || stop::is_requested())?
+            {
+                let start = Instant::now();
+                mover.commit(&mut journal, piece)?;
                 worker.note_commit()?;
+                next_affordable = Instant::now() + start.elapsed() * WORK_A_COMMIT;
                 uncommitted = 0;
             }
         }
+        journal.close()?;
         let mut files = mover.finish()?;
         let masks = Vec::from_iter(inputs.many("features").iter().flat_map(|input| &input.masks));
         if !masks.is_empty() {

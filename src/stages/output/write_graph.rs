@@ -3,11 +3,12 @@ use std::ops::Range;
 
 use serde_json::{Value, json};
 
-use super::arrays::{self, Arrays};
-use super::staging::{Staging, planned_layouts};
+use super::common::open_staging;
 use crate::dataflow::{Member, Teams};
 use crate::formats::partition::{Array, Extras, Layout, Structure, check_graph_names};
 use crate::graph::{HaloSet, Partitions, Put, Streams, served};
+use crate::output::arrays::{self, Arrays};
+use crate::output::staging::planned_layouts;
 use crate::stages::graph::partitions;
 use crate::stages::params::yes;
 use crate::stages::prelude::*;
@@ -147,7 +148,7 @@ impl Operator for WriteGraph {
         if matches!(self.format, Structure::Dgl { .. }) {
             served::check_edges(&Vec::from_iter(graph.edges.sizes()))?;
         }
-        let staging = Staging::open(context, &self.out)?;
+        let staging = open_staging(context, &self.out)?;
         let wanted = self.layout(&graph, 0, &BTreeMap::new()).slots.into_keys().collect();
         let streams = Streams::prepare(&context.worker, &graph, wanted)?;
         let index = self.index(&graph, &inputs.assignment("edges")?.method);

@@ -3,11 +3,12 @@ use std::ops::Range;
 
 use serde_json::Value;
 
-use super::arrays::{self, Arrays};
-use super::staging::{Staging, planned_layouts};
+use super::common::open_staging;
 use crate::dataflow::{Member, Teams, Worker};
 use crate::formats::partition::{Container, Contents, Layout, NamedTensor};
 use crate::graph::{Numbering, ORIGINAL_ID, Put, Values, id_column};
+use crate::output::arrays::{self, Arrays};
+use crate::output::staging::planned_layouts;
 use crate::stages::params::yes;
 use crate::stages::prelude::*;
 use crate::store::read_ids;
@@ -116,7 +117,7 @@ impl Operator for WriteIds {
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
         let worker = &context.worker;
         let ids = inputs.one("ids");
-        let staging = Staging::open(context, &self.out)?;
+        let staging = open_staging(context, &self.out)?;
         let numbering = Numbering::of(ids, inputs.assignment("ids")?.parts)?;
         let teams = worker.placement.teams(numbering.sizes().take(self.parts(inputs)?), |_| true);
         worker.begin("writing", numbering.total() / worker.comm.size() as u64, "ids");

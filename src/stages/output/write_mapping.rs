@@ -3,11 +3,12 @@ use std::ops::Range;
 
 use serde_json::Value;
 
-use super::arrays::{self, Arrays};
-use super::staging::{Staging, planned_layouts};
+use super::common::open_staging;
 use crate::dataflow::{Member, Teams, Worker};
 use crate::formats::partition::{Layout, id_mapping};
 use crate::graph::{ORIGINAL_ID, Put, Values, id_column};
+use crate::output::arrays::{self, Arrays};
+use crate::output::staging::planned_layouts;
 use crate::stages::prelude::*;
 use crate::store::read_ids;
 use crate::table::graph::Kind;
@@ -102,7 +103,7 @@ impl Operator for WriteMapping {
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
         let worker = &context.worker;
         let ids = self.ids(inputs);
-        let staging = Staging::open(context, &self.out)?;
+        let staging = open_staging(context, &self.out)?;
         worker.begin("writing", ids.rows() / worker.comm.size() as u64, "ids");
         let mapping = Mapping {
             op: self,

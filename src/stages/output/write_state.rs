@@ -2,10 +2,11 @@ use std::io::{self, BufWriter, Write};
 
 use serde_json::Value;
 
-use super::encoded::{self, Encoder};
-use super::staging::{Staging, planned};
+use super::common::{open_staging, output_context};
 use crate::dataflow::Member;
 use crate::disk;
+use crate::output::encoded::{self, Encoder};
+use crate::output::staging::planned;
 use crate::stages::features::State;
 use crate::stages::features::saved::Unpacked;
 use crate::stages::prelude::*;
@@ -134,8 +135,8 @@ impl Operator for WriteState {
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
         let text = self.text(inputs)?;
         Ok(vec![Dataset::of_files(match self.staged {
-            true => encoded::write(Staging::open(context, disk::parent(&self.out))?, &text)?,
-            false => encoded::write_lone(context, &self.out, &text)?,
+            true => encoded::write(open_staging(context, disk::parent(&self.out))?, &text)?,
+            false => encoded::write_lone(output_context(context), &self.out, &text)?,
         })])
     }
 }

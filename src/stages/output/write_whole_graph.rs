@@ -1,10 +1,11 @@
 use std::io::Write;
 
-use super::encoded::{self, Encoder};
-use super::staging::{Staging, planned_layouts};
+use super::common::open_staging;
 use crate::dataflow::{Member, Worker};
 use crate::formats::partition::{Layout, NamedTensor, WholeGraph};
 use crate::graph::{DESTINATION, Edges, SOURCE};
+use crate::output::encoded::{self, Encoder};
+use crate::output::staging::planned_layouts;
 use crate::stages::prelude::*;
 use crate::store::read;
 use crate::table::length;
@@ -116,6 +117,6 @@ impl Operator for WriteWholeGraph {
         let (layout, columns) = contents(inputs)?;
         context.worker.begin("writing", columns.iter().map(|column| column.rows()).sum(), "rows");
         let file = File { worker: &context.worker, layout, columns };
-        Ok(vec![Dataset::of_files(encoded::write(Staging::open(context, &self.out)?, &file)?)])
+        Ok(vec![Dataset::of_files(encoded::write(open_staging(context, &self.out)?, &file)?)])
     }
 }

@@ -135,7 +135,7 @@ fn writing_and_resuming_need_no_right_to_list_uploads() {
     let keys = policy(&["s3:GetObject", "s3:PutObject", "s3:DeleteObject"]);
     let hooks = json!({"lease": 3, "piece": 300});
     let run = |port| dispatch(&sandbox, port).keys(&keys).hooks(hooks.clone());
-    kill_at(&s3, run, &["PUT", "journal.json"], 2);
+    kill_at(&s3, run, &["PUT", "/journal-0"], 2);
     let amazon = Proxy::start(s3.port, |line| match line.starts_with("GET") {
         true if line.contains("uploads") => Fate::Refused(403, "AccessDenied"),
         _ => Fate::AbsenceDenied,

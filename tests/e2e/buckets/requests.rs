@@ -53,3 +53,20 @@ fn requests_to_a_work_directory_grow_no_faster_than_the_ranks() {
         assert!(pair[1][0] <= 2 * pair[0][0] && pair[1][1] <= 2 * pair[0][1], "{counts:?}");
     }
 }
+
+#[test]
+fn packs_that_the_ranks_cannot_cache_are_read_from_the_bucket() {
+    let sandbox = Sandbox::new();
+    write_graph(&sandbox);
+    let dispatch = sandbox.dispatch("--set format=csc");
+    dispatch.succeeds();
+    let expected = sandbox.snapshot("out");
+    sandbox.forget();
+    let s3 = S3::start();
+    let proxy = Proxy::start(s3.port, |_| Fate::Served);
+    // Each commit closes the packs, which then grow on.
+    let run = dispatch.args("--work-dir s3://data/work --memory 12MiB");
+    run.hooks(json!({"commit_interval": 0})).mpi(2).s3(proxy.port).succeeds();
+    assert_same(&sandbox.snapshot("out"), &expected);
+    assert!(proxy.count(&["GET", ".pack/"]) > proxy.count(&["GET", ".pack/index"]));
+}

@@ -8,10 +8,10 @@ use serde_json::Value;
 use super::staging::{Declared, Staging, State, merge};
 use crate::dataflow::{Destination, Extents, Outlet, Receipt, Run};
 use crate::disk::{self, Checksum, Parts, PartsState, Stamp, Upload};
-use crate::error::InFile;
-use crate::stages::prelude::*;
+use crate::error::{InFile, Result};
 use crate::table::Files;
 
+/// The files of a stage, with the ranks that write each of their extents.
 pub struct StagedFiles<'a> {
     staging: Staging<'a>,
     declared: Vec<Declared>,
@@ -81,7 +81,19 @@ impl<'a> StagedFiles<'a> {
         let begin = |&at: &usize| disk::storage(&paths[at]).begin_output(&paths[at], all[at].1);
         let begun = disk::each_in(staging.folder, &own, begin)?;
         // No rank will write to an empty file.
-        own.iter().filter(|&&at| all[at].1 == 0).for_each(|&at| progress.touch(at));
+        for &at in own.iter().filter(|&&at| all[at].1 == 0) {
+            progress.touch(at);
+        }
+        // The run that wrote them may not have synced them.
+        for &at in kept.iter().filter(|&&at| staging.journalled.contains(all[at].0)) {
+            // One that has been put in place was synced before.
+            if !staging.has_uploads()
+                && staging.disks().takes(all[at].0, at)
+                && disk::exists(&paths[at])?
+            {
+                progress.touch(at);
+            }
+        }
 
         let mut parts = None;
         if staging.has_uploads() {
@@ -116,7 +128,7 @@ impl<'a> StagedFiles<'a> {
         declared.files.iter().all(|(name, _)| self.staging.kept.contains_key(name))
     }
 
-    /// Settles who writes what. All ranks call it once, each with the runs that it will put.
+    /// Decides who writes what. All ranks call it once, each with the runs that it will put.
     pub fn claim(&self, runs: Vec<Run>) -> Result<()> {
         let placement = self.staging.context.worker.placement;
         let extents =
@@ -162,8 +174,10 @@ impl<'a> StagedFiles<'a> {
         let unsynced = Vec::from_iter(unsynced.map(|at| self.destination.paths[at].clone()));
         disk::sync_all(&unsynced, context.durability)?;
         context.worker.comm.barrier()?;
-        let sync_names = || own_folder.iter().try_for_each(|at| disk::sync(at, context.durability));
-        self.staging.disks().on_each(context.worker.comm, sync_names)?;
+        self.staging.disks().on_each(context.worker.comm, || match own_folder {
+            Some(folder) => disk::sync(folder, context.durability),
+            None => Ok(()),
+        })?;
         Ok(PartsState::default())
     }
 
@@ -212,7 +226,8 @@ impl<'a> StagedFiles<'a> {
                 let stamp = stamps.get(&at).copied().unwrap_or(Stamp { bytes, ..Stamp::default() });
                 Some((stamp, sums.get(&at).copied().unwrap_or_default().crc(bytes)?))
             };
-            let found = self.staging.kept.get(name).copied().or_else(made);
+            let found =
+                self.staging.kept.get(name).map(|kept| (kept.stamp, kept.crc)).or_else(made);
             let sound = found.filter(|(stamp, _)| stamp.bytes == bytes);
             let sound = sound.ok_or("it has another size than what was written");
             let (stamp, crc) = sound.writing(&self.destination.paths[at])?;

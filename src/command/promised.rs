@@ -1,14 +1,15 @@
 //! The files that a task must make.
 
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use super::journal::first_missing;
-use crate::stages::prelude::*;
+use super::outcomes::first_missing;
+use crate::error::Result;
 
 /// A file's inode and the time of its last change of status, which any write sets.
 type Version = (u64, i64, i64);
 
+/// The files that a task must make, and their versions before it started.
 pub struct Promised {
     pub files: Vec<PathBuf>,
     before: Vec<Option<Version>>,

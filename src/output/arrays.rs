@@ -9,9 +9,9 @@ use super::staged_files::{Progress, StagedFiles};
 use super::staging::{Declared, Staging};
 use crate::dataflow::{Cursor, Member, Outlet, Run, Teams};
 use crate::disk::{Buffering, Checksum};
+use crate::error::{Result, ensure};
 use crate::formats::partition::Layout;
 use crate::graph::{Put, Values};
-use crate::stages::prelude::*;
 use crate::table::Files;
 
 /// The arrays of integers in each partition's files.
@@ -51,7 +51,7 @@ pub fn put_fixed<K>(outlet: &mut Outlet, first_file: usize, layout: &Layout<K>) 
 
 /// `index` comes before what the partitions add.
 pub fn write<A: Arrays>(staging: Staging, arrays: &A, index: Value) -> Result<Files> {
-    let worker = &staging.context.worker;
+    let worker = staging.context.worker;
     let teams = arrays.teams();
     let bare = |part| arrays.layout(part, &BTreeMap::new());
     let first_members = teams.own().filter(Member::is_first);

@@ -1,14 +1,16 @@
-//! Tasks that a plan spells out.
+//! The table of tasks, which is an input or is spelt out in the plan.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, BooleanArray, Float64Array, Int64Array, StringArray};
 use serde_json::Value;
 
-use crate::formats::document::Fault;
+use crate::stages::prelude::*;
+use crate::table::length;
 
 /// The name of the column of single values.
-pub const VALUE: &str = "value";
+const VALUE: &str = "value";
 
 /// The plan's values as columns, each of the one type that holds them all.
 pub fn listed_columns(values: &[Value]) -> Result<Vec<(String, ArrayRef)>, Fault> {
@@ -51,4 +53,47 @@ pub fn listed_columns(values: &[Value]) -> Result<Vec<(String, ArrayRef)>, Fault
         .into_iter()
         .map(|name| (name.to_owned(), column(name)))
         .collect())
+}
+
+/// Returns the table of tasks. `make` writes it, given an estimate and the source of its batches.
+pub fn task_table(
+    inputs: &Inputs,
+    values: Option<&[Value]>,
+    range: Option<[i64; 2]>,
+    make: impl FnOnce(Table, &dyn Fn(Range<u64>) -> Result<Batch>) -> Result<Table>,
+) -> Result<Table> {
+    match (inputs.optional("rows"), values, range) {
+        (Some(input), None, None) => {
+            let table = &input.choose(None)?.with_spellings_apart();
+            let made = make(table.planned_copy(), &|rows| crate::store::read_batch(table, rows));
+            made.map(Table::with_spellings_joined)
+        }
+        (None, Some(values), None) => {
+            let columns = listed_columns(values).expect("the values were checked");
+            let count = values.len() as u64;
+            let planned = columns.iter().map(|(name, array)| {
+                Column::planned(
+                    name,
+                    array.data_type().clone(),
+                    count,
+                    array.get_array_memory_size() as u64,
+                )
+            });
+            let batch = Batch(columns.iter().map(|(_, array)| array.clone()).collect());
+            make(Table::new(count, planned.collect()), &|rows| {
+                Ok(batch.slice(rows.start as usize, length(&rows) as usize))
+            })
+        }
+        (None, None, Some([first, end])) => {
+            make(Table::planned_ids(end.abs_diff(first), &[(VALUE, u64::MAX)]), &|rows| {
+                Ok(Batch(vec![Arc::new(Int64Array::from_iter_values(
+                    rows.map(|row| first + row as i64),
+                ))]))
+            })
+        }
+        _ => bail!(
+            Plan,
+            "the tasks must come from exactly one of the input `rows`, `values` and `range`"
+        ),
+    }
 }

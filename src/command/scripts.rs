@@ -5,7 +5,7 @@ use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use crate::command::code::program_name;
+use super::code::program_name;
 
 /// The endings of code and of configuration. A file with another may be the command's output.
 const ENDINGS: [&str; 22] = [

@@ -1,4 +1,4 @@
-//! Whether folders and patterns would find a file that need not exist yet.
+//! Glob overlap: which of some patterns would find a file that need not exist yet.
 //!
 //! Folders are compared by inode, so no symbolic link or second mount hides that two are one.
 //! Objects have one name each, and are compared by that.
@@ -8,31 +8,36 @@ use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
-use glob::{MatchOptions, Pattern};
+use glob::Pattern;
 
-use crate::disk;
+use super::pattern::{ANY_DEPTH, Purpose, matches};
+use crate::disk::{self, MATCHING};
 
 /// A folder's device and inode.
 type FolderId = (u64, u64);
 
-const ANY_DEPTH: &str = "**";
-
-#[derive(Default)]
-pub struct Reach {
+/// Some patterns, indexed by the folders that they search.
+pub struct GlobOverlap {
+    purpose: Purpose,
     /// By folder: the number of each pattern that gets there, and its parts that are left.
     searches: HashMap<FolderId, Vec<(usize, Vec<Pattern>)>>,
     /// The number of each pattern in a bucket, and the pattern.
     in_buckets: Vec<(usize, PathBuf)>,
-    /// What `ways_to` said of folders so far.
-    known: HashMap<PathBuf, Vec<(FolderId, PathBuf)>>,
+    /// The last folder that was asked about, with what `ways_to` said of it.
+    last_folder: (PathBuf, Vec<(FolderId, PathBuf)>),
 }
 
-impl Reach {
-    pub fn of<'a>(patterns: impl Iterator<Item = &'a Path>) -> Self {
-        let mut reach = Self::default();
+impl GlobOverlap {
+    pub fn of<'a>(patterns: impl Iterator<Item = &'a Path>, purpose: Purpose) -> Self {
+        let mut overlap = Self {
+            purpose,
+            searches: HashMap::new(),
+            in_buckets: Vec::new(),
+            last_folder: Default::default(),
+        };
         for (number, pattern) in patterns.enumerate() {
             if !disk::properties(pattern).is_posix {
-                reach.in_buckets.push((number, pattern.to_owned()));
+                overlap.in_buckets.push((number, pattern.to_owned()));
                 continue;
             }
             // What exists is taken literally, whatever characters its name has.
@@ -41,9 +46,9 @@ impl Reach {
                 let part = part.to_string_lossy();
                 Pattern::new(&part).unwrap_or_else(|_| literal(&part))
             });
-            reach.search(number, base, &rest.collect::<Vec<_>>(), &mut HashSet::new());
+            overlap.search(number, base, &rest.collect::<Vec<_>>(), &mut HashSet::new());
         }
-        reach
+        overlap
     }
 
     /// Notes a search from `folder`, and from each folder below it that the search enters.
@@ -71,9 +76,9 @@ impl Reach {
         for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
             let name = entry.file_name().to_string_lossy().into_owned();
             let left = match parts.split_first() {
-                None if name.contains('=') && !is_skipped(&name) => parts,
+                None if self.purpose.enters(&name) && !self.purpose.skips(&name) => parts,
                 Some((part, _)) if part.as_str() == ANY_DEPTH && !name.starts_with('.') => parts,
-                Some((part, rest)) if matches(part, &name) => rest,
+                Some((part, rest)) if part.matches_with(&name, MATCHING) => rest,
                 _ => continue,
             };
             if !entry.file_type().is_ok_and(|kind| kind.is_file()) && !entry.path().is_file() {
@@ -85,14 +90,20 @@ impl Reach {
     /// The numbers of the patterns that would find `path`, or a folder that holds it.
     pub fn finders(&mut self, path: &Path) -> Vec<usize> {
         if !disk::properties(path).is_posix {
-            let finding = self.in_buckets.iter().filter(|(_, pattern)| finds_object(pattern, path));
+            let finding = self
+                .in_buckets
+                .iter()
+                .filter(|(_, pattern)| finds_object(pattern, path, self.purpose));
             return finding.map(|(number, _)| *number).collect();
         }
         if self.searches.is_empty() {
             return Vec::new();
         }
         let folder = disk::parent(path);
-        let ways = self.known.entry(folder.to_owned()).or_insert_with(|| ways_to(folder));
+        if self.last_folder.0 != folder {
+            self.last_folder = (folder.to_owned(), ways_to(folder));
+        }
+        let ways = &self.last_folder.1;
         let name = path.file_name().unwrap_or_default();
         let mut ways: Vec<_> = ways.iter().map(|(id, way)| (*id, way.join(name))).collect();
         if path.is_dir() || path.is_symlink() {
@@ -103,13 +114,17 @@ impl Reach {
             let names: Vec<_> =
                 way.iter().map(|name| name.to_string_lossy().into_owned()).collect();
             let searches = self.searches.get(&id).into_iter().flatten();
-            numbers.extend(searches.filter(|(_, parts)| finds(parts, &names)).map(|(at, _)| *at));
+            numbers.extend(
+                searches
+                    .filter(|(_, parts)| matches(parts, &names, self.purpose))
+                    .map(|(at, _)| *at),
+            );
         }
         numbers
     }
 }
 
-fn finds_object(pattern: &Path, object: &Path) -> bool {
+fn finds_object(pattern: &Path, object: &Path, purpose: Purpose) -> bool {
     let names =
         |path: &Path| Vec::from_iter(path.iter().map(|name| name.to_string_lossy().into_owned()));
     let parts = names(pattern);
@@ -118,34 +133,9 @@ fn finds_object(pattern: &Path, object: &Path) -> bool {
     // The start of a pattern may name a folder that has such characters.
     (0..=parts.len()).any(|literals| {
         let start = parts[..literals].iter().map(|part| literal(part));
-        finds(&Vec::from_iter(start.chain(parts[literals..].iter().map(as_pattern))), &names)
+        let glob = Vec::from_iter(start.chain(parts[literals..].iter().map(as_pattern)));
+        matches(&glob, &names, purpose)
     })
-}
-
-fn finds(parts: &[Pattern], names: &[String]) -> bool {
-    match (parts.split_first(), names.split_first()) {
-        // A folder is read whole.
-        (None, _) => !names.iter().any(|name| is_skipped(name)),
-        (Some((part, rest)), below) if part.as_str() == ANY_DEPTH => {
-            finds(rest, names)
-                || below
-                    .is_some_and(|(name, deeper)| !name.starts_with('.') && finds(parts, deeper))
-        }
-        (Some((part, rest)), Some((name, deeper))) => matches(part, name) && finds(rest, deeper),
-        (Some(_), None) => false,
-    }
-}
-
-/// Whether the reader of a folder passes over this entry.
-fn is_skipped(name: &str) -> bool {
-    name.starts_with(['_', '.'])
-}
-
-fn matches(part: &Pattern, name: &str) -> bool {
-    part.matches_with(
-        name,
-        MatchOptions { require_literal_leading_dot: true, ..MatchOptions::new() },
-    )
 }
 
 fn literal(name: &str) -> Pattern {

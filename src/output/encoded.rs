@@ -8,14 +8,16 @@ use std::path::Path;
 
 use serde_json::Value;
 
+use super::context::OutputContext;
+use super::file_journal::FileJournal;
 use super::staged_files::{Progress, StagedFiles};
 use super::staging::{Declared, Staging, State};
 use crate::dataflow::{Cursor, Member, Outlet, Run};
 use crate::disk::{self, Buffering};
-use crate::error::InFile;
-use crate::stages::prelude::*;
+use crate::error::{InFile, Result, ensure};
 use crate::table::Files;
 
+/// The source of the bytes of some files.
 pub trait Encoder {
     /// Each file's name, and about how much work it is.
     fn files(&self) -> Vec<(String, u64)>;
@@ -61,7 +63,7 @@ impl Write for Putter<'_, '_> {
 }
 
 /// Writes the encoder's one file, and puts it in place.
-pub fn write_lone(context: &Context, path: &Path, encoder: &impl Encoder) -> Result<Files> {
+pub fn write_lone(context: OutputContext, path: &Path, encoder: &impl Encoder) -> Result<Files> {
     let staging = Staging::for_lone_file(context, disk::parent(path))?;
     let mut files =
         write(staging, encoder).inspect_err(|_| drop(disk::remove_file(&disk::draft_of(path))))?;
@@ -82,22 +84,25 @@ pub fn write(staging: Staging, encoder: &impl Encoder) -> Result<Files> {
     let mut own = Vec::new();
     for (place, (name, amount)) in named.iter().enumerate() {
         let kept = staging.kept.get(name);
-        work.push(kept.is_none().then_some((name.as_str(), *amount)));
-        if let Some((stamp, _)) = kept.filter(|_| worker.comm.is_root()) {
-            own.push(Declared::file(place, name, stamp.bytes, State::Whole(None)));
+        work.push(if kept.is_none() { Some((name.as_str(), *amount)) } else { None });
+        if let Some(kept) = kept
+            && worker.comm.is_root()
+        {
+            let state = State::Whole(kept.upload.clone());
+            own.push(Declared::file(place, name, kept.stamp.bytes, state));
         }
     }
     let members = worker.placement.at_home(&work, encoder.may_split());
     let mut counted = Vec::new();
     let mut progress = Progress::default();
+    let mut journal = FileJournal::new(context, staging.own_folder.as_deref());
     for member in &members {
         if member.is_alone() {
-            let (declared, checksum) =
-                staging.write_whole(member.part, &named[member.part].0, |out| {
-                    encoder.encode_whole(member, out)
-                })?;
-            own.push(declared);
-            progress.count(member.part, checksum);
+            let name = &named[member.part].0;
+            let file = staging.write_whole(name, |out| encoder.encode_whole(member, out))?;
+            journal.commit(name, &staging.path(name), &file)?;
+            own.push(Declared::file(member.part, name, file.bytes, State::Whole(file.upload)));
+            progress.count(member.part, file.checksum);
             progress.touch(member.part);
         } else {
             let mut counter = Counter(0);
@@ -105,6 +110,7 @@ pub fn write(staging: Staging, encoder: &impl Encoder) -> Result<Files> {
             counted.push((member.part, member.rank, counter.0));
         }
     }
+    journal.close()?;
     let counted = worker.comm.all_concat(counted)?;
     let bytes_before = |file: usize, rank: usize| -> u64 {
         let earlier = counted.iter().filter(|(of, by, _)| *of == file && *by < rank);

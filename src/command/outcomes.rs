@@ -2,15 +2,18 @@
 //! loses none.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
 
 use crate::disk;
-use crate::stages::prelude::*;
+use crate::error::Result;
 use crate::store::journal;
 
 /// The log, in the stage's journal, that holds the outcomes.
 pub const LOG: &str = "results";
 
+/// How the task of one row has ended.
 #[derive(Serialize, Deserialize)]
 pub struct Outcome {
     pub row: u64,

@@ -1,15 +1,21 @@
 //! How far the feature files have been filled, durably. Any number of ranks can go on from there.
 
 use std::collections::BTreeSet;
+use std::io;
+use std::path::PathBuf;
 
-use super::some_partitions;
+use serde::{Deserialize, Serialize};
+
+use super::context::OutputContext;
 use super::staging::Staging;
-use crate::disk::{self, Checksum, Input, PartsState, Upload, UploadState};
-use crate::error::InFile;
+use crate::disk::{self, Input, PartsState, Upload, UploadState};
+use crate::error::{InFile, Result};
 use crate::formats::partition::Layout;
-use crate::stages::prelude::*;
-use crate::store::record;
-use crate::table::length;
+use crate::graph::served::some_partitions;
+use crate::store::journal::{self, Log};
+use crate::store::{Expected, Report, find_damage};
+
+const LOG: &str = "journal";
 
 /// The start of one feature's array in one partition.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -18,6 +24,7 @@ pub struct Filled {
     pub checksum: u32,
 }
 
+/// The state of all files at one commit.
 #[derive(Serialize, Deserialize)]
 pub struct Entry {
     /// A feature's position, and its rows that are done. All earlier features are done.
@@ -34,24 +41,46 @@ pub struct Entry {
     pub lost: BTreeSet<usize>,
 }
 
+/// The log of the commits. Each disk's keeper writes it beside the files, so they come and go together.
 pub struct Journal<'a> {
-    context: &'a Context<'a>,
-    /// It lies with the files that it is about, on every disk, so they come and go together.
-    path: PathBuf,
+    context: OutputContext<'a>,
+    folder: PathBuf,
+    /// It is opened at the first commit.
+    log: Option<Log>,
 }
 
 impl<'a> Journal<'a> {
     pub fn of(staging: &Staging<'a>) -> Self {
-        Self { context: staging.context, path: staging.aside().join("journal.json") }
+        Self { context: staging.context, folder: staging.aside(), log: None }
     }
 
+    /// Returns the files of the log, from any host.
+    fn files(&self) -> Result<Vec<PathBuf>> {
+        let found = disk::matching(&self.folder, &format!("{LOG}*"))?;
+        Ok(found.into_iter().map(|(path, _)| path).collect())
+    }
+
+    /// Returns the entry that has got furthest. All ranks call it.
     pub fn load(&self) -> Result<Option<Entry>> {
-        self.context.worker.comm.on_root(|| record::load(&self.path))
+        self.context.worker.comm.on_root(|| {
+            let mut furthest: Option<Entry> = None;
+            for file in self.files()? {
+                journal::replay(&file, |entry: Entry| {
+                    if furthest.as_ref().is_none_or(|other| other.reached <= entry.reached) {
+                        furthest = Some(entry);
+                    }
+                    Ok(())
+                })?;
+            }
+            Ok(furthest)
+        })
     }
 
     pub fn clear(&self) -> Result<()> {
-        let worker = &self.context.worker;
-        worker.placement.disks.on_each(worker.comm, || disk::remove_file(&self.path))
+        let worker = self.context.worker;
+        worker.placement.disks.on_each(worker.comm, || {
+            disk::each_in(&self.folder, &self.files()?, |file| disk::remove_file(file)).map(drop)
+        })
     }
 
     /// Marks what is lost of an entry. None if all is.
@@ -81,11 +110,13 @@ impl<'a> Journal<'a> {
             );
         };
         let lost = some_partitions(entry.iter().flat_map(|entry| entry.lost.iter().copied()));
-        if let Some(lost) = lost.filter(|_| worker.comm.is_root()) {
+        if let Some(lost) = lost
+            && worker.comm.is_root()
+        {
             warn(&format!(" for {lost}"));
         }
         if entry.is_none() {
-            if worker.comm.is_root() && disk::exists(&self.path)? {
+            if worker.comm.is_root() && !self.files()?.is_empty() {
                 warn("");
             }
             self.clear()?;
@@ -93,55 +124,54 @@ impl<'a> Journal<'a> {
         Ok(entry)
     }
 
-    /// The ranks of each disk share the reading.
+    /// Returns the partitions whose files do not hold what the entry says.
     fn find_lost(
         &self,
         entry: &Entry,
         staging: &Staging,
         layouts: &[Layout<usize>],
     ) -> Result<BTreeSet<usize>> {
-        let worker = &self.context.worker;
-        let mut arrays = Vec::new();
+        let disks = staging.disks();
+        let mut files = Vec::new();
+        let mut expected = Vec::new();
         for (part, (layout, filled)) in layouts.iter().zip(&entry.filled).enumerate() {
-            let slots = layout.slots.values().zip(filled);
-            arrays
-                .extend(slots.map(|(slot, filled)| (part, &layout.files[slot.file], slot, filled)));
-        }
-        let work =
-            arrays.iter().map(|(_, file, _, filled)| Some((file.name.as_str(), filled.bytes)));
-        let own = worker.placement.at_home(&Vec::from_iter(work), true).into_iter().map(|member| {
-            let (_, file, slot, filled) = arrays[member.part];
-            let path = staging.path(&file.name);
-            let own = member.share(filled.bytes);
-            let read = || {
-                disk::stamp(&path).ok().filter(|stamp| stamp.bytes <= file.bytes)?;
-                let offset = slot.offset + own.start;
-                let bytes = length(&own);
-                let crc = Input::open(&path).ok()?.0.checksum(offset, bytes).ok()?;
-                Some(Checksum::piece(offset, bytes, crc))
-            };
-            (member.part, read())
-        });
-        let mut sums = vec![Some(Checksum::default()); arrays.len()];
-        for (array, share) in worker.comm.all_concat(own.collect())? {
-            match (&mut sums[array], share) {
-                (Some(sum), Some(share)) => sum.merge(share),
-                (sum, _) => *sum = None,
+            for (slot, &Filled { bytes, checksum: crc }) in layout.slots.values().zip(filled) {
+                let file = &layout.files[slot.file];
+                files.push((part, file));
+                let is_here = disks.holds(&file.name);
+                expected.push(Expected { offset: slot.offset, bytes, crc, is_here });
             }
         }
-        let lost = arrays.iter().zip(sums).filter(|((.., slot, filled), sum)| {
-            sum.is_none_or(|sum| sum.crc_within(slot.offset, filled.bytes) != filled.checksum)
-        });
-        Ok(lost.map(|((part, ..), _)| *part).collect())
+        let open = |at: usize| {
+            let (_, file) = files[at];
+            let path = staging.path(&file.name);
+            if disk::stamp(&path)?.bytes > file.bytes {
+                return Err(io::Error::other("it is too long"));
+            }
+            Ok(Input::open(&path)?.0)
+        };
+        let damaged = find_damage(self.context.worker.comm, disks, &expected, Report::All, open)?;
+        Ok(damaged.into_keys().map(|at| files[at].0).collect())
     }
 
     /// All ranks call it, once the files are synced. Rank 0 has the entry.
-    pub fn save(&self, entry: Option<Entry>) -> Result<()> {
+    pub fn save(&mut self, entry: Option<Entry>) -> Result<()> {
         let comm = self.context.worker.comm;
         let disks = self.context.worker.placement.disks;
         let entry = if disks.are_several() { comm.on_root(|| Ok(entry))? } else { entry };
-        let save = |entry| record::save(&self.path, &entry, self.context.durability);
-        entry.filter(|_| disks.is_keeper()).map_or(Ok(()), save)
+        if !disks.is_keeper() {
+            return Ok(());
+        }
+        let log = match &mut self.log {
+            Some(log) => log,
+            none => none.insert(Log::open(&self.folder, LOG, self.context.durability)?),
+        };
+        log.append(&entry.expect("a keeper has the entry"))?;
+        log.sync()
+    }
+
+    pub fn close(self) -> Result<()> {
+        self.log.map_or(Ok(()), Log::close)
     }
 }
 

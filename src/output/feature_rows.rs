@@ -7,17 +7,24 @@ use std::ops::Range;
 
 use arrow_array::ArrayRef;
 
-use crate::budget::MIB;
+use crate::budget::{Budget, MIB};
 use crate::dataflow::{Cursor, Keyed, Outlet, Worker};
+use crate::error::{Result, error};
 use crate::graph::{Feature, count_parts};
 use crate::hooks::HOOKS;
-use crate::stages::prelude::*;
-use crate::stages::source::decode_feature;
 use crate::store::{read, read_below};
 use crate::table::tensor::raw_bytes;
-use crate::table::{length, steps};
+use crate::table::{Batch, Column, length, steps};
 
-/// The rows of one feature that are moved between two commits.
+/// Decodes some rows of a feature that lies in Parquet files, and passes them on in batches.
+pub type Decode = fn(
+    &Column,
+    Range<u64>,
+    &Budget,
+    &mut dyn FnMut(Range<u64>, ArrayRef) -> Result<()>,
+) -> Result<()>;
+
+/// Rows of one feature that all ranks move together. A commit may follow each piece.
 pub struct Piece {
     /// The feature's position.
     pub feature: usize,
@@ -36,7 +43,8 @@ pub fn piece_bytes(parts: usize, ranks: usize, has_uploads: bool) -> u64 {
     HOOKS.piece.unwrap_or(if has_uploads { 8 * usual } else { usual })
 }
 
-/// All pieces, of this many `bytes`, in order. One ends at `reached`, which is a feature's position and a row.
+/// Returns all pieces, of this many `bytes`, in order. One ends at `reached`, which is a feature's
+/// position and a row. The next is short, so that a run that is soon killed again has got on.
 pub fn count(
     worker: &Worker,
     features: &[Feature],
@@ -45,11 +53,22 @@ pub fn count(
     reached: (usize, u64),
 ) -> Result<Vec<Piece>> {
     let mut cuts: Vec<(usize, Range<u64>)> = Vec::new();
+    let mut short_bytes = if HOOKS.piece.is_some() { None } else { Some(bytes / 8) };
     for (at, feature) in features.iter().enumerate() {
         let rows = feature.parts.rows();
         let done = if at == reached.0 { reached.1.min(rows) } else { 0 };
-        let pieces = [0..done, done..rows].map(|rows| cut(worker, feature, rows, bytes));
-        cuts.extend(pieces.into_iter().flatten().map(|rows| (at, rows)));
+        let mut pieces = cut(worker, feature, 0..done, bytes);
+        let mut start = done;
+        if at >= reached.0
+            && let Some(short) = short_bytes
+            && let [first, _, ..] = &cut(worker, feature, done..rows, short)[..]
+        {
+            short_bytes = None;
+            start = first.end;
+            pieces.push(first.clone());
+        }
+        pieces.extend(cut(worker, feature, start..rows, bytes));
+        cuts.extend(pieces.into_iter().map(|rows| (at, rows)));
     }
     let mut own: Vec<u64> = Vec::new();
     let mut last = None;
@@ -115,6 +134,7 @@ impl Piece {
         &self,
         worker: &Worker,
         feature: &Feature,
+        decode: Decode,
         outlet: &mut Outlet,
         cursors: &mut [Cursor],
     ) -> Result<()> {
@@ -145,10 +165,12 @@ impl Piece {
         };
         let own = share_of(worker, feature, &self.rows);
         if feature.column.row_groups().next().is_some() {
-            return decode_feature(feature.column, own, &worker.budget, &mut put);
+            return decode(feature.column, own, &worker.budget, &mut put);
         }
         let slices = if row_bytes >= LARGE_ROW { 1 } else { parts };
-        let mut blocks = worker.blocks_to_route(own, row_bytes, slices);
-        blocks.try_for_each(|rows| put(rows.clone(), read(feature.column, rows)?))
+        for rows in worker.blocks_to_route(own, row_bytes, slices) {
+            put(rows.clone(), read(feature.column, rows)?)?;
+        }
+        Ok(())
     }
 }

@@ -5,19 +5,21 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::arrays::{fixed_runs, put_fixed};
-use super::feature_rows::Piece;
-use super::journal::{Entry, Filled, Journal};
+use super::context::OutputContext;
+use super::feature_journal::{Entry, Filled, Journal};
+use super::feature_rows::{Decode, Piece};
 use super::staged_files::{Progress, StagedFiles};
 use super::staging::{Declared, Staging, State};
 use crate::dataflow::{Cursor, Run};
 use crate::disk::{Buffering, Checksum, PartsState};
+use crate::error::Result;
 use crate::formats::partition::Layout;
 use crate::graph::Feature;
-use crate::stages::prelude::*;
 use crate::table::Files;
 
+/// One rank's part in filling the feature files of all partitions.
 pub struct Mover<'a> {
-    context: &'a Context<'a>,
+    context: OutputContext<'a>,
     features: &'a [Feature<'a>],
     /// By partition.
     layouts: &'a [Layout<usize>],
@@ -61,7 +63,9 @@ impl<'a> Mover<'a> {
         let intact = BTreeSet::from_iter((0..layouts.len()).filter(is_intact));
         let declared = |part: usize| {
             let mut declared = Declared::partition(part, &layouts[part]);
-            if let Some(entry) = entry.as_ref().filter(|_| intact.contains(&part)) {
+            if let Some(entry) = &entry
+                && intact.contains(&part)
+            {
                 declared.state = State::Begun(entry.uploads.get(part).cloned().unwrap_or_default());
             }
             declared
@@ -80,7 +84,9 @@ impl<'a> Mover<'a> {
         let reached = entry.as_ref().map_or((0, 0), |entry| entry.reached);
         let mut mover =
             Self { context, features, layouts, files, reached, intact, progress, filled };
-        entry.inspect(|entry| mover.take_over(entry));
+        if let Some(entry) = &entry {
+            mover.take_over(entry);
+        }
         Ok(mover)
     }
 
@@ -102,8 +108,8 @@ impl<'a> Mover<'a> {
         }
     }
 
-    pub fn write(&mut self, piece: &Piece) -> Result<()> {
-        let worker = &self.context.worker;
+    pub fn write(&mut self, piece: &Piece, decode: Decode) -> Result<()> {
+        let worker = self.context.worker;
         let feature = &self.features[piece.feature];
         let _reader = worker.budget.reserve(feature.reader_bytes(), "reading Parquet")?;
         let memory = worker.budget.reserve_some(Buffering::wanted_by(self.layouts.len()));
@@ -115,7 +121,7 @@ impl<'a> Mover<'a> {
             if is_there { cursor.dropping() } else { cursor }
         }));
         let mut outlet = self.files.outlet();
-        piece.put(worker, feature, &mut outlet, &mut cursors)?;
+        piece.put(worker, feature, decode, &mut outlet, &mut cursors)?;
         for (part, cursor) in cursors.into_iter().enumerate() {
             let (bytes, checksum) = &mut self.filled[part][piece.feature];
             *bytes = piece.filled[part] * feature.tensor.row_bytes() as u64;
@@ -127,7 +133,7 @@ impl<'a> Mover<'a> {
 
     /// Syncs the files, and then records that they reach through `piece`, unless an input has
     /// changed.
-    pub fn commit(&mut self, journal: &Journal, piece: &Piece) -> Result<()> {
+    pub fn commit(&mut self, journal: &mut Journal, piece: &Piece) -> Result<()> {
         let comm = self.context.worker.comm;
         self.context.watch.check(comm)?;
         let parts = self.files.sync(&mut self.progress)?;

@@ -1,24 +1,30 @@
 //! Where a stage's files wait to be published, and what the ranks tell each other of them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::disk::{self, Checksum, Stamp, Upload};
+use super::context::OutputContext;
+use super::file_journal::{self, WholeFile};
+use crate::disk::{self, Stamp, Upload, WrittenOutput};
+use crate::error::Result;
 use crate::formats::partition::Layout;
-use crate::stages::prelude::*;
 use crate::store::{Disks, staged, written};
-use crate::table::Files;
+use crate::table::{Dataset, Files};
 
+/// The place where one stage's files wait for one output folder.
 pub struct Staging<'a> {
-    pub context: &'a Context<'a>,
+    pub context: OutputContext<'a>,
     pub folder: &'a Path,
     /// None for a lone file, which waits as a draft beside its place.
     pub own_folder: Option<PathBuf>,
-    /// By name: the files of an earlier run that need not be written again, with their checksums.
-    pub kept: BTreeMap<String, (Stamp, u32)>,
+    /// By name: the files of an earlier run that need not be written again.
+    pub kept: BTreeMap<String, WholeFile>,
+    /// The names of those kept files that only a journal knew of.
+    pub journalled: BTreeSet<String>,
 }
 
 /// The files of one partition, or of one place in another order, as one rank makes them known.
@@ -32,6 +38,7 @@ pub struct Declared {
     pub state: State,
 }
 
+/// How far some files have got.
 #[derive(Serialize, Deserialize)]
 pub enum State {
     Absent,
@@ -75,25 +82,34 @@ pub fn merge(into: &mut Value, more: &Value) {
 }
 
 impl<'a> Staging<'a> {
-    pub fn open(context: &'a Context, folder: &'a Path) -> Result<Self> {
+    pub fn open(context: OutputContext<'a>, folder: &'a Path) -> Result<Self> {
         let comm = context.worker.comm;
         let disks = context.worker.placement.disks;
         let own_folder = staged::staging(folder, context.worker.stage, context.key);
         disks.on_each(comm, || disk::create_subfolder(&own_folder, context.durability))?;
-        let mut kept = BTreeMap::new();
+        let mut kept = file_journal::intact_files(comm, disks, folder, &own_folder)?;
+        let journalled = BTreeSet::from_iter(kept.keys().cloned());
         // What the surviving hosts hold stays.
-        if let Some(earlier) = context.earlier_files.filter(|_| disks.are_several()) {
+        if let Some(earlier) = context.earlier_files
+            && disks.are_several()
+        {
             for name in written::find_intact(comm, disks, earlier)? {
-                kept.insert(name.clone(), (earlier.stamps[&name], earlier.checksums[&name]));
+                let (stamp, crc) = (earlier.stamps[&name], earlier.checksums[&name]);
+                kept.insert(name.clone(), WholeFile { name, stamp, crc, upload: None });
             }
-            context.record("files_reused", kept.len());
         }
-        Ok(Self { context, folder, own_folder: Some(own_folder), kept })
+        Ok(Self { context, folder, own_folder: Some(own_folder), kept, journalled })
     }
 
-    pub fn for_lone_file(context: &'a Context, folder: &'a Path) -> Result<Self> {
+    pub fn for_lone_file(context: OutputContext<'a>, folder: &'a Path) -> Result<Self> {
         context.worker.comm.on_root(|| disk::create_folder(folder, context.durability))?;
-        Ok(Self { context, folder, own_folder: None, kept: BTreeMap::new() })
+        Ok(Self {
+            context,
+            folder,
+            own_folder: None,
+            kept: BTreeMap::new(),
+            journalled: BTreeSet::new(),
+        })
     }
 
     pub fn disks(&self) -> &'a Disks {
@@ -134,13 +150,10 @@ impl<'a> Staging<'a> {
     /// Writes a file from front to back.
     pub fn write_whole(
         &self,
-        place: usize,
         name: &str,
         write: impl FnOnce(&mut (dyn Write + Send)) -> Result<()>,
-    ) -> Result<(Declared, Checksum)> {
+    ) -> Result<WrittenOutput> {
         let path = self.path(name);
-        let durability = self.context.durability;
-        let file = disk::storage(&path).write_output(&path, durability, Box::new(write))?;
-        Ok((Declared::file(place, name, file.bytes, State::Whole(file.upload)), file.checksum))
+        disk::storage(&path).write_output(&path, self.context.durability, Box::new(write))
     }
 }

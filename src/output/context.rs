@@ -1,0 +1,17 @@
+use crate::dataflow::Worker;
+use crate::disk::Durability;
+use crate::store::watch::Watch;
+use crate::table::Files;
+
+/// What writing files needs to know of one rank's run of a stage.
+#[derive(Clone, Copy)]
+pub struct OutputContext<'a> {
+    pub worker: &'a Worker<'a>,
+    /// The stage's key.
+    pub key: &'a str,
+    /// What the stage wrote when it last ran with this key, of which some is lost.
+    pub earlier_files: Option<&'a Files>,
+    pub durability: Durability,
+    /// The watch on the stage's source files, which is checked before each commit.
+    pub watch: &'a Watch<'a>,
+}
