@@ -1,5 +1,5 @@
-//! One row for each key. Rows are routed by their keys' hashes, and each bucket is then summed up in
-//! memory. One that has too many keys for that is sorted first.
+//! Hash aggregation, which gives one row for each key. Rows are routed by their keys' hashes, and
+//! each bucket is then summed up in memory. One that has too many keys for that is sorted first.
 //!
 //! Either way a key's rows are met in input order, so sums of floats have the same bits on any ranks.
 
@@ -8,8 +8,8 @@ use arrow_array::ArrayRef;
 use super::buckets::buckets_for;
 use super::hashed::Hashed;
 use super::key_index::KeyIndex;
-use super::spread::Spread;
-use super::{Collector, Keyed, Order, Scan, Sorter, Worker};
+use super::spread::HashBuckets;
+use super::{Order, Scan, Sorter, TableWriter, Worker};
 use crate::error::Result;
 use crate::table::{Batch, Column, Table, length, steps};
 
@@ -26,7 +26,7 @@ pub trait Summing {
     fn forget(&mut self);
 }
 
-/// Nothing is.
+/// No aggregates, as for `distinct`.
 impl Summing for () {
     fn group_bytes(&self) -> usize {
         0
@@ -47,6 +47,7 @@ impl Summing for () {
     fn forget(&mut self) {}
 }
 
+/// Rows to be grouped by key.
 pub struct Grouping<'a> {
     pub rows: &'a dyn Scan,
     /// From a batch and its first row's number to the keys, more columns to keep, and the operands.
@@ -67,22 +68,36 @@ struct Groups<'a> {
 }
 
 impl Grouping<'_> {
-    /// A scratch table of the kept columns and the results, in no useful order.
+    /// A scratch table of the kept columns and the results, in an order that may differ from run to
+    /// run. It is a resumable operation.
     pub fn run(
         &self,
         worker: &Worker,
         summing: &mut dyn Summing,
         schema: Vec<Column>,
     ) -> Result<Table> {
-        let like = self.rows.like();
-        let buckets = buckets_for(worker, like);
-        let no_rows = (self.prepare)(0, self.rows.no_rows()?)?;
-        let spread = Spread::new(worker, buckets, like.rows, no_rows, |push| {
-            self.rows.scan(worker, "spreading rows", &mut |first, batch| {
-                let batch = (self.prepare)(first, batch)?;
-                push(Keyed { parts: Hashed::of(&batch.0[..self.keys])?.buckets(buckets), batch })
-            })
-        })?;
+        worker.operation("grouping", || {
+            worker.with_choice(
+                "buckets",
+                || Ok(buckets_for(worker, self.rows.like())),
+                |buckets| self.in_buckets(worker, buckets, summing, schema),
+            )
+        })
+    }
+
+    fn in_buckets(
+        &self,
+        worker: &Worker,
+        count: usize,
+        summing: &mut dyn Summing,
+        schema: Vec<Column>,
+    ) -> Result<Table> {
+        let mut grouped = TableWriter::begin(worker, &worker.scratch, count as u64)?;
+        if grouped.is_complete() {
+            return grouped.finish(schema);
+        }
+        let buckets = HashBuckets { count, takers: &grouped.takers_by_share(), keys: self.keys };
+        let spread = buckets.spread(worker, "spreading rows", self.rows, self.prepare)?;
 
         worker.begin("grouping", spread.rows(), "rows");
         let memory = worker.budget.reserve_some(worker.room_for_keys());
@@ -95,23 +110,27 @@ impl Grouping<'_> {
             first_rows: Vec::new(),
             first_bytes: 0,
         };
-        let mut collector = Collector::new(worker, &worker.scratch);
-        let mut emit = |batch: Batch| collector.push(worker.comm.rank(), &batch);
-        for bucket in worker.placement.buckets(buckets) {
-            if !groups.add_if_they_fit(spread.read(worker, bucket))? {
-                tracing::debug!(
-                    "{}: a bucket's keys do not fit in memory, so it is sorted",
-                    worker.stage
-                );
-                let mut sorter = Sorter::new(worker, Order::by_first(self.keys));
-                spread.read(worker, bucket).try_for_each(|batch| sorter.push(batch?))?;
-                sorter.finish(&mut |batch| groups.add_sorted(&batch, &mut emit))?;
-            }
-            groups.flush(&mut emit)?;
+        for bucket in buckets.takers.own() {
+            grouped.write_bucket(bucket, |output| {
+                let mut emit = |batch: Batch| output.push(&batch);
+                if !groups.add_if_they_fit(spread.read(worker, bucket))? {
+                    let stage = worker.stage;
+                    tracing::debug!(
+                        "{stage}: a bucket's keys do not fit in memory, so it is sorted"
+                    );
+                    let mut sorter = Sorter::new(worker, Order::by_first(self.keys));
+                    for batch in spread.read(worker, bucket) {
+                        sorter.push(batch?)?;
+                    }
+                    sorter.finish(&mut |batch| groups.add_sorted(&batch, &mut emit))?;
+                }
+                groups.flush(&mut emit)
+            })?;
             worker.advance(spread.rows_in(bucket))?;
         }
+        let grouped = grouped.finish(schema)?;
         spread.discard(worker)?;
-        collector.finish(schema)
+        Ok(grouped)
     }
 }
 
@@ -152,7 +171,7 @@ impl Groups<'_> {
         self.summing.add(operands, &groups, self.index.count())
     }
 
-    /// Otherwise it is left empty.
+    /// Returns false, and clears the table, if the groups do not fit.
     fn add_if_they_fit(&mut self, batches: impl Iterator<Item = Result<Batch>>) -> Result<bool> {
         for batch in batches {
             for slice in self.slices(&batch?) {
@@ -166,7 +185,7 @@ impl Groups<'_> {
         Ok(true)
     }
 
-    /// Once it is full, it is emptied where the next key starts.
+    /// Adds rows that are sorted by key. A full table is flushed where the next key starts.
     fn add_sorted(
         &mut self,
         batch: &Batch,

@@ -11,6 +11,7 @@ use super::comparable;
 use crate::error::Result;
 use crate::random::scale;
 
+/// The keys of a batch, each with its hash.
 pub struct Hashed {
     pub hashes: Vec<u64>,
     bytes: Buffer,
@@ -71,7 +72,7 @@ impl Hashed {
         })
     }
 
-    /// From the hashes' high bits. An index uses the others.
+    /// Each key's bucket, from its hash's high bits. An index uses the others.
     pub fn buckets(&self, count: usize) -> Vec<u64> {
         self.hashes.iter().map(|hash| ((hash >> 32) * count as u64) >> 32).collect()
     }

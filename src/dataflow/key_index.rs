@@ -8,6 +8,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::hashed::Hashed;
 use crate::table::scattered;
 
+/// The number of a key that is not there.
 pub const ABSENT: u32 = u32::MAX;
 
 /// A slot has an entry's offset in these low bits, and some of its hash above. Empty ones are 0.
@@ -15,6 +16,7 @@ const OFFSET_BITS: u32 = 40;
 /// An entry is its number, its key's length and its key.
 const HEADER: usize = 8;
 
+/// A hash table that gives each distinct key a number.
 pub struct KeyIndex {
     slots: Vec<u64>,
     /// They start after one byte, so that no offset is 0.
@@ -73,7 +75,7 @@ impl KeyIndex {
         self.count as usize
     }
 
-    /// Up to its next growth, and during it.
+    /// The memory that it takes up to its next growth, and during that.
     pub fn bytes(&self) -> usize {
         self.entries.len() + 2 * size_of_val(&self.slots[..])
     }
@@ -133,7 +135,7 @@ impl KeyIndex {
         numbers
     }
 
-    /// Each key's number, which is new for a key that is.
+    /// Each key's number. A new key gets the next one.
     pub fn insert(&mut self, keys: &Hashed) -> Vec<u32> {
         let mut numbers = self.find(keys);
         for (row, number) in numbers.iter_mut().enumerate().filter(|(_, found)| **found == ABSENT) {

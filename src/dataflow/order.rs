@@ -29,6 +29,7 @@ enum Form {
     Encoded,
 }
 
+/// The sort keys of some rows.
 pub enum Keys {
     Words(Vec<u64>),
     Bytes(BinaryArray),
@@ -89,7 +90,9 @@ impl Order {
         if self.form == Form::Plain {
             let mut words = words(&columns[0]);
             if self.descending {
-                words.iter_mut().for_each(|word| *word = !*word);
+                for word in &mut words {
+                    *word = !*word;
+                }
             }
             return Ok(Keys::Words(words));
         }
@@ -121,7 +124,9 @@ fn words(array: &ArrayRef) -> Vec<u64> {
     }
     let mut words = ids::widen(array);
     if array.data_type().is_signed_integer() {
-        words.iter_mut().for_each(|word| *word ^= SIGN);
+        for word in &mut words {
+            *word ^= SIGN;
+        }
     }
     words
 }
@@ -219,8 +224,12 @@ fn count_up_to(ascending: &[u64], words: &[u64]) -> Vec<u64> {
     let shift = (u64::BITS - (high - low).leading_zeros()).saturating_sub(cells.ilog2());
     let cell_of = |word: u64| ((word.clamp(low, high) - low) >> shift) as usize;
     let mut starts = vec![0u32; cells + 1];
-    ascending.iter().for_each(|&word| starts[cell_of(word) + 1] += 1);
-    (1..=cells).for_each(|cell| starts[cell] += starts[cell - 1]);
+    for &word in ascending {
+        starts[cell_of(word) + 1] += 1;
+    }
+    for cell in 1..=cells {
+        starts[cell] += starts[cell - 1];
+    }
     let count = |&word: &u64| {
         let [start, end] = [0, 1].map(|next| starts[cell_of(word) + next] as usize);
         (start + ascending[start..end].partition_point(|splitter| *splitter <= word)) as u64
@@ -268,7 +277,9 @@ fn radix_sort(words: &[u64]) -> (Vec<u64>, bool) {
                 & ((1 << digit_bits.min(MOST_DIGIT_BITS)) - 1)
         };
         let mut cursors = [0u32; 1 << MOST_DIGIT_BITS];
-        packed.iter().for_each(|&word| cursors[digit(word)] += 1);
+        for &word in &packed {
+            cursors[digit(word)] += 1;
+        }
         cursors.iter_mut().fold(0, |start, cursor| start + std::mem::replace(cursor, start));
         for &word in &packed {
             spare[cursors[digit(word)] as usize] = word;

@@ -36,12 +36,17 @@ impl Pace {
 
     /// Whether it is time to end the open unit and commit it.
     pub fn is_due(&self) -> bool {
-        self.last_commit.get().elapsed() >= self.interval() || stop::is_requested()
+        self.is_slow(self.last_commit.get().elapsed()) || stop::is_requested()
     }
 
     /// Whether the stage has run so long that work which has ended anyway is worth a record.
     pub fn is_long_stage(&self) -> bool {
         self.stage_start.elapsed() >= self.shortest_interval || self.is_due()
+    }
+
+    /// Whether work that has taken this long without a commit should have had one.
+    pub fn is_slow(&self, taken: Duration) -> bool {
+        taken >= self.interval()
     }
 
     pub fn note_commit(&self) {

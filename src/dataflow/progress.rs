@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 const FIRST_REPORT: Duration = Duration::from_secs(2);
 const LONGEST_SILENCE: Duration = Duration::from_secs(60);
 
+/// Reports how far one phase of a stage has come.
 pub struct Progress {
     stage: String,
     phase: String,

@@ -24,8 +24,8 @@ impl<T: Iterator<Item = Result<Keyed>>> Share for T {}
 pub type RangeRouting<'a> = UnitWriter<'a, RunWriter<'a>>;
 
 impl<'a> RangeRouting<'a> {
-    /// Begins to route rows like those of `like`, which come from `0..total` of something. The
-    /// scope's name must hold whatever decides a row's bucket. All ranks call it.
+    /// Begins to route as many rows and columns as `like` has, from `0..total` of something.
+    /// The scope's name must hold whatever decides a row's bucket. All ranks call it.
     pub fn begin(worker: &'a Worker, buckets: usize, like: &Table, total: u64) -> Result<Self> {
         /// The index of the runs may take this part of the free memory.
         const PART_FOR_INDEX: u64 = 16;

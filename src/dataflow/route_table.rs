@@ -22,7 +22,7 @@ pub type PushRange<'p> = &'p mut dyn FnMut(Range<u64>, &Keyed) -> Result<()>;
 
 /// Routes the rows that `keyed` gives for each range of those of `like`, into a table with the
 /// columns of `like`. It is a resumable operation.
-pub fn route_ranges_to_table(
+pub fn route_to_table(
     worker: &Worker,
     folder: &Folder,
     phase: &str,
@@ -35,7 +35,7 @@ pub fn route_ranges_to_table(
     })
 }
 
-/// Like `route_ranges_to_table`, for rows that are read from `table`, however wide it is.
+/// Like `route_to_table`, for rows that are read from `table`, however wide it is.
 pub fn route_rows(
     worker: &Worker,
     folder: &Folder,
@@ -45,7 +45,7 @@ pub fn route_rows(
     keyed: impl Fn(Range<u64>) -> Result<Keyed>,
 ) -> Result<Table> {
     let Some(folding) = Folding::of_table(table)? else {
-        return route_ranges_to_table(worker, folder, phase, table, parts, keyed);
+        return route_to_table(worker, folder, phase, table, parts, keyed);
     };
     let route_and_unfold = || {
         let like = Table::new(table.rows, folding.schema(table));
@@ -76,7 +76,7 @@ fn push_blocks(
     Ok(())
 }
 
-/// Like `route_ranges_to_table`, for a caller that cuts the blocks itself. `feed` gets this rank's ranges,
+/// Like `route_to_table`, for a caller that cuts the blocks itself. `feed` gets this rank's ranges,
 /// and pushes each in one or more blocks. All ranks call `feed`, or none does.
 pub fn route_share_to_table(
     worker: &Worker,
@@ -180,23 +180,4 @@ fn route_and_merge(
         routed.discard(worker)?;
     }
     Ok(Table { cuts: Some(starts(sizes)), ..table })
-}
-
-/// Routes each rank's share of the rows of `like`, and commits no progress.
-pub fn route_to_table(
-    worker: &Worker,
-    folder: &Folder,
-    like: &Table,
-    parts: usize,
-    share: impl super::route::Share,
-) -> Result<Table> {
-    worker.recorder.within("", super::recorder::Recording::Nothing, || {
-        route_share_to_table(worker, folder, like, parts, |_, push| {
-            let mut rows = worker.share(like.rows);
-            for keyed in share {
-                push(std::mem::take(&mut rows), &keyed?)?;
-            }
-            Ok(())
-        })
-    })
 }

@@ -32,7 +32,9 @@ impl Keyed {
             return Ok((self.batch.clone(), Vec::from_iter(only)));
         }
         let mut cursors = vec![0u32; parts];
-        self.parts.iter().for_each(|&part| cursors[part as usize] += 1);
+        for &part in &self.parts {
+            cursors[part as usize] += 1;
+        }
         let counts = cursors.iter().map(|&count| count as usize).enumerate();
         let counts = counts.filter(|(_, count)| *count > 0).collect();
         cursors.iter_mut().fold(0, |start, cursor| start + std::mem::replace(cursor, start));

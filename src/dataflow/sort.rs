@@ -13,7 +13,7 @@ use super::runs::Keyed;
 use super::sorter::{Emit, Sorter};
 use super::splitters::{Rows, Splitters, sample_count};
 use super::takers::Takers;
-use super::unit_writer::TableWriter;
+use super::unit_writer::{TableOutput, TableWriter};
 use super::wide::Folding;
 use super::worker::Worker;
 use crate::error::Result;
@@ -94,7 +94,13 @@ impl SampleSort<'_> {
     }
 
     /// `input` names the rows in their order. Routed ranges are reused only under the same name.
-    fn to_table(&self, folder: &Folder, schema: Vec<Column>, input: &str) -> Result<Table> {
+    fn to_table(
+        &self,
+        folder: &Folder,
+        schema: Vec<Column>,
+        input: &str,
+        write: impl Fn(Batch, &mut TableOutput) -> Result<()>,
+    ) -> Result<Table> {
         let worker = self.worker;
         let mut sorted = TableWriter::begin(worker, folder, self.splitters.buckets as u64)?;
         if sorted.is_complete() {
@@ -109,8 +115,7 @@ impl SampleSort<'_> {
                 let Some(table) = routed.buckets.get(&bucket) else { return Ok(()) };
                 output.expect(table.rows);
                 sort_bucket(worker, &mut sorter, table, &mut |batch| {
-                    let Batch(mut columns) = self.unfold(batch)?;
-                    output.push(&Batch(columns.split_off(columns.len() - schema.len())))
+                    write(self.unfold(batch)?, output)
                 })
             })?;
         }
@@ -144,7 +149,24 @@ pub fn sort_into_table(
     rows: &Rows,
     order: &Order,
 ) -> Result<Table> {
-    SampleSort::run(worker, rows, order, |sort| sort.to_table(folder, schema, "input"))
+    let write = last_columns(schema.len());
+    sort_through(worker, folder, schema, rows, order, write)
+}
+
+/// Like `sort_into_table`, where `write` makes the table's rows of each sorted batch.
+pub(super) fn sort_through(
+    worker: &Worker,
+    folder: &Folder,
+    schema: Vec<Column>,
+    rows: &Rows,
+    order: &Order,
+    write: impl Fn(Batch, &mut TableOutput) -> Result<()>,
+) -> Result<Table> {
+    SampleSort::run(worker, rows, order, |sort| sort.to_table(folder, schema, "input", write))
+}
+
+fn last_columns(count: usize) -> impl Fn(Batch, &mut TableOutput) -> Result<()> {
+    move |Batch(mut columns), output| output.push(&Batch(columns.split_off(columns.len() - count)))
 }
 
 /// Like `sort_into_table`, for a table with distinct keys whose order may differ from run to run.
@@ -157,7 +179,8 @@ pub fn sort_unordered(
 ) -> Result<Table> {
     let rows = Rows { like: table, read: &|rows| read_batch(table, rows) };
     let input = name_by_content(table);
-    SampleSort::run(worker, &rows, order, |sort| sort.to_table(folder, schema, &input))
+    let write = last_columns(schema.len());
+    SampleSort::run(worker, &rows, order, |sort| sort.to_table(folder, schema, &input, write))
 }
 
 /// Sorts each of this rank's buckets, and then deletes them all.

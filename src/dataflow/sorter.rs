@@ -14,8 +14,10 @@ use crate::table::{Batch, Column, RowSizes, Table};
 const LARGEST_MEMORY: u64 = 1 << 30;
 const MOST_RUNS_MERGED: usize = 64;
 
+/// Takes the next batch of a result.
 pub type Emit<'e> = &'e mut dyn FnMut(Batch) -> Result<()>;
 
+/// Sorts the batches that are pushed into it, within its reservation.
 pub struct Sorter<'a> {
     worker: &'a Worker<'a>,
     order: Order,
@@ -65,7 +67,9 @@ impl<'a> Sorter<'a> {
             self.spill()?;
         }
         self.held_bytes += bytes;
-        self.held.extend((batch.rows() > 0).then_some(batch));
+        if batch.rows() > 0 {
+            self.held.push(batch);
+        }
         self.worker.comm.check()
     }
 

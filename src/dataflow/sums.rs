@@ -13,7 +13,7 @@ use crate::table::{Batch, Column, Table, ids, length, steps};
 pub struct Buckets {
     pub bound: u64,
     bits: u32,
-    /// About how many will be routed.
+    /// About how many rows will be routed.
     rows: u64,
 }
 
@@ -54,9 +54,9 @@ pub struct RowSums<'a> {
     buckets: Buckets,
     collector: Collector<'a>,
     bound: u64,
-    /// This rank's stretches of ids that are yet to be written, the last first.
+    /// This rank's spans of ids that are yet to be written, the last first.
     pending: Vec<(usize, Range<u64>)>,
-    /// By column, for the next stretch.
+    /// The sums of the next span, by column.
     sums: Vec<Vec<u64>>,
 }
 
@@ -64,11 +64,11 @@ impl<'a> RowSums<'a> {
     /// No sum reaches `bound`.
     pub fn new(worker: &'a Worker, buckets: Buckets, width: usize, bound: u64) -> Self {
         let step = worker.batch_rows(8 * width).min(1 << buckets.bits);
-        let stretches = worker
+        let spans = worker
             .placement
             .buckets(buckets.count())
             .flat_map(|bucket| steps(buckets.range(bucket), step).map(move |span| (bucket, span)));
-        let mut pending: Vec<_> = stretches.collect();
+        let mut pending: Vec<_> = spans.collect();
         pending.reverse();
         Self {
             worker,
@@ -83,14 +83,14 @@ impl<'a> RowSums<'a> {
     #[inline]
     pub fn add(&mut self, id: u64, column: usize, amount: u64) -> Result<()> {
         while self.pending.last().is_some_and(|(_, span)| span.end <= id) {
-            self.write_stretch()?;
+            self.write_span()?;
         }
         let first = self.pending.last().map_or(0, |(_, span)| span.start);
         self.sums[column][(id - first) as usize] += amount;
         Ok(())
     }
 
-    fn write_stretch(&mut self) -> Result<()> {
+    fn write_span(&mut self) -> Result<()> {
         let Some((bucket, span)) = self.pending.pop() else { return Ok(()) };
         let column = |sums: &mut Vec<u64>| {
             ids::narrow(sums[..length(&span) as usize].iter_mut().map(std::mem::take), self.bound)
@@ -100,7 +100,7 @@ impl<'a> RowSums<'a> {
 
     pub fn finish(mut self) -> Result<Table> {
         while !self.pending.is_empty() {
-            self.write_stretch()?;
+            self.write_span()?;
         }
         self.collector.finish(Column::ids(&vec![""; self.sums.len()]))
     }
@@ -112,7 +112,9 @@ impl<'a> RowSums<'a> {
         let bucket_bytes = ((size_of::<u64>() * self.sums.len()) as u64) << self.buckets.bits;
         let memory = worker.budget.reserve_some(bucket_bytes.min(worker.room_for_keys()));
         if memory.bytes() == bucket_bytes {
-            routed.buckets.iter().try_for_each(|(bucket, rows)| self.add_bucket(*bucket, rows))?;
+            for (bucket, rows) in &routed.buckets {
+                self.add_bucket(*bucket, rows)?;
+            }
             routed.discard(worker)?;
         } else {
             drop(memory);
@@ -136,7 +138,9 @@ impl<'a> RowSums<'a> {
             }
         }
         for (id, sums) in span.zip(sums.chunks(width)) {
-            sums.iter().enumerate().try_for_each(|(column, sum)| self.add(id, column, *sum))?;
+            for (column, sum) in sums.iter().enumerate() {
+                self.add(id, column, *sum)?;
+            }
         }
         Ok(())
     }
@@ -144,8 +148,10 @@ impl<'a> RowSums<'a> {
     fn add_ascending(&mut self, batch: &Batch) -> Result<()> {
         let columns = Vec::from_iter(batch.0.iter().map(|array| ids::widen(array)));
         for (row, &id) in columns[0].iter().enumerate() {
-            let mut amounts = columns[1..].iter().enumerate();
-            amounts.try_for_each(|(column, amounts)| self.add(id, column, amounts[row]))?;
+            let amounts = columns[1..].iter().enumerate();
+            for (column, amounts) in amounts {
+                self.add(id, column, amounts[row])?;
+            }
         }
         Ok(())
     }

@@ -3,14 +3,18 @@
 
 use std::ops::Range;
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
 use super::collect::Collector;
+use super::scan::Scan;
 use super::takers::Takers;
 use super::units::Units;
 use super::worker::Worker;
 use crate::error::Result;
 use crate::hooks::HOOKS;
 use crate::stop;
-use crate::store::{Folder, Segment, Stored, Unit};
+use crate::store::{Folder, Plain, Segment, Stored, Unit};
 use crate::table::{Batch, Column, Table, length};
 
 /// What gathers the results of a rank's open unit.
@@ -23,6 +27,15 @@ pub trait UnitOutput {
     /// Makes the ended units readable by other ranks and runs.
     fn seal(&mut self) -> Result<()> {
         Ok(())
+    }
+}
+
+/// Small results, such as totals, go into the journal itself.
+impl<T: Clone + Serialize + DeserializeOwned> UnitOutput for Vec<T> {
+    type Value = Plain<Self>;
+
+    fn end_unit(&mut self) -> Result<Plain<Self>> {
+        Ok(Plain(std::mem::take(self)))
     }
 }
 
@@ -116,7 +129,8 @@ impl<'a, O: UnitOutput> UnitWriter<'a, O> {
         Ok(())
     }
 
-    fn commit(&mut self) -> Result<()> {
+    /// Commits what has been done, as before discarding what it was made from.
+    pub fn commit(&mut self) -> Result<()> {
         self.end_unit()?;
         if self.ended.is_empty() {
             return Ok(());
@@ -177,6 +191,25 @@ impl<'a> TableWriter<'a> {
     pub fn begin(worker: &'a Worker, folder: &Folder, total: u64) -> Result<Self> {
         let units = worker.operation("table", || worker.units("rows", total))?;
         Ok(Self::new(units, TableOutput::new(worker, folder)))
+    }
+
+    /// Goes through this rank's share of the missing rows of a scan. `visit` gets each batch with
+    /// the number of its first row.
+    pub fn write_scan(
+        &mut self,
+        phase: &str,
+        scan: &dyn Scan,
+        mut visit: impl FnMut(&mut TableOutput, u64, Batch) -> Result<()>,
+    ) -> Result<()> {
+        let worker = self.units.worker;
+        let own = scan.ranges(worker, self.missing());
+        self.output.expect(worker.begin_rows(phase, &own));
+        for rows in own {
+            self.write(rows.clone(), |output| {
+                scan.scan_range(worker, rows, &mut |first, batch| visit(output, first, batch))
+            })?;
+        }
+        Ok(())
     }
 
     /// All ranks call it.

@@ -1,13 +1,17 @@
 //! Units of work: ranges of rows or of buckets, each of which one rank does and commits alone.
 
+use std::cmp::Reverse;
 use std::ops::Range;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::worker::Worker;
 use crate::disk;
 use crate::error::Result;
 use crate::stop;
 use crate::store::{Stored, Unit, is_intact};
-use crate::table::{length, share};
+use crate::table::share_of_ranges;
 
 /// Work that is committed range by range, each by the rank that did it.
 #[must_use = "all ranks must finish it"]
@@ -24,11 +28,23 @@ pub struct Units<'a, T> {
 impl Worker<'_> {
     /// Begins work on `0..total` of something, such as rows or buckets. All ranks call it.
     pub fn units<T: Stored>(&self, name: &str, total: u64) -> Result<Units<'_, T>> {
+        self.units_that_fit(name, total, |_| (), |_, ()| true)
+    }
+
+    /// Like `units`, where a unit may be of no use without others. On every rank, `accept` sees the
+    /// intact units of earlier runs in ascending order, each with what `describe` says of it.
+    pub(super) fn units_that_fit<T: Stored, D: Serialize + DeserializeOwned>(
+        &self,
+        name: &str,
+        total: u64,
+        describe: impl Fn(&T) -> D,
+        accept: impl FnMut(&Range<u64>, D) -> bool,
+    ) -> Result<Units<'_, T>> {
         let mut units = Units::unrecorded(self, total);
         if self.is_recording() {
             let name = self.recorder.full_name(name);
             if let Some(earlier) = self.recorder.begin(self.comm, &name)? {
-                units.adopt(earlier)?;
+                units.adopt(earlier, describe, accept)?;
             }
             units.name = Some(name);
         }
@@ -43,25 +59,31 @@ impl<'a, T: Stored> Units<'a, T> {
     }
 
     /// Takes over the intact units. Those of a host that was away may overlap later ones.
-    fn adopt(&mut self, earlier: Vec<Unit<T>>) -> Result<()> {
+    fn adopt<D: Serialize + DeserializeOwned>(
+        &mut self,
+        earlier: Vec<Unit<T>>,
+        describe: impl Fn(&T) -> D,
+        mut accept: impl FnMut(&Range<u64>, D) -> bool,
+    ) -> Result<()> {
         let comm = self.worker.comm;
         let mut intact = Vec::new();
         let mut offers = Vec::new();
         for mut unit in earlier {
             comm.check()?;
             if unit.range.end <= self.total && unit.value.list_shards().iter().all(is_intact) {
-                offers.push((unit.range.start, unit.range.end, comm.rank(), intact.len()));
+                offers.push((unit.range.clone(), describe(&unit.value), comm.rank(), intact.len()));
                 intact.push(Some(unit));
             }
         }
         let mut offers = comm.all_concat(offers)?;
-        offers.sort_unstable();
+        offers.sort_by_key(|(range, ..)| (range.start, Reverse(range.end)));
         let mut done = Vec::<Range<u64>>::new();
-        for (start, end, holder, at) in offers {
-            if start == end || done.last().is_some_and(|last| start < last.end) {
+        for (range, description, holder, at) in offers {
+            let overlaps = done.last().is_some_and(|last| range.start < last.end);
+            if range.is_empty() || overlaps || !accept(&range, description) {
                 continue;
             }
-            done.push(start..end);
+            done.push(range);
             if holder == comm.rank() {
                 self.own.extend(intact[at].take());
             }
@@ -81,18 +103,7 @@ impl<'a, T: Stored> Units<'a, T> {
     /// This rank's even share of the missing ranges. The shares ascend with the ranks.
     pub fn share(&self) -> Vec<Range<u64>> {
         let comm = self.worker.comm;
-        let own = share(self.missing.iter().map(length).sum(), comm.rank(), comm.size());
-        let mut ranges = Vec::new();
-        let mut before = 0;
-        for range in &self.missing {
-            let start = own.start.max(before);
-            let end = own.end.min(before + length(range));
-            if start < end {
-                ranges.push(range.start + (start - before)..range.start + (end - before));
-            }
-            before += length(range);
-        }
-        ranges
+        share_of_ranges(&self.missing, comm.rank(), comm.size())
     }
 
     /// Whether this rank should end its open unit now, and commit it.

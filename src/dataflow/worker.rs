@@ -97,7 +97,7 @@ impl<'a> Worker<'a> {
     pub fn reserve_for_speed(&self, bytes: u64, spare: u64) -> Option<Reservation> {
         let free = self.budget.free();
         let fits = bytes + spare <= free - free / 8 && !HOOKS.sharded;
-        fits.then(|| self.budget.try_reserve(bytes)).flatten()
+        if fits { self.budget.try_reserve(bytes) } else { None }
     }
 
     /// Cuts rows into batches for a loop over ids.

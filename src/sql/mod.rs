@@ -4,6 +4,7 @@
 
 mod arithmetic;
 mod bounds;
+mod call;
 mod cast;
 mod coerce;
 mod compare;
@@ -22,6 +23,7 @@ mod types;
 mod value;
 mod zones;
 
+pub use call::{Call, parse_call};
 pub use cast::cast;
 pub use evaluate::Rows;
 pub use expr::Expr;

@@ -341,6 +341,22 @@ pub fn share(total: u64, index: usize, count: usize) -> Range<u64> {
     bound(index)..bound(index + 1)
 }
 
+/// Share `index` of `count` nearly equal, consecutive shares of some ascending ranges.
+pub fn share_of_ranges(ranges: &[Range<u64>], index: usize, count: usize) -> Vec<Range<u64>> {
+    let own = share(ranges.iter().map(length).sum(), index, count);
+    let mut parts = Vec::new();
+    let mut before = 0;
+    for range in ranges {
+        let start = own.start.max(before);
+        let end = own.end.min(before + length(range));
+        if start < end {
+            parts.push(range.start + (start - before)..range.start + (end - before));
+        }
+        before += length(range);
+    }
+    parts
+}
+
 /// Cuts `range` into stretches of `step`.
 pub fn steps(range: Range<u64>, step: u64) -> impl Iterator<Item = Range<u64>> {
     let end = range.end;

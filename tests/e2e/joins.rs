@@ -102,3 +102,24 @@ fn decimals_are_summed_exactly() {
     assert!(text.starts_with("k,sum,mean\na,90071992547409.95,"), "{text}");
     assert!(text.ends_with("\nb,0.00,\nc,0.03,0.015\n"), "{text}");
 }
+
+#[test]
+fn an_aggregate_names_its_column_in_quotes_or_as_it_is() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in.csv", "unit price,it's (net),order\n1,10,100\n2,20,\n");
+    let reduce = |compute: &str| {
+        sandbox.stages(&format!(
+            "[stages]\nrows = {{ op = 'read', path = 'in.csv' }}
+            write = {{ op = 'write', inputs.rows = 'totals', out = 'out.csv' }}
+            totals = {{ op = 'reduce', inputs.rows = 'rows', compute = {{ {compute} }} }}"
+        ))
+    };
+    reduce(
+        r#"a = 'SUM("unit price")', b = ' sum ( unit price ) ', c = "max(it's (net))", d = 'count(order)', e = 'count(*)'"#,
+    )
+    .succeeds();
+    assert_eq!(sandbox.text("out.csv"), "a,b,c,d,e\n3,3,20,1,2\n");
+    reduce("a = 'sum(order) + 1'").fails(2, &["expected a function of a column"]);
+    reduce("a = 'sum'").fails(2, &["expected `sum(column)`"]);
+    reduce("a = 'summ(order)'").fails(2, &["unknown function `summ`"]);
+}

@@ -35,6 +35,7 @@ mod pipeline;
 mod placement;
 mod plans;
 mod privacy;
+mod progress;
 mod raw_tables;
 mod reader;
 mod restore_order;

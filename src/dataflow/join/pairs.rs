@@ -8,10 +8,11 @@ use crate::dataflow::sorter::Emit;
 use crate::error::Result;
 use crate::table::{Batch, RowSizes, take};
 
+/// Gathers pairs of a left and a right row, and emits them joined.
 pub struct Pairs<'a, 'e> {
     worker: &'a Worker<'a>,
     left: &'a Batch,
-    /// None if no left row comes twice, so that they cannot outgrow their batch.
+    /// It is `None` if no left row comes twice, so that they cannot outgrow their batch.
     left_sizes: Option<RowSizes>,
     right: &'a [ArrayRef],
     right_sizes: &'a RowSizes,

@@ -13,13 +13,14 @@ use arrow_buffer::Buffer;
 use super::stripes::{BYTES_A_REQUEST, Stripes, reserve_round, shard_bytes};
 use crate::budget::Reservation;
 use crate::comm::HostMemory;
-use crate::dataflow::{Collector, Worker};
+use crate::dataflow::{TableWriter, Worker};
 use crate::error::Result;
 use crate::hooks::HOOKS;
 use crate::store::Folder;
 use crate::table::tensor::Element;
 use crate::table::{Batch, RowSizes, Table, ids, length, scattered, share, steps};
 
+/// One number for each row, which any rank can look up.
 pub struct IdLookup {
     stripes: Stripes,
     bound: u64,
@@ -29,7 +30,7 @@ pub struct IdLookup {
 }
 
 /// How the ranks go through some steps of lookups together.
-struct Pace {
+struct Rounds {
     /// How many to look up at once.
     together: usize,
     _memory: Option<Reservation>,
@@ -117,11 +118,14 @@ impl IdLookup {
         if is_shared {
             let neighbours = &comm.hosts()?.neighbours;
             let position = neighbours.partition_point(|rank| *rank < comm.rank());
-            steps(share(rows, position, neighbours.len()), step)
-                .try_for_each(|rows| fill(rows.start, rows))?;
+            for rows in steps(share(rows, position, neighbours.len()), step) {
+                fill(rows.start, rows)?;
+            }
             comm.barrier()?;
         } else {
-            stripes.held(step).try_for_each(|rows| fill(stripes.locate(rows.start).1, rows))?;
+            for rows in stripes.held(step) {
+                fill(stripes.locate(rows.start).1, rows)?;
+            }
         }
         Ok(table)
     }
@@ -153,13 +157,13 @@ impl IdLookup {
         blocks: &'a [Range<u64>],
         mut read: impl FnMut(Range<u64>) -> Result<Vec<u64>> + 'a,
     ) -> Result<impl Iterator<Item = Result<Vec<u64>>> + 'a> {
-        let pace = self.pace(worker, blocks.iter().map(length))?;
+        let rounds = self.rounds(worker, blocks.iter().map(length))?;
         let mut ready = VecDeque::new();
         Ok((0..blocks.len()).map(move |at| {
             // The whole of it, so that its memory stays reserved.
-            let pace = &pace;
+            let rounds = &rounds;
             if ready.is_empty() {
-                let lists = blocks[at..].iter().take(pace.together).cloned().map(&mut read);
+                let lists = blocks[at..].iter().take(rounds.together).cloned().map(&mut read);
                 ready = self.get_lists(worker, lists.collect::<Result<_>>()?)?.into();
             }
             Ok(ready.pop_front().expect("there is a list for each block"))
@@ -177,10 +181,10 @@ impl IdLookup {
     }
 
     /// For steps that ask for this many rows each. All ranks call it.
-    fn pace(&self, worker: &Worker, rows: impl Iterator<Item = u64> + Clone) -> Result<Pace> {
+    fn rounds(&self, worker: &Worker, rows: impl Iterator<Item = u64> + Clone) -> Result<Rounds> {
         let steps = rows.clone().count();
         if !self.is_sharded() {
-            return Ok(Pace { together: 1, _memory: None });
+            return Ok(Rounds { together: 1, _memory: None });
         }
         let row_bytes = BYTES_A_REQUEST + 4 * self.element.bytes() as u64;
         let step_bytes = (rows.max().unwrap_or(0) * row_bytes).max(1);
@@ -188,7 +192,7 @@ impl IdLookup {
         let fitting = (memory.bytes() / step_bytes) as usize;
         let own = if fitting == steps { usize::MAX } else { fitting.max(1) };
         let together = worker.comm.all_reduce(own, usize::min)?;
-        Ok(Pace { together, _memory: Some(memory) })
+        Ok(Rounds { together, _memory: Some(memory) })
     }
 
     /// One `get` for several lists of rows.
@@ -197,11 +201,14 @@ impl IdLookup {
             return Ok(vec![self.get(worker, rows)?]);
         }
         let mut values = self.get(worker, &lists.concat())?.into_iter();
-        lists.iter_mut().flatten().zip(&mut values).for_each(|(row, value)| *row = value);
+        for (row, value) in lists.iter_mut().flatten().zip(&mut values) {
+            *row = value;
+        }
         Ok(lists)
     }
 
     /// Makes a table like `like`, whose one column has the values at the rows that `read` gives.
+    /// It is a resumable operation.
     pub fn translate(
         &self,
         worker: &Worker,
@@ -209,17 +216,16 @@ impl IdLookup {
         like: &Table,
         read: impl Fn(Range<u64>) -> Result<Vec<u64>>,
     ) -> Result<Table> {
-        let own = worker.share(like.rows);
-        let mut collector = Collector::new(worker, folder);
-        collector.expect(length(&own));
-        worker.begin("looking up", length(&own), "rows");
-        let blocks = worker.in_step(worker.id_blocks(own))?;
-        for values in self.get_each(worker, &blocks, read)? {
+        let mut table = TableWriter::begin(worker, folder, like.rows)?;
+        let share = table.share();
+        table.output.expect(worker.begin_rows("looking up", &share));
+        let blocks = worker.in_step(share.into_iter().flat_map(|rows| worker.id_blocks(rows)))?;
+        for (rows, values) in blocks.iter().zip(self.get_each(worker, &blocks, read)?) {
             let batch = Batch(vec![ids::narrow(values?, self.bound)]);
-            worker.advance(batch.rows() as u64)?;
-            collector.push(worker.comm.rank(), &batch)?;
+            worker.advance(length(rows))?;
+            table.write(rows.clone(), |output| output.push(&batch))?;
         }
-        collector.finish(like.schema())
+        table.finish(like.schema())
     }
 
     /// Gives rows new values. All ranks call it, each with its own pairs of a row and a value.

@@ -16,6 +16,7 @@ use crate::hooks::HOOKS;
 use crate::store::read_batch;
 use crate::table::{Batch, RowSizes, Table, steps};
 
+/// A table's rows in memory: all of them on every rank, or a shard on each.
 pub struct Lookup {
     stripes: Stripes,
     held: Batch,
@@ -24,7 +25,7 @@ pub struct Lookup {
 }
 
 impl Lookup {
-    /// None if not even a shard fits the budget.
+    /// Returns `None` if not even a shard fits the budget.
     pub fn load(worker: &Worker, table: &Table) -> Result<Option<Self>> {
         for sharded in [HOOKS.sharded, true] {
             let stripes = Stripes::new(worker, table.rows, sharded);
@@ -33,7 +34,7 @@ impl Lookup {
             let has_offsets = table.columns.iter().any(|column| column.tensor().is_none());
             let addressable = !has_offsets || bytes < 15 << 27;
             // Rows are held twice while they are joined.
-            let memory = addressable.then(|| worker.budget.try_reserve(2 * bytes)).flatten();
+            let memory = if addressable { worker.budget.try_reserve(2 * bytes) } else { None };
             if let (false, Some(_memory)) = (worker.comm.any(memory.is_none())?, memory) {
                 stripes.announce(worker, "the table", table.bytes());
                 let held = Self::read(table, stripes)?;
@@ -44,13 +45,13 @@ impl Lookup {
     }
 
     fn read(table: &Table, stripes: Stripes) -> Result<Batch> {
-        let stretches = stripes.held(table.rows).chain(std::iter::once(0..0));
+        let ranges = stripes.held(table.rows).chain(std::iter::once(0..0));
         let read = |rows: Range<u64>| match read_batch(table, rows)? {
             whole if stripes.shards == 1 => Ok(whole),
             // A copy: a slice would keep the block that it was read with.
             stripe => stripe.take(&Vec::from_iter(0..stripe.rows())),
         };
-        Batch::concat(&stretches.map(read).collect::<Result<Vec<_>>>()?)
+        Batch::concat(&ranges.map(read).collect::<Result<Vec<_>>>()?)
     }
 
     /// Emits the rows at the `positions` that `read` gives for a range of `own`. They come in
@@ -66,8 +67,10 @@ impl Lookup {
         if self.stripes.shards == 1 {
             for block in worker.id_blocks(own) {
                 let rows = read(block)?;
-                let mut stretches = self.sizes.cut(rows.len(), |at| rows[at] as usize, 1, batch);
-                stretches.try_for_each(|stretch| emit(self.held.take(&rows[stretch])?))?;
+                let ranges = self.sizes.cut(rows.len(), |at| rows[at] as usize, 1, batch);
+                for range in ranges {
+                    emit(self.held.take(&rows[range])?)?;
+                }
             }
             return Ok(());
         }
@@ -79,14 +82,16 @@ impl Lookup {
         for block in worker.in_step(steps(own, most_rows))? {
             let rows = read(block)?;
             let sizes = self.ask_sizes(worker, &rows)?;
-            let stretches = sizes.cut(rows.len(), |at| at, 1, most_bytes);
-            for stretch in worker.in_step(stretches.map(|at| at.start as u64..at.end as u64))? {
-                let stretch = stretch.start as usize..stretch.end as usize;
-                let sizes = sizes.slice(stretch.clone());
+            let ranges = sizes.cut(rows.len(), |at| at, 1, most_bytes);
+            for range in worker.in_step(ranges.map(|at| at.start as u64..at.end as u64))? {
+                let range = range.start as usize..range.end as usize;
+                let sizes = sizes.slice(range.clone());
                 let answer = |positions: &[u64]| self.held.take(positions);
-                let found = self.stripes.ask(worker, &rows[stretch.clone()], &sizes, answer)?;
-                let mut batches = sizes.cut(stretch.len(), |at| at, 1, batch);
-                batches.try_for_each(|at| emit(found.slice(at.start, at.len())))?;
+                let found = self.stripes.ask(worker, &rows[range.clone()], &sizes, answer)?;
+                let batches = sizes.cut(range.len(), |at| at, 1, batch);
+                for at in batches {
+                    emit(found.slice(at.start, at.len()))?;
+                }
             }
         }
         Ok(())

@@ -3,23 +3,20 @@
 //! Each rank first condenses its share to the strings that are new to it. Those are far fewer as a
 //! rule, and only they travel, to find their equals in buckets by hash.
 
-mod buckets;
 mod condensed;
-mod find;
-mod questions;
 mod repeats;
 
 use arrow_array::BooleanArray;
 
+use super::resume::name_by_content;
 use super::{Collector, Scan, Worker, gather};
 use crate::error::Result;
 use crate::store::read_ids;
 use crate::table::{Batch, Column, Table, ids};
 use condensed::Condensed;
-pub use find::Search;
 pub use repeats::find_repeats;
 
-/// Both are scratch tables.
+/// The result of numbering, as two scratch tables.
 pub struct Numbered {
     /// The number of each mention.
     pub numbers: Table,
@@ -27,21 +24,43 @@ pub struct Numbered {
     pub strings: Table,
 }
 
-/// `mentions` is one column of strings without nulls.
+/// Numbers one column of strings without nulls. It is a resumable operation.
 pub fn number_strings(worker: &Worker, mentions: &Table) -> Result<Numbered> {
-    let condensed = Condensed::of(worker, mentions)?;
-    let Numbered { numbers, strings } = number_by_repeats(worker, &condensed.strings)?;
-    let all_numbers = condensed.expand(worker, &numbers.columns[0], strings.rows)?;
-    worker.discard(&numbers)?;
-    Ok(Numbered { numbers: all_numbers, strings })
+    let number = || {
+        let condensed = Condensed::of(worker, mentions)?;
+        let (numbers, strings) = worker
+            .step_discarding(&name_by_content(&condensed.strings), || {
+                number_by_repeats(worker, &condensed.strings)
+            })?;
+        let all_numbers = condensed.expand(worker, &numbers.columns[0], strings.rows)?;
+        Ok(((all_numbers, strings), vec![numbers, condensed.strings, condensed.positions]))
+    };
+    let (numbers, strings) =
+        worker.operation("numbering", || worker.step_discarding("numbered", number))?;
+    Ok(Numbered { numbers, strings })
 }
 
 /// A first mention's number is the count of those before it. A repeat takes its first mention's.
-fn number_by_repeats(worker: &Worker, mentions: &Table) -> Result<Numbered> {
-    let distances = repeats::distances(worker, mentions)?;
+/// Returns the numbers and the strings, and the scratch tables that they were made from.
+fn number_by_repeats(worker: &Worker, mentions: &Table) -> Result<((Table, Table), Vec<Table>)> {
+    let (strings, (counts, first_rows)) = worker.step_discarding("first mentions", || {
+        let distances = repeats::distances(worker, mentions)?;
+        Ok((first_mentions(worker, mentions, &distances.columns[0])?, distances))
+    })?;
+    let numbers = gather(worker, &worker.scratch, &first_rows.columns[0], &counts)?;
+    Ok(((numbers, strings), vec![counts, first_rows]))
+}
+
+/// The first mentions; and for each mention, how many of those come before it, and the row of its
+/// own first mention.
+fn first_mentions(
+    worker: &Worker,
+    mentions: &Table,
+    distances: &Column,
+) -> Result<(Table, (Table, Table))> {
     let mut own_firsts = 0;
     for rows in worker.id_blocks(worker.share(mentions.rows)) {
-        let distances = read_ids(&distances.columns[0], rows)?;
+        let distances = read_ids(distances, rows)?;
         own_firsts += distances.iter().filter(|distance| **distance == 0).count() as u64;
     }
     let mut next = worker.comm.scan(own_firsts, |a, b| a + b)?.unwrap_or(0);
@@ -51,7 +70,7 @@ fn number_by_repeats(worker: &Worker, mentions: &Table) -> Result<Numbered> {
         [(); 3].map(|()| Collector::new(worker, &worker.scratch));
     mentions.scan(worker, "numbering", &mut |start, batch| {
         let rows = start..start + batch.rows() as u64;
-        let distances = read_ids(&distances.columns[0], rows.clone())?;
+        let distances = read_ids(distances, rows.clone())?;
         let is_first = Vec::from_iter(distances.iter().map(|distance| *distance == 0));
         let count_before = |is_first: &bool| {
             next += u64::from(*is_first);
@@ -65,8 +84,5 @@ fn number_by_repeats(worker: &Worker, mentions: &Table) -> Result<Numbered> {
     })?;
     let strings = strings.finish(mentions.schema())?;
     let counts = counts.finish(Column::ids(&[""]))?;
-    let first_rows = first_rows.finish(Column::ids(&[""]))?;
-    let numbers = gather(worker, &worker.scratch, &first_rows.columns[0], &counts)?;
-    [distances, counts, first_rows].iter().try_for_each(|table| worker.discard(table))?;
-    Ok(Numbered { numbers, strings })
+    Ok((strings, (counts, first_rows.finish(Column::ids(&[""]))?)))
 }

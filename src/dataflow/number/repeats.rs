@@ -2,54 +2,79 @@
 
 use arrow_array::BooleanArray;
 
-use super::buckets::{buckets_with_rows, keys_and_rows};
 use crate::dataflow::buckets::buckets_for;
 use crate::dataflow::hashed::Hashed;
 use crate::dataflow::key_index::KeyIndex;
-use crate::dataflow::{Buckets, Collector, Keyed, RowSums, Worker};
+use crate::dataflow::spread::HashBuckets;
+use crate::dataflow::{Buckets, Keyed, RowSums, TableWriter, Worker};
 use crate::error::Result;
 use crate::store::read_batch;
 use crate::table::{Batch, Column, Table, ids};
 
-/// A scratch table, in no order: each repeat's row, and how many rows it comes after the first.
+/// A scratch table, in no order: each repeat's row, and how many rows it comes after the first. It
+/// is a resumable operation.
 pub fn find_repeats(worker: &Worker, values: &Table) -> Result<Table> {
-    let buckets = buckets_for(worker, values);
-    let spread = buckets_with_rows(worker, values, &values.columns[0].data_type, buckets)?;
+    worker.operation("repeats", || {
+        let choose = || Ok(buckets_for(worker, values));
+        worker.with_choice("buckets", choose, |count| repeats_in_buckets(worker, values, count))
+    })
+}
+
+fn repeats_in_buckets(worker: &Worker, values: &Table, count: usize) -> Result<Table> {
+    let schema = Column::ids(&["row", "distance"]);
+    let mut repeats = TableWriter::begin(worker, &worker.scratch, count as u64)?;
+    if repeats.is_complete() {
+        return repeats.finish(schema);
+    }
+    let buckets = HashBuckets { count, takers: &repeats.takers_by_share(), keys: 1 };
+    let spread = buckets.spread(worker, "spreading", values, |first, mut batch| {
+        let rows = ids::narrow(first..first + batch.rows() as u64, values.rows);
+        batch.0.truncate(1);
+        Ok(batch.with(rows))
+    })?;
     let memory = worker.reserve_for_keys("finding repeats")?;
-    let mut repeats = Collector::new(worker, &worker.scratch);
     worker.begin("finding repeats", spread.rows(), "rows");
-    for bucket in worker.placement.buckets(buckets) {
+    for bucket in buckets.takers.own() {
         let rows = spread.rows_in(bucket);
         let bytes = KeyIndex::bytes_for(rows, spread.bytes_in(bucket)) + 8 * rows;
         // A bucket that does not fit is read several times, for a slice of its values each.
         let slices = bytes.div_ceil(memory.bytes().max(1));
-        for slice in 0..slices {
-            let mut seen = Seen::for_rows((rows / slices) as usize);
-            for batch in spread.read(worker, bucket) {
-                let batch = slice_of(batch?, slice, slices)?;
-                repeats.push(worker.comm.rank(), &seen.repeats_in(batch, values.rows)?)?;
+        repeats.write_bucket(bucket, |output| {
+            for slice in 0..slices {
+                let mut seen = Seen::for_rows((rows / slices) as usize);
+                for batch in spread.read(worker, bucket) {
+                    output
+                        .push(&seen.repeats_in(slice_of(batch?, slice, slices)?, values.rows)?)?;
+                }
             }
-        }
+            Ok(())
+        })?;
         worker.advance(rows)?;
     }
+    let repeats = repeats.finish(schema)?;
     spread.discard(worker)?;
-    repeats.finish(Column::ids(&["row", "distance"]))
+    Ok(repeats)
 }
 
 /// For every row, how many rows it comes after the first with its value.
 pub(super) fn distances(worker: &Worker, values: &Table) -> Result<Table> {
-    let repeats = find_repeats(worker, values)?;
+    worker.step_discarding("distances", || {
+        let repeats = find_repeats(worker, values)?;
+        Ok((by_row(worker, values, &repeats)?, repeats))
+    })
+}
+
+/// Each repeat's distance in its row, and 0 in the other rows.
+fn by_row(worker: &Worker, values: &Table, repeats: &Table) -> Result<Table> {
     let buckets = Buckets::new(worker, values.rows, repeats.rows);
-    let share = worker.own_blocks(&repeats).map(|rows| {
-        let columns = read_batch(&repeats, rows)?.0;
+    let share = worker.own_blocks(repeats).map(|rows| {
+        let columns = read_batch(repeats, rows)?.0;
         let [rows, distances] = [0, 1].map(|at| ids::widen(&columns[at]));
         let parts = buckets.of(rows.iter().copied());
         let batch = Batch([rows, distances].map(|ids| ids::narrow(ids, values.rows)).into());
         Ok(Keyed { parts, batch })
     });
-    let distances = RowSums::new(worker, buckets, 1, values.rows).of_rows(share)?;
-    worker.discard(&repeats)?;
-    Ok(distances)
+    RowSums::new(worker, buckets, 1, values.rows).of_rows(share)
 }
 
 fn slice_of(batch: Batch, slice: u64, slices: u64) -> Result<Batch> {
@@ -62,7 +87,7 @@ fn slice_of(batch: Batch, slice: u64, slices: u64) -> Result<Batch> {
 
 struct Seen {
     index: KeyIndex,
-    /// By a value's number in the index.
+    /// Each value's first row, by its number in the index.
     first_rows: Vec<u64>,
 }
 
@@ -73,7 +98,8 @@ impl Seen {
 
     /// The batch has values and their rows, which ascend and are below `bound`.
     fn repeats_in(&mut self, batch: Batch, bound: u64) -> Result<Batch> {
-        let (keys, own_rows) = keys_and_rows(batch)?;
+        let keys = Hashed::of(&batch.0[..1])?;
+        let own_rows = ids::widen(&batch.0[1]);
         let mut rows = Vec::new();
         let mut distances = Vec::new();
         for (number, row) in self.index.insert(&keys).into_iter().zip(own_rows) {

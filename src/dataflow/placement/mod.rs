@@ -19,10 +19,11 @@ use crate::table::share;
 pub use extents::{Extents, Run};
 pub use teams::{Member, Teams};
 
+/// The rules by which work is divided among the ranks.
 #[derive(Clone, Copy)]
 pub struct Placement<'a> {
     comm: &'a Comm,
-    /// Of the folder that the stage writes for users.
+    /// The disks behind the folder that the stage writes for users.
     pub disks: &'a Disks,
 }
 
@@ -41,7 +42,7 @@ impl<'a> Placement<'a> {
         bucket % self.comm.size()
     }
 
-    /// The buckets that this rank takes.
+    /// The buckets that this rank takes, if all are dealt in turn.
     pub fn buckets(self, count: usize) -> impl Iterator<Item = usize> + Clone + use<> {
         self.comm.dealt(count)
     }
@@ -56,7 +57,9 @@ impl<'a> Placement<'a> {
         let mut readers = vec![0; work.len()];
         if work.iter().all(|work| *work <= total / ranks as u64 / SMALL_A_RANK) {
             let teams = self.teams(work.iter().copied(), |_| false);
-            (0..ranks).flat_map(|rank| teams.of(rank)).for_each(|m| readers[m.part] = m.rank);
+            for member in (0..ranks).flat_map(|rank| teams.of(rank)) {
+                readers[member.part] = member.rank;
+            }
             return readers;
         }
         let mut pieces: Vec<usize> = (0..work.len()).collect();

@@ -1,4 +1,4 @@
-//! The work on all partitions, end to end, cut into one stretch a rank. A few large partitions then
+//! The work on all partitions, end to end, cut into one range a rank. A few large partitions then
 //! have many ranks each, and a rank among many small ones has most of them whole.
 
 use std::ops::Range;
@@ -8,6 +8,7 @@ use crate::table::{length, share, starts};
 /// A cut that is this close to a partition's end, as a share of a rank's work, is moved there.
 const NEGLIGIBLE: u64 = 64;
 
+/// Which ranks share the work on each partition.
 pub struct Teams {
     rank: usize,
     /// Where each partition's work starts, and each rank's; then the total.
@@ -76,7 +77,10 @@ impl Teams {
         let first = self.parts[part];
         let end = self.parts[part + 1];
         let own = self.ranks[rank].max(first)..self.ranks[rank + 1].min(end);
-        let own = (!own.is_empty()).then(|| own.start - first..own.end - first)?;
+        if own.is_empty() {
+            return None;
+        }
+        let own = own.start - first..own.end - first;
         Some(Member { part, rank, own, whole: end - first })
     }
 

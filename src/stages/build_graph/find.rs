@@ -54,8 +54,10 @@ impl Operator for FindIds {
             list: &Table::new(nodes.rows, nodes.columns[..1].to_vec()),
             key_type: &common_type(types[0], types[1]).unwrap_or(DataType::Utf8),
         };
-        let numbers = search.run(worker, &context.outputs[0])?;
-        let numbers = wanted.mark_gaps(worker, &context.outputs[0], numbers, nodes.rows)?;
+        let numbers = worker.resumable("find", || search.run(worker, &context.outputs[0]))?;
+        let numbers = worker.resumable("gaps", || {
+            wanted.mark_gaps(worker, &context.outputs[0], numbers, nodes.rows)
+        })?;
 
         let checked = 0..if self.refuses_unknown { numbers.rows } else { 0 };
         if let Some(row) =

@@ -78,14 +78,13 @@ pub fn by_relation(
     count: usize,
     read: impl Fn(Range<u64>) -> Result<Batch>,
 ) -> Result<Table> {
-    worker.begin("sorting edges by relation", like.rows, "edges");
-    let share = worker.own_blocks(like).map(|rows| {
+    let keyed = |rows: Range<u64>| {
         let mut parts = read_ids(relations, rows.clone())?;
         let kept = Vec::from_iter((0..parts.len()).filter(|&row| parts[row] < count as u64));
         parts.retain(|part| *part < count as u64);
         Ok(Keyed { batch: read(rows)?.take(&kept)?, parts })
-    });
-    route_to_table(worker, folder, like, count.max(1), share)
+    };
+    route_to_table(worker, folder, "sorting edges by relation", like, count.max(1), keyed)
 }
 
 /// Appends rows to the table of one edge type.
@@ -153,23 +152,27 @@ impl Edges {
             }
         }
         if !worker.comm.any(drops)? && relations.numbers.is_none() {
-            return Ok((worker.compute(&context.outputs[0], &like, like.schema(), read)?, None));
+            return Ok((
+                worker.compute_pure(&context.outputs[0], &like, like.schema(), read)?,
+                None,
+            ));
         }
         let count = relations.names.len();
-        let fates = worker.compute(&context.outputs[1], &like, Column::ids(&[""]), |rows| {
-            let mut fates = match &relations.numbers {
-                Some(numbers) => read_ids(&numbers.columns[0], rows.clone())?,
-                None => rows.clone().map(|_| 0).collect(),
-            };
-            for end in [0, 1] {
-                let unknown = fates
-                    .iter_mut()
-                    .zip(read_end(end, &rows)?)
-                    .filter(|(_, node)| *node >= bounds[end]);
-                unknown.for_each(|(fate, _)| *fate = count as u64);
-            }
-            Ok(Batch(vec![ids::narrow(fates, count as u64 + 1)]))
-        })?;
+        let fates =
+            worker.compute_pure(&context.outputs[1], &like, Column::ids(&[""]), |rows| {
+                let mut fates = match &relations.numbers {
+                    Some(numbers) => read_ids(&numbers.columns[0], rows.clone())?,
+                    None => rows.clone().map(|_| 0).collect(),
+                };
+                for end in [0, 1] {
+                    let unknown = fates
+                        .iter_mut()
+                        .zip(read_end(end, &rows)?)
+                        .filter(|(_, node)| *node >= bounds[end]);
+                    unknown.for_each(|(fate, _)| *fate = count as u64);
+                }
+                Ok(Batch(vec![ids::narrow(fates, count as u64 + 1)]))
+            })?;
         Ok((
             by_relation(worker, &context.outputs[0], &like, &fates.columns[0], count, read)?,
             Some(fates),
@@ -178,6 +181,39 @@ impl Edges {
 }
 
 impl LinkEdges {
+    fn link_all(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
+        let nodes = node_counts(inputs);
+        let tables = self.edges.iter().zip(inputs.many("tables"));
+        let relations = tables.map(|(edges, table)| edges.relations(&context.worker, table));
+        let relations = relations.collect::<Result<Vec<_>>>()?;
+        let served = served_names(context, &relations);
+
+        let mut all = Dataset::default();
+        let mut fates = Dataset::default();
+        for (at, (edges, relations)) in self.edges.iter().zip(&relations).enumerate() {
+            let numbers = &inputs.many("numbers")[2 * at..][..2];
+            let (linked, rows) = edges.link(context, numbers, &nodes, relations)?;
+            fates.tables.extend(rows.map(|rows| (at.to_string(), rows)));
+            for (part, relation) in relations.names.iter().enumerate() {
+                let name = self.edge_type(edges, &served[relation]);
+                extend(&mut all, &name, &linked.only_part(part))?;
+                Fates::add_type(&mut fates, at, &name, linked.part_rows(part));
+            }
+        }
+        let dropped =
+            inputs.many("tables").iter().map(|table| table.rows()).sum::<u64>() - all.rows();
+        context.add("dropped_edges", dropped);
+        if dropped > 0 {
+            context.warn(format!(
+                "dropped {dropped} edges whose ends are null, or not in the node tables"
+            ));
+        }
+        let renamed = served.into_iter().filter(|(name, served)| name != served);
+        let renamed = renamed.map(|(name, served)| (served, name)).collect();
+        all.graph = Some(Graph { name: String::new(), nodes, renamed });
+        Ok(vec![all, fates])
+    }
+
     fn edge_type(&self, edges: &Edges, relation: &str) -> String {
         let [source, destination] = &edges.ends;
         let relation = if relation.is_empty() { self.unnamed_relation } else { relation };
@@ -228,35 +264,6 @@ impl Operator for LinkEdges {
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
-        let nodes = node_counts(inputs);
-        let tables = self.edges.iter().zip(inputs.many("tables"));
-        let relations = tables.map(|(edges, table)| edges.relations(&context.worker, table));
-        let relations = relations.collect::<Result<Vec<_>>>()?;
-        let served = served_names(context, &relations);
-
-        let mut all = Dataset::default();
-        let mut fates = Dataset::default();
-        for (at, (edges, relations)) in self.edges.iter().zip(&relations).enumerate() {
-            let numbers = &inputs.many("numbers")[2 * at..][..2];
-            let (linked, rows) = edges.link(context, numbers, &nodes, relations)?;
-            fates.tables.extend(rows.map(|rows| (at.to_string(), rows)));
-            for (part, relation) in relations.names.iter().enumerate() {
-                let name = self.edge_type(edges, &served[relation]);
-                extend(&mut all, &name, &linked.only_part(part))?;
-                Fates::add_type(&mut fates, at, &name, linked.part_rows(part));
-            }
-        }
-        let dropped =
-            inputs.many("tables").iter().map(|table| table.rows()).sum::<u64>() - all.rows();
-        context.add("dropped_edges", dropped);
-        if dropped > 0 {
-            context.warn(format!(
-                "dropped {dropped} edges whose ends are null, or not in the node tables"
-            ));
-        }
-        let renamed = served.into_iter().filter(|(name, served)| name != served);
-        let renamed = renamed.map(|(name, served)| (served, name)).collect();
-        all.graph = Some(Graph { name: String::new(), nodes, renamed });
-        Ok(vec![all, fates])
+        context.worker.resumable("link", || self.link_all(context, inputs))
     }
 }

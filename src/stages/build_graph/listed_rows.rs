@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use arrow_schema::DataType;
 
-use crate::dataflow::{Collector, How, Join, Side, Worker};
+use crate::dataflow::{How, Join, Side, Worker};
 use crate::error::{Error, quoted};
 use crate::formats::encode::as_text;
 use crate::sql::common_type;
@@ -46,11 +46,8 @@ fn matching(
         fetched: &[],
         how,
     };
-    let mut collector = Collector::new(worker, &worker.scratch);
-    join.run(worker, &mut |place, Batch(mut found)| {
-        collector.push(place, &Batch(found.split_off(count)))
-    })?;
-    Ok(collector.finish(like.schema())?.columns.remove(0))
+    let mut numbers = |Batch(mut found)| Batch(found.split_off(count));
+    Ok(join.run(worker, &worker.scratch, like.schema(), &mut numbers)?.columns.remove(0))
 }
 
 fn first_of(rows: &Column) -> Result<Option<u64>> {

@@ -8,7 +8,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, StringArray, make_array};
 use arrow_schema::DataType;
 
-use crate::dataflow::{Collector, Scan, Visit, Worker};
+use crate::dataflow::{Scan, TableWriter, Visit, Worker};
 use crate::error::{Error, quoted};
 use crate::formats::encode::as_text;
 use crate::stages::prelude::*;
@@ -65,7 +65,7 @@ impl<'a> Mentions<'a> {
     /// All ranks call it.
     pub fn stream(self, worker: &Worker, gaps: Gaps) -> Result<MentionStream<'a>> {
         let ids = Stream::open(worker, self.table, &self.table.tables[0], &[self.position], None)?;
-        Ok(MentionStream { mentions: self, ids, gaps, has_gaps: Cell::new(false) })
+        Ok(MentionStream { mentions: self, ids, gaps, rows_without_gaps: Cell::new(0) })
     }
 
     fn as_table(&self) -> Table {
@@ -81,7 +81,7 @@ impl<'a> Mentions<'a> {
             let texts = as_text(&read(self.column(), rows)?)?;
             Ok(Batch(vec![without_nulls(Arc::new(texts))?]))
         };
-        worker.compute(
+        worker.compute_pure(
             &worker.scratch,
             &self.as_table(),
             vec![Column::new("", DataType::Utf8)],
@@ -96,7 +96,8 @@ pub struct MentionStream<'a> {
     ids: Stream,
     gaps: Gaps,
     /// Whether this rank has met one.
-    has_gaps: Cell<bool>,
+    /// The rows in batches that this rank has found free of gaps. A resumed scan skips some rows.
+    rows_without_gaps: Cell<u64>,
 }
 
 /// With the empty string, or any number, for each null.
@@ -121,20 +122,21 @@ impl MentionStream<'_> {
         numbers: Table,
         unknown: u64,
     ) -> Result<Table> {
-        if !worker.comm.any(self.has_gaps.get())? {
+        let is_whole = worker.comm.sum(self.rows_without_gaps.get())? == numbers.rows;
+        if is_whole || matches!(self.gaps, Gaps::Refused(_)) {
             return Ok(numbers);
         }
-        let mut collector = Collector::new(worker, folder);
-        self.ids.scan(worker, "finding nulls", &mut |first, batch| {
+        let mut marked = TableWriter::begin(worker, folder, numbers.rows)?;
+        marked.write_scan("finding nulls", &self.ids, |output, first, batch| {
             let mut found = read_ids(&numbers.columns[0], first..first + batch.rows() as u64)?;
             for (row, number) in found.iter_mut().enumerate() {
                 if batch.0[0].is_null(row) {
                     *number = unknown;
                 }
             }
-            collector.push(worker.comm.rank(), &Batch(vec![ids::narrow(found, unknown + 1)]))
+            output.push(&Batch(vec![ids::narrow(found, unknown + 1)]))
         })?;
-        collector.finish(Column::ids(&[""]))
+        marked.finish(Column::ids(&[""]))
     }
 
     /// Fails with an error about the id in a row. All ranks call it.
@@ -158,11 +160,17 @@ impl Scan for MentionStream<'_> {
         self.ids.like()
     }
 
-    fn scan(&self, worker: &Worker, phase: &str, visit: Visit) -> Result<()> {
-        self.ids.scan(worker, phase, &mut |first, batch| {
-            let Some(row) = first_gap(&batch.0[0]) else { return visit(first, batch) };
+    fn ranges(&self, worker: &Worker, missing: &[Range<u64>]) -> Vec<Range<u64>> {
+        self.ids.ranges(worker, missing)
+    }
+
+    fn scan_range(&self, worker: &Worker, rows: Range<u64>, visit: Visit) -> Result<()> {
+        self.ids.scan_range(worker, rows, &mut |first, batch| {
+            let Some(row) = first_gap(&batch.0[0]) else {
+                self.rows_without_gaps.update(|rows| rows + batch.rows() as u64);
+                return visit(first, batch);
+            };
             let Gaps::Refused(words) = self.gaps else {
-                self.has_gaps.set(true);
                 return visit(first, Batch(vec![without_nulls(batch.0[0].clone())?]));
             };
             let cause = format!("column `{}` {words}", self.mentions.column().name);

@@ -8,7 +8,7 @@ use arrow_array::{Int64Array, StringArray};
 use arrow_schema::DataType;
 
 use super::encode::by_input;
-use crate::dataflow::{Collector, How, Join, Side, Worker};
+use crate::dataflow::{How, Join, Side, Worker};
 use crate::stages::features::apply::foresee;
 use crate::stages::features::{Columns, Fitted, State, Words};
 use crate::stages::prelude::*;
@@ -62,15 +62,15 @@ fn numbers(worker: &Worker, listed: &Table, nodes: &Table) -> Result<(Table, u64
         fetched: &[1],
         how: How::Left,
     };
-    let mut collector = Collector::new(worker, &worker.scratch);
     let mut known = 0;
     let mut unknown = 0;
-    join.run(worker, &mut |place, Batch(mut found)| {
-        known += (found[1].len() - found[1].null_count()) as u64;
-        unknown += (found[1].null_count() - found[0].null_count()) as u64;
-        collector.push(place, &Batch(found.split_off(1)))
-    })?;
-    Ok((collector.finish(Column::ids(&[""]))?, known, unknown))
+    let numbers =
+        join.run(worker, &worker.scratch, Column::ids(&[""]), &mut |Batch(mut found)| {
+            known += (found[1].len() - found[1].null_count()) as u64;
+            unknown += (found[1].null_count() - found[0].null_count()) as u64;
+            Batch(found.split_off(1))
+        })?;
+    Ok((numbers, known, unknown))
 }
 
 impl Operator for FindNegatives {

@@ -53,7 +53,7 @@ const STANDS_TWICE: &str = "stands twice";
 /// The ids from 1, as strings.
 fn counted_ids(worker: &Worker, count: u64) -> Result<Table> {
     let like = Table::planned_ids(count, &[("", u64::MAX)]);
-    worker.compute(&worker.scratch, &like, vec![Column::new("", DataType::Utf8)], |rows| {
+    worker.compute_pure(&worker.scratch, &like, vec![Column::new("", DataType::Utf8)], |rows| {
         Ok(Batch(vec![Arc::new(StringArray::from_iter_values(
             rows.map(|row| (row + 1).to_string()),
         ))]))
@@ -71,7 +71,7 @@ fn number_list(worker: &Worker, list: &Mentions, strings: Table) -> Result<Numbe
         return Err(list.fault(worker.comm.all_reduce(first, u64::min)?, STANDS_TWICE));
     }
     let like = Table::planned_ids(strings.rows, &[("", strings.rows)]);
-    let numbers = worker.compute(&worker.scratch, &like, like.schema(), |rows| {
+    let numbers = worker.compute_pure(&worker.scratch, &like, like.schema(), |rows| {
         Ok(Batch(vec![ids::narrow(rows, strings.rows)]))
     })?;
     Ok(Numbered { numbers, strings })
@@ -92,20 +92,20 @@ fn any_gap(worker: &Worker, columns: &[Mentions]) -> Result<bool> {
 fn number_around_gaps(worker: &Worker, mentions: &Table) -> Result<Numbered> {
     // The empty string goes first, so its number is 0.
     let one_row = Table::planned_ids(1, &[("", u64::MAX)]);
-    let mut all = worker.compute(&worker.scratch, &one_row, mentions.schema(), |rows| {
+    let mut all = worker.compute_pure(&worker.scratch, &one_row, mentions.schema(), |rows| {
         Ok(Batch(vec![Arc::new(StringArray::from_iter_values(rows.map(|_| "")))]))
     })?;
     all.append(mentions);
     let Numbered { numbers, strings } = number_strings(worker, &all)?;
     let count = strings.rows - 1;
     let like = Table::planned_ids(mentions.rows, &[("", count + 1)]);
-    let numbers = worker.compute(&worker.scratch, &like, like.schema(), |rows| {
+    let numbers = worker.compute_pure(&worker.scratch, &like, like.schema(), |rows| {
         let found = read_ids(&numbers.columns[0], rows.start + 1..rows.end + 1)?.into_iter();
         let shifted = found.map(|number| number.checked_sub(1).unwrap_or(count));
         Ok(Batch(vec![ids::narrow(shifted, count + 1)]))
     })?;
     let like = Table { rows: count, ..strings.clone() };
-    let strings = worker.compute(&worker.scratch, &like, strings.schema(), |rows| {
+    let strings = worker.compute_pure(&worker.scratch, &like, strings.schema(), |rows| {
         read_batch(&strings, rows.start + 1..rows.end + 1)
     })?;
     Ok(Numbered { numbers, strings })
@@ -140,7 +140,7 @@ fn ascending(worker: &Worker, numbered: &Numbered, id_type: &DataType) -> Result
         sort_into_table(worker, &worker.scratch, Column::ids(&[""]), &rows, &Order::by_id())?;
     // A gap keeps its number, which follows the last string's.
     let like = Table::planned_ids(count + 1, &[("", count + 1)]);
-    let new = worker.compute(&worker.scratch, &like, like.schema(), |rows| {
+    let new = worker.compute_pure(&worker.scratch, &like, like.schema(), |rows| {
         let mut numbers = read_ids(&sorted.columns[0], rows.start.min(count)..rows.end.min(count))?;
         numbers.extend(rows.contains(&count).then_some(count));
         Ok(Batch(vec![ids::narrow(numbers, count + 1)]))
@@ -171,29 +171,8 @@ impl NumberIds {
             Column::new("new", DataType::Int64),
         ]
     }
-}
 
-impl Operator for NumberIds {
-    fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
-        const USUAL_DEGREE: u64 = 16;
-        let columns = self.columns(inputs);
-        let count = columns[0].table.rows().div_ceil(if self.is_listed { 1 } else { USUAL_DEGREE });
-        let planned = |column: Column| {
-            Column::planned(&column.name, column.data_type, count, count.saturating_mul(16))
-        };
-        let ids = Table::new(count, self.id_schema(&columns).into_iter().map(planned).collect());
-        let unlisted = columns.iter().skip(self.is_listed.into()).enumerate();
-        let numbers = unlisted
-            .map(|(at, of)| (at.to_string(), Table::planned_ids(of.table.rows(), &[("", count)])));
-        let outputs = [Dataset::of([(self.node_type.clone(), ids)]), Dataset::of(numbers)];
-        let spill =
-            |of: &Mentions| of.column().bytes().saturating_add(of.table.rows().saturating_mul(24));
-        let spill = columns.iter().map(spill).fold(0, u64::saturating_add);
-        Ok(Estimate::of(outputs.map(|output| Dataset { estimated: true, ..output }))
-            .spilling(spill))
-    }
-
-    fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
+    fn number(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
         let worker = &context.worker;
         let columns = self.columns(inputs);
         let mut all = counted_ids(worker, self.counted(&columns))?;
@@ -240,27 +219,57 @@ impl Operator for NumberIds {
                 .warn(format!("added {added} nodes of type `{name}` that its first table lacks"));
         }
 
-        let ids =
-            worker.compute(&context.outputs[0], &numbered.strings, schema.clone(), |rows| {
+        let ids = worker.compute_pure(
+            &context.outputs[0],
+            &numbered.strings,
+            schema.clone(),
+            |rows| {
                 let new = Int64Array::from_iter_values(rows.clone().map(|id| id as i64));
                 let orig = arrow_cast::cast(
                     &read(&numbered.strings.columns[0], rows)?,
                     &schema[0].data_type,
                 )?;
                 Ok(Batch(vec![orig, Arc::new(new)]))
-            })?;
+            },
+        )?;
         let mut wanted = Dataset::default();
         for (of, first) in columns.iter().zip(firsts).skip(self.is_listed.into()) {
             let bound = count + u64::from(has_gaps);
             let like = Table::planned_ids(of.table.rows(), &[("", bound)]);
-            let table = worker.compute(&context.outputs[1], &like, Column::ids(&[""]), |rows| {
-                Ok(Batch(vec![ids::narrow(
-                    read_ids(numbers, first + rows.start..first + rows.end)?,
-                    bound,
-                )]))
-            })?;
+            let table =
+                worker.compute_pure(&context.outputs[1], &like, Column::ids(&[""]), |rows| {
+                    Ok(Batch(vec![ids::narrow(
+                        read_ids(numbers, first + rows.start..first + rows.end)?,
+                        bound,
+                    )]))
+                })?;
             wanted.tables.insert(wanted.tables.len().to_string(), table);
         }
         Ok(vec![Dataset::of([(self.node_type.clone(), ids)]), wanted])
+    }
+}
+
+impl Operator for NumberIds {
+    fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
+        const USUAL_DEGREE: u64 = 16;
+        let columns = self.columns(inputs);
+        let count = columns[0].table.rows().div_ceil(if self.is_listed { 1 } else { USUAL_DEGREE });
+        let planned = |column: Column| {
+            Column::planned(&column.name, column.data_type, count, count.saturating_mul(16))
+        };
+        let ids = Table::new(count, self.id_schema(&columns).into_iter().map(planned).collect());
+        let unlisted = columns.iter().skip(self.is_listed.into()).enumerate();
+        let numbers = unlisted
+            .map(|(at, of)| (at.to_string(), Table::planned_ids(of.table.rows(), &[("", count)])));
+        let outputs = [Dataset::of([(self.node_type.clone(), ids)]), Dataset::of(numbers)];
+        let spill =
+            |of: &Mentions| of.column().bytes().saturating_add(of.table.rows().saturating_mul(24));
+        let spill = columns.iter().map(spill).fold(0, u64::saturating_add);
+        Ok(Estimate::of(outputs.map(|output| Dataset { estimated: true, ..output }))
+            .spilling(spill))
+    }
+
+    fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
+        context.worker.resumable("number", || self.number(context, inputs))
     }
 }

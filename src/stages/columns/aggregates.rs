@@ -8,9 +8,9 @@ use arrow_buffer::{BooleanBuffer, NullBuffer};
 use indexmap::IndexSet;
 
 use super::totals::Totals;
-use crate::dataflow::{Collector, Grouping, Order, Rows, Scan, Summing, sort_into_table};
+use crate::dataflow::{Collector, Grouping, Order, Scan, Summing, UnitWriter, sort_unordered};
 use crate::stages::prelude::*;
-use crate::store::{Reader, read_batch};
+use crate::store::Reader;
 use crate::table::{length, steps};
 
 /// Rows in a block, whose totals are added up in a fixed tree.
@@ -19,28 +19,47 @@ pub const BLOCK: u64 = 4096;
 /// The aggregates over one table.
 pub struct Aggregates<'a> {
     pub names: Vec<&'a String>,
-    /// By position in the table.
+    /// The position in the table of each one's column.
     pub columns: Vec<Option<usize>>,
-    /// Of no groups.
+    /// Each one's totals, for no groups yet.
     pub totals: Vec<Totals>,
 }
 
-/// The totals of an aligned run of `1 << level` blocks.
-#[derive(Serialize, Deserialize)]
+/// The totals of an aligned range of `1 << level` blocks.
+#[derive(Clone, Serialize, Deserialize)]
 struct Subtotal {
     level: u32,
     index: u64,
     totals: Vec<Totals>,
 }
 
-/// Adds the next run to a stack of them. Two halves merge as soon as both are there, so the sums
-/// form the same tree wherever the ranks' shares end.
-fn push(stack: &mut Vec<Subtotal>, mut run: Subtotal) {
-    while let Some(mut left) = stack.pop_if(|left| left.level == run.level && left.index % 2 == 0) {
-        left.totals.iter_mut().zip(&run.totals).for_each(|(earlier, later)| earlier.absorb(later));
-        run = Subtotal { level: left.level + 1, index: left.index / 2, totals: left.totals };
+/// Adds a later subtotal to a stack of them. Two halves merge as soon as both are there, so the sums
+/// form the same tree wherever the units of work end.
+fn push(stack: &mut Vec<Subtotal>, mut right: Subtotal) {
+    while let Some(mut left) = stack.pop_if(|left| {
+        left.level == right.level && left.index % 2 == 0 && left.index + 1 == right.index
+    }) {
+        absorb(&mut left.totals, &right.totals);
+        right = Subtotal { level: left.level + 1, index: left.index / 2, totals: left.totals };
     }
-    stack.push(run);
+    stack.push(right);
+}
+
+/// Makes a stack of subtotals that come in any order.
+fn stack_up(subtotals: impl Iterator<Item = Subtotal>) -> Vec<Subtotal> {
+    let mut subtotals = Vec::from_iter(subtotals);
+    subtotals.sort_by_key(|subtotal| subtotal.index << subtotal.level);
+    let mut stack = Vec::new();
+    for subtotal in subtotals {
+        push(&mut stack, subtotal);
+    }
+    stack
+}
+
+fn absorb(earlier: &mut [Totals], later: &[Totals]) {
+    for (earlier, later) in earlier.iter_mut().zip(later) {
+        earlier.absorb(later);
+    }
 }
 
 /// A count needs only to know which rows are null.
@@ -91,13 +110,13 @@ impl Aggregates<'_> {
         let mut reader = Reader::default();
         for (totals, column) in totals.iter_mut().zip(&self.columns) {
             let column = column.map(|at| &table.columns[at]);
-            let stretches: Vec<_> = match column.filter(|_| matches!(totals, Totals::Extremes(_))) {
-                Some(column) => worker
+            let batches: Vec<_> = match column {
+                Some(column) if matches!(totals, Totals::Extremes(_)) => worker
                     .blocks(&Table::new(table.rows, vec![column.clone()]), block.clone())
                     .collect(),
-                None => steps(block.clone(), worker.batch_rows(2 * totals.group_bytes())).collect(),
+                _ => steps(block.clone(), worker.batch_rows(2 * totals.group_bytes())).collect(),
             };
-            for rows in stretches {
+            for rows in batches {
                 let count = length(&rows) as usize;
                 let operand = match column {
                     Some(column) if totals.counts() => {
@@ -115,28 +134,31 @@ impl Aggregates<'_> {
     pub fn over_all(&self, context: &Context, table: &Table) -> Result<Table> {
         let worker = &context.worker;
         let mut whole = self.totals.clone();
-        whole.iter_mut().for_each(|totals| totals.grow(1));
-        let own = worker.share(table.rows.div_ceil(BLOCK));
-        worker.begin("reducing", length(&own) * BLOCK, "rows");
-        let mut stack = Vec::new();
-        for index in own {
+        for totals in &mut whole {
+            totals.grow(1);
+        }
+        let units = worker.units("subtotals", table.rows.div_ceil(BLOCK))?;
+        // Each unit keeps a stack of its own, and between them they may take about a batch.
+        let stack_bytes = 32 * whole.iter().map(Totals::group_bytes).sum::<usize>();
+        let mut writer = UnitWriter::new(units, Vec::new()).at_most(worker.batch_rows(stack_bytes));
+        let share = writer.share();
+        worker.begin("reducing", share.iter().map(length).sum::<u64>() * BLOCK, "rows");
+        for index in share.into_iter().flatten() {
             let mut totals = whole.clone();
             let block = index * BLOCK..table.rows.min((index + 1) * BLOCK);
             worker.advance(length(&block))?;
             self.add_block(context, table, block, &mut totals)?;
-            push(&mut stack, Subtotal { level: 0, index, totals });
+            writer.write(index..index + 1, |stack| {
+                push(stack, Subtotal { level: 0, index, totals });
+                Ok(())
+            })?;
         }
-        let join = |mut earlier: Vec<Subtotal>, later: Vec<Subtotal>| {
-            later.into_iter().for_each(|run| push(&mut earlier, run));
-            earlier
-        };
+        let own = writer.into_units()?.finish_own().into_iter().flat_map(|unit| unit.value.0);
+        let join = |some: Vec<Subtotal>, more| stack_up(some.into_iter().chain(more));
         let mut collector = Collector::new(worker, &context.outputs[0]);
-        if let Some(stack) = worker.comm.reduce(0, stack, join)? {
-            for run in &stack {
-                whole
-                    .iter_mut()
-                    .zip(&run.totals)
-                    .for_each(|(earlier, later)| earlier.absorb(later));
+        if let Some(stack) = worker.comm.reduce(0, stack_up(own), join)? {
+            for subtotal in &stack {
+                absorb(&mut whole, &subtotal.totals);
             }
             collector.push(0, &Batch(self.results(&whole)?))?;
         }
@@ -180,18 +202,13 @@ impl Aggregates<'_> {
         };
         let schema = [&rows.like().schema()[..keys], &self.schema()].concat();
         let mut running = Running { aggregates: self, operands, totals: self.totals.clone() };
-        let groups = Grouping { rows, prepare: &prepare, keys, kept: keys }.run(
-            worker,
-            &mut running,
-            schema.clone(),
-        )?;
-
-        let names = Vec::from_iter(schema[..keys].iter().map(|key| key.name.clone()));
-        let unsorted = Rows { like: &groups, read: &|rows| read_batch(&groups, rows) };
-        let order = Order::of(&groups, &names, false)?;
-        let sorted = sort_into_table(worker, &context.outputs[0], schema, &unsorted, &order)?;
-        worker.discard(&groups)?;
-        Ok(sorted)
+        worker.step_discarding("groups", || {
+            let grouping = Grouping { rows, prepare: &prepare, keys, kept: keys };
+            let groups = grouping.run(worker, &mut running, schema.clone())?;
+            let names = Vec::from_iter(schema[..keys].iter().map(|key| key.name.clone()));
+            let order = Order::of(&groups, &names, false)?;
+            Ok((sort_unordered(worker, &context.outputs[0], schema, &groups, &order)?, groups))
+        })
     }
 }
 

@@ -70,7 +70,9 @@ impl DecimalSums {
     }
 
     pub fn absorb(&mut self, later: &Self) {
-        self.groups.iter_mut().zip(&later.groups).for_each(|(sum, later)| sum.absorb(*later));
+        for (sum, later) in self.groups.iter_mut().zip(&later.groups) {
+            sum.absorb(*later);
+        }
     }
 
     pub fn results(&self) -> Result<ArrayRef> {

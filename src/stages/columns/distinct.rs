@@ -3,10 +3,9 @@ use std::sync::Arc;
 use arrow_array::Int64Array;
 use indexmap::IndexSet;
 
-use crate::dataflow::{Grouping, Order, Rows, sort_into_table};
+use crate::dataflow::{Grouping, Order, sort_unordered};
 use crate::stages::prelude::*;
 use crate::stages::source::{Stream, keys};
-use crate::store::read_batch;
 
 /// Keeps the first row of each key, in their order. Nulls equal one another.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -31,12 +30,20 @@ impl Distinct {
         })
     }
 
-    fn first_rows(&self, context: &Context, input: &Dataset, whole: &Table) -> Result<Table> {
+    /// Returns the result, and the scratch table that it was made from.
+    fn first_rows(
+        &self,
+        context: &Context,
+        input: &Dataset,
+        whole: &Table,
+    ) -> Result<(Table, Table)> {
         let worker = &context.worker;
         let mut keys = Vec::from_iter(self.keys(whole)?);
         // Where whole rows are compared, large floats are values like any other.
         if !self.by.0.is_empty() {
-            keys.iter().try_for_each(|&key| keys::refuse_rounded(worker, input, whole, key))?;
+            for &key in &keys {
+                keys::refuse_rounded(worker, input, whole, key)?;
+            }
         }
         let table = keys::with_spelt_keys(worker, whole, &mut keys)?.with_spellings_apart();
         let mut columns = IndexSet::<usize>::from_iter(keys);
@@ -58,10 +65,8 @@ impl Distinct {
         let in_order =
             [columns.len()].into_iter().chain(in_order).map(|at| firsts.columns[at].clone());
         let firsts = Table::new(firsts.rows, in_order.collect());
-        let rows = Rows { like: &firsts, read: &|rows| read_batch(&firsts, rows) };
-        let sorted = sort_into_table(worker, &context.outputs[0], schema, &rows, &Order::by_id())?;
-        worker.discard(&firsts)?;
-        Ok(sorted.with_spellings_joined())
+        let sorted = sort_unordered(worker, &context.outputs[0], schema, &firsts, &Order::by_id())?;
+        Ok((sorted.with_spellings_joined(), firsts))
     }
 }
 
@@ -85,6 +90,11 @@ impl Operator for Distinct {
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
         let input = inputs.one("rows");
-        Ok(vec![input.map(|_, table| self.first_rows(context, input, table))?.without_alignment()])
+        let worker = &context.worker;
+        let first_rows = |at: usize, table: &Table| {
+            let work = || self.first_rows(context, input, table);
+            worker.resumable(&format!("table {at}"), || worker.step_discarding("distinct", work))
+        };
+        Ok(vec![input.map(first_rows)?.without_alignment()])
     }
 }

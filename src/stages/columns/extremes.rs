@@ -51,7 +51,9 @@ impl Extremes {
     }
 
     pub fn absorb(&mut self, later: &Self) {
-        later.best.iter().enumerate().for_each(|(group, value)| self.offer(group, value));
+        for (group, value) in later.best.iter().enumerate() {
+            self.offer(group, value);
+        }
     }
 
     pub fn results(&self) -> Result<ArrayRef> {

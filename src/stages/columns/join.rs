@@ -1,11 +1,10 @@
 use arrow_schema::DataType;
 use indexmap::IndexSet;
 
-use crate::dataflow::{self, Collector, How, Side, Worker};
+use crate::dataflow::{self, How, Side, Worker};
 use crate::sql::{common_type, name_of};
 use crate::stages::prelude::*;
 use crate::stages::source::{Stream, keys};
-use crate::table::length;
 
 /// Joins two tables on equal keys. The result has the left rows in their order, each with its
 /// matches in the order of the right rows. A key with a null matches nothing.
@@ -134,6 +133,35 @@ impl Join {
     }
 }
 
+impl Join {
+    /// Joins one table of the left input.
+    fn join(
+        &self,
+        context: &Context,
+        [left, right]: [&Dataset; 2],
+        table: &Table,
+    ) -> Result<Table> {
+        let worker = &context.worker;
+        let mut pairing = self.pair(table, right)?;
+        pairing.spell_keys(worker, [left, right], [table, right.choose(self.table.as_deref())?])?;
+        let left_rows = Stream::open(worker, left, &pairing.left, &pairing.left_columns(), None)?;
+        let right_rows = Stream::open(worker, right, &pairing.right, &pairing.needed, None)?;
+        let join = dataflow::Join {
+            left: Side { rows: &left_rows, keys: &pairing.left_keys },
+            right: Side { rows: &right_rows, keys: &pairing.right_keys },
+            key_types: &pairing.key_types,
+            fetched: &pairing.fetched,
+            how: self.how,
+        };
+        let schema = pairing.planned.schema();
+        let joined = join.run(worker, &context.outputs[0], schema, &mut |mut batch| {
+            batch.0.drain(pairing.left_width..pairing.left.columns.len());
+            batch
+        })?;
+        Ok(joined.with_spellings_joined())
+    }
+}
+
 impl Pairing {
     /// Makes the keys that came from text compare by their spelling. `inputs` are the two sides,
     /// and `tables` theirs, with their spellings joined.
@@ -230,31 +258,10 @@ impl Operator for Join {
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
         let worker = &context.worker;
         let [left, right] = ["left", "right"].map(|port| inputs.one(port));
-        let output = left.map(|_, table| {
-            let mut pairing = self.pair(table, right)?;
-            pairing.spell_keys(
-                worker,
-                [left, right],
-                [table, right.choose(self.table.as_deref())?],
-            )?;
-            let left_rows =
-                Stream::open(worker, left, &pairing.left, &pairing.left_columns(), None)?;
-            let right_rows = Stream::open(worker, right, &pairing.right, &pairing.needed, None)?;
-            let join = dataflow::Join {
-                left: Side { rows: &left_rows, keys: &pairing.left_keys },
-                right: Side { rows: &right_rows, keys: &pairing.right_keys },
-                key_types: &pairing.key_types,
-                fetched: &pairing.fetched,
-                how: self.how,
-            };
-            let mut collector = Collector::new(worker, &context.outputs[0]);
-            collector.expect(length(&worker.share(table.rows)));
-            join.run(worker, &mut |place, mut batch| {
-                batch.0.drain(pairing.left_width..pairing.left.columns.len());
-                collector.push(place, &batch)
-            })?;
-            Ok(collector.finish(pairing.planned.schema())?.with_spellings_joined())
-        })?;
-        Ok(vec![output.without_alignment()])
+        let join = |at: usize, table: &Table| {
+            let join = || self.join(context, [left, right], table);
+            worker.resumable(&format!("table {at}"), || worker.step("joined", join))
+        };
+        Ok(vec![left.map(join)?.without_alignment()])
     }
 }

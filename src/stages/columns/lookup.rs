@@ -85,11 +85,11 @@ impl Operator for Lookup {
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
         let worker = &context.worker;
         let folder = &context.outputs[0];
-        Ok(vec![self.each(inputs, |rows, ids, other| {
-            Ok((
-                worker.copy(folder, rows)?,
-                gather(worker, folder, ids, &other.with_spellings_apart())?.with_spellings_joined(),
-            ))
-        })?])
+        let extend = |rows: &Table, ids: &Column, other: &Table| {
+            let kept = worker.copy(folder, rows)?;
+            let fetched = gather(worker, folder, ids, &other.with_spellings_apart())?;
+            Ok((kept, fetched.with_spellings_joined()))
+        };
+        Ok(vec![worker.resumable("tables", || self.each(inputs, extend))?])
     }
 }

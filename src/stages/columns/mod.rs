@@ -4,6 +4,7 @@ mod aggregates;
 mod decimals;
 pub mod distinct;
 mod extremes;
+mod formula;
 pub mod join;
 pub mod lookup;
 mod numbers;

@@ -4,11 +4,11 @@ use arrow_array::{Int64Array, new_null_array};
 use indexmap::{IndexMap, IndexSet};
 
 use super::aggregates::{Aggregates, BLOCK};
+use super::formula::Formula;
 use super::numbers::Fold;
 use super::totals::{Function, Totals};
 use crate::budget;
 use crate::dataflow::Worker;
-use crate::error::suggest;
 use crate::graph::{DESTINATION, Edges, SOURCE};
 use crate::stages::prelude::*;
 use crate::stages::source::{Stream, keys};
@@ -38,31 +38,11 @@ pub static INTERFACE: Interface = Interface::new(
 )
 .revised(&[keys::FLOATS_ARE_NO_KEYS]);
 
-fn parse(formula: &str) -> Result<(Function, Option<&str>), String> {
-    const FUNCTIONS: [(&str, Function); 5] = [
-        ("sum", Function::Fold(Fold::Sum)),
-        ("min", Function::Fold(Fold::Min)),
-        ("max", Function::Fold(Fold::Max)),
-        ("mean", Function::Mean),
-        ("count", Function::Count),
-    ];
-    let call = formula.trim().strip_suffix(')').and_then(|call| call.split_once('('));
-    let (name, column) =
-        call.map_or((formula.trim(), None), |(name, column)| (name.trim(), Some(column.trim())));
-    let unknown =
-        || format!("unknown function `{name}`; {}", suggest(name, FUNCTIONS.map(|(name, _)| name)));
-    match (
-        FUNCTIONS.iter().find(|(known, _)| *known == name).ok_or_else(unknown)?.1,
-        column.filter(|name| !matches!(*name, "" | "*")),
-    ) {
-        (function, None) if function != Function::Count => {
-            Err(format!("expected `{name}(column)`"))
-        }
-        parsed => Ok(parsed),
-    }
-}
-
 impl Reduce {
+    fn formulas(&self) -> Vec<Formula> {
+        self.compute.values().map(|text| Formula::parse(text).expect("it was checked")).collect()
+    }
+
     /// Also the positions of the columns that are read: the key's, and then the aggregates'.
     fn aggregates(&self, table: &Table, by: &[usize]) -> Result<(Aggregates<'_>, Vec<usize>)> {
         let mut needed = IndexSet::<usize>::from_iter(by.iter().copied());
@@ -72,11 +52,11 @@ impl Reduce {
             columns: Vec::new(),
             totals: Vec::new(),
         };
-        let parsed = self.compute.values().map(|text| parse(text).expect("it was checked"));
-        let names: Vec<_> = parsed.clone().filter_map(|(_, name)| name).collect();
+        let formulas = self.formulas();
+        let names = Vec::from_iter(formulas.iter().filter_map(|formula| formula.column.as_ref()));
         let mut positions = table.positions(&names)?.into_iter();
-        for (function, name) in parsed {
-            let position = name.and_then(|_| positions.next());
+        for Formula { function, column } in formulas {
+            let position = if column.is_some() { positions.next() } else { None };
             aggregates.totals.push(Totals::new(function, position.map(|at| &table.columns[at]))?);
             aggregates.columns.push(position.map(|at| needed.insert_full(at).0));
         }
@@ -91,9 +71,9 @@ impl Reduce {
         input: &Dataset,
         mut table: Table,
     ) -> Result<Table> {
-        for formula in self.compute.values() {
-            let (function, Some(name)) = parse(formula).expect("it was checked") else { continue };
-            let at = table.position(name)?;
+        for Formula { function, column } in self.formulas() {
+            let Some(name) = column else { continue };
+            let at = table.position(&name)?;
             let adds = matches!(function, Function::Fold(Fold::Sum) | Function::Mean);
             if adds || table.columns[at].data_type.is_null() {
                 table.columns[at] = keys::as_numbers(worker, input, &table.columns[at])?;
@@ -113,8 +93,8 @@ impl Reduce {
         }
         let edges = Edges::of(input)?;
         let end = usize::from(self.by.0[0] == DESTINATION);
-        let operands = self.compute.values().filter_map(|formula| parse(formula).ok()?.1);
-        let names: IndexSet<&str> = [self.by.0[0].as_str()].into_iter().chain(operands).collect();
+        let operands = self.formulas().into_iter().filter_map(|formula| formula.column);
+        let names: IndexSet<String> = [self.by.0[0].clone()].into_iter().chain(operands).collect();
         let selected: Vec<Table> = input
             .tables
             .values()
@@ -150,7 +130,9 @@ impl Reduce {
         let worker = &context.worker;
         let mut by = table.positions(&self.by.0)?;
         if self.streams() {
-            by.iter().try_for_each(|&key| keys::refuse_rounded(worker, input, table, key))?;
+            for &key in &by {
+                keys::refuse_rounded(worker, input, table, key)?;
+            }
             let table = keys::with_spelt_keys(worker, table, &mut by)?;
             let (aggregates, needed) = self.aggregates(&table, &by)?;
             let stream = Stream::open(worker, input, &table, &needed, None)?;
@@ -172,13 +154,19 @@ impl Reduce {
 fn one_row_a_node(worker: &Worker, schema: Vec<Column>, nodes: u64) -> Result<Table> {
     let planned =
         schema.iter().map(|column| Column::planned("", column.data_type.clone(), nodes, 0));
-    worker.compute(&worker.scratch, &Table::new(nodes, planned.collect()), schema.clone(), |rows| {
-        let ids = Int64Array::from_iter_values(rows.map(|node| node as i64));
-        let nulls = schema[1..].iter().map(|column| new_null_array(&column.data_type, ids.len()));
-        Ok(Batch(
-            [arrow_cast::cast(&ids, &schema[0].data_type)?].into_iter().chain(nulls).collect(),
-        ))
-    })
+    worker.compute_pure(
+        &worker.scratch,
+        &Table::new(nodes, planned.collect()),
+        schema.clone(),
+        |rows| {
+            let ids = Int64Array::from_iter_values(rows.map(|node| node as i64));
+            let nulls =
+                schema[1..].iter().map(|column| new_null_array(&column.data_type, ids.len()));
+            Ok(Batch(
+                [arrow_cast::cast(&ids, &schema[0].data_type)?].into_iter().chain(nulls).collect(),
+            ))
+        },
+    )
 }
 
 impl Operator for Reduce {
@@ -187,7 +175,7 @@ impl Operator for Reduce {
         let keys: HashSet<_> = self.by.0.iter().collect();
         for (name, formula) in &self.compute {
             let fault = |cause| Fault::new(&["compute", name], cause);
-            parse(formula).map_err(fault)?;
+            Formula::parse(formula).map_err(fault)?;
             if keys.contains(name) {
                 return Err(fault("a column of the key has this name".to_owned()));
             }
@@ -239,9 +227,13 @@ impl Operator for Reduce {
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
         let input = inputs.one("rows");
         let mut output = Dataset::default();
-        for (name, table, nodes) in self.tables(input)? {
-            let table = self.with_numbers(Some(&context.worker), input, table)?;
-            output.tables.insert(name, self.reduce(context, input, &table, nodes)?);
+        let worker = &context.worker;
+        for (at, (name, table, nodes)) in self.tables(input)?.into_iter().enumerate() {
+            let reduce = || {
+                let table = self.with_numbers(Some(worker), input, table)?;
+                self.reduce(context, input, &table, nodes)
+            };
+            output.tables.insert(name, worker.resumable(&format!("table {at}"), reduce)?);
         }
         Ok(vec![output])
     }

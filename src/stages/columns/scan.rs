@@ -1,5 +1,5 @@
 use super::numbers::{Fold, Number, numbers, numeric};
-use crate::dataflow::{Collector, Worker};
+use crate::dataflow::{TableWriter, UnitWriter, Worker};
 use crate::stages::prelude::*;
 use crate::stages::source::keys;
 use crate::store::read;
@@ -64,7 +64,7 @@ impl Scan {
         let worker = &context.worker;
         let fold = self.function;
         let rows = column.rows();
-        let own = worker.share(rows.div_ceil(BLOCK));
+        let blocks = rows.div_ceil(BLOCK);
         let batches = |block: u64| {
             let batches =
                 steps(block * BLOCK..rows.min((block + 1) * BLOCK), worker.batch_rows(64));
@@ -72,34 +72,47 @@ impl Scan {
                 worker.advance(length(&rows)).and_then(|()| numbers::<N>(&read(column, rows)?))
             })
         };
-        worker.begin("scanning", 2 * length(&own) * BLOCK, "rows");
-        let total = |block| {
-            batches(block).try_fold(None, |total, values| {
-                Ok(values?.into_iter().fold(total, |a, b| fold.apply(a, b)))
-            })
+        let begin = |phase: &str, share: &[std::ops::Range<u64>]| {
+            worker.begin(phase, share.iter().map(length).sum::<u64>() * BLOCK, "rows");
         };
-        let totals: Vec<Option<N>> =
-            worker.comm.all_concat(own.clone().map(total).collect::<Result<_>>()?)?;
 
-        let nothing = (fold == Fold::Sum).then(N::default);
-        let mut before =
-            totals[..own.start as usize].iter().fold(nothing, |a, b| fold.apply(a, *b));
-        let mut collector = Collector::new(worker, &context.outputs[0]);
-        for block in own {
-            let mut within = None;
-            for values in batches(block) {
-                let results = values?.into_iter().map(|value| {
-                    let without = within;
-                    within = fold.apply(without, value);
-                    fold.apply(before, if self.exclusive { without } else { within })
-                });
-                let array = N::array(results, element)
-                    .map_err(|error| error.within(format_args!("`{}`", self.into)))?;
-                collector.push(worker.comm.rank(), &Batch(vec![array]))?;
-            }
-            before = fold.apply(before, within);
+        let mut totals = UnitWriter::new(worker.units("totals", blocks)?, Vec::new());
+        begin("adding up", &totals.share());
+        for block in totals.share().into_iter().flatten() {
+            totals.write(block..block + 1, |totals| {
+                let mut total = None;
+                for values in batches(block) {
+                    total = values?.into_iter().fold(total, |a, b| fold.apply(a, b));
+                }
+                totals.push(total);
+                Ok(())
+            })?;
         }
-        Ok(collector.finish(vec![Column::new(&self.into, element.data_type())])?.columns)
+        let mut before_blocks = vec![if fold == Fold::Sum { Some(N::default()) } else { None }];
+        for total in totals.into_units()?.finish()?.into_iter().flat_map(|unit| unit.value.0) {
+            before_blocks.push(fold.apply(before_blocks[before_blocks.len() - 1], total));
+        }
+
+        let mut scanned = TableWriter::begin(worker, &context.outputs[0], blocks)?;
+        begin("scanning", &scanned.share());
+        for block in scanned.share().into_iter().flatten() {
+            let before = before_blocks[block as usize];
+            scanned.write(block..block + 1, |output| {
+                let mut within = None;
+                for values in batches(block) {
+                    let results = values?.into_iter().map(|value| {
+                        let without = within;
+                        within = fold.apply(without, value);
+                        fold.apply(before, if self.exclusive { without } else { within })
+                    });
+                    let array = N::array(results, element)
+                        .map_err(|error| error.within(format_args!("`{}`", self.into)))?;
+                    output.push(&Batch(vec![array]))?;
+                }
+                Ok(())
+            })?;
+        }
+        Ok(scanned.finish(vec![Column::new(&self.into, element.data_type())])?.columns)
     }
 }
 
@@ -117,16 +130,14 @@ impl Operator for Scan {
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
-        Ok(vec![inputs.one("rows").map(|_, table| {
-            let (column, element) =
-                self.operand(Some(&context.worker), inputs.one("rows"), table)?;
+        let worker = &context.worker;
+        let input = inputs.one("rows");
+        let extend = |table: &Table| {
+            let (column, element) = self.operand(Some(worker), input, table)?;
             let scan = if element.is_float() { Self::scan::<f64> } else { Self::scan::<i128> };
-            context.worker.copy(&context.outputs[0], table)?.with_columns(scan(
-                self,
-                context,
-                &column,
-                self.function.result(element),
-            )?)
-        })?])
+            let copy = worker.copy(&context.outputs[0], table)?;
+            copy.with_columns(scan(self, context, &column, self.function.result(element))?)
+        };
+        Ok(vec![input.map(|at, table| worker.resumable(&format!("table {at}"), || extend(table)))?])
     }
 }

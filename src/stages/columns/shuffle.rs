@@ -53,9 +53,9 @@ pub static INTERFACE: Interface = Interface::new(
 /// Mixes a column into the rows' hashes. A value hashes alike in every width that can hold it.
 fn mix(hashes: &mut [u64], column: &ArrayRef) -> Result<()> {
     let mut mix_each = |bytes: &dyn Fn(usize, u64) -> u64| {
-        hashes.iter_mut().enumerate().for_each(|(row, hash)| {
-            *hash = if column.is_null(row) { !*hash } else { bytes(row, *hash) }
-        });
+        for (row, hash) in hashes.iter_mut().enumerate() {
+            *hash = if column.is_null(row) { !*hash } else { bytes(row, *hash) };
+        }
     };
     if column.data_type().is_integer() {
         let values = ids::widen(column);
@@ -97,7 +97,7 @@ impl Shuffle {
         let worker = &context.worker;
         let order = Order::of(table, &self.key.0, false)?;
         let buckets = self.buckets as u64;
-        let ranges = (self.by == By::Range).then(|| self.ranges(context, table)).transpose()?;
+        let ranges = if self.by == By::Range { Some(self.ranges(context, table)?) } else { None };
         route_rows(worker, &context.outputs[0], "moving rows", table, self.buckets, |rows| {
             let batch = read_batch(table, rows.clone())?;
             let parts = match &ranges {

@@ -18,6 +18,7 @@ pub enum Function {
     Count,
 }
 
+/// One aggregate's running results.
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Totals {
     Counts(Vec<i64>),
@@ -27,10 +28,10 @@ pub enum Totals {
     Extremes(Extremes),
 }
 
-/// One for each group's each element.
+/// A running number for each element of each group.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Cells<N> {
-    /// None for a mean.
+    /// It is `None` for a mean.
     fold: Option<Fold>,
     input: TensorType,
     groups: usize,
@@ -97,7 +98,9 @@ impl<N: Number> Cells<N> {
 
     fn absorb(&mut self, later: &Self) {
         let fold = self.fold.unwrap_or(Fold::Sum);
-        self.cells.iter_mut().zip(&later.cells).for_each(|(cell, later)| cell.absorb(*later, fold));
+        for (cell, later) in self.cells.iter_mut().zip(&later.cells) {
+            cell.absorb(*later, fold);
+        }
     }
 
     fn results(&self) -> Result<ArrayRef> {

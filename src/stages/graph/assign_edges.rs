@@ -74,7 +74,9 @@ impl Operator for AssignEdges {
             })?;
         for (edge_type, table) in wanted.into_iter().zip(output.tables.values_mut()) {
             let destinations = |rows| edge_type.ends[1].read(rows);
-            *table = of_nodes.translate(worker, &context.outputs[0], table, destinations)?;
+            *table = worker.resumable("edges", || {
+                of_nodes.translate(worker, &context.outputs[0], table, destinations)
+            })?;
             if self.format == Some(Container::Dgl) && has_features(edge_type.name, inputs) {
                 let own = worker.share(table.rows);
                 let members = count_parts(worker, table.column(PART)?, own, parts as usize)?;

@@ -1,4 +1,4 @@
-use crate::dataflow::{Keyed, Worker, route_ranges_to_table, routing_bytes};
+use crate::dataflow::{Keyed, Worker, route_to_table, routing_bytes};
 use crate::graph::{NEW_ID, Numbering, ORIGINAL_ID, PART, count_parts, id_column};
 use crate::stages::prelude::*;
 use crate::store::Folder;
@@ -21,7 +21,7 @@ pub static INTERFACE: Interface = Interface::new(
 /// The input ids of one type's nodes, by partition.
 fn members(worker: &Worker, folder: &Folder, assignment: &Column, parts: usize) -> Result<Table> {
     let like = Table::new(assignment.rows(), Column::ids(&[ORIGINAL_ID]));
-    route_ranges_to_table(worker, folder, "moving nodes", &like, parts, |rows| {
+    route_to_table(worker, folder, "moving nodes", &like, parts, |rows| {
         Ok(Keyed {
             parts: read_below(assignment, rows.clone(), parts as u64)?,
             batch: Batch(vec![ids::narrow(rows, assignment.rows())]),

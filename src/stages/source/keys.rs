@@ -58,7 +58,7 @@ fn rewritten(
 ) -> Result<Column> {
     let table = with_spelling(column);
     let schema = vec![Column::new(name, DataType::Utf8)];
-    let mut made = worker.compute(&worker.scratch, &table, schema, |rows| {
+    let mut made = worker.compute_pure(&worker.scratch, &table, schema, |rows| {
         let texts = texts(&read_batch(&table, rows)?)?;
         let texts = StringArray::from_iter(texts.iter().map(|text| text.map(&rewrite)));
         Ok(Batch(vec![Arc::new(texts)]))
@@ -190,7 +190,7 @@ pub fn as_numbers(worker: Option<&Worker>, input: &Dataset, column: &Column) -> 
     };
     let table = Table::new(column.rows(), vec![column.clone()]);
     let schema = vec![Column::new(&column.name, data_type.clone())];
-    let mut made = worker.compute(&worker.scratch, &table, schema, |rows| {
+    let mut made = worker.compute_pure(&worker.scratch, &table, schema, |rows| {
         Ok(Batch(vec![sql::cast(&read_batch(&table, rows)?.0[0], &data_type, true)?]))
     })?;
     Ok(made.columns.remove(0))

@@ -2,10 +2,11 @@
 //! unread. Of those, just the row groups are read in which a condition may hold.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use super::{Provenance, Reading, Source};
 use crate::budget::Reservation;
-use crate::dataflow::{Collector, Scan, Visit, Worker};
+use crate::dataflow::{Scan, TableWriter, Visit, Worker};
 use crate::formats::reader::{As, Piece};
 use crate::sql::Expr;
 use crate::stages::prelude::*;
@@ -20,10 +21,12 @@ pub struct Stream {
 struct Unread {
     source: Source,
     how: Vec<Reading>,
-    own: Vec<Stretch>,
+    /// The row groups that are needed.
+    groups: Vec<Stretch>,
     _memory: Reservation,
 }
 
+#[derive(Clone)]
 struct Stretch {
     file: usize,
     piece: Piece,
@@ -101,31 +104,9 @@ impl Stream {
         }
         let how = columns.iter().map(|&at| typed(at)).map(|(at, to)| (at, As::plain(to))).collect();
         let _memory = worker.budget.reserve(Self::memory(input, columns), "reading Parquet")?;
-        let own = own_share(worker, stretches);
-        Ok(Self { table, unread: Some(Unread { source, how, own, _memory }) })
+        Ok(Self { table, unread: Some(Unread { source, how, groups: stretches, _memory }) })
     }
-}
 
-fn own_share(worker: &Worker, stretches: Vec<Stretch>) -> Vec<Stretch> {
-    let teams =
-        worker.placement.teams(stretches.iter().map(|stretch| stretch.piece.bytes), |_| false);
-    let own = Vec::from_iter(teams.own().map(|member| member.part));
-    let stretches =
-        stretches.into_iter().enumerate().filter(|(at, _)| own.binary_search(at).is_ok());
-    let mut own = Vec::from_iter(stretches.map(|(_, stretch)| stretch));
-    // Each stretch reads its file's footer again.
-    own.dedup_by(|next, last| {
-        let joins = next.file == last.file && last.piece.precedes(&next.piece);
-        if joins {
-            last.piece.extend(&next.piece);
-            last.rows += next.rows;
-        }
-        joins
-    });
-    own
-}
-
-impl Stream {
     /// As `scan`, for as long as `visit` returns true.
     pub fn scan_while(
         &self,
@@ -133,38 +114,69 @@ impl Stream {
         phase: &str,
         visit: &mut dyn FnMut(u64, Batch) -> Result<bool>,
     ) -> Result<()> {
-        let mut visit = |first: u64, batch: Batch| {
-            worker.advance(batch.rows() as u64).and_then(|()| visit(first, batch))
-        };
-        let Some(Unread { source, how, own, .. }) = &self.unread else {
-            let own = worker.share(self.table.rows);
-            worker.begin(phase, length(&own), "rows");
-            for rows in worker.blocks(&self.table, own) {
-                if !visit(rows.start, read_batch(&self.table, rows)?)? {
-                    break;
-                }
-            }
-            return Ok(());
-        };
-        worker.begin(phase, own.iter().map(|stretch| stretch.rows).sum(), "rows");
-        for (at, stretch) in own.iter().enumerate() {
-            own.get(at + 1).inspect(|next| source.files[next.file].expect(&next.piece));
-            let mut goes_on = true;
-            source.read(
-                &source.files[stretch.file],
-                &stretch.piece,
-                how,
-                &worker.budget,
-                |first, batch| {
-                    goes_on = visit(stretch.first_row + first, batch)?;
-                    Ok(goes_on)
-                },
-            )?;
-            if !goes_on {
+        let own = self.ranges(worker, std::slice::from_ref(&(0..self.table.rows)));
+        worker.begin_rows(phase, &own);
+        for rows in own {
+            if !self.scan_range_while(worker, rows, visit)? {
                 break;
             }
         }
         Ok(())
+    }
+
+    /// Returns whether `visit` always returned true.
+    fn scan_range_while(
+        &self,
+        worker: &Worker,
+        rows: Range<u64>,
+        visit: &mut dyn FnMut(u64, Batch) -> Result<bool>,
+    ) -> Result<bool> {
+        let mut visit = |first: u64, batch: Batch| {
+            worker.advance(batch.rows() as u64).and_then(|()| visit(first, batch))
+        };
+        let Some(unread @ Unread { source, how, .. }) = &self.unread else {
+            for rows in worker.blocks(&self.table, rows) {
+                if !visit(rows.start, read_batch(&self.table, rows)?)? {
+                    return Ok(false);
+                }
+            }
+            return Ok(true);
+        };
+        let mut stretches = unread.groups_with(&rows).to_vec();
+        // Each stretch reads its file's footer again.
+        stretches.dedup_by(|next, last| {
+            let joins = next.file == last.file && last.piece.precedes(&next.piece);
+            if joins {
+                last.piece.extend(&next.piece);
+                last.rows += next.rows;
+            }
+            joins
+        });
+        let mut goes_on = true;
+        for stretch in stretches {
+            let file = &source.files[stretch.file];
+            source.read(file, &stretch.piece, how, &worker.budget, |first, batch| {
+                let first = stretch.first_row + first;
+                let own = first.max(rows.start)..rows.end.min(first + batch.rows() as u64);
+                if !own.is_empty() {
+                    let batch = batch.slice((own.start - first) as usize, length(&own) as usize);
+                    goes_on = visit(own.start, batch)?;
+                }
+                Ok(goes_on)
+            })?;
+            if !goes_on {
+                break;
+            }
+        }
+        Ok(goes_on)
+    }
+}
+
+impl Unread {
+    fn groups_with(&self, rows: &Range<u64>) -> &[Stretch] {
+        let first = self.groups.partition_point(|group| group.first_row + group.rows <= rows.start);
+        let end = self.groups.partition_point(|group| group.first_row < rows.end);
+        &self.groups[first..end]
     }
 }
 
@@ -173,15 +185,45 @@ impl Scan for Stream {
         &self.table
     }
 
-    fn scan(&self, worker: &Worker, phase: &str, visit: Visit) -> Result<()> {
-        self.scan_while(worker, phase, &mut |first, batch| visit(first, batch).map(|()| true))
+    fn ranges(&self, worker: &Worker, missing: &[Range<u64>]) -> Vec<Range<u64>> {
+        /// Smaller row groups of one file are read together.
+        const RANGE_BYTES: u64 = 16 << 20;
+        let Some(unread) = &self.unread else { return self.table.ranges(worker, missing) };
+        let mut parts = Vec::new();
+        for rows in missing {
+            for group in unread.groups_with(rows) {
+                let end = rows.end.min(group.first_row + group.rows);
+                parts.push((group.file, group.first_row.max(rows.start)..end, group.piece.bytes));
+            }
+        }
+        let teams = worker.placement.teams(parts.iter().map(|(.., bytes)| *bytes), |_| false);
+        let largest = if crate::hooks::HOOKS.piece.is_some() { 0 } else { RANGE_BYTES };
+        let mut own: Vec<(usize, Range<u64>, u64)> = Vec::new();
+        for (file, rows, bytes) in teams.own().map(|member| parts[member.part].clone()) {
+            match own.last_mut() {
+                Some(last) if last.0 == file && last.1.end == rows.start && last.2 < largest => {
+                    last.1.end = rows.end;
+                    last.2 += bytes;
+                }
+                _ => own.push((file, rows, bytes)),
+            }
+        }
+        own.into_iter().map(|(_, rows, _)| rows).collect()
+    }
+
+    fn scan_range(&self, worker: &Worker, rows: Range<u64>, visit: Visit) -> Result<()> {
+        self.scan_range_while(worker, rows, &mut |first, batch| {
+            visit(first, batch).map(|()| true)
+        })?;
+        Ok(())
     }
 
     fn stored(&self, worker: &Worker) -> Result<Table> {
-        let Some(unread) = &self.unread else { return Ok(self.table.clone()) };
-        let mut collector = Collector::new(worker, &worker.scratch);
-        collector.expect(unread.own.iter().map(|stretch| stretch.rows).sum());
-        self.scan(worker, "reading", &mut |_, batch| collector.push(worker.comm.rank(), &batch))?;
-        collector.finish(self.table.schema())
+        if self.unread.is_none() {
+            return Ok(self.table.clone());
+        }
+        let mut stored = TableWriter::begin(worker, &worker.scratch, self.table.rows)?;
+        stored.write_scan("reading", self, |output, _, batch| output.push(&batch))?;
+        stored.finish(self.table.schema())
     }
 }

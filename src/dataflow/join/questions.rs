@@ -4,51 +4,55 @@
 //! takes the next answer from there.
 
 use crate::budget::MIB;
-use crate::dataflow::hashed::Hashed;
-use crate::dataflow::spread::{Spread, Spreading};
-use crate::dataflow::{Collector, Keyed, Worker};
+use crate::dataflow::route::Routing;
+use crate::dataflow::spread::{HashBuckets, Spread};
+use crate::dataflow::{Collector, Worker};
 use crate::error::Result;
 use crate::store::read_ids;
 use crate::table::{Batch, Column, Table, ids, length, starts, steps};
 
-#[must_use = "all ranks must settle them"]
+/// One wave of values on their way to the buckets.
+#[must_use = "all ranks must exchange them"]
 pub struct Questions<'a> {
     worker: &'a Worker<'a>,
-    spreading: Spreading<'a>,
+    buckets: HashBuckets<'a>,
+    routing: Routing<'a>,
     /// Each value's bucket, in one partition a rank.
     ways: Collector<'a>,
     /// For each bucket, how many of its values this rank has sent.
     sent: Vec<u64>,
-    /// Of this rank's values.
+    /// The size of this rank's values.
     pub bytes: u64,
 }
 
 impl<'a> Questions<'a> {
-    /// Of about this many values over all ranks, with the type of `no_values`.
-    pub fn new(worker: &'a Worker, buckets: usize, count: u64, no_values: Batch) -> Result<Self> {
-        let spreading = Spreading::new(worker, buckets, count, no_values)?;
+    /// `count` is about how many values all ranks will ask for. The buckets are dealt in turn.
+    pub fn new(worker: &'a Worker, buckets: HashBuckets<'a>, count: u64) -> Self {
+        let routing = Routing::new(worker, buckets.count, count);
         let ways = Collector::new(worker, &worker.scratch);
-        Ok(Self { worker, spreading, ways, sent: vec![0; buckets], bytes: 0 })
+        Self { worker, buckets, routing, ways, sent: vec![0; buckets.count], bytes: 0 }
     }
 
     pub fn ask(&mut self, values: Batch) -> Result<()> {
-        let parts = Hashed::of(&values.0)?.buckets(self.sent.len());
-        parts.iter().for_each(|&bucket| self.sent[bucket as usize] += 1);
-        let ways = ids::narrow(parts.iter().copied(), self.sent.len() as u64);
-        self.ways.push(self.worker.comm.rank(), &Batch(vec![ways]))?;
         self.bytes += values.bytes() as u64;
-        self.spreading.push(Keyed { batch: values, parts })
+        let keyed = self.buckets.keyed(values)?;
+        for &bucket in &keyed.parts {
+            self.sent[bucket as usize] += 1;
+        }
+        let ways = ids::narrow(keyed.parts.iter().copied(), self.sent.len() as u64);
+        self.ways.push(self.worker.comm.rank(), &Batch(vec![ways]))?;
+        self.routing.push(&keyed)
     }
 
     /// `answer` makes a scratch table with a partition for each bucket, and an id for each of its
     /// values. `take` gets the ids of this rank's values, in order.
-    pub fn settle(
+    pub fn exchange(
         self,
         answer: impl FnOnce(&Spread) -> Result<Table>,
         take: impl FnMut(Vec<u64>) -> Result<()>,
     ) -> Result<()> {
-        let Self { worker, spreading, ways, sent, .. } = self;
-        let spread = spreading.finish()?;
+        let Self { worker, routing, ways, sent, .. } = self;
+        let spread = Spread::from(routing.finish()?);
         let ways = ways.finish_cut(Column::ids(&[""]), worker.comm.size())?;
         let answers = answer(&spread)?;
         spread.discard(worker)?;
@@ -68,19 +72,20 @@ fn collect(
     mut next: Vec<u64>,
     mut take: impl FnMut(Vec<u64>) -> Result<()>,
 ) -> Result<()> {
-    /// Enough for reads of a good length from thousands of buckets.
+    /// This is enough for reads of a good length from thousands of buckets.
     const HELD_BYTES: u64 = 32 * MIB;
     let memory = worker.budget.reserve_some(HELD_BYTES.min(worker.room_for_keys()));
     let mut held = Vec::new();
-    for stretch in steps(ways.part(worker.comm.rank()), memory.bytes() / size_of::<u64>() as u64) {
+    for some in steps(ways.part(worker.comm.rank()), memory.bytes() / size_of::<u64>() as u64) {
         worker.comm.check()?;
         let mut counts = vec![0; next.len()];
-        for rows in worker.id_blocks(stretch.clone()) {
-            let buckets = read_ids(&ways.columns[0], rows)?;
-            buckets.into_iter().for_each(|bucket| counts[bucket as usize] += 1);
+        for rows in worker.id_blocks(some.clone()) {
+            for bucket in read_ids(&ways.columns[0], rows)? {
+                counts[bucket as usize] += 1;
+            }
         }
         held.clear();
-        held.reserve_exact(length(&stretch) as usize);
+        held.reserve_exact(length(&some) as usize);
         for (first, count) in next.iter_mut().zip(&counts) {
             for rows in worker.id_blocks(*first..*first + count) {
                 held.extend(read_ids(&answers.columns[0], rows)?);
@@ -88,7 +93,7 @@ fn collect(
             *first += count;
         }
         let mut cursors = starts(counts);
-        for rows in worker.id_blocks(stretch) {
+        for rows in worker.id_blocks(some) {
             let answer = |bucket: u64| {
                 let cursor = &mut cursors[bucket as usize];
                 *cursor += 1;

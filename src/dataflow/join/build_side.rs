@@ -1,10 +1,10 @@
-//! Right rows in memory, by key.
+//! The build side of a hash join: rows in memory, by key.
 
 use arrow_array::{ArrayRef, BooleanArray};
 use arrow_buffer::BooleanBuffer;
 
-use super::How;
 use super::pairs::Pairs;
+use super::sides::How;
 use crate::dataflow::Worker;
 use crate::dataflow::hashed::Hashed;
 use crate::dataflow::key_index::{ABSENT, KeyIndex};
@@ -12,18 +12,37 @@ use crate::dataflow::sorter::Emit;
 use crate::error::Result;
 use crate::table::{Batch, RowSizes, array_bytes, concat};
 
-pub struct Held {
+/// What a build side holds.
+#[derive(Clone, Copy)]
+pub enum Holding {
+    /// Each key once, as a semi-join needs.
+    Keys,
+    /// Every row, with its values.
+    Rows,
+    /// Rows whose keys are known to be distinct and not null, so that none need be compared.
+    DistinctKeys { expected: u64 },
+}
+
+impl Holding {
+    pub fn for_join(how: How) -> Self {
+        if how.fetches() { Self::Rows } else { Self::Keys }
+    }
+}
+
+/// A hash table of keys, with the values of their rows.
+pub struct BuildSide {
     index: KeyIndex,
-    /// None if each key has one row, which then has the key's number.
+    /// It is `None` if each key has one row, which then has the key's number.
     repeats: Option<Repeats>,
-    values: Vec<ArrayRef>,
+    pub values: Vec<ArrayRef>,
     sizes: RowSizes,
     /// The most memory that it has taken.
     pub bytes: u64,
 }
 
+/// The rows of each key.
 struct Repeats {
-    /// By key, and then the end.
+    /// Where each key's rows start, and then the end.
     starts: Vec<u32>,
     rows: Vec<u32>,
 }
@@ -31,8 +50,12 @@ struct Repeats {
 impl Repeats {
     fn of(key_by_row: &[u32], keys: usize) -> Self {
         let mut starts = vec![0; keys + 1];
-        key_by_row.iter().for_each(|&key| starts[key as usize] += 1);
-        (1..=keys).for_each(|key| starts[key] += starts[key - 1]);
+        for &key in key_by_row {
+            starts[key as usize] += 1;
+        }
+        for key in 1..=keys {
+            starts[key] += starts[key - 1];
+        }
         let mut rows = vec![0; key_by_row.len()];
         for (row, &key) in key_by_row.iter().enumerate().rev() {
             starts[key as usize] -= 1;
@@ -46,17 +69,21 @@ impl Repeats {
     }
 }
 
-impl Held {
+impl BuildSide {
     /// Takes batches of `keys` columns and then values, until `room` is full. There is at least one.
     pub fn load(
         batches: impl Iterator<Item = Result<Batch>>,
         keys: usize,
-        how: How,
+        holding: Holding,
         room: u64,
     ) -> Result<Self> {
-        /// Its key's number, its place among that key's rows, and its size.
+        /// A row takes this much for its key's number, its place among that key's rows, and its size.
         const A_ROW: usize = 16;
-        let mut index = KeyIndex::new();
+        let mut index = match holding {
+            Holding::DistinctKeys { expected } => KeyIndex::with_capacity(expected as usize),
+            Holding::Keys | Holding::Rows => KeyIndex::new(),
+        };
+        let mut rows = 0;
         let mut key_by_row = Vec::new();
         let mut columns = Vec::<Vec<ArrayRef>>::new();
         let mut value_bytes = 0;
@@ -64,9 +91,14 @@ impl Held {
         for batch in batches {
             let batch = batch?;
             let (keys, values) = batch.0.split_at(keys);
-            let numbers = index.insert(&Hashed::of(keys)?);
-            if how.fetches() {
-                key_by_row.extend(numbers);
+            let keys = Hashed::of(keys)?;
+            match holding {
+                Holding::Keys => drop(index.insert(&keys)),
+                Holding::Rows => key_by_row.extend(index.insert(&keys)),
+                Holding::DistinctKeys { .. } => index.extend_distinct(&keys),
+            }
+            if !matches!(holding, Holding::Keys) {
+                rows += batch.rows();
             }
             columns.resize(values.len(), Vec::new());
             for (column, array) in columns.iter_mut().zip(values) {
@@ -74,7 +106,7 @@ impl Held {
                 column.push(array.clone());
             }
             // Values are held twice while they are joined.
-            bytes = (index.bytes() + A_ROW * key_by_row.len() + 2 * value_bytes) as u64;
+            bytes = (index.bytes() + A_ROW * rows + 2 * value_bytes) as u64;
             if bytes > room && index.count() > 0 {
                 break;
             }
@@ -83,7 +115,7 @@ impl Held {
             Batch(columns.into_iter().map(|arrays| concat(&arrays)).collect::<Result<_>>()?);
         let mut sizes = RowSizes::of(&values);
         // Looking up each row's size would cost as much as fetching the row.
-        if sizes.largest() <= 64 + 2 * value_bytes / key_by_row.len().max(1) {
+        if sizes.largest() <= 64 + 2 * value_bytes / rows.max(1) {
             sizes = RowSizes::Equal(sizes.largest());
         }
         let repeats =
@@ -91,7 +123,13 @@ impl Held {
         Ok(Self { index, repeats, values: values.0, sizes, bytes })
     }
 
-    pub fn join(
+    /// Each key's number, or `ABSENT`. Where keys are distinct, that is the number of its row.
+    pub fn find(&self, keys: &Hashed) -> Vec<u32> {
+        self.index.find(keys)
+    }
+
+    /// Emits the rows of `left`, which have these keys, joined with this side.
+    pub fn probe(
         &self,
         worker: &Worker,
         how: How,
@@ -99,7 +137,7 @@ impl Held {
         left: &Batch,
         emit: Emit,
     ) -> Result<()> {
-        let found = self.index.find(keys);
+        let found = self.find(keys);
         if !how.fetches() {
             let stays = |row: usize| (found[row] == ABSENT) == (how == How::Anti);
             return emit(
@@ -112,7 +150,9 @@ impl Held {
             match &self.repeats {
                 _ if key == ABSENT && how == How::Inner => {}
                 Some(repeats) if key != ABSENT => {
-                    repeats.rows_of(key).iter().try_for_each(|&other| pairs.push(row, other))?;
+                    for &other in repeats.rows_of(key) {
+                        pairs.push(row, other)?;
+                    }
                 }
                 _ => pairs.push(row, key)?,
             }
