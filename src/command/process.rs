@@ -110,7 +110,12 @@ impl<'a> Runner<'a> {
         let (mut status, mut cause) =
             self.supervise(&mut child, [&mut stdout, &mut stderr]).map_err(broken)?;
         // After a failure, whatever the command started goes with its guard.
-        self.guard = Some(guard).filter(|_| cause.is_none());
+        self.guard = if cause.is_none() {
+            Some(guard)
+        } else {
+            drop(guard);
+            None
+        };
         let _ = (child.kill(), child.wait());
         self.health.check()?;
         stdout.pop_if(|last| *last == b'\n');
@@ -159,8 +164,8 @@ impl<'a> Runner<'a> {
                     Some(format!("printed more than the limit of {} MiB", LONGEST_OUTPUT >> 20)),
                 ));
             }
-            match exit
-                .filter(|_| !heard)
+            let last_exit = if heard { None } else { exit };
+            match last_exit
                 .map(|exit: std::process::ExitStatus| (exit.code(), exit.signal().unwrap_or(0)))
             {
                 Some((Some(code), _)) => {

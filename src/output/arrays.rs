@@ -70,9 +70,11 @@ pub fn write<A: Arrays>(staging: Staging, arrays: &A, index: Value) -> Result<Fi
     for member in members {
         let buffer_bytes = 4 * worker.budget.batch() as u64;
         let sums = put_share(&mut outlet, &files, arrays, &member, buffer_bytes)?;
-        match teams.team(member.part).next().filter(|_| !member.is_alone()) {
-            Some(first) => for_first_members.push((first.rank, (member.part, sums))),
-            None => complete(&mut outlet, member.part, sums)?,
+        match teams.team(member.part).next() {
+            Some(first) if !member.is_alone() => {
+                for_first_members.push((first.rank, (member.part, sums)))
+            }
+            _ => complete(&mut outlet, member.part, sums)?,
         }
     }
     progress.add(outlet.finish()?);
@@ -94,7 +96,11 @@ fn runs_of<A: Arrays>(files: &StagedFiles, arrays: &A, member: &Member) -> Vec<R
         let Range { start, end } = arrays.span(member, key);
         Run { file: first_file + slot.file, bytes: slot.offset_of(start)..slot.offset_of(end) }
     });
-    of_arrays.chain(fixed_runs(first_file, &layout).filter(|_| member.is_first())).collect()
+    let mut runs = Vec::from_iter(of_arrays);
+    if member.is_first() {
+        runs.extend(fixed_runs(first_file, &layout));
+    }
+    runs
 }
 
 /// Returns the checksum of the member's share of each array.

@@ -52,6 +52,7 @@ impl Segment {
     }
 }
 
+/// Writes batches into a pack as one `Segment`.
 pub struct SegmentWriter {
     target: Target,
     rows: u64,
@@ -87,8 +88,10 @@ impl SegmentWriter {
         let block_bytes = block_bytes.min(self.target.buffer_bytes);
         self.columns.resize_with(batch.0.len(), ColumnWriter::default);
         self.rows += batch.rows() as u64;
-        let mut columns = self.columns.iter_mut().zip(&batch.0);
-        columns.try_for_each(|(column, array)| column.push(array, &self.target, block_bytes))
+        for (column, array) in self.columns.iter_mut().zip(&batch.0) {
+            column.push(array, &self.target, block_bytes)?;
+        }
+        Ok(())
     }
 
     pub fn finish(self) -> Result<Segment> {

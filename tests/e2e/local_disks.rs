@@ -195,6 +195,7 @@ fn without_the_flag_folders_that_are_not_shared_are_refused_and_with_it_shared_o
     refused(&shared_work, 6, "the output folder");
     let shared = shared_work.replace(&format!("{HERE}/out"), &format!("{root}out"));
     let own_input = shared.replace(&format!("{root}/graph"), &format!("{HERE}/graph"));
+    refused(&own_input, 3, "if only some hosts have it");
     copy_input(&sandbox, "a");
     let outcome = on_hosts(&sandbox, "a b", &own_input).outcome();
     assert!(outcome.code != 0 && outcome.stderr.contains("--local-disks"), "{}", outcome.stderr);

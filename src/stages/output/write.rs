@@ -76,7 +76,7 @@ type Part<'a> = (String, &'a Table, Range<u64>);
 
 impl Write {
     fn single_file(&self) -> Option<TableFormat> {
-        TableFormat::of(&self.out).filter(|_| self.subfolder.is_none())
+        if self.subfolder.is_none() { TableFormat::of(&self.out) } else { None }
     }
 
     fn format(&self) -> TableFormat {

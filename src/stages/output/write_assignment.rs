@@ -43,7 +43,9 @@ impl Encoder for Lines<'_> {
         for rows in self.worker.id_blocks(member.share(table.rows)) {
             let mut lines = Vec::new();
             let parts = read_ids(table.column(PART)?, rows)?;
-            parts.into_iter().try_for_each(|part| writeln!(lines, "{part}"))?;
+            for part in parts {
+                writeln!(lines, "{part}")?;
+            }
             out.write_all(&lines)?;
             self.worker.comm.check()?;
         }
@@ -73,10 +75,9 @@ impl Operator for WriteAssignment {
                 .iter()
                 .map(|(name, table)| (format!("{name}.txt"), table.rows * line)),
         );
-        files
-            .files
-            .iter()
-            .try_for_each(|files| Publisher::new(&self.out, PARTITION_META).check_names(files))?;
+        if let Some(files) = &files.files {
+            Publisher::new(&self.out, PARTITION_META).check_names(files)?;
+        }
         Ok(Estimate::of([files]))
     }
 

@@ -103,11 +103,13 @@ impl Operator for WriteFeatures {
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
         let features = Self::features(inputs)?;
         let parts = inputs.assignment("owners")?.parts;
-        for feature in features.iter().filter(|_| self.format == Container::Dgl) {
-            check_feature(feature.type_name, &feature.column.name, &feature.tensor)
-                .map_err(|error| feature.column.blame(error))?;
-            if !inputs.estimated() {
-                served::check_enough(self.of, feature.type_name, feature.parts.rows(), parts)?;
+        if self.format == Container::Dgl {
+            for feature in &features {
+                check_feature(feature.type_name, &feature.column.name, &feature.tensor)
+                    .map_err(|error| feature.column.blame(error))?;
+                if !inputs.estimated() {
+                    served::check_enough(self.of, feature.type_name, feature.parts.rows(), parts)?;
+                }
             }
         }
         let layout = |part| {

@@ -107,7 +107,9 @@ impl Operator for WriteIds {
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
         let ids = inputs.one("ids");
         Numbering::of(ids, inputs.assignment("ids")?.parts)?;
-        ids.tables.values().try_for_each(|table| id_column(table, ORIGINAL_ID).map(drop))?;
+        for table in ids.tables.values() {
+            id_column(table, ORIGINAL_ID)?;
+        }
         Ok(Estimate::of([planned_layouts(
             &self.out,
             (0..self.parts(inputs)?).map(|part| self.layout(ids, part)),

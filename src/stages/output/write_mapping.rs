@@ -92,10 +92,9 @@ impl Operator for WriteMapping {
     }
 
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
-        self.ids(inputs)
-            .tables
-            .values()
-            .try_for_each(|ids| id_column(ids, ORIGINAL_ID).map(drop))?;
+        for ids in self.ids(inputs).tables.values() {
+            id_column(ids, ORIGINAL_ID)?;
+        }
         let layout = self.layout(inputs, &BTreeMap::new());
         Ok(Estimate::of([planned_layouts(&self.out, [layout].into_iter())]))
     }

@@ -50,8 +50,8 @@ fn contents<'a>(inputs: &Inputs<'a>) -> Result<(Layout<usize>, Vec<&'a Column>)>
             let own =
                 all.clone().filter(|(of, _)| *of == name).flat_map(|(_, table)| &table.columns);
             let named = |column: &'a Column| {
-                let tensor =
-                    column.tensor().filter(|_| column.rows() == rows || inputs.estimated());
+                let has_all_rows = column.rows() == rows || inputs.estimated();
+                let tensor = if has_all_rows { column.tensor() } else { None };
                 let tensor = tensor.ok_or_else(|| {
                     error!(Input, "`{}` is not a row of numbers for each of `{name}`", column.name)
                 })?;
@@ -100,7 +100,10 @@ impl Encoder for File<'_> {
                 out.write_all(&bytes.ok_or_else(|| error!(Input, "`{}` has nulls", column.name))?)?;
             }
         }
-        fixed.try_for_each(|(_, bytes)| Ok(out.write_all(bytes)?))
+        for (_, bytes) in fixed {
+            out.write_all(bytes)?;
+        }
+        Ok(())
     }
 }
 

@@ -128,7 +128,8 @@ fn with_endpoint(
     bucket: &str,
 ) -> io::Result<AmazonS3Builder> {
     // An IP address can have no name in front of it.
-    let domain = endpoint.domain().filter(|_| is_on(&builder, Setting::VirtualHostedStyleRequest));
+    let is_wanted = is_on(&builder, Setting::VirtualHostedStyleRequest);
+    let domain = if is_wanted { endpoint.domain() } else { None };
     let is_virtual = domain.is_some();
     if let Some(domain) = domain.map(str::to_owned) {
         if domain.starts_with(&format!("{bucket}.")) {
