@@ -29,6 +29,7 @@ mod graph;
 mod hooks;
 mod meter;
 mod output;
+mod operator;
 mod plan;
 mod random;
 mod sql;

@@ -9,10 +9,11 @@ use crate::disk;
 use crate::error::Result;
 use crate::executor::{self, Plan, RunRecord, Status, Summary};
 use crate::plan::Source;
+use crate::stages;
 use crate::store::{LocalDisks, Lock, WorkDir};
 
 pub fn validate(args: &PlanArgs) -> Result<()> {
-    let plan = executor::check(Source::read(&args.plan, &args.settings)?)?;
+    let plan = stages::check(Source::read(&args.plan, &args.settings)?)?;
     print(format_args!("{} is valid: {} stages", args.plan.display(), plan.stages.len()))
 }
 
@@ -54,7 +55,7 @@ pub fn status(args: &StatusArgs) -> Result<()> {
     let (work, plan, record) = args.subject.resolve("show")?;
     let summary = current_state(&work, &plan, record.as_ref())?;
     if args.json {
-        return print_json(&summary);
+        return print_json(&summary.with_macros(&plan));
     }
     let folder = work.path().display();
     let bytes = ByteSize(disk::size(work.path())?);
@@ -75,10 +76,8 @@ pub fn clean(args: &CleanArgs) -> Result<()> {
         return print(format_args!("there is nothing to clean in {}", work.path().display()));
     }
     // Cleaning is the way out of a work directory that cannot be read, so it must not need to.
-    let plan = RunRecord::load(&work)
-        .ok()
-        .flatten()
-        .and_then(|record| executor::check(record.source).ok());
+    let plan =
+        RunRecord::load(&work).ok().flatten().and_then(|record| stages::check(record.source).ok());
     let removed = executor::clean(&work, plan.as_ref(), args.all, args.dry_run)?;
     if !removed.is_empty() {
         let rows = removed

@@ -6,8 +6,9 @@ use super::args::{RunChoice, Subject};
 use super::latest::{self, WORK_ROOT};
 use crate::disk;
 use crate::error::{InFile, Result, error};
-use crate::executor::{self, Plan, RunRecord};
+use crate::executor::{Plan, RunRecord};
 use crate::plan::{Source, absolute};
+use crate::stages;
 use crate::store::WorkDir;
 
 pub fn work_dir(given: Option<&Path>, plan: &Path) -> Result<WorkDir> {
@@ -60,7 +61,7 @@ impl Subject {
     pub fn resolve(&self, purpose: &str) -> Result<(WorkDir, Plan, Option<RunRecord>)> {
         let Some(path) = &self.run.plan else {
             let (work, record) = self.run.recorded(purpose)?;
-            return Ok((work, executor::check(record.source.clone())?, Some(record)));
+            return Ok((work, stages::check(record.source.clone())?, Some(record)));
         };
         let work = self.run.work()?;
         let mut source = Source::read(path, &self.settings)?;
@@ -72,6 +73,6 @@ impl Subject {
             source =
                 Source { text: source.text, included: source.included, ..record.source.clone() };
         }
-        Ok((work, executor::check(source)?, record))
+        Ok((work, stages::check(source)?, record))
     }
 }

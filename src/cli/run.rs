@@ -12,6 +12,7 @@ use crate::disk::Durability;
 use crate::error::{Error, Kind, Result};
 use crate::executor::{self, Options, Plan, Status, Summary};
 use crate::plan::Source;
+use crate::stages;
 use crate::store::{LocalDisks, WorkDir};
 
 /// What to run, and where.
@@ -80,7 +81,7 @@ pub fn launch(
     occasion: Occasion,
 ) -> Result<()> {
     let check = |Order { source, work, local_disks, .. }| {
-        let plan = executor::check(source)?;
+        let plan = stages::check(source)?;
         plan.check_runnable()?;
         scope.force.iter().chain(&scope.until).try_for_each(|name| plan.find(name).map(drop))?;
         let local_disks = bool::then(local_disks, || LocalDisks { homes: args.home_ranks.clone() });
@@ -146,7 +147,7 @@ pub fn launch(
                 false if occasion == Occasion::Run => tracing::info!("everything is up to date"),
                 false => tracing::info!("there is nothing to resume: everything is up to date"),
             }
-            args.json.then(|| print_json(&summary)).transpose()?;
+            args.json.then(|| print_json(&summary.with_macros(plan))).transpose()?;
         }
         summary.failure.map_or(Ok(()), Err)
     })
@@ -163,7 +164,7 @@ pub fn refusal(args: &JobArgs, error: &Error) -> Error {
 fn dry_run(plan: &Plan, options: &Options, ranks: usize, json: bool) -> Result<()> {
     let summary = executor::preview(plan, options, ranks)?;
     if json {
-        print_json(&summary)?;
+        print_json(&summary.with_macros(plan))?;
     } else if summary.estimate.is_some() {
         print(log::printable(&tables::forecast(&summary)))?;
     }

@@ -4,23 +4,24 @@ use std::path::Path;
 
 use bytesize::ByteSize;
 
-use super::Plan;
-use super::agenda::{Agenda, State};
-use super::stage::Runner;
+use super::options::Plan;
+use super::runner::Runner;
+use super::schedule::Schedule;
+use super::step::State;
 use super::summary::Summary;
 
-pub fn announce(runner: &Runner, plan: &Plan, agenda: &Agenda, summary: &Summary) {
-    let pending = agenda.steps.iter().filter(|step| step.state == State::Pending).count();
+pub fn announce(runner: &Runner, plan: &Plan, schedule: &Schedule, summary: &Summary) {
+    let pending = schedule.steps.iter().filter(|step| step.state == State::Pending).count();
     if let (1.., Some(estimate)) = (pending, summary.estimate) {
         let name = plan.source.name();
-        let total = agenda.steps.len();
+        let total = schedule.steps.len();
         let ranks = runner.comm.size();
         tracing::info!(
             "{name}: {pending} of {total} stages to run; ranks: {ranks}, with {} each",
             ByteSize(runner.memory)
         );
         warn_of_space(runner.work.path(), estimate.scratch_bytes);
-        if let [only] = &Vec::from_iter(agenda.output_folders(plan, State::Pending))[..] {
+        if let [only] = &Vec::from_iter(schedule.output_folders(plan, State::Pending))[..] {
             warn_of_space(only, estimate.output_bytes);
         }
     }

@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use super::Plan;
+use super::options::Plan;
 use crate::comm::{Comm, run_on_threads};
 use crate::disk::{self, Durability::Unsynced};
 use crate::error::Result;
 use crate::plan::Target;
-use crate::store::{Lock, Site, WorkDir, publish, staged};
+use crate::store::{Lock, ResultFolder, Site, WorkDir, publish, staged};
 
 /// Removes checkpoints and unpublished files, or with `everything` also the manifests and journals.
 /// Returns what was removed, with sizes; in a `preview`, what would be.
@@ -77,13 +77,13 @@ pub fn clean(
 }
 
 fn in_work_dir(work: &WorkDir, everything: bool) -> Result<Vec<PathBuf>> {
-    let stages = work.stage_folders()?;
+    let stages = Vec::from_iter(work.result_folders()?.iter().map(|at| at.path().to_owned()));
     if everything {
         return Ok(stages.into_iter().chain([work.run_record()]).collect());
     }
     let mut checkpoints = Vec::new();
     for path in disk::each_in(work.path(), &stages, |stage| disk::entries(stage))?.concat() {
-        if !WorkDir::is_journal(&path) && disk::is_folder(&path)? {
+        if !ResultFolder::is_task_journal(&path) && disk::is_folder(&path)? {
             checkpoints.push(path);
         }
     }

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use crate::comm::Comm;
 use crate::disk::{self, Stamp};
 use crate::error::{InFile, Result, bail, ensure};
-use crate::stages::Listing;
+use crate::operator::Listing;
 use crate::store::{Fingerprint, Site, WorkDir};
 
 /// By file: each host's first rank, with the stamp of its copy.

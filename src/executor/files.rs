@@ -9,11 +9,11 @@ use super::copies;
 use crate::comm::Comm;
 use crate::disk::Stamp;
 use crate::error::{InFile, Result};
-use crate::plan::{Behaviour, Stage};
-use crate::stages::{Headers, Listing, Op};
-use crate::store::manifest::Recipe;
-use crate::store::{Fingerprint, Fingerprints, Site, WorkDir, watch};
+use crate::operator::{Commands, Headers, Listing, Op};
+use crate::plan::Stage;
+use crate::store::{Fingerprint, Fingerprints, Recipe, Site, WorkDir, watch};
 
+/// The files that one stage reads, and what has been found out about them.
 pub struct StageFiles {
     listing: Listing,
     pub stamps: BTreeMap<PathBuf, Stamp>,
@@ -29,8 +29,8 @@ impl StageFiles {
         let stamps = copies::stamp(comm, site, &listing)?;
         let sources = copies::fingerprint(comm, site, work, stamps.keys())?;
         let mut fingerprints = Fingerprints { sources, ..Fingerprints::default() };
-        if stage.interface.behaviour == Behaviour::Commands {
-            fingerprints.scripts = comm.on_root(|| fingerprint_scripts(op))?;
+        if let Some(commands) = op.commands() {
+            fingerprints.scripts = comm.on_root(|| fingerprint_scripts(commands))?;
         }
         Ok(Self { listing, stamps, fingerprints, headers: OnceCell::new() })
     }
@@ -50,9 +50,9 @@ impl StageFiles {
     }
 }
 
-fn fingerprint_scripts(op: &Op) -> Result<BTreeMap<PathBuf, Fingerprint>> {
+fn fingerprint_scripts(commands: &dyn Commands) -> Result<BTreeMap<PathBuf, Fingerprint>> {
     let mut fingerprints = BTreeMap::new();
-    for script in op.scripts()? {
+    for script in commands.scripts()? {
         let fingerprint = Fingerprint::of_contents(&script).reading(&script)?;
         fingerprints.insert(script, fingerprint);
     }

@@ -1,48 +1,24 @@
 //! What the pending stages will need, worked out from headers before any data moves.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
-use super::agenda::{Agenda, State, inputs_of};
-use super::overlap::Searches;
+use super::conflicts::Searches;
+use super::memory;
+use super::needs::Needs;
+use super::options::Plan;
+use super::schedule::Schedule;
+use super::step::State;
 use super::summary::{Forecast, Summary};
-use super::{Plan, memory};
-use crate::disk;
+use super::wiring::touched_by;
 use crate::error::Result;
-use crate::plan::{Link, Role, Target};
-use crate::stages::Estimate;
+use crate::plan::{Link, Target};
 use crate::table::Dataset;
-
-/// The memory that a stage needs on each rank.
-#[derive(Clone, Copy)]
-pub struct Needs {
-    pub to_work: u64,
-    /// For the descriptions of its outputs.
-    pub catalogue: u64,
-    /// For the parts of uploads that are larger than usual.
-    pub large_parts: u64,
-    /// The bytes of its files for users.
-    pub files: u64,
-}
-
-impl Needs {
-    pub fn of(estimate: &Estimate, ranks: usize) -> Self {
-        let catalogue = estimate.outputs.iter().map(|output| output.catalogue_bytes(ranks)).sum();
-        let files = estimate.outputs.iter().flat_map(|output| &output.files);
-        let mut large_parts = 0;
-        for files in files {
-            let largest = files.stamps.values().map(|stamp| stamp.bytes).max().unwrap_or(0);
-            large_parts = large_parts.max(disk::memory_for_parts(&files.folder, largest));
-        }
-        let files = estimate.outputs.iter().map(Dataset::file_bytes).fold(0, u64::saturating_add);
-        Self { to_work: estimate.memory, catalogue, large_parts, files }
-    }
-}
 
 /// Fills in the summary's estimates, and refuses whatever headers show to be wrong. Returns, by
 /// stage, the needs of those without inputs, which will be no different when they run.
 pub fn make(
     plan: &Plan,
-    agenda: &Agenda,
+    schedule: &Schedule,
     searches: &mut Searches,
     ranks: usize,
     summary: &mut Summary,
@@ -51,19 +27,20 @@ pub fn make(
     let mut planned: Vec<Option<Vec<Dataset>>> = Vec::new();
     let mut total = Forecast::default();
     let mut live = 0u64;
-    let mut freed = Vec::new();
-    let mut catalogue = agenda.catalogue_bytes();
+    let mut views = HashSet::new();
+    let mut freed = HashSet::new();
+    let mut catalogue = schedule.catalogue_bytes();
     let mut open_ended = vec![false; plan.stages.len()];
     for (at, stage) in plan.stages.iter().enumerate() {
         planned.push(None);
         // A stage that only rebuilds what was lost will make just what its manifest says.
         let output = |link: Link| {
-            agenda.output(link).or_else(|| Some(&planned[link.stage].as_ref()?[link.output]))
+            schedule.output(link).or_else(|| Some(&planned[link.stage].as_ref()?[link.output]))
         };
-        let inputs = inputs_of(stage, ranks, output).filter(|_| agenda.is_foreseeable(plan, at));
-        total.unknown |= inputs.is_none() && agenda.steps[at].state == State::Pending;
+        let inputs =
+            schedule.inputs(plan, at, ranks, output).filter(|_| schedule.is_foreseeable(plan, at));
+        total.unknown |= inputs.is_none() && schedule.steps[at].state == State::Pending;
         let Some(mut inputs) = inputs else { continue };
-        inputs.is_streamed = agenda.streamed[at];
         // What one input is known to have cannot be held against a guess about another.
         let estimated = inputs.estimated();
         let as_guess = |dataset: &&Dataset| Dataset { estimated: true, ..(*dataset).clone() };
@@ -73,13 +50,13 @@ pub fn make(
         for (dataset, guess) in exact.filter(|of| !of.estimated).zip(&guesses) {
             *dataset = guess;
         }
-        let described = agenda.headers(at).and_then(|headers| {
+        let described = schedule.headers(at).and_then(|headers| {
             inputs.headers = headers;
             stage.built.op.describe(&inputs)
         });
         // A guess may disagree with a finished input. The stage is checked again before it runs.
-        let has_finished_input = stage.links().any(|link| agenda.output(link).is_some());
-        let is_open = |link: Link| open_ended[link.stage] && agenda.output(link).is_none();
+        let has_finished_input = stage.links().any(|link| schedule.output(link).is_some());
+        let is_open = |link: Link| open_ended[link.stage] && schedule.output(link).is_none();
         // A graph whose relations a column names has edge types that no header tells.
         let has_unknown_types = stage.links().any(is_open)
             && stage.links().filter_map(output).any(|dataset| dataset.graph.is_some());
@@ -105,8 +82,7 @@ pub fn make(
             .any(|dataset| dataset.files.is_some());
         let writes =
             !(passes_files_on && matches!(stage.built.target, Some(Target::Published { .. })));
-        let checkpoints =
-            if stage.role == Role::Front { 0 } else { sum(&Dataset::checkpoint_bytes) };
+        let checkpoints = if estimate.is_view { 0 } else { sum(&Dataset::checkpoint_bytes) };
         let files = sum(&Dataset::file_bytes);
         open_ended[at] = estimate.is_open_ended || stage.links().any(is_open);
         total.unknown |= open_ended[at];
@@ -121,13 +97,19 @@ pub fn make(
         total.scratch_bytes = total.scratch_bytes.max(live.saturating_add(forecast.scratch_bytes));
         total.output_bytes = total.output_bytes.saturating_add(forecast.output_bytes);
         summary.stages[at].estimate = Some(forecast);
+        if estimate.is_view {
+            // Its outputs keep its inputs' packs, so they count in their place.
+            views.insert(at);
+        }
         planned[at] = Some(estimate.outputs);
 
         live = live.saturating_add(checkpoints);
-        for link in Agenda::touched_by(plan, at) {
+        for link in touched_by(plan, at) {
+            let is_handed_on = views.contains(&at) && link.stage != at;
             if !freed.contains(&link)
-                && agenda.is_spent(link, |reader| {
-                    reader <= at || agenda.steps[reader].state == State::Done
+                && !is_handed_on
+                && schedule.wiring.is_spent(link, |reader| {
+                    reader <= at || schedule.steps[reader].state == State::Done
                 })
             {
                 live = live.saturating_sub(
@@ -135,7 +117,7 @@ pub fn make(
                         .as_ref()
                         .map_or(0, |outputs| outputs[link.output].checkpoint_bytes()),
                 );
-                freed.push(link);
+                freed.insert(link);
             }
         }
     }

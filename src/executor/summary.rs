@@ -1,17 +1,18 @@
 //! What a run did, or would do. This is the object that `--json` prints.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
-use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
-use super::Plan;
-use super::agenda::{Agenda, POSTPONED, State};
-use crate::budget::{self, MIB};
-use crate::error::{Error, Result, bail};
-use crate::plan::Role;
-use crate::store::manifest::Manifest;
+use super::needs::check_memory;
+use super::options::Plan;
+use super::schedule::Schedule;
+use super::step::State;
+use crate::budget;
+use crate::error::{Error, Result};
+use crate::store::{Manifest, Usage};
 
+/// What a run did, stage by stage.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Summary {
     pub stages: Vec<StageSummary>,
@@ -31,6 +32,7 @@ pub struct Summary {
     pub failure: Option<Error>,
 }
 
+/// What one stage did in a run, or would do.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct StageSummary {
     pub name: String,
@@ -56,8 +58,15 @@ pub struct StageSummary {
     pub estimate: Option<Forecast>,
     pub warnings: Vec<String>,
     pub facts: serde_json::Map<String, serde_json::Value>,
+    /// Whether it lies beyond `--until`.
+    #[serde(skip)]
+    pub is_postponed: bool,
+    /// By rank, what a stage that is reused cost when it ran.
+    #[serde(skip)]
+    pub usage: Vec<Usage>,
 }
 
+/// What became of a stage in a run.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
@@ -67,6 +76,7 @@ pub enum Status {
     Failed,
 }
 
+/// What a stage, or a whole run, will need.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Forecast {
     /// The least `--memory`.
@@ -93,24 +103,8 @@ impl Status {
 impl Summary {
     /// Before anything is known.
     pub fn blank(plan: &Plan, ranks: usize) -> Self {
-        let stages = plan.stages.iter().map(|stage| StageSummary {
-            name: stage.name.clone(),
-            op: stage.interface.name.to_owned(),
-            status: Status::Pending,
-            reason: "the run did not start".to_owned(),
-            seconds: 0.0,
-            bytes_read: 0,
-            bytes_written: 0,
-            busy_seconds: Vec::new(),
-            bytes_written_by_rank: Vec::new(),
-            bytes_sent: 0,
-            messages_sent: 0,
-            files_created: 0,
-            peak_memory: 0,
-            estimate: None,
-            warnings: Vec::new(),
-            facts: serde_json::Map::new(),
-        });
+        let stages =
+            plan.stages.iter().map(|stage| StageSummary::blank(&stage.name, stage.interface.name));
         Self { stages: stages.collect(), ranks, ..Self::default() }
     }
 
@@ -121,50 +115,50 @@ impl Summary {
         summary
     }
 
-    pub(super) fn new(plan: &Plan, agenda: &Agenda, ranks: usize) -> Self {
+    pub(super) fn new(plan: &Plan, schedule: &Schedule, ranks: usize) -> Self {
         let mut summary = Self::blank(plan, ranks);
-        summary.update(agenda);
+        summary.update(schedule);
         summary
     }
 
     /// Takes over the state of the stages that have not run in this run.
-    pub(super) fn update(&mut self, agenda: &Agenda) {
-        for (stage, step) in self
-            .stages
-            .iter_mut()
-            .zip(&agenda.steps)
-            .filter(|(stage, _)| stage.status != Status::Ran)
-        {
+    pub(super) fn update(&mut self, schedule: &Schedule) {
+        for (stage, step) in self.stages.iter_mut().zip(&schedule.steps) {
+            if stage.status == Status::Ran {
+                continue;
+            }
             stage.status = if step.state == State::Done { Status::Reused } else { Status::Pending };
+            stage.is_postponed = step.state == State::Postponed;
             stage.reason.clone_from(&step.reason);
-            let notes = step
-                .manifest
-                .as_ref()
-                .filter(|_| step.state == State::Done)
-                .map(|manifest| manifest.notes.clone());
-            (stage.warnings, stage.facts) =
-                notes.map(|notes| (notes.warnings, notes.facts)).unwrap_or_default();
+            let manifest = step.manifest.as_ref().filter(|_| step.state == State::Done);
+            let notes = manifest.map(|manifest| manifest.notes.clone()).unwrap_or_default();
+            (stage.warnings, stage.facts) = (notes.warnings, notes.facts);
+            stage.usage = manifest.map(|manifest| manifest.usage.clone()).unwrap_or_default();
         }
     }
 
-    /// Lets the last stage of each pipeline also tell its members' warnings, and their counts.
-    pub(super) fn gather_notes(&mut self, plan: &Plan) {
-        let fronts = plan.stages.iter().enumerate().filter(|(_, stage)| stage.role == Role::Front);
-        let fronts = HashMap::<_, _>::from_iter(fronts.map(|(at, stage)| (stage.group, at)));
-        for (at, stage) in
-            plan.stages.iter().enumerate().filter(|(_, stage)| stage.role == Role::Member)
-        {
-            let StageSummary { warnings, facts, .. } = self.stages[at].clone();
-            let Some(front) = fronts.get(&stage.group).map(|&front| &mut self.stages[front]) else {
-                continue;
-            };
-            front.warnings.extend(warnings);
-            for (name, count) in facts {
-                let counts = [front.facts.get(&name), Some(&count)].into_iter().flatten();
-                let sum: u64 = counts.filter_map(serde_json::Value::as_u64).sum();
-                front.facts.insert(name, sum.into());
-            }
+    /// The summary as `--json` prints it. After each macro's members comes an entry for the macro,
+    /// with their warnings and the sums of their counts.
+    pub fn with_macros(&self, plan: &Plan) -> Self {
+        // By group: the position of its last member, and its entry.
+        let mut macros = BTreeMap::new();
+        for (at, (stage, member)) in plan.stages.iter().zip(&self.stages).enumerate() {
+            let Some(group) = plan.macro_of(stage) else { continue };
+            let (last, entry) = macros.entry(group).or_insert_with(|| {
+                let blank =
+                    StageSummary::blank(&plan.groups[group].name, &plan.groups[group].origin);
+                (at, StageSummary { status: Status::Reused, reason: "up to date".into(), ..blank })
+            });
+            *last = at;
+            entry.take_in(member);
         }
+        let mut entries = BTreeMap::from_iter(macros.into_values());
+        let mut stages = Vec::new();
+        for (at, stage) in self.stages.iter().enumerate() {
+            stages.push(stage.clone());
+            stages.extend(entries.remove(&at));
+        }
+        Self { stages, ..self.clone() }
     }
 
     /// Marks a stage as the one that failed, and puts its name before the error.
@@ -201,22 +195,51 @@ impl Summary {
     }
 }
 
-pub(super) fn check_memory(limit: u64, least: u64, ranks: usize) -> Result<()> {
-    if limit < least {
-        let limit = ByteSize(limit);
-        let ranks = if ranks == 1 { "1 rank".to_owned() } else { format!("{ranks} ranks") };
-        bail!(
-            Memory,
-            "{limit} a rank is too little; on {ranks} the least that will do is --memory {}MiB",
-            least.div_ceil(MIB)
-        );
-    }
-    Ok(())
-}
-
 impl StageSummary {
+    fn blank(name: &str, op: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            op: op.to_owned(),
+            status: Status::Pending,
+            reason: "the run did not start".to_owned(),
+            seconds: 0.0,
+            bytes_read: 0,
+            bytes_written: 0,
+            busy_seconds: Vec::new(),
+            bytes_written_by_rank: Vec::new(),
+            bytes_sent: 0,
+            messages_sent: 0,
+            files_created: 0,
+            peak_memory: 0,
+            estimate: None,
+            warnings: Vec::new(),
+            facts: serde_json::Map::new(),
+            is_postponed: false,
+            usage: Vec::new(),
+        }
+    }
+
+    /// Adds a member to a macro's entry. The macro is as far from done as any member.
+    fn take_in(&mut self, member: &Self) {
+        let distance = |status| match status {
+            Status::Reused => 0,
+            Status::Ran => 1,
+            Status::Pending | Status::Failed => 2,
+        };
+        if distance(member.status) > distance(self.status) {
+            self.status = if member.status == Status::Ran { Status::Ran } else { Status::Pending };
+            self.reason = format!("{}: {}", member.name, member.reason);
+        }
+        self.warnings.extend(member.warnings.iter().cloned());
+        for (name, count) in &member.facts {
+            let counts = [self.facts.get(name), Some(count)].into_iter().flatten();
+            let sum: u64 = counts.filter_map(serde_json::Value::as_u64).sum();
+            self.facts.insert(name.clone(), sum.into());
+        }
+    }
+
     pub fn will_run(&self) -> bool {
-        self.status == Status::Pending && self.reason != POSTPONED
+        self.status == Status::Pending && !self.is_postponed
     }
 
     pub(super) fn ran(&mut self, manifest: &Manifest, seconds: f64) {

@@ -6,8 +6,9 @@
 
 use std::path::Path;
 
-use super::Plan;
-use super::agenda::{Agenda, State};
+use super::options::Plan;
+use super::schedule::Schedule;
+use super::step::State;
 use crate::comm::Comm;
 use crate::disk;
 use crate::error::Result;
@@ -20,12 +21,12 @@ pub fn stale_markers<'p>(
     comm: &Comm,
     site: &Site,
     plan: &'p Plan,
-    agenda: &Agenda,
+    schedule: &Schedule,
     at: usize,
 ) -> Result<Vec<(&'p Path, &'p str)>> {
     let mut stale = Vec::new();
     let Some(own) = &plan.stages[at].built.target else { return Ok(stale) };
-    for (other, (stage, step)) in plan.stages.iter().zip(&agenda.steps).enumerate() {
+    for (other, (stage, step)) in plan.stages.iter().zip(&schedule.steps).enumerate() {
         let Some(Target::Published { folder, marker }) = &stage.built.target else { continue };
         let is_nested = match own {
             Target::File(path) => path.starts_with(folder),

@@ -6,26 +6,29 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use super::agenda::{Agenda, State, Trust, inputs_of};
 use super::announce::announce;
-use super::files::StageFiles;
-use super::forecast::Needs;
+use super::conflicts::Searches;
 use super::monitor::{Monitor, check_signals};
-use super::overlap::Searches;
-use super::settle::{settle, sync_late};
-use super::stage::{Runner, Task};
+use super::needs::Needs;
+use super::options::{Options, Plan};
+use super::references::References;
+use super::run_record::RunRecord;
+use super::runner::Runner;
+use super::schedule::Schedule;
+use super::stage::Task;
+use super::step::{Assumptions, State};
 use super::summary::{Status, Summary};
-use super::{Options, Plan, RunRecord, forecast, foreign, memory, sweep, together};
+use super::sync::{sync_earlier, sync_late};
+use super::{forecast, foreign, free, memory, prepare, together};
 use crate::comm::Comm;
 use crate::disk::{self, Durability};
 use crate::error::{Error, Result, ensure, error};
 use crate::meter::Spent;
+use crate::operator::Inputs;
 use crate::plan::{Behaviour, Target};
-use crate::stages::Inputs;
 use crate::stop;
 use crate::store::watch::Sources;
-use crate::store::{Lock, Site, publish, record, staged};
-use crate::table::Dataset;
+use crate::store::{Lock, Manifest, Site, publish, record, staged};
 
 const WORK_DIR: &str = "the work directory";
 
@@ -42,6 +45,9 @@ pub fn run(comm: &Comm, plan: &Plan, options: &Options) -> Summary {
         searches: None,
         settled_needs: BTreeMap::new(),
         sources: Sources::default(),
+        references: References::default(),
+        catalogue: 0,
+        unsynced: Vec::new(),
     };
     let result = Monitor::watch(comm, |monitor| {
         let result = catch_unwind(AssertUnwindSafe(|| walk.walk(monitor)));
@@ -50,7 +56,6 @@ pub fn run(comm: &Comm, plan: &Plan, options: &Options) -> Summary {
         });
         result.map_err(|error| comm.health().fail(error))
     });
-    walk.summary.gather_notes(plan);
     walk.summary.seconds = start.elapsed().as_secs_f64();
     if let Err(error) = &result {
         walk.summary.fail(error);
@@ -78,6 +83,11 @@ struct Walk<'a> {
     /// On rank 0, from the forecast.
     settled_needs: BTreeMap<usize, Needs>,
     sources: Sources,
+    references: References,
+    /// The memory that the descriptions of all finished outputs take.
+    catalogue: u64,
+    /// The stages of this run whose files are still on their way to the device.
+    unsynced: Vec<usize>,
 }
 
 impl Walk<'_> {
@@ -123,45 +133,47 @@ impl Walk<'_> {
         let plan = self.plan;
         let mut busy_by_stage = vec![0.0; plan.stages.len()];
         let mut fresh = vec![false; plan.stages.len()];
-        let mut agenda = self.survey(runner, &fresh)?;
-        self.prepare(runner, &agenda)?;
+        let mut schedule = self.schedule(runner, &fresh)?;
+        self.prepare(runner, &schedule)?;
         let mut at = 0;
         let mut looked_again = BTreeSet::new();
-        let mut ran_since_survey = false;
+        let mut ran_since_check = false;
         while let Some(stage) = plan.stages.get(at) {
             // A stage that comes after others may read files that they have just written.
             let reads_files = stage.interface.behaviour == Behaviour::Commands
-                || agenda.steps[at].recipe.as_ref().is_none_or(|recipe| !recipe.sources.is_empty());
-            if !stage.after.is_empty() && reads_files && ran_since_survey && looked_again.insert(at)
+                || schedule.steps[at].has_sources();
+            if !stage.after.is_empty() && reads_files && ran_since_check && looked_again.insert(at)
             {
-                sync_late(runner, plan, &mut agenda, &fresh)?;
-                agenda = self.survey(runner, &fresh)?;
+                sync_late(runner, &mut schedule, std::mem::take(&mut self.unsynced))?;
+                schedule = self.schedule(runner, &fresh)?;
+                let disks = runner.site.disks(runner.work.path());
+                disks.on_each(comm, || prepare::save_manifests(runner, plan, &schedule))?;
                 at = 0;
-                ran_since_survey = false;
+                ran_since_check = false;
                 continue;
             }
-            if agenda.steps[at].state == State::Pending {
+            if schedule.steps[at].state == State::Pending {
                 let spent_before = Spent::so_far();
                 check_signals()?;
                 if comm.any(stop::is_requested())? {
                     return Err(stop::stopped());
                 }
                 if matches!(stage.built.target, Some(Target::Published { .. })) {
-                    sync_late(runner, plan, &mut agenda, &fresh)?;
+                    sync_late(runner, &mut schedule, std::mem::take(&mut self.unsynced))?;
                 }
-                self.withdraw_stale_neighbours(runner.site, &agenda, at)?;
-                self.run_stage(runner, &mut agenda, at)?;
+                self.withdraw_stale_neighbours(runner.site, &schedule, at)?;
+                self.run_stage(runner, &mut schedule, at)?;
                 fresh[at] = true;
-                ran_since_survey = true;
-                sweep::free(runner, plan, &agenda, Agenda::touched_by(plan, at))?;
+                ran_since_check = true;
+                free::free_after(runner, plan, &schedule, &mut self.references, at)?;
                 busy_by_stage[at] += Spent::since(spent_before).busy_seconds;
             }
             at += 1;
         }
-        sync_late(runner, plan, &mut agenda, &fresh)?;
-        sweep::free_leftovers(runner, plan, &agenda)?;
+        sync_late(runner, &mut schedule, std::mem::take(&mut self.unsynced))?;
+        free::free_leftovers(runner, plan, &schedule, &self.references, &fresh)?;
         if self.options.until.is_none() {
-            sweep::abandon_stagings(runner, plan, &agenda.output_folders(plan, State::Done))?;
+            free::abandon_all_files(runner, plan, &schedule)?;
         }
         Ok(busy_by_stage)
     }
@@ -200,41 +212,54 @@ impl Walk<'_> {
     }
 
     /// Decides what must run, and refuses now what would fail later.
-    fn survey(&mut self, runner: &Runner, fresh: &[bool]) -> Result<Agenda> {
+    fn schedule(&mut self, runner: &Runner, fresh: &[bool]) -> Result<Schedule> {
         let &Runner { site, memory, .. } = runner;
         let syncs = self.options.durability == Durability::Synced;
-        let trust = Trust { fresh, unsynced: !syncs, other_hosts: false };
-        let mut agenda = Agenda::survey(self.comm, site, self.plan, self.options, trust)?;
-        if agenda.steps.iter().any(|step| step.state == State::Pending) {
-            let recipes = agenda.steps.iter().flat_map(|step| &step.recipe);
+        let assumed =
+            Assumptions { fresh, unsynced_are_whole: !syncs, other_hosts_are_whole: false };
+        let mut schedule = Schedule::make(self.comm, site, self.plan, self.options, assumed)?;
+        if schedule.steps.iter().any(|step| step.state == State::Pending) {
+            let recipes = schedule.steps.iter().filter_map(|step| step.recipe());
             self.sources =
                 Sources::look(site.input_disks(), recipes.flat_map(|recipe| &recipe.sources));
         }
-        agenda.open_pending(self.comm, self.plan);
-        self.summary.update(&agenda);
+        schedule.open_pending(self.comm, self.plan);
+        self.summary.update(&schedule);
         self.comm.on_root(|| {
             let searches = self.searches.as_mut().expect("rank 0 has them");
-            self.settled_needs =
-                forecast::make(self.plan, &agenda, searches, self.comm.size(), &mut self.summary)?;
-            foreign::check(self.plan, &agenda, runner.work)?;
+            self.settled_needs = forecast::make(
+                self.plan,
+                &schedule,
+                searches,
+                self.comm.size(),
+                &mut self.summary,
+            )?;
+            foreign::check(self.plan, &schedule.steps)?;
             self.summary.check_memory(memory)
         })?;
-        self.lock_outputs(site, &agenda)?;
+        self.lock_outputs(site, &schedule)?;
         if syncs {
-            settle(runner, self.plan, &mut agenda)?;
+            sync_earlier(runner, self.plan, &mut schedule)?;
         }
-        Ok(agenda)
+        self.references = free::references(&schedule);
+        self.catalogue = schedule.catalogue_bytes();
+        Ok(schedule)
     }
 
     /// Locks the folders that will be written, or tidied.
-    fn lock_outputs(&mut self, site: &Site, agenda: &Agenda) -> Result<()> {
-        let mut folders = agenda.output_folders(self.plan, State::Pending);
-        for folder in &agenda.output_folders(self.plan, State::Done) - &folders {
+    fn lock_outputs(&mut self, site: &Site, schedule: &Schedule) -> Result<()> {
+        let mut folders = schedule.output_folders(self.plan, State::Pending);
+        for folder in &schedule.output_folders(self.plan, State::Done) - &folders {
             let is_untidy =
                 site.disks(&folder).is_keeper() && !staged::stagings(&folder)?.is_empty();
-            folders.extend(self.comm.any(is_untidy)?.then_some(folder));
+            if self.comm.any(is_untidy)? {
+                folders.insert(folder);
+            }
         }
-        folders.iter().try_for_each(|folder| self.lock_output(site, folder))
+        for folder in &folders {
+            self.lock_output(site, folder)?;
+        }
+        Ok(())
     }
 
     fn lock_output(&mut self, site: &Site, folder: &Path) -> Result<()> {
@@ -245,8 +270,13 @@ impl Walk<'_> {
     }
 
     /// Takes the marker from each output that stage `at` would leave out of date in its folder.
-    fn withdraw_stale_neighbours(&mut self, site: &Site, agenda: &Agenda, at: usize) -> Result<()> {
-        for (folder, marker) in together::stale_markers(self.comm, site, self.plan, agenda, at)? {
+    fn withdraw_stale_neighbours(
+        &mut self,
+        site: &Site,
+        schedule: &Schedule,
+        at: usize,
+    ) -> Result<()> {
+        for (folder, marker) in together::stale_markers(self.comm, site, self.plan, schedule, at)? {
             self.lock_output(site, folder)?;
             site.disks(folder).on_each(self.comm, || {
                 disk::remove_file(&folder.join(marker))?;
@@ -256,7 +286,7 @@ impl Walk<'_> {
         Ok(())
     }
 
-    fn prepare(&mut self, runner: &Runner, agenda: &Agenda) -> Result<()> {
+    fn prepare(&mut self, runner: &Runner, schedule: &Schedule) -> Result<()> {
         let comm = self.comm;
         let work = &self.options.work;
         let disks = runner.site.disks(work.path());
@@ -266,19 +296,12 @@ impl Walk<'_> {
             disk::create_subfolder(&work.stages(), self.options.durability)?;
             let targets = self.plan.stages.iter().flat_map(|stage| &stage.built.target);
             work.make_private(targets.map(Target::place))?;
-            for (stage, step) in self.plan.stages.iter().zip(&agenda.steps) {
-                runner.restore(stage, step)?;
-            }
-            Ok(())
+            prepare::save_manifests(runner, self.plan, schedule)
         })?;
         if comm.is_root() {
-            announce(runner, self.plan, agenda, &self.summary);
+            announce(runner, self.plan, schedule, &self.summary);
         }
-        let stages = self.plan.stages.iter().zip(&agenda.discarded);
-        stages
-            .filter(|(_, discarded)| **discarded)
-            .rev()
-            .try_for_each(|(stage, _)| runner.discard(stage, None))
+        prepare::discard_forced(runner, self.plan, schedule, &self.references)
     }
 
     fn record(&self, summary: Option<Summary>) -> Result<()> {
@@ -287,9 +310,9 @@ impl Walk<'_> {
         record::save(&self.options.work.run_record(), &record, self.options.durability)
     }
 
-    fn run_stage(&mut self, runner: &Runner, agenda: &mut Agenda, at: usize) -> Result<()> {
+    fn run_stage(&mut self, runner: &Runner, schedule: &mut Schedule, at: usize) -> Result<()> {
         let stage = &self.plan.stages[at];
-        let step = &agenda.steps[at];
+        let step = &schedule.steps[at];
         let start = Instant::now();
         if self.comm.is_root() {
             let name = &stage.name;
@@ -303,67 +326,66 @@ impl Walk<'_> {
             );
         }
         self.summary.stages[at].status = Status::Failed;
-        agenda.open(self.comm, self.plan, at);
-        let manifest = agenda.headers(at).and_then(|headers| {
-            let inputs = inputs_of(stage, self.comm.size(), |link| agenda.output(link));
-            let ready = step.recipe.as_ref().zip(inputs);
-            let (recipe, inputs) = ready.ok_or_else(|| error!(Bug, "its inputs are not done"))?;
-            let inputs = Inputs { headers, is_streamed: agenda.streamed[at], ..inputs };
-            // Some files are read where they lie, by stages long after the one that names them.
-            let datasets = inputs.ports.iter().flat_map(|(_, datasets)| datasets);
-            let shards = datasets.flat_map(|dataset| dataset.shards());
-            let in_place =
-                shards.filter(|shard| shard.checksum.is_none()).map(|shard| &*shard.path);
-            let unread =
-                stage.links().filter(|&link| agenda.output(link).is_some_and(Dataset::is_unread));
-            let recipes = unread.flat_map(|link| &agenda.steps[link.stage].recipe).chain([recipe]);
-            let sources = Vec::from_iter(
-                recipes.flat_map(|recipe| recipe.sources.keys()).map(PathBuf::as_path),
-            );
-            let reads_objects = sources.iter().any(|path| disk::properties(path).is_remote);
-            let done = agenda.steps.iter().filter(|step| step.state == State::Done);
-            let follows_unsynced = done.flat_map(|step| &step.manifest).any(|done| !done.synced);
-            let watch = self.sources.watch(sources.into_iter().chain(in_place));
-            let needs = || {
-                if let Some(needs) = self.settled_needs.get(&at) {
-                    return Ok(*needs);
-                }
-                let estimate = stage.built.op.describe(&inputs)?;
-                self.searches
-                    .as_mut()
-                    .expect("rank 0 has them")
-                    .check_files(at, &estimate.outputs)?;
-                Ok(Needs::of(&estimate, self.comm.size()))
-            };
-            let earlier = step.manifest.as_ref();
-            let catalogue = agenda.catalogue_bytes();
-            runner.run(
-                &Task {
-                    stage,
-                    recipe,
-                    fingerprints: &step.fingerprints,
-                    inputs: &inputs,
-                    watch: &watch,
-                    reads_objects,
-                    follows_unsynced,
-                    earlier,
-                    catalogue,
-                },
-                needs,
-            )
-        });
-        agenda.files[at].iter_mut().for_each(StageFiles::close);
+        schedule.open(self.comm, self.plan, at);
+        let manifest = self.run_task(runner, schedule, at);
+        if let Ok(files) = &mut schedule.files[at] {
+            files.close();
+        }
         let manifest = manifest.map_err(|error| self.summary.blame(self.plan, at, error))?;
         if self.comm.is_root() {
-            manifest
-                .notes
-                .warnings
-                .iter()
-                .for_each(|warning| tracing::warn!("{}: {warning}", stage.name));
+            for warning in &manifest.notes.warnings {
+                tracing::warn!("{}: {warning}", stage.name);
+            }
         }
         self.summary.stages[at].ran(&manifest, start.elapsed().as_secs_f64());
-        agenda.steps[at].manifest = Some(manifest);
-        agenda.steps[at].state = State::Done;
+        if !manifest.synced && runner.durability == Durability::Synced {
+            self.unsynced.push(at);
+        }
+        let step = &mut schedule.steps[at];
+        self.catalogue += manifest.catalogue_bytes();
+        for replaced in step.manifest.replace(manifest).into_iter().chain(step.previous.take()) {
+            self.catalogue -= replaced.catalogue_bytes();
+        }
+        step.state = State::Done;
         Ok(())
+    }
+
+    fn run_task(&mut self, runner: &Runner, schedule: &Schedule, at: usize) -> Result<Manifest> {
+        let plan = self.plan;
+        let (stage, step) = (&plan.stages[at], &schedule.steps[at]);
+        let headers = schedule.headers(at)?;
+        let inputs = schedule.inputs(plan, at, self.comm.size(), |link| schedule.output(link));
+        let ready = step.job.as_ref().zip(inputs);
+        let (job, inputs) = ready.ok_or_else(|| error!(Bug, "its inputs are not done"))?;
+        let inputs = Inputs { headers, ..inputs };
+        // Some files are read where they lie, by stages long after the one that names them.
+        let mut sources = Vec::from_iter(job.recipe.sources.keys().map(PathBuf::as_path));
+        for input in inputs.all() {
+            sources.extend(input.users_files());
+        }
+        let has_remote_sources = sources.iter().any(|path| disk::properties(path).is_remote);
+        let watch = self.sources.watch(sources.into_iter());
+        let needs = || {
+            if let Some(needs) = self.settled_needs.get(&at) {
+                return Ok(*needs);
+            }
+            let estimate = stage.built.op.describe(&inputs)?;
+            self.searches.as_mut().expect("rank 0 has them").check_files(at, &estimate.outputs)?;
+            Ok(Needs::of(&estimate, self.comm.size()))
+        };
+        free::abandon_stale_files(runner, plan, schedule, at, false)?;
+        let task = Task {
+            at,
+            stage,
+            step,
+            job,
+            inputs: &inputs,
+            watch: &watch,
+            is_kept: schedule.wiring.kept[at],
+            has_remote_sources,
+            follows_unsynced: !self.unsynced.is_empty(),
+            catalogue: self.catalogue,
+        };
+        task.run(runner, &mut self.references, needs)
     }
 }

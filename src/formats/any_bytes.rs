@@ -9,7 +9,7 @@ use fastrand::Rng;
 
 use super::chunked::ChunkedGraph;
 use super::document::Document;
-use super::encode::{Start, TableFormat, encode_parquet};
+use super::encode::{Batches, Start, TableFormat, encode_parquet};
 use super::formulas::Formulas;
 use super::partition::{Container, Contents, NamedTensor};
 use super::readback::{Pickled, dgl_tensors as read_tensors};
@@ -101,7 +101,7 @@ fn encoded(format: TableFormat, columns: Vec<ArrayRef>) -> Vec<u8> {
         .collect();
     let mut sink = Sink::create(file.path(), Buffering::AMPLE).unwrap();
     let start = Some(Start { rows: Some(columns[0].len() as u64) });
-    let batches = [Ok(Batch(columns))].into_iter();
+    let batches: Batches = &|take| take(Batch(columns.clone()));
     match format {
         TableFormat::Parquet => encode_parquet(&mut sink, &schema, batches),
         _ => format.encode_rows(

@@ -87,7 +87,7 @@ impl TableFormat {
         columns: &[Column],
         start: Option<Start>,
         formulas: &Formulas,
-        batches: impl Iterator<Item = Result<Batch>>,
+        batches: Batches,
     ) -> Result<()> {
         match self {
             Self::Numpy => encode_numpy(out, &columns[0], start, batches),
@@ -97,6 +97,9 @@ impl TableFormat {
         }
     }
 }
+
+/// The rows to encode: a function that passes each batch, in order, to the one that it is given.
+pub type Batches<'b> = &'b dyn Fn(&mut dyn FnMut(Batch) -> Result<()>) -> Result<()>;
 
 /// What a file's header needs to know.
 #[derive(Clone, Copy)]
@@ -109,19 +112,18 @@ fn encode_numpy(
     out: &mut dyn Write,
     column: &Column,
     start: Option<Start>,
-    batches: impl Iterator<Item = Result<Batch>>,
+    batches: Batches,
 ) -> Result<()> {
     let tensor = column.tensor().expect("the column was checked");
     if let Some(Start { rows }) = start {
         let shape = tensor.full_shape(rows.unwrap_or(1));
         out.write_all(&npy::header(tensor.element, &shape[usize::from(rows.is_none())..]))?;
     }
-    for batch in batches {
+    batches(&mut |batch| {
         let nulls =
             || error!(Input, "column `{}` has nulls, which a NumPy file cannot hold", column.name);
-        out.write_all(&raw_bytes(&batch?.0[0]).ok_or_else(nulls)?)?;
-    }
-    Ok(())
+        Ok(out.write_all(&raw_bytes(&batch.0[0]).ok_or_else(nulls)?)?)
+    })
 }
 
 /// Scalars as the text that reads back as the same value.
@@ -148,7 +150,7 @@ fn encode_text(
     columns: &[Column],
     start: Option<Start>,
     formulas: &Formulas,
-    batches: impl Iterator<Item = Result<Batch>>,
+    batches: Batches,
 ) -> Result<()> {
     let mut writer = TextWriter { out, delimiter, line: Vec::new(), fields: 0 };
     let widths: Vec<_> = columns
@@ -165,8 +167,7 @@ fn encode_text(
         }
         writer.end_line()?;
     }
-    for batch in batches {
-        let batch = batch?;
+    batches(&mut |batch| {
         let texts: Vec<_> =
             batch.0.iter().map(|array| as_text(elements(array))).collect::<Result<_>>()?;
         let is_text: Vec<_> =
@@ -187,7 +188,8 @@ fn encode_text(
             }
             writer.end_line()?;
         }
-    }
+        Ok(())
+    })?;
     Ok(())
 }
 
@@ -231,7 +233,7 @@ impl TextWriter<'_> {
 pub fn encode_parquet(
     sink: &mut (dyn std::io::Write + Send),
     columns: &[Column],
-    batches: impl Iterator<Item = Result<Batch>>,
+    batches: Batches,
 ) -> Result<()> {
     let failed = |error: ParquetError| match error {
         ParquetError::External(cause) => cause
@@ -252,11 +254,12 @@ pub fn encode_parquet(
     let mut writer =
         ArrowWriter::try_new(sink, schema.clone(), Some(properties.build())).map_err(failed)?;
     // Pages end where batches do, so they must be cut by the data alone.
-    for batch in recut(batches) {
-        writer.write(&RecordBatch::try_new(schema.clone(), batch?.0)?).map_err(failed)?;
+    recut(batches, |batch| {
+        writer.write(&RecordBatch::try_new(schema.clone(), batch.0)?).map_err(failed)?;
         if writer.in_progress_size() >= ROW_GROUP_BYTES {
             writer.flush().map_err(failed)?;
         }
-    }
+        Ok(())
+    })?;
     writer.into_inner().map(drop).map_err(failed)
 }

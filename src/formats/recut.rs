@@ -57,29 +57,29 @@ fn take_up(batch: &Batch, start: usize, room: usize) -> (usize, usize) {
     (row - start, bytes)
 }
 
+/// Gives `emit` the rows that `batches` passes on.
 pub fn recut(
-    mut batches: impl Iterator<Item = Result<Batch>>,
-) -> impl Iterator<Item = Result<Batch>> {
-    // A batch, and its first row that has not been passed on.
-    let mut rest: Option<(Batch, usize)> = None;
-    let mut next = move || {
-        let mut slices = Vec::new();
-        let mut bytes = 0;
-        let mut room = BATCH_BYTES;
-        while bytes < room {
-            let fresh = || batches.next().map(|batch| batch.map(|batch| (batch, 0)));
-            let Some((batch, start)) = rest.take().map(Ok).or_else(fresh).transpose()? else {
-                break;
-            };
-            room = room.max(COLUMN_BYTES * batch.0.len());
+    batches: impl FnOnce(&mut dyn FnMut(Batch) -> Result<()>) -> Result<()>,
+    mut emit: impl FnMut(Batch) -> Result<()>,
+) -> Result<()> {
+    let mut slices = Vec::new();
+    let mut bytes = 0;
+    batches(&mut |batch| {
+        let room = BATCH_BYTES.max(COLUMN_BYTES * batch.0.len());
+        let mut start = 0;
+        while start < batch.rows() {
             let (rows, more) = take_up(&batch, start, room - bytes);
             slices.push(batch.slice(start, rows));
+            start += rows;
             bytes += more;
-            rest = (start + rows < batch.rows()).then_some((batch, start + rows));
+            if bytes >= room {
+                emit(Batch::concat(&std::mem::take(&mut slices))?)?;
+                bytes = 0;
+            }
         }
-        (!slices.is_empty()).then(|| Batch::concat(&slices)).transpose()
-    };
-    std::iter::from_fn(move || next().transpose())
+        Ok(())
+    })?;
+    if slices.is_empty() { Ok(()) } else { emit(Batch::concat(&slices)?) }
 }
 
 #[cfg(test)]
@@ -96,8 +96,15 @@ mod tests {
         let strings = (0..300).map(|_| "x".repeat(rng.usize(..100_000)));
         let all = Batch(vec![Arc::new(StringArray::from_iter_values(strings))]);
         let cuts = |step: usize| {
-            let batches = (0..300).step_by(step).map(|start| Ok(all.slice(start, step)));
-            let batches: Vec<_> = recut(batches).collect::<Result<_>>().unwrap();
+            let mut batches = Vec::new();
+            recut(
+                |take| (0..300).step_by(step).try_for_each(|start| take(all.slice(start, step))),
+                |batch| {
+                    batches.push(batch);
+                    Ok(())
+                },
+            )
+            .unwrap();
             assert_eq!(Batch::concat(&batches).unwrap().0, all.0);
             assert!(batches.iter().all(|batch| batch.bytes() < BATCH_BYTES + 101_000));
             batches.iter().map(Batch::rows).collect::<Vec<_>>()

@@ -7,15 +7,18 @@ use indexmap::IndexSet;
 use petgraph::Direction::{Incoming, Outgoing};
 use petgraph::graph::{DiGraph, NodeIndex};
 
-use super::scope::{Faults, Named, Resolver, Scope};
-use super::stage::{Draft, Reference, Wire};
-use super::{Arity, IfAbsent, Link, Stage, Target};
+use super::draft::{Draft, Reference, Wire};
+use super::resolver::{Resolver, Wanted};
+use super::scope::{Expanded, Faults, Named, Scope};
+use super::signature::{Arity, Holds, IfAbsent, Link, Target};
+use super::stage::Stage;
 
 #[derive(Default)]
 struct Wires {
     /// By port; `None` unless the plan names something there that is known. It may be absent.
     inputs: Vec<Option<Vec<Link>>>,
     after: Vec<usize>,
+    awaits: Vec<usize>,
     /// For a stage that is left out: what stands for its outputs.
     left_out: Option<Vec<Link>>,
 }
@@ -25,6 +28,7 @@ pub fn arrange<Op>(
     scopes: &[Scope],
     mut drafts: Vec<Draft<Op>>,
     kept: &[Reference],
+    macros: &[Expanded],
     faults: &mut Faults,
 ) -> Option<Vec<Stage<Op>>> {
     let resolver = Resolver::new(scopes, &drafts);
@@ -35,18 +39,28 @@ pub fn arrange<Op>(
             Named::Input(given) => &given[..],
             _ => &[],
         });
-        inputs
-            .chain(scope.outputs.values())
-            .for_each(|named| drop(resolver.outputs(named, faults)));
+        for named in inputs.chain(scope.outputs.values()) {
+            resolver.outputs(named, Wanted::Whole, faults);
+        }
     }
-    let kept =
-        Vec::from_iter(kept.iter().flat_map(|named| resolver.outputs(named, faults)).flatten());
-    kept.iter().for_each(|link| drafts[link.stage].keep = true);
+    let mut kept_links = Vec::new();
+    for named in kept {
+        kept_links.extend(resolver.outputs(named, Wanted::Whole, faults).unwrap_or_default());
+    }
+    for link in &kept_links {
+        drafts[link.stage].keep = true;
+    }
+    for expanded in macros {
+        wire_macro(expanded, &mut drafts, &mut wires);
+    }
 
     let graph = graph_of(&drafts, &wires);
     let mut order = walking_order(&drafts, &graph);
-    order.iter().for_each(|&at| leave_out_absent(&drafts[at], &mut wires, at, faults));
+    for &at in &order {
+        leave_out_absent(&drafts[at], &mut wires, at, faults);
+    }
     order.retain(|&at| wires[at].left_out.is_none());
+    check_kinds(&drafts, &wires, &order, faults);
     check_targets(&drafts, &wires, faults);
     check_cycles(&drafts, &graph, faults);
 
@@ -62,11 +76,11 @@ pub fn arrange<Op>(
             name: draft.name,
             local_name: draft.local_name,
             group: draft.group,
-            role: draft.role,
             interface: draft.interface?,
             built: draft.built?,
             inputs: wires.inputs.into_iter().map(relink).collect(),
             after: wires.after.iter().map(|&stage| new_position[stage]).collect(),
+            awaits: wires.awaits.iter().map(|&stage| new_position[stage]).collect(),
             keep: draft.keep,
         })
     };
@@ -77,11 +91,16 @@ pub fn arrange<Op>(
 fn wire<Op>(draft: &Draft<Op>, resolver: &Resolver<Op>, faults: &mut Faults) -> Wires {
     let mut by_port = HashMap::<&str, Vec<Link>>::new();
     for (port, wire) in &draft.inputs {
+        let ports = draft.interface.map_or(&[][..], |interface| interface.inputs);
+        let holds =
+            ports.iter().find(|known| known.name == port).map_or(Holds::Tables, |p| p.holds);
         let links = match wire {
-            Wire::Named(reference) => resolver.outputs(reference, faults),
+            Wire::Named(reference) => resolver.outputs(reference, Wanted::Holding(holds), faults),
             Wire::Direct(link) => Some(vec![*link]),
         };
-        links.into_iter().for_each(|links| by_port.entry(port).or_default().extend(links));
+        if let Some(links) = links {
+            by_port.entry(port).or_default().extend(links);
+        }
     }
     let mut wires = Wires::default();
     for port in draft.interface.iter().flat_map(|interface| interface.inputs) {
@@ -98,12 +117,57 @@ fn wire<Op>(draft: &Draft<Op>, resolver: &Resolver<Op>, faults: &mut Faults) -> 
     wires
 }
 
+/// Makes the stages that read a macro await all its outputs. A macro that no stage reads, or of which
+/// an output is kept, keeps all its members, so that a change costs only what depends on it.
+fn wire_macro<Op>(expanded: &Expanded, drafts: &mut [Draft<Op>], wires: &mut [Wires]) {
+    let mut is_read = false;
+    for (at, wires) in wires.iter_mut().enumerate() {
+        let mut links = wires.inputs.iter().flatten().flatten();
+        if !expanded.members.contains(&at) && links.any(|l| expanded.members.contains(&l.stage)) {
+            wires.awaits.extend(expanded.outputs.iter().map(|link| link.stage));
+            is_read = true;
+        }
+    }
+    if !is_read || expanded.outputs.iter().any(|link| drafts[link.stage].keep) {
+        for member in &mut drafts[expanded.members.clone()] {
+            member.keep = true;
+        }
+    }
+}
+
+/// Refuses an input that holds another kind of thing than its port takes.
+fn check_kinds<Op>(drafts: &[Draft<Op>], wires: &[Wires], order: &[usize], faults: &mut Faults) {
+    // By stage: what its first input holds, if that is known.
+    let mut first_inputs = vec![None; drafts.len()];
+    for &at in order {
+        let Some(interface) = drafts[at].interface else { continue };
+        for (position, (port, links)) in interface.inputs.iter().zip(&wires[at].inputs).enumerate()
+        {
+            for link in links.iter().flatten() {
+                let from = &drafts[link.stage];
+                let given = match from.interface.map(|found| found.outputs[link.output].holds) {
+                    Some(Holds::AsInput) => first_inputs[link.stage],
+                    declared => declared,
+                };
+                if position == 0 {
+                    first_inputs[at] = given;
+                }
+                if let Some(given) = given.filter(|given| !port.holds.takes(*given)) {
+                    let [wanted, given] = [port.holds, given].map(Holds::words);
+                    let cause = format!("expected {wanted}, but `{}` gives {given}", from.name);
+                    faults.add(drafts[at].scope, drafts[at].fault(&["inputs", port.name], cause));
+                }
+            }
+        }
+    }
+}
+
 fn graph_of<'d, Op>(drafts: &'d [Draft<Op>], wires: &[Wires]) -> DiGraph<&'d str, ()> {
     let mut graph = DiGraph::new();
     drafts.iter().for_each(|draft| _ = graph.add_node(draft.name.as_str()));
     for (at, wires) in wires.iter().enumerate() {
         let producers = wires.inputs.iter().flatten().flatten().map(|link| link.stage);
-        for before in producers.chain(wires.after.iter().copied()) {
+        for before in producers.chain(wires.after.iter().chain(&wires.awaits).copied()) {
             graph.add_edge(NodeIndex::new(before), NodeIndex::new(at), ());
         }
     }
@@ -118,6 +182,7 @@ fn leave_out_absent<Op>(draft: &Draft<Op>, all: &mut [Wires], at: usize, faults:
         *links = links.iter().flat_map(present).collect();
     }
     own.after.retain(|&before| all[before].left_out.is_none());
+    own.awaits.retain(|&before| all[before].left_out.is_none());
     let ports = draft.interface.map_or(&[][..], |interface| interface.inputs);
     let position =
         |name: &str| ports.iter().position(|port| port.name == name).expect("it is a port");

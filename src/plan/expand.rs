@@ -5,23 +5,27 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use indexmap::IndexMap;
-use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
+use super::draft::{Draft, Reference, Wire, check_name};
+use super::inclusion::Inclusion;
+use super::limits::MOST_STAGES;
 use super::loader::Loader;
-use super::outline::{Need, Outline};
+use super::outline::Outline;
 use super::params::Params;
 use super::pasted::Pasted;
-use super::scope::{Faults, Named, Scope};
-use super::stage::{Draft, Reference, References, Wire, check_name};
-use super::{Feed, Group, Link, MOST_STAGES, Pipeline, Role, Signature, Source};
-use crate::error::{Result, suggest};
+use super::scope::{Expanded, Faults, Named, Scope};
+use super::signature::{Feed, Link, Signature, Subplan};
+use super::source::Source;
+use super::stage::{Group, GroupKind};
+use crate::error::Result;
 use crate::formats::document::{Document, Fault, typed};
 
 const DEEPEST_INCLUSION: usize = 16;
 /// With its key it must fit a file's name.
 const LONGEST_FULL_NAME: usize = 200;
 
+/// The state of reading a plan, and then all that it has come to.
 pub struct Expansion<'a, Op> {
     operators: &'a [Signature<Op>],
     pub loader: Loader,
@@ -30,30 +34,13 @@ pub struct Expansion<'a, Op> {
     pub groups: Vec<Group>,
     /// Outputs whose stages are kept.
     pub kept: Vec<Reference>,
+    pub macros: Vec<Expanded>,
     /// The required inputs of the plan's own file.
     pub unbound: Vec<String>,
     pub faults: Faults,
     /// The files that are being expanded, from the outermost.
     chain: Vec<PathBuf>,
     full_names: HashSet<String>,
-}
-
-/// A stage that stands for another plan.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Inclusion {
-    plan: String,
-    #[serde(default)]
-    inputs: IndexMap<String, References>,
-    #[serde(default)]
-    params: Map<String, Value>,
-    #[serde(default)]
-    after: References,
-    #[serde(default)]
-    skip: References,
-    #[serde(default)]
-    keep: bool,
-    prefix: Option<bool>,
 }
 
 /// What the stages of one file inherit.
@@ -76,6 +63,7 @@ impl<'a, Op> Expansion<'a, Op> {
             drafts: Vec::new(),
             groups: Vec::new(),
             kept: Vec::new(),
+            macros: Vec::new(),
             unbound: Vec::new(),
             faults: Faults::default(),
             full_names: HashSet::new(),
@@ -83,7 +71,7 @@ impl<'a, Op> Expansion<'a, Op> {
         if let Some(mut outline) = expansion.open_scope(document, None) {
             let params =
                 Params::new(std::mem::take(&mut outline.params), &expansion.loader.source)?;
-            let required = outline.inputs.iter().filter(|(_, need)| **need == Need::Required);
+            let required = outline.inputs.iter().filter(|(_, input)| input.is_required());
             expansion.unbound = required.map(|(name, _)| name.clone()).collect();
             expansion.add_stages(outline, params, &Frame::default());
         }
@@ -134,9 +122,19 @@ impl<'a, Op> Expansion<'a, Op> {
                 let bases = params.bases(spelling);
                 let outcome = draft.fill(value, &bases, &pasted, &params, self.operators);
                 draft.after.extend(frame.after.iter().cloned());
-                let added = self.add_stage(draft);
-                named = Named::Stage(self.drafts.len() - 1);
-                outcome.and(added)
+                let first = self.drafts.len();
+                let outcome = match outcome {
+                    Ok(Some(subplan)) => {
+                        named = Named::Macro(self.add_macro(draft, subplan));
+                        Ok(())
+                    }
+                    outcome => {
+                        named = Named::Stage(first);
+                        self.drafts.push(draft);
+                        outcome.map(drop)
+                    }
+                };
+                outcome.and(self.take_names(format!("{}{name}", frame.prefix), first))
             } else if faults.is_empty() {
                 self.include(name, &value, &pasted, spelling, &params, frame)
                     .map(|found| named = found)
@@ -150,27 +148,26 @@ impl<'a, Op> Expansion<'a, Op> {
             }
             self.scopes[scope].names.insert(name.clone(), named);
         }
-        for (name, need) in outline.inputs {
-            self.scopes[scope].names.entry(name).or_insert(Named::unbound(need));
+        for (name, input) in outline.inputs {
+            self.scopes[scope].names.entry(name).or_insert(Named::unbound(&input));
         }
         self.scopes[scope].drafts.end = self.drafts.len();
         // The stages of a plan that is included without a prefix are known here by their names too.
-        for at in self.scopes[scope].drafts.clone() {
-            let Draft { name, local_name, role, .. } = &self.drafts[at];
-            if *role != Role::Member && name.strip_prefix(&frame.prefix) == Some(local_name) {
-                self.scopes[scope].names.entry(local_name.clone()).or_insert(Named::Stage(at));
+        let own = self.scopes[scope].drafts.clone();
+        let stages = own.clone().map(|at| (&self.drafts[at].name, Named::Stage(at)));
+        let macros = self.macros.iter().filter(|found| own.contains(&found.members.start));
+        for (name, named) in stages.chain(macros.map(|m| (&m.name, Named::Macro(m.clone())))) {
+            if let Some(name) = name.strip_prefix(&frame.prefix).filter(|name| !name.contains('.'))
+            {
+                self.scopes[scope].names.entry(name.to_owned()).or_insert(named);
             }
         }
     }
 
-    /// Adds the stage last, after its members if it is a pipeline.
-    fn add_stage(&mut self, mut draft: Draft<Op>) -> Result<(), Fault> {
-        let first = self.drafts.len();
-        if let Some(pipeline) = draft.built.as_mut().and_then(|built| built.pipeline.take()) {
-            self.add_members(&mut draft, *pipeline);
-        }
-        self.drafts.push(draft);
-        for Draft { name, .. } in &self.drafts[first..] {
+    /// Claims a stage's name, and those of its members from the draft `first` on.
+    fn take_names(&mut self, own: String, first: usize) -> Result<(), Fault> {
+        let members = self.drafts[first..].iter().map(|draft| &draft.name);
+        for name in [&own].into_iter().chain(members.filter(|name| **name != own)) {
             if name.len() > LONGEST_FULL_NAME {
                 let cause =
                     format!("the name `{name}` is above the limit of {LONGEST_FULL_NAME} bytes");
@@ -183,43 +180,45 @@ impl<'a, Op> Expansion<'a, Op> {
         Ok(())
     }
 
-    fn add_members(&mut self, front: &mut Draft<Op>, pipeline: Pipeline<Op>) {
+    /// Adds the members of the macro that `draft` calls, in place of it.
+    fn add_macro(&mut self, draft: Draft<Op>, subplan: Subplan<Op>) -> Expanded {
         let first = self.drafts.len();
-        let scope = front.scope;
-        let stage = front.spelt_name.clone();
+        let Draft { scope, spelt_name, .. } = &draft;
+        let interface = draft.interface.expect("a macro has an interface");
+        let among_drafts = |link: Link| Link { stage: first + link.stage, ..link };
         let wire = |(port, feed): (&str, Feed)| {
             let wire = match feed {
-                Feed::Member(link) => Wire::Direct(Link { stage: first + link.stage, ..link }),
+                Feed::Member(link) => Wire::Direct(among_drafts(link)),
                 Feed::Outside { keys, reference } => {
-                    let keys = [vec!["stages".to_owned(), stage.clone()], keys].concat();
-                    Wire::Named(Reference { scope, keys, text: reference })
+                    let keys = [vec!["stages".to_owned(), spelt_name.clone()], keys].concat();
+                    Wire::Named(Reference { scope: *scope, keys, text: reference })
                 }
             };
             (port.to_owned(), wire)
         };
-        let origin = pipeline.front.name.to_owned();
         self.groups.push(Group {
-            name: front.name.clone(),
-            origin,
-            parent: front.group,
-            included_at: None,
+            name: draft.name.clone(),
+            origin: interface.name.to_owned(),
+            parent: draft.group,
+            kind: GroupKind::Macro,
         });
-        front.group = Some(self.groups.len() - 1);
-        for member in pipeline.members {
+        for member in subplan.members {
             self.drafts.push(Draft {
-                name: format!("{}.{}", front.name, member.name),
+                name: format!("{}.{}", draft.name, member.name),
                 local_name: member.name,
-                role: Role::Member,
                 interface: Some(member.interface),
                 built: Some(member.built),
                 inputs: member.inputs.into_iter().map(wire).collect(),
-                after: front.after.clone(),
-                ..Draft::new(scope, &stage, "", front.group)
+                after: draft.after.clone(),
+                keep: draft.keep,
+                ..Draft::new(*scope, spelt_name, "", Some(self.groups.len() - 1))
             });
         }
-        front.role = Role::Front;
-        front.interface = Some(pipeline.front);
-        front.inputs = pipeline.inputs.into_iter().map(wire).collect();
+        let outputs = subplan.outputs.into_iter().map(among_drafts).collect();
+        let members = first..self.drafts.len();
+        let expanded = Expanded { name: draft.name, interface, members, outputs };
+        self.macros.push(expanded.clone());
+        expanded
     }
 
     fn include(
@@ -264,7 +263,7 @@ impl<'a, Op> Expansion<'a, Op> {
         let inner_params = params
             .pass_on(defaults, &inclusion.params, &bases["params"], pasted, found.folder)
             .map_err(|fault| fault.under(&["params"]))?;
-        self.scopes[scope].names = inclusion.bind(&outline, frame.scope, name)?;
+        self.scopes[scope].names = inclusion.bind(&outline, [frame.scope, scope], name)?;
         if inclusion.keep {
             self.kept.extend(self.scopes[scope].outputs.values().cloned());
         }
@@ -283,52 +282,11 @@ impl<'a, Op> Expansion<'a, Op> {
             name: full_name,
             origin: inclusion.plan,
             parent: frame.group,
-            included_at: Some(self.scopes[frame.scope].place_of(name)),
+            kind: GroupKind::Included(self.scopes[frame.scope].place_of(name)),
         });
         self.chain.push(found.identity);
         self.add_stages(outline, inner_params, &inner);
         self.chain.pop();
         Ok(Named::Plan(scope))
-    }
-}
-
-impl Inclusion {
-    /// The names that it settles in the included plan. It is `stage` in the `outer` scope.
-    fn bind(
-        &self,
-        outline: &Outline,
-        outer: usize,
-        stage: &str,
-    ) -> Result<IndexMap<String, Named>, Fault> {
-        let plan = &self.plan;
-        let mut names = IndexMap::new();
-        for name in self.skip.names() {
-            if !outline.stages.contains_key(name) {
-                let advice = suggest(name, outline.stages.keys());
-                return Err(Fault::new(
-                    &["skip"],
-                    format!("`{plan}` has no stage `{name}`; {advice}"),
-                ));
-            }
-            names.insert(name.clone(), Named::Absent);
-        }
-        for (name, given) in &self.inputs {
-            if !outline.inputs.contains_key(name) {
-                let advice = suggest(name, outline.inputs.keys());
-                let cause = format!("`{plan}` has no input `{name}`; {advice}");
-                return Err(Fault::new(&["inputs", name], cause));
-            }
-            let given = Vec::from_iter(given.at(outer, &["stages", stage, "inputs", name]));
-            names.extend((!given.is_empty()).then(|| (name.clone(), Named::Input(given))));
-        }
-        let lacks = |(name, need): &(&String, &Need)| {
-            **need == Need::Required && !names.contains_key(*name)
-        };
-        match outline.inputs.iter().find(lacks) {
-            Some((name, _)) => {
-                Err(Fault::new(&["inputs"], format!("`{plan}` needs the input `{name}`")))
-            }
-            None => Ok(names),
-        }
     }
 }

@@ -7,8 +7,9 @@ use std::rc::Rc;
 
 use serde_json::{Map, Value};
 
+use super::limits::MOST_FAULTS;
 use super::pasted::{Pasted, Stretch};
-use super::{MOST_FAULTS, Source};
+use super::source::Source;
 use crate::error::{Result, error, suggest};
 use crate::formats::document::{DEEPEST_NESTING, Extent, Fault, MOST_IN_A_PLAN};
 

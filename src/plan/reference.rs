@@ -4,7 +4,8 @@ use std::fmt::Write;
 
 use serde_json::{Map, Value, json};
 
-use super::{Arity, Port, Signature, VERSION};
+use super::limits::VERSION;
+use super::signature::{Arity, Port, Signature};
 
 pub fn json_schema<Op>(operators: &[Signature<Op>]) -> Value {
     let names =
@@ -78,7 +79,18 @@ pub fn json_schema<Op>(operators: &[Signature<Op>]) -> Value {
             "inputs": {
                 "type": "object",
                 "description": "What a plan that includes this one gives it.",
-                "additionalProperties": {"enum": ["required", "optional"]},
+                "additionalProperties": {"anyOf": [
+                    {"enum": ["required", "optional"]},
+                    {
+                        "type": "object",
+                        "properties": {
+                            "default": {"type": "string", "description": "A part of another input."},
+                            "required": {"type": "boolean"},
+                        },
+                        "required": ["default"],
+                        "additionalProperties": false,
+                    },
+                ]},
             },
             "outputs": {
                 "type": "object",
@@ -144,11 +156,23 @@ pub fn markdown<Op>(operators: &[Signature<Op>]) -> String {
                 Arity::Optional => ("input", ""),
                 Arity::Many => ("list of inputs", ""),
             };
-            let _ = writeln!(page, "| `{}` | {kind} | {default} | {} |", port.name, port.doc);
+            let _ = writeln!(
+                page,
+                "| `{}` | {kind}: {} | {default} | {} |",
+                port.name,
+                port.holds.words(),
+                port.doc
+            );
         }
         parameter_rows(&mut page, "", schema);
         for port in interface.outputs {
-            let _ = writeln!(page, "| `{}` | output | | {} |", port.name, port.doc);
+            let _ = writeln!(
+                page,
+                "| `{}` | output: {} | | {} |",
+                port.name,
+                port.holds.words(),
+                port.doc
+            );
         }
     }
     page

@@ -1,6 +1,6 @@
 //! How an operator disowns the wrong results of its earlier versions.
 
-use crate::store::manifest::Manifest;
+use crate::store::Manifest;
 
 /// A correction of an operator's results. Each one raises the operator's version by one.
 pub struct Revision {

@@ -1,22 +1,18 @@
 //! What names mean in each file of a plan, and how faults there are told.
 
-use std::cell::Cell;
 use std::ops::Range;
 use std::rc::Rc;
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::outline::Need;
-use super::stage::{Draft, Reference};
-use super::{Link, MOST_FAULTS};
-use crate::error::{Error, Kind, suggest};
-use crate::formats::document::{Document, Fault, Keys, MOST_IN_A_PLAN};
+use super::draft::Reference;
+use super::limits::MOST_FAULTS;
+use super::outline::Input;
+use super::signature::{Interface, Link};
+use crate::error::{Error, Kind};
+use crate::formats::document::{Document, Fault, Keys};
 
 const MOST_FAULTS_SHOWN: usize = 100;
-/// A suggestion compares a name with every stage's, so only the first faults get one.
-const MOST_SUGGESTIONS: usize = 100;
-/// A reference that is handed on this often runs in a circle.
-const MOST_HANDINGS: usize = 200;
 
 /// One inclusion of one file. The plan's own file is the first.
 pub struct Scope {
@@ -37,8 +33,21 @@ impl Scope {
     }
 }
 
+/// A macro that has been expanded.
+#[derive(Clone)]
+pub struct Expanded {
+    pub name: String,
+    pub interface: &'static Interface,
+    /// Its stages among the drafts.
+    pub members: Range<usize>,
+    /// In the order of its interface.
+    pub outputs: Vec<Link>,
+}
+
+/// What a name in a scope stands for.
 pub enum Named {
     Stage(usize),
+    Macro(Expanded),
     /// An included plan's scope.
     Plan(usize),
     Input(Vec<Reference>),
@@ -49,8 +58,8 @@ pub enum Named {
 }
 
 impl Named {
-    pub fn unbound(need: Need) -> Self {
-        if need == Need::Optional { Self::Absent } else { Self::Unknown }
+    pub fn unbound(input: &Input) -> Self {
+        if input.is_required() { Self::Unknown } else { Self::Absent }
     }
 }
 
@@ -63,6 +72,10 @@ impl Faults {
         if self.0.len() < MOST_FAULTS {
             self.0.insert((scope, fault.keys, fault.cause));
         }
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.len()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -90,110 +103,5 @@ impl Faults {
             _ => lines.push(format!("and {} more", count - MOST_FAULTS_SHOWN)),
         }
         Error::new(Kind::Plan, lines.join("\n"))
-    }
-}
-
-/// Follows references through inputs and outputs to the stages that they mean.
-pub struct Resolver<'a, Op> {
-    scopes: &'a [Scope],
-    drafts: &'a [Draft<Op>],
-    links: Cell<usize>,
-}
-
-impl<'a, Op> Resolver<'a, Op> {
-    pub fn new(scopes: &'a [Scope], drafts: &'a [Draft<Op>]) -> Self {
-        Self { scopes, drafts, links: Cell::new(0) }
-    }
-
-    /// The outputs that a reference means: none if they are absent. `None` if that is not known.
-    pub fn outputs(&self, reference: &Reference, faults: &mut Faults) -> Option<Vec<Link>> {
-        self.follow(reference, 0, faults)
-    }
-
-    /// The stages that an `after` waits for.
-    pub fn stages(&self, reference: &Reference, faults: &mut Faults) -> Vec<usize> {
-        let stages = match self.scopes[reference.scope].names.get(&reference.text) {
-            Some(Named::Stage(stage)) => *stage..stage + 1,
-            Some(Named::Plan(scope)) => self.scopes[*scope].drafts.clone(),
-            _ => {
-                let links = self.outputs(reference, faults).unwrap_or_default();
-                return links.iter().map(|link| link.stage).collect();
-            }
-        };
-        self.count(stages.len(), reference, faults).map_or(Vec::new(), |()| stages.collect())
-    }
-
-    fn count(&self, links: usize, reference: &Reference, faults: &mut Faults) -> Option<()> {
-        let before = self.links.replace(self.links.get() + links);
-        if before <= MOST_IN_A_PLAN && self.links.get() > MOST_IN_A_PLAN {
-            let cause = format!("the stages have more than the limit of {MOST_IN_A_PLAN} links");
-            faults.add(reference.scope, reference.fault(cause));
-        }
-        self.is_within_limit().then_some(())
-    }
-
-    pub fn is_within_limit(&self) -> bool {
-        self.links.get() <= MOST_IN_A_PLAN
-    }
-
-    fn follow(
-        &self,
-        reference: &Reference,
-        handed: usize,
-        faults: &mut Faults,
-    ) -> Option<Vec<Link>> {
-        self.count(1, reference, faults)?;
-        let names = &self.scopes[reference.scope].names;
-        let text = reference.text.as_str();
-        let (name, output) = text.split_once('.').map_or((text, None), |(n, o)| (n, Some(o)));
-        let cause = match names.get(name) {
-            _ if handed > MOST_HANDINGS => "a cycle: this output is handed on to itself".to_owned(),
-            Some(Named::Unknown) => return None,
-            Some(Named::Absent) => return Some(Vec::new()),
-            Some(Named::Input(given)) if output.is_none() => {
-                let mut links = Vec::new();
-                for reference in given {
-                    links.extend(self.follow(reference, handed + 1, faults)?);
-                }
-                return Some(links);
-            }
-            Some(Named::Input(_)) => format!("`{name}` is an input, so it has no outputs to name"),
-            Some(&Named::Stage(stage)) => {
-                let ports = self.drafts[stage].interface?.outputs.iter();
-                match find_output(name, ports.map(|port| port.name), output) {
-                    Ok(output) => return Some(vec![Link { stage, output }]),
-                    Err(cause) => cause,
-                }
-            }
-            Some(Named::Plan(scope)) => {
-                let outputs = &self.scopes[*scope].outputs;
-                match find_output(name, outputs.keys().map(String::as_str), output) {
-                    Ok(at) => return self.follow(&outputs[at], handed + 1, faults),
-                    Err(cause) => cause,
-                }
-            }
-            None if faults.0.len() > MOST_SUGGESTIONS => format!("unknown stage `{name}`"),
-            None => format!("unknown stage `{name}`; {}", suggest(name, names.keys())),
-        };
-        faults.add(reference.scope, reference.fault(cause));
-        None
-    }
-}
-
-fn find_output<'n>(
-    stage: &str,
-    names: impl ExactSizeIterator<Item = &'n str> + Clone,
-    wanted: Option<&str>,
-) -> Result<usize, String> {
-    match wanted {
-        _ if names.len() == 0 => Err(format!("`{stage}` has no output; name it in `after`")),
-        None if names.len() == 1 => Ok(0),
-        None => {
-            let choices = suggest("", names.map(|name| format!("{stage}.{name}")));
-            Err(format!("`{stage}` has several outputs; {choices}"))
-        }
-        Some(wanted) => names.clone().position(|name| name == wanted).ok_or_else(|| {
-            format!("`{stage}` has no output `{wanted}`; {}", suggest(wanted, names))
-        }),
     }
 }

@@ -5,16 +5,31 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::{Link, Revision};
+use super::revision::Revision;
 use crate::formats::document::{Fault, Keys};
 
+/// An output of a stage, by position.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Link {
+    pub stage: usize,
+    pub output: usize,
+}
+
+/// An operator or a macro as plans know it.
 pub struct Signature<Op> {
     pub interface: &'static Interface,
     /// The JSON Schema of its parameters.
     pub schema: Value,
-    pub build: fn(&Value) -> Result<Built<Op>, Fault>,
+    pub build: fn(&Value) -> Result<Meaning<Op>, Fault>,
 }
 
+/// What a stage in a file stands for.
+pub enum Meaning<Op> {
+    Stage(Built<Op>),
+    Macro(Subplan<Op>),
+}
+
+/// What an operator takes and gives, whatever its parameters.
 pub struct Interface {
     pub name: &'static str,
     /// The corrections of its results, oldest first. The list only ever grows.
@@ -29,17 +44,64 @@ pub struct Interface {
 pub enum Behaviour {
     /// Its recipe alone.
     Reproducible,
+    /// Its recipe alone, and each of its rows follows from one source file. So it can take the rows
+    /// of unchanged files from its previous result.
+    Incremental,
     /// The state of an output, so it runs every time.
     Check,
     /// Users' commands, which may read and write any file.
     Commands,
 }
 
+/// An input or an output of an operator.
 pub struct Port {
     pub name: &'static str,
+    pub holds: Holds,
     pub arity: Arity,
     pub if_absent: IfAbsent,
     pub doc: &'static str,
+}
+
+/// The kind of thing that passes through a port.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Holds {
+    /// Any tables. A graph and an assignment are tables too.
+    Tables,
+    /// A graph's edges, with the counts of its nodes.
+    Graph,
+    /// Tables that say which partition each row belongs to, or that are cut into partitions.
+    Assignment,
+    /// A graph whose edges are cut into partitions, which is both of those.
+    PartitionedGraph,
+    /// Files that a stage has written for users.
+    Files,
+    /// What transforms were fitted to.
+    State,
+    /// An output that is whatever its stage's first input is, with other columns or rows.
+    AsInput,
+}
+
+impl Holds {
+    /// Whether an input of this kind takes an output of another.
+    pub fn takes(self, given: Self) -> bool {
+        match given {
+            Self::PartitionedGraph => !matches!(self, Self::Files | Self::State),
+            Self::Graph | Self::Assignment => self == given || self == Self::Tables,
+            _ => self == given,
+        }
+    }
+
+    /// The words for it in messages and in the reference.
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::Tables | Self::AsInput => "tables",
+            Self::Graph => "a graph",
+            Self::Assignment => "an assignment",
+            Self::PartitionedGraph => "a partitioned graph",
+            Self::Files => "files",
+            Self::State => "a state",
+        }
+    }
 }
 
 /// What becomes of a stage when a port names only what an included plan was not given.
@@ -55,6 +117,7 @@ pub enum IfAbsent {
     HandOn(&'static str),
 }
 
+/// How many outputs an input takes.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Arity {
     One,
@@ -69,18 +132,17 @@ pub struct Built<Op> {
     /// With defaults filled in and paths made absolute.
     pub params: BTreeMap<String, Value>,
     pub target: Option<Target>,
-    pub pipeline: Option<Box<Pipeline<Op>>>,
 }
 
-/// The stages that an operator expands to. It stays itself as their front.
-pub struct Pipeline<Op> {
+/// The plan that a macro expands to.
+pub struct Subplan<Op> {
     /// Each comes after those that it reads.
     pub members: Vec<Member<Op>>,
-    /// The operator's interface, with the inputs that it has as the front.
-    pub front: &'static Interface,
-    pub inputs: Vec<(&'static str, Feed)>,
+    /// The members' outputs that are the macro's, in the order of its interface.
+    pub outputs: Vec<Link>,
 }
 
+/// One stage of a macro.
 pub struct Member<Op> {
     pub name: String,
     pub interface: &'static Interface,
@@ -88,6 +150,7 @@ pub struct Member<Op> {
     pub inputs: Vec<(&'static str, Feed)>,
 }
 
+/// Where an input of a member comes from.
 #[derive(Clone, PartialEq)]
 pub enum Feed {
     /// An output of another member.
@@ -150,6 +213,10 @@ impl Interface {
         Self { revisions, ..self }
     }
 
+    pub const fn incremental(self) -> Self {
+        Self { behaviour: Behaviour::Incremental, ..self }
+    }
+
     pub fn version(&self) -> u32 {
         1 + self.revisions.len() as u32
     }
@@ -157,15 +224,19 @@ impl Interface {
 
 impl Port {
     pub const fn one(name: &'static str, doc: &'static str) -> Self {
-        Self { name, arity: Arity::One, if_absent: IfAbsent::LeaveOut, doc }
+        Self { name, holds: Holds::Tables, arity: Arity::One, if_absent: IfAbsent::LeaveOut, doc }
     }
 
     pub const fn optional(name: &'static str, doc: &'static str) -> Self {
-        Self { name, arity: Arity::Optional, if_absent: IfAbsent::Run, doc }
+        Self { name, holds: Holds::Tables, arity: Arity::Optional, if_absent: IfAbsent::Run, doc }
     }
 
     pub const fn many(name: &'static str, doc: &'static str) -> Self {
-        Self { name, arity: Arity::Many, if_absent: IfAbsent::Run, doc }
+        Self { name, holds: Holds::Tables, arity: Arity::Many, if_absent: IfAbsent::Run, doc }
+    }
+
+    pub const fn of(self, holds: Holds) -> Self {
+        Self { holds, ..self }
     }
 
     pub const fn if_absent(self, if_absent: IfAbsent) -> Self {

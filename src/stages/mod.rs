@@ -6,7 +6,6 @@ mod dialect;
 mod features;
 mod graph;
 mod map;
-mod operator;
 mod output;
 mod params;
 mod source;
@@ -14,10 +13,11 @@ mod verify;
 
 use std::sync::LazyLock;
 
-use crate::plan::Signature;
+use crate::error::Result;
+use crate::operator::{Op, of_macro, of_operator};
+use crate::plan::{Plan, Signature, Source};
 pub use features::Method;
 pub use features::saved::VERSION as STATE_VERSION;
-pub use operator::{Context, Estimate, Headers, Inputs, Listing, Makings, Op};
 
 /// What nearly every operator's file needs.
 mod prelude {
@@ -26,30 +26,34 @@ mod prelude {
     pub use schemars::JsonSchema;
     pub use serde::{Deserialize, Serialize};
 
-    pub use super::operator::{Context, Estimate, Headers, Inputs, Listing, Operator};
     pub use super::params::{Names, UserPath};
     pub use crate::comm::Comm;
     pub use crate::error::Result;
     pub(crate) use crate::error::{bail, ensure, error};
     pub use crate::formats::document::Fault;
-    pub use crate::plan::{IfAbsent, Interface, Port, Revision, Target};
-    pub use crate::table::{Batch, Column, Dataset, Table};
+    pub use crate::operator::{Context, Estimate, Headers, Inputs, Listing, Operator};
+    pub use crate::plan::{Holds, IfAbsent, Interface, Port, Revision, Target};
+    pub use crate::table::{Access, Batch, Column, Dataset, Table};
 }
 
 /// Each entry is an operator's file, then its struct.
 macro_rules! signatures {
     ($($($module:ident)::+ => $name:ident,)+) => {
-        vec![$(operator::signature::<$($module)::+::$name>(&$($module)::+::INTERFACE)),+]
+        vec![$(of_operator::<$($module)::+::$name>(&$($module)::+::INTERFACE)),+]
     };
+}
+
+/// Expands a plan, and checks it against the operators.
+pub fn check(source: Source) -> Result<Plan<Op>> {
+    Plan::check(source, operators())
 }
 
 pub fn operators() -> &'static [Signature<Op>] {
     static ALL: LazyLock<Vec<Signature<Op>>> = LazyLock::new(|| {
-        signatures![
+        let mut all = signatures![
             graph::read_edges => ReadEdges,
             graph::read_features => ReadFeatures,
             graph::read_assignment => ReadAssignment,
-            build_graph::stage => BuildGraph,
             features::fit => Fit,
             features::transform => Transform,
             output::write_state => WriteState,
@@ -81,7 +85,9 @@ pub fn operators() -> &'static [Signature<Op>] {
             columns::reduce => Reduce,
             columns::scan => Scan,
             map::stage => Map,
-        ]
+        ];
+        all.push(of_macro::<build_graph::stage::BuildGraph>(&build_graph::stage::INTERFACE));
+        all
     });
     &ALL
 }

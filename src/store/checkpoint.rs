@@ -333,7 +333,8 @@ impl IpcEncoder {
             stream.region = pack.claim(if last { bytes } else { stream.next_size(bytes) }, 1);
         }
         let end_row = self.blocks.last().map_or(0, |block| block.end_row) + array.len() as u64;
-        self.blocks.push(IpcBlock { end_row, offset: stream.write(&message, pack)?, bytes });
+        let offset = stream.write(&message, pack)?;
+        self.blocks.push(IpcBlock { end_row, skipped: 0, offset, bytes });
         Ok(())
     }
 

@@ -59,8 +59,8 @@ impl Fingerprint {
     }
 }
 
-/// What a stage's result depends on beside its recipe. It is compared, and not only hashed,
-/// because a result that was stored without it must keep its key.
+/// What tells versions of files apart where their stamps do not. Two are compared, and not hashed,
+/// since each may know more than the other.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Fingerprints {
     /// The local files among the recipe's sources.
@@ -72,14 +72,6 @@ pub struct Fingerprints {
 }
 
 impl Fingerprints {
-    /// What stands for them in a key; none if there is nothing to stand for.
-    pub fn digest(&self) -> Option<u64> {
-        if *self == Self::default() {
-            return None;
-        }
-        Some(xxh3_64(&serde_json::to_vec(self).expect("paths in a plan are UTF-8")))
-    }
-
     /// The first thing that has changed since `old`, in words. A script that was not there before
     /// is one that the commands have made.
     pub fn change_since(&self, old: &Self) -> Option<String> {
@@ -89,7 +81,7 @@ impl Fingerprints {
         if let Some(name) = first_changed(&old.scripts, &self.scripts) {
             return Some(format!("{name} changed"));
         }
-        if self.writers != old.writers {
+        if old.writers.is_some() && self.writers != old.writers {
             return Some("a stage before it writes other files".to_owned());
         }
         None

@@ -159,7 +159,8 @@ impl Reader {
                         }
                         let whole =
                             ipc::read_block(file, block, &column.data_type).reading(path)?;
-                        let slice = whole.slice((from - start) as usize, (to - from) as usize);
+                        let first = block.skipped + from - start;
+                        let slice = whole.slice(first as usize, (to - from) as usize);
                         // A few rows must not keep their whole block alive.
                         let is_few = 2 * length(&rows) < whole.len() as u64;
                         take(if is_few { copy_rows(&slice)? } else { slice })?;

@@ -12,7 +12,7 @@ use crate::error::{Error, InFile, Result, ensure, error};
 /// The version of everything that is stored in a work directory or beside an output.
 pub const FORMAT_VERSION: u64 = 3;
 
-/// Later versions only add fields, whose defaults say what was true before.
+/// Manifests of earlier versions are migrated. The other records have not changed.
 const OLDEST_VERSION: u64 = 1;
 
 #[derive(Serialize, Deserialize)]
@@ -37,10 +37,11 @@ pub fn encode(path: &Path, record: &impl Serialize) -> Result<Vec<u8>> {
 
 /// A damaged record is no record. One from a newer release is an error.
 pub fn decode<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<Option<T>> {
-    Ok(decode_versioned(path, bytes)?.map(|(_, record)| record))
+    Ok(open(path, bytes)?.and_then(|(_, body)| serde_json::from_str(body).ok()))
 }
 
-fn decode_versioned<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<Option<(u64, T)>> {
+/// The format version and the body of a record; `None` if it is damaged.
+pub fn open<'a>(path: &Path, bytes: &'a [u8]) -> Result<Option<(u64, &'a str)>> {
     #[derive(Deserialize)]
     struct Versioned {
         version: u64,
@@ -56,8 +57,7 @@ fn decode_versioned<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<Op
     let envelope = serde_json::from_slice::<Envelope>(bytes).ok();
     let sound =
         envelope.filter(|found| crc32fast::hash(found.body.get().as_bytes()) == found.checksum);
-    let record = sound.and_then(|envelope| serde_json::from_str(envelope.body.get()).ok());
-    Ok(record.map(|record| (version, record)))
+    Ok(sound.map(|envelope| (version, envelope.body.get())))
 }
 
 pub fn save(path: &Path, record: &impl Serialize, durability: Durability) -> Result<()> {
@@ -66,12 +66,12 @@ pub fn save(path: &Path, record: &impl Serialize, durability: Durability) -> Res
 
 /// None if it is missing or damaged: for records of work that can be done again. Any host may have it.
 pub fn load<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
-    Ok(load_versioned(path)?.map(|(_, record)| record))
+    read_if_present(path)?.map_or(Ok(None), |bytes| decode(path, &bytes))
 }
 
-/// Like `load`, with the format version of the release that wrote the record.
-pub fn load_versioned<T: DeserializeOwned>(path: &Path) -> Result<Option<(u64, T)>> {
-    present(path, disk::read(path))?.map_or(Ok(None), |bytes| decode_versioned(path, &bytes))
+/// The bytes of a record, from any host that has it.
+pub fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>> {
+    present(path, disk::read(path))
 }
 
 /// None only if it is missing. `remedy` tells users what to do about a damaged one.

@@ -9,7 +9,7 @@ use serde::de::{self, DeserializeOwned};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
 
 use super::checkpoint::Segment;
-use crate::table::{Column, Dataset, Shard, Table, shared_path};
+use crate::table::{Backing, Column, Dataset, Shard, Table, shared_path};
 
 /// A value that a record can hold. It is only as good as the shards that it refers to.
 pub trait Stored: Clone + Serialize + DeserializeOwned {
@@ -101,6 +101,9 @@ impl Stored for Table {
 
 impl Stored for Dataset {
     fn each_shard(&mut self, visit: &mut dyn FnMut(&mut Shard)) {
+        if let Backing::Selected(selected) = &mut self.backing {
+            selected.input.each_shard(visit);
+        }
         for table in self.tables.values_mut() {
             table.each_shard(visit);
         }

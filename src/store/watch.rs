@@ -11,6 +11,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::disks::Disks;
+use super::keys::digest_of;
 use crate::comm::Comm;
 use crate::disk::{self, Stamp};
 use crate::error::{Error, Result, error};
@@ -145,6 +146,13 @@ impl Watch<'_> {
             }
         }
         Ok(())
+    }
+
+    /// A digest of how this rank found its files. Those of the ranks add up, however they share them.
+    pub fn digest(&self) -> u64 {
+        let of_file =
+            |file: &&Path| digest_of(&(file, self.sources.files[*file].map(|s| s.changed)));
+        self.files.iter().map(of_file).fold(0, u64::wrapping_add)
     }
 
     /// The last check, once the stage will read no more. Later changes do it no harm.

@@ -8,11 +8,13 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::keys::split_key;
 use crate::disk;
 use crate::error::{InFile, Result};
 
 const GITIGNORE: &str = "# shuffle keeps raw ids and settings here.\n*\n";
 
+/// The folder in which a plan's results and the record of its last run are kept.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct WorkDir(pub PathBuf);
 
@@ -26,32 +28,16 @@ impl WorkDir {
         self.0.join("shuffle-stages")
     }
 
-    pub fn stage(&self, stage: &str) -> PathBuf {
-        self.stages().join(stage)
+    /// The folder for a new result. Only the key counts; the stage's name is there for people.
+    pub fn result_folder(&self, stage: &str, key: &str) -> ResultFolder {
+        ResultFolder(self.stages().join(format!("{stage}.{key}")))
     }
 
-    pub fn manifest(&self, stage: &str) -> PathBuf {
-        self.stage(stage).join("manifest.json")
-    }
-
-    /// The shards of one output.
-    pub fn output(&self, stage: &str, output: &str) -> PathBuf {
-        self.stage(stage).join(output)
-    }
-
-    /// Files that a stage needs only while it runs.
-    pub fn scratch(&self, stage: &str) -> PathBuf {
-        self.stage(stage).join("scratch")
-    }
-
-    /// What a stage keeps across crashes, as long as its key stays the same.
-    pub fn journal(&self, stage: &str, key: &str) -> PathBuf {
-        self.stage(stage).join(format!("journal-{key}"))
-    }
-
-    /// The record that names a journal which a stage has taken over from another key.
-    pub fn inheritance(&self, stage: &str) -> PathBuf {
-        self.stage(stage).join("inheritance.json")
+    /// The folders of the results on this rank's disk.
+    pub fn result_folders(&self) -> Result<Vec<ResultFolder>> {
+        let mut folders = disk::entries(&self.stages())?;
+        folders.retain(|path| !path.ends_with(".gitignore"));
+        Ok(folders.into_iter().map(ResultFolder).collect())
     }
 
     /// Closes what shuffle keeps here to other users and to git, since it holds raw ids and
@@ -77,18 +63,61 @@ impl WorkDir {
         Ok(())
     }
 
-    pub fn is_journal(path: &Path) -> bool {
-        path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"journal-"))
-    }
-
-    pub fn stage_folders(&self) -> Result<Vec<PathBuf>> {
-        let mut folders = disk::entries(&self.stages())?;
-        folders.retain(|path| !path.ends_with(".gitignore"));
-        Ok(folders)
-    }
-
     pub fn path(&self) -> &Path {
         &self.0
+    }
+}
+
+/// The folder of one result, finished or not.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ResultFolder(PathBuf);
+
+impl ResultFolder {
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    fn name(&self) -> &str {
+        self.0.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+    }
+
+    /// The stage that began it.
+    pub fn first_stage(&self) -> &str {
+        split_key(self.name()).map_or(self.name(), |(stage, _)| stage)
+    }
+
+    /// The key in its name, if that has one.
+    pub fn key(&self) -> Option<&str> {
+        split_key(self.name()).map(|(_, key)| key)
+    }
+
+    pub fn manifest(&self) -> PathBuf {
+        self.0.join("manifest.json")
+    }
+
+    /// The packs of one output.
+    pub fn output(&self, output: &str) -> PathBuf {
+        self.0.join(output)
+    }
+
+    /// The packs that the stage needs only while it runs.
+    pub fn scratch(&self) -> PathBuf {
+        self.0.join("scratch")
+    }
+
+    /// The journal of the units that were made from source files with this digest.
+    pub fn units(&self, sources: u64) -> PathBuf {
+        self.0.join(format!("units-{sources:016x}"))
+    }
+
+    /// The journal of the outcomes of commands.
+    pub fn task_journal(&self) -> PathBuf {
+        self.0.join("journal-tasks")
+    }
+
+    /// Whether an entry of such a folder holds the outcomes of commands.
+    pub fn is_task_journal(path: &Path) -> bool {
+        path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"journal-"))
     }
 }
 

@@ -1,16 +1,19 @@
 //! What a stage hands to the next: tables by name, and what they stand for.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
+use super::backing::{Access, FileScan, Mark, Query};
+use super::origin::{FileRows, Origin};
 use super::{Assignment, Graph, Shard, Storage, Table};
 use crate::disk::{Stamp, Upload};
 use crate::error::{Result, bail, error, suggest};
 
 /// One output of a stage.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Dataset {
     /// By node or edge type, in type order. A lone table has the empty name.
     pub tables: IndexMap<String, Table>,
@@ -25,7 +28,11 @@ pub struct Dataset {
     pub estimated: bool,
     /// Set where the one table has the rows of users' files, in their order.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub origin: Option<Origin>,
+    pub origin: Option<Arc<Origin>>,
+    /// Where the rows of the one table are.
+    pub backing: Backing,
+    /// The one table's rows by the file that they follow from, if an incremental operator made it.
+    pub by_file: Vec<FileRows>,
     /// Set where it is what feature transforms were fitted to, which only they understand.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub state: Option<serde_json::Value>,
@@ -34,13 +41,27 @@ pub struct Dataset {
     pub masks: Vec<String>,
 }
 
-/// The files that a table's rows come from.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Origin {
-    /// Whether the rows are still only there, so that the columns have no shards to read.
-    pub is_unread: bool,
-    /// What it takes to open them again, which only those who read files understand.
-    pub files: serde_json::Value,
+/// Where the rows of a dataset are. Unless they are stored, its columns have no shards to read, and
+/// only a scan gives the rows.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Backing {
+    /// They are in the columns' shards.
+    #[default]
+    Stored,
+    /// They are still in the files of its origin.
+    Files(Arc<FileScan>),
+    /// They are computed as they are read.
+    Selected(Box<Selected>),
+}
+
+/// The work that `select` stages have left to the stage that reads their result.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Selected {
+    pub input: Dataset,
+    pub queries: Vec<Query>,
+    /// Where the rows lie in the input, if some are dropped and the rest have been counted.
+    pub marks: Option<Vec<Mark>>,
 }
 
 /// Files that belong in an output folder.
@@ -51,8 +72,7 @@ pub struct Files {
     pub staging: Option<PathBuf>,
     /// By path below the folder.
     pub stamps: IndexMap<String, Stamp>,
-    /// The CRC-32 of each, by the same path. Format 1 has none.
-    #[serde(default)]
+    /// The CRC-32 of each, by the same path.
     pub checksums: IndexMap<String, u32>,
     /// By the same path: the uploads in which files wait for a bucket.
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
@@ -112,6 +132,8 @@ impl Dataset {
             files: None,
             estimated: self.estimated,
             origin: None,
+            backing: Backing::Stored,
+            by_file: Vec::new(),
             state: None,
             masks: self.masks.clone(),
         })
@@ -133,22 +155,48 @@ impl Dataset {
         self.tables.values().map(|table| table.rows).sum()
     }
 
-    pub fn is_unread(&self) -> bool {
-        self.origin.as_ref().is_some_and(|origin| origin.is_unread)
+    pub fn is_stored(&self) -> bool {
+        matches!(self.backing, Backing::Stored)
     }
 
-    /// Whether only stages that stream it can read it.
-    pub fn must_be_streamed(&self) -> bool {
-        self.is_unread() || self.shards().any(|shard| matches!(shard.storage, Storage::Parquet(_)))
+    /// The least access of a stage that can read it.
+    pub fn needs(&self) -> Access {
+        match &self.backing {
+            Backing::Stored if self.shards().any(|s| matches!(s.storage, Storage::Parquet(_))) => {
+                Access::Features
+            }
+            Backing::Stored => Access::Random,
+            Backing::Files(scan) => scan.needs,
+            Backing::Selected(selected) => {
+                let drops_rows = selected.queries.iter().any(|query| query.condition.is_some());
+                if drops_rows && selected.marks.is_none() {
+                    Access::RowWise
+                } else {
+                    Access::Ranges
+                }
+            }
+        }
     }
 
+    /// The dataset from which the rows are read in the end.
+    pub fn base(&self) -> &Self {
+        if let Backing::Selected(selected) = &self.backing { &selected.input } else { self }
+    }
+
+    /// The shards that reading it needs.
     pub fn shards(&self) -> impl Iterator<Item = &Shard> {
-        self.tables.values().filter(|_| !self.is_unread()).flat_map(Table::shards)
+        let base = self.base();
+        let tables = if base.is_stored() { base.tables.as_slice() } else { Default::default() };
+        tables.values().flat_map(Table::shards)
     }
 
-    pub fn shards_mut(&mut self) -> impl Iterator<Item = &mut Shard> {
-        let columns = self.tables.values_mut().flat_map(|table| &mut table.columns);
-        columns.flat_map(|c| c.shards.iter_mut().chain(c.spelling.iter_mut().flatten()))
+    /// The users' files in which its rows still lie.
+    pub fn users_files(&self) -> Vec<&Path> {
+        let base = self.base();
+        match (&base.backing, &base.origin) {
+            (Backing::Files(_), Some(origin)) => origin.file_ends().map(|(path, _)| path).collect(),
+            _ => super::files_of(self.shards().filter(|shard| shard.is_users_file())).collect(),
+        }
     }
 
     pub fn file_bytes(&self) -> u64 {
@@ -180,6 +228,9 @@ impl Dataset {
 
     /// The space that it takes, or will take, in the work directory.
     pub fn checkpoint_bytes(&self) -> u64 {
+        if !self.is_stored() {
+            return 0;
+        }
         let own = |s: &&Shard| s.checksum.is_some() || matches!(s.storage, Storage::Planned);
         self.shards().filter(own).map(|shard| shard.bytes).fold(0, u64::saturating_add)
     }

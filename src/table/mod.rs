@@ -3,12 +3,14 @@
 //! These types only describe where rows lie. They are small, every rank has them, and a manifest
 //! stores them. Rows themselves travel as [`Batch`]es.
 
+mod backing;
 mod batch;
 mod bounds;
 mod dataset;
 mod fields;
 pub mod graph;
 pub mod ids;
+mod origin;
 pub mod scattered;
 mod shard;
 mod size;
@@ -24,11 +26,13 @@ use arrow_schema::DataType;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Result, bail, error, suggest};
+pub use backing::{Access, FileColumn, FileScan, Mark, Query};
 pub use batch::{Batch, concat, copy_rows, take};
 pub use bounds::Bounds;
-pub use dataset::{Dataset, Files, Origin, runs_a_part};
+pub use dataset::{Backing, Dataset, Files, Selected, runs_a_part};
 pub use fields::{field_of, fields_below};
 pub use graph::{Assignment, Graph};
+pub use origin::{Chunk, FileRows, Origin, Survey};
 pub use shard::{IpcBlock, RawArray, RowGroups, Shard, Storage, files_of, shared_path};
 pub use size::{RowSizes, array_bytes};
 use tensor::TensorType;
@@ -82,6 +86,26 @@ impl Table {
     pub fn planned_copy(&self) -> Self {
         let copy = |column: &Column| column.planned_as(&column.name, self.rows, column.bytes());
         Self { columns: self.columns.iter().map(copy).collect(), ..self.clone() }
+    }
+
+    /// An estimate for this many rows like these.
+    pub fn planned_with_rows(&self, rows: u64) -> Self {
+        let scaled = |column: &Column| {
+            let bytes =
+                u128::from(column.bytes()) * u128::from(rows) / u128::from(self.rows.max(1));
+            column.planned_as(&column.name, rows, bytes as u64)
+        };
+        Self::new(rows, self.columns.iter().map(scaled).collect())
+    }
+
+    /// Some rows of a checkpoint whose spellings are apart. They stay in their shards.
+    pub fn slice(&self, rows: Range<u64>) -> Self {
+        let mut slice = Self::new(length(&rows), self.schema());
+        for (column, whole) in slice.columns.iter_mut().zip(&self.columns) {
+            let width = whole.tensor().map_or(0, |tensor| tensor.width());
+            column.append(whole.shards_in(&rows).map(|shard| shard.slice(&rows, width)));
+        }
+        slice
     }
 
     /// An estimate for the same rows in equal partitions.

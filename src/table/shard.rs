@@ -19,8 +19,7 @@ pub struct Shard {
     #[serde(deserialize_with = "deserialize_shared")]
     pub path: Arc<Path>,
     pub rows: Range<u64>,
-    /// Where its `bytes` start. A user's file, or a checkpoint of format 1, is a shard as a whole.
-    #[serde(default)]
+    /// Where its `bytes` start. A user's file is a shard as a whole.
     pub offset: u64,
     pub bytes: u64,
     pub storage: Storage,
@@ -63,6 +62,9 @@ pub struct RawArray {
 pub struct IpcBlock {
     /// The row of the shard at which the next block starts.
     pub end_row: u64,
+    /// How many rows at the start of the block are not the shard's.
+    #[serde(default)]
+    pub skipped: u64,
     pub offset: u64,
     pub bytes: u64,
 }
@@ -77,6 +79,36 @@ impl Shard {
     /// A user's file of this many bytes, which is read where it lies.
     pub fn in_place(path: &Path, rows: u64, bytes: u64, storage: Storage) -> Self {
         Self { path: path.into(), rows: 0..rows, offset: 0, bytes, storage, checksum: None }
+    }
+
+    /// Those of some rows of its column that it has. A raw row has `width` elements. The checksum
+    /// still covers all that was written.
+    pub fn slice(&self, rows: &Range<u64>, width: usize) -> Self {
+        let rows = rows.start.max(self.rows.start)..rows.end.min(self.rows.end);
+        let within = rows.start - self.rows.start..rows.end - self.rows.start;
+        let storage = match &self.storage {
+            Storage::Raw(array) => {
+                let skipped = within.start * (width * array.element.bytes()) as u64;
+                Storage::Raw(RawArray { offset: array.offset + skipped, ..*array })
+            }
+            Storage::Ipc(blocks) => {
+                let mut kept = Vec::new();
+                let mut start = 0;
+                for block in blocks.iter() {
+                    if block.end_row > within.start && start < within.end {
+                        kept.push(IpcBlock {
+                            end_row: block.end_row.min(within.end) - within.start,
+                            skipped: block.skipped + within.start.saturating_sub(start),
+                            ..*block
+                        });
+                    }
+                    start = block.end_row;
+                }
+                Storage::Ipc(kept.into())
+            }
+            other => other.clone(),
+        };
+        Self { rows, storage, ..self.clone() }
     }
 
     pub fn is_users_file(&self) -> bool {

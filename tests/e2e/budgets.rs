@@ -13,7 +13,7 @@ use parquet::basic::Compression;
 use serde_json::json;
 
 use crate::support::files::{parquet_with, read_parquet};
-use crate::support::{Invocation, Outcome, Sandbox, files_below};
+use crate::support::{Invocation, Outcome, Sandbox};
 
 const MIB: u64 = 1 << 20;
 
@@ -121,7 +121,7 @@ fn a_wide_table_keeps_every_cell_and_takes_one_file_a_rank() {
                 found.columns()[if is_lookup { 62 } else { 0 }..] == *wanted.columns(),
                 "{stage}"
             );
-            let packs = files_below(&sandbox.path(".shuffle/plan/shuffle-stages/stage/rows"));
+            let packs = sandbox.stored_files(".shuffle/plan", "stage", "rows");
             assert!((1..=2).contains(&packs.len()), "{stage}: {} files", packs.len());
         }
     }
@@ -140,7 +140,7 @@ fn two_thousand_columns_are_reduced_by_key_within_the_budget() {
     let sum = |key: usize, at: usize| (key..90).step_by(3).map(|row| row + at).sum::<usize>();
     let expected = (0..3).map(|key| format!("{key},{}", line(&|at| sum(key, at).to_string())));
     assert!(sandbox.text("out/sums.csv") == csv(&header, expected));
-    assert_eq!(files_below(&sandbox.path(".shuffle/plan/shuffle-stages/stage/rows")).len(), 1);
+    assert_eq!(sandbox.stored_files(".shuffle/plan", "stage", "rows").len(), 1);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::support::{Invocation, Sandbox, files_below};
+use crate::support::{Invocation, Sandbox};
 
 fn numbers(list: &Value) -> Vec<f64> {
     list.as_array().unwrap().iter().map(|number| number.as_f64().unwrap()).collect()
@@ -46,7 +46,7 @@ fn one_rank_sends_nothing_and_files_are_counted_as_they_lie() {
     let run = sandbox.stages("[stages.made]\nop = 'generate'\nnodes = 100\nedges = 1000");
     let stage = run.threads(1).succeeds().stage("made");
     assert!(stage["messages_sent"] == 0 && stage["bytes_sent"] == 0, "{stage}");
-    let files = files_below(&sandbox.path(".shuffle/plan/shuffle-stages/made"));
+    let files = sandbox.stored_files(".shuffle/plan", "made", "");
     assert!(files.len() > 1);
     assert_eq!(stage["files_created"], files.len() - 1, "all but the manifest: {files:?}");
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::support::{Outcome, Sandbox, files_below};
+use crate::support::{Outcome, Sandbox};
 
 const FILES: u64 = 40;
 const READ: &str = "stages.rows = { op = 'read', path = 'in' }";
@@ -64,13 +64,13 @@ fn one_large_shard_is_checked_by_all_ranks_and_damage_is_found_in_any_share() {
     let by_rank = read_by_rank(&reused);
     assert!(by_rank.iter().all(|bytes| Some(*bytes * 6) > checkpoint), "{by_rank:?}");
 
-    let pack = &files_below(&sandbox.path(".shuffle/plan/shuffle-stages/rows/rows"))[0];
     for tenth in [1, 5, 9] {
+        let pack = &sandbox.stored_files(".shuffle/plan", "rows", "rows")[0];
         let mut bytes = fs::read(pack).unwrap();
         bytes[40_000 * tenth] ^= 1;
         fs::write(pack, bytes).unwrap();
         let reason = check.succeeds().stage("rows")["reason"].to_string();
-        assert!(reason.contains("0.pack is missing or damaged"), "{reason}");
+        assert!(reason.contains(".pack is missing or damaged"), "{reason}");
         run.clone().args("--force rows").threads(1).succeeds();
     }
 }

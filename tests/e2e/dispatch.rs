@@ -105,15 +105,13 @@ fn checkpoints_are_one_pack_a_rank_and_go_once_they_are_read() {
             .filter(|path| path.extension().is_some_and(|ending| ending == "pack"))
     };
     sandbox.dispatch("--until edges --ranks 1").succeeds();
-    let manifest = sandbox.json(".shuffle/dispatch/shuffle-stages/edges/manifest.json");
+    let manifest = sandbox.json(&(sandbox.result(".shuffle/dispatch", "edges") + "/manifest.json"));
     assert_eq!(manifest["version"], 3);
     let shard =
         &manifest["body"]["outputs"][0]["tables"]["user:buys:item"]["columns"][0]["shards"][0];
     assert_eq!(shard["rows"], json!({"start": 0, "end": 90}));
-    let file = sandbox.read(&format!(
-        ".shuffle/dispatch/shuffle-stages/edges/{}",
-        shard["path"].as_str().unwrap()
-    ));
+    let file = sandbox
+        .read(&format!(".shuffle/dispatch/shuffle-stages/{}", shard["path"].as_str().unwrap()));
     assert_eq!(shard["storage"]["raw"]["element"], "uint8");
     let sources = &file[shard["offset"].as_u64().unwrap() as usize..][..90];
     assert_eq!(sources, graph.edges[0].pairs.iter().map(|pair| pair[0] as u8).collect::<Vec<_>>());

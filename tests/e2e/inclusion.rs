@@ -78,7 +78,10 @@ fn a_key_does_not_depend_on_where_its_plan_was_included() {
         sandbox
             .stages(&format!("{ROWS}{name} = {{ plan = 'lib/large.toml', inputs.rows = 'rows' }}"))
             .succeeds();
-        sandbox.json(&format!(".shuffle/plan/shuffle-stages/{name}.copy/manifest.json"))["body"]["recipe"].take()
+        let folder = sandbox.result(".shuffle/plan", &format!("{name}.copy"));
+        let recipe = sandbox.json(&format!("{folder}/manifest.json"))["body"]["recipe"].take();
+        sandbox.forget();
+        recipe
     };
     let first = recipe("a");
     assert_eq!(first["op"], "write");

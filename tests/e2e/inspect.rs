@@ -51,7 +51,7 @@ fn status_shows_what_is_done_and_what_failed() {
 #[test]
 fn graph_prints_dot_and_mermaid() {
     let sandbox = Sandbox::new();
-    sandbox.write("p.toml", "version = 1\n[stages.end]\nop = 'generate'\n[stages.node]\nop = 'renumber'\ninputs.owners = 'end.edges'\nafter = 'end'");
+    sandbox.write("p.toml", "version = 1\n[stages.end]\nop = 'generate'\n[stages.node]\nop = 'distinct'\ninputs.rows = 'end.edges'\nafter = 'end'");
     let dot = sandbox.shuffle("graph p.toml").succeeds().stdout;
     assert!(
         dot.contains("\"end\" -> \"node\" [label=\"edges\"];") && dot.contains("[style=dashed]"),

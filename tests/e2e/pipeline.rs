@@ -7,6 +7,7 @@ const PLAN: &str = r#"version = 1
 params = { parts = 2, seed = 0, feature = "age", missing = "drop", split_seed = 0 }
 [stages.graph]
 op = "build_graph"
+keep = true
 missing = "${missing}"
 fill_nulls = "nan"
 split = [0.5, 0.25, 0.25]
@@ -31,7 +32,18 @@ fn people() -> Sandbox {
 /// The members that ran, and whether the partitioner did.
 fn work(run: Invocation) -> (String, bool) {
     let ran = run.succeeds().stages("ran");
-    let members = Vec::from_iter(ran.iter().filter_map(|name| name.strip_prefix("graph.")));
+    let mut members = Vec::from_iter(ran.iter().filter_map(|name| name.strip_prefix("graph.")));
+    let outputs = [
+        "edges",
+        "node_features",
+        "edge_features",
+        "ids",
+        "negatives",
+        "state",
+        "masks",
+        "edge_masks",
+    ];
+    members.retain(|name| !outputs.contains(name));
     (members.join(" "), ran.contains(&"parts.owners".to_owned()))
 }
 
@@ -116,7 +128,7 @@ fn tables_from_stages_give_what_their_files_do() {
     sandbox.write("plan.toml", plan.replace("rows = \"more\"", "rows = \"mor\""));
     sandbox
         .run("plan.toml", "")
-        .fails(2, &["plan.toml:9: stages.graph.nodes.1.rows", "did you mean `more`"]);
+        .fails(2, &["plan.toml:10: stages.graph.nodes.1.rows", "did you mean `more`"]);
 }
 
 #[test]
@@ -129,11 +141,7 @@ fn a_moved_work_directory_and_a_damaged_member_cost_no_more_than_they_must() {
         (String::new(), true)
     );
     let expected = sandbox.snapshot("out");
-    std::fs::write(
-        &files_below(&sandbox.path("second/shuffle-stages/graph.link/edges"))[0],
-        "torn",
-    )
-    .unwrap();
+    std::fs::write(&sandbox.stored_files("second", "graph.link", "edges")[0], "torn").unwrap();
     sandbox.remove("out");
     assert_eq!(
         work(sandbox.run("plan.toml", "--work-dir second --set parts=3").threads(3)),
@@ -145,7 +153,7 @@ fn a_moved_work_directory_and_a_damaged_member_cost_no_more_than_they_must() {
 #[test]
 fn the_partitioners_seed_in_the_edge_list_plan_leaves_the_split_alone() {
     let sandbox = people();
-    let settings = "--set edges=knows.csv --set source=a --set destination=b --set parts=2 --set out=out --set split=[0.5,0.5,0]";
+    let settings = "--set edges=knows.csv --set source=a --set destination=b --set parts=2 --set keep=true --set out=out --set split=[0.5,0.5,0]";
     sandbox.run("edge-list.toml", settings).succeeds();
     let ran = sandbox.run("edge-list.toml", settings).args("--set seed=1").succeeds().stages("ran");
     assert!(

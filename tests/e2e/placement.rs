@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 
 use crate::support::graph::Graph;
-use crate::support::{Invocation, Sandbox, assert_same, files_below, reference};
+use crate::support::{Invocation, Sandbox, assert_same, reference};
 
 const EXTENT: u64 = 4096;
 
@@ -95,7 +95,7 @@ fn checkpoint_files_do_not_multiply_with_partitions() {
         let settings =
             format!("--set nodes=3000 --set edges=9000 --set parts={parts} --set method=random");
         sandbox.run("demo.toml", &settings).args("--until routed_edges --ranks 3").succeeds();
-        files_below(&sandbox.path(".shuffle/demo/shuffle-stages/routed_edges/edges")).len()
+        sandbox.stored_files(".shuffle/demo", "routed_edges", "edges").len()
     };
     assert_eq!([packs(2), packs(300)], [3, 3]);
 }

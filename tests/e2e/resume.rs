@@ -75,16 +75,17 @@ fn deleted_and_changed_outputs_are_rebuilt() {
 #[test]
 fn damaged_checkpoints_and_manifests_are_noticed() {
     let (sandbox, expected) = shop();
-    let stage = ".shuffle/dispatch/shuffle-stages/routed_edges";
-    let shard = || files_below(&sandbox.path(stage)).remove(0);
-    let manifest = format!("{stage}/manifest.json");
+    let shard = || sandbox.stored_files(".shuffle/dispatch", "routed_edges", "edges").remove(0);
+    let manifest = || sandbox.result(".shuffle/dispatch", "routed_edges") + "/manifest.json";
     let damages: [(&dyn Fn(), &str); 3] = [
         (&|| flip_last_byte(&shard()), "missing or damaged"),
         (&|| std::fs::remove_file(shard()).unwrap(), "missing or damaged"),
         (
             &|| {
-                sandbox
-                    .write(&manifest, sandbox.text(&manifest).replace("\"rows\":90", "\"rows\":89"))
+                sandbox.write(
+                    &manifest(),
+                    sandbox.text(&manifest()).replace("\"rows\":90", "\"rows\":89"),
+                )
             },
             "manifest is damaged",
         ),
@@ -303,8 +304,7 @@ fn stale_files_go_and_other_peoples_stay() {
 fn an_unknown_format_version_is_named() {
     let (sandbox, _) = shop();
     sandbox.dispatch("").succeeds();
-    sandbox.edit_json(".shuffle/dispatch/shuffle-stages/halo/manifest.json", |manifest| {
-        manifest["version"] = json!(99)
-    });
-    sandbox.dispatch("").fails(6, &["halo/manifest.json has format version 99", "reads version 1"]);
+    let record = sandbox.result(".shuffle/dispatch", "halo") + "/manifest.json";
+    sandbox.edit_json(&record, |manifest| manifest["version"] = json!(99));
+    sandbox.dispatch("").fails(6, &[&format!("{record} has format version 99"), "reads version 1"]);
 }

@@ -9,7 +9,9 @@ use crate::resume::{flip_last_byte, shop};
 use crate::support::power_cut::cut_power;
 use crate::support::{Sandbox, assert_same, files_below};
 
-const STAGES: &str = ".shuffle/dispatch/shuffle-stages";
+fn manifest_of(sandbox: &Sandbox, stage: &str) -> String {
+    sandbox.result(".shuffle/dispatch", stage) + "/manifest.json"
+}
 
 fn staged(sandbox: &Sandbox, name: &str) -> std::path::PathBuf {
     files_below(&sandbox.path("out/.shuffle"))
@@ -20,10 +22,13 @@ fn staged(sandbox: &Sandbox, name: &str) -> std::path::PathBuf {
 
 /// Rewrites a manifest as format 1 had it.
 fn downgrade(sandbox: &Sandbox, stage: &str) {
-    let name = format!("{STAGES}/{stage}/manifest.json");
+    let name = manifest_of(sandbox, stage);
     let mut body = sandbox.json(&name)["body"].take();
     body.as_object_mut().unwrap().remove("synced").unwrap();
     body["outputs"][0]["files"].as_object_mut().unwrap().remove("checksums").unwrap();
+    for inputs in body["recipe"]["inputs"].as_object_mut().unwrap().values_mut() {
+        inputs[0]["stage"] = json!("input");
+    }
     let checksum = crc32fast::hash(body.to_string().as_bytes());
     sandbox.write(&name, json!({"version": 1, "checksum": checksum, "body": body}).to_string());
 }
@@ -86,7 +91,7 @@ fn the_recorded_checksums_are_those_of_the_files_in_every_format() {
     let (sandbox, _) = shop();
     for format in ["coo,csc,csr", "graphbolt", "numpy"] {
         sandbox.dispatch(&format!("--set format={format}")).cramped().mpi(2).succeeds();
-        let manifest = sandbox.json(&format!("{STAGES}/publish/manifest.json"));
+        let manifest = sandbox.json(&manifest_of(&sandbox, "publish"));
         let recorded = &manifest["body"]["outputs"][0]["files"]["checksums"];
         for (name, bytes) in sandbox.snapshot("out") {
             assert_eq!(recorded[name.to_str().unwrap()], crc32fast::hash(&bytes), "{name:?}");
@@ -140,7 +145,7 @@ fn a_record_that_cannot_be_read_is_reported_as_that() {
     let ledger = "out/.shuffle/ledger-metadata.json";
     let run_record = ".shuffle/dispatch/shuffle-run.json";
     let resume = sandbox.shuffle("resume").under(heeding_modes);
-    for record in [&format!("{STAGES}/halo/manifest.json"), ledger, run_record] {
+    for record in [&manifest_of(&sandbox, "halo"), ledger, run_record] {
         let contents = sandbox.read(record);
         std::fs::set_permissions(sandbox.path(record), PermissionsExt::from_mode(0o200)).unwrap();
         resume.fails(4, &["cannot read", record, "Permission denied"]);

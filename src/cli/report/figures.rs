@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::executor::Summary;
 use crate::graph::Quality;
-use crate::store::manifest::Usage;
+use crate::store::Usage;
 
 /// Beyond this many ranks, the timeline shows the busiest.
 const MOST_LANES: usize = 64;

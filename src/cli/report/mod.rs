@@ -16,7 +16,7 @@ use crate::disk::{self, Durability};
 use crate::error::{Result, ensure, error};
 use crate::executor::{StageSummary, Status};
 use crate::graph::Quality;
-use crate::store::manifest::{Manifest, Usage};
+use crate::store::Usage;
 use secrets::Secrets;
 
 pub fn report(args: &ReportArgs) -> Result<()> {
@@ -36,12 +36,7 @@ pub fn report(args: &ReportArgs) -> Result<()> {
     }
     let settings = plan.source.settings.iter().map(|setting| secrets.hide_setting(setting));
     // A finished stage shows what it cost when it ran, in whichever run that was.
-    let usage_of = |stage: &StageSummary| {
-        let manifest =
-            Manifest::load(&work, &stage.name)?.filter(|_| stage.status == Status::Reused);
-        Ok(manifest.map(|manifest| manifest.usage).unwrap_or_default())
-    };
-    let usage: Vec<Vec<Usage>> = summary.stages.iter().map(usage_of).collect::<Result<_>>()?;
+    let usage = Vec::from_iter(summary.stages.iter().map(|stage| stage.usage.clone()));
     let qualities = summary.stages.iter().filter_map(|stage| {
         let quality: Quality = serde_json::from_value(stage.facts.get("quality")?.clone()).ok()?;
         Some(figures::partitions(&stage.name, &quality))

@@ -356,6 +356,13 @@ impl Evidence {
         self
     }
 
+    /// Every cell that it names.
+    pub fn examples_mut(&mut self) -> impl Iterator<Item = &mut Example> {
+        let all =
+            self.first_unfit.iter_mut().chain(&mut self.first_signed).chain([&mut self.total]);
+        all.flatten().map(|example| &mut **example)
+    }
+
     pub fn has(&self, signs: u32) -> bool {
         self.signs & signs != 0
     }

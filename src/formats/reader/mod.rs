@@ -48,7 +48,7 @@ pub use totals::{JUDGED_COLUMNS, Tally};
 pub use values::{As, convert};
 
 /// A stretch of one file that one rank reads by itself.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Piece {
     /// Bytes of a text file, row groups of a Parquet file, batches of an Arrow file, or else rows.
     span: Range<u64>,

@@ -9,6 +9,7 @@ use arrow_array::{
     make_array, new_null_array,
 };
 use arrow_schema::{DataType, TimeUnit};
+use serde::{Deserialize, Serialize};
 
 use super::cell::{self, Cell, is_gap};
 use super::guess::SET_DATES;
@@ -23,7 +24,7 @@ use crate::table::field_of;
 use crate::table::tensor::type_name;
 
 /// How a column is to be read.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub enum As {
     Stored,
     /// As `Stored`, but strings in JSON keep their quotes, which tells them from numbers.

@@ -42,11 +42,11 @@ fn planned(inputs: &Inputs, rows: u64) -> Table {
 }
 
 impl Operator for AbsentRows {
-    /// It reads no row of the `columns`.
-    fn streams(&self) -> bool {
-        true
+    fn access(&self) -> Access {
+        Access::Scan
     }
 
+    /// It reads no row of the `columns`.
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
         let rows = inputs.one("ids").rows().saturating_sub(inputs.one("columns").rows());
         Ok(Estimate::of([Dataset { estimated: true, ..Dataset::lone(planned(inputs, rows)) }]))

@@ -17,7 +17,10 @@ pub struct Encode {
 
 pub static INTERFACE: Interface = Interface::new(
     "encode_feature",
-    &[Port::many("rows", "From `take_columns`."), Port::one("state", "From `fit`.")],
+    &[
+        Port::many("rows", "From `take_columns`."),
+        Port::one("state", "From `fit`.").of(Holds::State),
+    ],
     &[Port::one("features", "A table for each of the `rows`.")],
 )
 .revised(&REVISIONS);
@@ -36,8 +39,8 @@ impl Encode {
 }
 
 impl Operator for Encode {
-    fn streams(&self) -> bool {
-        true
+    fn access(&self) -> Access {
+        Access::Scan
     }
 
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {

@@ -26,8 +26,8 @@ pub static INTERFACE: Interface = Interface::new(
 );
 
 impl Operator for FindIds {
-    fn streams(&self) -> bool {
-        true
+    fn access(&self) -> Access {
+        Access::Scan
     }
 
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {

@@ -23,7 +23,7 @@ pub static INTERFACE: Interface = Interface::new(
         Port::many("numbers", "One for each column of their ids."),
         Port::many("ids", "From `number_ids`, for each of the `numbers`."),
     ],
-    &[Port::one("state", "")],
+    &[Port::one("state", "").of(Holds::State)],
 );
 
 impl FitKept {
@@ -45,8 +45,8 @@ impl FitKept {
 }
 
 impl Operator for FitKept {
-    fn streams(&self) -> bool {
-        true
+    fn access(&self) -> Access {
+        Access::Scan
     }
 
     fn list(&self, comm: &Comm) -> Result<Listing> {

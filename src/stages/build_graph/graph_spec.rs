@@ -5,7 +5,7 @@ use indexmap::IndexSet;
 use super::reading::FileOrder;
 use super::table_spec::{EdgeTable, NodeTable};
 use crate::stages::features::{Feature, Method, PlainRule};
-use crate::stages::params::{Fill, Patterns, is_default};
+use crate::stages::params::{Fill, is_default};
 use crate::stages::prelude::*;
 use crate::table::graph::{Kind, is_mask};
 
@@ -48,7 +48,6 @@ pub struct BuildGraph {
     pub seed: u64,
     /// The whole number that a null or NaN in `features` becomes, or `"nan"`. If left out, they are
     /// refused but in labels and masks. In a label that has fractions they stay NaN.
-    #[serde(serialize_with = "unset_as_nan")]
     pub fill_nulls: Option<Fill>,
     /// Name the one node type `_N` and the one relation `_E`, as GraphStorm expects by default.
     /// It also says that both ends of the edges are one kind of thing.
@@ -85,11 +84,6 @@ pub enum ReverseData {
     Shared,
     #[serde(alias = "none")]
     Masks,
-}
-
-/// Stored keys spell the default so. The members' keys tell the two apart.
-fn unset_as_nan<S: serde::Serializer>(fill: &Option<Fill>, out: S) -> Result<S::Ok, S::Error> {
-    fill.unwrap_or_default().serialize(out)
 }
 
 fn graph() -> String {
@@ -158,7 +152,8 @@ impl BuildGraph {
         if self.named_types().any(|name| self.node_type(name) == "_N") { "_E" } else { "to" }
     }
 
-    fn masks_of_tasks(&self) -> impl Iterator<Item = &String> {
+    /// The names that tasks give their masks.
+    pub fn masks_of_tasks(&self) -> impl Iterator<Item = &String> {
         let nodes = self.nodes.iter().flat_map(|table| &table.tasks);
         let edges = self.edges.iter().flat_map(|table| &table.tasks);
         nodes.chain(edges).flat_map(|task| &task.masks)
@@ -180,11 +175,5 @@ impl BuildGraph {
     pub fn negatives(&self) -> IndexSet<&String> {
         let all = self.edges.iter().flat_map(|table| &table.transforms);
         all.filter(|(_, feature)| feature.is_of_nodes()).map(|(name, _)| name).collect()
-    }
-
-    /// The `path` of each table that has one.
-    pub fn paths(&self) -> impl Iterator<Item = &Patterns> {
-        let nodes = self.nodes.iter().flat_map(|table| &table.path);
-        nodes.chain(self.edges.iter().flat_map(|table| &table.path))
     }
 }

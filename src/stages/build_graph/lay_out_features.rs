@@ -239,7 +239,7 @@ fn add_fit(layout: &mut Layout, job: &Job, rows: &[Feed]) -> Result<Feed, Fault>
         layout.add(name, &fit::INTERFACE, op, inputs)?
     };
     if !is_plain {
-        layout.front.push(("state", state.clone()));
+        layout.assembled.push(("state", state.clone()));
     }
     Ok(state)
 }

@@ -121,7 +121,7 @@ pub fn add_edges(layout: &mut Layout, tables: &[GraphTable]) -> Result<(), Fault
         inputs.extend(at_port("numbers", numbers.into_iter().map(|end| end.table.feed)));
     }
     let [edges, fates] = layout.add("link".to_owned(), &link::INTERFACE, op, inputs)?;
-    layout.front.push(("edges", edges));
+    layout.assembled.push(("edges", edges));
     layout.fates = Some(fates);
     Ok(())
 }

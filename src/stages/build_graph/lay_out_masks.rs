@@ -54,7 +54,7 @@ pub fn add_tasks(
             let [masks, state] = layout.add(name, &task_split::INTERFACE, op, inputs)?;
             encoded[table.position].push(TableRef::first(masks));
             if task.count_classes {
-                layout.front.push(("state", state));
+                layout.assembled.push(("state", state));
             }
         }
     }

@@ -9,9 +9,9 @@ use indexmap::IndexMap;
 
 use super::graph_spec::BuildGraph;
 use super::tables::GraphTable;
+use crate::operator::{Op, built};
 use crate::plan::{Feed, Link, Member};
 use crate::stages::features::SavedIndex;
-use crate::stages::operator::{Op, built};
 use crate::stages::prelude::*;
 
 /// A member's inputs, each with its port.
@@ -57,8 +57,8 @@ pub struct Layout<'a> {
     pub fates: Option<Feed>,
     /// All fits share the index of the graph's `saved` state.
     pub saved_index: SavedIndex,
-    /// The inputs of the stage that puts the graph together.
-    pub front: Feeds,
+    /// The inputs of the members that assemble the outputs.
+    pub assembled: Feeds,
 }
 
 impl<'a> Layout<'a> {
@@ -71,7 +71,7 @@ impl<'a> Layout<'a> {
             numbers: HashMap::new(),
             fates: None,
             saved_index: SavedIndex::default(),
-            front: Vec::new(),
+            assembled: Vec::new(),
         }
     }
 

@@ -243,8 +243,12 @@ fn served_names(context: &Context, all: &[Relations]) -> IndexMap<String, String
 
 impl Operator for LinkEdges {
     /// It reads no column of the `tables` but that of relations.
-    fn streams(&self) -> bool {
-        self.edges.iter().all(|edges| edges.relation.is_some())
+    fn access(&self) -> Access {
+        if self.edges.iter().all(|edges| edges.relation.is_some()) {
+            Access::Scan
+        } else {
+            Access::Random
+        }
     }
 
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {

@@ -64,7 +64,7 @@ impl<'a> Mentions<'a> {
 
     /// All ranks call it.
     pub fn stream(self, worker: &Worker, gaps: Gaps) -> Result<MentionStream<'a>> {
-        let ids = Stream::open(worker, self.table, &self.table.tables[0], &[self.position], None)?;
+        let ids = Stream::open(worker, self.table, &self.table.tables[0], &[self.position])?;
         Ok(MentionStream { mentions: self, ids, gaps, rows_without_gaps: Cell::new(0) })
     }
 

@@ -1,16 +1,16 @@
-//! The `build_graph` operator: a graph from tables with the user's own ids. It is a pipeline of small
-//! stages, which `pipeline` lays out and `front` puts together.
+//! The `build_graph` macro: a graph from tables with the user's own ids. `members` lays out its small
+//! stages, of which the last `assemble` its outputs.
 
 mod absent;
 mod arrange_edges;
 mod arrange_nodes;
+mod assemble;
 mod check;
 mod draw;
 mod encode;
 mod ends;
 mod find;
 mod fit_kept;
-mod front;
 mod graph_spec;
 mod kinds;
 mod lay_out_features;
@@ -21,13 +21,14 @@ mod layout;
 mod link;
 mod listed_rows;
 mod masks;
+mod members;
 mod mentions;
 mod negatives;
 mod number;
-mod pipeline;
 mod reading;
 mod relations;
 mod resized;
+mod reverse;
 mod shorthand;
 pub mod stage;
 mod table_spec;

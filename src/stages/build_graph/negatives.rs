@@ -28,7 +28,7 @@ pub static INTERFACE: Interface = Interface::new(
     "find_negatives",
     &[
         Port::many("rows", "From `take_columns`."),
-        Port::one("state", "From `fit`."),
+        Port::one("state", "From `fit`.").of(Holds::State),
         Port::one("ids", "From `number_ids`, for the destinations."),
     ],
     &[Port::one("features", "")],
@@ -74,8 +74,8 @@ fn numbers(worker: &Worker, listed: &Table, nodes: &Table) -> Result<(Table, u64
 }
 
 impl Operator for FindNegatives {
-    fn streams(&self) -> bool {
-        true
+    fn access(&self) -> Access {
+        Access::Scan
     }
 
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {

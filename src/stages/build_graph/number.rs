@@ -12,7 +12,6 @@ use crate::dataflow::{
     Numbered, Order, Rows, Worker, find_repeats, gather, number_strings, sort_into_table,
 };
 use crate::stages::prelude::*;
-use crate::stages::source::Provenance;
 use crate::store::{read, read_batch, read_ids};
 use crate::table::ids;
 
@@ -157,7 +156,7 @@ impl NumberIds {
 
     /// The nodes that the edges' files count. They come first, and some may have no edges.
     fn counted(&self, columns: &[Mentions]) -> u64 {
-        let counted = |of: &Mentions| Provenance::of(of.table)?.counted_nodes(of.position);
+        let counted = |of: &Mentions| of.table.origin.as_ref()?.counted_nodes[of.position];
         columns.iter().filter(|_| !self.is_listed).filter_map(counted).max().unwrap_or(0)
     }
 

@@ -9,7 +9,7 @@ use crate::formats::reader::{As, Dialect, Notation, Role, convert, plain_name};
 use crate::plan::IfAbsent;
 use crate::stages::params::{Patterns, is_default};
 use crate::stages::prelude::*;
-use crate::stages::source::{Provenance, Source, Stream, Want, Wanted, fault_in_row, keys};
+use crate::stages::source::{Source, Stream, Want, Wanted, fault_in_row, keys};
 use crate::store::Folder;
 use crate::table::find_name;
 
@@ -194,7 +194,7 @@ impl<'a> Opened<'a> {
     /// Its files, if the stages that follow can read the rows where they lie.
     pub fn streamed_files(&self, inputs: &Inputs) -> Option<&'a Source> {
         match self {
-            Self::Files(source) if inputs.is_streamed && source.may_stay_unread() => Some(source),
+            Self::Files(source) if source.may_stay(inputs.access) => Some(source),
             _ => None,
         }
     }
@@ -270,14 +270,14 @@ impl<'a> Opened<'a> {
         let mut table = (*table).clone();
         let mut are_ids_whole = true;
         for (at, want) in wanted {
-            if *want == Want::Id && table.columns[*at].is_guessed && !input.is_unread() {
+            if *want == Want::Id && table.columns[*at].is_guessed && input.is_stored() {
                 keys::refuse_rounded(worker, input, &table, *at)?;
                 are_ids_whole &= !keys::has_fractions(worker, &table.columns[*at])?;
             }
         }
         for (at, want) in wanted {
             // A spelling lies in a checkpoint, and rows that are still in their files have none.
-            if is_meant_as_text(&table.columns[*at], want) && !input.is_unread() {
+            if is_meant_as_text(&table.columns[*at], want) && input.is_stored() {
                 let spell = if *want == Want::Id && are_ids_whole {
                     keys::as_whole_ids
                 } else {
@@ -300,7 +300,7 @@ impl<'a> Opened<'a> {
         how.resize(columns.len(), As::Stored);
 
         let mut collector = Collector::new(worker, folder);
-        let stream = Stream::open(worker, input, &table, &columns, None)?;
+        let stream = Stream::open(worker, input, &table, &columns)?;
         stream.scan(worker, "reading", &mut |first, batch| {
             let mut converted = Vec::new();
             for ((array, how), column) in batch.0.into_iter().zip(&how).zip(&schema) {
@@ -311,7 +311,7 @@ impl<'a> Opened<'a> {
             }
             collector.push(worker.comm.rank(), &Batch(converted))
         })?;
-        let origin = Provenance::of(input).and_then(|whole| whole.of_columns(&positions(wanted)));
+        let origin = input.origin.as_ref().map(|whole| whole.of_columns(&positions(wanted)));
         Ok(Dataset { origin, ..Dataset::lone(collector.finish(schema)?.with_spellings_joined()) })
     }
 }

@@ -69,8 +69,8 @@ impl TakeColumns {
 }
 
 impl Operator for TakeColumns {
-    fn streams(&self) -> bool {
-        true
+    fn access(&self) -> Access {
+        Access::Scan
     }
 
     fn list(&self, comm: &Comm) -> Result<Listing> {
@@ -89,7 +89,7 @@ impl Operator for TakeColumns {
         let opened = Opened::of(inputs)?;
         let wanted = self.wanted(&opened)?;
         if let Some(source) = self.streamed_files(&opened, inputs) {
-            return Ok(Estimate::of([self.named(source.planned(&wanted, true)?)]));
+            return Ok(Estimate::of([self.named(source.planned(&wanted, inputs.access)?)]));
         }
         let (table, memory) = opened.describe(&wanted)?;
         let output = Dataset { estimated: true, ..Dataset::lone(table.planned_copy()) };
@@ -99,12 +99,11 @@ impl Operator for TakeColumns {
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
         let opened = Opened::of(inputs)?;
         let wanted = self.wanted(&opened)?;
-        let unread = match self.streamed_files(&opened, inputs) {
-            Some(source) => source.leave_unread(&context.worker, &wanted)?,
-            None => None,
+        let folder = &context.outputs[0];
+        let taken = match self.streamed_files(&opened, inputs) {
+            Some(source) => source.give(context, folder, &wanted, inputs.access, None)?,
+            None => opened.read(context, folder, &wanted)?,
         };
-        let taken =
-            unread.map_or_else(|| opened.read(context, &context.outputs[0], &wanted), Ok)?;
         let rows = taken.rows();
         if let Some(expected) = inputs.optional("beside").map(Dataset::rows)
             && expected != rows

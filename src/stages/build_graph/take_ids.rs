@@ -134,8 +134,8 @@ fn check_each(
 }
 
 impl Operator for TakeIds {
-    fn streams(&self) -> bool {
-        true
+    fn access(&self) -> Access {
+        Access::Scan
     }
 
     fn list(&self, comm: &Comm) -> Result<Listing> {
@@ -156,7 +156,7 @@ impl Operator for TakeIds {
         if let Some(source) = opened.streamed_files(inputs)
             && !self.may_merge_kinds(&opened, &wanted)
         {
-            return Ok(Estimate::of([source.planned(&wanted, true)?]));
+            return Ok(Estimate::of([source.planned(&wanted, inputs.access)?]));
         }
         let (table, memory) = opened.describe(&wanted)?;
         // NumPy's ids would stay where they lie.
@@ -169,13 +169,17 @@ impl Operator for TakeIds {
         let worker = &context.worker;
         let wanted = self.wanted(&opened)?;
         let may_merge_kinds = self.may_merge_kinds(&opened, &wanted);
-        if let Some(source) = opened.streamed_files(inputs)
-            && !may_merge_kinds
-            && let Some(unread) = source.leave_unread(worker, &wanted)?
-        {
-            return Ok(vec![unread]);
+        let folder = &context.outputs[0];
+        let ids = match opened.streamed_files(inputs) {
+            Some(source) if !may_merge_kinds => {
+                source.give(context, folder, &wanted, inputs.access, None)?
+            }
+            _ => opened.read(context, folder, &wanted)?,
+        };
+        // The stages that scan ids in their files check them.
+        if !ids.is_stored() {
+            return Ok(vec![ids]);
         }
-        let ids = opened.read(context, &context.outputs[0], &wanted)?;
         let mut ends = ids.tables[0].clone();
         let others = ends.columns.split_off(if self.one_type.is_some() { 2 } else { 0 });
         if !self.allows_gaps && !ends.columns.is_empty() {

@@ -60,7 +60,7 @@ pub static INTERFACE: Interface = Interface::new(
         Port::optional("val", ""),
         Port::optional("test", ""),
     ],
-    &[Port::one("masks", ""), Port::one("state", "")],
+    &[Port::one("masks", ""), Port::one("state", "").of(Holds::State)],
 )
 .revised(&[
     Revision {
@@ -176,8 +176,8 @@ fn count_classes(counts: &mut BTreeMap<i32, u64>, label: &ArrayRef, masks: &[u8]
 }
 
 impl Operator for SplitTask {
-    fn streams(&self) -> bool {
-        !matches!(self.rule, Rule::Listed)
+    fn access(&self) -> Access {
+        if !matches!(self.rule, Rule::Listed) { Access::Scan } else { Access::Random }
     }
 
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
@@ -199,7 +199,7 @@ impl Operator for SplitTask {
         let mut counts = BTreeMap::new();
         let mut masks = Collector::new(worker, &context.outputs[0]);
         masks.expect(length(&worker.share(like.rows)));
-        let stream = Stream::open(worker, table, &table.tables[0], self.id_columns(), None)?;
+        let stream = Stream::open(worker, table, &table.tables[0], self.id_columns())?;
         stream.scan(worker, "splitting", &mut |first, ids| {
             for rows in worker.blocks(&like, first..first + ids.rows() as u64) {
                 let ids = ids.slice((rows.start - first) as usize, length(&rows) as usize);

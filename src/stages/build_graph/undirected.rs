@@ -3,6 +3,7 @@
 
 use super::graph_spec::BuildGraph;
 use super::relations::servable;
+use super::tables::GraphTable;
 use crate::stages::prelude::*;
 use crate::stages::source::Source;
 use crate::table::graph::{Kind, split_edge_type};
@@ -11,14 +12,20 @@ const ADVICE: &str = "so `reverse` would repeat some of them; give the two kinds
                       tables with different relations";
 
 impl BuildGraph {
-    /// For each edge table, whether it is undirected. All ranks call it.
+    /// The edge tables whose own files have their ids.
+    pub(super) fn edge_files(&self) -> Vec<GraphTable<'_>> {
+        let mut tables = self.tables();
+        tables.retain(|table| {
+            table.kind == Kind::Edges && !table.by_position && table.reading.has_path()
+        });
+        tables
+    }
+
+    /// For each edge table, whether it is undirected. `listing` is of the `edge_files`. All ranks call it.
     pub(super) fn find_undirected(&self, comm: &Comm, listing: &Listing) -> Result<Vec<bool>> {
         let mut undirected = vec![false; self.edges.len()];
-        let tables = self.tables().into_iter().filter(|table| table.reading.has_path());
+        let tables = self.edge_files().into_iter();
         for ((table, files), largest) in tables.zip(&listing.tables).zip(listing.sample().tables) {
-            if !self.reverse || table.kind == Kind::Nodes || table.by_position {
-                continue;
-            }
             let [source, destination] = self.ends(&self.edges[table.position]);
             let open = |files: &[_]| table.reading.open_files(&comm.alone(), files);
             if source != destination || !comm.once(|| Ok(open(&largest)?.is_text()))? {

@@ -18,7 +18,7 @@ pub struct Distinct {
 pub static INTERFACE: Interface = Interface::new(
     "distinct",
     &[Port::one("rows", "Any tables.")],
-    &[Port::one("rows", "One row for each key.")],
+    &[Port::one("rows", "One row for each key.").of(Holds::AsInput)],
 )
 .revised(&[keys::FLOATS_ARE_NO_KEYS]);
 
@@ -49,7 +49,7 @@ impl Distinct {
         let mut columns = IndexSet::<usize>::from_iter(keys);
         let keys = columns.len();
         columns.extend(0..table.columns.len());
-        let stream = Stream::open(worker, input, &table, &Vec::from_iter(columns.clone()), None)?;
+        let stream = Stream::open(worker, input, &table, &Vec::from_iter(columns.clone()))?;
         let numbered = |first: u64, batch: Batch| {
             let numbers = Int64Array::from_iter_values((first as i64..).take(batch.rows()));
             Ok(batch.with(Arc::new(numbers)))
@@ -71,8 +71,8 @@ impl Distinct {
 }
 
 impl Operator for Distinct {
-    fn streams(&self) -> bool {
-        true
+    fn access(&self) -> Access {
+        Access::Scan
     }
 
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {

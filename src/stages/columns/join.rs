@@ -32,7 +32,7 @@ pub struct Join {
 pub static INTERFACE: Interface = Interface::new(
     "join",
     &[Port::one("left", "Any tables."), Port::one("right", "The table to join to each.")],
-    &[Port::one("rows", "The left columns, and then the added ones.")],
+    &[Port::one("rows", "The left columns, and then the added ones.").of(Holds::AsInput)],
 )
 .revised(&[keys::FLOATS_ARE_NO_KEYS]);
 
@@ -144,8 +144,8 @@ impl Join {
         let worker = &context.worker;
         let mut pairing = self.pair(table, right)?;
         pairing.spell_keys(worker, [left, right], [table, right.choose(self.table.as_deref())?])?;
-        let left_rows = Stream::open(worker, left, &pairing.left, &pairing.left_columns(), None)?;
-        let right_rows = Stream::open(worker, right, &pairing.right, &pairing.needed, None)?;
+        let left_rows = Stream::open(worker, left, &pairing.left, &pairing.left_columns())?;
+        let right_rows = Stream::open(worker, right, &pairing.right, &pairing.needed)?;
         let join = dataflow::Join {
             left: Side { rows: &left_rows, keys: &pairing.left_keys },
             right: Side { rows: &right_rows, keys: &pairing.right_keys },
@@ -179,15 +179,14 @@ impl Pairing {
                 // A cast gives the text of the others.
                 let column = columns[side];
                 let needs_text = column.spelling.is_some() || column.data_type.is_floating();
-                if self.key_types[key] == DataType::Utf8 && needs_text && !inputs[side].is_unread()
-                {
+                if self.key_types[key] == DataType::Utf8 && needs_text && inputs[side].is_stored() {
                     let position = self.add(side, keys::as_text(worker, column)?);
                     self.keys(side)[key] = position;
                 }
             }
             let are_numbers_of_text = |side: usize| {
                 let column = columns[side];
-                column.is_guessed && column.data_type.is_numeric() && !inputs[side].is_unread()
+                column.is_guessed && column.data_type.is_numeric() && inputs[side].is_stored()
             };
             let is_spelt = columns.into_iter().any(keys::has_spelt_numbers);
             if are_numbers_of_text(0) && are_numbers_of_text(1) && is_spelt {
@@ -225,6 +224,10 @@ impl Pairing {
 }
 
 impl Operator for Join {
+    fn access(&self) -> Access {
+        Access::Scan
+    }
+
     fn check(&self) -> Result<(), Fault> {
         self.on.require("on")?;
         if ![0, self.on.0.len()].contains(&self.right_on.0.len()) {
@@ -234,10 +237,6 @@ impl Operator for Join {
             return Err(Fault::new(&["columns"], "`semi` and `anti` add no columns"));
         }
         Ok(())
-    }
-
-    fn streams(&self) -> bool {
-        true
     }
 
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {

@@ -23,7 +23,7 @@ pub struct Lookup {
 pub static INTERFACE: Interface = Interface::new(
     "lookup",
     &[Port::one("rows", "Any tables."), Port::one("table", "The table to look in.")],
-    &[Port::one("rows", "The rows, with the fetched columns.")],
+    &[Port::one("rows", "The rows, with the fetched columns.").of(Holds::AsInput)],
 );
 
 impl Lookup {

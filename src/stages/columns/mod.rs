@@ -12,7 +12,6 @@ pub mod read;
 pub mod reduce;
 pub mod scan;
 pub mod select;
-mod selection;
 pub mod shuffle;
 pub mod sort;
 mod totals;

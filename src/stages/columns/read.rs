@@ -34,11 +34,8 @@ with_dialect! {
 
 pub static INTERFACE: Interface =
     Interface::new("read", &[], &[Port::one("rows", "The rows of all files, end to end.")])
+        .incremental()
         .revised(&[
-            Revision {
-                why: "values keep their spelling, and pandas' index and folders' names are columns",
-                may_change: |stored| stored.format == 1 && stored.recipe.reads_more_than(&["npy"]),
-            },
             TOTALS_ARE_REFUSED,
             Revision {
                 why: "KONECT's `sym` gives both directions",
@@ -108,19 +105,21 @@ impl Operator for Read {
 
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
         let (source, wanted) = inputs.headers::<Opened>();
-        let planned = source.planned(wanted, inputs.is_streamed && source.may_stay_unread())?;
-        let memory = if planned.is_unread() { 0 } else { source.memory(wanted) };
+        let planned = source.planned(wanted, inputs.access)?;
+        let memory =
+            if source.is_parquet() && !planned.is_stored() { 0 } else { source.memory(wanted) };
         Ok(Estimate::of([self.named(planned)?]).holding(memory))
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
         let (source, wanted) = inputs.headers::<Opened>();
-        if inputs.is_streamed
-            && source.may_stay_unread()
-            && let Some(unread) = source.leave_unread(&context.worker, wanted)?
-        {
-            return Ok(vec![self.named(unread)?]);
-        }
-        Ok(vec![self.named(source.ingest(context, &context.outputs[0], wanted)?)?])
+        let folder = &context.outputs[0];
+        Ok(vec![self.named(source.give(
+            context,
+            folder,
+            wanted,
+            inputs.access,
+            context.previous,
+        )?)?])
     }
 }

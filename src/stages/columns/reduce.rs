@@ -34,7 +34,7 @@ pub struct Reduce {
 pub static INTERFACE: Interface = Interface::new(
     "reduce",
     &[Port::one("rows", "Any tables.")],
-    &[Port::one("rows", "One row, or one for each key.")],
+    &[Port::one("rows", "One row, or one for each key.").of(Holds::AsInput)],
 )
 .revised(&[keys::FLOATS_ARE_NO_KEYS]);
 
@@ -129,13 +129,13 @@ impl Reduce {
     ) -> Result<Table> {
         let worker = &context.worker;
         let mut by = table.positions(&self.by.0)?;
-        if self.streams() {
+        if self.access() == Access::Scan {
             for &key in &by {
                 keys::refuse_rounded(worker, input, table, key)?;
             }
             let table = keys::with_spelt_keys(worker, table, &mut by)?;
             let (aggregates, needed) = self.aggregates(&table, &by)?;
-            let stream = Stream::open(worker, input, &table, &needed, None)?;
+            let stream = Stream::open(worker, input, &table, &needed)?;
             let groups = aggregates.by_key(context, &stream, by.len(), table.rows)?;
             return Ok(groups.with_spellings_joined());
         }
@@ -189,14 +189,14 @@ impl Operator for Reduce {
         }
     }
 
-    fn streams(&self) -> bool {
-        !self.by.0.is_empty() && !self.per_node
+    fn access(&self) -> Access {
+        if !self.by.0.is_empty() && !self.per_node { Access::Scan } else { Access::Random }
     }
 
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
         let input = inputs.one("rows");
         let is_keyed = !self.by.0.is_empty();
-        let mut output = Dataset { estimated: self.streams(), ..Dataset::default() };
+        let mut output = Dataset { estimated: self.access() == Access::Scan, ..Dataset::default() };
         let mut spill = 0;
         let mut memory = 0;
         for (name, table, nodes) in self.tables(input)? {

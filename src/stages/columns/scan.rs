@@ -29,7 +29,7 @@ fn sum() -> Fold {
 pub static INTERFACE: Interface = Interface::new(
     "scan",
     &[Port::one("rows", "Any tables.")],
-    &[Port::one("rows", "The rows, with the new column.")],
+    &[Port::one("rows", "The rows, with the new column.").of(Holds::AsInput)],
 );
 
 /// A result is the total of the earlier blocks plus that within its own, so floats add up in one

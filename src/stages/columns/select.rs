@@ -1,10 +1,7 @@
-use std::sync::OnceLock;
-
-use super::selection::{Parsed, Selection};
-use crate::error::quoted;
-use crate::sql::{self, Item};
 use crate::stages::prelude::*;
-use crate::stages::source::Stream;
+use crate::stages::source::{Chain, Parsed, Reuse, Stream, count_selected, store_selected};
+use crate::store::digest_of;
+use crate::table::{Access, Backing, Query, Selected};
 
 /// Keeps the rows for which a condition holds, in their order, and computes columns. Both are in
 /// [SQL's syntax](tables.md#expressions).
@@ -18,8 +15,6 @@ pub struct Select {
     /// if left out.
     #[serde(default)]
     columns: Items,
-    #[serde(skip)]
-    parsed: OnceLock<Parsed>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -43,8 +38,9 @@ impl Default for Items {
 pub static INTERFACE: Interface = Interface::new(
     "select",
     &[Port::one("rows", "Any tables.")],
-    &[Port::one("rows", "The rows that are kept, with the new columns.")],
+    &[Port::one("rows", "The rows that are kept, with the new columns.").of(Holds::AsInput)],
 )
+.incremental()
 .revised(&[Revision {
     why: "constants with a fraction are exact, and zones, floats as text and letters are DuckDB's",
     may_change: |stored| {
@@ -55,65 +51,126 @@ pub static INTERFACE: Interface = Interface::new(
 }]);
 
 impl Select {
-    fn parse(&self) -> Result<Parsed, Fault> {
-        let is_given = |text: &&String| !text.trim().is_empty();
-        let condition =
-            Some(&self.condition.0).filter(is_given).map(|text| sql::parse_condition(text));
-        let condition = condition.transpose().map_err(|cause| Fault::new(&["where"], cause))?;
-        let texts = match &self.columns {
-            Items::Joined(Sql(text)) => Vec::from_iter(Some(text).filter(is_given)),
-            Items::Listed(texts) => texts.iter().map(|text| &text.0).collect(),
+    fn query(&self, stage: &str) -> Query {
+        let given = |Sql(text): &Sql| Some(text.clone()).filter(|text| !text.trim().is_empty());
+        let columns = match &self.columns {
+            Items::Joined(text) => Vec::from_iter(given(text)),
+            Items::Listed(texts) => texts.iter().map(|text| text.0.clone()).collect(),
         };
-        let mut items = Vec::new();
-        for (at, text) in texts.into_iter().enumerate() {
-            let refuse = |cause| {
-                Fault::new(&["columns", &at.to_string()], format!("{}: {cause}", quoted(text)))
-            };
-            items.extend(sql::parse_items(text).map_err(refuse)?);
-        }
-        items.extend(items.is_empty().then(|| Item::All { except: Vec::new() }));
-        Ok(Parsed { condition, items })
+        Query { stage: stage.to_owned(), condition: given(&self.condition), columns }
     }
 
-    fn each(
-        &self,
-        input: &Dataset,
-        mut make: impl FnMut(&Selection) -> Result<Table>,
-    ) -> Result<Dataset> {
-        let parsed = self.parsed.get().expect("it was checked");
-        let mut output = input.map(|_, whole| {
-            let made = make(&Selection::new(parsed, whole, &whole.with_spellings_apart())?)?;
-            let cuts = whole.cuts.clone().filter(|_| parsed.condition.is_none());
-            Ok(Table { cuts, ..made.with_spellings_joined() })
-        })?;
-        if parsed.condition.is_some() {
-            output = Dataset { estimated: true, ..output.without_alignment() };
-        }
-        Ok(output)
+    /// This stage with those before it that have left their work to it: their input and their queries.
+    fn fused<'a>(&self, inputs: &Inputs<'a>, stage: &str) -> (&'a Dataset, Vec<Query>) {
+        let input = inputs.one("rows");
+        let (first_input, mut queries) = match &input.backing {
+            Backing::Selected(earlier) => (&earlier.input, earlier.queries.clone()),
+            Backing::Stored | Backing::Files(_) => (input, Vec::new()),
+        };
+        queries.push(self.query(stage));
+        (first_input, queries)
     }
 }
 
+fn drops_rows(queries: &[Query]) -> bool {
+    queries.iter().any(|query| query.condition.is_some())
+}
+
+/// Whether the one stage that reads the result will compute it.
+fn is_left_to_reader(inputs: &Inputs, input: &Dataset) -> bool {
+    inputs.access.covers(Access::Ranges)
+        && input.tables.len() == 1
+        && input.tables[0].cuts.is_none()
+}
+
+/// The result, each of whose tables `make` gives with its spellings apart.
+fn each_table(
+    input: &Dataset,
+    queries: &[Query],
+    mut make: impl FnMut(usize, Chain) -> Result<Table>,
+) -> Result<Dataset> {
+    let output = input.map(|at, table| {
+        let made = make(at, Chain::over(input, table, queries)?)?.with_spellings_joined();
+        Ok(Table { cuts: if drops_rows(queries) { None } else { table.cuts.clone() }, ..made })
+    })?;
+    if drops_rows(queries) {
+        return Ok(Dataset { estimated: true, ..output.without_alignment() });
+    }
+    Ok(output)
+}
+
+/// Leaves the work to the reader. One that must know where rows lie gets them counted.
+fn defer(context: &Context, inputs: &Inputs, mut selected: Selected) -> Result<Dataset> {
+    let Selected { input, queries, marks } = &mut selected;
+    let mut output = each_table(input, queries, |_, chain| {
+        let planned = chain.planned();
+        if !drops_rows(queries) || inputs.access == Access::RowWise {
+            return Ok(planned);
+        }
+        let counted = marks.insert(count_selected(&context.worker, input, chain)?);
+        Ok(planned.planned_with_rows(counted[counted.len() - 1].row))
+    })?;
+    output.backing = Backing::Selected(Box::new(selected));
+    Ok(output)
+}
+
+/// Stores the result. Where the input says which file each row is from, the rows of the files that
+/// the previous result had are taken from there.
+fn store(context: &Context, input: &Dataset, queries: &[Query]) -> Result<Dataset> {
+    let worker = &context.worker;
+    let texts = Vec::from_iter(queries.iter().map(|query| (&query.condition, &query.columns)));
+    let mut by_file = Vec::new();
+    let mut output = each_table(input, queries, |at, chain| {
+        let mut file_rows = vec![chain.input().rows];
+        let mut reuse = Reuse::find(None, vec![0]);
+        if !input.by_file.is_empty() {
+            let work = digest_of(&(INTERFACE.version(), &texts, chain.input().schema()));
+            let keys = input.by_file.iter().map(|file| digest_of(&(file.key, work)));
+            file_rows = input.by_file.iter().map(|file| file.rows).collect();
+            reuse = Reuse::find(context.previous, keys.collect());
+        }
+        let folder = &context.outputs[0];
+        let store = || store_selected(worker, folder, (input, &chain), &file_rows, &reuse);
+        let (table, made) = worker.within(&at.to_string(), store)?;
+        by_file = made;
+        Ok(table)
+    })?;
+    if !input.by_file.is_empty() {
+        output.by_file = by_file;
+    }
+    Ok(output)
+}
+
 impl Operator for Select {
-    fn check(&self) -> Result<(), Fault> {
-        self.parse().map(|parsed| _ = self.parsed.set(parsed))
+    fn access(&self) -> Access {
+        Access::RowWise
     }
 
-    fn streams(&self) -> bool {
-        true
+    fn check(&self) -> Result<(), Fault> {
+        Parsed::of(&self.query("")).map(drop)
     }
 
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
-        let input = inputs.one("rows");
+        let (input, queries) = self.fused(inputs, "");
         let mut memory = 0;
-        let output = self.each(input, |selection| {
-            memory = memory.max(Stream::memory(input, &selection.needed()));
-            Ok(selection.planned())
+        let mut output = each_table(input, &queries, |_, chain| {
+            memory = memory.max(Stream::memory(input, &chain.needed()));
+            Ok(chain.planned())
         })?;
+        output.estimated |= inputs.estimated();
+        if is_left_to_reader(inputs, input) {
+            let selected = Selected { input: input.clone(), queries, marks: None };
+            output.backing = Backing::Selected(Box::new(selected));
+        }
         Ok(Estimate::of([output]).holding(memory))
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
-        let input = inputs.one("rows");
-        Ok(vec![self.each(input, |selection| selection.run(context, input))?])
+        let (input, queries) = self.fused(inputs, context.worker.stage);
+        if is_left_to_reader(inputs, input) {
+            let selected = Selected { input: input.clone(), queries, marks: None };
+            return Ok(vec![defer(context, inputs, selected)?]);
+        }
+        Ok(vec![store(context, input, &queries)?])
     }
 }

@@ -47,7 +47,7 @@ enum By {
 pub static INTERFACE: Interface = Interface::new(
     "shuffle",
     &[Port::one("rows", "Any tables.")],
-    &[Port::one("rows", "The same rows, cut into one partition a bucket.")],
+    &[Port::one("rows", "The same rows, cut into one partition a bucket.").of(Holds::AsInput)],
 );
 
 /// Mixes a column into the rows' hashes. A value hashes alike in every width that can hold it.

@@ -17,7 +17,7 @@ pub struct Sort {
 pub static INTERFACE: Interface = Interface::new(
     "sort",
     &[Port::one("rows", "Any tables.")],
-    &[Port::one("rows", "The same rows, in order.")],
+    &[Port::one("rows", "The same rows, in order.").of(Holds::AsInput)],
 );
 
 impl Sort {

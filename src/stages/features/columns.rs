@@ -85,7 +85,7 @@ impl<'a> Columns<'a> {
         for (input, positions) in inputs.iter().zip(&mut positions) {
             let whole = &input.tables[0];
             // Files are streamed by the columns' positions in the whole table.
-            if input.is_unread() {
+            if !input.is_stored() {
                 tables.push(whole.clone());
             } else {
                 let columns = positions.iter().map(|&at| whole.columns[at].clone());
@@ -132,7 +132,7 @@ impl<'a> Columns<'a> {
     }
 
     fn open(&self, worker: &Worker, input: usize) -> Result<Stream> {
-        Stream::open(worker, self.inputs[input], &self.tables[input], &self.positions[input], None)
+        Stream::open(worker, self.inputs[input], &self.tables[input], &self.positions[input])
     }
 
     /// Goes through this rank's share of each input. `visit` makes `row_bytes` of each row.

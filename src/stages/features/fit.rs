@@ -12,7 +12,7 @@ use super::{plain, rank_gauss};
 use crate::disk;
 use crate::stages::params::is_default;
 use crate::stages::prelude::*;
-use crate::store::manifest::Manifest;
+use crate::store::Manifest;
 
 /// Finds what [feature transforms](features.md) need to know of their columns, such as extremes and
 /// categories. `transform` applies that state, and `write_state` saves it.
@@ -35,7 +35,7 @@ pub struct Fit {
 pub static INTERFACE: Interface = Interface::new(
     "fit",
     &[Port::many("rows", "One table, or several that count as one.")],
-    &[Port::one("state", "For `transform` and `write_state`.")],
+    &[Port::one("state", "For `transform` and `write_state`.").of(Holds::State)],
 )
 .revised(&[
     Revision {
@@ -133,6 +133,10 @@ fn fit_one(
 }
 
 impl Operator for Fit {
+    fn access(&self) -> Access {
+        Access::Scan
+    }
+
     fn check(&self) -> Result<(), Fault> {
         if self.is_member {
             return Ok(());
@@ -147,10 +151,6 @@ impl Operator for Fit {
             ));
         }
         check_features("features", &self.features)
-    }
-
-    fn streams(&self) -> bool {
-        true
     }
 
     fn list(&self, comm: &Comm) -> Result<Listing> {

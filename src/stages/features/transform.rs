@@ -11,8 +11,9 @@ pub struct Transform {
 
 pub static INTERFACE: Interface = Interface::new(
     "transform",
-    &[Port::one("rows", "One table."), Port::one("state", "From `fit`.")],
-    &[Port::one("features", "In the order of the rows: the kept columns, and the features.")],
+    &[Port::one("rows", "One table."), Port::one("state", "From `fit`.").of(Holds::State)],
+    &[Port::one("features", "In the order of the rows: the kept columns, and the features.")
+        .of(Holds::AsInput)],
 )
 .revised(&REVISIONS);
 
@@ -24,8 +25,8 @@ impl Transform {
 }
 
 impl Operator for Transform {
-    fn streams(&self) -> bool {
-        self.keep_columns.0.is_empty()
+    fn access(&self) -> Access {
+        if self.keep_columns.0.is_empty() { Access::Scan } else { Access::Random }
     }
 
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {

@@ -16,12 +16,13 @@ pub struct Assess {
 pub static INTERFACE: Interface = Interface::new(
     "assess",
     &[
-        Port::one("edges", "From `route_edges`."),
-        Port::one("nodes", "From `renumber`."),
+        Port::one("edges", "From `route_edges`.").of(Holds::PartitionedGraph),
+        Port::one("nodes", "From `renumber`.").of(Holds::Assignment),
         Port::one("halo", "From `find_halo`."),
         Port::optional("masks", "Node features, such as `train_mask`, whose balance to measure.")
             .if_absent(IfAbsent::AlsoIgnore("owners")),
-        Port::optional("owners", "The nodes' assignment, which `masks` needs."),
+        Port::optional("owners", "The nodes' assignment, which `masks` needs.")
+            .of(Holds::Assignment),
     ],
     &[],
 );

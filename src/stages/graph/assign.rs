@@ -75,11 +75,11 @@ enum Method {
 pub static INTERFACE: Interface = Interface::new(
     "assign",
     &[
-        Port::one("edges", "The graph."),
+        Port::one("edges", "The graph.").of(Holds::Graph),
         Port::optional("masks", "Node features, among which are masks such as `train_mask`."),
         Port::optional("edge_masks", "Likewise for edges."),
     ],
-    &[Port::one("owners", "By node type: `part`.")],
+    &[Port::one("owners", "By node type: `part`.").of(Holds::Assignment)],
 )
 .revised(&[Revision {
     why: "edges, types and masks are balanced by default, and every partition gets each edge type",

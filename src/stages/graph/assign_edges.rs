@@ -18,12 +18,12 @@ pub struct AssignEdges {
 pub static INTERFACE: Interface = Interface::new(
     "assign_edges",
     &[
-        Port::one("edges", "The graph."),
-        Port::one("owners", "The nodes' assignment."),
+        Port::one("edges", "The graph.").of(Holds::Graph),
+        Port::one("owners", "The nodes' assignment.").of(Holds::Assignment),
         Port::many("features", "If given, edge types that have no table here are left out.")
             .if_absent(IfAbsent::HandOn("owners")),
     ],
-    &[Port::one("owners", "By edge type: `part`.")],
+    &[Port::one("owners", "By edge type: `part`.").of(Holds::Assignment)],
 );
 
 fn wanted<'e>(edges: &'e Edges, inputs: &Inputs) -> Vec<&'e EdgeType<'e>> {
@@ -40,8 +40,8 @@ fn has_features(edge_type: &str, inputs: &Inputs) -> bool {
 }
 
 impl Operator for AssignEdges {
-    fn streams_features(&self) -> bool {
-        true
+    fn access(&self) -> Access {
+        Access::Features
     }
 
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {

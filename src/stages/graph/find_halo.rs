@@ -7,7 +7,10 @@ pub struct FindHalo {}
 
 pub static INTERFACE: Interface = Interface::new(
     "find_halo",
-    &[Port::one("edges", "From `route_edges`."), Port::one("nodes", "From `renumber`.")],
+    &[
+        Port::one("edges", "From `route_edges`.").of(Holds::PartitionedGraph),
+        Port::one("nodes", "From `renumber`.").of(Holds::Assignment),
+    ],
     &[Port::one("halo", "One table, cut into partitions: the new `id`, ascending.")],
 );
 

@@ -38,7 +38,7 @@ pub static INTERFACE: Interface = Interface::new(
     "generate",
     &[],
     &[
-        Port::one("edges", "By edge type: `src` and `dst`."),
+        Port::one("edges", "By edge type: `src` and `dst`.").of(Holds::Graph),
         Port::one("features", "By node type: `feat`, `label` and `train_mask`."),
     ],
 );

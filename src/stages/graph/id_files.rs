@@ -6,7 +6,6 @@ use arrow_array::ArrayRef;
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 
-use crate::dataflow::Collector;
 use crate::formats::file_group::FileGroup;
 use crate::formats::reader::{As, Heading, Role, TableFile, plain_name};
 use crate::formats::tensors::RowFault;
@@ -123,7 +122,6 @@ impl<const N: usize> IdFiles<N> {
 
     pub fn read(&self, context: &Context) -> Result<Table> {
         let worker = &context.worker;
-        let comm = context.worker.comm;
         let files = &self.files;
         if let Some(file) = files.iter().find(|file| file.rows > 0 && file.columns.len() > N) {
             let path = file.path.display();
@@ -131,23 +129,19 @@ impl<const N: usize> IdFiles<N> {
             context.warn(format!("{path} has {found} columns; only the first {N} are read"));
         }
         let wanted: Vec<_> = (0..N).map(|at| (at, As::Index)).collect();
-        let pieces = Pieces::cut(worker, files)?;
-        let mut collector = Collector::new(worker, &context.outputs[0]);
-        let mut rows = vec![0; files.len()];
-        for place in pieces.own(worker, files, &self.group.what) {
-            let (at, piece) = pieces.get(place);
-            collector.expect(files[at].expected_rows(piece));
-            files[at].read(piece, &wanted, &worker.budget, |first, batch| {
+        let pieces = Pieces::cut(worker, "ids", files)?;
+        let read = pieces.read::<()>(worker, &self.group.what, &context.outputs[0], |turn| {
+            let (file, piece) = (&files[turn.file], turn.piece);
+            file.read(piece, &wanted, &worker.budget, |first, batch| {
                 let narrowed =
                     self.columns.iter().zip(&batch.0).map(|(c, array)| c.narrowed(array));
                 let narrowed = narrowed.collect::<Result<_, _>>();
-                let fault = |(row, cause)| files[at].fault(piece, first + row as u64, cause);
-                collector.push(place, &Batch(narrowed.map_err(fault)?))?;
-                rows[at] += batch.rows() as u64;
-                Pieces::advance(worker, &files[at], batch.rows()).map(|()| true)
+                let fault = |(row, cause)| file.fault(piece, first + row as u64, cause);
+                turn.push(&Batch(narrowed.map_err(fault)?)).map(|()| true)
             })?;
-        }
-        self.group.check_rows(&comm.sum_each(rows)?)?;
-        collector.finish(Column::ids(&self.names))
+            Ok(())
+        })?;
+        self.group.check_rows(&read.rows_by_file())?;
+        read.rows.into_table(worker, Column::ids(&self.names))
     }
 }

@@ -17,8 +17,11 @@ pub struct ReadAssignment {
     assignment: UserPath,
 }
 
-pub static INTERFACE: Interface =
-    Interface::new("read_assignment", &[], &[Port::one("owners", "By node type: `part`.")]);
+pub static INTERFACE: Interface = Interface::new(
+    "read_assignment",
+    &[],
+    &[Port::one("owners", "By node type: `part`.").of(Holds::Assignment)],
+);
 
 impl ReadAssignment {
     fn file(&self, node_type: &str) -> PathBuf {

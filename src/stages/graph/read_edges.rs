@@ -15,7 +15,7 @@ pub struct ReadEdges {
 pub static INTERFACE: Interface = Interface::new(
     "read_edges",
     &[],
-    &[Port::one("edges", "By edge type: `src` and `dst`.")],
+    &[Port::one("edges", "By edge type: `src` and `dst`.").of(Holds::Graph)],
 )
 .revised(&[Revision {
     why: "edges are refused if their header shows that the first two columns are not the ends",

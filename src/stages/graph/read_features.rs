@@ -3,7 +3,6 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::Float64Type;
 use arrow_schema::DataType;
 
-use crate::dataflow::Collector;
 use crate::error::suggest;
 use crate::formats::chunked::{ChunkedGraph, Feature};
 use crate::formats::reader::Format;
@@ -39,18 +38,10 @@ pub static INTERFACE: Interface = Interface::new(
     &[],
     &[Port::one("features", "By type: one column a feature.")],
 )
-.revised(&[
-    Revision {
-        why: "pandas' index is no part of a feature, and small integers do not widen floats",
-        may_change: |stored| {
-            stored.format == 1 && stored.recipe.reads_more_than(&["json", "npy", "csv", "txt"])
-        },
-    },
-    Revision {
-        why: "a null in a mask is 0",
-        may_change: |stored| !stored.notes.warnings.is_empty(),
-    },
-]);
+.revised(&[Revision {
+    why: "a null in a mask is 0",
+    may_change: |stored| !stored.notes.warnings.is_empty(),
+}]);
 
 type Opened = Vec<(Feature, FeatureFiles)>;
 
@@ -105,7 +96,7 @@ impl ReadFeatures {
     fn in_place(inputs: &Inputs, feature: &Feature, found: &FeatureFiles) -> Option<Column> {
         match feature.group.format {
             Format::Numpy => Some(found.in_place(&feature.name)),
-            Format::Parquet if inputs.is_streamed => found.unread(&feature.name),
+            Format::Parquet if inputs.access == Access::Features => found.unread(&feature.name),
             _ => None,
         }
     }
@@ -119,64 +110,48 @@ impl ReadFeatures {
         let worker = &context.worker;
         let comm = context.worker.comm;
         let what = &feature.group.what;
-        let pieces = Pieces::cut(worker, &found.files)?;
-        let mut collector = Collector::new(worker, &context.outputs[0]);
+        let pieces = Pieces::cut(worker, "feature", &found.files)?;
         let fill = if feature.is_mask { Some(0) } else { self.fill_nulls.0 };
-        // A piece's rows and nulls; none if it takes floats and the tensor has integers.
-        let mut read = |place: usize, tensor: &TensorType| -> Result<Option<(u64, u64)>> {
-            let mut rows = 0;
-            let mut nulls = 0;
-            collector.discard(place)?;
-            let (file, piece) = pieces.get(place);
-            let push = |array: ArrayRef, more_nulls: usize| {
-                rows += array.len() as u64;
-                nulls += more_nulls as u64;
-                Pieces::advance(worker, &found.files[file], array.len())?;
-                let array = if feature.is_mask { without_nan(&array, tensor)? } else { array };
-                collector.push(place, &Batch(vec![array]))
-            };
-            let fits = found.read(file, piece, tensor, fill, &worker.budget, push)?;
-            Ok(fits.then_some((rows, nulls)))
+        // A unit notes its nulls, and whether it has met floats that the tensor cannot hold.
+        let read_as = |tensor: &TensorType, phase: &str| {
+            let mut needs_floats = false;
+            pieces.read::<(u64, bool)>(worker, phase, &context.outputs[0], |turn| {
+                let (file, piece) = (turn.file, turn.piece);
+                let push = |array: ArrayRef, nulls: usize| {
+                    turn.notes().0 += nulls as u64;
+                    let array = if feature.is_mask { without_nan(&array, tensor)? } else { array };
+                    turn.push(&Batch(vec![array]))
+                };
+                if !needs_floats {
+                    needs_floats = !found.read(file, piece, tensor, fill, &worker.budget, push)?;
+                }
+                turn.notes().1 = needs_floats;
+                Ok(())
+            })
         };
-        let own = pieces.own(worker, &found.files, what);
-        let tries = own.map(|place| Ok((place, read(place, &found.tensor)?)));
-        let tries: Vec<_> = tries.collect::<Result<_>>()?;
-        let widened = comm.any(tries.iter().any(|(_, counts)| counts.is_none()))?;
-        let tensor = found.tensor.with_element(if widened {
-            Element::Float64
-        } else {
-            found.tensor.element
-        });
-
-        let mut rows = vec![0; found.files.len()];
-        let mut nulls = 0;
-        for (place, counts) in tries {
-            // Integers are cast when they are read. But among floats a null is NaN, not the fill.
-            let (piece_rows, piece_nulls) = match counts {
-                Some(counts @ (_, nulls)) if !widened || nulls == 0 => counts,
-                _ => read(place, &tensor)?.expect("floats hold fractions and NaN"),
-            };
-            rows[pieces.get(place).0] += piece_rows;
-            nulls += piece_nulls;
+        let mut tensor = found.tensor.clone();
+        let mut read = read_as(&tensor, what)?;
+        if comm.any(read.notes.iter().any(|(_, needs_floats)| *needs_floats))? {
+            drop(read);
+            tensor = tensor.with_element(Element::Float64);
+            read = read_as(&tensor, &format!("{what}, as floats"))?;
         }
-        feature.group.check_rows(&comm.sum_each(rows)?)?;
+        feature.group.check_rows(&read.rows_by_file())?;
+        let nulls = read.notes.iter().map(|(nulls, _)| nulls).sum();
         if let nulls @ 1.. = comm.sum(nulls)?
             && !feature.is_mask
         {
             context.warn(self.fill_nulls.warning(what, nulls, tensor.element));
         }
-        Ok(collector
-            .finish(vec![Column::new(&feature.name, tensor.data_type())])?
+        Ok(read
+            .rows
+            .into_table(worker, vec![Column::new(&feature.name, tensor.data_type())])?
             .columns
             .remove(0))
     }
 }
 
 impl Operator for ReadFeatures {
-    fn gives_features(&self) -> bool {
-        true
-    }
-
     fn list(&self, comm: &Comm) -> Result<Listing> {
         let features = comm.once(|| self.features())?;
         let files = features.iter().flat_map(|feature| feature.group.paths());

@@ -11,10 +11,11 @@ pub struct Renumber {}
 
 pub static INTERFACE: Interface = Interface::new(
     "renumber",
-    &[Port::one("owners", "The nodes' assignment.")],
+    &[Port::one("owners", "The nodes' assignment.").of(Holds::Assignment)],
     &[
-        Port::one("ids", "By node type, in input order: the new `id`."),
-        Port::one("nodes", "By node type, cut into partitions: the input id, `orig`."),
+        Port::one("ids", "By node type, in input order: the new `id`.").of(Holds::Assignment),
+        Port::one("nodes", "By node type, cut into partitions: the input id, `orig`.")
+            .of(Holds::Assignment),
     ],
 );
 

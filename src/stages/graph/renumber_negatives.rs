@@ -23,7 +23,7 @@ pub static INTERFACE: Interface = Interface::new(
     &[
         Port::one("negatives", "By edge type: rows of destinations, padded with -1."),
         Port::one("ids", "From `renumber`."),
-        Port::one("nodes", "From `renumber`."),
+        Port::one("nodes", "From `renumber`.").of(Holds::Assignment),
     ],
     &[Port::one("features", "For `write_features`.")],
 );

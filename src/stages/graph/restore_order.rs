@@ -10,7 +10,7 @@ use crate::formats::readback::Published;
 use crate::formats::reader::{Dialect, Role};
 use crate::formats::tensors::cast_exactly;
 use crate::stages::prelude::*;
-use crate::stages::source::{Provenance, Source, Want, fault_in_row, fault_in_table};
+use crate::stages::source::{Source, Want, fault_in_row, fault_in_table};
 use crate::store::{Folder, read, read_batch, read_below, read_ids};
 use crate::table::graph::Kind;
 use crate::table::ids;
@@ -95,8 +95,8 @@ fn without_new_ids(rows: &Table) -> Table {
 /// Of several files, one must end where each partition does. Nothing else shows that rows without
 /// ids were saved for these partitions.
 fn check_files(opened: &Opened, input: &Dataset) -> Result<()> {
-    let Some(provenance) = Provenance::of(input) else { return Ok(()) };
-    let files = Vec::from_iter(provenance.file_ends());
+    let Some(origin) = &input.origin else { return Ok(()) };
+    let files = Vec::from_iter(origin.file_ends());
     if files.len() == 1 {
         return Ok(());
     }

@@ -11,15 +11,16 @@ pub struct RouteEdges {}
 pub static INTERFACE: Interface = Interface::new(
     "route_edges",
     &[
-        Port::one("edges", "The graph."),
+        Port::one("edges", "The graph.").of(Holds::Graph),
         Port::one("ids", "From `renumber`."),
-        Port::one("nodes", "From `renumber`."),
+        Port::one("nodes", "From `renumber`.").of(Holds::Assignment),
     ],
     &[Port::one(
         "edges",
         "By edge type, cut into partitions: the new ids `src` and `dst`, and the edge's input \
          id, `orig`.",
-    )],
+    )
+    .of(Holds::PartitionedGraph)],
 );
 
 impl Operator for RouteEdges {

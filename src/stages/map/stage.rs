@@ -20,6 +20,7 @@ use crate::error::{InFile, suggest};
 use crate::formats::glob_overlap::GlobOverlap;
 use crate::formats::listing;
 use crate::formats::pattern::Purpose;
+use crate::operator::Commands;
 use crate::plan::{Behaviour, absolute};
 use crate::stages::params::{Patterns, is_default};
 use crate::stages::prelude::*;
@@ -201,7 +202,45 @@ impl Map {
     }
 }
 
+impl Commands for Map {
+    fn scripts(&self) -> Result<Vec<PathBuf>> {
+        let dir = self.dir()?;
+        let mut found = scripts::named_by(&self.command, &dir);
+        for made in &self.makes {
+            found.remove(&scripts::within(&dir, made));
+        }
+        Ok(Vec::from_iter(found))
+    }
+
+    fn tuning(&self) -> &[&str] {
+        // Only where failures are results might more patience change one.
+        match self.allow_failure {
+            true => &["branching", "batch_size", "trusted"],
+            false => &["branching", "batch_size", "trusted", "retries", "timeout"],
+        }
+    }
+
+    fn find_loss(&self, journal: &Path) -> Result<Option<String>> {
+        let mut lost = None;
+        if !self.makes.is_empty() {
+            outcomes::replay(journal, |outcome| {
+                if lost.is_none() {
+                    lost =
+                        outcome.lost_file()?.map(|file| format!("{} is missing", file.display()));
+                }
+                Ok(())
+            })?;
+        }
+        Ok(lost)
+    }
+
+}
+
 impl Operator for Map {
+    fn commands(&self) -> Option<&dyn Commands> {
+        Some(self)
+    }
+
     fn check(&self) -> Result<(), Fault> {
         if self.command.is_empty() {
             return Err(Fault::new(&["command"], "expected a program and its arguments"));
@@ -223,46 +262,15 @@ impl Operator for Map {
         Fault::unless_within("batch_size", self.batch_size, 1..=1 << 16)
     }
 
-    fn tuning(&self) -> &[&str] {
-        // Only where failures are results might more patience change one.
-        match self.allow_failure {
-            true => &["branching", "batch_size", "trusted"],
-            false => &["branching", "batch_size", "trusted", "retries", "timeout"],
-        }
-    }
-
     fn list(&self, comm: &Comm) -> Result<Listing> {
         let watched = listing::watched(comm, &self.watch_patterns())?;
         let sent = self.files.values().map(|path| path.to_path_buf());
         Ok(Listing::of_named(sent.chain(watched).collect()))
     }
 
-    fn scripts(&self) -> Result<Vec<PathBuf>> {
-        let dir = self.dir()?;
-        let mut found = scripts::named_by(&self.command, &dir);
-        for made in &self.makes {
-            found.remove(&scripts::within(&dir, made));
-        }
-        Ok(Vec::from_iter(found))
-    }
-
     fn open(&self, _: &Comm, listing: &Listing) -> Result<Headers> {
         let watched: Vec<PathBuf> = listing.named[self.files.len()..].to_vec();
         Ok(Box::new(watched))
-    }
-
-    fn find_loss(&self, journal: &Path) -> Result<Option<String>> {
-        let mut lost = None;
-        if !self.makes.is_empty() {
-            outcomes::replay(journal, |outcome| {
-                if lost.is_none() {
-                    lost =
-                        outcome.lost_file()?.map(|file| format!("{} is missing", file.display()));
-                }
-                Ok(())
-            })?;
-        }
-        Ok(lost)
     }
 
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {

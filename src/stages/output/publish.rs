@@ -27,8 +27,8 @@ fn is_usual(index: &str) -> bool {
 
 pub static INTERFACE: Interface = Interface::new(
     "publish",
-    &[Port::many("files", "The stages that write into the folder.")],
-    &[Port::one("files", "The published folder.")],
+    &[Port::many("files", "The stages that write into the folder.").of(Holds::Files)],
+    &[Port::one("files", "The published folder.").of(Holds::Files)],
 );
 
 impl Publish {

@@ -2,16 +2,16 @@ use std::io::Write as WriteBytes;
 use std::ops::Range;
 
 use super::common::{is_plain_name, open_staging, output_context};
-use crate::dataflow::{Member, Worker};
+use crate::dataflow::{Member, Scan, Worker};
 use crate::formats::encode::{ROW_GROUP_BYTES, Start, TableFormat, encode_parquet};
 use crate::formats::formulas::Formulas;
 use crate::output::encoded::{self, Encoder};
 use crate::output::staging::planned;
 use crate::stages::params::{Switch, is_default};
 use crate::stages::prelude::*;
+use crate::stages::source::Stream;
 use crate::store::publish::Publisher;
-use crate::store::read_batch;
-use crate::table::{length, steps};
+use crate::table::{length, share, steps};
 
 /// Writes tables as NumPy, CSV or Parquet. All ranks share the work, but a Parquet file is one
 /// rank's. A folder's files are in order by name, and it is complete once it holds `_SUCCESS`. A
@@ -49,17 +49,13 @@ fn million() -> u64 {
 pub static INTERFACE: Interface = Interface::new(
     "write",
     &[Port::one("rows", "Any tables.")],
-    &[Port::one("files", "The files.")],
+    &[Port::one("files", "The files.").of(Holds::Files)],
 )
 .revised(&[
     Revision {
         why: "a cell that a spreadsheet would run is refused unless `escape_formulas` is set",
         may_change: |stored| {
-            // Format 1 did not look for formulas, and format 2 warned of them.
-            let is_text = ["csv", "tsv"].iter().any(|ending| stored.recipe.mentions(ending));
-            let warned =
-                stored.notes.warnings.iter().any(|warning| warning.contains("as a formula"));
-            warned || stored.format == 1 && is_text
+            stored.notes.warnings.iter().any(|warning| warning.contains("as a formula"))
         },
     },
     Revision {
@@ -69,6 +65,8 @@ pub static INTERFACE: Interface = Interface::new(
 ]);
 
 const MARKER: &str = "_SUCCESS";
+/// With fewer Parquet files than ranks, all ranks share the reading of more rows than this.
+const MOST_ROWS_ALONE: u64 = 1 << 20;
 const MOST_FILES: u64 = 1_000_000;
 
 /// Some rows of a table, and the name of their file below the folder.
@@ -104,6 +102,39 @@ impl Write {
             let table = if is_text { table.into_spelt() } else { table };
             self.format().check(&table.columns).map(|()| table)
         })
+    }
+
+    /// The positions of the columns to write, in the input's table with its spellings apart.
+    fn positions(&self, whole: &Table) -> Result<Vec<usize>> {
+        let mut positions = Vec::from_iter(0..whole.columns.len());
+        if !self.columns.0.is_empty() {
+            positions = whole.positions(&self.columns.0)?;
+        }
+        if matches!(self.format(), TableFormat::Csv | TableFormat::Tsv) {
+            let apart = whole.with_spellings_apart();
+            for at in &mut positions {
+                *at = apart.spelling_of(*at).unwrap_or(*at);
+            }
+        }
+        Ok(positions)
+    }
+
+    /// The scan of an input that is not stored. A file that begins within a chunk of the input makes
+    /// that chunk's earlier rows in vain, so the rows are stored first where many files would.
+    fn scan(&self, worker: &Worker, input: &Dataset, parts: &[Part]) -> Result<Stream> {
+        let whole = &input.tables[0];
+        let stream =
+            Stream::open(worker, input, &whole.with_spellings_apart(), &self.positions(whole)?)?;
+        let mut starts = Vec::from_iter(parts.iter().map(|(.., rows)| rows.start));
+        if self.format() != TableFormat::Parquet {
+            let ranks = worker.comm.size();
+            starts.extend((0..ranks).map(|rank| share(whole.rows, rank, ranks).start));
+        }
+        let in_vain: u64 = starts.into_iter().map(|row| stream.rows_to_skip(row)).sum();
+        let is_one_ranks =
+            self.format() == TableFormat::Parquet && parts.len() < worker.comm.size();
+        let is_slow = in_vain > whole.rows / 2 || is_one_ranks && whole.rows > MOST_ROWS_ALONE;
+        if is_slow { stream.into_stored(worker) } else { Ok(stream) }
     }
 
     fn parts<'a>(&self, tables: &'a Dataset) -> Result<Vec<Part<'a>>> {
@@ -150,13 +181,16 @@ struct Tables<'a> {
     op: &'a Write,
     worker: &'a Worker<'a>,
     parts: Vec<Part<'a>>,
+    /// The rows of the one table, if no checkpoint holds them.
+    stream: Option<Stream>,
 }
 
 impl Tables<'_> {
-    fn batches(&self, member: &Member) -> impl Iterator<Item = Result<Batch>> {
+    /// Passes a member's rows on.
+    fn scan(&self, member: &Member, take: &mut dyn FnMut(Batch) -> Result<()>) -> Result<()> {
         let (_, table, rows) = &self.parts[member.part];
-        let read = |rows| self.worker.advance(length(&rows)).and_then(|()| read_batch(table, rows));
-        self.worker.blocks(table, member.within(rows.clone())).map(read)
+        let source: &dyn Scan = if let Some(stream) = &self.stream { stream } else { *table };
+        source.scan_range(self.worker, member.within(rows.clone()), &mut |_, batch| take(batch))
     }
 }
 
@@ -173,15 +207,18 @@ impl Encoder for Tables<'_> {
         let (name, table, rows) = &self.parts[member.part];
         let start = Start { rows: (!self.op.squeeze).then(|| length(rows)) };
         let start = member.is_first().then_some(start);
-        let batches = self.batches(member);
         let formulas = Formulas { escape: self.op.escape_formulas.0, file: name };
-        self.op.format().encode_rows(out, &table.columns, start, &formulas, batches)
+        self.op
+            .format()
+            .encode_rows(out, &table.columns, start, &formulas, &|take| self.scan(member, take))
     }
 
     fn encode_whole(&self, member: &Member, out: &mut (dyn WriteBytes + Send)) -> Result<()> {
         match self.op.format() {
             TableFormat::Parquet => {
-                encode_parquet(out, &self.parts[member.part].1.columns, self.batches(member))
+                encode_parquet(out, &self.parts[member.part].1.columns, &|take| {
+                    self.scan(member, take)
+                })
             }
             _ => self.encode_share(member, out),
         }
@@ -189,6 +226,10 @@ impl Encoder for Tables<'_> {
 }
 
 impl Operator for Write {
+    fn access(&self) -> Access {
+        Access::Ranges
+    }
+
     fn check(&self) -> Result<(), Fault> {
         match (&self.subfolder, self.single_file().zip(self.format)) {
             (Some(name), _) if !is_plain_name(name) => {
@@ -237,7 +278,12 @@ impl Operator for Write {
         } else {
             0
         };
-        Ok(Estimate::of([files]).holding(row_group))
+        let input = inputs.one("rows");
+        let mut readers = 0;
+        if !input.is_stored() {
+            readers = Stream::memory(input, &self.positions(&input.tables[0])?);
+        }
+        Ok(Estimate::of([files]).holding(row_group + readers))
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
@@ -253,8 +299,10 @@ impl Operator for Write {
             ));
         }
         let worker = &context.worker;
+        let input = inputs.one("rows");
+        let stream = if input.is_stored() { None } else { Some(self.scan(worker, input, &parts)?) };
         worker.begin("writing", tables.rows() / comm.size().min(parts.len()).max(1) as u64, "rows");
-        let encoder = Tables { op: self, worker, parts };
+        let encoder = Tables { op: self, worker, parts, stream };
         let mut files = match self.single_file() {
             Some(_) => encoded::write_lone(output_context(context), &self.out, &encoder)?,
             None => encoded::write(open_staging(context, &self.out)?, &encoder)?,

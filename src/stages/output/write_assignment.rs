@@ -20,8 +20,8 @@ pub struct WriteAssignment {
 
 pub static INTERFACE: Interface = Interface::new(
     "write_assignment",
-    &[Port::one("owners", "The nodes' assignment.")],
-    &[Port::one("files", "The published folder.")],
+    &[Port::one("owners", "The nodes' assignment.").of(Holds::Assignment)],
+    &[Port::one("files", "The published folder.").of(Holds::Files)],
 );
 
 struct Lines<'a> {

@@ -36,9 +36,10 @@ pub static INTERFACE: Interface = Interface::new(
             "By type, in input order: one column a feature. A lone table serves a graph of one \
              type.",
         ),
-        Port::one("owners", "The assignment of the nodes, or the output of `assign_edges`."),
+        Port::one("owners", "The assignment of the nodes, or the output of `assign_edges`.")
+            .of(Holds::Assignment),
     ],
-    &[Port::one("files", "For `publish`.")],
+    &[Port::one("files", "For `publish`.").of(Holds::Files)],
 )
 .revised(&[REFUSES_UNSERVED]);
 
@@ -89,8 +90,8 @@ impl WriteFeatures {
 }
 
 impl Operator for WriteFeatures {
-    fn streams_features(&self) -> bool {
-        true
+    fn access(&self) -> Access {
+        Access::Features
     }
 
     fn target(&self) -> Option<Target> {

@@ -38,11 +38,11 @@ pub struct WriteGraph {
 pub static INTERFACE: Interface = Interface::new(
     "write_graph",
     &[
-        Port::one("edges", "From `route_edges`."),
-        Port::one("nodes", "From `renumber`."),
+        Port::one("edges", "From `route_edges`.").of(Holds::PartitionedGraph),
+        Port::one("nodes", "From `renumber`.").of(Holds::Assignment),
         Port::one("halo", "From `find_halo`."),
     ],
-    &[Port::one("files", "For `publish`.")],
+    &[Port::one("files", "For `publish`.").of(Holds::Files)],
 )
 .revised(&[REFUSES_UNSERVED]);
 

@@ -34,8 +34,9 @@ pub struct WriteIds {
 
 pub static INTERFACE: Interface = Interface::new(
     "write_ids",
-    &[Port::one("ids", "The `nodes` of `renumber`, or the output of `route_edges`.")],
-    &[Port::one("files", "For `publish`.")],
+    &[Port::one("ids", "The `nodes` of `renumber`, or the output of `route_edges`.")
+        .of(Holds::Assignment)],
+    &[Port::one("files", "For `publish`.").of(Holds::Files)],
 );
 
 impl WriteIds {

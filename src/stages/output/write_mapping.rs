@@ -26,8 +26,11 @@ pub struct WriteMapping {
 
 pub static INTERFACE: Interface = Interface::new(
     "write_mapping",
-    &[Port::one("nodes", "From `renumber`."), Port::one("edges", "From `route_edges`.")],
-    &[Port::one("files", "For `publish`.")],
+    &[
+        Port::one("nodes", "From `renumber`.").of(Holds::Assignment),
+        Port::one("edges", "From `route_edges`.").of(Holds::PartitionedGraph),
+    ],
+    &[Port::one("files", "For `publish`.").of(Holds::Files)],
 );
 
 impl WriteMapping {

@@ -39,8 +39,8 @@ enum Contents {
 
 pub static INTERFACE: Interface = Interface::new(
     "write_state",
-    &[Port::one("state", "From `fit` or `build_graph`.")],
-    &[Port::one("files", "The file.")],
+    &[Port::one("state", "From `fit` or `build_graph`.").of(Holds::State)],
+    &[Port::one("files", "The file.").of(Holds::Files)],
 )
 .revised(&[Revision {
     why: "GraphStorm cannot mistake the statistics of several columns for those of one",

@@ -22,11 +22,11 @@ pub struct WriteWholeGraph {
 pub static INTERFACE: Interface = Interface::new(
     "write_whole_graph",
     &[
-        Port::one("edges", "The graph."),
+        Port::one("edges", "The graph.").of(Holds::Graph),
         Port::many("node_features", "By node type."),
         Port::many("edge_features", "By edge type."),
     ],
-    &[Port::one("files", "For `publish`.")],
+    &[Port::one("files", "For `publish`.").of(Holds::Files)],
 );
 
 /// The file's layout, and the column that fills each of its slots.

@@ -7,7 +7,8 @@ use arrow_array::types::Float64Type;
 use arrow_array::{Array, ArrayRef, StringArray};
 use arrow_schema::DataType;
 
-use super::{Stream, fault_in_row};
+use super::origin::fault_in_row;
+use super::stream::Stream;
 use crate::dataflow::{Scan, Worker};
 use crate::error::quoted;
 use crate::formats::reader::is_shortened;
@@ -154,7 +155,7 @@ pub fn refuse_rounded(worker: &Worker, input: &Dataset, table: &Table, key: usiz
     let table = table.with_spellings_apart();
     let columns = Vec::from_iter([key].into_iter().chain(table.spelling_of(key)));
     let mut found = None;
-    Stream::open(worker, input, &table, &columns, None)?.scan(
+    Stream::open(worker, input, &table, &columns)?.scan(
         worker,
         "checking",
         &mut |first, batch| {
@@ -185,7 +186,7 @@ pub fn type_as_numbers(column: &Column) -> Option<DataType> {
 /// `worker`, and where the rows are still in their files, only its type changes.
 pub fn as_numbers(worker: Option<&Worker>, input: &Dataset, column: &Column) -> Result<Column> {
     let Some(data_type) = type_as_numbers(column) else { return Ok(column.clone()) };
-    let Some(worker) = worker.filter(|_| !input.is_unread()) else {
+    let Some(worker) = worker.filter(|_| input.is_stored()) else {
         return Ok(Column { data_type, ..column.clone() });
     };
     let table = Table::new(column.rows(), vec![column.clone()]);

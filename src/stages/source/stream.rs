@@ -1,110 +1,113 @@
-//! Some columns of an input, from its checkpoint or straight from the Parquet files that `read` left
-//! unread. Of those, just the row groups are read in which a condition may hold.
+//! Some columns of an input, wherever its rows are: in a checkpoint, in users' files, or yet to be
+//! selected from those.
 
-use std::collections::HashMap;
 use std::ops::Range;
 
-use super::{Provenance, Reading, Source};
+use super::chain::Chain;
+use super::file_rows::FileRowsScan;
 use crate::budget::Reservation;
 use crate::dataflow::{Scan, TableWriter, Visit, Worker};
-use crate::formats::reader::{As, Piece};
+use crate::error::{Result, error};
 use crate::sql::Expr;
-use crate::stages::prelude::*;
 use crate::store::read_batch;
-use crate::table::length;
+use crate::table::{Backing, Batch, Dataset, Mark, Table, length, share_of_ranges};
 
+/// The scan of an input. An operator cannot tell where the rows come from.
 pub struct Stream {
     table: Table,
-    unread: Option<Unread>,
+    rows: Rows,
+    _memory: Option<Reservation>,
 }
 
-struct Unread {
-    source: Source,
-    how: Vec<Reading>,
-    /// The row groups that are needed.
-    groups: Vec<Stretch>,
-    _memory: Reservation,
+enum Rows {
+    Stored,
+    Files(FileRowsScan),
+    Selected(Box<SelectedRows>),
 }
 
-#[derive(Clone)]
-struct Stretch {
-    file: usize,
-    piece: Piece,
-    first_row: u64,
-    rows: u64,
+struct SelectedRows {
+    input: Stream,
+    chain: Chain,
+    /// The positions, in the chain's result, of the columns that are wanted.
+    columns: Vec<usize>,
+    /// They are absent if no row is dropped.
+    marks: Option<Vec<Mark>>,
 }
 
 impl Stream {
-    /// What reading these columns takes beside the batches.
+    /// The memory that reading these columns takes beside the batches.
     pub fn memory(input: &Dataset, columns: &[usize]) -> u64 {
-        let provenance = input.is_unread().then(|| Provenance::of(input)).flatten();
-        provenance.map_or(0, |provenance| columns.iter().map(|&at| provenance.columns[at].1).sum())
+        match &input.backing {
+            Backing::Stored => 0,
+            Backing::Files(scan) => {
+                columns.iter().filter_map(|&at| scan.columns.get(at)).map(|one| one.memory).sum()
+            }
+            Backing::Selected(selected) => Chain::new(&selected.input, &selected.queries)
+                .map_or(0, |chain| Self::memory(&selected.input, &chain.needed())),
+        }
     }
 
-    /// `whole` is the table of `input`, with its spellings apart or not. All ranks call it. Rows
-    /// for which the `condition` does not hold may be left out.
+    /// `whole` is the table of `input`, with its spellings apart or not.
     pub fn open(
         worker: &Worker,
         input: &Dataset,
         whole: &Table,
         columns: &[usize],
-        condition: Option<&Expr>,
     ) -> Result<Self> {
         let table =
             Table::new(whole.rows, columns.iter().map(|&at| whole.columns[at].clone()).collect());
-        if !input.is_unread() {
-            return Ok(Self { table, unread: None });
-        }
-        let provenance =
-            Provenance::of(input).ok_or_else(|| error!(Bug, "its input has lost its files"))?;
-        let options = &provenance.options;
-        let source = Source::open(
-            worker.comm,
-            &provenance.files,
-            options.dialect.clone(),
-            options.role.clone(),
-        )?;
-        let typed = |at: usize| (provenance.columns[at].0, whole.columns[at].data_type.clone());
-        for &at in columns {
-            let position = provenance.columns[at].0;
-            source.require(position, provenance.ids.contains(&position))?;
-        }
-        // A struct's fields have no bounds here.
-        let mut names = condition.map(Expr::columns).unwrap_or_default();
-        names.retain(|name| {
-            whole.position(name).is_ok_and(|at| provenance.columns[at].0 < source.whole_columns())
-        });
-        let tested = Vec::from_iter(whole.positions(&names)?.into_iter().map(typed));
-        let judged = condition.map(|condition| {
-            worker.comm.in_turn(&source.files, |file| {
-                // It may lack the columns too.
-                if file.rows == 0 {
-                    return Ok(Vec::new());
-                }
-                let positions = Vec::from_iter(tested.iter().map(|(at, _)| *at));
-                let positions = source.positions_in(file, &positions).into_iter().flatten();
-                let own = Vec::from_iter(positions.zip(tested.iter().map(|(_, to)| to.clone())));
-                let bounds = names.iter().zip(file.bounds(&own)?);
-                let bounds =
-                    HashMap::from_iter(bounds.filter_map(|(name, known)| Some((*name, known?))));
-                Ok(condition.may_hold(file.row_groups().len(), &bounds))
-            })
-        });
-        let needed = judged.transpose()?;
+        let mut memory = None;
+        let rows = match &input.backing {
+            Backing::Stored => Rows::Stored,
+            Backing::Files(scan) => {
+                let origin = input.origin.clone();
+                let origin = origin.ok_or_else(|| error!(Bug, "its input has lost its files"))?;
+                let rows = FileRowsScan::new(origin, scan.clone(), whole, columns)?;
+                memory =
+                    Some(worker.budget.reserve(Self::memory(input, columns), "reading files")?);
+                Rows::Files(rows)
+            }
+            Backing::Selected(selected) => {
+                let chain = Chain::new(&selected.input, &selected.queries)?;
+                let input = Self::open(worker, &selected.input, chain.input(), &chain.needed())?;
+                let (columns, marks) = (columns.to_vec(), selected.marks.clone());
+                Rows::Selected(Box::new(SelectedRows { input, chain, columns, marks }))
+            }
+        };
+        Ok(Self { table, rows, _memory: memory })
+    }
 
-        let mut stretches = Vec::new();
-        let mut first_row = 0;
-        for (file, opened) in source.files.iter().enumerate() {
-            for (group, (piece, rows)) in opened.row_groups().into_iter().enumerate() {
-                if rows > 0 && needed.as_ref().is_none_or(|needed| needed[file][group]) {
-                    stretches.push(Stretch { file, piece, first_row, rows });
-                }
-                first_row += rows;
+    /// Lets later scans of these rows leave out some for which a condition on `whole` does not hold.
+    /// All ranks call it.
+    pub fn prune(
+        &mut self,
+        worker: &Worker,
+        whole: &Table,
+        condition: &Expr,
+        rows: &[Range<u64>],
+    ) -> Result<()> {
+        match &mut self.rows {
+            Rows::Files(files) => files.prune(worker, whole, condition, rows),
+            Rows::Stored | Rows::Selected(_) => Ok(()),
+        }
+    }
+
+    /// How many rows are made in vain by a scan that begins at this one.
+    pub fn rows_to_skip(&self, row: u64) -> u64 {
+        match &self.rows {
+            Rows::Stored => 0,
+            Rows::Files(files) => files.rows_to_skip(row),
+            Rows::Selected(selected) => {
+                let mark = selected.marks_around(&(row..row + 1)).next();
+                let start = mark.map_or(Mark::default(), |[start, _]| start);
+                row - start.row + selected.input.rows_to_skip(start.input_row)
             }
         }
-        let how = columns.iter().map(|&at| typed(at)).map(|(at, to)| (at, As::plain(to))).collect();
-        let _memory = worker.budget.reserve(Self::memory(input, columns), "reading Parquet")?;
-        Ok(Self { table, unread: Some(Unread { source, how, groups: stretches, _memory }) })
+    }
+
+    /// Writes the rows to scratch space, and scans them from there. All ranks call it.
+    pub fn into_stored(self, worker: &Worker) -> Result<Self> {
+        Ok(Self { table: self.stored(worker)?, rows: Rows::Stored, _memory: None })
     }
 
     /// As `scan`, for as long as `visit` returns true.
@@ -115,7 +118,7 @@ impl Stream {
         visit: &mut dyn FnMut(u64, Batch) -> Result<bool>,
     ) -> Result<()> {
         let own = self.ranges(worker, std::slice::from_ref(&(0..self.table.rows)));
-        worker.begin_rows(phase, &own);
+        worker.begin(phase, own.iter().map(length).sum(), "rows");
         for rows in own {
             if !self.scan_range_while(worker, rows, visit)? {
                 break;
@@ -131,38 +134,61 @@ impl Stream {
         rows: Range<u64>,
         visit: &mut dyn FnMut(u64, Batch) -> Result<bool>,
     ) -> Result<bool> {
-        let mut visit = |first: u64, batch: Batch| {
-            worker.advance(batch.rows() as u64).and_then(|()| visit(first, batch))
-        };
-        let Some(unread @ Unread { source, how, .. }) = &self.unread else {
-            for rows in worker.blocks(&self.table, rows) {
-                if !visit(rows.start, read_batch(&self.table, rows)?)? {
-                    return Ok(false);
+        match &self.rows {
+            Rows::Files(files) => files.scan_while(worker, rows, visit),
+            Rows::Selected(selected) => selected.scan_while(worker, rows, visit),
+            Rows::Stored => {
+                for rows in worker.blocks(&self.table, rows) {
+                    worker.advance(length(&rows))?;
+                    if !visit(rows.start, read_batch(&self.table, rows)?)? {
+                        return Ok(false);
+                    }
                 }
+                Ok(true)
             }
-            return Ok(true);
+        }
+    }
+}
+
+impl SelectedRows {
+    /// The pairs of marks between which these rows lie.
+    fn marks_around(&self, rows: &Range<u64>) -> impl Iterator<Item = [Mark; 2]> {
+        let pairs = match &self.marks {
+            None => vec![[rows.start, rows.end].map(|row| Mark { input_row: row, row })],
+            Some(marks) => {
+                let first = marks.partition_point(|mark| mark.row <= rows.start) - 1;
+                let pairs = marks[first..].windows(2).map(|pair| [pair[0], pair[1]]);
+                pairs.take_while(|[start, _]| start.row < rows.end).collect()
+            }
         };
-        let mut stretches = unread.groups_with(&rows).to_vec();
-        // Each stretch reads its file's footer again.
-        stretches.dedup_by(|next, last| {
-            let joins = next.file == last.file && last.piece.precedes(&next.piece);
-            if joins {
-                last.piece.extend(&next.piece);
-                last.rows += next.rows;
-            }
-            joins
-        });
+        pairs.into_iter().filter(|[start, end]| start.row < end.row)
+    }
+
+    fn scan_while(
+        &self,
+        worker: &Worker,
+        rows: Range<u64>,
+        visit: &mut dyn FnMut(u64, Batch) -> Result<bool>,
+    ) -> Result<bool> {
         let mut goes_on = true;
-        for stretch in stretches {
-            let file = &source.files[stretch.file];
-            source.read(file, &stretch.piece, how, &worker.budget, |first, batch| {
-                let first = stretch.first_row + first;
-                let own = first.max(rows.start)..rows.end.min(first + batch.rows() as u64);
-                if !own.is_empty() {
-                    let batch = batch.slice((own.start - first) as usize, length(&own) as usize);
-                    goes_on = visit(own.start, batch)?;
-                }
-                Ok(goes_on)
+        for [start, end] in self.marks_around(&rows) {
+            let mut reached = start.row;
+            let input_rows = start.input_row..end.input_row;
+            self.input.scan_range_while(worker, input_rows, &mut |first, batch| {
+                self.chain.feed(worker, first, &batch, &mut |made| {
+                    self.chain.check_memory(worker, self.chain.largest_growth())?;
+                    let start = reached;
+                    reached += made.rows() as u64;
+                    let own = start.max(rows.start)..reached.min(rows.end);
+                    if goes_on && !own.is_empty() {
+                        let made =
+                            Batch(self.columns.iter().map(|&at| made.0[at].clone()).collect());
+                        let slice = made.slice((own.start - start) as usize, length(&own) as usize);
+                        goes_on = visit(own.start, slice)?;
+                    }
+                    Ok(())
+                })?;
+                Ok(goes_on && reached < rows.end)
             })?;
             if !goes_on {
                 break;
@@ -172,43 +198,20 @@ impl Stream {
     }
 }
 
-impl Unread {
-    fn groups_with(&self, rows: &Range<u64>) -> &[Stretch] {
-        let first = self.groups.partition_point(|group| group.first_row + group.rows <= rows.start);
-        let end = self.groups.partition_point(|group| group.first_row < rows.end);
-        &self.groups[first..end]
-    }
-}
-
 impl Scan for Stream {
     fn like(&self) -> &Table {
         &self.table
     }
 
     fn ranges(&self, worker: &Worker, missing: &[Range<u64>]) -> Vec<Range<u64>> {
-        /// Smaller row groups of one file are read together.
-        const RANGE_BYTES: u64 = 16 << 20;
-        let Some(unread) = &self.unread else { return self.table.ranges(worker, missing) };
-        let mut parts = Vec::new();
-        for rows in missing {
-            for group in unread.groups_with(rows) {
-                let end = rows.end.min(group.first_row + group.rows);
-                parts.push((group.file, group.first_row.max(rows.start)..end, group.piece.bytes));
+        match &self.rows {
+            Rows::Stored => self.table.ranges(worker, missing),
+            Rows::Files(files) => files.ranges(worker, missing),
+            Rows::Selected(selected) if selected.marks.is_none() => {
+                selected.input.ranges(worker, missing)
             }
+            Rows::Selected(_) => share_of_ranges(missing, worker.comm.rank(), worker.comm.size()),
         }
-        let teams = worker.placement.teams(parts.iter().map(|(.., bytes)| *bytes), |_| false);
-        let largest = if crate::hooks::HOOKS.piece.is_some() { 0 } else { RANGE_BYTES };
-        let mut own: Vec<(usize, Range<u64>, u64)> = Vec::new();
-        for (file, rows, bytes) in teams.own().map(|member| parts[member.part].clone()) {
-            match own.last_mut() {
-                Some(last) if last.0 == file && last.1.end == rows.start && last.2 < largest => {
-                    last.1.end = rows.end;
-                    last.2 += bytes;
-                }
-                _ => own.push((file, rows, bytes)),
-            }
-        }
-        own.into_iter().map(|(_, rows, _)| rows).collect()
     }
 
     fn scan_range(&self, worker: &Worker, rows: Range<u64>, visit: Visit) -> Result<()> {
@@ -219,7 +222,7 @@ impl Scan for Stream {
     }
 
     fn stored(&self, worker: &Worker) -> Result<Table> {
-        if self.unread.is_none() {
+        if let Rows::Stored = self.rows {
             return Ok(self.table.clone());
         }
         let mut stored = TableWriter::begin(worker, &worker.scratch, self.table.rows)?;

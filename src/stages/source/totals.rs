@@ -6,11 +6,13 @@ use arrow_array::Array;
 use arrow_array::cast::AsArray;
 use arrow_schema::DataType;
 
+use super::ends::Ends;
 use super::matching::NameIndex;
-use super::{Pieces, Source};
+use super::table::Source;
 use crate::dataflow::Worker;
 use crate::formats::reader::{As, Evidence, Fields, JUDGED_COLUMNS, Piece, TableFile, Tally};
 use crate::stages::prelude::*;
+use crate::table::Survey;
 
 /// For the operators that read tables.
 pub const TOTALS_ARE_REFUSED: Revision = Revision {
@@ -165,37 +167,51 @@ impl Source {
         }
     }
 
-    /// Checks each file's last row, the table's first, and the first that is called a total. All
-    /// ranks call it. `last_rows` has, by file, the last row that this rank has read, with the place
-    /// of its piece and its number there.
-    pub(super) fn check_text_for_totals(
+    /// Refuses texts that end in totals, or have other counts than they state. All ranks call it.
+    pub(super) fn check_ends(
         &self,
         worker: &Worker,
-        pieces: &Pieces,
+        ends: &Ends,
+        survey: Option<&Survey>,
+    ) -> Result<()> {
+        if self.is_text() && self.options.dialect.totals.is_none() {
+            let evidence = survey.map_or(&[][..], |survey| &survey.evidence);
+            self.check_text_for_totals(worker, ends, evidence)?;
+        }
+        ends.check_counts(worker.comm, &self.files)
+    }
+
+    /// Checks the last row of each file that was read, the table's first row, and the first that is
+    /// called a total.
+    fn check_text_for_totals(
+        &self,
+        worker: &Worker,
+        ends: &Ends,
         evidence: &[Evidence],
-        last_rows: BTreeMap<usize, (usize, u64, Fields)>,
     ) -> Result<()> {
         let comm = worker.comm;
-        let own = Vec::from_iter(last_rows.iter().map(|(at, (place, ..))| (*at, *place)));
+        let own = Vec::from_iter(ends.last_rows.iter().map(|(at, last)| (*at, last.place)));
         let mut all = comm.all_concat(own)?;
         all.sort_unstable();
         // Of a file's entries, the last one stays.
         let last_places = BTreeMap::from_iter(all);
-        for (at, (place, number, row)) in &last_rows {
-            if last_places[at] == *place {
-                self.check_last_row(worker, *at, (pieces.get(*place).1, *number), row)?;
+        for (at, last) in &ends.last_rows {
+            if last_places[at] == last.place {
+                self.check_last_row(worker, *at, (&last.piece, last.number), &last.fields)?;
             }
         }
         // A last row has a better remedy, so it is refused first.
         comm.barrier()?;
+        let mut suspects = Vec::new();
+        if !last_places.is_empty() {
+            suspects.push((self.model, 0));
+        }
         let named = evidence.iter().filter_map(Evidence::total).min();
-        let first = (!last_places.is_empty()).then_some((0, 0));
-        let suspects = first.into_iter().chain(named.map(|word| (word.piece, word.row)));
-        comm.in_turn(suspects, |(place, number)| {
-            let (at, piece) = pieces.get(place);
-            self.check_named_row(worker, at, (piece, number))
-        })
-        .map(drop)
+        suspects.extend(named.map(|word| (word.piece, word.row)));
+        comm.in_turn(suspects, |(at, number)| {
+            self.check_named_row(worker, at, (&self.files[at].pieces(u64::MAX)[0], number))
+        })?;
+        Ok(())
     }
 
     /// Checks the last row of a table in Parquet. All ranks call it.

@@ -2,10 +2,10 @@
 
 use arrow_schema::DataType;
 
-use super::{Pieces, Reading, Source, Wanted};
-use crate::dataflow::Worker;
+use super::table::{Reading, Source, Wanted};
+use super::want::Want;
 use crate::error::Error;
-use crate::formats::reader::{As, Evidence, Guess, Judge, Notation, Remark};
+use crate::formats::reader::{As, Evidence, Guess, Judge, Piece, Remark};
 use crate::stages::prelude::*;
 
 /// For the operators that read tables.
@@ -13,50 +13,6 @@ pub const TEXT_HAS_TYPES: Revision = Revision {
     why: "text has nulls, dates and local numbers, and files are matched by their columns' names",
     may_change: |stored| stored.recipe.reads_more_than(&["npy", "h5", "hdf5"]),
 };
-
-/// What a column is read for.
-#[derive(Clone, PartialEq)]
-pub enum Want {
-    /// In the type that it has, or that its values show.
-    Any,
-    /// In the type that it has, or as text.
-    Text,
-    /// As integers or strings.
-    Id,
-    /// As numbers, or lists of them.
-    Feature,
-}
-
-impl Want {
-    /// For a column that has a type of its own.
-    pub fn data_type(&self, name: &str, stored: DataType) -> Result<DataType> {
-        Ok(match (stored, self) {
-            (DataType::Utf8, Self::Feature) => DataType::new_list(DataType::Float64, true),
-            (DataType::Struct(fields), Self::Feature) if fields.find("indices").is_some() => bail!(
-                Input,
-                "column `{name}` holds vectors of Spark ML, which may be sparse; save them through \
-                 `vector_to_array`, or name the field `{name}.values` if all are dense"
-            ),
-            (stored, Self::Feature) if stored.is_decimal() || stored.is_null() => DataType::Float64,
-            (stored, Self::Id) if stored.is_floating() => DataType::Int64,
-            (stored, Self::Id) if stored.is_nested() => {
-                bail!(
-                    Input,
-                    "column `{name}` holds ids, so it must be integers or strings, not {stored}"
-                )
-            }
-            (stored, Self::Id) if !stored.is_integer() => DataType::Utf8,
-            (stored, _) => stored,
-        })
-    }
-
-    pub fn how(&self, data_type: DataType, notation: Notation) -> As {
-        match self {
-            Self::Feature => As::Exactly(data_type, notation),
-            _ => As::Type(data_type, notation),
-        }
-    }
-}
 
 /// A wanted column, once its type is settled.
 pub(super) struct Typed {
@@ -86,34 +42,9 @@ impl Source {
         (0..wanted.len()).filter(|&at| is_open(&wanted[at]) || has_notation(wanted[at].0)).collect()
     }
 
-    fn as_evidence(wanted: &[Wanted], untyped: &[usize]) -> Vec<Reading> {
-        untyped.iter().map(|&at| (wanted[at].0, As::Evidence)).collect()
-    }
-
-    /// What all rows show of the `untyped` columns. All ranks call it.
-    pub(super) fn gather_evidence(
-        &self,
-        worker: &Worker,
-        pieces: &Pieces,
-        wanted: &[Wanted],
-    ) -> Result<Vec<Evidence>> {
-        let readings = Self::as_evidence(wanted, &self.untyped(wanted));
-        let mut all = vec![Evidence::default(); readings.len()];
-        if readings.is_empty() {
-            return Ok(all);
-        }
-        for place in pieces.own(worker, &self.files, "finding types") {
-            let (at, piece) = pieces.get(place);
-            let file = &self.files[at];
-            self.read(file, piece, &readings, &worker.budget, |first, batch| {
-                for (evidence, column) in all.iter_mut().zip(&batch.0) {
-                    evidence.observe(column, place, first);
-                }
-                Pieces::advance(worker, file, batch.rows()).map(|()| true)
-            })?;
-        }
-        let merge = |a: Vec<Evidence>, b| a.into_iter().zip(b).map(|(a, b)| a.merge(b)).collect();
-        worker.comm.all_reduce(all, merge)
+    /// The readings that gather evidence of the `untyped` columns.
+    pub(super) fn as_evidence(&self, wanted: &[Wanted]) -> Vec<Reading> {
+        self.untyped(wanted).into_iter().map(|at| (wanted[at].0, As::Evidence)).collect()
     }
 
     /// Settles the type of each wanted column, from the evidence of the `untyped` ones.
@@ -161,9 +92,21 @@ impl Source {
         Ok(Typed { column: Column::new(name, data_type), reading, guess: None })
     }
 
+    /// An estimate, in which the first rows of a text decide its types.
+    pub fn describe(&self, wanted: &[Wanted]) -> Result<Table> {
+        self.require_all(wanted)?;
+        self.estimate(wanted)
+    }
+
+    /// Like `describe`, where later stages will choose among the columns.
+    pub(super) fn estimate(&self, wanted: &[Wanted]) -> Result<Table> {
+        let schema = self.first_schema(wanted)?;
+        Ok(self.in_place(&schema).unwrap_or_else(|| self.planned_table(&schema, self.rows)))
+    }
+
     /// The columns as the first rows show them. Those rows must fit.
     pub(super) fn first_schema(&self, wanted: &[Wanted]) -> Result<Vec<Column>> {
-        let readings = Self::as_evidence(wanted, &self.untyped(wanted));
+        let readings = self.as_evidence(wanted);
         let mut evidence = vec![Evidence::default(); readings.len()];
         let first = if readings.is_empty() { None } else { self.first_rows(&readings)? };
         for (evidence, column) in
@@ -190,7 +133,7 @@ impl Source {
     /// first few are `located`.
     fn say(
         &self,
-        (file, piece): (usize, &crate::formats::reader::Piece),
+        (file, piece): (usize, &Piece),
         column: &str,
         remark: &Remark,
         located: &mut usize,
@@ -205,17 +148,14 @@ impl Source {
     }
 
     /// Refuses a column that has two readings, and says where a type may surprise. All ranks call it.
-    pub(super) fn report_guesses(
-        &self,
-        context: &Context,
-        pieces: &Pieces,
-        typed: &mut [Typed],
-    ) -> Result<()> {
+    pub(super) fn report_guesses(&self, context: &Context, typed: &mut [Typed]) -> Result<()> {
         let mut located = 0;
         for Typed { column, guess, .. } in typed {
             let Some(guess) = guess else { continue };
             let say = |remark: &Remark, located: &mut usize| {
-                let place = pieces.get(remark.cell.piece);
+                let file = remark.cell.piece;
+                let whole = self.files[file].pieces(u64::MAX);
+                let place = (file, &whole[0]);
                 let mut earlier = std::mem::replace(located, *located + 1);
                 context
                     .worker

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use arrow_array::ArrayRef;
 
-use super::FeatureFiles;
+use super::feature_files::FeatureFiles;
 use crate::budget::Budget;
 use crate::stages::prelude::*;
 use crate::table::{RowGroups, Shard, Storage, length};

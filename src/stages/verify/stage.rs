@@ -29,8 +29,8 @@ pub static INTERFACE: Interface = Interface {
     ..Interface::new(
         "verify",
         &[
-            Port::one("edges", "The graph."),
-            Port::one("owners", "The nodes' assignment."),
+            Port::one("edges", "The graph.").of(Holds::Graph),
+            Port::one("owners", "The nodes' assignment.").of(Holds::Assignment),
             Port::many("node_features", "By node type, in input order."),
             Port::many("edge_features", "By edge type, in input order."),
         ],

@@ -77,6 +77,24 @@ impl Sandbox {
         files == [".gitignore", "latest.txt"].map(|name| folder.join(name))
     }
 
+    /// The folder of the one result that a stage has in a work directory.
+    #[track_caller]
+    pub fn result(&self, work: &str, stage: &str) -> String {
+        let stages = format!("{work}/shuffle-stages");
+        let entries = fs::read_dir(self.path(&stages)).unwrap();
+        let mut names =
+            Vec::from_iter(entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()));
+        names.retain(|name| name.rsplit_once('.').is_some_and(|(own, _)| own == stage));
+        assert_eq!(names.len(), 1, "{stage}: {names:?}");
+        format!("{stages}/{}", names[0])
+    }
+
+    /// The files of a stage's result, or of one of its outputs.
+    #[track_caller]
+    pub fn stored_files(&self, work: &str, stage: &str, output: &str) -> Vec<PathBuf> {
+        files_below(&self.path(&self.result(work, stage)).join(output))
+    }
+
     pub fn remove(&self, name: &str) {
         let _ = fs::remove_file(self.path(name)).or_else(|_| fs::remove_dir_all(self.path(name)));
     }

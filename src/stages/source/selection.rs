@@ -7,23 +7,40 @@ use arrow_array::{ArrayRef, new_empty_array};
 use arrow_schema::DataType;
 use indexmap::{IndexMap, IndexSet};
 
-use crate::budget::MIB;
-use crate::dataflow::{Collector, Scan};
-use crate::error::Error;
-use crate::sql::{self, Expr, Growth, Item, MOST_GROWTH};
-use crate::stages::prelude::*;
-use crate::stages::source::{Stream, fault_in_row};
-use crate::table::{array_bytes, field_of, length};
+use crate::error::{Result, bail, ensure, quoted};
+use crate::formats::document::Fault;
+use crate::sql::{self, Expr, Growth, Item};
+use crate::table::{Batch, Column, Query, Table, array_bytes, field_of};
 
+/// The expressions of a query.
 pub struct Parsed {
-    pub condition: Option<Expr>,
-    pub items: Vec<Item>,
+    condition: Option<Expr>,
+    items: Vec<Item>,
 }
 
-enum Output<'a> {
+impl Parsed {
+    /// A fault names the key of the `select` that holds it.
+    pub fn of(query: &Query) -> Result<Self, Fault> {
+        let condition = query.condition.as_deref().map(sql::parse_condition);
+        let condition = condition.transpose().map_err(|cause| Fault::new(&["where"], cause))?;
+        let mut items = Vec::new();
+        for (at, text) in query.columns.iter().enumerate() {
+            let refuse = |cause| {
+                Fault::new(&["columns", &at.to_string()], format!("{}: {cause}", quoted(text)))
+            };
+            items.extend(sql::parse_items(text).map_err(refuse)?);
+        }
+        if items.is_empty() {
+            items.push(Item::All { except: Vec::new() });
+        }
+        Ok(Self { condition, items })
+    }
+}
+
+enum Output {
     /// By position among the needed columns.
     Copied(usize),
-    Computed(&'a Expr),
+    Computed(Expr),
 }
 
 /// Where a column, or a field of one, is among those that are read.
@@ -44,24 +61,28 @@ impl Mention {
     }
 }
 
-/// Its table has its spellings apart.
-pub struct Selection<'a> {
-    table: &'a Table,
-    condition: Option<&'a Expr>,
+/// A query that has been checked against the columns of a table.
+pub struct Selection {
+    /// The input, with its spellings apart.
+    table: Table,
+    condition: Option<Expr>,
     /// The positions of the columns that are read.
     needed: IndexSet<usize>,
+    /// How many of those, from the first, the condition needs.
+    tested: usize,
     /// By each name in an expression.
-    mentioned: IndexMap<&'a str, Mention>,
-    outputs: Vec<Output<'a>>,
+    mentioned: IndexMap<String, Mention>,
+    outputs: Vec<Output>,
     schema: Vec<Column>,
 }
 
-impl<'a> Selection<'a> {
-    pub fn new(parsed: &'a Parsed, whole: &Table, table: &'a Table) -> Result<Self> {
+impl Selection {
+    pub fn new(parsed: &Parsed, whole: &Table) -> Result<Self> {
         let mut selection = Self {
-            table,
-            condition: parsed.condition.as_ref(),
+            table: whole.with_spellings_apart(),
+            condition: parsed.condition.clone(),
             needed: IndexSet::new(),
+            tested: 0,
             mentioned: IndexMap::new(),
             outputs: Vec::new(),
             schema: Vec::new(),
@@ -70,6 +91,7 @@ impl<'a> Selection<'a> {
             let checked = selection.check(whole, condition, |rows| rows.truth(condition));
             checked.map_err(|error| error.within("`where`"))?;
         }
+        selection.tested = selection.needed.len();
         let mut copies = Vec::new();
         for item in &parsed.items {
             match item {
@@ -101,13 +123,14 @@ impl<'a> Selection<'a> {
         ensure!(!selection.outputs.is_empty(), Plan, "no column is left");
         for (at, output) in copies {
             let name = selection.schema[output].for_spelling().name;
-            table
-                .spelling_of(at)
-                .into_iter()
-                .for_each(|spelling| _ = selection.copy(spelling, &name));
+            if let Some(spelling) = selection.table.spelling_of(at) {
+                selection.copy(spelling, &name);
+            }
         }
         // A batch needs a column to have rows.
-        selection.needed.extend(selection.needed.is_empty().then_some(0));
+        if selection.needed.is_empty() {
+            selection.needed.insert(0);
+        }
         selection.schema = Table::default().with_columns(selection.schema)?.columns;
         Ok(selection)
     }
@@ -119,7 +142,7 @@ impl<'a> Selection<'a> {
         self.schema.len() - 1
     }
 
-    fn compute(&mut self, whole: &Table, expr: &'a Expr, name: &str) -> Result<()> {
+    fn compute(&mut self, whole: &Table, expr: &Expr, name: &str) -> Result<()> {
         let data_type = self.check(whole, expr, |rows| rows.column(expr))?.data_type().clone();
         match data_type {
             DataType::Null if expr.columns().is_empty() => {
@@ -130,7 +153,7 @@ impl<'a> Selection<'a> {
             }
             _ => self.schema.push(Column::new(name, data_type)),
         }
-        self.outputs.push(Output::Computed(expr));
+        self.outputs.push(Output::Computed(expr.clone()));
         Ok(())
     }
 
@@ -138,7 +161,7 @@ impl<'a> Selection<'a> {
     fn check<T>(
         &mut self,
         whole: &Table,
-        expr: &'a Expr,
+        expr: &Expr,
         compute: impl Fn(&sql::Rows) -> Result<T>,
     ) -> Result<T> {
         const MOST_LISTED: usize = 5;
@@ -158,8 +181,10 @@ impl<'a> Selection<'a> {
                     false => sql::Value::of_rows(empty),
                 },
             );
-            self.mentioned
-                .insert(name, Mention { at, path, is_guessed: column.is_guessed, spelling });
+            self.mentioned.insert(
+                name.to_owned(),
+                Mention { at, path, is_guessed: column.is_guessed, spelling },
+            );
             columns.insert(name, column);
         }
         compute(&sql::Rows::new(&no_rows, 0)).or_else(|cause| {
@@ -177,16 +202,38 @@ impl<'a> Selection<'a> {
         })
     }
 
+    /// Drops the outputs but for one column, whose length counts the rows that are kept.
+    pub fn keep_condition_alone(&mut self) {
+        let tested = self.tested;
+        self.needed.truncate(tested.max(1));
+        self.mentioned.retain(|_, mention| mention.at < tested);
+        self.outputs = vec![Output::Copied(0)];
+        self.schema = vec![self.table.columns[self.needed[0]].emptied("")];
+    }
+
+    pub fn condition(&self) -> Option<&Expr> {
+        self.condition.as_ref()
+    }
+
+    /// How many columns the result has.
+    pub fn width(&self) -> usize {
+        self.outputs.len()
+    }
+
+    /// The positions of the input's columns that a batch must have.
     pub fn needed(&self) -> Vec<usize> {
         self.needed.iter().copied().collect()
     }
 
-    fn named(&self, batch: &Batch) -> Result<HashMap<&'a str, sql::Value>> {
-        self.mentioned.iter().map(|(name, mention)| Ok((*name, mention.value(&batch.0)?))).collect()
+    fn named(&self, batch: &Batch) -> Result<HashMap<&str, sql::Value>> {
+        self.mentioned
+            .iter()
+            .map(|(name, mention)| Ok((name.as_str(), mention.value(&batch.0)?)))
+            .collect()
     }
 
-    fn apply(&self, mut batch: Batch, growth: &Rc<Growth>) -> Result<Batch> {
-        if let Some(condition) = self.condition {
+    pub fn apply(&self, mut batch: Batch, growth: &Rc<Growth>) -> Result<Batch> {
+        if let Some(condition) = &self.condition {
             let named = self.named(&batch)?;
             let truth = sql::Rows::growing(&named, batch.rows(), growth.clone()).truth(condition);
             batch = batch.filter(&truth.map_err(|error| error.within("`where`"))?)?;
@@ -203,30 +250,16 @@ impl<'a> Selection<'a> {
     }
 
     /// How many rows of a batch to take at a time, so that what is computed stays of its size.
-    fn step(&self, batch: &Batch, batch_bytes: usize) -> usize {
+    pub fn step(&self, batch: &Batch, batch_bytes: usize) -> usize {
         let mean = |at: usize| array_bytes(&batch.0[at]).div_ceil(batch.rows().max(1));
         let of_expr = |expr: &Expr| expr.row_bytes(&|name| mean(self.mentioned[name].at));
         let of_output = |output: &Output| match output {
             Output::Copied(at) => mean(*at),
             Output::Computed(expr) => of_expr(expr),
         };
-        let row_bytes = self.outputs.iter().map(of_output).chain(self.condition.map(of_expr));
+        let row_bytes =
+            self.outputs.iter().map(of_output).chain(self.condition.as_ref().map(of_expr));
         (4 * batch_bytes / row_bytes.sum::<usize>().max(1)).max(1)
-    }
-
-    /// The first row of a batch that fails, and why.
-    fn locate(&self, batch: &Batch, mut cause: Error) -> (usize, Error) {
-        let mut suspects = 0..batch.rows();
-        let apply = |rows: Batch| self.apply(rows, &Rc::new(Growth::up_to(MOST_GROWTH)));
-        while suspects.len() > 1 {
-            let middle = suspects.start.midpoint(suspects.end);
-            match apply(batch.slice(suspects.start, middle - suspects.start)) {
-                Ok(_) => suspects.start = middle,
-                Err(_) => suspects.end = middle,
-            }
-        }
-        cause = apply(batch.slice(suspects.start, suspects.len())).err().unwrap_or(cause);
-        (suspects.start, cause)
     }
 
     pub fn planned(&self) -> Table {
@@ -242,52 +275,5 @@ impl<'a> Selection<'a> {
             column.planned_as(&column.name, rows, bytes)
         };
         Table::new(rows, self.outputs.iter().zip(&self.schema).map(planned).collect())
-    }
-
-    pub fn run(&self, context: &Context, input: &Dataset) -> Result<Table> {
-        let worker = &context.worker;
-        let stream = Stream::open(worker, input, self.table, &self.needed(), self.condition)?;
-        let mut collector = Collector::new(worker, &context.outputs[0]);
-        collector.expect(length(&worker.share(self.table.rows)));
-        let batch_bytes = worker.budget.batch_for(self.outputs.len());
-        let usual_growth = (2 * batch_bytes as u64).min(MOST_GROWTH);
-        // A rank holds a row several times over, as it does a long one from a file.
-        let memory_for = |growth: u64| if growth > MIB { 12 * growth } else { 0 };
-        let mut most_rows = usize::MAX;
-        let mut largest_growth = 0;
-        stream.scan(worker, "selecting", &mut |first, batch| {
-            let step = self.step(&batch, batch_bytes);
-            let mut done = 0;
-            while done < batch.rows() {
-                let rows = step.min(most_rows).min(batch.rows() - done);
-                let slice = batch.slice(done, rows);
-                let allowed = if rows == 1 { MOST_GROWTH } else { usual_growth };
-                let growth = Rc::new(Growth::up_to(allowed));
-                let selected = self.apply(slice.clone(), &growth);
-                if rows > 1 && growth.was_refused() {
-                    most_rows = rows / 2;
-                    continue;
-                }
-                let selected = selected.map_err(|cause| {
-                    let (row, cause) = self.locate(&slice, cause);
-                    fault_in_row(input, first + (done + row) as u64, &cause.to_string())
-                })?;
-                if growth.added() < usual_growth / 2 {
-                    most_rows = most_rows.max(2 * rows);
-                }
-                if growth.added() > usual_growth {
-                    largest_growth = largest_growth.max(growth.added());
-                }
-                // After a row that does not fit, the rest are only measured, for the refusal.
-                if memory_for(largest_growth) <= worker.budget.free() {
-                    collector.push(worker.comm.rank(), &selected)?;
-                }
-                done += rows;
-            }
-            Ok(())
-        })?;
-        let needed = memory_for(worker.comm.all_reduce(largest_growth, u64::max)?);
-        drop(worker.budget.reserve(needed, "the longest result of `replace`")?);
-        collector.finish(self.schema.clone())
     }
 }

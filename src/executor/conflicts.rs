@@ -6,8 +6,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::Plan;
-use super::agenda::Step;
+use super::options::Plan;
+use super::step::Step;
 use crate::comm::Comm;
 use crate::disk;
 use crate::error::{Result, bail};
@@ -54,7 +54,7 @@ impl<'a> Searches<'a> {
                 .interface
                 .outputs
                 .iter()
-                .map(move |port| (at, work.output(&stage.name, port.name)))
+                .map(move |port| (at, work.result_folder(&stage.name, "0").output(port.name)))
         });
         let checkpoints = folders.map(|(at, folder)| (Some(at), folder.join("0.pack")));
         for (writer, path) in [(None, work.run_record())].into_iter().chain(checkpoints) {
@@ -106,7 +106,7 @@ impl<'a> Searches<'a> {
 pub fn check_sources(comm: &Comm, plan: &Plan, steps: &[Step]) -> Result<()> {
     let mut read = Vec::new();
     for (at, step) in steps.iter().enumerate() {
-        let sources = step.recipe.iter().flat_map(|recipe| recipe.sources.keys());
+        let sources = step.recipe().into_iter().flat_map(|recipe| recipe.sources.keys());
         read.extend(sources.map(|path| (at, path.clone())));
     }
     let mut replaced = comm.on_root(|| replaced_files(plan))?;

@@ -4,7 +4,9 @@
 //! Ids are taken, numbered and linked into edges. Each feature is then fitted, encoded in the order of
 //! its table's rows, and arranged in the order of the nodes or edges. Masks are drawn and arranged.
 
-use super::front::FRONT;
+use std::sync::Arc;
+
+use super::assemble::{Assemble, Output};
 use super::graph_spec::BuildGraph;
 use super::lay_out_features::FeatureLayout;
 use super::lay_out_masks::{add_split, add_tasks};
@@ -12,12 +14,12 @@ use super::lay_out_order::{Pass, arrange};
 use super::layout::{Layout, at_port};
 use super::tables::GraphTable;
 use super::{lay_out_ids, shorthand};
-use crate::plan::Pipeline;
-use crate::stages::operator::Op;
+use crate::operator::Op;
+use crate::plan::{Link, Subplan};
 use crate::stages::prelude::*;
 use crate::table::graph::Kind;
 
-pub fn lay_out(graph: &BuildGraph) -> Result<Pipeline<Op>, Fault> {
+pub fn lay_out(graph: &Arc<BuildGraph>) -> Result<Subplan<Op>, Fault> {
     let mut layout = Layout::new(graph);
     let tables = graph.tables();
     let (node_tables, edge_tables) = tables.split_at(graph.nodes.len());
@@ -25,8 +27,20 @@ pub fn lay_out(graph: &BuildGraph) -> Result<Pipeline<Op>, Fault> {
     add_columns(&mut layout, Kind::Nodes, node_tables)?;
     lay_out_ids::add_edges(&mut layout, edge_tables)?;
     add_columns(&mut layout, Kind::Edges, edge_tables)?;
-    layout.front.extend(at_port("ids", layout.ids.into_values()));
-    Ok(Pipeline { members: layout.members, front: &FRONT, inputs: layout.front })
+    layout.assembled.extend(at_port("ids", layout.ids.values().cloned()));
+
+    let spelt = serde_json::to_value(&**graph).map_err(|cause| Fault::new(&[], cause))?;
+    let mut outputs = Vec::new();
+    for output in Output::ALL {
+        let ports = output.interface().inputs;
+        let mut inputs = layout.assembled.clone();
+        inputs.retain(|(port, _)| ports.iter().any(|own| own.name == *port));
+        let has_features = inputs.iter().any(|(port, _)| port.ends_with("features"));
+        let op = Assemble::new(graph.clone(), &spelt, output, has_features);
+        outputs.push(Link { stage: layout.members.len(), output: 0 });
+        layout.add::<1>(output.name().to_owned(), output.interface(), op, inputs)?;
+    }
+    Ok(Subplan { members: layout.members, outputs })
 }
 
 /// Adds the features, labels and masks of the tables of one kind, in the order that the graph has them.
@@ -45,6 +59,6 @@ fn add_columns(layout: &mut Layout, kind: Kind, tables: &[GraphTable]) -> Result
         columns.extend(add_split(layout, tables, &has_labels)?);
     }
     let port = if kind == Kind::Nodes { "node_features" } else { "edge_features" };
-    layout.front.extend(at_port(port, columns));
+    layout.assembled.extend(at_port(port, columns));
     Ok(())
 }
