@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use super::options::Plan;
 use super::step::Step;
 use crate::comm::Comm;
+use crate::dataset::Dataset;
 use crate::disk;
 use crate::error::{Result, bail};
 use crate::formats::glob_overlap::{GlobOverlap, identify};
@@ -16,7 +17,6 @@ use crate::formats::pattern::Purpose;
 use crate::plan::Target;
 use crate::store::WorkDir;
 use crate::store::publish::Publisher;
-use crate::table::Dataset;
 
 /// Where the plan's folders and patterns look for files.
 pub struct Searches<'a> {

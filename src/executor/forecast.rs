@@ -10,9 +10,9 @@ use super::schedule::Schedule;
 use super::step::State;
 use super::summary::{Forecast, Summary};
 use super::wiring::touched_by;
+use crate::dataset::Dataset;
 use crate::error::Result;
 use crate::plan::{Link, Target};
-use crate::table::Dataset;
 
 /// Fills in the summary's estimates, and refuses whatever headers show to be wrong. Returns, by
 /// stage, the needs of those without inputs, which will be no different when they run.

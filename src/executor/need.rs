@@ -8,11 +8,12 @@ use super::options::Plan;
 use super::step::{Assumptions, State, Step};
 use super::wiring::Wiring;
 use crate::comm::Comm;
+use crate::dataset::Dataset;
 use crate::disk;
 use crate::error::Result;
 use crate::plan::Link;
 use crate::store::{Site, first_damaged, written};
-use crate::table::{Dataset, files_of};
+use crate::table::files_of;
 
 /// What it takes to decide the stages' states.
 pub struct Need<'a> {

@@ -5,11 +5,11 @@ use serde::{Deserialize, Serialize};
 
 use super::memory;
 use crate::budget::MIB;
+use crate::dataset::Dataset;
 use crate::disk;
 use crate::error::{Result, bail};
 use crate::hooks::HOOKS;
 use crate::operator::Estimate;
-use crate::table::Dataset;
 
 /// The memory that a stage needs on each rank.
 #[derive(Clone, Copy)]

@@ -5,10 +5,11 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
 
+use crate::dataset::Dataset;
 use crate::disk;
 use crate::error::Result;
 use crate::store::ResultFolder;
-use crate::table::{Dataset, files_of};
+use crate::table::files_of;
 
 /// What refers to packs, or to a journal.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

@@ -6,10 +6,11 @@ use std::path::Path;
 
 use super::runner::Runner;
 use crate::budget::MIB;
+use crate::dataset::Dataset;
 use crate::disk::{self, File};
 use crate::error::{InFile, Result};
 use crate::store::Manifest;
-use crate::table::{Dataset, Shard, length, steps};
+use crate::table::{Shard, length, steps};
 
 /// A checkpoint is copied if its stage has read this many times its size.
 const LEAST_SAVING: u64 = 8;

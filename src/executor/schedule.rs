@@ -11,12 +11,12 @@ use super::step::{Assumptions, State, Step};
 use super::wiring::{Wiring, followers};
 use super::{conflicts, dirty};
 use crate::comm::Comm;
+use crate::dataset::Dataset;
 use crate::disk;
 use crate::error::{Error, Result};
 use crate::operator::{Inputs, Op};
 use crate::plan::{Behaviour, Link, Stage};
 use crate::store::{ResultFolder, Site, results};
-use crate::table::Dataset;
 
 /// The state of every stage of a plan. All ranks hold the same one.
 pub struct Schedule {

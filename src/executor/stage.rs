@@ -13,6 +13,7 @@ use super::runner::Runner;
 use super::step::{Job, Step};
 use crate::budget::Budget;
 use crate::dataflow::{Pace, Worker};
+use crate::dataset::Dataset;
 use crate::disk::{self, Durability};
 use crate::error::Result;
 use crate::meter::Spent;
@@ -20,7 +21,6 @@ use crate::operator::{Context, Inputs, Op};
 use crate::plan::{Behaviour, Stage, Target};
 use crate::store::watch::Watch;
 use crate::store::{Folder, Manifest, Notes, TaskJournal, UnitJournal, Usage, digest_of};
-use crate::table::Dataset;
 
 /// The least time between two commits within a stage: on a disk, and where each takes requests.
 const LOCAL_COMMITS: Duration = Duration::from_millis(250);

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::options::Plan;
+use crate::dataset::Access;
 use crate::plan::{Behaviour, Link, Target};
-use crate::table::Access;
 
 /// The plan's links, seen from the outputs.
 pub struct Wiring {

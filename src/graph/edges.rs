@@ -3,10 +3,11 @@
 use std::ops::Range;
 
 use crate::dataflow::Worker;
+use crate::dataset::Dataset;
 use crate::error::{Result, bail, ensure, error};
 use crate::store::read_below;
 use crate::table::graph::split_edge_type;
-use crate::table::{Column, Dataset, Graph, Table, starts};
+use crate::table::{Column, Graph, Table, starts};
 
 /// The names of the columns that graph stages exchange.
 pub const SOURCE: &str = "src";

@@ -3,9 +3,10 @@
 use std::collections::HashSet;
 
 use super::{PART, id_column};
+use crate::dataset::Dataset;
 use crate::error::{Result, ensure, error, suggest};
+use crate::table::Column;
 use crate::table::tensor::TensorType;
-use crate::table::{Column, Dataset};
 
 /// One feature column of a node or edge type.
 pub struct Feature<'a> {

@@ -7,11 +7,12 @@ use arrow_array::types::Float64Type;
 use arrow_schema::DataType;
 use indexmap::IndexMap;
 
+use crate::dataset::Dataset;
 use crate::error::{Result, ensure, error};
 use crate::store::read;
 use crate::table::graph::Kind;
 use crate::table::tensor::elements;
-use crate::table::{Column, Dataset, starts};
+use crate::table::{Column, starts};
 
 /// All columns of one name that mark nodes, or edges.
 pub struct Mask<'a> {

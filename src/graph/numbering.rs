@@ -3,8 +3,9 @@
 use std::ops::Range;
 
 use crate::dataflow::Worker;
+use crate::dataset::Dataset;
 use crate::error::{Result, ensure};
-use crate::table::{Dataset, Table, length, starts};
+use crate::table::{Table, length, starts};
 
 /// The range of new ids that each type has in each partition.
 pub struct Numbering {

@@ -7,12 +7,12 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use crate::dataflow::Worker;
+use crate::dataset::{Dataset, Files};
 use crate::disk::Durability;
 use crate::error::Result;
 use crate::store::publish::Publisher;
 use crate::store::watch::Watch;
 use crate::store::{Folder, Notes};
-use crate::table::{Dataset, Files};
 
 /// One rank's run of one stage.
 pub struct Context<'a> {

@@ -7,10 +7,10 @@ use super::estimate::Estimate;
 use super::inputs::{Headers, Inputs};
 use super::listing::Listing;
 use crate::comm::Comm;
+use crate::dataset::{Access, Dataset};
 use crate::error::Result;
 use crate::formats::document::Fault;
 use crate::plan::{Subplan, Target};
-use crate::table::{Access, Dataset};
 
 /// An operator checks its parameters, names its sources, describes its outputs, and runs.
 ///

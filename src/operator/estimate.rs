@@ -1,7 +1,7 @@
 //! What a stage will make and need, as far as headers tell.
 
 use crate::budget::{self, Budget};
-use crate::table::Dataset;
+use crate::dataset::Dataset;
 
 /// An operator's description of its outputs, and of what it takes to make them.
 pub struct Estimate {

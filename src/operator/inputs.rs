@@ -2,8 +2,9 @@
 
 use std::any::Any;
 
+use crate::dataset::{Access, Dataset};
 use crate::error::{Result, error};
-use crate::table::{Access, Assignment, Dataset};
+use crate::table::Assignment;
 
 /// What an operator has learned from its files' headers, in a type that only it knows.
 pub type Headers = Box<dyn Any>;

@@ -8,11 +8,11 @@ use serde_json::Value;
 use super::staged_files::{Progress, StagedFiles};
 use super::staging::{Declared, Staging};
 use crate::dataflow::{Cursor, Member, Outlet, Run, Teams};
+use crate::dataset::Files;
 use crate::disk::{Buffering, Checksum};
 use crate::error::{Result, ensure};
 use crate::formats::partition::Layout;
 use crate::graph::{Put, Values};
-use crate::table::Files;
 
 /// The arrays of integers in each partition's files.
 pub trait Arrays {

@@ -1,7 +1,7 @@
 use crate::dataflow::Worker;
+use crate::dataset::Files;
 use crate::disk::Durability;
 use crate::store::watch::Watch;
-use crate::table::Files;
 
 /// What writing files needs to know of one rank's run of a stage.
 #[derive(Clone, Copy)]

@@ -13,9 +13,9 @@ use super::file_journal::FileJournal;
 use super::staged_files::{Progress, StagedFiles};
 use super::staging::{Declared, Staging, State};
 use crate::dataflow::{Cursor, Member, Outlet, Run};
+use crate::dataset::Files;
 use crate::disk::{self, Buffering};
 use crate::error::{InFile, Result, ensure};
-use crate::table::Files;
 
 /// The source of the bytes of some files.
 pub trait Encoder {

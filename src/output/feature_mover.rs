@@ -11,11 +11,11 @@ use super::feature_rows::{Decode, Piece};
 use super::staged_files::{Progress, StagedFiles};
 use super::staging::{Declared, Staging, State};
 use crate::dataflow::{Cursor, Run};
+use crate::dataset::Files;
 use crate::disk::{Buffering, Checksum, PartsState};
 use crate::error::Result;
 use crate::formats::partition::Layout;
 use crate::graph::Feature;
-use crate::table::Files;
 
 /// One rank's part in filling the feature files of all partitions.
 pub struct Mover<'a> {

@@ -9,12 +9,12 @@ use serde::{Deserialize, Serialize};
 
 use super::context::OutputContext;
 use crate::comm::Comm;
+use crate::dataset::Files;
 use crate::disk::{self, Durability, Stamp, Upload, WrittenOutput};
 use crate::error::{InFile, Result};
 use crate::stop;
 use crate::store::journal::{self, Log};
 use crate::store::{Disks, written};
-use crate::table::Files;
 
 /// The logs' folder, within the staging folder. No output's name starts with a dot.
 const FOLDER: &str = ".whole";

@@ -7,9 +7,9 @@ use serde_json::Value;
 
 use super::staging::{Declared, Staging, State, merge};
 use crate::dataflow::{Destination, Extents, Outlet, Receipt, Run};
+use crate::dataset::Files;
 use crate::disk::{self, Checksum, Parts, PartsState, Stamp, Upload};
 use crate::error::{InFile, Result};
-use crate::table::Files;
 
 /// The files of a stage, with the ranks that write each of their extents.
 pub struct StagedFiles<'a> {

@@ -9,11 +9,11 @@ use serde_json::Value;
 
 use super::context::OutputContext;
 use super::file_journal::{self, WholeFile};
+use crate::dataset::{Dataset, Files};
 use crate::disk::{self, Stamp, Upload, WrittenOutput};
 use crate::error::Result;
 use crate::formats::partition::Layout;
 use crate::store::{Disks, staged, written};
-use crate::table::{Dataset, Files};
 
 /// The place where one stage's files wait for one output folder.
 pub struct Staging<'a> {

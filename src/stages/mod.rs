@@ -8,7 +8,6 @@ mod graph;
 mod map;
 mod output;
 mod params;
-mod source;
 mod verify;
 
 use std::sync::LazyLock;
@@ -28,12 +27,13 @@ mod prelude {
 
     pub use super::params::{Names, UserPath};
     pub use crate::comm::Comm;
+    pub use crate::dataset::{Access, Dataset};
     pub use crate::error::Result;
     pub(crate) use crate::error::{bail, ensure, error};
     pub use crate::formats::document::Fault;
     pub use crate::operator::{Context, Estimate, Headers, Inputs, Listing, Operator};
     pub use crate::plan::{Holds, IfAbsent, Interface, Port, Revision, Target};
-    pub use crate::table::{Access, Batch, Column, Dataset, Table};
+    pub use crate::table::{Batch, Column, Table};
 }
 
 /// Each entry is an operator's file, then its struct.

@@ -9,10 +9,10 @@ use super::recipe::Recipe;
 use super::record;
 use super::stored::Stored;
 use super::workdir::ResultFolder;
+use crate::dataset::Dataset;
 use crate::disk::Durability;
 use crate::error::Result;
 use crate::meter::Spent;
-use crate::table::Dataset;
 
 /// The record of one result.
 #[derive(Clone, Serialize, Deserialize)]

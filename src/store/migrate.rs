@@ -15,9 +15,9 @@ use super::manifest::{Manifest, Notes, TaskJournal, Usage};
 use super::recipe::{Ingredient, Recipe};
 use super::stored::Stored;
 use super::workdir::{ResultFolder, WorkDir};
+use crate::dataset::Dataset;
 use crate::disk::{self, Stamp};
 use crate::error::Result;
-use crate::table::Dataset;
 
 /// A manifest of format 1 or 2 in today's form.
 pub struct Migrated {

@@ -14,9 +14,9 @@ use super::record;
 use super::site::Site;
 use super::staged::{locate, private};
 use crate::comm::Comm;
+use crate::dataset::Files;
 use crate::disk::{self, Durability, Stamp, Upload};
 use crate::error::{InFile, Result, bail, ensure, error};
-use crate::table::Files;
 
 const LEDGER_PREFIX: &str = "ledger-";
 

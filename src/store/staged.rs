@@ -4,9 +4,9 @@
 use std::path::{Path, PathBuf};
 
 use super::record;
+use crate::dataset::Files;
 use crate::disk::{self, Durability, UploadState};
 use crate::error::{InFile, Result};
-use crate::table::Files;
 
 /// The names to which a stage may have begun uploads. Not every server can list those of a prefix.
 const ANNOUNCED: &str = "uploads.json";

@@ -9,7 +9,8 @@ use serde::de::{self, DeserializeOwned};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
 
 use super::checkpoint::Segment;
-use crate::table::{Backing, Column, Dataset, Shard, Table, shared_path};
+use crate::dataset::{Backing, Dataset};
+use crate::table::{Column, Shard, Table, shared_path};
 
 /// A value that a record can hold. It is only as good as the shards that it refers to.
 pub trait Stored: Clone + Serialize + DeserializeOwned {

@@ -8,9 +8,9 @@ use super::disks::Disks;
 use super::publish::ledgers;
 use super::staged::locate;
 use crate::comm::Comm;
+use crate::dataset::Files;
 use crate::disk::{self, Durability, Input};
 use crate::error::Result;
-use crate::table::Files;
 
 /// Where each file is now; none for one that is missing, or has another size or time.
 fn locate_all(comm: &Comm, disks: &Disks, files: &Files) -> Result<Vec<Option<PathBuf>>> {

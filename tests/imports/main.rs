@@ -16,12 +16,15 @@ const LAYERS: &[&str] = &[
     "gconstruct",
     "executor",
     "stages",
+    "source",
+    "operator",
     "plan",
     "output",
     "graph",
     "dataflow",
     "command",
     "store",
+    "dataset",
     "formats",
     "comm",
     "sql",
@@ -34,7 +37,7 @@ const LAYERS: &[&str] = &[
     "error",
 ];
 
-const ENGINE: &[&str] = &["plan", "store", "dataflow", "executor"];
+const ENGINE: &[&str] = &["plan", "operator", "store", "dataflow", "executor"];
 
 /// The files and folders that know of graphs, DGL or GraphStorm.
 const OF_GRAPHS: &[&str] = &[

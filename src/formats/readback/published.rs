@@ -9,12 +9,13 @@ use serde_json::Value;
 
 use super::stored::{Stored, Structure};
 use super::{dgl, graphbolt, torch};
+use crate::dataset::Dataset;
 use crate::disk;
 use crate::error::{InFile, Result, bail, ensure, error};
 use crate::formats::arrays::{Array, EdgeField, End, INDEX};
 use crate::formats::document::{Document, Fault, typed};
 use crate::table::graph::{Kind, MOST_PARTS, MOST_ROWS};
-use crate::table::{Column, Dataset, Table, starts};
+use crate::table::{Column, Table, starts};
 
 /// A partition's named tensors.
 #[derive(Clone, Copy)]

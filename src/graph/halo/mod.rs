@@ -5,9 +5,10 @@ mod shared;
 
 use super::{NEW_ID, Numbering, SOURCE};
 use crate::dataflow::{Collector, Member, Worker};
+use crate::dataset::Dataset;
 use crate::error::Result;
 use crate::store::{Folder, read_below};
-use crate::table::{Batch, Column, Dataset, Table, ids, length, starts};
+use crate::table::{Batch, Column, Table, ids, length, starts};
 pub use set::HaloSet;
 pub use shared::HaloTeams;
 

@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
+use crate::dataset::Dataset;
 use crate::formats::partition::Shape;
 use crate::graph::Numbering;
-use crate::table::{Dataset, Graph, Table, length};
+use crate::table::{Graph, Table, length};
 
 /// The whole graph, in partitions.
 pub struct Partitions<'a> {

@@ -3,7 +3,7 @@
 use arrow_schema::DataType;
 
 use crate::formats::reader::{ends_by_name, named_pair, names_row_ids, plain_name};
-use crate::stages::source::Source;
+use crate::source::Source;
 
 /// Whether the columns are about as many as the rows, or far more, and have no names.
 fn is_matrix(source: &Source, names: &[String]) -> bool {

@@ -4,9 +4,9 @@ use arrow_schema::DataType;
 
 use super::mentions::{END_IS_EMPTY, Gaps, IS_EMPTY, Mentions, count_known, first_wrong};
 use crate::dataflow::Search;
+use crate::source::Stream;
 use crate::sql::common_type;
 use crate::stages::prelude::*;
-use crate::stages::source::Stream;
 
 /// Looks up one column of a table's ids.
 #[derive(Serialize)]

@@ -7,9 +7,9 @@ use arrow_schema::DataType;
 use crate::dataflow::{How, Join, Side, Worker};
 use crate::error::{Error, quoted};
 use crate::formats::encode::as_text;
+use crate::source::fault_in_row;
 use crate::sql::common_type;
 use crate::stages::prelude::*;
-use crate::stages::source::fault_in_row;
 use crate::store::{read_batch, read_ids};
 use crate::table::{ids, length};
 

@@ -11,8 +11,8 @@ use arrow_schema::DataType;
 use crate::dataflow::{Scan, TableWriter, Visit, Worker};
 use crate::error::{Error, quoted};
 use crate::formats::encode::as_text;
+use crate::source::{Stream, fault_in_row};
 use crate::stages::prelude::*;
-use crate::stages::source::{Stream, fault_in_row};
 use crate::store::{Folder, read, read_ids};
 use crate::table::ids;
 

@@ -7,9 +7,9 @@ use crate::error::suggest;
 use crate::formats::listing::Listed;
 use crate::formats::reader::{As, Dialect, Notation, Role, convert, plain_name};
 use crate::plan::IfAbsent;
+use crate::source::{Source, Stream, Want, Wanted, fault_in_row, keys};
 use crate::stages::params::{Patterns, is_default};
 use crate::stages::prelude::*;
-use crate::stages::source::{Source, Stream, Want, Wanted, fault_in_row, keys};
 use crate::store::Folder;
 use crate::table::find_name;
 

@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use indexmap::IndexMap;
 
 use super::reading::{FOUND_TWICE, KONECT, Opened, ROWS, Reading};
+use crate::source::{Source, TEXT_HAS_TYPES, Want, Wanted, fault_in_table};
 use crate::stages::params::is_default;
 use crate::stages::prelude::*;
-use crate::stages::source::{Source, TEXT_HAS_TYPES, Want, Wanted, fault_in_table};
 
 /// Reads some columns of one table.
 #[derive(Serialize)]

@@ -4,8 +4,8 @@
 use super::graph_spec::BuildGraph;
 use super::relations::servable;
 use super::tables::GraphTable;
+use crate::source::Source;
 use crate::stages::prelude::*;
-use crate::stages::source::Source;
 use crate::table::graph::{Kind, split_edge_type};
 
 const ADVICE: &str = "so `reverse` would repeat some of them; give the two kinds of file two \

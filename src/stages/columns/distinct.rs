@@ -4,8 +4,8 @@ use arrow_array::Int64Array;
 use indexmap::IndexSet;
 
 use crate::dataflow::{Grouping, Order, sort_unordered};
+use crate::source::{Stream, keys};
 use crate::stages::prelude::*;
-use crate::stages::source::{Stream, keys};
 
 /// Keeps the first row of each key, in their order. Nulls equal one another.
 #[derive(Serialize, Deserialize, JsonSchema)]

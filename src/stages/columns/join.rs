@@ -2,9 +2,9 @@ use arrow_schema::DataType;
 use indexmap::IndexSet;
 
 use crate::dataflow::{self, How, Side, Worker};
+use crate::source::{Stream, keys};
 use crate::sql::{common_type, name_of};
 use crate::stages::prelude::*;
-use crate::stages::source::{Stream, keys};
 
 /// Joins two tables on equal keys. The result has the left rows in their order, each with its
 /// matches in the order of the right rows. A key with a null matches nothing.

@@ -1,10 +1,10 @@
 use indexmap::IndexMap;
 
 use crate::formats::reader::Role;
+use crate::source::{Source, TEXT_HAS_TYPES, TOTALS_ARE_REFUSED, Want, Wanted};
 use crate::stages::dialect::{Types, with_dialect};
 use crate::stages::params::{Patterns, yes};
 use crate::stages::prelude::*;
-use crate::stages::source::{Source, TEXT_HAS_TYPES, TOTALS_ARE_REFUSED, Want, Wanted};
 
 with_dialect! {
     /// Reads Parquet, Arrow, NumPy, HDF5, CSV or JSON as one table. A NumPy file is one column,

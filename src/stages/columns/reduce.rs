@@ -10,8 +10,8 @@ use super::totals::{Function, Totals};
 use crate::budget;
 use crate::dataflow::Worker;
 use crate::graph::{DESTINATION, Edges, SOURCE};
+use crate::source::{Stream, keys};
 use crate::stages::prelude::*;
-use crate::stages::source::{Stream, keys};
 
 /// Computes sums, minima, maxima, counts and means, over all rows or by key, element by element.
 /// Nulls are skipped. Floats are summed as float64, to the same bits on any number of ranks.

@@ -1,7 +1,7 @@
 use super::numbers::{Fold, Number, numbers, numeric};
 use crate::dataflow::{TableWriter, UnitWriter, Worker};
+use crate::source::keys;
 use crate::stages::prelude::*;
-use crate::stages::source::keys;
 use crate::store::read;
 use crate::table::tensor::Element;
 use crate::table::{length, steps};

@@ -1,7 +1,7 @@
+use crate::dataset::{Access, Backing, Query, Selected};
+use crate::source::{Chain, Parsed, Reuse, Stream, count_selected, store_selected};
 use crate::stages::prelude::*;
-use crate::stages::source::{Chain, Parsed, Reuse, Stream, count_selected, store_selected};
 use crate::store::digest_of;
-use crate::table::{Access, Backing, Query, Selected};
 
 /// Keeps the rows for which a condition holds, in their order, and computes columns. Both are in
 /// [SQL's syntax](tables.md#expressions).

@@ -1,6 +1,6 @@
 use crate::dataflow::{Order, Rows, sort_into_table};
+use crate::source::keys;
 use crate::stages::prelude::*;
-use crate::stages::source::keys;
 use crate::store::read_batch;
 
 /// Sorts rows. Rows with equal keys keep their order. Nulls come last, and NaN is above all

@@ -10,8 +10,8 @@ use super::spec::{Feature, Method};
 use crate::dataflow::{Collector, Scan, Worker};
 use crate::error::{Error, suggest};
 use crate::formats::tensors::RowFault;
+use crate::source::{Stream, fault_in_row, fault_in_table};
 use crate::stages::prelude::*;
-use crate::stages::source::{Stream, fault_in_row, fault_in_table};
 use crate::store::Folder;
 use crate::table::find_name;
 

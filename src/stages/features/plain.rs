@@ -18,9 +18,9 @@ use crate::formats::npy::checked_tensor;
 use crate::formats::tensors::{
     common_element, convert, element_of, flatten, list_lengths, side_by_side, without_nulls,
 };
+use crate::source::{fault_in_row, fault_in_table};
 use crate::stages::params::Fill;
 use crate::stages::prelude::*;
-use crate::stages::source::{fault_in_row, fault_in_table};
 use crate::table::tensor::Element;
 
 /// What the columns' types show. The length of a list is a guess.

@@ -9,8 +9,8 @@ use arrow_array::types::Int64Type;
 use crate::formats::file_group::FileGroup;
 use crate::formats::reader::{As, Heading, Role, TableFile, plain_name};
 use crate::formats::tensors::RowFault;
+use crate::source::Pieces;
 use crate::stages::prelude::*;
-use crate::stages::source::Pieces;
 use crate::table::ids;
 
 /// What a column of ids stands for, and the bound on them.

@@ -7,9 +7,9 @@ use crate::error::suggest;
 use crate::formats::chunked::{ChunkedGraph, Feature};
 use crate::formats::reader::Format;
 use crate::graph::is_training_mask;
+use crate::source::{FeatureFiles, Pieces};
 use crate::stages::params::{Fill, is_default};
 use crate::stages::prelude::*;
-use crate::stages::source::{FeatureFiles, Pieces};
 use crate::table::graph::Kind;
 use crate::table::tensor::{Element, TensorType, elements};
 

@@ -1,8 +1,7 @@
 use crate::dataflow::{Keyed, Worker, route_to_table, routing_bytes};
 use crate::graph::{NEW_ID, Numbering, ORIGINAL_ID, PART, count_parts, id_column};
 use crate::stages::prelude::*;
-use crate::store::Folder;
-use crate::store::read_below;
+use crate::store::{Folder, read_below};
 use crate::table::ids;
 
 /// Gives every node its new id: by partition, then by type, then in input order.

@@ -22,9 +22,9 @@ use crate::formats::listing;
 use crate::formats::pattern::Purpose;
 use crate::operator::Commands;
 use crate::plan::{Behaviour, absolute};
+use crate::source::keys;
 use crate::stages::params::{Patterns, is_default};
 use crate::stages::prelude::*;
-use crate::stages::source::keys;
 use crate::store::watch::Sources;
 
 /// Runs a command once for each row, on whichever rank is free. The command never passes through a
@@ -233,7 +233,6 @@ impl Commands for Map {
         }
         Ok(lost)
     }
-
 }
 
 impl Operator for Map {

@@ -1,10 +1,10 @@
 use super::common::is_plain_name;
+use crate::dataset::Files;
 use crate::error::InFile;
 use crate::formats::partition::INDEX;
 use crate::output::staging::merge;
 use crate::stages::prelude::*;
 use crate::store::publish::Publisher;
-use crate::table::Files;
 
 /// Puts written files in place, deletes those that an earlier run left and this one does not have,
 /// and writes `metadata.json` last.

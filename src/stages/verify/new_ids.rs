@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use serde_json::{Map, Value, json};
 
-use crate::table::{Dataset, starts};
+use crate::dataset::Dataset;
+use crate::table::starts;
 
 pub struct NewIds {
     types: usize,

@@ -10,11 +10,13 @@ use arrow_schema::DataType;
 use super::origin::fault_in_row;
 use super::stream::Stream;
 use crate::dataflow::{Scan, Worker};
-use crate::error::quoted;
+use crate::dataset::Dataset;
+use crate::error::{Result, quoted};
 use crate::formats::reader::is_shortened;
+use crate::plan::Revision;
 use crate::sql;
-use crate::stages::prelude::*;
 use crate::store::read_batch;
+use crate::table::{Batch, Column, Table};
 
 /// For the operators that have keys.
 pub const FLOATS_ARE_NO_KEYS: Revision = Revision {

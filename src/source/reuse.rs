@@ -4,7 +4,8 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use crate::table::{Column, Dataset, FileRows, Table, length};
+use crate::dataset::{Dataset, FileRows};
+use crate::table::{Column, Table, length};
 
 /// Which files' rows a previous result has.
 pub struct Reuse<'a> {

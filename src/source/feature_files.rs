@@ -6,7 +6,8 @@ use arrow_array::{ArrayRef, new_null_array};
 use arrow_schema::DataType;
 
 use crate::budget::Budget;
-use crate::error::{InFile, quoted};
+use crate::comm::Comm;
+use crate::error::{InFile, Result, bail, ensure, error, quoted};
 use crate::formats::chunked::Feature;
 use crate::formats::npy::checked_tensor;
 use crate::formats::reader::{
@@ -15,7 +16,7 @@ use crate::formats::reader::{
 use crate::formats::tensors::{
     cast_exactly, common_element, element_of, flatten, list_lengths, side_by_side, without_nulls,
 };
-use crate::stages::prelude::*;
+use crate::table::Column;
 use crate::table::tensor::{Element, TensorType};
 
 pub struct FeatureFiles {

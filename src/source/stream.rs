@@ -7,10 +7,11 @@ use super::chain::Chain;
 use super::file_rows::FileRowsScan;
 use crate::budget::Reservation;
 use crate::dataflow::{Scan, TableWriter, Visit, Worker};
+use crate::dataset::{Backing, Dataset, Mark};
 use crate::error::{Result, error};
 use crate::sql::Expr;
 use crate::store::read_batch;
-use crate::table::{Backing, Batch, Dataset, Mark, Table, length, share_of_ranges};
+use crate::table::{Batch, Table, length, share_of_ranges};
 
 /// The scan of an input. An operator cannot tell where the rows come from.
 pub struct Stream {

@@ -6,12 +6,12 @@ use std::ops::Range;
 use super::pass::{self, Noted, Notes, OwnRows};
 use crate::budget::{KIB, MIB};
 use crate::dataflow::Worker;
+use crate::dataset::Chunk;
 use crate::error::Result;
 use crate::formats::reader::{Piece, TableFile};
 use crate::hooks::HOOKS;
-use crate::store::key_of;
-use crate::store::{Folder, Plain};
-use crate::table::{Batch, Chunk};
+use crate::store::{Folder, Plain, key_of};
+use crate::table::Batch;
 
 /// Pieces are small, so that the ranks' shares come out even.
 const MOST_PIECES: u64 = 1 << 14;

@@ -4,9 +4,11 @@ use arrow_schema::DataType;
 
 use super::table::{Reading, Source, Wanted};
 use super::want::Want;
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::formats::reader::{As, Evidence, Guess, Judge, Piece, Remark};
-use crate::stages::prelude::*;
+use crate::operator::Context;
+use crate::plan::Revision;
+use crate::table::{Column, Table};
 
 /// For the operators that read tables.
 pub const TEXT_HAS_TYPES: Revision = Revision {

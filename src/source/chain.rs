@@ -7,9 +7,10 @@ use super::origin::fault_in_row;
 use super::selection::{Parsed, Selection};
 use crate::budget::MIB;
 use crate::dataflow::Worker;
+use crate::dataset::{Dataset, Query};
 use crate::error::{Error, Result, error};
 use crate::sql::{Expr, Growth, MOST_GROWTH};
-use crate::table::{Batch, Dataset, Query, Table};
+use crate::table::{Batch, Table};
 
 type Emit<'e> = &'e mut dyn FnMut(Batch) -> Result<()>;
 

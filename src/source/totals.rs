@@ -10,9 +10,10 @@ use super::ends::Ends;
 use super::matching::NameIndex;
 use super::table::Source;
 use crate::dataflow::Worker;
+use crate::dataset::Survey;
+use crate::error::Result;
 use crate::formats::reader::{As, Evidence, Fields, JUDGED_COLUMNS, Piece, TableFile, Tally};
-use crate::stages::prelude::*;
-use crate::table::Survey;
+use crate::plan::Revision;
 
 /// For the operators that read tables.
 pub const TOTALS_ARE_REFUSED: Revision = Revision {

@@ -10,11 +10,12 @@ use std::sync::Arc;
 use super::matching::NameIndex;
 use super::pieces::CHUNK_BYTES;
 use crate::dataflow::Worker;
+use crate::dataset::{FileColumn, FileScan, Origin};
 use crate::error::{Result, bail, ensure, error};
 use crate::formats::reader::{As, Piece, TableFile};
 use crate::hooks::HOOKS;
 use crate::sql::Expr;
-use crate::table::{Batch, FileColumn, FileScan, Origin, Table, length};
+use crate::table::{Batch, Table, length};
 
 /// Some columns of a file-backed table.
 pub struct FileRowsScan {

@@ -7,10 +7,10 @@ use super::ends::Ends;
 use super::pieces::Pieces;
 use super::table::{Reading, Source};
 use crate::dataflow::Worker;
+use crate::dataset::Survey;
 use crate::error::Result;
 use crate::formats::reader::{As, Evidence};
 use crate::store::digest_of;
-use crate::table::Survey;
 
 fn merge(some: Vec<Evidence>, more: Vec<Evidence>) -> Vec<Evidence> {
     if some.is_empty() || more.is_empty() {

@@ -7,11 +7,12 @@ use super::pieces::Pieces;
 use super::reuse::Reuse;
 use super::table::{Reading, Source, Wanted};
 use super::typing::Typed;
+use crate::dataset::{Access, Backing, Chunk, Dataset, FileRows, Origin, Survey};
+use crate::error::Result;
 use crate::formats::reader::{As, TableFile};
-use crate::stages::prelude::*;
-use crate::store::Folder;
-use crate::store::{digest_of, key_of};
-use crate::table::{Access, Backing, Chunk, FileRows, Origin, Survey, starts};
+use crate::operator::Context;
+use crate::store::{Folder, digest_of, key_of};
+use crate::table::{Batch, Column, starts};
 
 /// A source whose types are settled.
 struct Settled {

@@ -7,14 +7,16 @@ use arrow_schema::DataType;
 use super::matching::{Conflict, Matched, NameIndex, goes_by_position};
 use super::want::Want;
 use crate::budget::Budget;
-use crate::error::suggest;
+use crate::comm::Comm;
+use crate::dataset::{Access, Chunk, FileColumn, FileScan};
+use crate::error::{Result, bail, ensure, error, suggest};
 use crate::formats::listing::{self, Listed};
 use crate::formats::reader::{
     As, DecimalMark, Dialect, Heading, Options, Passed, Piece, Role, TableFile,
 };
 use crate::sql::name_of;
-use crate::stages::prelude::*;
-use crate::table::{Access, Chunk, FileColumn, FileScan, find_name};
+use crate::table::{Batch, Column, Table, find_name};
+use serde::Serialize;
 
 /// The files of one table, whose headers have been read.
 pub struct Source {

@@ -1,16 +1,16 @@
-//! What a stage hands to the next: tables by name, and what they stand for.
+//! One output of a stage.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::backing::{Access, FileScan, Mark, Query};
+use super::files::Files;
 use super::origin::{FileRows, Origin};
-use super::{Assignment, Graph, Shard, Storage, Table};
-use crate::disk::{Stamp, Upload};
 use crate::error::{Result, bail, error, suggest};
+use crate::table::{Assignment, Graph, Shard, Storage, Table, files_of, runs_a_part};
 
 /// One output of a stage.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -62,26 +62,6 @@ pub struct Selected {
     pub queries: Vec<Query>,
     /// Where the rows lie in the input, if some are dropped and the rest have been counted.
     pub marks: Option<Vec<Mark>>,
-}
-
-/// Files that belong in an output folder.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Files {
-    pub folder: PathBuf,
-    /// Where they wait until they are published.
-    pub staging: Option<PathBuf>,
-    /// By path below the folder.
-    pub stamps: IndexMap<String, Stamp>,
-    /// The CRC-32 of each, by the same path.
-    pub checksums: IndexMap<String, u32>,
-    /// By the same path: the uploads in which files wait for a bucket.
-    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
-    pub uploads: IndexMap<String, Upload>,
-    /// The one that says that the others are published. Every disk has it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub marker: Option<String>,
-    /// What they add to the folder's `metadata.json`.
-    pub index: serde_json::Value,
 }
 
 impl Dataset {
@@ -195,7 +175,7 @@ impl Dataset {
         let base = self.base();
         match (&base.backing, &base.origin) {
             (Backing::Files(_), Some(origin)) => origin.file_ends().map(|(path, _)| path).collect(),
-            _ => super::files_of(self.shards().filter(|shard| shard.is_users_file())).collect(),
+            _ => files_of(self.shards().filter(|shard| shard.is_users_file())).collect(),
         }
     }
 
@@ -248,12 +228,4 @@ fn tree_bytes(value: &serde_json::Value) -> u64 {
         _ => 0,
     };
     size_of::<Value>() as u64 + below
-}
-
-/// Into how many shards each partition of a column comes when all ranks write it. Every rank lists
-/// all shards, so neighbouring ranks join theirs where these would be many or small.
-pub fn runs_a_part(rows: u64, parts: usize, ranks: usize) -> usize {
-    const ROWS_WORTH_A_RUN: u64 = 4096;
-    let most = (rows / ROWS_WORTH_A_RUN).clamp(256, 8192.max(2 * parts as u64)) as usize;
-    ranks.div_ceil((parts * ranks).div_ceil(most.max(parts)).max(1))
 }

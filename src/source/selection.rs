@@ -7,10 +7,11 @@ use arrow_array::{ArrayRef, new_empty_array};
 use arrow_schema::DataType;
 use indexmap::{IndexMap, IndexSet};
 
+use crate::dataset::Query;
 use crate::error::{Result, bail, ensure, quoted};
 use crate::formats::document::Fault;
 use crate::sql::{self, Expr, Growth, Item};
-use crate::table::{Batch, Column, Query, Table, array_bytes, field_of};
+use crate::table::{Batch, Column, Table, array_bytes, field_of};
 
 /// The expressions of a query.
 pub struct Parsed {

@@ -8,10 +8,10 @@ use super::pass;
 use super::reuse::Reuse;
 use super::stream::Stream;
 use crate::dataflow::{Scan, Worker};
+use crate::dataset::{Dataset, FileRows, Mark};
 use crate::error::Result;
-use crate::store::Folder;
-use crate::store::key_of;
-use crate::table::{Batch, Dataset, FileRows, Mark, Table, length, starts};
+use crate::store::{Folder, key_of};
+use crate::table::{Batch, Table, length, starts};
 
 fn open(worker: &Worker, input: &Dataset, chain: &Chain, rows: &[Range<u64>]) -> Result<Stream> {
     let mut stream = Stream::open(worker, input, chain.input(), &chain.needed())?;

@@ -6,8 +6,8 @@ use arrow_array::ArrayRef;
 
 use super::feature_files::FeatureFiles;
 use crate::budget::Budget;
-use crate::stages::prelude::*;
-use crate::table::{RowGroups, Shard, Storage, length};
+use crate::error::{Result, ensure, error};
+use crate::table::{Column, RowGroups, Shard, Storage, length};
 
 impl FeatureFiles {
     /// The feature where it lies, if the footers show that no value needs filling in.

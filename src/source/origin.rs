@@ -1,8 +1,8 @@
 //! Errors about rows, which name the file and the line that a row came from.
 
+use crate::dataset::{Dataset, Origin};
 use crate::error::{Error, error};
 use crate::formats::reader::TableFile;
-use crate::table::{Dataset, Origin};
 
 fn locate(origin: &Origin, row: u64, cause: &str) -> Option<Error> {
     let at = origin.firsts.partition_point(|first| *first <= row).checked_sub(1)?;
