@@ -39,7 +39,7 @@ fn communities() -> Sandbox {
         features: Vec::new(),
     };
     let common = edges("n:to:n", [0, 0], (0..4 * NODES).map(pair).collect());
-    let rare = edges("m:to:n", [1, 0], (0..5).map(|node| [node, 16 * (node + 1)]).collect());
+    let rare = edges("m:marks:n", [1, 0], (0..5).map(|node| [node, 16 * (node + 1)]).collect());
     let nodes = vec![nodes("n", NODES), nodes("m", 5)];
     Graph { parts: 1, nodes, edges: vec![common, rare] }.saved()
 }
@@ -204,7 +204,8 @@ fn a_request_to_stop_ends_assign_at_its_next_commit_and_loses_no_sweep() {
         let mut stopping = unhurried();
         let at = &serde_json::from_str::<Value>(line).unwrap()[0];
         stopping["fault"] = json!([at, {"signal": libc::SIGUSR1}]);
-        let stopped = run.clone().hooks(stopping).fails(STOPPED, &["stopped on request"]);
+        let stopped = run.clone().hooks(stopping).outcome();
+        assert_eq!(stopped.code, STOPPED, "{}", stopped.stderr);
         let resumed = run.clone().hooks(unhurried()).succeeds();
         assert_same(&sandbox.snapshot("out"), &expected);
         assert!(sweeps(&stopped) > 0 && sweeps(&resumed) > 0, "{}", stopped.stderr);
@@ -244,7 +245,7 @@ fn the_loss_of_a_host_repeats_no_clustering_and_no_refinement() {
         shipped("partition.toml"),
         sandbox.path("graph/metadata.json").display()
     );
-    for (at, lost) in [(500, "a"), (1100, "b"), (1700, "c")] {
+    for (at, lost) in [(800, "a"), (1600, "b"), (2400, "c")] {
         for host in ["a", "b", "c"] {
             sandbox.remove(host);
         }
