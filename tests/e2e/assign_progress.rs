@@ -199,7 +199,9 @@ fn a_request_to_stop_ends_assign_at_its_next_commit_and_loses_no_sweep() {
     let log = sandbox.traced(&run, unhurried());
     let is_of_assign = |line: &&String| line.contains("Write") && line.contains("/scratch/");
     let writes = Vec::from_iter(log.iter().filter(is_of_assign));
-    for line in [writes[writes.len() / 2], writes[writes.len() - 1]] {
+    let refinements = |run: &Outcome| run.stderr.matches("a sweep of refinement").count();
+    // The last writes project the assignment to the two finest levels.
+    for line in &writes[writes.len() - 2..] {
         sandbox.forget();
         let mut stopping = unhurried();
         let at = &serde_json::from_str::<Value>(line).unwrap()[0];
@@ -208,8 +210,8 @@ fn a_request_to_stop_ends_assign_at_its_next_commit_and_loses_no_sweep() {
         assert_eq!(stopped.code, STOPPED, "{}", stopped.stderr);
         let resumed = run.clone().hooks(unhurried()).succeeds();
         assert_same(&sandbox.snapshot("out"), &expected);
-        assert!(sweeps(&stopped) > 0 && sweeps(&resumed) > 0, "{}", stopped.stderr);
-        assert_eq!(sweeps(&stopped) + sweeps(&resumed), sweeps(&whole));
+        assert!(refinements(&stopped) > 0 && refinements(&resumed) > 0, "{}", stopped.stderr);
+        assert_eq!(refinements(&stopped) + refinements(&resumed), refinements(&whole));
     }
 }
 
