@@ -64,13 +64,6 @@ impl<'a> Collector<'a> {
         Buffering::shared(usual + more.bytes(), columns)
     }
 
-    /// Ends the open segment and hands it over, sealed, so that it can be committed as a unit.
-    pub fn take_segment(&mut self) -> Result<Segment> {
-        let segment = self.end_segment()?;
-        self.seal()?;
-        Ok(segment)
-    }
-
     /// Ends the open segment and hands it over. No other rank may read it before `seal`.
     pub(super) fn end_segment(&mut self) -> Result<Segment> {
         let Some((_, writer)) = self.open.take() else { return Ok(Segment::default()) };

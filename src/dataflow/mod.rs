@@ -1,5 +1,8 @@
-//! The ways in which rows move, shared by all stages: one route-by-key, one external sort, one
-//! lookup service, and the join and the grouping that build on them.
+//! The ways in which rows move, shared by all stages.
+//!
+//! Routing by key is at the bottom. The sample sort, the hash joins, hash aggregation and the
+//! numbering of strings build on it, beside one lookup service. Each of them can commit its progress
+//! inside a stage, as [`resume`] explains.
 
 mod buckets;
 mod collect;

@@ -54,8 +54,7 @@ impl Worker<'_> {
             Ok(value)
         })?;
         if let Some(mut scratch) = scratch {
-            self.comm.barrier()?;
-            self.scratch.release(scratch.list_shards().iter())?;
+            self.release(scratch.list_shards().iter())?;
         }
         Ok(value)
     }

@@ -31,7 +31,7 @@ impl<'a> RangeRouting<'a> {
         const PART_FOR_INDEX: u64 = 16;
         let units = worker.operation("route", || worker.units("runs", total))?;
         let unit_bytes = routing_bytes(buckets, like.columns.len()).max(1);
-        let most_units = (worker.budget.free() / PART_FOR_INDEX / unit_bytes).clamp(8, 64);
+        let most_units = (worker.budget.free() / PART_FOR_INDEX / unit_bytes).clamp(2, 64);
         let runs = RunWriter::new(worker, &worker.scratch, buckets, like.rows);
         Ok(Self::new(units, runs).at_most(most_units))
     }
@@ -143,7 +143,6 @@ impl Routed {
     }
 
     pub fn discard(self, worker: &Worker) -> Result<()> {
-        worker.comm.barrier()?;
-        worker.scratch.release(self.written.iter().flat_map(Segment::shards))
+        worker.release(self.written.iter().flat_map(Segment::shards))
     }
 }

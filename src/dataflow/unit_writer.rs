@@ -136,7 +136,7 @@ impl<'a, O: UnitOutput> UnitWriter<'a, O> {
             return Ok(());
         }
         self.output.seal()?;
-        self.units.commit_all(std::mem::take(&mut self.ended))
+        self.units.commit(std::mem::take(&mut self.ended))
     }
 
     /// Commits the rest.

@@ -111,13 +111,8 @@ impl<'a, T: Stored> Units<'a, T> {
         self.name.is_some() && self.worker.recorder.pace.is_due()
     }
 
-    /// Adds a finished range, whose packs must be sealed. It ends the run if a stop was requested.
-    pub fn commit(&mut self, range: Range<u64>, value: T) -> Result<()> {
-        self.commit_all(vec![Unit { range, value }])
-    }
-
-    /// Like `commit`, for several ranges at the price of one.
-    pub(super) fn commit_all(&mut self, units: Vec<Unit<T>>) -> Result<()> {
+    /// Adds finished ranges, whose packs must be sealed. It ends the run if a stop was requested.
+    pub fn commit(&mut self, units: Vec<Unit<T>>) -> Result<()> {
         let recorder = &self.worker.recorder;
         let is_stopping = stop::is_requested();
         if let Some(name) = &self.name

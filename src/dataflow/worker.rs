@@ -12,7 +12,7 @@ use crate::comm::Comm;
 use crate::error::Result;
 use crate::hooks::HOOKS;
 use crate::store::{Disks, Folder, UnitJournal};
-use crate::table::{Table, length, steps};
+use crate::table::{Shard, Table, length, steps};
 
 /// A row of ids, with the positions and keys that go with it.
 pub(super) const ID_ROW_BYTES: usize = 32;
@@ -158,8 +158,15 @@ impl<'a> Worker<'a> {
     /// Deletes a scratch table once all ranks are done with it. Columns that were written together
     /// go with the last of them.
     pub fn discard(&self, table: &Table) -> Result<()> {
+        self.release(table.shards())
+    }
+
+    /// Gives up scratch shards once all ranks are done with them.
+    pub(super) fn release<'s>(&self, shards: impl Iterator<Item = &'s Shard>) -> Result<()> {
+        // The records of what was made from them must not wait any longer.
+        self.recorder.flush()?;
         self.comm.barrier()?;
-        self.scratch.release(table.shards())
+        self.scratch.release(shards)
     }
 
     /// This rank's blocks, then empty ones until every rank has had as many.

@@ -61,10 +61,6 @@ impl UnitJournal {
         Self { folder, root, writer, disks, log: None, earlier: None }
     }
 
-    pub fn folder(&self) -> &Path {
-        &self.folder
-    }
-
     /// The disks behind the work directory.
     pub fn disks(&self) -> &Disks {
         &self.disks

@@ -57,6 +57,10 @@ fn tables() -> Sandbox {
     );
     save(&sandbox, "right", vec![("key", Arc::new(right)), ("name", words(&all))]);
     save(&sandbox, "few", vec![("key", Arc::new(few))]);
+    let names = Vec::from_iter((0..40).map(|column| format!("c{column}")));
+    let wide = names.iter().map(|name| (name.as_str(), Arc::new(keys(200)) as ArrayRef));
+    let numbers = Int64Array::from_iter_values((0..200).map(|row| row * 7 % 200));
+    save(&sandbox, "wide", wide.chain([("row", Arc::new(numbers) as ArrayRef)]).collect());
     save(&sandbox, "long", vec![("x", floats(140_000))]);
     sandbox
 }
@@ -67,7 +71,7 @@ fn plan_with(settings: &str, root: &str, out: &str) -> String {
         "version = 1\n[stages]\nwork = {{ {settings} }}
         write = {{ op = 'write', inputs.rows = 'work', out = '{out}/rows.parquet' }}\n"
     );
-    for name in ["left", "right", "few", "long"] {
+    for name in ["left", "right", "few", "long", "wide"] {
         if settings.contains(&format!("'{name}'")) {
             plan += &format!("{name} = {{ op = 'read', path = '{root}/{name}.parquet' }}\n");
         }
@@ -247,6 +251,26 @@ fn tables_are_the_same_after_kills_damage_and_changes_of_ranks_and_budget() {
 }
 
 #[test]
+fn wide_tables_are_the_same_after_kills_damage_and_changes_of_ranks_and_budget() {
+    for settings in [
+        "op = 'sort', inputs.rows = 'wide', key = 'c3'",
+        "op = 'shuffle', inputs.rows = 'wide', by = 'hash', key = 'c3', buckets = 3",
+        "op = 'lookup', inputs = { rows = 'wide', table = 'wide' }, id = 'row', prefix = 'p'",
+    ] {
+        println!("{settings}");
+        Job::of(settings).survives_any_history();
+    }
+}
+
+#[test]
+fn partitions_are_the_same_after_kills_damage_and_changes_of_ranks_and_budget() {
+    let plan = "version = 1\n[stages.work]\nplan = 'edge-list'\n[stages.work.params]
+        edges = 'edges.parquet'\nsource = 'from'\ndestination = 'to'\nhomogeneous = true
+        method = 'random'\nparts = 3\nout = 'out'";
+    Job::new(plan).survives_any_history();
+}
+
+#[test]
 fn graphs_are_the_same_after_kills_damage_and_changes_of_ranks_and_budget() {
     for nodes in ["", LISTED_NODES] {
         Job::new(&graph_plan(nodes)).survives_any_history();
@@ -290,26 +314,29 @@ fn a_join_whose_hash_table_takes_longer_than_a_run_goes_on_in_buckets() {
     let whole = job.run(1, json!({}));
     assert!(!spreads(&job.finish(whole)));
     let log = job.sandbox.text("trace/log");
-    let is_first_row = |line: &str| line.contains("Write") && line.contains(".pack");
+    let is_first_row =
+        |line: &str| line.contains("Write") && line.contains(".pack") && !line.contains("scratch");
     let at = log.lines().position(is_first_row).unwrap() + 1;
     assert_eq!(job.run(1, json!({"fault": [at, {"signal": 9}]})).outcome.code, 128 + 9);
     assert!(spreads(&job.finish(job.run(1, json!({})))));
 }
 
 #[test]
-fn only_the_units_of_a_lost_host_are_done_again() {
-    let job = Job::of(JOIN);
+fn only_the_units_of_a_lost_host_are_done_again_on_mpi() {
+    let settings =
+        "op = 'join', inputs = { left = 'left', right = 'few' }, on = 'key', how = 'left'";
+    let job = Job::of(settings);
     let sandbox = &job.sandbox;
     let root = sandbox.path("").display().to_string();
-    sandbox.write("hosts.toml", plan_with(JOIN, &root, &format!("{HERE}/out")));
+    sandbox.write("hosts.toml", plan_with(settings, &root, &format!("{HERE}/out")));
     let arguments = format!("run {root}/hosts.toml --json --work-dir {HERE}/work --local-disks");
-    let written = |hosts: &str| {
-        let outcome = on_hosts(sandbox, hosts, &arguments).succeeds();
+    let written = |hosts: &str, more: &str| {
+        let outcome = on_hosts(sandbox, hosts, &format!("{arguments} {more}")).succeeds();
         outcome.stage("work")["bytes_written"].as_u64().unwrap()
     };
-    let whole = written("a b c");
+    let whole = written("a b c", "--until work");
     sandbox.remove("a");
-    let again = written("new b c");
+    let again = written("new b c", "");
     assert_same(&sandbox.snapshot("new/out"), &job.expected);
     assert!(again > whole / 4 && again < whole / 2, "{again} of {whole}");
 }

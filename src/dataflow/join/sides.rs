@@ -11,7 +11,6 @@ use crate::error::Result;
 use crate::sql;
 use crate::table::Batch;
 
-// Users read a doc comment here as part of the plan's schema, so the kinds are described there.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum How {
