@@ -33,6 +33,7 @@ const LAYERS: &[&str] = &[
     "budget",
     "meter",
     "random",
+    "stop",
     "hooks",
     "error",
 ];

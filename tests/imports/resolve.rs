@@ -24,8 +24,7 @@ pub fn imports(files: &[(String, String)]) -> Imports {
         let path = Vec::from_iter(path.filter(|segment| !["lib", "mod"].contains(segment)));
         let mut source = Source::parse(text);
         for (name, inline) in source.inline_modules.drain(..) {
-            let path = [&path[..], &[name]].concat();
-            modules.0.insert(path.clone(), (path.join("/"), inline));
+            modules.0.insert([&path[..], &[name]].concat(), (file.clone(), inline));
         }
         modules.0.insert(path, (file.clone(), source));
     }
@@ -33,10 +32,12 @@ pub fn imports(files: &[(String, String)]) -> Imports {
     for (module, (file, source)) in &modules.0 {
         let imported = imports.entry(file.clone()).or_default();
         for path in &source.mentions {
-            if let Some(Target::Item(home, name)) = modules.resolve(module, path)
-                && home != *module
-            {
-                imported.entry(modules.0[&home].0.clone()).or_insert(name.to_owned());
+            let Some(Target::Item(home, name)) = modules.resolve(module, path) else { continue };
+            let (other, its_source) = &modules.0[&home];
+            // A prelude defines nothing, and the names that come from it count where they are used.
+            let is_prelude = name == "*" && its_source.mentions.is_empty();
+            if other != file && !is_prelude {
+                imported.entry(other.clone()).or_insert(name.to_owned());
             }
         }
     }

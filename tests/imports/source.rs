@@ -43,6 +43,7 @@ impl<'a> Source<'a> {
                 // These are declarations, fields and methods.
                 [".", ".", after @ ..] | ["mod" | "fn" | "." | "::", _, after @ ..] => after,
                 [_, ":", after @ ..] => after,
+                [mark, after @ ..] if !mark.starts_with(char::is_alphabetic) => after,
                 _ => {
                     let mut path = vec![rest[0]];
                     rest = &rest[1..];

@@ -9,16 +9,16 @@ use arrow_ipc::{Block, Message, MetadataVersion, root_as_footer, root_as_message
 use arrow_schema::Schema;
 use serde::{Deserialize, Serialize};
 
+use super::header::Opened;
 use super::parquet::{decoding, plain};
-use super::{As, Body, Emit, Heading, Piece, TableFile};
+use super::piece::Emit;
+use super::recognise::ARROW_SIGNATURE;
+use super::{As, Heading, Piece};
 use crate::budget::Budget;
 use crate::disk::{self, Input};
 use crate::error::{InFile, Result, ensure, error};
 use crate::table::steps;
 
-pub const SIGNATURE: &[u8] = b"ARROW1";
-/// Each message starts with these bytes, and then the length of its header.
-pub const CONTINUATION: &[u8] = &[0xff; 4];
 const PREFIX: usize = 8;
 
 /// Where a batch or a dictionary lies.
@@ -76,7 +76,7 @@ impl<'a> File<'a> {
     /// The footer of a file; none for a stream.
     fn footer(&self) -> Result<Option<Vec<u8>>> {
         const TAIL: u64 = 10;
-        if self.read(0, SIGNATURE.len() as u64)? != SIGNATURE {
+        if self.read(0, ARROW_SIGNATURE.len() as u64)? != ARROW_SIGNATURE {
             return Ok(None);
         }
         let end = self.bytes.saturating_sub(TAIL);
@@ -151,7 +151,7 @@ impl<'a> File<'a> {
     }
 }
 
-pub fn open(path: &Path) -> Result<TableFile> {
+pub fn open(path: &Path) -> Result<Opened<Batches>> {
     let file = File::open(path)?;
     let (schema, _) = file.schema()?;
     let mut outline = Batches {
@@ -187,7 +187,7 @@ pub fn open(path: &Path) -> Result<TableFile> {
         row_bytes = bytes.div_ceil(rows.max(1)).max(1);
     }
     let rows = outline.batches.iter().map(|(_, rows)| *rows).fold(0, u64::saturating_add);
-    Ok(TableFile::new(path, headings, rows, row_bytes, Body::Arrow(outline)))
+    Ok(Opened::new(headings, rows, row_bytes, outline))
 }
 
 impl Batches {

@@ -6,7 +6,7 @@ use arrow_schema::{DataType, TimeUnit};
 
 use super::evidence::sign::*;
 use super::evidence::{Evidence, Example, Reading};
-use super::moment::DateOrder;
+use super::moment::{DateOrder, SET_DATES};
 use super::number::DecimalMark;
 use super::options::Notation;
 use super::values::As;
@@ -304,5 +304,3 @@ impl Judge<'_> {
         Guess { how, gives_way: false, ambiguity, ..Guess::of(data_type, self.given) }
     }
 }
-
-pub const SET_DATES: &str = "set `dates` to \"day-first\" or \"month-first\"";

@@ -11,7 +11,9 @@ use hdf5_reader::{ByteOrder, Dataset, Datatype, H5Type, Hdf5File, OpenOptions};
 use hdf5_reader::{RangeRequestStorage, SliceInfo, SliceInfoElem, StringSize, VarLenKind};
 use serde::{Deserialize, Serialize};
 
-use super::{As, Body, Emit, Heading, TableFile};
+use super::header::Opened;
+use super::piece::Emit;
+use super::{As, Heading};
 use crate::disk;
 use crate::error::{InFile, Result, ensure, error};
 use crate::formats::npy::checked_tensor;
@@ -138,7 +140,7 @@ fn describe(dataset: &Dataset) -> Result<Stored, String> {
     Ok(Stored { name: dataset.name().trim_start_matches('/').to_owned(), tensor, chunk_bytes })
 }
 
-pub fn open(path: &Path) -> Result<TableFile> {
+pub fn open(path: &Path) -> Result<Opened<Datasets>> {
     let name = path.display();
     let mut datasets =
         file(path, 0)?.root_group().and_then(|root| root.datasets()).reading(path)?;
@@ -163,7 +165,7 @@ pub fn open(path: &Path) -> Result<TableFile> {
     };
     let columns = all.iter().map(heading).collect();
     let row_bytes = row_bytes.sum::<usize>().max(1);
-    Ok(TableFile::new(path, columns, rows, row_bytes as u64, Body::Hdf5(Datasets(all))))
+    Ok(Opened::new(columns, rows, row_bytes as u64, Datasets(all)))
 }
 
 fn slice<T: H5Type>(dataset: &Dataset, rows: &Range<u64>) -> Result<Vec<T>, String> {

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Body, TableFile};
+use super::file::{Body, TableFile};
 use crate::comm::Comm;
 use crate::error::Result;
 

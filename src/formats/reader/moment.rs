@@ -3,6 +3,8 @@
 use chrono::NaiveDate;
 use serde::{Deserialize, Serialize};
 
+pub const SET_DATES: &str = "set `dates` to \"day-first\" or \"month-first\"";
+
 /// How a date such as `03/04/2024` is meant.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum DateOrder {

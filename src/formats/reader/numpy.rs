@@ -5,7 +5,9 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::{As, Body, Emit, Heading, Role, TableFile};
+use super::header::Opened;
+use super::piece::Emit;
+use super::{As, Heading, Role};
 use crate::disk;
 use crate::error::{InFile, Result, ensure};
 use crate::formats::{npy, raw};
@@ -20,7 +22,7 @@ pub struct Matrix {
     split: bool,
 }
 
-pub fn open(path: &Path, role: &Role) -> Result<TableFile> {
+pub fn open(path: &Path, role: &Role) -> Result<Opened<Matrix>> {
     let (tensor, shard) = match role {
         Role::Graph { keys, .. } if keys.len() == 2 => npy::inspect_edges(path),
         _ => npy::inspect(path),
@@ -46,7 +48,7 @@ pub fn open(path: &Path, role: &Role) -> Result<TableFile> {
         true => (0..tensor.width().min(role.most_columns() + 1)).map(of_element).collect(),
         false => vec![Heading { name: "values".to_owned(), stored: Some(tensor.data_type()) }],
     };
-    Ok(TableFile::new(path, columns, rows, row_bytes, Body::Numpy(Matrix { tensor, shard, split })))
+    Ok(Opened::new(columns, rows, row_bytes, Matrix { tensor, shard, split }))
 }
 
 impl Matrix {

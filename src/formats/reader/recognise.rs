@@ -2,9 +2,13 @@
 
 use std::path::Path;
 
-use super::{Format, arrow};
+use super::options::Format;
 use crate::disk;
 use crate::error::{InFile, Result, bail};
+
+pub const ARROW_SIGNATURE: &[u8] = b"ARROW1";
+/// Each of Arrow's messages starts with these bytes, and then the length of its header.
+const ARROW_CONTINUATION: &[u8] = &[0xff; 4];
 
 /// A file's first bytes, after an offset, and what they show it to be.
 const OTHER_SIGNATURES: [(usize, &[u8], &str); 13] = [
@@ -52,7 +56,7 @@ pub fn format(path: &Path, declared: Option<Format>) -> Result<Option<Format>> {
         (b"\x93NUM", _) | (_, "npy") => Some(Format::Numpy),
         (b"PAR1", _) | (_, "parquet") => Some(Format::Parquet),
         (b"\x89HDF", _) => Some(Format::Hdf5),
-        (first, _) if first == arrow::CONTINUATION || start == arrow::SIGNATURE => {
+        (first, _) if first == ARROW_CONTINUATION || start == ARROW_SIGNATURE => {
             Some(Format::Arrow)
         }
         _ => Some(Format::Text),

@@ -12,9 +12,8 @@ use arrow_schema::{DataType, TimeUnit};
 use serde::{Deserialize, Serialize};
 
 use super::cell::{self, Cell, is_gap};
-use super::guess::SET_DATES;
 use super::ids::spell_ids;
-use super::moment::{Moment, time_of_day};
+use super::moment::{Moment, SET_DATES, time_of_day};
 use super::number::{DecimalMark, Number};
 use super::options::Notation;
 use super::text::json_field;

@@ -15,7 +15,7 @@ use parquet::file::reader::{ChunkReader, Length};
 use serde::{Deserialize, Serialize};
 
 use super::chunks::Chunks;
-use super::decoding;
+use super::decoding::decoding;
 use super::thrift::{LIST, STRUCT, Thrift, damaged, list_header};
 use crate::error::{InFile, Result, ensure};
 use crate::table::length;

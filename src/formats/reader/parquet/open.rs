@@ -7,13 +7,16 @@ use arrow_schema::DataType;
 use parquet::file::metadata::RowGroupMetaData;
 
 use super::chunks::Chunks;
+use super::decoding::decoding;
 use super::footer::Footer;
+use super::outline::{Origin, Outline};
 use super::pages::{self, LargestChunks};
-use super::{Origin, Outline, decoding, pandas, statistics, types};
+use super::{pandas, statistics, types};
 use crate::error::Result;
-use crate::formats::reader::{Body, Heading, Options, TableFile};
+use crate::formats::reader::header::Opened;
+use crate::formats::reader::{Heading, Options};
 
-pub fn open(path: &Path, Options { role, dialect, .. }: &Options) -> Result<TableFile> {
+pub fn open(path: &Path, Options { role, dialect, .. }: &Options) -> Result<Opened<Outline>> {
     let chunks = Chunks::open(path)?;
     let footer = Footer::find(path, &chunks)?;
     let mut section = footer.section(path, &chunks, 0)?;
@@ -77,7 +80,7 @@ pub fn open(path: &Path, Options { role, dialect, .. }: &Options) -> Result<Tabl
     let rows = groups.iter().map(|(rows, _)| rows).sum::<u64>();
     let outline = Outline { footer, groups, columns: Arc::new(columns), omits_last_row };
     let row_bytes = bytes.div_ceil(rows.max(1)).max(1);
-    let mut file = TableFile::new(path, headings, rows, row_bytes, Body::Parquet(outline));
+    let mut file = Opened::new(headings, rows, row_bytes, outline);
     file.claims.shape = first.schema().metadata().get("shape").cloned();
     file.claims.values_without_nulls = values_without_nulls;
     file.claims.index = index.names;

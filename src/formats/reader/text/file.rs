@@ -14,6 +14,9 @@ use crate::disk;
 use crate::error::{Error, InFile, Result, error};
 use crate::formats::reader::recognise;
 
+pub const NOT_UTF8: &str =
+    "this is not UTF-8 text; set `encoding`, such as to \"windows-1252\" or \"utf-16le\"";
+
 #[derive(Clone, Copy, Serialize, Deserialize)]
 enum Compression {
     Gzip,

@@ -4,11 +4,13 @@
 use std::collections::HashSet;
 
 use super::delimiter::{Delimiter, sniff};
+use super::file::NOT_UTF8;
 use super::ids::{IdRule, holds_separator};
-use super::lines::Lines;
-use super::open::Line;
+use super::layout;
+use super::lines::{Line, Lines, STEP};
 use super::records::{Hashes, Record, Records, Syntax};
-use super::{NOT_UTF8, STEP, TextTable, layout};
+use super::rulers::{is_row_count, is_ruler};
+use super::table::TextTable;
 use crate::error::{Error, Result, quoted};
 use crate::formats::reader::cell::Cell;
 use crate::formats::reader::{Claims, Options, Role, ShortRows, ends_by_name};
@@ -65,7 +67,7 @@ impl TextTable {
         if has_header {
             self.header = words.into();
             self.start = sample.remove(0).end;
-            if sample.first().is_some_and(|row| layout::is_ruler(row.line())) {
+            if sample.first().is_some_and(|row| is_ruler(row.line())) {
                 self.start = sample.remove(0).end;
             }
             sample.retain(|row| !self.is_header(row));
@@ -116,7 +118,7 @@ impl TextTable {
             self.start = *end;
             given = given.or(Some(Delimiter::of(delimiter)));
         }
-        let is_row = |line: &[u8]| !layout::is_ruler(line) && !layout::is_row_count(line);
+        let is_row = |line: &[u8]| !is_ruler(line) && !is_row_count(line);
         let rows = lines.iter().filter(|line| !line.is_filler() && is_row(&line.bytes));
         let rows: Vec<_> = rows.map(|line| line.bytes.trim_ascii_end()).collect();
         let sniffed = sniff(&rows, if options.role == Role::Table { b"\t,;|" } else { b"\t,;| " });
@@ -129,7 +131,7 @@ impl TextTable {
         let mut records = self.records(self.start..u64::MAX, STEP)?;
         let mut sample: Vec<Record> = Vec::new();
         while sample.len() < SAMPLED_ROWS && records.advance()? {
-            if !layout::is_row_count(records.record.line()) {
+            if !is_row_count(records.record.line()) {
                 sample.push(records.record.clone());
             }
             if sample.first().is_some_and(|first| records.record.end - first.end > SAMPLED_BYTES) {
@@ -263,7 +265,7 @@ impl TextTable {
                     format!("{line} has no id; if it is a title above the table, set `skip`");
                 return Err(self.text.fault(first.offset, cause));
             }
-            _ if sample.get(1).is_some_and(|second| layout::is_ruler(second.line())) => {
+            _ if sample.get(1).is_some_and(|second| is_ruler(second.line())) => {
                 return Ok(true);
             }
             _ if !ids.iter().all(|&at| is_name(at)) => return Ok(false),

@@ -9,32 +9,29 @@ use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::ids::IdRule;
 use super::json_array;
-use super::lines::{BYTE_ORDER_MARK, Lines};
-use super::open::Line;
+use super::lines::{BYTE_ORDER_MARK, Line, Lines};
 use super::records::Record;
-use super::{Grammar, STEP, TextTable};
 use crate::error::Result;
-use crate::formats::reader::{Claims, Options, Role, recognise};
+use crate::formats::reader::{Role, recognise};
 use crate::formats::tensors::RowFault;
 
 /// The keys are those that these first bytes have.
-const SAMPLED_BYTES: u64 = 4 << 20;
-const SAMPLED_FIELDS: usize = 1 << 18;
+pub const SAMPLED_BYTES: u64 = 4 << 20;
 
+/// How a text of JSON objects is read.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Objects {
-    keys: Arc<IndexSet<String>>,
+    pub keys: Arc<IndexSet<String>>,
     /// Whether a key that comes later would be a column that is lost.
-    all_keys_count: bool,
+    pub all_keys_count: bool,
     /// Whether a line is no object, but an id or a pair of them.
-    is_bare: bool,
+    pub is_bare: bool,
     /// Whether the objects are the items of one array.
     pub is_array: bool,
 }
 
-type Object<'a> = IndexMap<Cow<'a, str>, &'a RawValue>;
+pub type Object<'a> = IndexMap<Cow<'a, str>, &'a RawValue>;
 
 /// Whole documents count too, so that they are refused by name.
 pub fn is_json(lines: &[Line]) -> bool {
@@ -51,7 +48,7 @@ pub fn starts_array(start: &[u8]) -> bool {
 }
 
 /// Gives `visit` the offset and the text of each object, for as long as it returns true.
-fn each_object(
+pub fn each_object(
     mut lines: Lines,
     is_array: bool,
     mut visit: impl FnMut(u64, &[u8]) -> Result<bool>,
@@ -67,7 +64,7 @@ fn each_object(
     Ok(())
 }
 
-fn parse(line: &[u8]) -> Result<Object<'_>, String> {
+pub fn parse(line: &[u8]) -> Result<Object<'_>, String> {
     serde_json::from_slice(line).map_err(|error| {
         let cause = error.to_string().replace("at line 1 column", "at column");
         match memchr::memmem::find(line, b": NaN") {
@@ -93,41 +90,6 @@ fn bare_ids(line: &[u8]) -> Option<Vec<&RawValue>> {
     ids.iter().all(|id| !id.get().starts_with(['{', '['])).then_some(ids)
 }
 
-/// The columns get the names by which they are asked for.
-pub fn adopt_bare_ids(table: &mut TextTable, role: &Role) -> Vec<String> {
-    let asked = if let Role::Graph { keys, .. } = role { &keys[..] } else { &[] };
-    let name =
-        |(at, key): (usize, &String)| if key.is_empty() { at.to_string() } else { key.clone() };
-    let names = Vec::from_iter(asked.iter().enumerate().map(name));
-    let keys = Arc::new(names.iter().cloned().collect());
-    table.grammar =
-        Grammar::Json(Objects { keys, all_keys_count: false, is_bare: true, is_array: false });
-    table.trims_quoted = false;
-    names
-}
-
-/// Notes the keys that lead to each field of an object, below those in `path`.
-fn find_fields(object: &Object, path: &[String], found: &mut IndexSet<Vec<String>>) {
-    const DEEPEST: usize = 8;
-    const MOST_FIELDS: usize = 1024;
-    for (key, value) in object {
-        let is_object = value.get().starts_with('{');
-        if found.len() >= MOST_FIELDS || path.is_empty() && !is_object {
-            continue;
-        }
-        let own = [path, &[key.to_string()]].concat();
-        if is_object
-            && own.len() < DEEPEST
-            && let Ok(inner) = parse(value.get().as_bytes())
-        {
-            find_fields(&inner, &own, found);
-        }
-        if !path.is_empty() {
-            found.insert(own);
-        }
-    }
-}
-
 /// The field that the keys in `path` lead to in each of the `objects`, as its text.
 pub fn field(
     objects: &StringArray,
@@ -151,58 +113,6 @@ pub fn field(
         fields.push(object.map_or(Ok(None), find).map_err(|cause| (row, cause))?);
     }
     Ok(Arc::new(StringArray::from(fields)))
-}
-
-pub fn adopt(
-    table: &mut TextTable,
-    options: &Options,
-    is_array: bool,
-    claims: &mut Claims,
-) -> Result<Vec<String>> {
-    let Options { role, known_header, .. } = options;
-    let text = &table.text;
-    let most = role.most_columns();
-    // Spark leaves out nulls, so the parts of one table differ in their keys.
-    let mut keys: IndexSet<_> = known_header.iter().cloned().collect();
-    let lines = Lines::new(text, table.start..table.start + SAMPLED_BYTES, STEP)?;
-    let mut objects = 0;
-    let mut fields = IndexSet::new();
-    let mut has_values = is_array;
-    each_object(lines, is_array, |offset, object| {
-        let object = parse(object).map_err(|cause| text.fault(offset, cause))?;
-        objects += 1;
-        has_values |= object.values().any(|value| !value.get().starts_with(['{', '[']));
-        find_fields(&object, &[], &mut fields);
-        keys.extend(object.into_keys().map(Cow::into_owned));
-        if keys.len() > most {
-            return Err(text.fault(offset, format!("the keys are above the limit of {most}")));
-        }
-        Ok(offset < table.start + SAMPLED_BYTES)
-    })?;
-    if objects == 1 && !has_values && !keys.is_empty() {
-        let cause = "JSON is read as one object a line, or one array of them, but this object holds \
-                     whole tables or columns; save just the rows, in pandas with `orient=\"records\"`";
-        return Err(text.fault(0, cause));
-    }
-    claims.fields = fields.into_iter().collect();
-    let names: Vec<_> = keys.iter().cloned().collect();
-    let keys = Arc::new(keys);
-    table.grammar = Grammar::Json(Objects {
-        keys,
-        all_keys_count: *role == Role::Table,
-        is_bare: false,
-        is_array,
-    });
-    table.header = names.clone().into();
-    table.trims_quoted = false;
-    let mut sample = Vec::new();
-    table.visit(table.start..table.start + STEP as u64, true, |record| {
-        sample.push(record.clone());
-        Ok(sample.len() * names.len() < SAMPLED_FIELDS && record.offset < STEP as u64)
-    })?;
-    let columns = role.id_columns(&names).into_iter().flatten();
-    table.ids = columns.map(|column| IdRule::of(column, &sample)).collect();
-    Ok(names)
 }
 
 impl Objects {

@@ -8,9 +8,8 @@ use serde::Deserializer as _;
 use serde::de::{Error as _, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::STEP;
 use super::file::Text;
-use super::lines::BYTE_ORDER_MARK;
+use super::lines::{BYTE_ORDER_MARK, STEP};
 use crate::disk;
 use crate::error::{InFile, Result};
 use crate::formats::LARGEST_ROW;

@@ -9,6 +9,9 @@ use crate::disk;
 use crate::error::{InFile, Result};
 use crate::formats::LARGEST_ROW;
 
+/// The bytes that are read at a time where only a few lines may be needed.
+pub const STEP: usize = 1 << 16;
+
 pub const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 pub struct Lines<'a> {
@@ -100,5 +103,19 @@ impl<'a> Lines<'a> {
                 return Err(self.text.fault(self.offset, cause));
             }
         }
+    }
+}
+
+/// One of the first lines, without its terminator.
+pub struct Line {
+    pub bytes: Vec<u8>,
+    /// The offset of the next.
+    pub end: u64,
+    pub ends_in_return: bool,
+}
+
+impl Line {
+    pub fn is_filler(&self) -> bool {
+        matches!(self.bytes.trim_ascii_start(), [] | [b'#' | b'%', ..])
     }
 }

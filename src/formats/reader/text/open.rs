@@ -4,26 +4,16 @@ use std::path::Path;
 
 use arrow_schema::DataType;
 
-use super::file::Text;
-use super::lines::{Lines, content};
+use super::delimiter::Delimiter;
+use super::file::{NOT_UTF8, Text};
+use super::lines::{Line, Lines, STEP, content};
+use super::nulls::Nulls;
 use super::records::{Hashes, Syntax};
-use super::{Delimiter, Grammar, NOT_UTF8, Nulls, STEP, TextTable, json, published};
+use super::table::{Grammar, TextTable};
+use super::{adopt, json};
 use crate::error::Result;
-use crate::formats::reader::{Body, Claims, Heading, Options, Role, TableFile};
-
-/// One of the first lines, without its terminator.
-pub struct Line {
-    pub bytes: Vec<u8>,
-    /// The offset of the next.
-    pub end: u64,
-    pub ends_in_return: bool,
-}
-
-impl Line {
-    pub fn is_filler(&self) -> bool {
-        matches!(self.bytes.trim_ascii_start(), [] | [b'#' | b'%', ..])
-    }
-}
+use crate::formats::reader::header::Opened;
+use crate::formats::reader::{Claims, Heading, Options, Role};
 
 /// The offset that follows the first `count` lines.
 fn offset_below(text: &Text, count: u64) -> Result<u64> {
@@ -65,7 +55,7 @@ fn first_lines(text: &Text, start: u64) -> Result<Vec<Line>> {
     Ok(found)
 }
 
-pub fn open(path: &Path, options: &Options) -> Result<TableFile> {
+pub fn open(path: &Path, options: &Options) -> Result<Opened<TextTable>> {
     let Options { dialect, role, .. } = options;
     let text = Text::open(path, dialect.encoding.as_deref())?;
     let is_array = options.format.is_none() && json::starts_array(&text.start()?);
@@ -100,13 +90,11 @@ pub fn open(path: &Path, options: &Options) -> Result<TableFile> {
     let mut claims = Claims::default();
     let names = match options.format {
         Some(_) => None,
-        None if json::has_bare_ids(path, &lines, role) => {
-            Some(json::adopt_bare_ids(&mut table, role))
-        }
+        None if json::has_bare_ids(path, &lines, role) => Some(adopt::bare_ids(&mut table, role)),
         None if is_array || json::is_json(&lines) => {
-            Some(json::adopt(&mut table, options, is_array, &mut claims)?)
+            Some(adopt::json(&mut table, options, is_array, &mut claims)?)
         }
-        None => published::adopt(&mut table, &lines, &mut claims)?,
+        None => adopt::published(&mut table, &lines, &mut claims)?,
     };
     let names = match names {
         Some(names) => names,
@@ -138,5 +126,5 @@ pub fn open(path: &Path, options: &Options) -> Result<TableFile> {
     }
     let row_bytes = bytes_a_row as u64 + 4 * names.len() as u64 + 1;
     let columns = names.into_iter().map(|name| Heading { name, stored: None }).collect();
-    Ok(TableFile { claims, ..TableFile::new(path, columns, rows, row_bytes, Body::Text(table)) })
+    Ok(Opened { claims, ..Opened::new(columns, rows, row_bytes, table) })
 }

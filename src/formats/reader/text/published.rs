@@ -4,10 +4,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::lines::{Lines, content};
-use super::open::Line;
-use super::records::{Hashes, Record};
-use super::{Grammar, TextTable};
+use super::file::Text;
+use super::lines::{Line, Lines, content};
+use super::records::Record;
 use crate::error::{Result, quoted};
 use crate::formats::reader::{Claims, recognise};
 use crate::table::graph::MOST_ROWS;
@@ -25,56 +24,16 @@ fn node(word: &[u8], nodes: u64) -> Result<u64, String> {
     count(word).filter(|node| (1..=nodes).contains(node)).ok_or_else(unknown)
 }
 
-/// Sets the table up if it is in one of the formats, and returns the names of its columns if the
-/// format says what they are.
-pub fn adopt(
-    table: &mut TextTable,
-    lines: &[Line],
-    claims: &mut Claims,
-) -> Result<Option<Vec<String>>> {
-    let banner = lines.first().map(|line| String::from_utf8_lossy(&line.bytes).to_lowercase());
-    let banner = banner.unwrap_or_default();
-    let rows: Vec<&Line> = lines.iter().filter(|line| !line.is_filler()).collect();
-    let (grammar, values) = match banner.split_whitespace().collect::<Vec<_>>()[..] {
-        ["%%matrixmarket" | "%matrixmarket", ref kind @ ..] => {
-            let (matrix, values) = Matrix::of(kind, &rows, claims)
-                .map_err(|cause| table.text.fault(0, format!("Matrix Market: {cause}")))?;
-            (Grammar::MatrixMarket(matrix), values)
-        }
-        ["%", kind @ ("sym" | "asym" | "bip"), ..] => {
-            claims.bipartite = kind == "bip";
-            claims.undirected = kind == "sym";
-            if claims.undirected {
-                // This is half a symmetric matrix too, whose size and columns are not stated.
-                table.grammar =
-                    Grammar::MatrixMarket(Matrix { size: None, negated: Some(Vec::new()) });
-            }
-            return Ok(None);
-        }
-        _ => {
-            let Some(lists) = Adjacency::of(table, &rows, claims)? else { return Ok(None) };
-            let values = &["weight"][..usize::from(lists.weighted)];
-            (Grammar::Metis(lists), values)
-        }
-    };
-    table.grammar = grammar;
-    table.syntax.hashes = Hashes::Comment;
-    table.start = rows[0].end;
-    table.width = 2 + values.len();
-    table.columns = table.width;
-    Ok(Some(["src", "dst"].iter().chain(values).map(|&name| name.to_owned()).collect()))
-}
-
 /// A sparse matrix, with an edge from each entry's row to its column.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Matrix {
-    size: Option<[u64; 2]>,
+    pub size: Option<[u64; 2]>,
     /// If only one half is listed: whether each value changes its sign in the other.
-    negated: Option<Vec<bool>>,
+    pub negated: Option<Vec<bool>>,
 }
 
 impl Matrix {
-    fn of(
+    pub fn of(
         kind: &[&str],
         rows: &[&Line],
         claims: &mut Claims,
@@ -140,14 +99,14 @@ pub struct Adjacency {
     nodes: u64,
     /// The node's own size and weights, which come first.
     skipped: usize,
-    weighted: bool,
+    pub weighted: bool,
     /// Whether the header ends in a carriage return.
     after_return: bool,
 }
 
 impl Adjacency {
     /// The format has no signature, and its ending is also given to lists of edges.
-    fn of(table: &TextTable, rows: &[&Line], claims: &mut Claims) -> Result<Option<Self>> {
+    pub fn of(text: &Text, rows: &[&Line], claims: &mut Claims) -> Result<Option<Self>> {
         let header = rows.first().and_then(|line| words(&line.bytes).map(count).collect());
         let header: Vec<u64> = header.unwrap_or_default();
         let (nodes, edges, flags, weights) = match header[..] {
@@ -165,10 +124,10 @@ impl Adjacency {
         let is_table = lengths.iter().all(|length| *length == lengths[0]);
         let degree = lengths[0].saturating_sub(skipped) / (1 + weighted);
         let is_regular = edges > 0 && nodes.saturating_mul(degree) == 2 * edges;
-        if !["graph", "metis"].contains(&recognise::ending(&table.text.path).as_str()) {
+        if !["graph", "metis"].contains(&recognise::ending(&text.path).as_str()) {
             let fits = is_regular && header.len() > 2 && rows.len() as u64 == nodes + 1;
             let doubt = "this may be the header of METIS's format; if it is, name the file *.graph";
-            return if fits { Err(table.text.fault(rows[0].end - 1, doubt)) } else { Ok(None) };
+            return if fits { Err(text.fault(rows[0].end - 1, doubt)) } else { Ok(None) };
         }
         // Nodes without neighbours have empty lines, which are not among the `rows`.
         let lists = rows.len() as u64 - 1;

@@ -4,37 +4,18 @@ use std::sync::Arc;
 
 use arrow_array::builder::StringBuilder;
 use arrow_array::{ArrayRef, Int64Array};
-use serde::{Deserialize, Serialize};
 
+use super::file::NOT_UTF8;
+use super::plain;
 use super::records::Record;
-use super::{NOT_UTF8, TextTable, plain};
+use super::table::TextTable;
 use crate::error::Result;
 use crate::formats::reader::cell::trim;
-use crate::formats::reader::{As, Emit, Passed, Piece, is_null_mark, values};
+use crate::formats::reader::piece::Emit;
+use crate::formats::reader::{As, Passed, Piece, values};
 
 /// What a field takes in a batch beside its text.
 const FIELD_BYTES: usize = 12;
-
-/// Which fields are null, beside the empty ones.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Nulls {
-    /// The user's own marks, in place of the usual ones.
-    pub marks: Option<Vec<String>>,
-    /// Whether quotes make a field text. They say nothing where every field has them.
-    pub quotes_count: bool,
-    /// Whether the file quotes its words, as R does, so that `NA` without quotes is none.
-    pub has_bare_na: bool,
-}
-
-impl Nulls {
-    #[inline]
-    fn marks(&self, field: &str) -> bool {
-        match &self.marks {
-            Some(marks) => marks.iter().any(|mark| mark == field),
-            None => is_null_mark(field) || self.has_bare_na && field == "NA",
-        }
-    }
-}
 
 impl TextTable {
     /// A field without its padding; none for a null. With `takes_all`, no word marks one. `line` is

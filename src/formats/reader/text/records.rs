@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::Delimiter;
-use super::layout::{is_row_count, is_ruler};
+use super::delimiter::Delimiter;
 use super::lines::{Lines, content};
+use super::rulers::{is_row_count, is_ruler};
 use crate::error::{Error, Result, quoted};
 use crate::formats::LARGEST_ROW;
 use crate::formats::reader::cell::{Cell, is_spreadsheet_error};
