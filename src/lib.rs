@@ -33,6 +33,7 @@ mod operator;
 mod output;
 mod plan;
 mod random;
+mod readback;
 mod source;
 mod sql;
 mod stages;

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use super::print::print_json;
 use crate::error::{Result, ensure};
 use crate::formats::arrays::{Array, EdgeField, End};
-use crate::formats::readback::{Published, Stored, Tensors};
+use crate::readback::{Published, Stored, Tensors};
 use crate::table::graph::Kind;
 
 /// None for an array that follows from the others and the index.

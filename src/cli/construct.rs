@@ -55,6 +55,9 @@ pub struct ConstructArgs {
     /// Another seed gives other masks and partitions
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u32,
+    /// Keep the graph's checkpoints, so that a later run builds only what has changed
+    #[arg(long)]
+    keep_graph: bool,
     /// Print the plan, which `shuffle run` takes, and do nothing else
     #[arg(long)]
     print_plan: bool,
@@ -139,6 +142,7 @@ impl ConstructArgs {
             skips_unknown: self.skip_nonexist_edges,
             keeps_nan: self.no_feature_validate,
             uses_graphbolt: self.use_graphbolt,
+            keeps_graph: self.keep_graph,
             seed: self.seed,
         })
     }

@@ -10,7 +10,7 @@ use arrow_row::{RowConverter, SortField};
 use arrow_schema::{DataType, SortOptions};
 
 use crate::error::Result;
-use crate::table::{Batch, Storage, Table, ids};
+use crate::table::{Batch, Encoding, Table, ids};
 
 /// The columns that decide the order of rows. Nulls come last, and NaN above all numbers.
 #[derive(Clone)]
@@ -53,7 +53,7 @@ impl Order {
     pub fn of(table: &Table, names: &[String], descending: bool) -> Result<Self> {
         let columns = table.positions(names)?;
         let first = &table.columns[columns[0]];
-        let no_nulls = first.shards.iter().all(|shard| !matches!(shard.storage, Storage::Ipc(_)));
+        let no_nulls = first.shards.iter().all(|shard| !matches!(shard.encoding, Encoding::Ipc(_)));
         let numbers = first.data_type.is_integer() || first.data_type.is_floating();
         let is_plain = columns.len() == 1 && numbers && no_nulls;
         Ok(Self { columns, descending, form: if is_plain { Form::Plain } else { Form::General } })

@@ -1,6 +1,6 @@
 //! One output of a stage.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use indexmap::IndexMap;
@@ -10,7 +10,7 @@ use super::backing::{Access, FileScan, Mark, Query};
 use super::files::Files;
 use super::origin::{FileRows, Origin};
 use crate::error::{Result, bail, error, suggest};
-use crate::table::{Assignment, Graph, Shard, Storage, Table, files_of, runs_a_part};
+use crate::table::{Assignment, Encoding, Graph, Shard, Table, files_of, runs_a_part};
 
 /// One output of a stage.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -142,7 +142,9 @@ impl Dataset {
     /// The least access of a stage that can read it.
     pub fn needs(&self) -> Access {
         match &self.backing {
-            Backing::Stored if self.shards().any(|s| matches!(s.storage, Storage::Parquet(_))) => {
+            Backing::Stored
+                if self.shards().any(|s| matches!(s.encoding, Encoding::Parquet(_))) =>
+            {
                 Access::Features
             }
             Backing::Stored => Access::Random,
@@ -171,11 +173,15 @@ impl Dataset {
     }
 
     /// The users' files in which its rows still lie.
-    pub fn users_files(&self) -> Vec<&Path> {
+    pub fn users_files(&self) -> Vec<PathBuf> {
         let base = self.base();
         match (&base.backing, &base.origin) {
-            (Backing::Files(_), Some(origin)) => origin.file_ends().map(|(path, _)| path).collect(),
-            _ => files_of(self.shards().filter(|shard| shard.is_users_file())).collect(),
+            (Backing::Files(_), Some(origin)) => {
+                origin.file_ends().map(|(path, _)| path.to_owned()).collect()
+            }
+            _ => files_of(self.shards().filter(|shard| shard.is_users_file()))
+                .map(Path::to_owned)
+                .collect(),
         }
     }
 
@@ -192,11 +198,11 @@ impl Dataset {
     pub fn catalogue_bytes(&self, ranks: usize) -> u64 {
         const A_SHARD: u64 = 512;
         const A_BLOCK: u64 = 128;
-        let of_shard = |table: &Table, shard: &Shard| match &shard.storage {
-            Storage::Raw(_) => A_SHARD,
-            Storage::Ipc(blocks) => A_SHARD + A_BLOCK * blocks.len() as u64,
-            Storage::Parquet(groups) => A_SHARD + A_BLOCK * groups.ends.len() as u64,
-            Storage::Planned => {
+        let of_shard = |table: &Table, shard: &Shard| match &shard.encoding {
+            Encoding::Raw(_) => A_SHARD,
+            Encoding::Ipc(blocks) => A_SHARD + A_BLOCK * blocks.len() as u64,
+            Encoding::Parquet(groups) => A_SHARD + A_BLOCK * groups.ends.len() as u64,
+            Encoding::Planned => {
                 let runs = table.parts() * runs_a_part(table.rows, table.parts(), ranks);
                 A_SHARD * table.rows.min(runs as u64)
             }
@@ -211,7 +217,7 @@ impl Dataset {
         if !self.is_stored() {
             return 0;
         }
-        let own = |s: &&Shard| s.checksum.is_some() || matches!(s.storage, Storage::Planned);
+        let own = |s: &&Shard| s.checksum.is_some() || matches!(s.encoding, Encoding::Planned);
         self.shards().filter(own).map(|shard| shard.bytes).fold(0, u64::saturating_add)
     }
 }

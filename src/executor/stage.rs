@@ -36,6 +36,8 @@ pub struct Task<'a> {
     pub inputs: &'a Inputs<'a>,
     pub watch: &'a Watch<'a>,
     pub is_kept: bool,
+    /// Whether its inputs follow from commands, which may give other rows under the same key.
+    pub follows_commands: bool,
     /// Whether any of its source files is in remote storage.
     pub has_remote_sources: bool,
     /// Whether the files of an earlier stage are still on their way to the device.
@@ -70,7 +72,8 @@ impl Task<'_> {
         let runner = &Runner { durability, ..*runner };
         disk::allow_backlog(shares.backlog);
         disk::allow_transfers(shares.transfers);
-        let units = job.folder.units(self.digest_of_sources(runner)?);
+        let sources_digest = self.digest_of_sources(runner)?;
+        let units = job.folder.units(sources_digest);
         self.clear(runner, references, &units)?;
         disk::forget_below(job.folder.path());
         runner.monitor.set_patient(stage.interface.behaviour == Behaviour::Commands);
@@ -83,8 +86,9 @@ impl Task<'_> {
         }
         let scratch = Folder::for_scratch(&job.folder.scratch(), &writer);
         let worker = self.worker(runner, shares, &scratch, &units, &writer);
-        let (outputs, notes) =
-            disk::keeping_inputs_open(job.folder.path(), || self.work(runner, worker, &writer))?;
+        let (outputs, notes) = disk::keeping_inputs_open(job.folder.path(), || {
+            self.work(runner, worker, &writer, sources_digest)
+        })?;
         disk::free_read_ahead();
         let timings = comm.take_timings();
         let seconds = start.elapsed().as_secs_f64();
@@ -104,8 +108,7 @@ impl Task<'_> {
 
     fn shares(&self, runner: &Runner, needs: Needs) -> Result<Shares> {
         let target = self.stage.built.target.as_ref();
-        let shards = self.inputs.all().flat_map(Dataset::shards).map(|shard| &*shard.path);
-        let mut paths = shards.chain(target.map(Target::place)).chain([runner.work.path()]);
+        let mut paths = target.map(Target::place).into_iter().chain([runner.work.path()]);
         let has_transfers = runner.site.is_scattered()
             || self.has_remote_sources
             || paths.any(|path| disk::properties(path).is_remote);
@@ -123,12 +126,17 @@ impl Task<'_> {
     /// Units count only while the source files are as they were when those were committed. A file
     /// that was swapped and put back has its old key, but another digest.
     fn digest_of_sources(&self, runner: &Runner) -> Result<u64> {
+        let mut digest = 0;
+        if self.follows_commands {
+            let shards = self.inputs.all().flat_map(Dataset::shards);
+            digest = digest_of(&Vec::from_iter(shards.map(|shard| shard.checksum)));
+        }
         if !self.watch.has_files {
-            return Ok(0);
+            return Ok(digest);
         }
         let by_rank = runner.comm.all_gather(self.watch.digest())?;
         let neighbours = runner.site.disks(runner.work.path()).neighbours().iter();
-        Ok(neighbours.fold(0, |sum: u64, &rank| sum.wrapping_add(by_rank[rank])))
+        Ok(neighbours.fold(digest, |sum: u64, &rank| sum.wrapping_add(by_rank[rank])))
     }
 
     /// Removes what earlier runs have left, unless this one goes on from it.
@@ -177,7 +185,13 @@ impl Task<'_> {
         Worker::new(comm, disks, budget, scratch.clone(), &self.stage.name, journal, pace)
     }
 
-    fn work(&self, runner: &Runner, worker: Worker, writer: &str) -> Result<(Vec<Dataset>, Notes)> {
+    fn work(
+        &self,
+        runner: &Runner,
+        worker: Worker,
+        writer: &str,
+        sources_digest: u64,
+    ) -> Result<(Vec<Dataset>, Notes)> {
         let Self { stage, step, job, .. } = *self;
         let ports = stage.interface.outputs.iter();
         let earlier = step.manifest.as_ref().and_then(|manifest| manifest.outputs.first());
@@ -193,6 +207,7 @@ impl Task<'_> {
             source_keys: self.source_keys(),
             durability: runner.durability,
             watch: self.watch,
+            sources_digest,
             notes: RefCell::default(),
         };
         let mut outputs = stage.built.op.run(&context, self.inputs)?;

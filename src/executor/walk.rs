@@ -1,7 +1,7 @@
 //! The walk over the plan, which every rank makes in the same order.
 
 use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
@@ -21,11 +21,12 @@ use super::summary::{Status, Summary};
 use super::sync::{sync_earlier, sync_late};
 use super::{forecast, foreign, free, memory, prepare, together};
 use crate::comm::Comm;
+use crate::dataset::Dataset;
 use crate::disk::{self, Durability};
 use crate::error::{Error, Result, ensure, error};
 use crate::meter::Spent;
 use crate::operator::Inputs;
-use crate::plan::{Behaviour, Target};
+use crate::plan::{Behaviour, Link, Target};
 use crate::stop;
 use crate::store::watch::Sources;
 use crate::store::{Lock, Manifest, Site, publish, record, staged};
@@ -46,6 +47,7 @@ pub fn run(comm: &Comm, plan: &Plan, options: &Options) -> Summary {
         settled_needs: BTreeMap::new(),
         sources: Sources::default(),
         references: References::default(),
+        users_files: HashMap::new(),
         catalogue: 0,
         unsynced: Vec::new(),
     };
@@ -84,6 +86,8 @@ struct Walk<'a> {
     settled_needs: BTreeMap<usize, Needs>,
     sources: Sources,
     references: References,
+    /// By output: the users' files in which it lies. Many stages may read one wide output.
+    users_files: HashMap<Link, Vec<PathBuf>>,
     /// The memory that the descriptions of all finished outputs take.
     catalogue: u64,
     /// The stages of this run whose files are still on their way to the device.
@@ -242,6 +246,7 @@ impl Walk<'_> {
             sync_earlier(runner, self.plan, &mut schedule)?;
         }
         self.references = free::references(&schedule);
+        self.users_files.clear();
         self.catalogue = schedule.catalogue_bytes();
         Ok(schedule)
     }
@@ -360,9 +365,12 @@ impl Walk<'_> {
         let inputs = Inputs { headers, ..inputs };
         // Some files are read where they lie, by stages long after the one that names them.
         let mut sources = Vec::from_iter(job.recipe.sources.keys().map(PathBuf::as_path));
-        for input in inputs.all() {
-            sources.extend(input.users_files());
+        for link in stage.links() {
+            let files = || schedule.output(link).map(Dataset::users_files).unwrap_or_default();
+            self.users_files.entry(link).or_insert_with(files);
         }
+        sources
+            .extend(stage.links().flat_map(|link| &self.users_files[&link]).map(PathBuf::as_path));
         let has_remote_sources = sources.iter().any(|path| disk::properties(path).is_remote);
         let watch = self.sources.watch(sources.into_iter());
         let needs = || {
@@ -382,6 +390,7 @@ impl Walk<'_> {
             inputs: &inputs,
             watch: &watch,
             is_kept: schedule.wiring.kept[at],
+            follows_commands: schedule.wiring.follows_commands[at],
             has_remote_sources,
             follows_unsynced: !self.unsynced.is_empty(),
             catalogue: self.catalogue,

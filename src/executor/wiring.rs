@@ -14,6 +14,8 @@ pub struct Wiring {
     pub kept: Vec<bool>,
     /// By stage: how its outputs will be read.
     pub access: Vec<Access>,
+    /// By stage: whether it reads what users' commands have made, directly or not.
+    pub follows_commands: Vec<bool>,
 }
 
 impl Wiring {
@@ -45,7 +47,8 @@ impl Wiring {
             let wants_checkpoint = stage.keep && plan.macro_of(stage).is_none();
             access.push(if wants_checkpoint || ends_the_run { Access::Random } else { shared });
         }
-        Self { readers, kept, access }
+        let runs_commands = |at: usize| plan.stages[at].interface.behaviour == Behaviour::Commands;
+        Self { readers, kept, access, follows_commands: followers(plan, runs_commands) }
     }
 
     pub fn readers(&self, link: Link) -> &[usize] {

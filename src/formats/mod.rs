@@ -14,7 +14,6 @@ pub mod npy;
 pub mod partition;
 pub mod pattern;
 pub mod raw;
-pub mod readback;
 pub mod reader;
 mod recut;
 pub mod tensors;

@@ -9,7 +9,7 @@ use super::{LARGEST_ROW, MOST_DIMENSIONS};
 use crate::disk;
 use crate::error::{InFile, Result};
 use crate::table::tensor::{Element, TensorType};
-use crate::table::{RawArray, Shard, Storage};
+use crate::table::{Encoding, RawArray, Shard};
 
 /// Far above what an array of plain numbers needs.
 const LONGEST_HEADER: u64 = 4096;
@@ -36,7 +36,7 @@ fn inspect_as(path: &Path, edges: bool) -> Result<(TensorType, Shard)> {
     let (array, shape, bytes) = locate_as(path, edges)?;
     let of_row = Vec::from_iter(shape[1..].iter().map(|length| *length as usize));
     let tensor = checked_tensor(array.element, &of_row).reading(path)?;
-    Ok((tensor, Shard::in_place(path, shape[0], bytes, Storage::Raw(array))))
+    Ok((tensor, Shard::in_place(path, shape[0], bytes, Encoding::Raw(array))))
 }
 
 fn locate_as(path: &Path, edges: bool) -> Result<(RawArray, Vec<u64>, u64)> {

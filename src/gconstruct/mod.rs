@@ -30,6 +30,7 @@ pub struct Request<'a> {
     pub adds_reverse: bool,
     pub skips_unknown: bool,
     pub keeps_nan: bool,
+    pub keeps_graph: bool,
     pub uses_graphbolt: bool,
     pub seed: u32,
 }

@@ -13,6 +13,9 @@ pub fn text(request: &Request, graph: Value, config: &Value) -> String {
     let has_nodes = graph["nodes"] != json!([]);
     let partitions = request.parts.map(|parts| partitions(request, parts, &graph));
     let mut stages = json!({ "graph": graph });
+    if request.keeps_graph {
+        stages["graph"]["keep"] = true.into();
+    }
     let mut files = Vec::new();
     let mut add = |name: &'static str, stage: Value| {
         files.extend((stage["staged"] != false).then_some(name));

@@ -32,6 +32,8 @@ pub struct Context<'a> {
     pub durability: Durability,
     /// On the source files that it reads. An operator checks it before any commit of its own.
     pub watch: &'a Watch<'a>,
+    /// A digest of the source files as this run found them. It changes if one is swapped and put back.
+    pub sources_digest: u64,
     /// Rank 0's are kept.
     pub notes: RefCell<Notes>,
 }

@@ -14,4 +14,6 @@ pub struct OutputContext<'a> {
     pub durability: Durability,
     /// The watch on the stage's source files, which is checked before each commit.
     pub watch: &'a Watch<'a>,
+    /// A digest of the source files as this run found them. It changes if one is swapped and put back.
+    pub sources_digest: u64,
 }

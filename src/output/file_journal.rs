@@ -8,16 +8,18 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::context::OutputContext;
-use crate::comm::Comm;
 use crate::dataset::Files;
 use crate::disk::{self, Durability, Stamp, Upload, WrittenOutput};
 use crate::error::{InFile, Result};
 use crate::stop;
 use crate::store::journal::{self, Log};
-use crate::store::{Disks, written};
+use crate::store::written;
 
-/// The logs' folder, within the staging folder. No output's name starts with a dot.
-const FOLDER: &str = ".whole";
+/// The logs' folder, within the staging folder. No output's name starts with a dot. Files that were
+/// made from other versions of the source files have their logs in another.
+fn logs_folder(context: OutputContext, staging: &Path) -> PathBuf {
+    staging.join(format!(".whole-{:016x}", context.sources_digest))
+}
 
 /// A file that needs no more writing.
 #[derive(Clone, Serialize, Deserialize)]
@@ -30,15 +32,16 @@ pub struct WholeFile {
 
 /// Returns the files, by name, that earlier runs have left whole in `staging`. All ranks call it.
 pub fn intact_files(
-    comm: &Comm,
-    disks: &Disks,
+    context: OutputContext,
     folder: &Path,
     staging: &Path,
 ) -> Result<BTreeMap<String, WholeFile>> {
+    let (comm, disks) = (context.worker.comm, context.worker.placement.disks);
     let mut listed = Vec::new();
     if disks.is_keeper() {
-        listed
-            .extend(disk::entries(&staging.join(FOLDER))?.into_iter().map(|at| (comm.rank(), at)));
+        listed.extend(
+            disk::entries(&logs_folder(context, staging))?.into_iter().map(|at| (comm.rank(), at)),
+        );
     }
     let mut logs = comm.all_concat(listed)?;
     if logs.is_empty() {
@@ -79,8 +82,7 @@ pub struct FileJournal<'a> {
 
 impl<'a> FileJournal<'a> {
     pub fn new(context: OutputContext<'a>, staging: Option<&Path>) -> Self {
-        // Only all ranks together could tell that no source file has changed.
-        let folder = if context.watch.has_files { None } else { staging.map(|at| at.join(FOLDER)) };
+        let folder = staging.map(|staging| logs_folder(context, staging));
         Self { context, folder, log: None }
     }
 

@@ -87,7 +87,7 @@ impl<'a> Staging<'a> {
         let disks = context.worker.placement.disks;
         let own_folder = staged::staging(folder, context.worker.stage, context.key);
         disks.on_each(comm, || disk::create_subfolder(&own_folder, context.durability))?;
-        let mut kept = file_journal::intact_files(comm, disks, folder, &own_folder)?;
+        let mut kept = file_journal::intact_files(context, folder, &own_folder)?;
         let journalled = BTreeSet::from_iter(kept.keys().cloned());
         // What the surviving hosts hold stays.
         if let Some(earlier) = context.earlier_files

@@ -7,7 +7,7 @@ use arrow_array::ArrayRef;
 use super::feature_files::FeatureFiles;
 use crate::budget::Budget;
 use crate::error::{Result, ensure, error};
-use crate::table::{Column, RowGroups, Shard, Storage, length};
+use crate::table::{Column, Encoding, RowGroups, Shard, length};
 
 impl FeatureFiles {
     /// The feature where it lies, if the footers show that no value needs filling in.
@@ -26,7 +26,7 @@ impl FeatureFiles {
                 &file.path,
                 file.rows,
                 bytes,
-                Storage::Parquet(groups),
+                Encoding::Parquet(groups),
             )]);
         }
         Some(column)

@@ -16,7 +16,7 @@ use crate::error::Result;
 use crate::formats::ipc;
 use crate::table::tensor::{TensorType, raw_bytes};
 use crate::table::{
-    Batch, IpcBlock, RawArray, RowSizes, Shard, Storage, Table, array_bytes, concat, copy_rows,
+    Batch, Encoding, IpcBlock, RawArray, RowSizes, Shard, Table, array_bytes, concat, copy_rows,
     length,
 };
 
@@ -178,7 +178,7 @@ impl Stream {
         pack.write_at(offset, bytes).map(|()| offset)
     }
 
-    fn end_shard(&mut self, rows: u64, storage: Storage, pack: &Pack) {
+    fn end_shard(&mut self, rows: u64, encoding: Encoding, pack: &Pack) {
         pack.resize(&mut self.region, self.filled);
         self.finished.reserve_exact(1);
         self.finished.push(Shard {
@@ -186,7 +186,7 @@ impl Stream {
             rows: 0..rows,
             offset: std::mem::take(&mut self.region).start,
             bytes: std::mem::take(&mut self.filled),
-            storage,
+            encoding,
             checksum: Some(std::mem::take(&mut self.crc)),
         });
     }
@@ -255,7 +255,7 @@ impl RawEncoder {
         if stream.filled > 0 {
             let array = RawArray::plain(stream.region.start, self.tensor.element);
             let rows = stream.filled / self.tensor.row_bytes() as u64;
-            stream.end_shard(rows, Storage::Raw(array), pack);
+            stream.end_shard(rows, Encoding::Raw(array), pack);
         }
     }
 
@@ -340,7 +340,7 @@ impl IpcEncoder {
 
     fn end_shard(&mut self, stream: &mut Stream, pack: &Pack) {
         if let Some(rows) = self.blocks.last().map(|block| block.end_row) {
-            stream.end_shard(rows, Storage::Ipc(std::mem::take(&mut self.blocks).into()), pack);
+            stream.end_shard(rows, Encoding::Ipc(std::mem::take(&mut self.blocks).into()), pack);
         }
     }
 

@@ -126,8 +126,11 @@ fn dataset(mut old: Value) -> Option<Dataset> {
                 for shard in
                     column.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten()
                 {
+                    let shard = shard.as_object_mut()?;
                     // In format 1, each shard was a file of its own.
-                    shard.as_object_mut()?.entry("offset").or_insert(json!(0));
+                    shard.entry("offset").or_insert(json!(0));
+                    let encoding = shard.remove("storage")?;
+                    shard.insert("encoding".to_owned(), encoding);
                 }
             }
         }

@@ -13,7 +13,7 @@ use crate::error::{InFile, Result, ensure, error};
 use crate::formats::tensors::convert;
 use crate::formats::{ipc, raw};
 use crate::table::tensor::elements;
-use crate::table::{Batch, Column, Shard, Storage, Table, concat, copy_rows, ids, length};
+use crate::table::{Batch, Column, Encoding, Shard, Table, concat, copy_rows, ids, length};
 
 /// Fewer are taken for a sample.
 const LEAST_ROWS_OF_A_SCAN: u64 = 64;
@@ -46,9 +46,9 @@ fn prefetch(column: &Column, row: u64) {
     const MOST_SHARDS: usize = 16;
     let mut room = disk::prefetch_room();
     for shard in column.shards_from(row).iter().take(MOST_SHARDS) {
-        let start = match &shard.storage {
-            Storage::Raw(array) if array.column_major => return,
-            Storage::Raw(array) => array.offset,
+        let start = match &shard.encoding {
+            Encoding::Raw(array) if array.column_major => return,
+            Encoding::Raw(array) => array.offset,
             _ => shard.offset,
         };
         let rest = start + shard.bytes_before(row)..shard.offset + shard.bytes;
@@ -100,7 +100,7 @@ impl Reader {
         let mut nulls = NullBufferBuilder::new(length(&rows) as usize);
         for shard in column.shards_in(&rows) {
             let own = rows.start.max(shard.rows.start)..rows.end.min(shard.rows.end);
-            if matches!(shard.storage, Storage::Raw(_)) {
+            if matches!(shard.encoding, Encoding::Raw(_)) {
                 nulls.append_n_non_nulls(length(&own) as usize);
                 continue;
             }
@@ -143,12 +143,12 @@ impl Reader {
             if file.is_remote() && length(&rows) >= LEAST_ROWS_OF_A_SCAN {
                 prefetch(column, first + within.start);
             }
-            match (&shard.storage, column.tensor()) {
-                (Storage::Raw(array), Some(tensor)) => {
+            match (&shard.encoding, column.tensor()) {
+                (Encoding::Raw(array), Some(tensor)) => {
                     let total = length(&shard.rows);
                     take(raw::read(file, array, &tensor.shape, total, within).reading(path)?)?;
                 }
-                (Storage::Ipc(blocks), _) => {
+                (Encoding::Ipc(blocks), _) => {
                     let skipped = blocks.partition_point(|block| block.end_row <= within.start);
                     let mut start = skipped.checked_sub(1).map_or(0, |last| blocks[last].end_row);
                     for block in &blocks[skipped..] {

@@ -4,8 +4,8 @@ use arrow_array::{Array, ArrayRef, BooleanArray, UInt64Array};
 use arrow_buffer::{ArrowNativeType, Buffer};
 use arrow_select::filter::FilterBuilder;
 
+use super::scattered;
 use super::tensor::{TensorType, raw_bytes};
-use super::{array_bytes, scattered};
 use crate::error::Result;
 
 /// A row number, of whichever width its list has.
@@ -31,10 +31,6 @@ pub struct Batch(pub Vec<ArrayRef>);
 impl Batch {
     pub fn rows(&self) -> usize {
         self.0[0].len()
-    }
-
-    pub fn bytes(&self) -> usize {
-        self.0.iter().map(|array| array_bytes(array)).sum()
     }
 
     pub fn slice(&self, start: usize, rows: usize) -> Self {

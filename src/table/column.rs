@@ -7,7 +7,7 @@ use arrow_schema::DataType;
 use serde::{Deserialize, Serialize};
 
 use super::ranges::length;
-use super::shard::{RowGroups, Shard, Storage};
+use super::shard::{Encoding, RowGroups, Shard};
 use super::tensor::TensorType;
 
 /// One column of a table. The columns of one table may be sharded at different rows.
@@ -71,7 +71,7 @@ impl Column {
     }
 
     pub fn planned(name: &str, data_type: DataType, rows: u64, bytes: u64) -> Self {
-        let shards = vec![Shard::in_place(Path::new(""), rows, bytes, Storage::Planned)];
+        let shards = vec![Shard::in_place(Path::new(""), rows, bytes, Encoding::Planned)];
         Self { shards, ..Self::new(name, data_type) }
     }
 
@@ -113,15 +113,15 @@ impl Column {
 
     /// The row groups of each of its Parquet files.
     pub fn row_groups(&self) -> impl Iterator<Item = &RowGroups> {
-        self.shards.iter().filter_map(|shard| match &shard.storage {
-            Storage::Parquet(groups) => Some(groups),
+        self.shards.iter().filter_map(|shard| match &shard.encoding {
+            Encoding::Parquet(groups) => Some(groups),
             _ => None,
         })
     }
 
     /// The nearest row at which reading can begin without decoding earlier ones.
     pub fn nearest_start(&self, row: u64) -> u64 {
-        let Some(Shard { storage: Storage::Parquet(groups), rows, .. }) =
+        let Some(Shard { encoding: Encoding::Parquet(groups), rows, .. }) =
             self.shards_from(row).first()
         else {
             return row;

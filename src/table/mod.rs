@@ -25,6 +25,6 @@ pub use fields::{field_of, fields_below};
 pub use graph::{Assignment, Graph};
 pub use ranges::{length, runs_a_part, share, share_of_ranges, starts, steps};
 pub use rows::{Table, find_name};
-pub use shard::{IpcBlock, RawArray, RowGroups, Shard, Storage, files_of, shared_path};
+pub use shard::{Encoding, IpcBlock, RawArray, RowGroups, Shard, files_of, shared_path};
 pub use size::{RowSizes, array_bytes};
 pub use text::{UTC, floats_as_text, uuids_as_text};

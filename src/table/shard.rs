@@ -13,7 +13,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use super::length;
 use super::tensor::Element;
 
-/// Consecutive rows of one column in one stretch of a file.
+/// Consecutive rows of one column in one range of a file.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Shard {
     #[serde(deserialize_with = "deserialize_shared")]
@@ -22,14 +22,15 @@ pub struct Shard {
     /// Where its `bytes` start. A user's file is a shard as a whole.
     pub offset: u64,
     pub bytes: u64,
-    pub storage: Storage,
+    pub encoding: Encoding,
     /// The CRC-32 of a checkpoint's bytes. Files that are read where they lie have none.
     pub checksum: Option<u32>,
 }
 
+/// How the rows of a shard are stored.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Storage {
+pub enum Encoding {
     Raw(RawArray),
     /// These Arrow IPC messages, one after the other.
     Ipc(Arc<[IpcBlock]>),
@@ -39,6 +40,7 @@ pub enum Storage {
     Planned,
 }
 
+/// Where reading can begin in a Parquet file.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RowGroups {
     /// The row of the file after each.
@@ -58,6 +60,7 @@ pub struct RawArray {
     pub column_major: bool,
 }
 
+/// One Arrow IPC message of a shard.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct IpcBlock {
     /// The row of the shard at which the next block starts.
@@ -77,8 +80,8 @@ impl RawArray {
 
 impl Shard {
     /// A user's file of this many bytes, which is read where it lies.
-    pub fn in_place(path: &Path, rows: u64, bytes: u64, storage: Storage) -> Self {
-        Self { path: path.into(), rows: 0..rows, offset: 0, bytes, storage, checksum: None }
+    pub fn in_place(path: &Path, rows: u64, bytes: u64, encoding: Encoding) -> Self {
+        Self { path: path.into(), rows: 0..rows, offset: 0, bytes, encoding, checksum: None }
     }
 
     /// Those of some rows of its column that it has. A raw row has `width` elements. The checksum
@@ -86,12 +89,12 @@ impl Shard {
     pub fn slice(&self, rows: &Range<u64>, width: usize) -> Self {
         let rows = rows.start.max(self.rows.start)..rows.end.min(self.rows.end);
         let within = rows.start - self.rows.start..rows.end - self.rows.start;
-        let storage = match &self.storage {
-            Storage::Raw(array) => {
+        let encoding = match &self.encoding {
+            Encoding::Raw(array) => {
                 let skipped = within.start * (width * array.element.bytes()) as u64;
-                Storage::Raw(RawArray { offset: array.offset + skipped, ..*array })
+                Encoding::Raw(RawArray { offset: array.offset + skipped, ..*array })
             }
-            Storage::Ipc(blocks) => {
+            Encoding::Ipc(blocks) => {
                 let mut kept = Vec::new();
                 let mut start = 0;
                 for block in blocks.iter() {
@@ -104,11 +107,11 @@ impl Shard {
                     }
                     start = block.end_row;
                 }
-                Storage::Ipc(kept.into())
+                Encoding::Ipc(kept.into())
             }
             other => other.clone(),
         };
-        Self { rows, storage, ..self.clone() }
+        Self { rows, encoding, ..self.clone() }
     }
 
     pub fn is_users_file(&self) -> bool {
@@ -121,7 +124,7 @@ impl Shard {
         let part = |bytes: u64, rows: u64, of: u64| {
             (u128::from(bytes) * u128::from(rows) / u128::from(of.max(1))) as u64
         };
-        let Storage::Ipc(blocks) = &self.storage else {
+        let Encoding::Ipc(blocks) = &self.encoding else {
             return part(self.bytes, row, length(&self.rows));
         };
         let at = blocks.partition_point(|block| block.end_row < row);

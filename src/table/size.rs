@@ -69,6 +69,13 @@ pub enum RowSizes {
     Each(Vec<u32>),
 }
 
+impl Batch {
+    /// Its size in memory.
+    pub fn bytes(&self) -> usize {
+        self.0.iter().map(|array| array_bytes(array)).sum()
+    }
+}
+
 impl RowSizes {
     pub fn of(batch: &Batch) -> Self {
         let fixed = batch.0.iter().filter_map(|array| fixed_bytes(array.data_type())).sum();

@@ -112,7 +112,7 @@ fn checkpoints_are_one_pack_a_rank_and_go_once_they_are_read() {
     assert_eq!(shard["rows"], json!({"start": 0, "end": 90}));
     let file = sandbox
         .read(&format!(".shuffle/dispatch/shuffle-stages/{}", shard["path"].as_str().unwrap()));
-    assert_eq!(shard["storage"]["raw"]["element"], "uint8");
+    assert_eq!(shard["encoding"]["raw"]["element"], "uint8");
     let sources = &file[shard["offset"].as_u64().unwrap() as usize..][..90];
     assert_eq!(sources, graph.edges[0].pairs.iter().map(|pair| pair[0] as u8).collect::<Vec<_>>());
     assert_eq!(shards(".shuffle").count(), 1);

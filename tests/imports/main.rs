@@ -24,6 +24,7 @@ const LAYERS: &[&str] = &[
     "dataflow",
     "command",
     "store",
+    "readback",
     "dataset",
     "formats",
     "comm",
@@ -50,7 +51,7 @@ const OF_GRAPHS: &[&str] = &[
     "formats/assignment",
     "formats/chunked",
     "formats/partition",
-    "formats/readback",
+    "readback",
     "table/graph",
 ];
 

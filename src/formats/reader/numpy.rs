@@ -12,7 +12,7 @@ use crate::disk;
 use crate::error::{InFile, Result, ensure};
 use crate::formats::{npy, raw};
 use crate::table::tensor::{TensorType, elements};
-use crate::table::{Shard, Storage, take};
+use crate::table::{Encoding, Shard, take};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Matrix {
@@ -62,7 +62,7 @@ impl Matrix {
         wanted: &[(usize, As)],
         emit: Emit,
     ) -> Result<()> {
-        let Shard { path, storage: Storage::Raw(array), rows: all, .. } = &self.shard else {
+        let Shard { path, encoding: Encoding::Raw(array), rows: all, .. } = &self.shard else {
             unreachable!("NumPy files hold raw arrays")
         };
         let file = disk::open(path)?.0;

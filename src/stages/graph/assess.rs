@@ -1,6 +1,5 @@
 use super::partitions;
 use crate::graph::{Mask, PART, Quality, over_all_nodes};
-use crate::stages::params::is_default;
 use crate::stages::prelude::*;
 use crate::table::graph::Kind;
 
@@ -9,7 +8,7 @@ use crate::table::graph::Kind;
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Assess {
     /// Which columns of `masks` are masks, as for `assign`.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default)]
     mask_names: Names,
 }
 

@@ -4,7 +4,6 @@ use std::ops::Range;
 use crate::error::suggest;
 use crate::graph::mincut::{self, Constraint, Partitioned, Settings, Start};
 use crate::graph::{Edges, Mask, PART, Spread};
-use crate::stages::params::is_default;
 use crate::stages::prelude::*;
 use crate::table::graph::{Kind, MOST_PARTS};
 use crate::table::{Assignment, ids, length};
@@ -30,7 +29,7 @@ pub struct Assign {
     balance: Names,
     /// Which columns of `masks` and `edge_masks` are masks, beside those with `train` and `mask` in
     /// their names. If left out, all the columns of an input that has one number a row in each.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default)]
     mask_names: Names,
     /// `mincut` coarsens the graph for METIS to 200 nodes a partition, but to at most this many, or
     /// twice `parts`.

@@ -8,7 +8,7 @@ use crate::formats::chunked::{ChunkedGraph, Feature};
 use crate::formats::reader::Format;
 use crate::graph::is_training_mask;
 use crate::source::{FeatureFiles, Pieces};
-use crate::stages::params::{Fill, is_default};
+use crate::stages::params::Fill;
 use crate::stages::prelude::*;
 use crate::table::graph::Kind;
 use crate::table::tensor::{Element, TensorType, elements};
@@ -25,7 +25,7 @@ pub struct ReadFeatures {
     /// Just the features with these names. All, if left out.
     only: Option<Names>,
     /// With `only`: also the features that have `train` and `mask` in their names.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default)]
     training_masks: bool,
     /// What a null in an integer feature becomes. With `"nan"`, the feature becomes float64. A null
     /// in a mask is always 0.

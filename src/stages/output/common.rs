@@ -13,6 +13,7 @@ pub fn output_context<'a>(context: &'a Context) -> OutputContext<'a> {
         earlier_files: context.earlier_files,
         durability: context.durability,
         watch: context.watch,
+        sources_digest: context.sources_digest,
     }
 }
 

@@ -13,16 +13,12 @@ pub struct Publish {
     /// The output folder.
     out: UserPath,
     /// Another name for `metadata.json`.
-    #[serde(default = "usual_index", skip_serializing_if = "is_usual")]
+    #[serde(default = "usual_index")]
     index: String,
 }
 
 fn usual_index() -> String {
     INDEX.to_owned()
-}
-
-fn is_usual(index: &str) -> bool {
-    index == INDEX
 }
 
 pub static INTERFACE: Interface = Interface::new(

@@ -8,7 +8,7 @@ use crate::formats::formulas::Formulas;
 use crate::output::encoded::{self, Encoder};
 use crate::output::staging::planned;
 use crate::source::Stream;
-use crate::stages::params::{Switch, is_default};
+use crate::stages::params::Switch;
 use crate::stages::prelude::*;
 use crate::store::publish::Publisher;
 use crate::table::{length, share, steps};
@@ -38,7 +38,7 @@ pub struct Write {
     subfolder: Option<String>,
     /// CSV and TSV: whether to put `'` before text that a spreadsheet would run as a formula, such
     /// as `=1+1`. If left out, such text is refused.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default)]
     escape_formulas: Switch,
 }
 

@@ -7,7 +7,7 @@ use crate::dataflow::Worker;
 use crate::disk::{self, Checksum};
 use crate::error::InFile;
 use crate::formats::arrays::{Array, EdgeField, End, INDEX};
-use crate::formats::readback::{Published, Structure};
+use crate::readback::{Published, Structure};
 use crate::stages::prelude::*;
 use crate::store::read_ids;
 use crate::table::graph::Kind;

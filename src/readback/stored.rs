@@ -10,7 +10,7 @@ use crate::error::{InFile, Result, ensure};
 use crate::formats::arrays::Array;
 use crate::formats::npy;
 use crate::table::tensor::{Element, TensorType};
-use crate::table::{RawArray, Shard, Storage};
+use crate::table::{Encoding, RawArray, Shard};
 
 /// Little-endian elements in row-major order.
 #[derive(Clone, Serialize, Deserialize)]
@@ -62,8 +62,8 @@ impl Stored {
     }
 
     pub fn shard(&self) -> Shard {
-        let storage = Storage::Raw(RawArray::plain(self.offset, self.element));
-        Shard::in_place(&self.path, self.rows(), self.file_bytes, storage)
+        let encoding = Encoding::Raw(RawArray::plain(self.offset, self.element));
+        Shard::in_place(&self.path, self.rows(), self.file_bytes, encoding)
     }
 }
 
