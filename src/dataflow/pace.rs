@@ -41,7 +41,8 @@ impl Pace {
 
     /// Whether the stage has run so long that work which has ended anyway is worth a record.
     pub fn is_long_stage(&self) -> bool {
-        self.stage_start.elapsed() >= self.shortest_interval || self.is_due()
+        let least = HOOKS.commit_interval.map_or(self.shortest_interval, Duration::from_secs_f64);
+        self.stage_start.elapsed() >= least || self.is_due()
     }
 
     /// Whether work that has taken this long without a commit should have had one.

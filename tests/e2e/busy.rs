@@ -9,7 +9,9 @@ fn numbers(list: &Value) -> Vec<f64> {
 }
 
 fn demo(sandbox: &Sandbox) -> Invocation {
-    sandbox.run("demo.toml", "--set nodes=2000 --set edges=10000 --set method=random --set out=out")
+    sandbox
+        .run("demo.toml", "--set nodes=2000 --set edges=10000 --set method=random --set out=out")
+        .hooks(serde_json::json!({"commit_interval": 1e6}))
 }
 
 #[test]

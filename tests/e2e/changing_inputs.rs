@@ -56,7 +56,7 @@ fn a_swap_is_noticed_even_if_it_is_undone_within_the_stage() {
         let run =
             sandbox.run("sort.toml", &format!("--set input={input} --set out=out/sorted.csv"));
         let run = run.threads(2);
-        let at = sandbox.operation(&run, json!({}), &["Create", "/rows/rows"], 0);
+        let at = sandbox.operation(&run, json!({}), &["Create", "/rows.", "/rows/"], 0);
         assert_refused(&run.paused(json!({}), &at, swap), "rows", culprit);
         assert!(!sandbox.exists("out/sorted.csv"));
     }

@@ -172,9 +172,10 @@ fn a_journal_that_cannot_be_read_is_reported_as_that() {
         [(features, "write_node_features", "journal.jsonl"), (tasks, "tasks", "results.jsonl")]
     {
         run.succeeds();
-        let manifest = format!("{stage}/manifest.json");
+        let of_stage = format!("shuffle-stages/{stage}.");
         for path in files_below(&sandbox.path("")) {
-            if path.ends_with(name) || path.ends_with(&manifest) {
+            let is_of_stage = path.to_string_lossy().contains(&of_stage);
+            if path.ends_with(name) || is_of_stage && path.ends_with("manifest.json") {
                 std::fs::remove_file(&path).unwrap();
             }
             if path.ends_with(name) {

@@ -236,7 +236,12 @@ impl Invocation {
         self
     }
 
-    pub fn hooks(self, hooks: Value) -> Self {
+    /// A run whose disk operations are counted commits by no clock, so that it is the same each time.
+    pub fn hooks(self, mut hooks: Value) -> Self {
+        let is_counted = hooks.get("fault").is_some() || hooks.get("trace").is_some();
+        if is_counted && hooks.get("commit_interval").is_none() {
+            hooks["commit_interval"] = json!(1e6);
+        }
         self.env("SHUFFLE_TEST", &hooks.to_string())
     }
 
