@@ -98,14 +98,14 @@ pub fn make(
         total.output_bytes = total.output_bytes.saturating_add(forecast.output_bytes);
         summary.stages[at].estimate = Some(forecast);
         if estimate.is_view {
-            // Its outputs keep its inputs' packs, so they count in their place.
+            // Its outputs keep the packs of its inputs, which then count to the end.
             views.insert(at);
         }
         planned[at] = Some(estimate.outputs);
 
         live = live.saturating_add(checkpoints);
         for link in touched_by(plan, at) {
-            let is_handed_on = views.contains(&at) && link.stage != at;
+            let is_handed_on = views.contains(&at) || views.contains(&link.stage);
             if !freed.contains(&link)
                 && !is_handed_on
                 && schedule.wiring.is_spent(link, |reader| {
