@@ -23,12 +23,13 @@ const BATCHES_IN_FLIGHT: u64 = 16;
 const USUAL_BATCH: u64 = MIB;
 const WORTHWHILE_SLICE: u64 = 8 * KIB;
 
+/// The memory that one rank may use, and how much of it is not yet reserved.
 pub struct Budget {
     limit: u64,
     free: Rc<Cell<u64>>,
 }
 
-/// Gives its bytes back when dropped.
+/// Bytes taken from a [`Budget`]. Dropping the reservation gives them back.
 #[must_use]
 pub struct Reservation {
     bytes: u64,

@@ -17,7 +17,7 @@ pub struct Error {
     message: String,
 }
 
-/// The discriminants are the documented exit codes.
+/// The class of an error. The discriminants are the documented exit codes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Kind {
     Other = 1,
@@ -141,7 +141,7 @@ macro_rules! ensure {
 
 pub(crate) use {bail, ensure, error};
 
-/// Names the file that a foreign error is about.
+/// An extension of `Result` that adds the file's name to an error from another library.
 pub(crate) trait InFile<T> {
     fn reading(self, path: &Path) -> Result<T>;
     fn writing(self, path: &Path) -> Result<T>;

@@ -22,6 +22,7 @@ use crate::table::starts;
 const SECRETS: [&str; 3] =
     ["AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_CONTAINER_AUTHORIZATION_TOKEN"];
 
+/// The hosts that an `--ip-config` file lists, and the ssh port that reaches them.
 pub struct HostList {
     hosts: IndexSet<String>,
     /// The host on each line.

@@ -10,7 +10,7 @@ use crate::error::{InFile, Result, ensure, error};
 /// defaults.
 const UNUSABLE_INTERFACES: &str = "docker0,virbr0,127.0.0.1/8,sppp";
 
-/// Whose `mpirun` is on the PATH.
+/// The MPI implementation whose `mpirun` is on the PATH.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mpirun {
     /// Open MPI before version 5.

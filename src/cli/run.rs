@@ -15,7 +15,7 @@ use crate::plan::Source;
 use crate::stages;
 use crate::store::{LocalDisks, WorkDir};
 
-/// What to run, and where.
+/// A request to run a plan in a work directory.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Order {
     pub source: Source,
@@ -25,6 +25,7 @@ pub struct Order {
     pub warnings: Vec<String>,
 }
 
+/// The command that asked for a run.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Occasion {
     Run,

@@ -18,7 +18,7 @@ use crate::plan::Target;
 use crate::store::WorkDir;
 use crate::store::publish::Publisher;
 
-/// Where the plan's folders and patterns look for files.
+/// The places in which the plan's input folders and patterns look for files.
 pub struct Searches<'a> {
     plan: &'a Plan,
     /// Each pattern, with the stage that reads it.

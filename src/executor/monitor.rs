@@ -45,6 +45,7 @@ pub fn check_signals() -> Result<()> {
     }
 }
 
+/// The state that a rank shares with the thread that samples its memory and handles signals.
 #[derive(Default)]
 pub struct Monitor {
     sampled_peak: AtomicU64,

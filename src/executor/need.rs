@@ -15,7 +15,7 @@ use crate::plan::Link;
 use crate::store::{Site, first_damaged, written};
 use crate::table::files_of;
 
-/// What it takes to decide the stages' states.
+/// The information from which the dirty check decides which stages must run.
 pub struct Need<'a> {
     pub comm: &'a Comm,
     pub site: &'a Site,

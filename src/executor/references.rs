@@ -22,7 +22,7 @@ pub enum Holder {
     Journal(usize),
 }
 
-/// Counts of references. Every rank keeps the same.
+/// The reference count of each pack and journal. All ranks hold the same counts.
 #[derive(Default)]
 pub struct References {
     counts: BTreeMap<PathBuf, usize>,

@@ -6,7 +6,7 @@ use super::options::Plan;
 use crate::dataset::Access;
 use crate::plan::{Behaviour, Link, Target};
 
-/// The plan's links, seen from the outputs.
+/// The stages that read each output of a plan, and what follows for storing that output.
 pub struct Wiring {
     /// For each output of each stage, the stages that read it.
     readers: Vec<Vec<Vec<usize>>>,

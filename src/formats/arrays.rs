@@ -27,12 +27,14 @@ pub enum Array {
     CscPositions,
 }
 
+/// One of the two ends of an edge.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum End {
     Source,
     Destination,
 }
 
+/// A value that a partition stores for each edge.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum EdgeField {
     End(End),

@@ -13,6 +13,7 @@ use crate::disk;
 use crate::error::{Result, ensure, suggest};
 use crate::table::graph::{Graph, Kind, MOST_ROWS, MOST_TYPES, is_mask, split_edge_type};
 
+/// A graph in DGL's chunked format: its types, and the files of its edges and features.
 pub struct ChunkedGraph {
     pub graph: Graph,
     /// In type order.
@@ -21,6 +22,7 @@ pub struct ChunkedGraph {
     pub edge_features: Vec<Feature>,
 }
 
+/// One node or edge feature of a chunked graph, with its files.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Feature {
     pub type_name: String,

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use crate::error::{Result, bail, quoted};
 
-/// What becomes of the formulas in one file.
+/// The rule for cells of one file that look like formulas: escape, refuse or keep them.
 pub struct Formulas<'a> {
     /// Whether they get a `'` in front, which keeps them text. If that is not said, they are refused.
     pub escape: Option<bool>,

@@ -10,12 +10,14 @@ use crate::disk;
 use crate::error::{Result, ensure, error, suggest};
 use crate::formats::document::Document;
 
+/// A finder of included plans, which parses each file once and records its text.
 pub struct Loader {
     /// It gains the text of each plan that is opened.
     pub source: Source,
     parsed: HashMap<PathBuf, Rc<Document>>,
 }
 
+/// An included plan that has been found and parsed.
 pub struct Found {
     pub document: Rc<Document>,
     /// The same for every way to name it.

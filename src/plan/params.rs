@@ -20,6 +20,7 @@ const MOST_EXPANDED_MIB: usize = 64;
 const MOST_SUGGESTIONS: usize = 100;
 const MOST_COMPARED: usize = 200;
 
+/// The values of a plan's parameters, and where each value came from.
 pub struct Params {
     values: Map<String, Value>,
     /// Those whose values come from outside the file.

@@ -29,7 +29,8 @@ impl Stretch {
     }
 }
 
-/// A tree of the value's shape, without the branches in which nothing was pasted.
+/// The parts of a value's strings that came from parameters. The tree has the value's shape,
+/// without the branches in which nothing was pasted.
 #[derive(Default)]
 pub struct Pasted {
     /// Those of a string, in order.

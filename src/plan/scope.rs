@@ -63,7 +63,8 @@ impl Named {
     }
 }
 
-/// Each is the scope, the keys and the cause. Many references may lead to the same one.
+/// The faults found in a plan, each as its scope, its keys and its cause. A fault is listed once,
+/// however many references lead to it.
 #[derive(Default)]
 pub struct Faults(IndexSet<(usize, Keys, String)>);
 

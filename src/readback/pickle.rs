@@ -2,9 +2,11 @@
 
 use super::stored::little_endian;
 
-/// Values name each other by position, so no nesting can overflow the stack.
+/// The position of a value in [`Pickled`]. Values refer to each other by position, so no nesting
+/// can overflow the stack.
 pub type Id = usize;
 
+/// One Python value of a pickle.
 pub enum Value {
     Integer(u64),
     False,
@@ -23,6 +25,7 @@ pub enum Value {
     },
 }
 
+/// All values of a parsed pickle, and the position of the outermost one.
 pub struct Pickled {
     values: Vec<Value>,
     pub root: Id,

@@ -53,6 +53,7 @@ struct Index {
     edge_map: IndexMap<String, Vec<[u64; 2]>>,
 }
 
+/// A published output folder whose index has been read.
 pub struct Published {
     pub index_file: PathBuf,
     pub index: Value,

@@ -12,7 +12,7 @@ use crate::formats::npy;
 use crate::table::tensor::{Element, TensorType};
 use crate::table::{Encoding, RawArray, Shard};
 
-/// Little-endian elements in row-major order.
+/// The position of an array in a file. Its elements are little-endian, in row-major order.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Stored {
     pub path: PathBuf,

@@ -47,6 +47,7 @@ pub fn describe(pickled: &Pickled, id: Id) -> Option<Described> {
         .then_some(Described { record, element, count })
 }
 
+/// An open zip archive that `torch.save` wrote.
 pub struct Archive<'a> {
     path: &'a Path,
     file_bytes: u64,

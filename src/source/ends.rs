@@ -8,7 +8,7 @@ use crate::comm::Comm;
 use crate::error::{Result, ensure};
 use crate::formats::reader::{Fields, Passed, Piece, TableFile};
 
-/// What one rank has seen of the files that it has read.
+/// The record counts and the last rows of the text files that one rank has read.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Ends {
     /// By file.

@@ -19,6 +19,7 @@ use crate::formats::tensors::{
 use crate::table::Column;
 use crate::table::tensor::{Element, TensorType};
 
+/// The open files of one feature of a chunked graph, and the tensor type of their rows.
 pub struct FeatureFiles {
     pub files: Vec<TableFile>,
     /// By file: the type of a row as its columns or lists have it; none if no row reveals it.

@@ -22,6 +22,7 @@ pub struct Conflict {
     pub is_of_types: bool,
 }
 
+/// The columns of a table, after the columns of its files have been matched by name.
 pub struct Matched {
     /// The files' columns, and then the fields of those that are structs.
     pub columns: Vec<Heading>,

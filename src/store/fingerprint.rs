@@ -15,6 +15,7 @@ use crate::disk::Stamp;
 const BLOCKS: u64 = 16;
 const BLOCK_BYTES: u64 = 16 << 10;
 
+/// Digests that tell two files of the same size and modification time apart.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Fingerprint {
     /// A digest of the whole of a small file, or of a sample of a large one.
@@ -59,8 +60,8 @@ impl Fingerprint {
     }
 }
 
-/// What tells versions of files apart where their stamps do not. Two are compared, and not hashed,
-/// since each may know more than the other.
+/// The fingerprints of a stage's files, which tell versions apart where their stamps do not. Two
+/// sets are compared, and not hashed, since each may know more than the other.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Fingerprints {
     /// The local files among the recipe's sources.

@@ -69,8 +69,9 @@ pub(super) fn open_shard(shard: &Shard) -> io::Result<Input> {
     })
 }
 
-/// Opens each file once for all the columns of one read. It must not be kept for a later one: NFS
-/// shows what another host has added to a pack only to those who open it afterwards.
+/// A reader of shards, which opens each file once for all the columns of one read. It must not be
+/// kept for a later read: NFS shows what another host has added to a pack only to those who open
+/// the pack afterwards.
 #[derive(Default)]
 pub struct Reader {
     open: Vec<(Arc<Path>, Input)>,

@@ -10,7 +10,7 @@ use super::fingerprint::Fingerprints;
 use super::keys::key_of;
 use crate::disk::Stamp;
 
-/// By port, what a stage reads of other stages.
+/// The outputs of other stages that a stage reads, by port.
 pub type Ingredients = BTreeMap<String, Vec<Ingredient>>;
 
 /// What goes into a result. It holds no stage's name, so a result is found whatever its stage is

@@ -2,7 +2,7 @@
 
 use arrow_array::ArrayRef;
 
-/// Each has an entry for each stretch of the file's rows.
+/// A file's statistics of one column. Each field has an entry for each stretch of the file's rows.
 pub struct Bounds {
     /// Null where nothing is known.
     pub least: ArrayRef,

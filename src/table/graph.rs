@@ -9,6 +9,7 @@ pub const MOST_TYPES: usize = 32_000;
 /// The most nodes, or edges, of one type. Sums over all types then fit 63 bits.
 pub const MOST_ROWS: u64 = 1 << 48;
 
+/// The description of a graph whose edges a dataset holds: its name and its node counts.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Graph {
     pub name: String,
@@ -18,6 +19,7 @@ pub struct Graph {
     pub renamed: IndexMap<String, String>,
 }
 
+/// The number of partitions in an assignment, and the method that made it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Assignment {
     pub parts: usize,

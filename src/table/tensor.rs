@@ -12,6 +12,7 @@ use arrow_data::ArrayData;
 use arrow_schema::{DataType, Field};
 use serde::{Deserialize, Serialize};
 
+/// The type of one element of a tensor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Element {
@@ -77,6 +78,7 @@ impl fmt::Display for Element {
     }
 }
 
+/// The element type and the row shape of a tensor column.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TensorType {
     pub element: Element,

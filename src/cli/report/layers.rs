@@ -11,8 +11,10 @@ const MARGIN: f64 = 4.0;
 /// Of all arrows from column to column. They may grow with the square of the boxes.
 const MOST_STEPS: usize = 50_000;
 
+/// A position or a size in the drawing, as x and y.
 pub type Point = [f64; 2];
 
+/// The positions of a drawn graph's boxes and arrows.
 pub struct Layout {
     /// The top left corner of each box.
     pub corners: Vec<Point>,

@@ -10,8 +10,8 @@ const HIDDEN: &str = "(hidden)";
 /// Text this short is no token, and replacing it would garble other words.
 const LONGEST_PLAIN: usize = 3;
 
-/// The values that reach a command, or nothing at all. The others are paths, names and numbers
-/// that shuffle itself reads.
+/// The `--set` values that a report hides: those that reach a user's command, and those that
+/// nothing uses. The others are paths, names and numbers that shuffle itself reads.
 pub struct Secrets {
     /// Longest first, and each also as a message quotes it.
     texts: Vec<String>,

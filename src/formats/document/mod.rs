@@ -24,6 +24,7 @@ const LARGEST_METADATA_MIB: u64 = 64;
 /// The keys and list positions that lead to a value.
 pub type Keys = Vec<String>;
 
+/// A parsed JSON or TOML file, with the line of each value.
 pub struct Document {
     pub path: PathBuf,
     pub value: Value,

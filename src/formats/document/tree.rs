@@ -26,7 +26,7 @@ impl Trail {
     }
 }
 
-/// Notes each value's offset as a tree is built.
+/// A counter of a tree's values, which records each value's offset as the tree is built.
 pub struct Tally {
     pub places: Vec<(Trail, usize)>,
     count: usize,

@@ -8,7 +8,7 @@ use super::layout::Layout;
 use crate::table::graph::split_edge_type;
 use crate::table::tensor::Element;
 
-/// Pickle protocol 2, with just the opcodes that our objects need.
+/// A writer of pickle protocol 2, with just the opcodes that our objects need.
 #[derive(Default)]
 pub struct Pickle(pub Vec<u8>);
 

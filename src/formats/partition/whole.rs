@@ -9,6 +9,7 @@ use crate::table::tensor::Element;
 /// A type's name, its count, and its features.
 type Type = (String, u64, Vec<NamedTensor>);
 
+/// The node and edge types of an unpartitioned graph that is written as one DGL file.
 pub struct WholeGraph {
     pub nodes: Vec<Type>,
     pub edges: Vec<Type>,

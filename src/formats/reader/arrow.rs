@@ -29,6 +29,7 @@ struct Extent {
     body_bytes: u64,
 }
 
+/// The positions of the record batches and dictionaries in an Arrow file or stream.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Batches {
     /// The position of each column among the file's fields.

@@ -2,6 +2,7 @@
 
 use super::number::{DecimalMark, Number};
 
+/// The kind of value that one field of text appears to hold.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Cell {
     Empty,

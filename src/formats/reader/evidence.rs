@@ -92,7 +92,7 @@ use sign::*;
 /// Only the commonest of the words for a row of totals, since every word is compared with them.
 const TOTALS: [&str; 4] = ["total", "totals", "grand total", "subtotal"];
 
-/// A value and where it stands. Of two, the earlier is the less.
+/// A cell's value and its position. Examples are ordered by position.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Example {
     pub piece: usize,
@@ -100,6 +100,7 @@ pub struct Example {
     pub value: String,
 }
 
+/// Counts and examples of a text column's cells, from which its type is inferred.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Evidence {
     /// The cells that are neither null nor a gap.

@@ -37,6 +37,7 @@ pub struct TableFile {
     pub(super) body: Body,
 }
 
+/// The part of an open table file that depends on its format.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) enum Body {
     Text(text::TextTable),

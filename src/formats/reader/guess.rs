@@ -13,13 +13,14 @@ use super::values::As;
 use crate::error::quoted;
 use crate::table::UTC;
 
-/// What there is to say of one cell.
+/// A remark on one cell, for a warning or an error.
 #[derive(Clone)]
 pub struct Remark {
     pub cell: Example,
     pub words: String,
 }
 
+/// The inferred type of a text column, and the doubts about it.
 pub struct Guess {
     pub data_type: DataType,
     pub how: As,

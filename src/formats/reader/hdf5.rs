@@ -23,6 +23,7 @@ use crate::table::tensor::{Element, TensorType};
 /// Of all chunks that the rows of one batch reach into.
 const LARGEST_CHUNKS: u64 = 1 << 30;
 
+/// The datasets in the root group of an HDF5 file, one for each column.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Datasets(Vec<Stored>);
 

@@ -9,6 +9,7 @@ pub enum DecimalMark {
     Comma,
 }
 
+/// A number that was parsed from text.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Number {
     Integer(i64),

@@ -14,6 +14,7 @@ use crate::formats::{npy, raw};
 use crate::table::tensor::{TensorType, elements};
 use crate::table::{Encoding, Shard, take};
 
+/// The array of a NumPy file, read as a table.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Matrix {
     tensor: TensorType,

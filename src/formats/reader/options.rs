@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{DateOrder, DecimalMark, Delimiter, ends};
 use crate::table::find_name;
 
+/// The file format of a table.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Format {
     Text,
@@ -16,7 +17,7 @@ pub enum Format {
     Hdf5,
 }
 
-/// What the user has said of text. The rest is worked out.
+/// The settings that the user has given for a text file. The others are inferred.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Dialect {
     pub delimiter: Option<Delimiter>,
@@ -111,6 +112,7 @@ pub enum Role {
     Graph { keys: Vec<String>, text_ids: bool },
 }
 
+/// The settings with which a table's file is opened.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Options {
     pub format: Option<Format>,

@@ -44,7 +44,7 @@ impl Piece {
 /// Some fields of one row as text, each with its column's position.
 pub type Fields = Vec<(usize, String)>;
 
-/// What reading a piece of text has passed.
+/// The count of records in a piece of text that has been read, and its last row.
 #[derive(Default)]
 pub struct Passed {
     pub records: u64,

@@ -93,7 +93,8 @@ enum Kind {
     Text,
 }
 
-/// Holds a row against the others of its table, which it is shown in order.
+/// Running sums that test whether one row holds the totals of the others. The caller adds the
+/// table's rows in order.
 pub struct Tally {
     /// The column that may mark the row, and the row's field there.
     label: (usize, String),

@@ -11,6 +11,7 @@ use parquet::file::reader::{ChunkReader, Length};
 use crate::disk::{self, Input, InputReader};
 use crate::error::Result;
 
+/// An adapter through which the Parquet library reads an input file.
 #[derive(Clone)]
 pub struct Chunks {
     input: Input,

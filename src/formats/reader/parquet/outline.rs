@@ -33,6 +33,7 @@ pub struct Outline {
     pub(super) omits_last_row: bool,
 }
 
+/// The source of a column's values: a field of the file, or pandas' range index.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(super) enum Origin {
     /// With the memory in which the decoder holds its dictionary and its pages.

@@ -29,6 +29,7 @@ const UNCOUNTED_BYTES: u64 = 16 << 20;
 /// Pages of lists do not say how many rows they have.
 const MOST_ROWS_OF_LISTS: u64 = 256;
 
+/// The number of rows to decode at once from a row group, and the memory that its pages take.
 pub struct Pace {
     pub rows: usize,
     /// What the columns take whose pages were measured.

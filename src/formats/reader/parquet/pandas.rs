@@ -3,6 +3,7 @@
 use parquet::arrow::arrow_reader::ArrowReaderMetadata;
 use serde::Deserialize;
 
+/// The index of a pandas frame, as the metadata of a Parquet file describes it.
 #[derive(Default)]
 pub struct Index {
     /// Of its named levels.

@@ -6,6 +6,7 @@ pub const STRUCT: u8 = 12;
 pub const LIST: u8 = 9;
 const DEEPEST: usize = 32;
 
+/// A reader of Thrift's compact protocol, which tracks its offset.
 pub struct Thrift<R> {
     reader: R,
     /// The offset of the next byte.

@@ -65,6 +65,7 @@ impl From<Delimiter> for String {
     }
 }
 
+/// The delimiter that a text's first lines suggest, and the others that would fit too.
 pub struct Sniffed {
     pub delimiter: Delimiter,
     /// Others that every line has equally often.

@@ -24,7 +24,8 @@ enum Compression {
     Bzip2,
 }
 
-/// Offsets count the bytes of the text, once it is unpacked and decoded.
+/// A text file, which may be compressed, archived or in another encoding than UTF-8. Offsets count
+/// the bytes of the text once it is unpacked and decoded.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Text {
     pub path: PathBuf,

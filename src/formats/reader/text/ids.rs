@@ -10,6 +10,7 @@ use crate::formats::reader::cell::{Cell, is_spreadsheet_error};
 use crate::formats::reader::number::is_shortened;
 use crate::formats::tensors::{EXACT_IN_FLOAT64, whole_number};
 
+/// The rule for reading one column of ids, which follows from its first rows and the settings.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct IdRule {
     pub column: usize,

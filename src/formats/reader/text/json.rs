@@ -31,6 +31,7 @@ pub struct Objects {
     pub is_array: bool,
 }
 
+/// One JSON object, whose values are not parsed yet.
 pub type Object<'a> = IndexMap<Cow<'a, str>, &'a RawValue>;
 
 /// Whole documents count too, so that they are refused by name.

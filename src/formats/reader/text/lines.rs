@@ -14,6 +14,7 @@ pub const STEP: usize = 1 << 16;
 
 pub const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
+/// A reader of the lines that start within one range of a text's bytes.
 pub struct Lines<'a> {
     pub text: &'a Text,
     reader: Box<dyn Read>,

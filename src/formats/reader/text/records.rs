@@ -20,6 +20,7 @@ pub enum Hashes {
     Doubtful,
 }
 
+/// The rules by which a text's lines are split into records and fields.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Syntax {
     pub delimiter: Delimiter,
@@ -35,6 +36,7 @@ pub struct Syntax {
     pub most_fields: usize,
 }
 
+/// The fields of one row of text, and the row's position in the text.
 #[derive(Clone, Default)]
 pub struct Record {
     pub offset: u64,
@@ -135,6 +137,7 @@ impl Syntax {
     }
 }
 
+/// A reader that splits lines into records, and skips blank lines and comments.
 pub struct Records<'a> {
     pub lines: Lines<'a>,
     syntax: Syntax,

@@ -17,6 +17,7 @@ use crate::error::{Error, Result, quoted};
 use crate::formats::reader::{DecimalMark, JUDGED_COLUMNS, Passed, Piece, ShortRows};
 use crate::table::{length, steps};
 
+/// The format of a text table, with the state that is needed to parse it.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) enum Grammar {
     Delimited,
