@@ -1,31 +1,18 @@
 //! gconstruct's blocks as the parameters of `build_graph`.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::Request;
 use super::entries::Entries;
+use super::format::{Format, READER_SETTINGS};
 use super::reader::{Object, Origins, Reader};
+use super::request::Request;
 use crate::formats::document::Fault;
 use crate::stages::{STATE_VERSION, operators};
 use crate::table::graph::Kind;
 
-/// The settings of shuffle's reader that a `format` may have, since its messages name them.
-pub const READER_SETTINGS: &[&str] =
-    &["totals", "decimal", "dates", "nulls", "encoding", "skip", "short_rows", "quotes", "types"];
-
-#[derive(Clone, Copy, PartialEq, serde::Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Format {
-    Parquet,
-    Csv,
-    Json,
-    Hdf5,
-}
-
-/// What of a block says which rows it has.
+/// The keys of a block that say which rows it has.
 #[derive(PartialEq)]
 struct Rows {
     subject: Vec<String>,
@@ -33,7 +20,7 @@ struct Rows {
     ids: Vec<Option<String>>,
 }
 
-/// Also gives the `config` what gconstruct adds to it before fitting.
+/// The stage `build_graph` for a configuration. It also gives the `config` what gconstruct adds to it before fitting.
 pub fn graph(reader: &Reader, request: &Request, config: &mut Value) -> Result<Value, Fault> {
     let top = Object::of(Vec::new(), config)?;
     reader
@@ -77,8 +64,9 @@ pub fn graph(reader: &Reader, request: &Request, config: &mut Value) -> Result<V
         for (list, key, name) in
             [("nodes", "node_type", json!("_N")), ("edges", "relation", json!(["_N", "_E", "_N"]))]
         {
-            let blocks = config[list].as_array_mut().into_iter().flatten();
-            blocks.for_each(|block| block[key] = name.clone());
+            for block in config[list].as_array_mut().into_iter().flatten() {
+                block[key] = name.clone();
+            }
         }
     }
     if config["version"].as_str().is_some_and(|version| version.contains("runtime")) {
@@ -107,7 +95,7 @@ fn check_quantiles(graph: &Value) -> Result<(), Fault> {
     Ok(())
 }
 
-/// As the plan will be checked, but while the places in the configuration are still known.
+/// Checks the stage as a run will, while the places in the configuration are still known.
 fn check(graph: &Value) -> Result<(), Fault> {
     let mut params = graph.clone();
     let op = params.as_object_mut().and_then(|params| params.remove("op")).unwrap_or_default();
@@ -116,17 +104,6 @@ fn check(graph: &Value) -> Result<(), Fault> {
 }
 
 impl Entries<'_> {
-    /// Whole, so that the plan can run anywhere.
-    pub fn paths(&self, object: &Object, key: &str) -> Result<Vec<String>, Fault> {
-        let whole = |path: &String| match path.as_str() {
-            "" => Err(object.fault(key, "a path is empty")),
-            _ => crate::plan::absolute(&self.request.here, Path::new(path))
-                .map(|path| path.to_string_lossy().into_owned())
-                .map_err(|cause| object.fault(key, cause)),
-        };
-        object.strings(key)?.iter().map(whole).collect()
-    }
-
     fn table(
         &mut self,
         kind: Kind,
@@ -158,7 +135,9 @@ impl Entries<'_> {
         let rows = Rows { subject, files, ids };
 
         let mut table = json!({});
-        names.iter().zip(&rows.subject).for_each(|(key, name)| table[key] = json!(name));
+        for (key, name) in names.iter().zip(&rows.subject) {
+            table[key] = json!(name);
+        }
         table["path"] = json!(rows.files);
         // A block may repeat the one before it, to add more of the same files' columns.
         let last =

@@ -1,10 +1,12 @@
 //! A block's features and labels as a table's transforms and tasks.
 
+use std::path::Path;
+
 use serde_json::{Value, json};
 
-use super::Request;
-use super::blocks::Format;
+use super::format::Format;
 use super::reader::{Object, Origins, Reader};
+use super::request::Request;
 use crate::disk;
 use crate::formats::document::{Fault, Keys};
 use crate::stages::Method;
@@ -14,7 +16,7 @@ pub struct Entries<'a> {
     pub reader: &'a Reader<'a>,
     pub request: &'a Request<'a>,
     pub origins: &'a mut Origins,
-    /// Of its table, in the stage.
+    /// The keys of the block's table within the stage.
     pub place: [&'a str; 2],
 }
 
@@ -33,6 +35,17 @@ fn method(transform: &Object) -> Result<Method, Fault> {
 impl Entries<'_> {
     pub fn note(&mut self, below_table: &[&str], from: &Keys) {
         self.origins.note(&[&self.place, below_table].concat(), from);
+    }
+
+    /// The paths under a key. They are absolute, so that the plan can run anywhere.
+    pub fn paths(&self, object: &Object, key: &str) -> Result<Vec<String>, Fault> {
+        let whole = |path: &String| match path.as_str() {
+            "" => Err(object.fault(key, "a path is empty")),
+            _ => crate::plan::absolute(&self.request.here, Path::new(path))
+                .map(|path| path.to_string_lossy().into_owned())
+                .map_err(|cause| object.fault(key, cause)),
+        };
+        object.strings(key)?.iter().map(whole).collect()
     }
 
     pub fn add_features(
@@ -61,13 +74,13 @@ impl Entries<'_> {
                 feature["columns"] = json!(columns);
             }
             self.add_options(&name, method, &entry, transform.as_ref(), &mut feature)?;
-            self.add_habits(method, format, &mut feature);
+            self.add_defaults(method, format, &mut feature);
             table["transforms"][name] = feature;
         }
         Ok(())
     }
 
-    /// They may stand in the transform or beside it.
+    /// Copies a feature's options, which may stand in its transform or beside it.
     fn add_options(
         &mut self,
         name: &str,
@@ -95,8 +108,8 @@ impl Entries<'_> {
         Ok(())
     }
 
-    /// What gconstruct does without being asked.
-    fn add_habits(&self, method: Method, format: Format, feature: &mut Value) {
+    /// Adds the options that say what gconstruct does without being asked.
+    fn add_defaults(&self, method: Method, format: Format, feature: &mut Value) {
         let Value::Object(options) = feature else { return };
         if method.is_numeric() && self.request.keeps_nan {
             options.insert("keep_nan".to_owned(), true.into());
@@ -144,7 +157,9 @@ impl Entries<'_> {
             let mut task = json!({});
             for (theirs, ours) in RENAMED {
                 self.note(&["tasks", &at, ours], &entry.below(theirs));
-                entry.entries.get(theirs).inspect(|value| task[ours] = (*value).clone());
+                if let Some(value) = entry.entries.get(theirs) {
+                    task[ours] = value.clone();
+                }
             }
             entry.copy(&KEPT, &mut task);
             if let Some(files) = entry.object("custom_split_filenames")? {
@@ -156,8 +171,10 @@ impl Entries<'_> {
                 }
                 task["count_classes"] = (goal == "classification").into();
             }
-            if goal == "link_prediction" {
-                task.as_object_mut().map(|task| task.shift_remove("column"));
+            if goal == "link_prediction"
+                && let Some(task) = task.as_object_mut()
+            {
+                task.shift_remove("column");
             }
             tasks.push(task);
         }

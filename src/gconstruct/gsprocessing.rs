@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::blocks::READER_SETTINGS;
+use super::format::READER_SETTINGS;
 use super::reader::{Object, Reader};
 use crate::error::suggest;
 use crate::formats::document::{Fault, Keys};
@@ -14,6 +14,7 @@ struct Converter<'a> {
     blocks: Vec<Value>,
 }
 
+/// The same configuration in gconstruct's dialect.
 pub fn convert(reader: &Reader) -> Result<Value, Fault> {
     let top = Object::of(Vec::new(), &reader.document.value)?;
     let graph = top.required_object("graph")?;
@@ -25,14 +26,16 @@ pub fn convert(reader: &Reader) -> Result<Value, Fault> {
     for list in ["nodes", "edges"] {
         reader.converted.borrow_mut().note(&[list], &graph.below(list));
         let mut converter = Converter { reader, list, blocks: Vec::new() };
-        graph.objects(list)?.iter().try_for_each(|block| converter.add(block))?;
+        for block in graph.objects(list)? {
+            converter.add(&block)?;
+        }
         config[list] = converter.blocks.into();
     }
     Ok(config)
 }
 
 impl Converter<'_> {
-    /// For the block that comes next.
+    /// Notes where a value of the next block comes from.
     fn note(&self, below_block: &[&str], from: &Keys) {
         let place = [self.list, &self.blocks.len().to_string()];
         self.reader.converted.borrow_mut().note(&[&place, below_block].concat(), from);
@@ -90,7 +93,7 @@ impl Converter<'_> {
         Ok(())
     }
 
-    /// `source` is what has the `data`.
+    /// Adds a block whose files are the `data` of `source`.
     fn push(
         &mut self,
         source: &Object,
@@ -129,7 +132,9 @@ impl Converter<'_> {
         self.note(&["features", &at], &feature.keys);
         let mut entry = json!({ "feature_col": feature.required::<String>("column")? });
         for (theirs, ours) in [("name", "feature_name"), ("dim", "feature_dim")] {
-            feature.entries.get(theirs).inspect(|value| entry[ours] = (*value).clone());
+            if let Some(value) = feature.entries.get(theirs) {
+                entry[ours] = value.clone();
+            }
         }
         entry["transform"] = json!({ "name": "no-op" });
         if let Some(transformation) = feature.object("transformation")? {
@@ -155,7 +160,9 @@ impl Converter<'_> {
         self.note(&["labels", &at, "task_type"], &label.below("type"));
         self.note(&["labels", &at, "split_pct"], &label.below("split_rate"));
         let mut entry = json!({ "task_type": label.required::<String>("type")? });
-        label.optional::<String>("column")?.inspect(|column| entry["label_col"] = json!(column));
+        if let Some(column) = label.optional::<String>("column")? {
+            entry["label_col"] = json!(column);
+        }
         if let Some(rate) = label.object("split_rate")? {
             let shares = ["train", "val", "test"].map(|set| rate.required::<f64>(set));
             entry["split_pct"] = json!(shares.into_iter().collect::<Result<Vec<_>, _>>()?);

@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::Request;
+use super::request::Request;
 use crate::graph::is_training_mask;
 use crate::table::graph::is_mask;
 
+/// The whole plan around the stage `graph`, in TOML.
 pub fn text(request: &Request, graph: Value, config: &Value) -> String {
     let out = &request.out;
     let has_nodes = graph["nodes"] != json!([]);
@@ -18,7 +19,9 @@ pub fn text(request: &Request, graph: Value, config: &Value) -> String {
     }
     let mut files = Vec::new();
     let mut add = |name: &'static str, stage: Value| {
-        files.extend((stage["staged"] != false).then_some(name));
+        if stage["staged"] != false {
+            files.push(name);
+        }
         stages[name] = stage;
     };
     if request.parts.is_some() {
@@ -110,7 +113,7 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
-/// Those of a table's tasks, and those that come as its columns, if a list with commas can name them.
+/// The training masks of a table's tasks and columns, if a list with commas can name them.
 fn training_masks(table: &Value) -> Vec<&str> {
     let columns = table["transforms"].as_object().into_iter().flatten().map(|(name, _)| &name[..]);
     let mut masks = Vec::from_iter(columns.filter(|name| is_mask(name) && is_training_mask(name)));

@@ -51,9 +51,10 @@ fn is_near(key: &str, name: &str) -> bool {
     is_start || key.len() <= 2 * name.len() && strsim::osa_distance(&key, name) <= errors
 }
 
+/// A configuration that is being read, and the warnings about it.
 pub struct Reader<'a> {
     pub document: &'a Document,
-    /// Of the values in gconstruct's dialect, where the file has another.
+    /// Where the values in gconstruct's dialect come from, if the file has another.
     pub converted: RefCell<Origins>,
     warnings: RefCell<Vec<String>>,
 }
@@ -144,7 +145,7 @@ impl Object {
         Self::of(self.below(key), &self.required(key)?)
     }
 
-    /// Empty ones are left out, as GSProcessing's examples have them for none.
+    /// The objects of a list. Empty ones are left out, since GSProcessing's examples have them.
     pub fn objects(&self, key: &str) -> Result<Vec<Self>, Fault> {
         let items: Vec<Value> = self.optional(key)?.unwrap_or_default();
         let object = |(at, item)| Self::of([self.below(key), vec![format!("{at}")]].concat(), item);

@@ -23,7 +23,8 @@ pub fn plain_name(name: &str) -> String {
 
 /// Whether a name is that of a column which numbers the rows.
 pub fn names_row_ids(name: &str) -> bool {
-    ["id", "eid", "edgeid", "index", "rowid", "unnamed0"].contains(&plain_name(name).as_str())
+    const NAMES: [&str; 8] = ["", "id", "eid", "edge", "edgeid", "index", "rowid", "unnamed0"];
+    NAMES.contains(&plain_name(name).as_str())
 }
 
 /// The one column that is called one of `words`. Neo4j's `:START_ID(Person)` is `startid`.

@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::classes::NO_CLASS;
 use super::columns::{Columns, Stretch};
 use super::spec::{Feature, MOST_VALUES, Method};
-use super::state::Fitted;
+use super::state::{Encoding, Fitted};
 use super::words::Words;
 use crate::dataflow::Worker;
 use crate::error::quoted;
@@ -20,14 +20,6 @@ use crate::stages::prelude::*;
 
 const LONGEST_WORD: usize = 1024;
 const NAN: &str = "nan";
-
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum Encoding {
-    /// A row is its word's position.
-    Position,
-    /// A row has a 1 at the position of each of its words.
-    Marks,
-}
 
 /// The word that stands for a null, and for empty text. As in pandas, a null number is NaN.
 fn stand_in<'a>(feature: &'a Feature, array: &ArrayRef) -> Option<&'a str> {
@@ -49,9 +41,9 @@ fn each_word(
     for (row, positions) in words.rows().enumerate() {
         for position in positions {
             let word = words.get(position).filter(|word| has_empty_word || !word.is_empty());
-            word.or(stand_in)
-                .map_or(Ok(()), |word| visit(row, word))
-                .map_err(|cause| (row, cause))?;
+            if let Some(word) = word.or(stand_in) {
+                visit(row, word).map_err(|cause| (row, cause))?;
+            }
         }
     }
     Ok(())
@@ -139,7 +131,10 @@ impl<'a> Categories<'a> {
     fn position(&self, word: &str, is_number: bool) -> Option<usize> {
         let respelt = || word.strip_suffix(".0").map_or(format!("{word}.0"), str::to_owned);
         let find = |word: &str| self.positions.get(word).copied();
-        find(word).or_else(|| is_number.then(|| find(&respelt())).flatten())
+        match find(word) {
+            None if is_number => find(&respelt()),
+            found => found,
+        }
     }
 
     pub fn encode(&mut self, stretch: &Stretch) -> Result<Batch> {
@@ -175,7 +170,9 @@ impl<'a> Categories<'a> {
 
         let flat: ArrayRef = if feature.transform == Method::ToCategorical {
             let mut marks = vec![0; rows * width];
-            found.into_iter().for_each(|(row, position)| marks[row * width + position] = 1);
+            for (row, position) in found {
+                marks[row * width + position] = 1;
+            }
             arrow_cast::cast(&Int8Array::from(marks), &tensor.element.data_type())?
         } else {
             let mut classes = vec![NO_CLASS; rows * width];

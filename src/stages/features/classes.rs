@@ -30,7 +30,9 @@ pub fn check_negatives(
 ) -> Result<()> {
     // The two least and the two greatest classes tell the cases apart.
     fn keep_extremes(mut classes: BTreeSet<i64>) -> BTreeSet<i64> {
-        while let Some(&middle) = classes.iter().nth(2).filter(|_| classes.len() > 4) {
+        while classes.len() > 4
+            && let Some(&middle) = classes.iter().nth(2)
+        {
             classes.remove(&middle);
         }
         classes

@@ -19,6 +19,7 @@ const PATIENCE_TO_CONNECT: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
+/// A client of the hub, for one model.
 pub struct Hub<'a> {
     comm: &'a Comm,
     model: &'a str,

@@ -20,7 +20,7 @@ pub fn is_commit(revision: &str) -> bool {
 pub struct Cache(PathBuf);
 
 impl Cache {
-    /// None for a user without a home.
+    /// Gives `None` for a user without a home.
     pub fn of(model: &str) -> Option<Self> {
         let places = [
             ("HF_HUB_CACHE", ""),
@@ -56,7 +56,7 @@ impl Cache {
         is_commit(commit).then(|| commit.to_owned())
     }
 
-    /// None if it lacks a file that every model has.
+    /// A commit's files; `None` if the cache lacks one that every model has.
     pub fn files(&self, commit: &str) -> Result<Option<Files>> {
         let files =
             Files { commit: Some(commit.to_owned()), ..Files::read(&self.snapshot(commit))? };

@@ -6,14 +6,14 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, Float64Array};
 use arrow_schema::DataType;
 
-use super::categories::{self, Encoding};
+use super::categories;
 use super::columns::{Columns, Stretch};
 use super::moments::Moments;
 use super::numbers::{has_brackets, parsed};
 use super::plain;
 use super::ranks::{medians, most_frequent, vectors};
 use super::spec::{Components, Feature, Imputer, MOST_VALUES, Method};
-use super::state::Fitted;
+use super::state::{Encoding, Fitted};
 use super::words::Words;
 use crate::dataflow::Worker;
 use crate::formats::tensors::{common_element, element_of, list_lengths};
@@ -55,6 +55,7 @@ pub fn foreseen(columns: &Columns, name: &str, feature: &Feature) -> Result<Fitt
     Ok(Fitted::new(feature.clone(), shapes))
 }
 
+/// Finds the shape of the feature `name`, and the options that it lacks. All ranks call it.
 pub fn learn(worker: &Worker, columns: &Columns, name: &str, feature: &Feature) -> Result<Fitted> {
     let mut fitted = foreseen(columns, name, feature)?;
     fitted.encoding = encoding(worker, columns, feature)?;
@@ -81,7 +82,8 @@ pub fn learn(worker: &Worker, columns: &Columns, name: &str, feature: &Feature) 
             learn_numbers(worker, columns, &mut fitted)?;
         }
     }
-    check_width(columns, &fitted).map(|()| fitted)
+    check_width(columns, &fitted)?;
+    Ok(fitted)
 }
 
 fn check_width(columns: &Columns, fitted: &Fitted) -> Result<()> {
@@ -129,7 +131,7 @@ fn longest(
     worker.comm.all_reduce(longest.unwrap_or(0), usize::max)
 }
 
-/// That of the first row with a value, or of the longest list if the others are padded.
+/// The shape of the first row with a value, or of the longest list if the others are padded.
 fn shape(worker: &Worker, columns: &Columns, at: usize, feature: &Feature) -> Result<Vec<usize>> {
     if let Some(tensor) = columns.column(0, at).tensor() {
         return Ok(tensor.shape);
@@ -137,7 +139,7 @@ fn shape(worker: &Worker, columns: &Columns, at: usize, feature: &Feature) -> Re
     let lists = |stretch: &Stretch| stretch.read(at, |a| parsed(a, feature.separator.as_deref()));
     let first = columns.first(worker, |stretch| {
         let lists = lists(stretch)?;
-        Ok(list_lengths(&lists).filter(|_| lists.logical_null_count() < lists.len()))
+        Ok(if lists.logical_null_count() < lists.len() { list_lengths(&lists) } else { None })
     })?;
     let first = first.unwrap_or_default();
     if !feature.pad || first.len() != 1 {
@@ -165,7 +167,9 @@ pub fn stored_numbers(
             let flat = Float64Array::from_iter_values(numbers(stretch)?.into_iter().map(plain));
             Ok(Batch(vec![vectors.nest(stretch.batch.rows(), Arc::new(flat))]))
         })?;
-    tables.iter().for_each(|table| all.append(table));
+    for table in &tables {
+        all.append(table);
+    }
     Ok(all)
 }
 
@@ -178,7 +182,7 @@ fn learn_numbers(worker: &Worker, columns: &Columns, fitted: &mut Fitted) -> Res
         && (given.min_val.is_none() || given.max_val.is_none());
     let lacks_type = given.transform == Method::Target && given.out_dtype.is_none();
     if !(lacks_imputed || lacks_sum || lacks_ends || lacks_type) {
-        return settle(columns, fitted);
+        return finish_state(columns, fitted);
     }
     let moments = Moments::measure(worker, columns, fitted, lacks_sum || lacks_imputed)?;
     if lacks_type {
@@ -189,7 +193,9 @@ fn learn_numbers(worker: &Worker, columns: &Columns, fitted: &mut Fitted) -> Res
     if let Some(component) = moments.iter().position(|moments| moments.count == 0) {
         return Err(columns.fault(fitted.column_of(component), "has no numbers"));
     }
-    if let Some(imputer) = given.imputer.filter(|_| lacks_imputed) {
+    if let Some(imputer) = given.imputer
+        && lacks_imputed
+    {
         let finite = |stretch: &Stretch| {
             let numbers = fitted.numbers(stretch)?.into_iter();
             Ok(numbers.map(|value| if value.is_finite() { value } else { f64::NAN }).collect())
@@ -204,15 +210,18 @@ fn learn_numbers(worker: &Worker, columns: &Columns, fitted: &mut Fitted) -> Res
     let imputed = fitted.feature.imputed.clone();
     // Each component's moments, and the number that its missing rows get, if any do.
     let each = |value: &dyn Fn(&Moments, Option<f64>) -> f64| {
-        let stand_in = |at| imputed.as_ref().map(|imputed| imputed.at(at));
-        let values = moments.iter().enumerate();
-        Components::Each(
-            values.map(|(at, of)| value(of, stand_in(at).filter(|_| of.missing > 0))).collect(),
-        )
+        let mut values = Vec::new();
+        for (at, of) in moments.iter().enumerate() {
+            let stand_in = if of.missing > 0 { imputed.as_ref() } else { None };
+            values.push(value(of, stand_in.map(|imputed| imputed.at(at))));
+        }
+        Components::Each(values)
     };
-    let pool = |values: Components, join: fn(f64, f64) -> f64| match given.pooled {
-        true => Components::Each(Vec::from_iter(values.listed().iter().copied().reduce(join))),
-        false => values,
+    let pool = |values: Components, join: fn(f64, f64) -> f64| {
+        if !given.pooled {
+            return values;
+        }
+        Components::Each(Vec::from_iter(values.listed().iter().copied().reduce(join)))
     };
     if lacks_sum {
         let sums = each(&|of, more| of.sum.value() + more.unwrap_or(0.0) * of.missing as f64);
@@ -226,7 +235,7 @@ fn learn_numbers(worker: &Worker, columns: &Columns, fitted: &mut Fitted) -> Res
         fitted.feature.min_val.get_or_insert(pool(least, f64::min));
         fitted.feature.max_val.get_or_insert(pool(greatest, f64::max));
     }
-    settle(columns, fitted)
+    finish_state(columns, fitted)
 }
 
 /// The column's own type, if that has room for what is missing and DGL can serve it.
@@ -262,7 +271,7 @@ fn check_lengths(columns: &Columns, fitted: &Fitted) -> Result<()> {
 }
 
 /// Makes the state lists, as gconstruct saves it, and refuses one that would divide by zero.
-fn settle(columns: &Columns, fitted: &mut Fitted) -> Result<()> {
+fn finish_state(columns: &Columns, fitted: &mut Fitted) -> Result<()> {
     let Feature { imputed, min_val, max_val, sum, .. } = &mut fitted.feature;
     for given in [imputed, min_val, max_val, sum].into_iter().flatten() {
         *given = Components::Each(given.listed().to_vec());

@@ -5,7 +5,6 @@ use std::path::Path;
 use serde_json::Value;
 use xxhash_rust::xxh3::Xxh3;
 
-use super::hub::Hub;
 use super::spec::Feature;
 use crate::disk;
 use crate::formats::document::read_text;
@@ -34,6 +33,7 @@ pub struct Model {
     pub hidden_size: usize,
 }
 
+/// The texts of a model's files.
 pub struct Files {
     /// None for a folder, and for a mirror that names no commits.
     pub commit: Option<String>,
@@ -42,26 +42,11 @@ pub struct Files {
 }
 
 impl Files {
-    pub fn get(comm: &Comm, feature: &Feature) -> Result<Self> {
-        let name = model_name(feature);
-        let files = match &feature.model_folder {
-            Some(folder) => Self::read(folder)?,
-            None => Hub::new(comm, &name)?.files(feature.revision.as_deref().unwrap_or("main"))?,
-        };
-        ensure!(
-            files.text(TOKENIZER).is_some(),
-            Input,
-            "there is no model `{name}`, or it has no {TOKENIZER}; transformers' \
-             `AutoTokenizer.save_pretrained` writes one"
-        );
-        Ok(files)
-    }
-
     pub fn read(folder: &Path) -> Result<Self> {
         let mut texts = Vec::new();
         for path in MODEL_FILES.map(|file| folder.join(file)) {
             let is_there = disk::exists(&path)?;
-            texts.push(is_there.then(|| read_text(&path, LARGEST_FILE_MIB)).transpose()?);
+            texts.push(if is_there { Some(read_text(&path, LARGEST_FILE_MIB)?) } else { None });
         }
         Ok(Self { commit: None, texts })
     }

@@ -5,7 +5,7 @@ use super::state::Fitted;
 use crate::dataflow::Worker;
 use crate::stages::prelude::*;
 
-/// Of one component's finite values.
+/// The statistics of one component's finite values.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Moments {
     pub least: f64,
@@ -57,7 +57,9 @@ impl Moments {
     fn absorb(&mut self, other: Self) {
         self.least = self.least.min(other.least);
         self.greatest = self.greatest.max(other.greatest);
-        other.sum.0.into_iter().for_each(|(band, sum)| self.sum.add_to_band(band, sum));
+        for (band, sum) in other.sum.0 {
+            self.sum.add_to_band(band, sum);
+        }
         self.count += other.count;
         self.missing += other.missing;
     }

@@ -84,10 +84,11 @@ impl Fitted {
             let row = (0..lists.len()).find(|&row| lists.is_valid(row)).unwrap_or(0);
             return Err((row, format!("other rows have the shape {shape:?}, and this one not")));
         }
-        let floats = match self.feature.transform.is_label() {
-            true => cast_exactly(&flat, &DataType::Float64)
-                .map_err(|(element, cause)| (element * array.len() / count, cause))?,
-            false => arrow_cast::cast(&flat, &DataType::Float64).map_err(broken)?,
+        let floats = if self.feature.transform.is_label() {
+            cast_exactly(&flat, &DataType::Float64)
+                .map_err(|(element, cause)| (element * array.len() / count, cause))?
+        } else {
+            arrow_cast::cast(&flat, &DataType::Float64).map_err(broken)?
         };
         let floats = floats.as_primitive::<Float64Type>();
         Ok(match floats.null_count() {

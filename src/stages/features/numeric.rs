@@ -46,16 +46,20 @@ impl Fitted {
         let mut numbers = self.numbers(stretch)?;
         if self.feature.imputed.is_some() {
             let imputed = self.each_component(&self.feature.imputed);
-            let pairs = numbers.iter_mut().zip(imputed.iter().cycle());
-            pairs.filter(|(value, _)| value.is_nan()).for_each(|(value, with)| *value = *with);
+            for (value, with) in numbers.iter_mut().zip(imputed.iter().cycle()) {
+                if value.is_nan() {
+                    *value = *with;
+                }
+            }
         }
         let must_be_finite = !self.feature.keep_nan && !self.feature.transform.is_label();
         let Some(at) = numbers.iter().position(|value| must_be_finite && !value.is_finite()) else {
             return Ok(numbers);
         };
-        let cause = match numbers[at].is_nan() {
-            true => "a number is null or NaN; set an `imputer`, or",
-            false => "a number is infinite;",
+        let cause = if numbers[at].is_nan() {
+            "a number is null or NaN; set an `imputer`, or"
+        } else {
+            "a number is infinite;"
         };
         let advice = "let it through with `keep_nan` (for `construct`, --no-feature-validate)";
         Err(self.fault_at(stretch, at, format!("{cause} {advice}")))
@@ -75,14 +79,18 @@ impl Fitted {
             }
             Method::Standard => {
                 let sums = self.each_component(&feature.sum);
-                numbers.iter_mut().zip(sums.iter().cycle()).for_each(|(value, sum)| *value /= sum);
+                for (value, sum) in numbers.iter_mut().zip(sums.iter().cycle()) {
+                    *value /= sum;
+                }
             }
             Method::RankGauss => self.interpolate_scores(&mut numbers),
             Method::BucketNumerical => numbers = buckets(feature, &numbers),
             Method::Classes => {
-                let missing =
-                    numbers.iter_mut().filter(|value| value.is_nan() || is_unlabelled(**value));
-                missing.for_each(|value| *value = NO_CLASS.into());
+                for value in &mut numbers {
+                    if value.is_nan() || is_unlabelled(*value) {
+                        *value = NO_CLASS.into();
+                    }
+                }
             }
             _ => {}
         }

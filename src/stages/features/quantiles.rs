@@ -2,18 +2,8 @@
 
 use special::Error as _;
 
-use super::spec::Feature;
+use super::spec::{Feature, Quantiles};
 use super::state::Fitted;
-use crate::stages::prelude::*;
-
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, expecting = "a table with `values` and `ranks`")]
-pub struct Quantiles {
-    /// They ascend.
-    pub values: Vec<f64>,
-    /// The rank of each, from -1 to 1.
-    pub ranks: Vec<f64>,
-}
 
 impl Feature {
     /// What `rank_gauss` makes of a rank from -1 to 1.
@@ -24,13 +14,6 @@ impl Feature {
 }
 
 impl Quantiles {
-    pub fn are_sound(&self) -> bool {
-        self.values.len() == self.ranks.len()
-            && self.values.is_sorted_by(|a, b| a < b)
-            && self.ranks.is_sorted()
-            && self.ranks.iter().all(|rank| rank.abs() <= 1.0)
-    }
-
     /// A value beyond the ends gets the score of the nearer one. Without any values, all get 0.
     fn score(&self, feature: &Feature, value: f64) -> f64 {
         if self.values.is_empty() {

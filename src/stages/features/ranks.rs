@@ -67,14 +67,16 @@ impl<'a> Elements<'a> {
         let mut counts = vec![0; self.width as usize];
         for rows in worker.blocks(self.values, worker.share(self.values.rows)) {
             for row in floats(&read(&self.values.columns[0], rows)?).chunks_exact(counts.len()) {
-                counts.iter_mut().zip(row).for_each(|(count, v)| *count += u64::from(!v.is_nan()));
+                for (count, value) in counts.iter_mut().zip(row) {
+                    *count += u64::from(!value.is_nan());
+                }
             }
         }
         worker.comm.sum_each(counts)
     }
 }
 
-/// By component. Of two middle values the lower counts, as in Spark.
+/// Each component's median. Of two middle values the lower counts, as in Spark.
 pub fn medians(worker: &Worker, values: &Table) -> Result<Vec<f64>> {
     let elements = Elements::of(values);
     let counts = elements.counts(worker)?;
@@ -84,10 +86,11 @@ pub fn medians(worker: &Worker, values: &Table) -> Result<Vec<f64>> {
         let middle = first + count.saturating_sub(1) / 2;
         Ok(floats(&read(&sorted.columns[0], middle..middle + 1)?)[0] + 0.0)
     })?;
-    worker.discard(&sorted).map(|()| medians)
+    worker.discard(&sorted)?;
+    Ok(medians)
 }
 
-/// By component. Of values that are equally frequent the least counts.
+/// Each component's most frequent value. Of values that are equally frequent the least counts.
 pub fn most_frequent(worker: &Worker, values: &Table) -> Result<Vec<f64>> {
     type Run = (u64, f64);
     let better = |a: Run, b: Run| if b.0 > a.0 || b.0 == a.0 && b.1 < a.1 { b } else { a };

@@ -155,7 +155,7 @@ impl State {
             .filter(move |block| block.subject.as_ref().is_some_and(|(of, _)| *of == kind))
     }
 
-    /// A graph's has a block for each table, and any other is one block.
+    /// The state as it is saved. A graph's has a block for each table, and any other is one block.
     pub fn to_saved(&self) -> Value {
         if let Some(lone) = self.0.values().find(|block| block.subject.is_none()) {
             return block(lone);
@@ -168,11 +168,13 @@ impl State {
     pub fn fill(&self, config: &mut Value) {
         for (list, kind) in [("nodes", Kind::Nodes), ("edges", Kind::Edges)] {
             let saved = config.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten();
-            saved.zip(self.blocks(kind)).for_each(|(saved, block)| fill_block(saved, block));
+            for (saved, block) in saved.zip(self.blocks(kind)) {
+                fill_block(saved, block);
+            }
         }
     }
 
-    /// In the form of gconstruct's `node_label_stats.json` or `edge_label_stats.json`.
+    /// The counts of classes, as in gconstruct's `node_label_stats.json` or `edge_label_stats.json`.
     pub fn label_statistics(&self, kind: Kind) -> Value {
         let mut types = Map::new();
         for block in self.blocks(kind) {

@@ -3,7 +3,6 @@
 use indexmap::IndexMap;
 use serde_json::Value;
 
-use super::quantiles::Quantiles;
 use crate::error::suggest;
 use crate::stages::params::is_default;
 use crate::stages::prelude::*;
@@ -12,7 +11,7 @@ use crate::table::tensor::Element;
 /// The most values in a row that a transform makes.
 pub const MOST_VALUES: usize = 1 << 16;
 
-/// By name.
+/// Features by their names.
 pub type Features = IndexMap<String, Feature>;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -161,6 +160,24 @@ pub enum Components {
     Each(Vec<f64>),
 }
 
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a table with `values` and `ranks`")]
+pub struct Quantiles {
+    /// They ascend.
+    pub values: Vec<f64>,
+    /// The rank of each, from -1 to 1.
+    pub ranks: Vec<f64>,
+}
+
+impl Quantiles {
+    fn are_sound(&self) -> bool {
+        self.values.len() == self.ranks.len()
+            && self.values.is_sorted_by(|a, b| a < b)
+            && self.ranks.is_sorted()
+            && self.ranks.iter().all(|rank| rank.abs() <= 1.0)
+    }
+}
+
 impl Components {
     pub fn listed(&self) -> &[f64] {
         match self {
@@ -207,7 +224,7 @@ impl Method {
             Self::Classes => &["separator", "mapping", "pad"],
             Self::Target => &["out_dtype", "separator", "pad"],
         };
-        own.iter().copied().chain(OF_NUMBERS.into_iter().filter(|_| self.is_numeric())).collect()
+        if self.is_numeric() { [own, &OF_NUMBERS].concat() } else { own.to_vec() }
     }
 }
 
@@ -311,7 +328,7 @@ impl Feature {
     }
 }
 
-/// `key` is that under which the plan has them.
+/// Checks the features that the plan has under `key`.
 pub fn check_features(key: &str, features: &Features) -> Result<(), Fault> {
     let mut makers = IndexMap::new();
     for (name, feature) in features {

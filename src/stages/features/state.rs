@@ -4,13 +4,12 @@ use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
 
-use super::categories::Encoding;
 use super::spec::{Feature, MOST_VALUES, Method, PlainRule};
 use crate::stages::prelude::*;
 use crate::table::graph::Kind;
 use crate::table::tensor::{Element, TensorType};
 
-/// By the name of a graph's table. Rows that are no graph's have the empty name.
+/// A state has a block for each table of a graph, by name. Rows that are no graph's have the empty name.
 #[derive(Default, Serialize, Deserialize)]
 pub struct State(pub IndexMap<String, Block>);
 
@@ -24,9 +23,19 @@ pub struct Block {
     pub class_counts: IndexMap<String, BTreeMap<i32, u64>>,
 }
 
+/// How the words of a row become numbers.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Encoding {
+    /// A row is its word's position.
+    Position,
+    /// A row has a 1 at the position of each of its words.
+    Marks,
+}
+
+/// A feature with all that fitting has found.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Fitted {
-    /// With every option that can be fitted filled in.
+    /// Every option that can be fitted is filled in.
     pub feature: Feature,
     /// The shape of a row in each column.
     pub shapes: Vec<Vec<usize>>,

@@ -8,7 +8,8 @@ use arrow_schema::DataType;
 use tokenizers::{EncodeOptions, TruncationDirection, TruncationParams};
 
 use super::columns::Stretch;
-use super::model::{Files, Model, model_name};
+use super::hub::Hub;
+use super::model::{Files, Model, TOKENIZER, model_name};
 use super::spec::Feature;
 use super::state::Fitted;
 use super::tokenizer_settings::{Usage, configure};
@@ -21,13 +22,29 @@ use crate::store::read_batch;
 /// Loading a tokenizer takes this many times the size of its file.
 const LOADING: u64 = 24;
 
+/// The model's files, from its folder or from the hub.
+fn fetch(comm: &Comm, feature: &Feature) -> Result<Files> {
+    let name = model_name(feature);
+    let files = match &feature.model_folder {
+        Some(folder) => Files::read(folder)?,
+        None => Hub::new(comm, &name)?.files(feature.revision.as_deref().unwrap_or("main"))?,
+    };
+    ensure!(
+        files.text(TOKENIZER).is_some(),
+        Input,
+        "there is no model `{name}`, or it has no {TOKENIZER}; transformers' \
+             `AutoTokenizer.save_pretrained` writes one"
+    );
+    Ok(files)
+}
+
 /// Rank 0 gets the model's files, and keeps the tokenizer that they describe in the checkpoint, as
 /// one row. So no other rank needs the hub, and a resumed run cannot meet another version.
 pub fn keep(context: &Context, feature: &Feature) -> Result<(Model, Table)> {
     let comm = context.worker.comm;
     let mut collector = Collector::new(&context.worker, &context.outputs[0]);
     let model = comm.on_root(|| {
-        let files = Files::get(comm, feature)?;
+        let files = fetch(comm, feature)?;
         let within =
             |error: crate::Error| error.within(format!("the model `{}`", model_name(feature)));
         let model = files.model(feature).map_err(within)?;
@@ -46,6 +63,7 @@ pub fn memory(model: &Table) -> u64 {
     LOADING * model.bytes()
 }
 
+/// A model's tokenizer, set up for one feature.
 pub struct Tokenizer<'a> {
     fitted: &'a Fitted,
     tokenizer: tokenizers::Tokenizer,
@@ -106,8 +124,13 @@ impl<'a> Tokenizer<'a> {
             ids[start..start + all.len()].copy_from_slice(&all);
             attention[start..start + all.len()].fill(1);
             types[start..start + all.len()].fill(0);
-            let kinds = tokens.type_ids().filter(|_| self.usage.has_types).unwrap_or_default();
-            types[start..].iter_mut().zip(kinds).for_each(|(to, kind)| *to = *kind as i8);
+            if self.usage.has_types {
+                for (to, kind) in
+                    types[start..].iter_mut().zip(tokens.type_ids().unwrap_or_default())
+                {
+                    *to = *kind as i8;
+                }
+            }
         }
         Ok(Batch(vec![
             tensors[0].nest(rows, Arc::new(Int64Array::from(ids))),

@@ -20,7 +20,9 @@ impl Operator for FindHalo {
         let parts = inputs.assignment("edges")?.parts;
         let nodes = Numbering::of(inputs.one("nodes"), parts)?.total();
         let edges = Numbering::of(placed, parts)?.total();
-        placed.tables.values().try_for_each(|table| id_column(table, SOURCE).map(drop))?;
+        for table in placed.tables.values() {
+            id_column(table, SOURCE)?;
+        }
         // The expectation for random edges, which is the worst that assignments come to.
         let reached = 1.0 - (-(edges as f64) / parts as f64 / nodes.max(1) as f64).exp();
         let rows = (reached * nodes as f64 * (parts - 1) as f64) as u64;

@@ -7,7 +7,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 
 use crate::formats::file_group::FileGroup;
-use crate::formats::reader::{As, Heading, Role, TableFile, plain_name};
+use crate::formats::reader::{As, Heading, Role, TableFile, names_row_ids};
 use crate::formats::tensors::RowFault;
 use crate::source::Pieces;
 use crate::stages::prelude::*;
@@ -51,7 +51,6 @@ pub struct IdFiles<const N: usize> {
 /// Refuses edges whose header shows that their first two columns are not the ends. The order of
 /// those two is not judged: GSProcessing writes reverse edges as `dst_int_id,src_int_id`.
 fn check_ends(file: &TableFile) -> Result<()> {
-    const ROW_IDS: [&str; 8] = ["", "id", "eid", "edge", "edgeid", "index", "rowid", "unnamed0"];
     let names = Vec::from_iter(file.columns.iter().map(|column| column.name.replace("_int_", "_")));
     let role = Role::Graph { keys: vec![String::new(); 2], text_ids: false };
     if names.len() == 2 || role.named_ids(&names[..2]).is_some() {
@@ -60,9 +59,7 @@ fn check_ends(file: &TableFile) -> Result<()> {
     let name = |at: usize| &file.columns[at].name;
     let doubt = match role.named_ids(&names) {
         Some(ends) => format!("its header names `{}` and `{}`", name(ends[0]), name(ends[1])),
-        None if ROW_IDS.contains(&plain_name(&names[0]).as_str()) => {
-            "the first of them numbers the rows".to_owned()
-        }
+        None if names_row_ids(&names[0]) => "the first of them numbers the rows".to_owned(),
         None => return Ok(()),
     };
     bail!(

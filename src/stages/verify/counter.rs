@@ -5,12 +5,13 @@ use crate::error::Result;
 use crate::store::read_ids;
 use crate::table::Column;
 
+/// A cursor in a sorted column.
 pub struct Counter<'a> {
     column: &'a Column,
     batch_rows: u64,
     /// The values that have been read but not passed, the next one last.
     ahead: Vec<u64>,
-    /// None before the first key.
+    /// How many values lie below the last key; `None` before the first.
     passed: Option<u64>,
 }
 
@@ -40,9 +41,10 @@ impl<'a> Counter<'a> {
         let mut rows = 0..self.column.rows();
         while rows.end - rows.start > self.batch_rows {
             let middle = rows.start.midpoint(rows.end);
-            match read_ids(self.column, middle..middle + 1)?[0] < key {
-                true => rows.start = middle + 1,
-                false => rows.end = middle,
+            if read_ids(self.column, middle..middle + 1)?[0] < key {
+                rows.start = middle + 1;
+            } else {
+                rows.end = middle;
             }
         }
         Ok(rows.start)

@@ -83,12 +83,13 @@ fn halo_of(worker: &Worker, placed: Placed, mentions: &Column) -> Result<Table> 
     Ok(Table { cuts, ..halo.finish(Column::ids(&[""]))? })
 }
 
+/// The sorted tables from which any rows of any array can be read.
 pub struct Expected<'a> {
     worker: &'a Worker<'a>,
     placed: Placed<'a>,
-    /// Mentions, cut into the partitions.
+    /// The mentions of the halo nodes, cut into the partitions.
     halo: Table,
-    /// Of the partitions' local nodes, end to end.
+    /// Where each partition's local nodes start, if all stand end to end.
     node_cuts: Vec<u64>,
     /// For each edge: itself, and the local id of its source.
     sources: Table,
@@ -117,10 +118,10 @@ impl<'a> Expected<'a> {
         let mut local_id = |mention| {
             let (part, node) = placed.of_mention(mention);
             let own = nodes.of_part(part);
-            Ok(match own.contains(&node) {
-                true => node - own.start,
-                false => length(&own) + in_halo.below(mention)? - halo.part(part).start,
-            })
+            if own.contains(&node) {
+                return Ok(node - own.start);
+            }
+            Ok(length(&own) + in_halo.below(mention)? - halo.part(part).start)
         };
         let local_ids =
             worker.compute(&worker.scratch, &by_source, Column::ids(&[""]), |rows| {
@@ -132,14 +133,17 @@ impl<'a> Expected<'a> {
             let edges = read_ids(&by_source.columns[1], rows.clone())?;
             Ok([edges, read_ids(&local_ids.columns[0], rows)?])
         })?;
-        [by_source, local_ids].iter().try_for_each(|table| worker.discard(table))?;
+        worker.discard(&by_source)?;
+        worker.discard(&local_ids)?;
 
         let local_nodes = |part| length(&nodes.of_part(part)) + halo.part_rows(part);
         let node_cuts = starts((0..nodes.parts()).map(local_nodes));
         let grouped = BTreeMap::new();
         let mut expected =
             Self { worker, placed, halo, node_cuts, sources, grouped, csc_positions: None };
-        arrays.iter().try_for_each(|array| expected.sort_for(*array))?;
+        for array in arrays {
+            expected.sort_for(*array)?;
+        }
         Ok(expected)
     }
 
@@ -183,8 +187,8 @@ impl<'a> Expected<'a> {
     fn local_nodes(&self, part: usize, rows: Range<u64>) -> Result<Vec<u64>> {
         let own = self.placed.nodes.of_part(part);
         let mut nodes = Vec::new();
-        for (stretch, within) in split(&[0, length(&own), u64::MAX], rows) {
-            match stretch {
+        for (interval, within) in split(&[0, length(&own), u64::MAX], rows) {
+            match interval {
                 0 => nodes.extend(shifted(within, own.start)),
                 _ => nodes.extend(self.halo_nodes(part, within)?),
             }
@@ -197,7 +201,7 @@ impl<'a> Expected<'a> {
         Ok(mentions.into_iter().map(|mention| self.placed.of_mention(mention).1).collect())
     }
 
-    /// Of a partition's edges, in their own order or grouped by an end.
+    /// One field of a partition's edges, in their own order or grouped by an end.
     fn edge_field(
         &self,
         by: Option<End>,

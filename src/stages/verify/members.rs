@@ -1,6 +1,6 @@
 //! Checks of the original ids, and of the rows that follow them.
 
-use super::FirstDifference;
+use super::difference::FirstDifference;
 use crate::dataflow::{Worker, gather};
 use crate::formats::encode::as_text;
 use crate::graph::Feature;
@@ -11,7 +11,7 @@ use crate::table::tensor::{Element, elements, raw_bytes};
 
 /// The input ids of one type's nodes or edges, as the partitions list them.
 pub struct Members<'a> {
-    /// Such as "node type `user`".
+    /// Their name in messages, such as "node type `user`".
     pub what: String,
     pub table: &'a Table,
 }
@@ -70,7 +70,7 @@ impl Members<'_> {
                 }
             }
         }
-        first.settle(worker)
+        first.report(worker)
     }
 
     /// `assigned` gives the partition that each of some rows belongs in. All ranks call it equally
@@ -93,7 +93,7 @@ impl Members<'_> {
                 });
             }
         }
-        first.settle(worker)
+        first.report(worker)
     }
 
     pub fn check_feature(
@@ -147,6 +147,7 @@ impl Members<'_> {
                 });
             }
         }
-        worker.discard(&expected).and_then(|()| first.settle(worker))
+        worker.discard(&expected)?;
+        first.report(worker)
     }
 }

@@ -7,11 +7,12 @@ use serde_json::{Map, Value, json};
 use crate::dataset::Dataset;
 use crate::table::starts;
 
+/// The ranges of ids that each type has in each partition.
 pub struct NewIds {
     types: usize,
-    /// Of each type in each partition, and then the end.
+    /// The first id of each type in each partition, and then the end.
     starts: Vec<u64>,
-    /// Of each partition, and then the end.
+    /// The first id of each partition, and then the end.
     pub cuts: Vec<u64>,
 }
 
@@ -44,11 +45,11 @@ impl NewIds {
     }
 
     pub fn part_of(&self, id: u64) -> usize {
-        stretch_of(&self.cuts, id)
+        interval_of(&self.cuts, id)
     }
 
     pub fn type_of(&self, id: u64) -> usize {
-        stretch_of(&self.starts, id) % self.types
+        interval_of(&self.starts, id) % self.types
     }
 
     /// Splits ids into runs. Each has its partition, its type, and its places among those.
@@ -69,17 +70,19 @@ impl NewIds {
     }
 }
 
-fn stretch_of(cuts: &[u64], row: u64) -> usize {
+fn interval_of(cuts: &[u64], row: u64) -> usize {
     cuts.partition_point(|cut| *cut <= row) - 1
 }
 
-/// Splits rows at the cuts. Each piece has the number of its stretch, and its rows within that.
+/// Splits rows at the cuts. Each piece has the number of its interval, and its rows within that.
 pub fn split(cuts: &[u64], mut rows: Range<u64>) -> impl Iterator<Item = (usize, Range<u64>)> {
     std::iter::from_fn(move || {
-        (!rows.is_empty()).then(|| {
-            let at = stretch_of(cuts, rows.start);
-            let end = rows.end.min(cuts[at + 1]);
-            (at, std::mem::replace(&mut rows.start, end) - cuts[at]..end - cuts[at])
-        })
+        if rows.is_empty() {
+            return None;
+        }
+        let at = interval_of(cuts, rows.start);
+        let piece = rows.start..rows.end.min(cuts[at + 1]);
+        rows.start = piece.end;
+        Some((at, piece.start - cuts[at]..piece.end - cuts[at]))
     })
 }

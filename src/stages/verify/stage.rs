@@ -76,9 +76,9 @@ impl Check<'_> {
             Mismatch,
             "{INDEX}: the {word}s are not numbered without gaps, by partition and then by type"
         );
-        counts.iter().try_for_each(|(name, count)| {
-            members(kind, name, &listed).check_ascending(self.worker, *count)
-        })?;
+        for (name, count) in counts {
+            members(kind, name, &listed).check_ascending(self.worker, *count)?;
+        }
         Ok((listed, numbering))
     }
 
@@ -95,12 +95,10 @@ impl Check<'_> {
         let columns: Vec<Column> = self.worker.comm.on_root(|| {
             self.published.columns(Tensors::Features(kind), &keys).map_err(as_mismatch)
         })?;
-        let mut pairs = features.iter().zip(&columns);
-        pairs
-            .try_for_each(|(feature, column)| {
-                members(kind, feature.type_name, listed).check_feature(self.worker, feature, column)
-            })
-            .map(|()| features.len())
+        for (feature, column) in features.iter().zip(&columns) {
+            members(kind, feature.type_name, listed).check_feature(self.worker, feature, column)?;
+        }
+        Ok(features.len())
     }
 
     /// Checks the nodes' partitions, and returns the new id of every node in input order.
@@ -195,11 +193,9 @@ impl Operator for Verify {
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
         let edges = Edges::of(inputs.one("edges"))?;
         inputs.assignment("owners").and(over_all_nodes(edges.graph, inputs.one("owners"), PART))?;
-        inputs
-            .one("edges")
-            .tables
-            .values()
-            .try_for_each(|table| id_column(table, SOURCE).map(drop))?;
+        for table in inputs.one("edges").tables.values() {
+            id_column(table, SOURCE)?;
+        }
         let nodes = edges.node_count();
         let count = edges.edge_count();
         let memory = IdLookup::least_bytes(nodes, nodes, inputs.ranks);
@@ -252,9 +248,9 @@ impl Operator for Verify {
                 worker.stage
             );
         }
-        [("nodes", nodes), ("edges", edges), ("features", features as u64)]
-            .into_iter()
-            .for_each(|(fact, count)| context.record(fact, count));
+        context.record("nodes", nodes);
+        context.record("edges", edges);
+        context.record("features", features as u64);
         Ok(Vec::new())
     }
 }

@@ -1,6 +1,6 @@
 //! Compares every array of the partitions' graphs with what the input calls for.
 
-use super::FirstDifference;
+use super::difference::FirstDifference;
 use super::expected::{Expected, Placed};
 use super::new_ids::split;
 use crate::dataflow::Worker;
@@ -118,7 +118,7 @@ fn compare_array(
             break;
         }
     }
-    first.settle(worker)
+    first.report(worker)
 }
 
 /// PyTorch may refuse an archive whose CRCs are wrong.
@@ -136,7 +136,9 @@ fn check_crcs(worker: &Worker, structures: &[Structure], array: Array) -> Result
         sums[at] = Checksum::piece(bytes.start, length(&bytes), crc.reading(&stored.path)?);
     }
     let sums = worker.comm.all_reduce(sums, |mut sums, more| {
-        sums.iter_mut().zip(more).for_each(|(sum, more)| sum.merge(more));
+        for (sum, more) in sums.iter_mut().zip(more) {
+            sum.merge(more);
+        }
         sums
     })?;
     for ((stored, crc), sum) in recorded.into_iter().zip(sums) {
