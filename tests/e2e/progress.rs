@@ -340,3 +340,37 @@ fn only_the_units_of_a_lost_host_are_done_again_on_mpi() {
     assert_same(&sandbox.snapshot("new/out"), &job.expected);
     assert!(again > whole / 4 && again < whole / 2, "{again} of {whole}");
 }
+
+const FEATURES: &str = "version = 1
+[stages]
+nodes = { op = 'write', inputs.rows = 'work.node_features', out = 'out/nodes' }
+edges = { op = 'write', inputs.rows = 'work.edge_features', out = 'out/edges' }
+state = { op = 'write_state', inputs.state = 'work.state', out = 'out/state.json' }
+classes = { op = 'write_state', inputs.state = 'work.state', contents = 'edge_classes', out = 'out/classes.json' }
+[stages.work]
+op = 'build_graph'
+missing = 'drop'
+nodes = [
+    { type = 'n', path = 'nodes.parquet', id = 'id' },
+    { type = 'n', path = 'right.parquet', id = 'name', features = 'key' },
+]
+[[stages.work.edges]]
+path = 'left.parquet'
+source = 'word'
+source_type = 'n'
+destination = 'key'
+destination_type = 'k'
+features = 'x'
+transforms.rank = { columns = 'x', transform = 'rank_gauss' }
+transforms.share = { columns = 'x', transform = 'standard' }
+tasks = [{ task = 'classification', column = 'word', count_classes = true }]";
+
+#[test]
+fn features_and_their_state_survive_any_history() {
+    Job::new(FEATURES).survives_any_history();
+}
+
+#[test]
+fn features_end_although_always_killed() {
+    Job::new(FEATURES).ends_although_always_killed(false);
+}

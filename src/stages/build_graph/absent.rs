@@ -60,9 +60,13 @@ impl Operator for AbsentRows {
             None => inputs.one("columns").rows(),
         };
         let like = planned(inputs, nodes.saturating_sub(listed));
-        let absent = worker.compute(&context.outputs[0], &like, like.schema(), |rows| {
-            let rows = rows.count();
-            Ok(Batch(like.columns.iter().map(|of| new_null_array(&of.data_type, rows)).collect()))
+        let absent = worker.resumable("nulls", || {
+            worker.compute_pure(&context.outputs[0], &like, like.schema(), |rows| {
+                let rows = rows.count();
+                Ok(Batch(
+                    like.columns.iter().map(|of| new_null_array(&of.data_type, rows)).collect(),
+                ))
+            })
         })?;
         Ok(vec![Dataset::lone(absent)])
     }

@@ -51,51 +51,8 @@ impl ArrangeEdges {
         }
         Ok(all)
     }
-}
 
-/// Nulls turn integers into float64. Where they have done so in one table of an edge type, the same
-/// feature becomes float64 in the others too.
-fn widen_alike(context: &Context, pieces: &mut [(&str, Table)]) -> Result<()> {
-    let mut widened = HashSet::new();
-    for (edge_type, table) in pieces.iter() {
-        for column in &table.columns {
-            if column.tensor().is_some_and(|tensor| tensor.element == Element::Float64) {
-                widened.insert((*edge_type, column.name.clone()));
-            }
-        }
-    }
-    for (edge_type, table) in pieces {
-        for column in &mut table.columns {
-            let tensor = column.tensor().expect("features are tensors");
-            if tensor.element.is_float() || !widened.contains(&(*edge_type, column.name.clone())) {
-                continue;
-            }
-            let wide = tensor.with_element(Element::Float64);
-            let alone = Table::new(column.rows(), vec![column.clone()]);
-            let schema = vec![Column::new(&column.name, wide.data_type())];
-            let mut made = context.worker.compute(&context.outputs[0], &alone, schema, |rows| {
-                let values = convert(elements(&read(column, rows.clone())?), wide.element)?;
-                Ok(Batch(vec![wide.nest(rows.count(), values)]))
-            })?;
-            *column = made.columns.remove(0);
-        }
-    }
-    Ok(())
-}
-
-impl Operator for ArrangeEdges {
-    fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
-        let mut all = Dataset::default();
-        for (fates, own) in self.tables(inputs)? {
-            for (name, rows) in fates.types {
-                let rows = rows + all.tables.get(name).map_or(0, |earlier| earlier.rows);
-                all.tables.insert(name.to_owned(), resized(&own, rows));
-            }
-        }
-        Ok(Estimate::of([all]))
-    }
-
-    fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
+    fn arrange(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
         let worker = &context.worker;
         let folder = &context.outputs[0];
         let mut pieces = Vec::new();
@@ -122,5 +79,53 @@ impl Operator for ArrangeEdges {
             extend(&mut all, name, &piece)?;
         }
         Ok(vec![all])
+    }
+}
+
+/// Nulls turn integers into float64. Where they have done so in one table of an edge type, the same
+/// feature becomes float64 in the others too.
+fn widen_alike(context: &Context, pieces: &mut [(&str, Table)]) -> Result<()> {
+    let mut widened = HashSet::new();
+    for (edge_type, table) in pieces.iter() {
+        for column in &table.columns {
+            if column.tensor().is_some_and(|tensor| tensor.element == Element::Float64) {
+                widened.insert((*edge_type, column.name.clone()));
+            }
+        }
+    }
+    for (edge_type, table) in pieces {
+        for column in &mut table.columns {
+            let tensor = column.tensor().expect("features are tensors");
+            if tensor.element.is_float() || !widened.contains(&(*edge_type, column.name.clone())) {
+                continue;
+            }
+            let wide = tensor.with_element(Element::Float64);
+            let alone = Table::new(column.rows(), vec![column.clone()]);
+            let schema = vec![Column::new(&column.name, wide.data_type())];
+            let mut made =
+                context.worker.compute_pure(&context.outputs[0], &alone, schema, |rows| {
+                    let values = convert(elements(&read(column, rows.clone())?), wide.element)?;
+                    Ok(Batch(vec![wide.nest(rows.count(), values)]))
+                })?;
+            *column = made.columns.remove(0);
+        }
+    }
+    Ok(())
+}
+
+impl Operator for ArrangeEdges {
+    fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
+        let mut all = Dataset::default();
+        for (fates, own) in self.tables(inputs)? {
+            for (name, rows) in fates.types {
+                let rows = rows + all.tables.get(name).map_or(0, |earlier| earlier.rows);
+                all.tables.insert(name.to_owned(), resized(&own, rows));
+            }
+        }
+        Ok(Estimate::of([all]))
+    }
+
+    fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
+        context.worker.resumable("arrange", || self.arrange(context, inputs))
     }
 }

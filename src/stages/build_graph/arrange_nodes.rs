@@ -14,7 +14,7 @@ use crate::source::fault_in_table;
 use crate::stages::features::NO_CLASS;
 use crate::stages::params::is_default;
 use crate::stages::prelude::*;
-use crate::store::{read, read_ids};
+use crate::store::{Plain, read, read_ids};
 use crate::table::tensor::Element;
 use crate::table::{ids, take};
 
@@ -58,7 +58,7 @@ fn rows_by_node(
     mentions: Mentions,
     numbers: &Column,
     count: u64,
-) -> Result<(Table, u64)> {
+) -> Result<(Table, Plain<u64>)> {
     let rows = numbers.rows();
     let buckets = Buckets::new(worker, count, rows);
     let mut unknown = 0;
@@ -79,7 +79,7 @@ fn rows_by_node(
         let second = first_wrong(worker, numbers, first + 1..rows, |_, number| number == node)?;
         return Err(mentions.fault(second.unwrap_or(0), "stands twice"));
     }
-    let positions = worker.compute(&worker.scratch, &sums, Column::ids(&[""]), |nodes| {
+    let positions = worker.compute_pure(&worker.scratch, &sums, Column::ids(&[""]), |nodes| {
         let found = read_ids(&sums.columns[0], nodes.clone())?
             .into_iter()
             .zip(read_ids(&sums.columns[1], nodes)?);
@@ -88,7 +88,7 @@ fn rows_by_node(
             rows + 1,
         )]))
     })?;
-    Ok((positions, worker.comm.sum(unknown)?))
+    Ok((positions, Plain(worker.comm.sum(unknown)?)))
 }
 
 impl ArrangeNodes {
@@ -98,7 +98,7 @@ impl ArrangeNodes {
         let absent = inputs.many("encoded").iter().flat_map(|input| input.tables.values().skip(1));
         let absent = absent.flat_map(|table| &table.columns).map(|column| (&column.name, column));
         let absent = HashMap::<_, _>::from_iter(absent);
-        worker.compute(&worker.scratch, like, like.schema(), |rows| {
+        worker.compute_pure(&worker.scratch, like, like.schema(), |rows| {
             let rows = rows.count();
             let column = |column: &Column| {
                 if let Some(encoded) = absent.get(&column.name)
@@ -120,27 +120,8 @@ impl ArrangeNodes {
             like.columns.iter().map(column).collect::<Result<_>>().map(Batch)
         })
     }
-}
 
-fn lacks_node(inputs: &Inputs, node: u64, feature: &str) -> Result<Error> {
-    let (node_type, nodes) = inputs.one("ids").tables.first().expect("it has one type's ids");
-    let id = quoted(as_text(&read(&nodes.columns[0], node..node + 1)?)?.value(0));
-    let cause = format!(
-        "the node {id} of type `{node_type}` has no row here, so its `{feature}` is null; give it a \
-         row, or for numbers set an `imputer`, or let them through with `keep_nan` (for \
-         `construct`, --no-feature-validate)"
-    );
-    Ok(fault_in_table(inputs.one("table"), &cause))
-}
-
-impl Operator for ArrangeNodes {
-    fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
-        let own = own_columns(inputs)?;
-        let output = inputs.one("ids").map(|_, nodes| Ok(resized(&own, nodes.rows)))?;
-        Ok(Estimate::of([output]).spilling(own.bytes()))
-    }
-
-    fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
+    fn arrange(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
         let worker = &context.worker;
         let folder = &context.outputs[0];
         let (node_type, nodes) = inputs.one("ids").tables.first().expect("it has one type's ids");
@@ -151,7 +132,8 @@ impl Operator for ArrangeNodes {
         if let Some(at) = self.numbers {
             let mentions = Mentions { table: inputs.one("table"), position: 0 };
             let numbers = &inputs.one("numbers").tables[at].columns[0];
-            let (mut found, dropped) = rows_by_node(worker, mentions, numbers, nodes.rows)?;
+            let (mut found, Plain(dropped)) =
+                worker.step("positions", || rows_by_node(worker, mentions, numbers, nodes.rows))?;
             lacking = nodes.rows - (rows - dropped);
             positions = found.columns.pop();
         }
@@ -182,5 +164,28 @@ impl Operator for ArrangeNodes {
             None => worker.copy(folder, &own)?,
         };
         Ok(vec![Dataset::of([(node_type.clone(), arranged)])])
+    }
+}
+
+fn lacks_node(inputs: &Inputs, node: u64, feature: &str) -> Result<Error> {
+    let (node_type, nodes) = inputs.one("ids").tables.first().expect("it has one type's ids");
+    let id = quoted(as_text(&read(&nodes.columns[0], node..node + 1)?)?.value(0));
+    let cause = format!(
+        "the node {id} of type `{node_type}` has no row here, so its `{feature}` is null; give it a \
+         row, or for numbers set an `imputer`, or let them through with `keep_nan` (for \
+         `construct`, --no-feature-validate)"
+    );
+    Ok(fault_in_table(inputs.one("table"), &cause))
+}
+
+impl Operator for ArrangeNodes {
+    fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
+        let own = own_columns(inputs)?;
+        let output = inputs.one("ids").map(|_, nodes| Ok(resized(&own, nodes.rows)))?;
+        Ok(Estimate::of([output]).spilling(own.bytes()))
+    }
+
+    fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
+        context.worker.resumable("arrange", || self.arrange(context, inputs))
     }
 }

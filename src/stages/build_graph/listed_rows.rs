@@ -1,5 +1,6 @@
 //! The rows of a table whose ids another table lists, and the checks of such lists.
 
+use std::cell::Cell;
 use std::ops::Range;
 
 use arrow_schema::DataType;
@@ -13,11 +14,12 @@ use crate::stages::prelude::*;
 use crate::store::{read_batch, read_ids};
 use crate::table::{ids, length};
 
+/// The rows of a table that one list has.
 pub struct ListedRows {
     /// Their numbers, ascending.
     rows: Column,
-    /// The first of them that this rank has not passed.
-    next: u64,
+    /// The end of the last block, and how many of the rows lie before it.
+    passed: Cell<(u64, u64)>,
 }
 
 /// The numbers of the rows of `table` that `list` has, or for an anti-join lacks, ascending. Both
@@ -110,24 +112,32 @@ impl ListedRows {
     /// Both tables start with a node's id, or with those of an edge's ends. All ranks call it.
     pub fn find(worker: &Worker, table: &Table, list: &Table) -> Result<Self> {
         let rows = matching(worker, table, list, list.columns.len(), How::Semi)?;
-        let first = worker.share(table.rows).start;
-        let mut candidates = 0..rows.rows();
-        while !candidates.is_empty() {
-            let middle = candidates.start.midpoint(candidates.end);
-            match read_ids(&rows, middle..middle + 1)?[0] < first {
-                true => candidates.start = middle + 1,
-                false => candidates.end = middle,
-            }
-        }
-        Ok(Self { rows, next: candidates.start })
+        Ok(Self { rows, passed: Cell::new((0, 0)) })
     }
 
-    /// Those in the next block of this rank's share of the table.
-    pub fn next_within(&mut self, block: &Range<u64>) -> Result<Vec<u64>> {
-        let end = self.rows.rows().min(self.next + length(block));
-        let mut found = read_ids(&self.rows, self.next..end)?;
+    /// How many of the rows lie before this one.
+    fn count_before(&self, row: u64) -> Result<u64> {
+        let mut candidates = 0..self.rows.rows();
+        while !candidates.is_empty() {
+            let middle = candidates.start.midpoint(candidates.end);
+            if read_ids(&self.rows, middle..middle + 1)?[0] < row {
+                candidates.start = middle + 1;
+            } else {
+                candidates.end = middle;
+            }
+        }
+        Ok(candidates.start)
+    }
+
+    /// The rows in a block of the table. It is quickest for the block that follows the last.
+    pub fn within(&self, block: &Range<u64>) -> Result<Vec<u64>> {
+        let start = match self.passed.get() {
+            (end, count) if end == block.start => count,
+            _ => self.count_before(block.start)?,
+        };
+        let mut found = read_ids(&self.rows, start..self.rows.rows().min(start + length(block)))?;
         found.truncate(found.partition_point(|row| *row < block.end));
-        self.next += found.len() as u64;
+        self.passed.set((block.end, start + found.len() as u64));
         Ok(found)
     }
 }

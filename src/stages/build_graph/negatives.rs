@@ -13,6 +13,7 @@ use crate::stages::features::apply::foresee;
 use crate::stages::features::{Columns, Fitted, State, Words};
 use crate::stages::prelude::*;
 use crate::store::read;
+use crate::table::length;
 
 /// What fills a row after its last node.
 pub const NO_NODE: i64 = -1;
@@ -43,14 +44,17 @@ fn listed(worker: &Worker, columns: &Columns, fitted: &Fitted) -> Result<Vec<Tab
     const BYTES_AN_ID: usize = 16;
     let width = fitted.components();
     let schema = vec![Column::new("", DataType::Utf8)];
-    columns.map(worker, &worker.scratch, schema, BYTES_AN_ID * width, |stretch| {
-        let ids = stretch.read(0, |ids| Words::of_ids(ids, fitted.feature.separator.as_deref()))?;
-        let slots =
-            ids.rows().flat_map(|row| (row.start..).take(width).map(move |at| (at, row.end)));
-        let padded: StringArray =
-            slots.map(|(at, end)| (at < end).then(|| ids.get(at)).flatten()).collect();
-        Ok(Batch(vec![Arc::new(padded)]))
-    })
+    let (tables, ()) =
+        columns.map(worker, &worker.scratch, schema, BYTES_AN_ID * width, |_, slice| {
+            let ids =
+                slice.read(0, |ids| Words::of_ids(ids, fitted.feature.separator.as_deref()))?;
+            let slots =
+                ids.rows().flat_map(|row| (row.start..).take(width).map(move |at| (at, row.end)));
+            let padded: StringArray =
+                slots.map(|(at, end)| if at < end { ids.get(at) } else { None }).collect();
+            Ok(Batch(vec![Arc::new(padded)]))
+        })?;
+    Ok(tables)
 }
 
 /// The number of each id, or a null; and how many of this rank's ids are of a node, and of none.
@@ -62,29 +66,23 @@ fn numbers(worker: &Worker, listed: &Table, nodes: &Table) -> Result<(Table, u64
         fetched: &[1],
         how: How::Left,
     };
-    let mut known = 0;
-    let mut unknown = 0;
     let numbers =
         join.run(worker, &worker.scratch, Column::ids(&[""]), &mut |Batch(mut found)| {
-            known += (found[1].len() - found[1].null_count()) as u64;
-            unknown += (found[1].null_count() - found[0].null_count()) as u64;
             Batch(found.split_off(1))
         })?;
-    Ok((numbers, known, unknown))
+    // The ids are counted apart, since a resumed join skips some.
+    let mut known = 0;
+    let mut given = 0;
+    for rows in worker.blocks(listed, worker.share(listed.rows)) {
+        let [ids, found] = [listed, &numbers].map(|table| read(&table.columns[0], rows.clone()));
+        given += length(&rows) - ids?.null_count() as u64;
+        known += length(&rows) - found?.null_count() as u64;
+    }
+    Ok((numbers, known, given - known))
 }
 
-impl Operator for FindNegatives {
-    fn access(&self) -> Access {
-        Access::Scan
-    }
-
-    fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
-        let (tables, estimate) = foresee(inputs.one("state"), inputs.many("rows"))?;
-        let output = by_input(&self.type_name, tables);
-        Ok(Estimate { outputs: vec![output], ..estimate })
-    }
-
-    fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
+impl FindNegatives {
+    fn find(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
         let worker = &context.worker;
         let (name, fitted) = State::features(inputs.one("state"))?.pop().expect("it has one");
         let columns = Columns::find(inputs.many("rows"), &fitted.feature, &name)?;
@@ -99,16 +97,17 @@ impl Operator for FindNegatives {
             known += found;
             unknown += lost;
             let like = fitted.planned(&name, listed.rows / width as u64);
-            let packed = worker.compute(&context.outputs[0], &like, like.schema(), |rows| {
-                let slots = rows.start * width as u64..rows.end * width as u64;
-                let found = read(&numbers.columns[0], slots)?;
-                let found = Vec::from_iter(found.as_primitive::<Int64Type>());
-                let packed = found.chunks_exact(width).flat_map(|row| {
-                    row.iter().flatten().copied().chain(std::iter::repeat(NO_NODE)).take(width)
-                });
-                let flat = Int64Array::from_iter_values(packed.collect::<Vec<_>>());
-                Ok(Batch(vec![tensor.nest(rows.count(), Arc::new(flat))]))
-            })?;
+            let packed =
+                worker.compute_pure(&context.outputs[0], &like, like.schema(), |rows| {
+                    let slots = rows.start * width as u64..rows.end * width as u64;
+                    let found = read(&numbers.columns[0], slots)?;
+                    let found = Vec::from_iter(found.as_primitive::<Int64Type>());
+                    let packed = found.chunks_exact(width).flat_map(|row| {
+                        row.iter().flatten().copied().chain(std::iter::repeat(NO_NODE)).take(width)
+                    });
+                    let flat = Int64Array::from_iter_values(packed.collect::<Vec<_>>());
+                    Ok(Batch(vec![tensor.nest(rows.count(), Arc::new(flat))]))
+                })?;
             tables.push(packed);
         }
         let unknown = worker.comm.sum(unknown)?;
@@ -125,5 +124,21 @@ impl Operator for FindNegatives {
             ));
         }
         Ok(vec![by_input(&self.type_name, tables)])
+    }
+}
+
+impl Operator for FindNegatives {
+    fn access(&self) -> Access {
+        Access::Scan
+    }
+
+    fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
+        let (tables, estimate) = foresee(inputs.one("state"), inputs.many("rows"))?;
+        let output = by_input(&self.type_name, tables);
+        Ok(Estimate { outputs: vec![output], ..estimate })
+    }
+
+    fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
+        context.worker.resumable("negatives", || self.find(context, inputs))
     }
 }

@@ -10,7 +10,7 @@ use arrow_schema::DataType;
 
 use super::draw::{Draw, NO_SET, hashes};
 use super::listed_rows::{ListedRows, check_lists};
-use crate::dataflow::{Collector, Scan};
+use crate::dataflow::{TableOutput, Tally};
 use crate::source::Stream;
 use crate::stages::features::{Block, NO_CLASS, State};
 use crate::stages::params::is_default;
@@ -81,6 +81,27 @@ pub static INTERFACE: Interface = Interface::new(
 
 const MOST_COUNTED_CLASSES: usize = 1 << 16;
 
+/// What a split counts on its way.
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Counts {
+    /// For each label, the rows that lack it.
+    unlabelled: Vec<u64>,
+    /// The training rows of each class.
+    classes: BTreeMap<i32, u64>,
+}
+
+impl Tally for Counts {
+    fn merge(&mut self, other: Self) {
+        self.unlabelled.resize(self.unlabelled.len().max(other.unlabelled.len()), 0);
+        for (count, more) in self.unlabelled.iter_mut().zip(other.unlabelled) {
+            *count += more;
+        }
+        for (class, count) in other.classes {
+            *self.classes.entry(class).or_default() += count;
+        }
+    }
+}
+
 fn are_labelled(label: &Column, rows: Range<u64>) -> Result<Vec<bool>> {
     let width = label.tensor().map_or(1, |tensor| tensor.width());
     let values = arrow_cast::cast(elements(&read(label, rows)?), &DataType::Float64)?;
@@ -89,8 +110,8 @@ fn are_labelled(label: &Column, rows: Range<u64>) -> Result<Vec<bool>> {
     Ok(rows.map(|row| row.iter().all(is_known)).collect())
 }
 
-/// Gives the sets of this rank's rows, block after block, from their ids.
-type Dealer = Box<dyn FnMut(Range<u64>, Batch) -> Result<Vec<u8>>>;
+/// Gives the sets of some rows from their ids.
+type Dealer = Box<dyn Fn(Range<u64>, Batch) -> Result<Vec<u8>>>;
 
 impl SplitTask {
     fn planned(&self, rows: u64) -> Table {
@@ -131,8 +152,8 @@ impl SplitTask {
         }
         Ok(Box::new(move |rows, _| {
             let mut sets = vec![NO_SET; rows.clone().count()];
-            for (set, listed) in &mut lists {
-                for row in listed.next_within(&rows)? {
+            for (set, listed) in &lists {
+                for row in listed.within(&rows)? {
                     sets[(row - rows.start) as usize] = *set;
                 }
             }
@@ -158,6 +179,55 @@ impl SplitTask {
             masks.push(arrow_cast::cast(&marks, &self.mask_element.data_type())?);
         }
         Ok(Batch(masks))
+    }
+
+    fn split(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
+        let worker = &context.worker;
+        let table = inputs.one("table");
+        let label = inputs.optional("label").map(|all| &all.tables[self.label_table].columns[0]);
+        let flags = inputs.many("has_labels").iter().flat_map(|flags| &flags.tables[0].columns);
+        let labels = Vec::from_iter(label.into_iter().chain(flags));
+        let mut like = self.planned(table.rows());
+        like.columns.extend(labels.iter().copied().cloned());
+        let deal = self.dealer(context, inputs)?;
+        let stream = Stream::open(worker, table, &table.tables[0], self.id_columns())?;
+        let visit = |counts: &mut Counts, masks: &mut TableOutput, first: u64, ids: Batch| {
+            counts.unlabelled.resize(labels.len(), 0);
+            for rows in worker.blocks(&like, first..first + ids.rows() as u64) {
+                let ids = ids.slice((rows.start - first) as usize, length(&rows) as usize);
+                let mut sets = deal(rows.clone(), ids)?;
+                for (at, column) in labels.iter().enumerate() {
+                    let known = if at == 0 && label.is_some() {
+                        are_labelled(column, rows.clone())?
+                    } else {
+                        read_ids(column, rows.clone())?.into_iter().map(|flag| flag != 0).collect()
+                    };
+                    for (set, is_known) in sets.iter_mut().zip(known) {
+                        if !is_known {
+                            counts.unlabelled[at] += 1;
+                            *set = NO_SET;
+                        }
+                    }
+                }
+                if let Some(label) = label
+                    && self.counts_classes
+                {
+                    count_classes(&mut counts.classes, &read(label, rows)?, &sets)?;
+                }
+                masks.push(&self.masks_of(&sets)?)?;
+            }
+            Ok(())
+        };
+        let (folder, schema) = (&context.outputs[0], self.planned(0).schema());
+        let (masks, counts) = worker.map_and_tally("splitting", &stream, folder, schema, visit)?;
+        for (Column { name, .. }, count) in labels.iter().zip(counts.unlabelled) {
+            if count > 0 {
+                let subject = &self.subject;
+                context
+                    .warn(format!("{count} rows of `{subject}` lack `{name}`, and are in no mask"));
+            }
+        }
+        Ok(vec![Dataset::of([(self.subject.clone(), masks)]), self.state(label, counts.classes)])
     }
 }
 
@@ -187,59 +257,6 @@ impl Operator for SplitTask {
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
-        let worker = &context.worker;
-        let table = inputs.one("table");
-        let label = inputs.optional("label").map(|all| &all.tables[self.label_table].columns[0]);
-        let flags = inputs.many("has_labels").iter().flat_map(|flags| &flags.tables[0].columns);
-        let labels = Vec::from_iter(label.into_iter().chain(flags));
-        let mut like = self.planned(table.rows());
-        like.columns.extend(labels.iter().copied().cloned());
-        let mut deal = self.dealer(context, inputs)?;
-        let mut unlabelled = vec![0; labels.len()];
-        let mut counts = BTreeMap::new();
-        let mut masks = Collector::new(worker, &context.outputs[0]);
-        masks.expect(length(&worker.share(like.rows)));
-        let stream = Stream::open(worker, table, &table.tables[0], self.id_columns())?;
-        stream.scan(worker, "splitting", &mut |first, ids| {
-            for rows in worker.blocks(&like, first..first + ids.rows() as u64) {
-                let ids = ids.slice((rows.start - first) as usize, length(&rows) as usize);
-                let mut sets = deal(rows.clone(), ids)?;
-                for (at, column) in labels.iter().enumerate() {
-                    let known = if at == 0 && label.is_some() {
-                        are_labelled(column, rows.clone())?
-                    } else {
-                        read_ids(column, rows.clone())?.into_iter().map(|flag| flag != 0).collect()
-                    };
-                    for (set, is_known) in sets.iter_mut().zip(known) {
-                        if !is_known {
-                            unlabelled[at] += 1;
-                            *set = NO_SET;
-                        }
-                    }
-                }
-                if let Some(label) = label
-                    && self.counts_classes
-                {
-                    count_classes(&mut counts, &read(label, rows)?, &sets)?;
-                }
-                masks.push(worker.comm.rank(), &self.masks_of(&sets)?)?;
-            }
-            Ok(())
-        })?;
-        let masks = masks.finish(self.planned(0).schema())?;
-        for (Column { name, .. }, count) in labels.iter().zip(worker.comm.sum_each(unlabelled)?) {
-            if count > 0 {
-                let subject = &self.subject;
-                context
-                    .warn(format!("{count} rows of `{subject}` lack `{name}`, and are in no mask"));
-            }
-        }
-        let counts = worker.comm.all_reduce(counts, |mut all, more| {
-            for (class, count) in more {
-                *all.entry(class).or_default() += count;
-            }
-            all
-        })?;
-        Ok(vec![Dataset::of([(self.subject.clone(), masks)]), self.state(label, counts)])
+        context.worker.resumable("split", || self.split(context, inputs))
     }
 }

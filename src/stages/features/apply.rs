@@ -1,7 +1,7 @@
 //! Applying one fitted feature to rows.
 
-use super::categories::Categories;
-use super::columns::{Columns, Stretch};
+use super::categories::{Categories, WordCounts};
+use super::columns::{Columns, Slice};
 use super::plain;
 use super::rank_gauss::exact_scores;
 use super::spec::Method;
@@ -42,7 +42,10 @@ pub fn apply(context: &Context, state: &Dataset, inputs: &[&Dataset]) -> Result<
     let mut tables =
         Vec::from_iter(inputs.iter().map(|input| Table::new(input.rows(), Vec::new())));
     for (name, fitted) in State::features(state)? {
-        let made = apply_one(context, state, inputs, &name, &fitted.unpack()?)?;
+        let fitted = fitted.unpack()?;
+        let made = context
+            .worker
+            .resumable(&name, || apply_one(context, state, inputs, &name, &fitted))?;
         for (table, more) in tables.iter_mut().zip(made) {
             table.columns.extend(more.columns);
         }
@@ -61,26 +64,30 @@ fn apply_one(
     let method = fitted.feature.transform;
     let columns =
         Columns::find(inputs, &fitted.feature, name)?.laborious(method == Method::TokenizeHf);
-    let map = |encode: &mut dyn FnMut(&Stretch) -> Result<Batch>| {
-        let mut width = fitted.tensors()[0].width();
-        if fitted.feature.plain.is_some() {
-            width = fitted.components();
-        }
-        let row_bytes = size_of::<f64>() * width;
-        let schema = fitted.planned(name, 0).schema();
-        columns.map(worker, &context.outputs[0], schema, row_bytes, encode)
+    let width = match fitted.feature.plain {
+        Some(_) => fitted.components(),
+        None => fitted.tensors()[0].width(),
+    };
+    let row_bytes = size_of::<f64>() * width;
+    let folder = &context.outputs[0];
+    let schema = || fitted.planned(name, 0).schema();
+    let map = |encode: &dyn Fn(&Slice) -> Result<Batch>| {
+        let (tables, ()) =
+            columns.map(worker, folder, schema(), row_bytes, |_, rows| encode(rows))?;
+        Ok(tables)
     };
     if let Some(rule) = fitted.feature.plain {
-        return map(&mut |stretch| plain::encode(stretch, name, fitted, rule));
+        return map(&|slice| plain::encode(slice, name, fitted, rule));
     }
     if method == Method::TokenizeHf {
         let tokenizer = Tokenizer::load(context, fitted, state.table(name)?)?;
-        return map(&mut |stretch| tokenizer.encode(stretch));
+        return map(&|slice| tokenizer.encode(slice));
     }
     if fitted.encoding.is_some() {
-        let mut categories = Categories::new(fitted);
-        let made = map(&mut |stretch| categories.encode(stretch))?;
-        check_known(context, &columns, name, categories)?;
+        let categories = Categories::new(fitted);
+        let encode = |counts: &mut WordCounts, slice: &Slice| categories.encode(slice, counts);
+        let (made, counts) = columns.map(worker, folder, schema(), row_bytes, encode)?;
+        check_known(context, &columns, name, counts)?;
         return Ok(made);
     }
     if fitted.ranked_rows.is_some()
@@ -88,16 +95,13 @@ fn apply_one(
     {
         return Ok(made);
     }
-    map(&mut |stretch| fitted.encode_numbers(stretch))
+    map(&|slice| fitted.encode_numbers(slice))
 }
 
 /// Some categories may be new. If all are, the feature would be zeros, so its `mapping` is another's.
-fn check_known(context: &Context, columns: &Columns, name: &str, own: Categories) -> Result<()> {
-    let comm = context.worker.comm;
-    let known = comm.sum(own.known)?;
-    let unknown = comm.sum(own.unknown)?;
-    let stranger = comm.all_reduce(own.stranger, Option::or)?;
-    if let (0, Some(stranger)) = (known, stranger) {
+fn check_known(context: &Context, columns: &Columns, name: &str, counts: WordCounts) -> Result<()> {
+    let WordCounts { known, unknown, stranger } = counts;
+    if let (0, Some((_, stranger))) = (known, stranger) {
         let cause = format!(
             "has values such as {stranger}, and none of them is in the `mapping` of the feature \
              `{name}`; check its `separator` and spelling, or fit the feature anew"

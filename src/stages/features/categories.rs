@@ -9,11 +9,11 @@ use rustc_hash::FxHashMap;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::classes::NO_CLASS;
-use super::columns::{Columns, Stretch};
+use super::columns::{Columns, Slice};
 use super::spec::{Feature, MOST_VALUES, Method};
 use super::state::{Encoding, Fitted};
 use super::words::Words;
-use crate::dataflow::Worker;
+use crate::dataflow::{Tally, Worker};
 use crate::error::quoted;
 use crate::formats::tensors::{RowFault, element_of};
 use crate::stages::prelude::*;
@@ -68,7 +68,7 @@ pub fn mapping(
     let mut own = BTreeSet::<String>::new();
     let mut own_bytes = 0;
     let room = worker.budget.free();
-    columns.scan(worker, LONGEST_WORD / 16, |stretch| {
+    columns.scan(worker, LONGEST_WORD / 16, |slice| {
         let note = |_, word: &str| {
             if word.len() > LONGEST_WORD {
                 return Err(format!("{} is longer than {LONGEST_WORD} bytes", quoted(word)));
@@ -81,7 +81,7 @@ pub fn mapping(
             }
             Ok(())
         };
-        stretch.read(0, |array| each_word(feature, array, note))?;
+        slice.read(0, |array| each_word(feature, array, note))?;
         if lengths.len() > MOST_VALUES { Err(too_many()) } else { Ok(()) }
     })?;
     let lengths = worker.comm.all_reduce(BTreeMap::from_iter(lengths), |mut all, more| {
@@ -110,21 +110,34 @@ pub fn mapping(
     Ok(all.into_iter().zip(0..).collect())
 }
 
+/// How many words were in a category, and how many in none. Nulls are not counted as known.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct WordCounts {
+    pub known: u64,
+    pub unknown: u64,
+    /// The first of the unknown words that is no null, after its input and its row.
+    pub stranger: Option<((usize, u64), String)>,
+}
+
+impl Tally for WordCounts {
+    fn merge(&mut self, other: Self) {
+        self.known += other.known;
+        self.unknown += other.unknown;
+        self.stranger = self.stranger.take().into_iter().chain(other.stranger).min();
+    }
+}
+
+/// The positions of a feature's words.
 pub struct Categories<'a> {
     fitted: &'a Fitted,
     positions: FxHashMap<&'a str, usize>,
-    /// How many words were in a category, and how many in none. Nulls are not counted as known.
-    pub known: u64,
-    pub unknown: u64,
-    /// The first of the unknown words that is no null.
-    pub stranger: Option<String>,
 }
 
 impl<'a> Categories<'a> {
     pub fn new(fitted: &'a Fitted) -> Self {
         let mapping = fitted.feature.mapping.iter().flatten();
         let positions = mapping.map(|(word, position)| (word.as_str(), *position)).collect();
-        Self { fitted, positions, known: 0, unknown: 0, stranger: None }
+        Self { fitted, positions }
     }
 
     /// Among numbers `1` is `1.0`, so a mapping outlasts a change of the column's type.
@@ -137,36 +150,32 @@ impl<'a> Categories<'a> {
         }
     }
 
-    pub fn encode(&mut self, stretch: &Stretch) -> Result<Batch> {
+    pub fn encode(&self, slice: &Slice, counts: &mut WordCounts) -> Result<Batch> {
         let feature = &self.fitted.feature;
         let tensor = self.fitted.tensors().remove(0);
-        let rows = stretch.batch.rows();
+        let rows = slice.batch.rows();
         let width = tensor.width();
-        let is_number = element_of(stretch.batch.0[0].data_type()).is_some();
+        let is_number = element_of(slice.batch.0[0].data_type()).is_some();
         let mut found = Vec::with_capacity(rows);
-        let mut unknown = 0;
-        let mut known = 0;
-        let mut stranger = self.stranger.take();
-        let null = stand_in(feature, &stretch.batch.0[0]).unwrap_or_default();
+        let WordCounts { known, unknown, stranger } = counts;
+        let null = stand_in(feature, &slice.batch.0[0]).unwrap_or_default();
         let note = |row, word: &str| {
             let position = self.position(word, is_number);
             if word != null {
-                known += u64::from(position.is_some());
+                *known += u64::from(position.is_some());
                 if position.is_none() && stranger.is_none() {
-                    stranger = Some(quoted(word).to_string());
+                    let place = (slice.input, slice.first + row as u64);
+                    *stranger = Some((place, quoted(word).to_string()));
                 }
             }
             match position {
                 Some(position) => found.push((row, position)),
-                None if feature.transform == Method::ToCategorical => unknown += 1,
+                None if feature.transform == Method::ToCategorical => *unknown += 1,
                 None => return Err(format!("the class {} is not in the `mapping`", quoted(word))),
             }
             Ok(())
         };
-        stretch.read(0, |array| each_word(feature, array, note))?;
-        self.known += known;
-        self.unknown += unknown;
-        self.stranger = stranger;
+        slice.read(0, |array| each_word(feature, array, note))?;
 
         let flat: ArrayRef = if feature.transform == Method::ToCategorical {
             let mut marks = vec![0; rows * width];

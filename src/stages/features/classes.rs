@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::columns::Columns;
 use super::spec::Method;
 use super::state::Fitted;
+use crate::dataflow::Tally;
 use crate::stages::prelude::*;
 
 /// The class of a row without a label, as gconstruct has it.
@@ -21,6 +22,27 @@ impl Fitted {
     }
 }
 
+/// The classes that a label has.
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Seen {
+    /// Just the two least and the two greatest are kept, which tell all cases apart.
+    classes: BTreeSet<i64>,
+    /// How many values are negative.
+    negatives: u64,
+}
+
+impl Tally for Seen {
+    fn merge(&mut self, other: Self) {
+        self.negatives += other.negatives;
+        self.classes.extend(other.classes);
+        while self.classes.len() > 4
+            && let Some(&middle) = self.classes.iter().nth(2)
+        {
+            self.classes.remove(&middle);
+        }
+    }
+}
+
 /// Refuses negative numbers that look like classes in their own right: several, or -1 against 1.
 pub fn check_negatives(
     context: &Context,
@@ -28,30 +50,19 @@ pub fn check_negatives(
     name: &str,
     fitted: &Fitted,
 ) -> Result<()> {
-    // The two least and the two greatest classes tell the cases apart.
-    fn keep_extremes(mut classes: BTreeSet<i64>) -> BTreeSet<i64> {
-        while classes.len() > 4
-            && let Some(&middle) = classes.iter().nth(2)
-        {
-            classes.remove(&middle);
-        }
-        classes
-    }
-    let mut own = BTreeSet::new();
-    let mut count = 0;
-    columns.scan(&context.worker, size_of::<f64>() * fitted.components(), |stretch| {
-        for class in fitted.numbers(stretch)? {
-            if class.fract() == 0.0 && class != f64::from(NO_CLASS) {
-                count += u64::from(is_unlabelled(class));
-                own.insert(class as i64);
+    let row_bytes = size_of::<f64>() * fitted.components();
+    let Seen { classes, negatives: count } =
+        columns.tally(&context.worker, row_bytes, |all: &mut Seen, slice| {
+            let mut seen = Seen::default();
+            for class in fitted.numbers(slice)? {
+                if class.fract() == 0.0 && class != f64::from(NO_CLASS) {
+                    seen.negatives += u64::from(is_unlabelled(class));
+                    seen.classes.insert(class as i64);
+                }
             }
-        }
-        own = keep_extremes(std::mem::take(&mut own));
-        Ok(())
-    })?;
-    let comm = context.worker.comm;
-    let count = comm.sum(count)?;
-    let classes = comm.all_reduce(own, |all, more| keep_extremes(&all | &more))?;
+            all.merge(seen);
+            Ok(())
+        })?;
     match Vec::from_iter(classes)[..] {
         [least @ -1, next @ 1] | [least, next @ ..=-1, ..] => Err(columns.fault(
             0,

@@ -7,7 +7,7 @@ use arrow_array::ArrayRef;
 use serde::de::DeserializeOwned;
 
 use super::spec::{Feature, Method};
-use crate::dataflow::{Collector, Scan, Worker};
+use crate::dataflow::{Scan, TableOutput, Tally, Worker};
 use crate::error::{Error, suggest};
 use crate::formats::tensors::RowFault;
 use crate::source::{Stream, fault_in_row, fault_in_table};
@@ -24,19 +24,18 @@ pub struct Columns<'a> {
     /// By input: a table with the columns, in which words have their text, and their positions there.
     tables: Vec<Table>,
     positions: Vec<Vec<usize>>,
-    /// Whether a row is so much work that all ranks should share even one row group.
     is_laborious: bool,
 }
 
 /// Some rows of one input.
-pub struct Stretch<'a> {
+pub struct Slice<'a> {
     columns: &'a Columns<'a>,
     pub input: usize,
     pub first: u64,
     pub batch: Batch,
 }
 
-impl Stretch<'_> {
+impl Slice<'_> {
     pub fn fault(&self, column: usize, (row, cause): RowFault) -> Error {
         let name = &self.columns.column(self.input, column).name;
         let cause = format!("column `{name}`: {cause}");
@@ -74,6 +73,10 @@ impl<'a> Columns<'a> {
             ensure!(count == 1, Plan, "`rows` must be one table, and has {count}");
             let known = input.tables[0].columns.iter().map(|column| &column.name);
             let find = |name: &String| {
+                // The columns of a graph's table are sorted, and each of its fits looks for its own.
+                if let Ok(at) = input.tables[0].columns.binary_search_by(|of| of.name.cmp(name)) {
+                    return Ok(at);
+                }
                 let advice = || suggest(name, known.clone());
                 find_name(known.clone(), name)
                     .ok_or_else(|| error!(Plan, "no column `{name}`; {}", advice()))
@@ -103,6 +106,7 @@ impl<'a> Columns<'a> {
         Ok(Self { inputs, tables, positions, is_laborious: false })
     }
 
+    /// Says whether `map` does so much work on a row that all ranks should share even one row group.
     pub fn laborious(self, is_laborious: bool) -> Self {
         Self { is_laborious, ..self }
     }
@@ -135,39 +139,70 @@ impl<'a> Columns<'a> {
         Stream::open(worker, self.inputs[input], &self.tables[input], &self.positions[input])
     }
 
+    /// Cuts a batch so that `visit`, which makes `row_bytes` of each row, stays within its memory.
+    fn in_blocks(
+        &self,
+        worker: &Worker,
+        (input, first, whole): (usize, u64, Batch),
+        row_bytes: usize,
+        mut visit: impl FnMut(&Slice) -> Result<()>,
+    ) -> Result<()> {
+        let most = worker.batch_rows(row_bytes) as usize;
+        for start in (0..whole.rows()).step_by(most) {
+            let batch = whole.slice(start, most.min(whole.rows() - start));
+            worker.comm.check()?;
+            visit(&Slice { columns: self, input, first: first + start as u64, batch })?;
+        }
+        Ok(())
+    }
+
     /// Goes through this rank's share of each input. `visit` makes `row_bytes` of each row.
     pub fn scan(
         &self,
         worker: &Worker,
         row_bytes: usize,
-        mut visit: impl FnMut(&Stretch) -> Result<()>,
+        mut visit: impl FnMut(&Slice) -> Result<()>,
     ) -> Result<()> {
-        let most = worker.batch_rows(row_bytes) as usize;
         for input in 0..self.inputs.len() {
-            let stream = self.open(worker, input)?;
-            let stored = self.is_laborious.then(|| stream.stored(worker)).transpose()?;
-            let rows: &dyn Scan = stored.as_ref().map_or(&stream, |stored| stored);
-            rows.scan(worker, "reading", &mut |first, whole| {
-                (0..whole.rows()).step_by(most).try_for_each(|start| {
-                    let batch = whole.slice(start, most.min(whole.rows() - start));
-                    worker.comm.check()?;
-                    visit(&Stretch { columns: self, input, first: first + start as u64, batch })
-                })
+            self.open(worker, input)?.scan(worker, "reading", &mut |first, whole| {
+                self.in_blocks(worker, (input, first, whole), row_bytes, &mut visit)
             })?;
         }
         Ok(())
+    }
+
+    /// Like `scan`, but it gives the tally of all rows, and is a resumable operation.
+    pub fn tally<T: Tally>(
+        &self,
+        worker: &Worker,
+        row_bytes: usize,
+        visit: impl Fn(&mut T, &Slice) -> Result<()>,
+    ) -> Result<T> {
+        let mut all = T::default();
+        for input in 0..self.inputs.len() {
+            all.merge(worker.tally(
+                "reading",
+                &self.open(worker, input)?,
+                |tally, first, whole| {
+                    self.in_blocks(worker, (input, first, whole), row_bytes, |rows| {
+                        visit(tally, rows)
+                    })
+                },
+            )?);
+        }
+        Ok(all)
     }
 
     /// What `find` makes of the first rows of which it makes anything.
     pub fn first<T: Serialize + DeserializeOwned>(
         &self,
         worker: &Worker,
-        find: impl Fn(&Stretch) -> Result<Option<T>>,
+        find: impl Fn(&Slice) -> Result<Option<T>>,
     ) -> Result<Option<T>> {
         for input in 0..self.inputs.len() {
             let mut found = None;
             self.open(worker, input)?.scan_while(worker, "reading", &mut |first, batch| {
-                found = find(&Stretch { columns: self, input, first, batch })?;
+                found = find(&Slice { columns: self, input, first, batch })?;
                 Ok(found.is_none())
             })?;
             if let Some(first) = worker.comm.all_reduce(found, Option::or)? {
@@ -177,23 +212,31 @@ impl<'a> Columns<'a> {
         Ok(None)
     }
 
-    /// For each input, a table of the rows that `make` gives, for each of which it needs `row_bytes`.
-    pub fn map(
+    /// Like `tally`, but it also gives for each input a table of the rows that `make` returns.
+    pub fn map<T: Tally>(
         &self,
         worker: &Worker,
         folder: &Folder,
         schema: Vec<Column>,
         row_bytes: usize,
-        mut make: impl FnMut(&Stretch) -> Result<Batch>,
-    ) -> Result<Vec<Table>> {
-        let ranks = worker.comm.size();
-        let mut collector = Collector::new(worker, folder);
-        let longest = self.inputs.iter().map(|input| input.rows()).max().unwrap_or(0);
-        collector.expect(longest.div_ceil(ranks as u64));
-        self.scan(worker, row_bytes, |stretch| {
-            collector.push(stretch.input * ranks + worker.comm.rank(), &make(stretch)?)
-        })?;
-        let all = collector.finish_cut_by(schema, self.inputs.len(), |at| at / ranks)?;
-        Ok((0..self.inputs.len()).map(|input| all.only_part(input)).collect())
+        make: impl Fn(&mut T, &Slice) -> Result<Batch>,
+    ) -> Result<(Vec<Table>, T)> {
+        let mut tables = Vec::new();
+        let mut all = T::default();
+        for input in 0..self.inputs.len() {
+            let stream = self.open(worker, input)?;
+            let stored = if self.is_laborious { Some(stream.stored(worker)?) } else { None };
+            let scan: &dyn Scan = stored.as_ref().map_or(&stream, |stored| stored);
+            let visit = |tally: &mut T, output: &mut TableOutput, first, whole| {
+                self.in_blocks(worker, (input, first, whole), row_bytes, |rows| {
+                    output.push(&make(tally, rows)?)
+                })
+            };
+            let (table, tally) =
+                worker.map_and_tally("encoding", scan, folder, schema.clone(), visit)?;
+            tables.push(table);
+            all.merge(tally);
+        }
+        Ok((tables, all))
     }
 }

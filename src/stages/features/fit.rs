@@ -77,12 +77,12 @@ impl Fit {
         for (name, given) in inputs.headers::<Given>() {
             let feature = given.clone().unpack()?.feature;
             let columns = Columns::find(inputs.many("rows"), &feature, name)?;
-            let (fitted, table) = match feature.plain {
+            let (fitted, table) = context.worker.resumable(name, || match feature.plain {
                 Some(_) => {
-                    (plain::fit(context, &columns, name, &self.of, &feature, dropped)?, None)
+                    Ok((plain::fit(context, &columns, name, &self.of, &feature, dropped)?, None))
                 }
-                None => fit_one(context, &columns, name, &feature, dropped)?,
-            };
+                None => fit_one(context, &columns, name, &feature, dropped),
+            })?;
             let fitted = fitted.pack();
             state_bytes += fitted.packed_bytes();
             // Past the budget the rest is only measured, so that the refusal names one that would do.

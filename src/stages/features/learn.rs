@@ -7,7 +7,7 @@ use arrow_array::{Array, Float64Array};
 use arrow_schema::DataType;
 
 use super::categories;
-use super::columns::{Columns, Stretch};
+use super::columns::{Columns, Slice};
 use super::moments::Moments;
 use super::numbers::{has_brackets, parsed};
 use super::plain;
@@ -15,7 +15,7 @@ use super::ranks::{medians, most_frequent, vectors};
 use super::spec::{Components, Feature, Imputer, MOST_VALUES, Method};
 use super::state::{Encoding, Fitted};
 use super::words::Words;
-use crate::dataflow::Worker;
+use crate::dataflow::{Tally, Worker};
 use crate::formats::tensors::{common_element, element_of, list_lengths};
 use crate::stages::prelude::*;
 use crate::table::tensor::{Element, type_name};
@@ -62,9 +62,8 @@ pub fn learn(worker: &Worker, columns: &Columns, name: &str, feature: &Feature) 
     match feature.transform {
         Method::TokenizeHf => {}
         Method::EdgeDstHardNegative => {
-            let longest = longest(worker, columns, |stretch| {
-                let ids =
-                    stretch.read(0, |ids| Words::of_ids(ids, feature.separator.as_deref()))?;
+            let longest = longest(worker, columns, |slice| {
+                let ids = slice.read(0, |ids| Words::of_ids(ids, feature.separator.as_deref()))?;
                 Ok(ids.rows().map(|row| row.len()).max())
             })?;
             fitted.shapes = vec![vec![longest.max(1)]];
@@ -111,8 +110,8 @@ fn encoding(worker: &Worker, columns: &Columns, feature: &Feature) -> Result<Opt
             if let Some(doubt) = columns.versions(0).find_map(|column| column.doubt.as_ref()) {
                 bail!(Input, "{doubt}");
             }
-            let spells_lists = columns.first(worker, |stretch| {
-                let texts = &stretch.batch.0[0];
+            let spells_lists = columns.first(worker, |slice| {
+                let texts = &slice.batch.0[0];
                 Ok((texts.null_count() < texts.len()).then(|| has_brackets(texts)))
             })?;
             Ok((spells_lists != Some(true)).then_some(words))
@@ -121,14 +120,26 @@ fn encoding(worker: &Worker, columns: &Columns, feature: &Feature) -> Result<Opt
     }
 }
 
+/// The length of the longest list.
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Longest(usize);
+
+impl Tally for Longest {
+    fn merge(&mut self, other: Self) {
+        self.0 = self.0.max(other.0);
+    }
+}
+
 fn longest(
     worker: &Worker,
     columns: &Columns,
-    measure: impl Fn(&Stretch) -> Result<Option<usize>>,
+    measure: impl Fn(&Slice) -> Result<Option<usize>>,
 ) -> Result<usize> {
-    let mut longest = None;
-    columns.scan(worker, 1, |stretch| measure(stretch).map(|own| longest = longest.max(own)))?;
-    worker.comm.all_reduce(longest.unwrap_or(0), usize::max)
+    let Longest(length) = columns.tally(worker, 1, |longest: &mut Longest, slice| {
+        longest.merge(Longest(measure(slice)?.unwrap_or(0)));
+        Ok(())
+    })?;
+    Ok(length)
 }
 
 /// The shape of the first row with a value, or of the longest list if the others are padded.
@@ -136,41 +147,47 @@ fn shape(worker: &Worker, columns: &Columns, at: usize, feature: &Feature) -> Re
     if let Some(tensor) = columns.column(0, at).tensor() {
         return Ok(tensor.shape);
     }
-    let lists = |stretch: &Stretch| stretch.read(at, |a| parsed(a, feature.separator.as_deref()));
-    let first = columns.first(worker, |stretch| {
-        let lists = lists(stretch)?;
+    let lists = |slice: &Slice| slice.read(at, |a| parsed(a, feature.separator.as_deref()));
+    let first = columns.first(worker, |slice| {
+        let lists = lists(slice)?;
         Ok(if lists.logical_null_count() < lists.len() { list_lengths(&lists) } else { None })
     })?;
     let first = first.unwrap_or_default();
     if !feature.pad || first.len() != 1 {
         return Ok(first);
     }
-    let longest = longest(worker, columns, |stretch| {
-        Ok(lists(stretch)?.as_list_opt::<i32>().and_then(|lists| lists.offsets().lengths().max()))
+    let longest = longest(worker, columns, |slice| {
+        Ok(lists(slice)?.as_list_opt::<i32>().and_then(|lists| lists.offsets().lengths().max()))
     })?;
     Ok(vec![longest])
 }
 
 /// All rows' numbers, as a scratch table of vectors. `numbers` gives those of some rows.
-pub fn stored_numbers(
+pub fn stored_numbers<T: Tally>(
     worker: &Worker,
     columns: &Columns,
     fitted: &Fitted,
-    mut numbers: impl FnMut(&Stretch) -> Result<Vec<f64>>,
-) -> Result<Table> {
+    numbers: impl Fn(&mut T, &Slice) -> Result<Vec<f64>>,
+) -> Result<(Table, T)> {
     let vectors = vectors(fitted.components());
     let mut all = Table::new(0, vec![Column::new("", vectors.data_type())]);
-    let tables =
-        columns.map(worker, &worker.scratch, all.schema(), vectors.row_bytes(), |stretch| {
+    let (tables, tally) = columns.map(
+        worker,
+        &worker.scratch,
+        all.schema(),
+        vectors.row_bytes(),
+        |tally, slice| {
             // Keys are compared by their bits, so there is one zero and one NaN.
             let plain = |value: f64| if value.is_nan() { f64::NAN } else { value + 0.0 };
-            let flat = Float64Array::from_iter_values(numbers(stretch)?.into_iter().map(plain));
-            Ok(Batch(vec![vectors.nest(stretch.batch.rows(), Arc::new(flat))]))
-        })?;
+            let flat =
+                Float64Array::from_iter_values(numbers(tally, slice)?.into_iter().map(plain));
+            Ok(Batch(vec![vectors.nest(slice.batch.rows(), Arc::new(flat))]))
+        },
+    )?;
     for table in &tables {
         all.append(table);
     }
-    Ok(all)
+    Ok((all, tally))
 }
 
 fn learn_numbers(worker: &Worker, columns: &Columns, fitted: &mut Fitted) -> Result<()> {
@@ -196,15 +213,15 @@ fn learn_numbers(worker: &Worker, columns: &Columns, fitted: &mut Fitted) -> Res
     if let Some(imputer) = given.imputer
         && lacks_imputed
     {
-        let finite = |stretch: &Stretch| {
-            let numbers = fitted.numbers(stretch)?.into_iter();
+        let finite = |_: &mut (), slice: &Slice| {
+            let numbers = fitted.numbers(slice)?.into_iter();
             Ok(numbers.map(|value| if value.is_finite() { value } else { f64::NAN }).collect())
         };
         let stored = || stored_numbers(worker, columns, fitted, finite);
         fitted.feature.imputed = Some(Components::Each(match imputer {
             Imputer::Mean => moments.iter().map(|of| of.sum.value() / of.count as f64).collect(),
-            Imputer::Median => medians(worker, &stored()?)?,
-            Imputer::MostFrequent => most_frequent(worker, &stored()?)?,
+            Imputer::Median => medians(worker, &stored()?.0)?,
+            Imputer::MostFrequent => most_frequent(worker, &stored()?.0)?,
         }));
     }
     let imputed = fitted.feature.imputed.clone();

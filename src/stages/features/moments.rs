@@ -2,7 +2,7 @@
 
 use super::columns::Columns;
 use super::state::Fitted;
-use crate::dataflow::Worker;
+use crate::dataflow::{Tally, Worker};
 use crate::stages::prelude::*;
 
 /// The statistics of one component's finite values.
@@ -53,6 +53,22 @@ impl ExactSum {
     }
 }
 
+/// The moments of each component. It is empty until a row has been seen.
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct ByComponent(Vec<Moments>);
+
+impl Tally for ByComponent {
+    fn merge(&mut self, other: Self) {
+        if self.0.is_empty() {
+            *self = other;
+            return;
+        }
+        for (moments, more) in self.0.iter_mut().zip(other.0) {
+            moments.absorb(more);
+        }
+    }
+}
+
 impl Moments {
     fn absorb(&mut self, other: Self) {
         self.least = self.least.min(other.least);
@@ -64,7 +80,7 @@ impl Moments {
         self.missing += other.missing;
     }
 
-    /// By component. The sums stay 0 unless they are wanted.
+    /// The moments of each component. The sums stay 0 unless they are wanted.
     pub fn measure(
         worker: &Worker,
         columns: &Columns,
@@ -73,29 +89,29 @@ impl Moments {
     ) -> Result<Vec<Self>> {
         let sum = ExactSum::default();
         let none = Self { least: f64::MAX, greatest: f64::MIN, sum, count: 0, missing: 0 };
-        let mut own = vec![none; fitted.components()];
-        columns.scan(worker, size_of::<f64>() * own.len(), |stretch| {
-            for row in fitted.numbers(stretch)?.chunks_exact(own.len()) {
-                for (moments, &value) in own.iter_mut().zip(row) {
-                    if !value.is_finite() {
-                        moments.missing += u64::from(value.is_nan());
-                        continue;
-                    }
-                    // Either zero may be the lesser, so there is only one.
-                    moments.least = moments.least.min(value + 0.0);
-                    moments.greatest = moments.greatest.max(value + 0.0);
-                    moments.count += 1;
-                    if wants_sums {
-                        moments.sum.add(value);
+        let components = fitted.components();
+        let ByComponent(mut all) =
+            columns.tally(worker, size_of::<f64>() * components, |ByComponent(own), slice| {
+                own.resize(components, none.clone());
+                for row in fitted.numbers(slice)?.chunks_exact(components) {
+                    for (moments, &value) in own.iter_mut().zip(row) {
+                        if !value.is_finite() {
+                            moments.missing += u64::from(value.is_nan());
+                            continue;
+                        }
+                        // Either zero may be the lesser, so there is only one.
+                        moments.least = moments.least.min(value + 0.0);
+                        moments.greatest = moments.greatest.max(value + 0.0);
+                        moments.count += 1;
+                        if wants_sums {
+                            moments.sum.add(value);
+                        }
                     }
                 }
-            }
-            Ok(())
-        })?;
-        worker.comm.all_reduce(own, |mut all, more| {
-            all.iter_mut().zip(more).for_each(|(moments, more)| moments.absorb(more));
-            all
-        })
+                Ok(())
+            })?;
+        all.resize(components, none);
+        Ok(all)
     }
 }
 

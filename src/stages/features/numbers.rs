@@ -9,7 +9,7 @@ use arrow_array::{Array, ArrayRef, Float64Array, ListArray};
 use arrow_buffer::OffsetBuffer;
 use arrow_schema::{DataType, Field};
 
-use super::columns::Stretch;
+use super::columns::Slice;
 use super::state::Fitted;
 use super::words::Words;
 use crate::formats::reader::{As, convert};
@@ -98,10 +98,10 @@ impl Fitted {
     }
 
     /// Rows of `components` numbers each, end to end.
-    pub fn numbers(&self, stretch: &Stretch) -> Result<Vec<f64>> {
-        let read = |column| stretch.read(column, |array| self.column_numbers(array, column));
+    pub fn numbers(&self, slice: &Slice) -> Result<Vec<f64>> {
+        let read = |column| slice.read(column, |array| self.column_numbers(array, column));
         let mut columns = (0..self.shapes.len()).map(read).collect::<Result<Vec<_>>>()?;
-        let rows = stretch.batch.rows();
+        let rows = slice.batch.rows();
         let components = self.components();
         if columns.len() == 1 && columns[0].len() == rows * components {
             return Ok(columns.remove(0));

@@ -1,7 +1,7 @@
 //! The transforms of numbers that go row by row.
 
 use super::classes::{NO_CLASS, is_unlabelled};
-use super::columns::Stretch;
+use super::columns::Slice;
 use super::numbers::tensor;
 use super::spec::{Components, Feature, Method};
 use super::state::Fitted;
@@ -36,14 +36,14 @@ impl Fitted {
         (0..self.components()).map(value).collect()
     }
 
-    fn fault_at(&self, stretch: &Stretch, element: usize, cause: String) -> crate::Error {
+    fn fault_at(&self, slice: &Slice, element: usize, cause: String) -> crate::Error {
         let components = self.components();
-        stretch.fault(self.column_of(element % components), (element / components, cause))
+        slice.fault(self.column_of(element % components), (element / components, cause))
     }
 
     /// The numbers with the missing ones imputed. Others that are not finite must be allowed.
-    pub fn complete_numbers(&self, stretch: &Stretch) -> Result<Vec<f64>> {
-        let mut numbers = self.numbers(stretch)?;
+    pub fn complete_numbers(&self, slice: &Slice) -> Result<Vec<f64>> {
+        let mut numbers = self.numbers(slice)?;
         if self.feature.imputed.is_some() {
             let imputed = self.each_component(&self.feature.imputed);
             for (value, with) in numbers.iter_mut().zip(imputed.iter().cycle()) {
@@ -62,12 +62,12 @@ impl Fitted {
             "a number is infinite;"
         };
         let advice = "let it through with `keep_nan` (for `construct`, --no-feature-validate)";
-        Err(self.fault_at(stretch, at, format!("{cause} {advice}")))
+        Err(self.fault_at(slice, at, format!("{cause} {advice}")))
     }
 
-    pub fn encode_numbers(&self, stretch: &Stretch) -> Result<Batch> {
+    pub fn encode_numbers(&self, slice: &Slice) -> Result<Batch> {
         let feature = &self.feature;
-        let mut numbers = self.complete_numbers(stretch)?;
+        let mut numbers = self.complete_numbers(slice)?;
         match feature.transform {
             Method::MaxMinNorm => {
                 let lows = self.each_component(&feature.min_val);
@@ -96,8 +96,6 @@ impl Fitted {
         }
         let for_each = feature.bucket_cnt.unwrap_or(1);
         let encoded = tensor(numbers, &self.tensors()[0]);
-        Ok(Batch(vec![
-            encoded.map_err(|(at, cause)| self.fault_at(stretch, at / for_each, cause))?,
-        ]))
+        Ok(Batch(vec![encoded.map_err(|(at, cause)| self.fault_at(slice, at / for_each, cause))?]))
     }
 }

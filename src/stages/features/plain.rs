@@ -10,10 +10,10 @@ use arrow_array::{Array, ArrayRef, BooleanArray, Int32Array, Scalar};
 use arrow_buffer::NullBuffer;
 use arrow_schema::DataType;
 
-use super::columns::{Columns, Dropped, Stretch};
+use super::columns::{Columns, Dropped, Slice};
 use super::spec::{Feature, PlainRule};
 use super::state::Fitted;
-use crate::dataflow::Worker;
+use crate::dataflow::{Tally, Worker};
 use crate::formats::npy::checked_tensor;
 use crate::formats::tensors::{
     common_element, convert, element_of, flatten, list_lengths, side_by_side, without_nulls,
@@ -64,7 +64,7 @@ pub fn fit(
     let worker = &context.worker;
     let mut fitted = foreseen(columns, name, feature)?;
     if columns.column(0, 0).tensor().is_none() {
-        let shape = columns.first(worker, |stretch| Ok(list_lengths(&stretch.batch.0[0])))?;
+        let shape = columns.first(worker, |slice| Ok(list_lengths(&slice.batch.0[0])))?;
         let no_shape = || error!(Input, "feature `{name}`: every row is null, so it has no shape");
         fitted.shapes = vec![shape.ok_or_else(no_shape)?];
     }
@@ -107,10 +107,18 @@ pub fn fit(
 }
 
 /// The gaps in the rows that are not dropped.
+#[derive(Clone, Default, Serialize, Deserialize)]
 struct Gaps {
     count: u64,
     /// The input and the row of the first.
     first: Option<(usize, u64)>,
+}
+
+impl Tally for Gaps {
+    fn merge(&mut self, other: Self) {
+        self.count += other.count;
+        self.first = self.first.into_iter().chain(other.first).min();
+    }
 }
 
 impl Gaps {
@@ -122,36 +130,32 @@ impl Gaps {
         dropped: Dropped,
     ) -> Result<Self> {
         let width = fitted.components();
-        let mut count = 0;
-        let mut first = None;
-        columns.scan(worker, size_of::<f64>() * width, |stretch| {
-            let values = values_of(stretch, fitted)?;
+        columns.tally(worker, size_of::<f64>() * width, |Self { count, first }, slice| {
+            let values = values_of(slice, fitted)?;
             let Some(present) = present(&values, rule) else { return Ok(()) };
-            let rows = stretch.first..stretch.first + stretch.batch.rows() as u64;
-            let dropped = dropped(stretch.input, rows)?;
+            let rows = slice.first..slice.first + slice.batch.rows() as u64;
+            let dropped = dropped(slice.input, rows)?;
             for at in (!present.inner()).set_indices() {
                 if dropped.get(at / width) != Some(&true) {
-                    count += 1;
-                    first.get_or_insert((stretch.input, stretch.first + (at / width) as u64));
+                    *count += 1;
+                    first.get_or_insert((slice.input, slice.first + (at / width) as u64));
                 }
             }
             Ok(())
-        })?;
-        let first = worker.comm.all_reduce(first, |a, b| a.into_iter().chain(b).min())?;
-        Ok(Self { count: worker.comm.sum(count)?, first })
+        })
     }
 }
 
 /// The values of all rows end to end, with their nulls, in the columns' own type.
-fn values_of(stretch: &Stretch, fitted: &Fitted) -> Result<ArrayRef> {
-    let values = match &stretch.batch.0[..] {
+fn values_of(slice: &Slice, fitted: &Fitted) -> Result<ArrayRef> {
+    let values = match &slice.batch.0[..] {
         [only] => flatten(only, &fitted.shapes[0]),
         several => {
             let elements = several.iter().filter_map(|column| element_of(column.data_type()));
             side_by_side(several, common_element(&Vec::from_iter(elements)))
         }
     };
-    values.map_err(|fault| stretch.fault_in_row(fault))
+    values.map_err(|fault| slice.fault_in_row(fault))
 }
 
 /// Which values are no gap under this rule; `None` if there is no gap.
@@ -174,10 +178,10 @@ fn present(values: &ArrayRef, rule: PlainRule) -> Option<NullBuffer> {
 }
 
 /// The tensors of some rows, without gaps.
-pub fn encode(stretch: &Stretch, name: &str, fitted: &Fitted, rule: PlainRule) -> Result<Batch> {
-    let rows = stretch.batch.rows();
+pub fn encode(slice: &Slice, name: &str, fitted: &Fitted, rule: PlainRule) -> Result<Batch> {
+    let rows = slice.batch.rows();
     let tensor = fitted.tensors().remove(0);
-    let values = values_of(stretch, fitted)?;
+    let values = values_of(slice, fitted)?;
     let values = match rule {
         PlainRule::HasLabel => have_labels(&values, rows, name),
         PlainRule::Refuse | PlainRule::Zero => filled(values, 0),

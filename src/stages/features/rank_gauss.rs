@@ -8,15 +8,15 @@ use arrow_array::Float64Array;
 use arrow_schema::DataType;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::columns::{Columns, Dropped, Stretch};
+use super::columns::{Columns, Dropped, Slice};
 use super::learn::stored_numbers;
 use super::numbers::tensor;
 use super::ranks::{Elements, floats};
 use super::spec::{Feature, Quantiles};
 use super::state::Fitted;
-use crate::dataflow::{Collector, Order, Rows, Worker, sort_into_table};
+use crate::dataflow::{Collector, Order, Rows, Tally, Worker, sort_into_table};
 use crate::stages::prelude::*;
-use crate::store::{read, read_batch, read_ids};
+use crate::store::{Plain, read, read_batch, read_ids};
 use crate::table::{ids, length, starts};
 
 pub const SCRATCH_A_VALUE: u64 = 64;
@@ -26,12 +26,23 @@ const MOST_QUANTILES: usize = 1 << 10;
 const MOST_OF_A_FEATURE: usize = 1 << 15;
 const FEWEST_QUANTILES: usize = 8;
 
-/// A hash of some rows and their places, which is summed over all rows.
-fn hash_rows(stretch: &Stretch, numbers: &[f64], components: usize) -> u64 {
-    let first = ((stretch.input as u64) << 48) + stretch.first;
-    let rows = numbers.chunks_exact(components).zip(first..);
-    rows.map(|(row, place)| xxh3_64_with_seed(bytemuck::cast_slice(row), place))
-        .fold(0, u64::wrapping_add)
+/// The sum of the hashes of rows with their places.
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct RowsHash(u64);
+
+impl Tally for RowsHash {
+    fn merge(&mut self, other: Self) {
+        self.0 = self.0.wrapping_add(other.0);
+    }
+}
+
+impl RowsHash {
+    fn add(&mut self, slice: &Slice, numbers: &[f64], components: usize) {
+        let first = ((slice.input as u64) << 48) + slice.first;
+        for (row, place) in numbers.chunks_exact(components).zip(first..) {
+            self.merge(Self(xxh3_64_with_seed(bytemuck::cast_slice(row), place)));
+        }
+    }
 }
 
 /// Fills in the `quantiles`, and returns the scores of all elements, row after row.
@@ -43,33 +54,35 @@ pub fn fit(
 ) -> Result<Table> {
     let worker = &context.worker;
     let components = fitted.components();
-    let mut hash = 0u64;
-    let values = stored_numbers(worker, columns, fitted, |stretch| {
-        let mut numbers = fitted.complete_numbers(stretch)?;
-        hash = hash.wrapping_add(hash_rows(stretch, &numbers, components));
-        let rows = stretch.first..stretch.first + stretch.batch.rows() as u64;
-        let fates = dropped(stretch.input, rows)?;
-        for (row, is_dropped) in numbers.chunks_exact_mut(components).zip(fates) {
-            if is_dropped {
-                row.fill(f64::NAN);
+    let (values, RowsHash(hash)) =
+        stored_numbers(worker, columns, fitted, |hash: &mut RowsHash, slice| {
+            let mut numbers = fitted.complete_numbers(slice)?;
+            hash.add(slice, &numbers, components);
+            let rows = slice.first..slice.first + slice.batch.rows() as u64;
+            let fates = dropped(slice.input, rows)?;
+            for (row, is_dropped) in numbers.chunks_exact_mut(components).zip(fates) {
+                if is_dropped {
+                    row.fill(f64::NAN);
+                }
             }
-        }
-        Ok(numbers)
-    })?;
+            Ok(numbers)
+        })?;
     let elements = Elements::of(&values);
-    let counts = elements.counts(worker)?;
     let sorted = elements.sorted(worker)?;
-    let ties = Ties::find(worker, &sorted, values.rows, counts)?;
-    let (scores, quantiles) = ties.score(worker, &sorted, &fitted.feature)?;
+    let (scores, Plain(quantiles)) = worker.step_discarding("scores", || {
+        let ties = Ties::find(worker, &sorted, values.rows, elements.counts(worker)?)?;
+        let (scores, quantiles) = ties.score(worker, &sorted, &fitted.feature)?;
+        Ok(((scores, Plain(quantiles)), ties.starts))
+    })?;
     fitted.feature.quantiles = Some(quantiles);
-    fitted.ranked_rows = Some(worker.comm.all_reduce(hash, u64::wrapping_add)?);
+    fitted.ranked_rows = Some(hash);
 
     let placed =
         Table::new(sorted.rows, vec![sorted.columns[2].clone(), scores.columns[0].clone()]);
     let rows = Rows { like: &placed, read: &|rows| read_batch(&placed, rows) };
     let in_order =
         sort_into_table(worker, &context.outputs[0], scores.schema(), &rows, &Order::by_id())?;
-    for table in [&sorted, &ties.starts, &scores] {
+    for table in [&sorted, &scores] {
         worker.discard(table)?;
     }
     Ok(in_order)
@@ -89,20 +102,20 @@ pub fn exact_scores(
     if firsts.last() != Some(&scores.rows) {
         return Ok(None);
     }
-    let mut hash = 0u64;
-    columns.scan(worker, size_of::<f64>() * components, |stretch| {
-        let numbers = fitted.complete_numbers(stretch)?;
-        hash = hash.wrapping_add(hash_rows(stretch, &numbers, components));
-        Ok(())
-    })?;
-    if Some(worker.comm.all_reduce(hash, u64::wrapping_add)?) != fitted.ranked_rows {
+    let RowsHash(hash) =
+        columns.tally(worker, size_of::<f64>() * components, |hash: &mut RowsHash, slice| {
+            let numbers = fitted.complete_numbers(slice)?;
+            hash.add(slice, &numbers, components);
+            Ok(())
+        })?;
+    if Some(hash) != fitted.ranked_rows {
         return Ok(None);
     }
     let result = fitted.tensors().remove(0);
     let mut tables = Vec::new();
     for (input, first) in columns.inputs.iter().zip(firsts) {
         let like = fitted.planned(name, input.rows());
-        tables.push(worker.compute(&context.outputs[0], &like, like.schema(), |rows| {
+        tables.push(worker.compute_pure(&context.outputs[0], &like, like.schema(), |rows| {
             let [start, end] = [rows.start, rows.end].map(|row| first + row * components as u64);
             let scores = floats(&read(&scores.columns[0], start..end)?).to_vec();
             let array = tensor(scores, &result).map_err(|(_, cause)| error!(Bug, "{cause}"))?;

@@ -7,7 +7,7 @@ use arrow_array::{ArrayRef, Int8Array, Int64Array, StringArray};
 use arrow_schema::DataType;
 use tokenizers::{EncodeOptions, TruncationDirection, TruncationParams};
 
-use super::columns::Stretch;
+use super::columns::Slice;
 use super::hub::Hub;
 use super::model::{Files, Model, TOKENIZER, model_name};
 use super::spec::Feature;
@@ -102,16 +102,16 @@ impl<'a> Tokenizer<'a> {
         Ok(Self { fitted, tokenizer, options, padding, first, last, usage, _memory })
     }
 
-    pub fn encode(&self, stretch: &Stretch) -> Result<Batch> {
+    pub fn encode(&self, slice: &Slice) -> Result<Batch> {
         let tensors = self.fitted.tensors();
-        let rows = stretch.batch.rows();
+        let rows = slice.batch.rows();
         let length = tensors[0].width();
-        let texts = stretch.read(0, |array| Words::of(array, None))?;
+        let texts = slice.read(0, |array| Words::of(array, None))?;
         let mut ids = vec![i64::from(self.padding); rows * length];
         let mut attention = vec![0; rows * length];
         let mut types = vec![self.usage.padding_type; rows * length];
         for row in 0..rows {
-            let fault = |cause: String| stretch.fault(0, (row, cause));
+            let fault = |cause: String| slice.fault(0, (row, cause));
             let text = texts.get(row).ok_or_else(|| fault("the text is null".to_owned()))?;
             let encoded = self.tokenizer.encode(text, &self.options).wait();
             let tokens = encoded.map_err(|cause| fault(cause.to_string()))?.remove(0);

@@ -79,7 +79,9 @@ impl Operator for RenumberNegatives {
                 ensure!(nodes.iter().all(is_node), Input, "`{}` holds no nodes", column.name);
                 let pairs =
                     all.iter_mut().filter(|id| **id != NO_NODE).zip(lookup.get(worker, &nodes)?);
-                pairs.for_each(|(id, new)| *id = new as i64);
+                for (id, new) in pairs {
+                    *id = new as i64;
+                }
                 let tensor = column.tensor().expect("it was described");
                 Ok(tensor.nest(array.len(), Arc::new(Int64Array::from(all))))
             };
