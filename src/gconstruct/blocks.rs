@@ -8,8 +8,9 @@ use super::entries::Entries;
 use super::format::{Format, READER_SETTINGS};
 use super::reader::{Object, Origins, Reader};
 use super::request::Request;
+use crate::features::saved;
 use crate::formats::document::Fault;
-use crate::stages::{STATE_VERSION, operators};
+use crate::stages::operators;
 use crate::table::graph::Kind;
 
 /// The keys of a block that say which rows it has.
@@ -72,7 +73,7 @@ pub fn graph(reader: &Reader, request: &Request, config: &mut Value) -> Result<V
     if config["version"].as_str().is_some_and(|version| version.contains("runtime")) {
         check_quantiles(&graph).map_err(|fault| origins.trace(fault))?;
     }
-    config["version"] = STATE_VERSION.into();
+    config["version"] = saved::VERSION.into();
     config["is_homogeneous"] = is_homogeneous.into();
     config["add_reverse_edges"] = adds_reverse.into();
     check(&graph).map_err(|fault| origins.trace(fault)).map(|()| graph)

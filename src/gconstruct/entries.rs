@@ -8,8 +8,8 @@ use super::format::Format;
 use super::reader::{Object, Origins, Reader};
 use super::request::Request;
 use crate::disk;
+use crate::features::Method;
 use crate::formats::document::{Fault, Keys};
-use crate::stages::Method;
 
 /// Translates the parts of one block.
 pub struct Entries<'a> {

@@ -100,7 +100,7 @@ impl From<Encoding> for String {
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "serde_json::Value", into = "serde_json::Value")]
 pub struct Skip(pub Option<u64>);
-super::params::schema!(Skip, {"anyOf": [{"type": "integer", "minimum": 0}, {"type": "string"}]});
+crate::params::schema!(Skip, {"anyOf": [{"type": "integer", "minimum": 0}, {"type": "string"}]});
 
 impl TryFrom<serde_json::Value> for Skip {
     type Error = String;
@@ -124,7 +124,7 @@ impl From<Skip> for serde_json::Value {
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a list of words, or \"auto\"")]
 pub enum Nulls {
-    Given(super::params::Names),
+    Given(crate::params::Names),
     #[default]
     Usual,
 }
@@ -201,19 +201,19 @@ macro_rules! with_dialect {
             /// Text: whether the first line names the columns. Without one they are `0`, `1` and so
             /// on.
             #[serde(default)]
-            header: $crate::stages::params::Switch,
+            header: $crate::params::Switch,
             /// Text: whether lines that start with `#` or `%` are comments.
             #[serde(default)]
-            comments: $crate::stages::params::Switch,
+            comments: $crate::params::Switch,
             /// Text: whether double quotes enclose fields. By default they do, unless they seem to
             /// swallow rows.
-            #[serde(default, skip_serializing_if = "crate::stages::params::is_default")]
-            quotes: $crate::stages::params::Switch,
+            #[serde(default, skip_serializing_if = "crate::params::is_default")]
+            quotes: $crate::params::Switch,
             /// Text: the mark before a number's fraction. By default, the one that fits its column.
-            #[serde(default, skip_serializing_if = "crate::stages::params::is_default")]
+            #[serde(default, skip_serializing_if = "crate::params::is_default")]
             decimal: $crate::stages::dialect::Decimal,
             /// Text: how a date such as 03/04/2024 is meant. By default, as fits its column.
-            #[serde(default, skip_serializing_if = "crate::stages::params::is_default")]
+            #[serde(default, skip_serializing_if = "crate::params::is_default")]
             dates: $crate::stages::dialect::Dates,
             /// Text: the words that mark a null in any column, in place of `\N`, `NULL`, `<NA>` and
             /// `(null)`.
@@ -221,18 +221,18 @@ macro_rules! with_dialect {
             nulls: $crate::stages::dialect::Nulls,
             /// Text: its encoding, such as `windows-1252`. UTF-8, if left out. A byte-order mark
             /// overrides it.
-            #[serde(default, skip_serializing_if = "crate::stages::params::is_default")]
+            #[serde(default, skip_serializing_if = "crate::params::is_default")]
             encoding: $crate::stages::dialect::Encoding,
             /// Text: how many lines stand above the table. By default, those that are a title.
-            #[serde(default, skip_serializing_if = "crate::stages::params::is_default")]
+            #[serde(default, skip_serializing_if = "crate::params::is_default")]
             skip: $crate::stages::dialect::Skip,
             /// Text: what becomes of a row with too few fields. `pad` ends it with nulls.
-            #[serde(default, skip_serializing_if = "crate::stages::params::is_default")]
+            #[serde(default, skip_serializing_if = "crate::params::is_default")]
             short_rows: $crate::formats::reader::ShortRows,
             /// Text and Parquet: whether each file ends with a row of totals, which is left out. By
             /// default a row that looks like one is refused.
-            #[serde(default, skip_serializing_if = "crate::stages::params::is_default")]
-            totals: $crate::stages::params::Switch,
+            #[serde(default, skip_serializing_if = "crate::params::is_default")]
+            totals: $crate::params::Switch,
         }
 
         impl $name {

@@ -7,7 +7,6 @@ mod features;
 mod graph;
 mod map;
 mod output;
-mod params;
 mod verify;
 
 use std::sync::LazyLock;
@@ -15,8 +14,6 @@ use std::sync::LazyLock;
 use crate::error::Result;
 use crate::operator::{Op, of_macro, of_operator};
 use crate::plan::{Plan, Signature, Source};
-pub use features::Method;
-pub use features::saved::VERSION as STATE_VERSION;
 
 /// What nearly every operator's file needs.
 mod prelude {
@@ -25,13 +22,13 @@ mod prelude {
     pub use schemars::JsonSchema;
     pub use serde::{Deserialize, Serialize};
 
-    pub use super::params::{Names, UserPath};
     pub use crate::comm::Comm;
     pub use crate::dataset::{Access, Dataset};
     pub use crate::error::Result;
     pub(crate) use crate::error::{bail, ensure, error};
     pub use crate::formats::document::Fault;
     pub use crate::operator::{Context, Estimate, Headers, Inputs, Listing, Operator};
+    pub use crate::params::{Names, UserPath};
     pub use crate::plan::{Holds, IfAbsent, Interface, Port, Revision, Target};
     pub use crate::table::{Batch, Column, Table};
 }

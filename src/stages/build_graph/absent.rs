@@ -4,7 +4,7 @@
 use arrow_array::new_null_array;
 
 use super::mentions::count_known;
-use crate::stages::features::{Feature, Method};
+use crate::features::{Feature, Method};
 use crate::stages::prelude::*;
 
 /// Makes the rows that one node table lacks.

@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 use super::graph_spec::{BuildGraph, Numbering};
 use super::tables::{GraphTable, shared_fits};
-use crate::stages::features::{Block, State};
+use crate::features::{Block, State};
 use crate::stages::prelude::*;
 use crate::table::graph::{is_mask, split_edge_type};
 

@@ -8,7 +8,7 @@ use super::graph_spec::BuildGraph;
 use super::tables::GraphTable;
 use super::task::are_shares;
 use crate::error::suggest;
-use crate::stages::features::check_features;
+use crate::features::check_features;
 use crate::stages::prelude::*;
 use crate::table::graph::Kind;
 

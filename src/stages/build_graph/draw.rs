@@ -18,6 +18,7 @@ pub fn hashes(ids: &ArrayRef) -> Result<Vec<u64>> {
     Ok(as_text(ids)?.iter().map(|id| xxh3_64(id.unwrap_or_default().as_bytes())).collect())
 }
 
+/// A rule that puts each row into a set, by the hashes of its ids.
 pub struct Draw {
     /// One for each column of ids.
     of_ids: Vec<Draws>,

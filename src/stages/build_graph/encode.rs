@@ -1,8 +1,8 @@
 //! Fitted features, applied to each of the tables that they were fitted on.
 
 use super::masks::{planned_mask, to_mask};
-use crate::stages::features::apply::{REVISIONS, apply, foresee};
-use crate::stages::params::is_default;
+use crate::features::apply::{REVISIONS, apply, foresee};
+use crate::params::is_default;
 use crate::stages::prelude::*;
 
 /// Turns rows into tensors, in their own order.

@@ -34,20 +34,31 @@ pub fn doubt_about_ends(source: &Source, given: [bool; 2]) -> Option<String> {
     let has_names = names[..count].iter().any(|name| name.parse::<u64>().is_err());
     let is_number = |at: usize| source.columns[at].stored.as_ref().is_none_or(DataType::is_numeric);
     let has_numbers = model.text().is_none_or(|text| text.has_numeric_ids());
-    Some(match () {
-        () if count == 2 => return None,
-        () if !given[0] && names_row_ids(&names[0]) => {
-            format!("the first of its {count} columns, `{}`, seems to number the rows", names[0])
-        }
-        () if given[1] => return None,
-        () if is_matrix(source, names) => format!(
+    if count == 2 {
+        return None;
+    }
+    if !given[0] && names_row_ids(&names[0]) {
+        let first = &names[0];
+        return Some(format!(
+            "the first of its {count} columns, `{first}`, seems to number the rows"
+        ));
+    }
+    if given[1] {
+        return None;
+    }
+    if is_matrix(source, names) {
+        return Some(format!(
             "{} rows of {count} columns look like an `edge_index` or a matrix, but a row must be \
              one edge",
             source.rows
-        ),
-        () if has_names => format!("the names of its {count} columns do not show the ends"),
-        // In a list of triples, the second column is the relation.
-        () if count > 2 && is_number(0) && is_number(1) && has_numbers => return None,
-        () => format!("there are {count} columns"),
-    })
+        ));
+    }
+    if has_names {
+        return Some(format!("the names of its {count} columns do not show the ends"));
+    }
+    // In a list of triples, the second column is the relation.
+    if count > 2 && is_number(0) && is_number(1) && has_numbers {
+        return None;
+    }
+    Some(format!("there are {count} columns"))
 }

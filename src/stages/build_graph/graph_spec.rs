@@ -4,8 +4,8 @@ use indexmap::IndexSet;
 
 use super::reading::FileOrder;
 use super::table_spec::{EdgeTable, NodeTable};
-use crate::stages::features::{Feature, Method, PlainRule};
-use crate::stages::params::{Fill, is_default};
+use crate::features::{Feature, Method, PlainRule};
+use crate::params::{Fill, is_default};
 use crate::stages::prelude::*;
 use crate::table::graph::{Kind, is_mask};
 

@@ -12,9 +12,9 @@ use super::layout::{Layout, TableRef, at_port};
 use super::negatives::{self, FindNegatives};
 use super::tables::{GraphTable, SharedFit, shared_fits};
 use super::take_columns::{self, TakeColumns};
+use crate::features::{Features, Method};
 use crate::plan::Feed;
 use crate::stages::features::fit::{self, Fit};
-use crate::stages::features::{Features, Method};
 use crate::stages::prelude::*;
 use crate::table::graph::Kind;
 

@@ -9,9 +9,9 @@ use indexmap::IndexMap;
 
 use super::graph_spec::BuildGraph;
 use super::tables::GraphTable;
+use crate::features::SavedIndex;
 use crate::operator::{Op, built};
 use crate::plan::{Feed, Link, Member};
-use crate::stages::features::SavedIndex;
 use crate::stages::prelude::*;
 
 /// A member's inputs, each with its port.

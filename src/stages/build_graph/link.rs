@@ -14,6 +14,7 @@ use crate::store::{Folder, read, read_ids};
 use crate::table::graph::MOST_TYPES;
 use crate::table::{Graph, ids};
 
+/// Makes the graph's edges from the numbers of all edge tables' ends.
 #[derive(Serialize)]
 pub struct LinkEdges {
     /// One for each of the `tables`.
@@ -21,13 +22,14 @@ pub struct LinkEdges {
     pub unnamed_relation: &'static str,
 }
 
+/// How one edge table is linked.
 #[derive(Serialize)]
 pub struct Edges {
     /// The node types.
     pub ends: [String; 2],
     /// For each end, the table that has its numbers within its input among the `numbers`.
     pub numbers: [usize; 2],
-    /// None if the table has a column of them.
+    /// The relation's name; `None` if a column has the names.
     pub relation: Option<String>,
 }
 
@@ -165,11 +167,11 @@ impl Edges {
                     None => rows.clone().map(|_| 0).collect(),
                 };
                 for end in [0, 1] {
-                    let unknown = fates
-                        .iter_mut()
-                        .zip(read_end(end, &rows)?)
-                        .filter(|(_, node)| *node >= bounds[end]);
-                    unknown.for_each(|(fate, _)| *fate = count as u64);
+                    for (fate, node) in fates.iter_mut().zip(read_end(end, &rows)?) {
+                        if node >= bounds[end] {
+                            *fate = count as u64;
+                        }
+                    }
                 }
                 Ok(Batch(vec![ids::narrow(fates, count as u64 + 1)]))
             })?;

@@ -95,7 +95,6 @@ pub struct MentionStream<'a> {
     mentions: Mentions<'a>,
     ids: Stream,
     gaps: Gaps,
-    /// Whether this rank has met one.
     /// The rows in batches that this rank has found free of gaps. A resumed scan skips some rows.
     rows_without_gaps: Cell<u64>,
 }

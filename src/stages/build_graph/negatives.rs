@@ -9,8 +9,8 @@ use arrow_schema::DataType;
 
 use super::encode::by_input;
 use crate::dataflow::{How, Join, Side, Worker};
-use crate::stages::features::apply::foresee;
-use crate::stages::features::{Columns, Fitted, State, Words};
+use crate::features::apply::foresee;
+use crate::features::{Columns, Fitted, State, Words};
 use crate::stages::prelude::*;
 use crate::store::read;
 use crate::table::length;

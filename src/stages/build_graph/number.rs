@@ -76,7 +76,7 @@ fn number_list(worker: &Worker, list: &Mentions, strings: Table) -> Result<Numbe
     Ok(Numbered { numbers, strings })
 }
 
-/// All ranks call it.
+/// Whether any mention is null or empty. All ranks call it.
 fn any_gap(worker: &Worker, columns: &[Mentions]) -> Result<bool> {
     let mut has_gap = false;
     for of in columns {
@@ -141,7 +141,9 @@ fn ascending(worker: &Worker, numbered: &Numbered, id_type: &DataType) -> Result
     let like = Table::planned_ids(count + 1, &[("", count + 1)]);
     let new = worker.compute_pure(&worker.scratch, &like, like.schema(), |rows| {
         let mut numbers = read_ids(&sorted.columns[0], rows.start.min(count)..rows.end.min(count))?;
-        numbers.extend(rows.contains(&count).then_some(count));
+        if rows.contains(&count) {
+            numbers.push(count);
+        }
         Ok(Batch(vec![ids::narrow(numbers, count + 1)]))
     })?;
     let numbers = gather(worker, &worker.scratch, &numbered.numbers.columns[0], &new)?;
@@ -157,7 +159,7 @@ impl NumberIds {
     /// The nodes that the edges' files count. They come first, and some may have no edges.
     fn counted(&self, columns: &[Mentions]) -> u64 {
         let counted = |of: &Mentions| of.table.origin.as_ref()?.counted_nodes[of.position];
-        columns.iter().filter(|_| !self.is_listed).filter_map(counted).max().unwrap_or(0)
+        if self.is_listed { 0 } else { columns.iter().filter_map(counted).max().unwrap_or(0) }
     }
 
     /// Ids are integers again in GraphStorm's map if all columns have one such type.
@@ -181,10 +183,12 @@ impl NumberIds {
             firsts.push(all.rows);
             all.append(&of.strings(worker, has_gaps)?);
         }
-        let mut numbered = match self.is_listed && columns.len() == 1 {
-            true => number_list(worker, &columns[0], all.clone())?,
-            false if has_gaps => number_around_gaps(worker, &all)?,
-            false => number_strings(worker, &all)?,
+        let mut numbered = if self.is_listed && columns.len() == 1 {
+            number_list(worker, &columns[0], all.clone())?
+        } else if has_gaps {
+            number_around_gaps(worker, &all)?
+        } else {
+            number_strings(worker, &all)?
         };
         let mut schema = self.id_schema(&columns);
         if let Some(Sorting { text_ids }) = &self.sorting {

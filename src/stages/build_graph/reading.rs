@@ -2,13 +2,13 @@
 
 use arrow_schema::DataType;
 
-use crate::dataflow::{Collector, Scan};
+use crate::dataflow::{Scan, TableWriter};
 use crate::error::suggest;
 use crate::formats::listing::Listed;
 use crate::formats::reader::{As, Dialect, Notation, Role, convert, plain_name};
+use crate::params::{Patterns, is_default};
 use crate::plan::IfAbsent;
 use crate::source::{Source, Stream, Want, Wanted, fault_in_row, keys};
-use crate::stages::params::{Patterns, is_default};
 use crate::stages::prelude::*;
 use crate::store::Folder;
 use crate::table::find_name;
@@ -43,7 +43,7 @@ pub const FOUND_TWICE: Revision = Revision {
 /// without the ids being read again.
 #[derive(Clone, Serialize)]
 pub struct Reading {
-    /// None if the rows are the input `rows`.
+    /// The table's files; `None` if its rows are the input `rows`.
     path: Option<Patterns>,
     dialect: Dialect,
     /// Each is a column's name or position, or empty.
@@ -107,7 +107,7 @@ impl Reading {
         Self { order, ..self }
     }
 
-    /// For files that list some of a table's ids.
+    /// The reading of files that list some of a table's ids.
     pub fn of_list(path: &Patterns, columns: &[String], table: &Self) -> Self {
         let ids = (0..table.ids.len()).map(|at| columns.get(at).cloned().unwrap_or_default());
         Self::new(Some(path.clone()), Dialect::default(), ids.collect(), table.text_ids, "", &[])
@@ -118,10 +118,10 @@ impl Reading {
     }
 
     fn role(&self) -> Role {
-        match self.ids.is_empty() {
-            true => Role::Table,
-            false => Role::Graph { keys: self.ids.clone(), text_ids: self.text_ids },
+        if self.ids.is_empty() {
+            return Role::Table;
         }
+        Role::Graph { keys: self.ids.clone(), text_ids: self.text_ids }
     }
 
     pub fn patterns(&self) -> Vec<PathBuf> {
@@ -172,15 +172,15 @@ impl Reading {
                 positions.map(|(at, id)| table.check(&names, at, id)).collect()
             }
         };
-        keys.extend(
-            (!self.relation_column.is_empty()).then(|| table.find(&names, &self.relation_column)),
-        );
+        if !self.relation_column.is_empty() {
+            keys.push(table.find(&names, &self.relation_column));
+        }
         keys.into_iter().map(|at| Ok((at?, Want::Id))).collect()
     }
 }
 
 impl<'a> Opened<'a> {
-    /// Of a stage whose `open` is that of its `Reading`.
+    /// The table of a stage whose `open` is that of its `Reading`.
     pub fn of(inputs: &Inputs<'a>) -> Result<Self> {
         if let Some(source) = inputs.headers::<Option<Source>>() {
             return Ok(Self::Files(source));
@@ -239,8 +239,9 @@ impl<'a> Opened<'a> {
         };
         let planned = |(at, want): &Wanted| {
             let column = &table.columns[*at];
-            if let Some(doubt) =
-                column.doubt.as_ref().filter(|_| *want == Want::Feature && !input.estimated)
+            if let Some(doubt) = &column.doubt
+                && *want == Want::Feature
+                && !input.estimated
             {
                 bail!(Input, "{doubt}");
             }
@@ -292,16 +293,19 @@ impl<'a> Opened<'a> {
         let mut how = Vec::new();
         for ((at, want), column) in wanted.iter().zip(schema.clone()) {
             how.push(want.how(column.data_type.clone(), Notation::default()));
-            if let Some(spelling) = table.spelling_of(*at).filter(|_| *want == Want::Any) {
+            if let Some(spelling) = table.spelling_of(*at)
+                && *want == Want::Any
+            {
                 columns.push(spelling);
                 schema.push(column.for_spelling());
             }
         }
         how.resize(columns.len(), As::Stored);
 
-        let mut collector = Collector::new(worker, folder);
         let stream = Stream::open(worker, input, &table, &columns)?;
-        stream.scan(worker, "reading", &mut |first, batch| {
+        let mut writer = worker
+            .resumable("reading", || TableWriter::begin(worker, folder, stream.positions()))?;
+        writer.write_scan("reading", &stream, |output, first, batch| {
             let mut converted = Vec::new();
             for ((array, how), column) in batch.0.into_iter().zip(&how).zip(&schema) {
                 converted.push(convert(array, how).map_err(|(row, cause)| {
@@ -309,10 +313,10 @@ impl<'a> Opened<'a> {
                     fault_in_row(input, first + row as u64, &cause)
                 })?);
             }
-            collector.push(worker.comm.rank(), &Batch(converted))
+            output.push(&Batch(converted))
         })?;
         let origin = input.origin.as_ref().map(|whole| whole.of_columns(&positions(wanted)));
-        Ok(Dataset { origin, ..Dataset::lone(collector.finish(schema)?.with_spellings_joined()) })
+        Ok(Dataset { origin, ..Dataset::lone(writer.finish(schema)?.with_spellings_joined()) })
     }
 }
 

@@ -4,9 +4,9 @@ use indexmap::IndexMap;
 
 use super::reading::{FileOrder, Reading};
 use super::task::Task;
+use crate::features::Features as Transforms;
+use crate::params::{Patterns, is_default};
 use crate::stages::dialect::{Types, with_dialect};
-use crate::stages::features::Features as Transforms;
-use crate::stages::params::{Patterns, is_default};
 use crate::stages::prelude::*;
 
 with_dialect! {
@@ -146,7 +146,7 @@ impl NodeTable {
 impl EdgeTable {
     pub fn reading(&self, order: FileOrder) -> Reading {
         let ends = [&self.source, &self.destination];
-        let ids = ends.into_iter().filter(|_| !self.by_position).cloned().collect();
+        let ids = if self.by_position { Vec::new() } else { ends.map(String::clone).into() };
         let columns = self.features.composed().into_values().flatten();
         let columns = Vec::from_iter(columns.chain(learnt_from(&self.transforms, &self.tasks)));
         let path = self.path.clone();

@@ -7,7 +7,7 @@ use super::reading::Reading;
 use super::relations::servable;
 use super::table_spec::{Composed, EdgeTable};
 use super::task::Task;
-use crate::stages::features::{Feature, Features};
+use crate::features::{Feature, Features};
 use crate::table::graph::Kind;
 
 /// A node table or an edge table.

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use indexmap::IndexMap;
 
 use super::reading::{FOUND_TWICE, KONECT, Opened, ROWS, Reading};
+use crate::params::is_default;
 use crate::source::{Source, TEXT_HAS_TYPES, Want, Wanted, fault_in_table};
-use crate::stages::params::is_default;
 use crate::stages::prelude::*;
 
 /// Reads some columns of one table.

@@ -11,10 +11,11 @@ use super::reading::{FOUND_TWICE, KONECT, Opened, ROWS, Reading};
 use crate::dataflow::{Scan, Worker};
 use crate::error::quoted;
 use crate::formats::reader::ends_by_name;
+use crate::params::is_default;
 use crate::source::{TEXT_HAS_TYPES, TOTALS_ARE_REFUSED, Wanted, fault_in_row};
-use crate::stages::params::is_default;
 use crate::stages::prelude::*;
 
+/// Reads and checks one table's ids.
 #[derive(Serialize)]
 pub struct TakeIds {
     pub table: Reading,

@@ -2,8 +2,8 @@
 
 use indexmap::IndexMap;
 
-use crate::stages::features::{Feature, Method};
-use crate::stages::params::{Patterns, is_default};
+use crate::features::{Feature, Method};
+use crate::params::{Patterns, is_default};
 use crate::stages::prelude::*;
 use crate::table::graph::Kind;
 
@@ -92,7 +92,7 @@ impl SplitFiles {
 }
 
 impl Task {
-    /// Its name, and how it is made.
+    /// The label's name, and how it is made.
     pub fn label(&self) -> Option<(String, Feature)> {
         let column = self.column.clone()?;
         let feature = Feature {
@@ -106,7 +106,7 @@ impl Task {
         Some((self.name.clone().unwrap_or(column), feature))
     }
 
-    /// None, if it splits nothing.
+    /// The names of the masks that it makes. There are none if it splits nothing.
     pub fn mask_names(&self) -> &[String] {
         if self.split_files.is_none() && self.split == [0.0; 3] { &[] } else { &self.masks }
     }
@@ -115,29 +115,32 @@ impl Task {
         let predicts_links = self.task == Goal::LinkPrediction;
         let id_columns = if kind == Kind::Nodes { 1 } else { 2 };
         let files = self.split_files.as_ref();
-        let (key, cause) = match () {
-            () if predicts_links && kind == Kind::Nodes => ("task", "links are predicted on edges"),
-            () if predicts_links && self.column.is_some() => {
-                ("column", "link prediction has no labels")
-            }
-            () if !predicts_links && self.column.is_none() && files.is_none() => {
-                ("task", "this task needs a column of labels")
-            }
-            () if !are_shares(&self.split) => {
-                ("split", "expected three shares that add up to at most 1")
-            }
-            () if files.is_some_and(|files| files.sets().iter().all(Option::is_none)) => {
-                ("split_files", "it names no files")
-            }
-            () if files.is_some_and(|files| ![0, id_columns].contains(&files.columns.0.len())) => {
-                ("split_files", "expected one column of ids for nodes, and two for edges")
-            }
-            () if self.count_classes && self.task != Goal::Classification => {
-                ("count_classes", "only classification has classes")
-            }
-            () => return self.label().map_or(Ok(()), |(_, label)| label.check()),
-        };
-        Err(Fault::new(&[key], cause))
+        let refuse = |key: &str, cause: &str| Err(Fault::new(&[key], cause));
+        if predicts_links && kind == Kind::Nodes {
+            return refuse("task", "links are predicted on edges");
+        }
+        if predicts_links && self.column.is_some() {
+            return refuse("column", "link prediction has no labels");
+        }
+        if !predicts_links && self.column.is_none() && files.is_none() {
+            return refuse("task", "this task needs a column of labels");
+        }
+        if !are_shares(&self.split) {
+            return refuse("split", "expected three shares that add up to at most 1");
+        }
+        if files.is_some_and(|files| files.sets().iter().all(Option::is_none)) {
+            return refuse("split_files", "it names no files");
+        }
+        if files.is_some_and(|files| ![0, id_columns].contains(&files.columns.0.len())) {
+            return refuse(
+                "split_files",
+                "expected one column of ids for nodes, and two for edges",
+            );
+        }
+        if self.count_classes && self.task != Goal::Classification {
+            return refuse("count_classes", "only classification has classes");
+        }
+        self.label().map_or(Ok(()), |(_, label)| label.check())
     }
 }
 

@@ -1,9 +1,9 @@
 use indexmap::IndexMap;
 
 use crate::formats::reader::Role;
+use crate::params::{Patterns, yes};
 use crate::source::{Source, TEXT_HAS_TYPES, TOTALS_ARE_REFUSED, Want, Wanted};
 use crate::stages::dialect::{Types, with_dialect};
-use crate::stages::params::{Patterns, yes};
 use crate::stages::prelude::*;
 
 with_dialect! {

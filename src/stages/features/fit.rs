@@ -1,16 +1,12 @@
 use indexmap::IndexMap;
 
-use super::classes::check_negatives;
-use super::columns::{Columns, Dropped};
-use super::learn::{foreseen, learn};
-use super::model::{MODEL_FILES, Model};
-use super::restore::{Saved, SavedIndex};
-use super::spec::{Feature, Features, Method, check_features};
-use super::state::{Block, Fitted, State};
-use super::tokenizer;
-use super::{plain, rank_gauss};
 use crate::disk;
-use crate::stages::params::is_default;
+use crate::features::{
+    Block, Columns, Dropped, Feature, Features, Fitted, MODEL_FILES, Method, Model, Saved,
+    SavedIndex, State, check_features, check_negatives, foreseen, learn, plain, rank_gauss,
+    tokenizer,
+};
+use crate::params::is_default;
 use crate::stages::prelude::*;
 use crate::store::Manifest;
 

@@ -1,4 +1,4 @@
-use super::apply::{REVISIONS, apply, foresee};
+use crate::features::apply::{REVISIONS, apply, foresee};
 use crate::stages::prelude::*;
 
 /// Turns rows into features, under the state of a `fit`. The rows need not be those that were fitted.

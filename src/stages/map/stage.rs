@@ -21,9 +21,9 @@ use crate::formats::glob_overlap::GlobOverlap;
 use crate::formats::listing;
 use crate::formats::pattern::Purpose;
 use crate::operator::Commands;
+use crate::params::{Patterns, is_default};
 use crate::plan::{Behaviour, absolute};
 use crate::source::keys;
-use crate::stages::params::{Patterns, is_default};
 use crate::stages::prelude::*;
 use crate::store::watch::Sources;
 

@@ -7,8 +7,8 @@ use crate::formats::encode::{ROW_GROUP_BYTES, Start, TableFormat, encode_parquet
 use crate::formats::formulas::Formulas;
 use crate::output::encoded::{self, Encoder};
 use crate::output::staging::planned;
+use crate::params::Switch;
 use crate::source::Stream;
-use crate::stages::params::Switch;
 use crate::stages::prelude::*;
 use crate::store::publish::Publisher;
 use crate::table::{length, share, steps};

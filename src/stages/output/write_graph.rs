@@ -9,8 +9,8 @@ use crate::formats::partition::{Array, Extras, Layout, Structure, check_graph_na
 use crate::graph::{HaloSet, Partitions, Put, Streams, served};
 use crate::output::arrays::{self, Arrays};
 use crate::output::staging::planned_layouts;
+use crate::params::yes;
 use crate::stages::graph::partitions;
-use crate::stages::params::yes;
 use crate::stages::prelude::*;
 use crate::table::ids;
 

@@ -9,7 +9,7 @@ use crate::formats::partition::{Container, Contents, Layout, NamedTensor};
 use crate::graph::{Numbering, ORIGINAL_ID, Put, Values, id_column};
 use crate::output::arrays::{self, Arrays};
 use crate::output::staging::planned_layouts;
-use crate::stages::params::yes;
+use crate::params::yes;
 use crate::stages::prelude::*;
 use crate::store::read_ids;
 use crate::table::graph::Kind;

@@ -5,10 +5,10 @@ use serde_json::Value;
 use super::common::{open_staging, output_context};
 use crate::dataflow::Member;
 use crate::disk;
+use crate::features::State;
+use crate::features::saved::Unpacked;
 use crate::output::encoded::{self, Encoder};
 use crate::output::staging::planned;
-use crate::stages::features::State;
-use crate::stages::features::saved::Unpacked;
 use crate::stages::prelude::*;
 use crate::table::graph::Kind;
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use arrow_array::Float64Array;
 use arrow_schema::DataType;
+use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::columns::{Columns, Dropped, Slice};
@@ -15,9 +16,10 @@ use super::ranks::{Elements, floats};
 use super::spec::{Feature, Quantiles};
 use super::state::Fitted;
 use crate::dataflow::{Collector, Order, Rows, Tally, Worker, sort_into_table};
-use crate::stages::prelude::*;
+use crate::error::{Result, error};
+use crate::operator::Context;
 use crate::store::{Plain, read, read_batch, read_ids};
-use crate::table::{ids, length, starts};
+use crate::table::{Batch, Column, Table, ids, length, starts};
 
 pub const SCRATCH_A_VALUE: u64 = 64;
 

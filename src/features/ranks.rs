@@ -10,10 +10,10 @@ use arrow_array::types::Float64Type;
 use arrow_schema::DataType;
 
 use crate::dataflow::{Order, Rows, Worker, sort, sort_into_table};
-use crate::stages::prelude::*;
+use crate::error::Result;
 use crate::store::read;
 use crate::table::tensor::{Element, TensorType, elements};
-use crate::table::{ids, starts};
+use crate::table::{Batch, Column, Table, ids, starts};
 
 pub fn vectors(width: usize) -> TensorType {
     TensorType { element: Element::Float64, shape: vec![width] }

@@ -9,8 +9,9 @@ use reqwest::header::RETRY_AFTER;
 
 use super::hub_cache::{Cache, is_commit, variable};
 use super::model::{CONFIG, Files, LARGEST_FILE_MIB, MODEL_FILES};
+use crate::comm::Comm;
 use crate::disk;
-use crate::stages::prelude::*;
+use crate::error::{Result, ensure, error};
 
 /// How long to try a hub that is busy. Its rate limits are counted over five minutes.
 const PATIENCE: Duration = Duration::from_secs(330);

@@ -1,11 +1,13 @@
 //! How one feature is made from columns, as a plan says it. The words are gconstruct's.
 
 use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::error::suggest;
-use crate::stages::params::is_default;
-use crate::stages::prelude::*;
+use crate::error::{Result, suggest};
+use crate::formats::document::Fault;
+use crate::params::{Names, UserPath, is_default};
 use crate::table::tensor::Element;
 
 /// The most values in a row that a transform makes.

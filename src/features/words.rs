@@ -7,6 +7,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, StringArray};
 use arrow_schema::{ArrowError, DataType};
 
+use crate::error::Result;
 use crate::formats::encode::as_text;
 use crate::formats::tensors::RowFault;
 use crate::table::floats_as_text;

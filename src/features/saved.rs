@@ -1,11 +1,12 @@
 //! A fitted state in the form of gconstruct's `data_transform_new.json`.
 
+use serde::Serialize;
 use serde::ser::{Error as _, Serializer};
 use serde_json::{Map, Value, json};
 
 use super::spec::{Components, Feature, Method};
 use super::state::{Block, Fitted, State};
-use crate::stages::prelude::*;
+use crate::error::Result;
 use crate::table::graph::{Kind, split_edge_type};
 
 pub const VERSION: &str = "gconstruct-runtime-v0.1";

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::stages::prelude::*;
+use crate::error::{Result, error};
 
 /// The keys of the special tokens, in the order in which those get ids that the vocabulary lacks.
 pub const ROLES: [&str; 7] =

@@ -15,9 +15,12 @@ use super::state::Fitted;
 use super::tokenizer_settings::{Usage, configure};
 use super::words::Words;
 use crate::budget::Reservation;
+use crate::comm::Comm;
 use crate::dataflow::Collector;
-use crate::stages::prelude::*;
+use crate::error::{Result, ensure, error};
+use crate::operator::Context;
 use crate::store::read_batch;
+use crate::table::{Batch, Column, Table};
 
 /// Loading a tokenizer takes this many times the size of its file.
 const LOADING: u64 = 24;

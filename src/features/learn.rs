@@ -5,20 +5,21 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, Float64Array};
 use arrow_schema::DataType;
+use serde::{Deserialize, Serialize};
 
-use super::categories;
 use super::columns::{Columns, Slice};
 use super::moments::Moments;
 use super::numbers::{has_brackets, parsed};
-use super::plain;
 use super::ranks::{medians, most_frequent, vectors};
 use super::spec::{Components, Feature, Imputer, MOST_VALUES, Method};
 use super::state::{Encoding, Fitted};
 use super::words::Words;
+use super::{categories, plain};
 use crate::dataflow::{Tally, Worker};
+use crate::error::{Result, bail};
 use crate::formats::tensors::{common_element, element_of, list_lengths};
-use crate::stages::prelude::*;
 use crate::table::tensor::{Element, type_name};
+use crate::table::{Batch, Column, Table};
 
 fn item_type(column: &Column) -> &DataType {
     match &column.data_type {

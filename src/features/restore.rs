@@ -1,19 +1,19 @@
 //! Taking a feature's state from a file that `write_state` or gconstruct has saved.
 
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use indexmap::IndexMap;
+use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::saved::{BY_COLUMN, FITTED, NAMES, name_of};
 use super::spec::{Feature, Method};
 use crate::disk::{self, Stamp};
-use crate::error::{InFile, suggest};
+use crate::error::{InFile, Result, bail, ensure, error, suggest};
 use crate::formats::document::{read_text, typed};
-use crate::stages::prelude::*;
 
 const LARGEST_FILE_MIB: u64 = 64;
 

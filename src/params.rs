@@ -24,7 +24,7 @@ macro_rules! schema {
         }
     };
 }
-pub(super) use schema;
+pub(crate) use schema;
 
 /// A path, which the plan has made absolute by the time an operator sees it.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, Int8Array, Int32Array};
 use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::classes::NO_CLASS;
@@ -14,9 +15,9 @@ use super::spec::{Feature, MOST_VALUES, Method};
 use super::state::{Encoding, Fitted};
 use super::words::Words;
 use crate::dataflow::{Tally, Worker};
-use crate::error::quoted;
+use crate::error::{Result, quoted};
 use crate::formats::tensors::{RowFault, element_of};
-use crate::stages::prelude::*;
+use crate::table::Batch;
 
 const LONGEST_WORD: usize = 1024;
 const NAN: &str = "nan";

@@ -7,7 +7,11 @@ use super::rank_gauss::exact_scores;
 use super::spec::Method;
 use super::state::{Fitted, State};
 use super::tokenizer::{self, Tokenizer};
-use crate::stages::prelude::*;
+use crate::dataset::Dataset;
+use crate::error::Result;
+use crate::operator::{Context, Estimate};
+use crate::plan::Revision;
+use crate::table::{Batch, Table};
 
 /// The corrections of the operators that call `apply`. Unknown categories were their only warning.
 pub const REVISIONS: [Revision; 1] = [Revision {

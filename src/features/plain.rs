@@ -9,18 +9,21 @@ use arrow_array::types::{Float16Type, Float32Type, Float64Type};
 use arrow_array::{Array, ArrayRef, BooleanArray, Int32Array, Scalar};
 use arrow_buffer::NullBuffer;
 use arrow_schema::DataType;
+use serde::{Deserialize, Serialize};
 
 use super::columns::{Columns, Dropped, Slice};
 use super::spec::{Feature, PlainRule};
 use super::state::Fitted;
 use crate::dataflow::{Tally, Worker};
+use crate::error::{Result, bail, error};
 use crate::formats::npy::checked_tensor;
 use crate::formats::tensors::{
     common_element, convert, element_of, flatten, list_lengths, side_by_side, without_nulls,
 };
+use crate::operator::Context;
+use crate::params::Fill;
 use crate::source::{fault_in_row, fault_in_table};
-use crate::stages::params::Fill;
-use crate::stages::prelude::*;
+use crate::table::Batch;
 use crate::table::tensor::Element;
 
 /// What the columns' types show. The length of a list is a guess.

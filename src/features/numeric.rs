@@ -5,7 +5,8 @@ use super::columns::Slice;
 use super::numbers::tensor;
 use super::spec::{Components, Feature, Method};
 use super::state::Fitted;
-use crate::stages::prelude::*;
+use crate::error::Result;
+use crate::table::Batch;
 
 /// Python's `//`, which decides the bucket of a value that lies on an edge. `divisor` is positive.
 fn floor_divide(dividend: f64, divisor: f64) -> f64 {

@@ -1,13 +1,14 @@
 //! What transformers' `AutoTokenizer` applies on top of a model's `tokenizer.json`.
 
 use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
 use super::added_tokens::{DECODER, MORE_SPECIAL, added_tokens, content, items, special};
 use super::model::{CONFIG, Files, SETTINGS, SPECIAL_TOKENS, TOKENIZER};
 use super::tokenizer_class::{AS_IT_IS, Class};
-use crate::stages::prelude::*;
+use crate::error::{Result, ensure, error};
 
 /// How a row is made of a text's tokens.
 #[derive(Serialize, Deserialize)]

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::model::{ADDED_TOKENS, Files};
 use super::spec::MOST_VALUES;
 use super::tokenizer_class::{Class, ROLES};
-use crate::stages::prelude::*;
+use crate::error::{Result, error};
 
 pub const DECODER: &str = "added_tokens_decoder";
 pub const MORE_SPECIAL: &str = "additional_special_tokens";

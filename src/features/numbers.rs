@@ -12,9 +12,9 @@ use arrow_schema::{DataType, Field};
 use super::columns::Slice;
 use super::state::Fitted;
 use super::words::Words;
+use crate::error::Result;
 use crate::formats::reader::{As, convert};
 use crate::formats::tensors::{RowFault, cast_exactly, flatten};
-use crate::stages::prelude::*;
 use crate::table::tensor::{Element, TensorType};
 
 fn broken(cause: impl ToString) -> RowFault {

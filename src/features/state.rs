@@ -3,11 +3,14 @@
 use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
 
 use super::spec::{Feature, MOST_VALUES, Method, PlainRule};
-use crate::stages::prelude::*;
+use crate::dataset::Dataset;
+use crate::error::{Result, error};
 use crate::table::graph::Kind;
 use crate::table::tensor::{Element, TensorType};
+use crate::table::{Column, Table};
 
 /// A state has a block for each table of a graph, by name. Rows that are no graph's have the empty name.
 #[derive(Default, Serialize, Deserialize)]

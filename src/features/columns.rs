@@ -4,16 +4,17 @@ use std::fmt::Display;
 use std::ops::Range;
 
 use arrow_array::ArrayRef;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::spec::{Feature, Method};
 use crate::dataflow::{Scan, TableOutput, Tally, Worker};
-use crate::error::{Error, suggest};
+use crate::dataset::Dataset;
+use crate::error::{Error, Result, ensure, error, suggest};
 use crate::formats::tensors::RowFault;
 use crate::source::{Stream, fault_in_row, fault_in_table};
-use crate::stages::prelude::*;
 use crate::store::Folder;
-use crate::table::find_name;
+use crate::table::{Batch, Column, Table, find_name};
 
 /// For each of some rows of an input, whether it will be dropped. It may be empty if none will.
 pub type Dropped<'a> = &'a dyn Fn(usize, Range<u64>) -> Result<Vec<bool>>;

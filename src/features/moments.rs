@@ -1,9 +1,11 @@
 //! The extremes and sums of a feature's components, which do not depend on how rows are shared out.
 
+use serde::{Deserialize, Serialize};
+
 use super::columns::Columns;
 use super::state::Fitted;
 use crate::dataflow::{Tally, Worker};
-use crate::stages::prelude::*;
+use crate::error::Result;
 
 /// The statistics of one component's finite values.
 #[derive(Clone, Serialize, Deserialize)]

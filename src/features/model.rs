@@ -2,13 +2,14 @@
 
 use std::path::Path;
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::spec::Feature;
 use crate::disk;
+use crate::error::{Result, ensure, error};
 use crate::formats::document::read_text;
-use crate::stages::prelude::*;
 
 pub const CONFIG: &str = "config.json";
 pub const TOKENIZER: &str = "tokenizer.json";

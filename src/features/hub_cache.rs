@@ -3,10 +3,10 @@
 use std::fs;
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::model::{CONFIG, Files, MODEL_FILES, TOKENIZER};
-use crate::stages::prelude::*;
+use crate::error::Result;
 
 pub fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())

@@ -2,11 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use serde::{Deserialize, Serialize};
+
 use super::columns::Columns;
 use super::spec::Method;
 use super::state::Fitted;
 use crate::dataflow::Tally;
-use crate::stages::prelude::*;
+use crate::error::Result;
+use crate::operator::Context;
 
 /// The class of a row without a label, as gconstruct has it.
 pub const NO_CLASS: i32 = i32::MIN;
