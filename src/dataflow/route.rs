@@ -16,10 +16,6 @@ use crate::error::Result;
 use crate::store::Segment;
 use crate::table::{Column, Table, length};
 
-/// This rank's batches of the rows to route, in order.
-pub trait Share: Iterator<Item = Result<Keyed>> {}
-impl<T: Iterator<Item = Result<Keyed>>> Share for T {}
-
 /// Routes ranges of some input into scratch buckets.
 pub type RangeRouting<'a> = UnitWriter<'a, RunWriter<'a>>;
 

@@ -184,15 +184,6 @@ pub fn sort_unordered(
 }
 
 /// Sorts each of this rank's buckets, and then deletes them all.
-pub fn sort_buckets(
-    worker: &Worker,
-    routed: Routed,
-    order: &Order,
-    emit: impl FnMut(usize, Batch) -> Result<()>,
-) -> Result<()> {
-    sort_each(worker, routed, Sorter::new(worker, order.clone()), emit)
-}
-
 fn sort_each(
     worker: &Worker,
     routed: Routed,

@@ -2,157 +2,180 @@
 
 use std::ops::Range;
 
-use super::route::{Routing, Share};
-use super::{Collector, Order, Routed, Worker, bucket_count, sort_buckets};
+use serde::{Deserialize, Serialize};
+
+use super::buckets::bucket_count;
+use super::order::Order;
+use super::route::route_ranges;
+use super::runs::Keyed;
+use super::sort::sort_bucket;
+use super::sorter::Sorter;
+use super::splitters::Rows;
+use super::unit_writer::{TableOutput, TableWriter};
+use super::worker::Worker;
 use crate::error::Result;
 use crate::store::read_batch;
-use crate::table::{Batch, Column, Table, ids, length, steps};
+use crate::table::{Batch, Column, Table, ids, length};
 
-/// Ranges of ids, into which rows are routed to be sorted.
-#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
+/// Equal ranges of ids, into which rows are routed. Their size suits the ranks and the budget.
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Buckets {
-    pub bound: u64,
+    bound: u64,
     bits: u32,
-    /// About how many rows will be routed.
-    rows: u64,
 }
 
 impl Buckets {
+    /// About this many `rows` will be routed, whose ids are below `bound`.
     pub fn new(worker: &Worker, bound: u64, rows: u64) -> Self {
         let wanted = bucket_count(worker, rows, 0).max(4 * worker.comm.size());
-        Self { bound, rows, bits: bound.div_ceil(wanted as u64).max(1).ilog2() }
+        Self { bound, bits: bound.div_ceil(wanted as u64).max(1).ilog2() }
     }
 
     pub fn count(self) -> usize {
         self.bound.div_ceil(1 << self.bits).max(1) as usize
     }
 
+    /// The bucket of each id.
     pub fn of(self, ids: impl Iterator<Item = u64>) -> Vec<u64> {
         ids.map(|id| id >> self.bits).collect()
     }
 
+    /// The ids of a bucket.
     pub fn range(self, bucket: usize) -> Range<u64> {
         (bucket as u64) << self.bits..self.bound.min((bucket as u64 + 1) << self.bits)
     }
-
-    pub fn route(self, worker: &Worker, share: impl Share) -> Result<Routed> {
-        let mut routing = self.routing(worker);
-        for keyed in share {
-            routing.push(&keyed?)?;
-        }
-        routing.finish()
-    }
-
-    pub fn routing<'a>(self, worker: &'a Worker) -> Routing<'a> {
-        Routing::new(worker, self.count(), self.rows)
-    }
 }
 
-/// Builds a table with a row for every id, from amounts that come in ascending order of ids.
-pub struct RowSums<'a> {
-    pub worker: &'a Worker<'a>,
-    buckets: Buckets,
-    collector: Collector<'a>,
+/// Writes a row of sums for every id of a range, from amounts that come in ascending order of ids.
+pub struct DenseSums {
+    /// The ids whose rows are yet to be written.
+    unwritten: Range<u64>,
     bound: u64,
-    /// This rank's spans of ids that are yet to be written, the last first.
-    pending: Vec<(usize, Range<u64>)>,
-    /// The sums of the next span, by column.
+    /// Each column's sums for the first of those ids.
     sums: Vec<Vec<u64>>,
+    batch_rows: u64,
 }
 
-impl<'a> RowSums<'a> {
-    /// No sum reaches `bound`.
-    pub fn new(worker: &'a Worker, buckets: Buckets, width: usize, bound: u64) -> Self {
-        let step = worker.batch_rows(8 * width).min(1 << buckets.bits);
-        let spans = worker
-            .placement
-            .buckets(buckets.count())
-            .flat_map(|bucket| steps(buckets.range(bucket), step).map(move |span| (bucket, span)));
-        let mut pending: Vec<_> = spans.collect();
-        pending.reverse();
-        Self {
-            worker,
-            buckets,
-            collector: Collector::new(worker, &worker.scratch),
-            bound,
-            pending,
-            sums: vec![vec![0; step as usize]; width],
-        }
+impl DenseSums {
+    /// No sum may reach `bound`.
+    pub fn new(worker: &Worker, ids: Range<u64>, width: usize, bound: u64) -> Self {
+        let batch_rows = worker.batch_rows(8 * width).min(length(&ids));
+        Self { unwritten: ids, bound, sums: vec![vec![0; batch_rows as usize]; width], batch_rows }
     }
 
     #[inline]
-    pub fn add(&mut self, id: u64, column: usize, amount: u64) -> Result<()> {
-        while self.pending.last().is_some_and(|(_, span)| span.end <= id) {
-            self.write_span()?;
+    pub fn add(
+        &mut self,
+        id: u64,
+        column: usize,
+        amount: u64,
+        output: &mut TableOutput,
+    ) -> Result<()> {
+        while id - self.unwritten.start >= self.batch_rows {
+            self.write_batch(output)?;
         }
-        let first = self.pending.last().map_or(0, |(_, span)| span.start);
-        self.sums[column][(id - first) as usize] += amount;
+        self.sums[column][(id - self.unwritten.start) as usize] += amount;
         Ok(())
     }
 
-    fn write_span(&mut self) -> Result<()> {
-        let Some((bucket, span)) = self.pending.pop() else { return Ok(()) };
+    fn write_batch(&mut self, output: &mut TableOutput) -> Result<()> {
+        let rows = self.batch_rows.min(length(&self.unwritten));
+        self.unwritten.start += rows;
         let column = |sums: &mut Vec<u64>| {
-            ids::narrow(sums[..length(&span) as usize].iter_mut().map(std::mem::take), self.bound)
+            ids::narrow(sums[..rows as usize].iter_mut().map(std::mem::take), self.bound)
         };
-        self.collector.push(bucket, &Batch(self.sums.iter_mut().map(column).collect()))
+        output.push(&Batch(self.sums.iter_mut().map(column).collect()))
     }
 
-    pub fn finish(mut self) -> Result<Table> {
-        while !self.pending.is_empty() {
-            self.write_span()?;
+    pub fn finish(mut self, output: &mut TableOutput) -> Result<()> {
+        while !self.unwritten.is_empty() {
+            self.write_batch(output)?;
         }
-        self.collector.finish(Column::ids(&vec![""; self.sums.len()]))
+        Ok(())
     }
+}
 
-    /// Adds up rows of an id and its amounts, which may come in any order.
-    pub fn of_rows(mut self, share: impl Share) -> Result<Table> {
-        let worker = self.worker;
-        let routed = self.buckets.route(worker, share)?;
-        let bucket_bytes = ((size_of::<u64>() * self.sums.len()) as u64) << self.buckets.bits;
-        let memory = worker.budget.reserve_some(bucket_bytes.min(worker.room_for_keys()));
-        if memory.bytes() == bucket_bytes {
-            for (bucket, rows) in &routed.buckets {
-                self.add_bucket(*bucket, rows)?;
-            }
-            routed.discard(worker)?;
-        } else {
-            drop(memory);
-            sort_buckets(worker, routed, &Order::by_id(), |_, batch| self.add_ascending(&batch))?;
-        }
-        self.finish()
+/// Adds up rows of an id below `ids` and its amounts, into a scratch table with a row for every id.
+/// No sum may reach `bound`. It is a resumable operation.
+pub fn sum_by_id(worker: &Worker, rows: &Rows, ids: u64, bound: u64) -> Result<Table> {
+    worker.operation("sums", || {
+        let choose = || Ok(Buckets::new(worker, ids, rows.like.rows));
+        worker.with_choice("buckets", choose, |buckets| sum_buckets(worker, rows, buckets, bound))
+    })
+}
+
+fn sum_buckets(worker: &Worker, rows: &Rows, buckets: Buckets, bound: u64) -> Result<Table> {
+    let width = rows.like.columns.len() - 1;
+    let schema = Column::ids(&vec![""; width]);
+    let mut table = TableWriter::begin(worker, &worker.scratch, buckets.count() as u64)?;
+    if table.is_complete() {
+        return table.finish(schema);
     }
-
-    fn add_bucket(&mut self, bucket: usize, table: &Table) -> Result<()> {
-        let span = self.buckets.range(bucket);
-        let width = self.sums.len();
-        let mut sums = vec![0; length(&span) as usize * width];
-        for rows in self.worker.blocks(table, 0..table.rows) {
-            self.worker.comm.check()?;
-            let batch = read_batch(table, rows)?;
-            let ids = ids::widen(&batch.0[0]);
-            for (column, amounts) in batch.0[1..].iter().enumerate() {
-                for (id, amount) in ids.iter().zip(ids::widen(amounts)) {
-                    sums[(id - span.start) as usize * width + column] += amount;
+    let takers = table.takers_in_turn();
+    let routed = route_ranges(worker, "adding up", rows.like, buckets.count(), &takers, |range| {
+        let batch = (rows.read)(range)?;
+        Ok(Keyed { parts: buckets.of(ids::widen(&batch.0[0]).into_iter()), batch })
+    })?;
+    // A bucket whose sums do not fit in memory is sorted instead.
+    let bucket_bytes = ((size_of::<u64>() * width) as u64) << buckets.bits;
+    let memory = worker.budget.reserve_some(bucket_bytes.min(worker.room_for_keys()));
+    let mut sorter = None;
+    if memory.bytes() < bucket_bytes {
+        drop(memory);
+        sorter = Some(Sorter::new(worker, Order::by_id()));
+    }
+    for bucket in takers.own() {
+        table.write_bucket(bucket, |output| {
+            let mut sums = DenseSums::new(worker, buckets.range(bucket), width, bound);
+            match (routed.buckets.get(&bucket), &mut sorter) {
+                (None, _) => {}
+                (Some(amounts), None) => add_in_memory(worker, amounts, &mut sums, output)?,
+                (Some(amounts), Some(sorter)) => {
+                    let mut add = |batch| add_ascending(&batch, &mut sums, output);
+                    sort_bucket(worker, sorter, amounts, &mut add)?;
                 }
             }
-        }
-        for (id, sums) in span.zip(sums.chunks(width)) {
-            for (column, sum) in sums.iter().enumerate() {
-                self.add(id, column, *sum)?;
-            }
-        }
-        Ok(())
+            sums.finish(output)
+        })?;
     }
+    let table = table.finish(schema)?;
+    routed.discard(worker)?;
+    Ok(table)
+}
 
-    fn add_ascending(&mut self, batch: &Batch) -> Result<()> {
-        let columns = Vec::from_iter(batch.0.iter().map(|array| ids::widen(array)));
-        for (row, &id) in columns[0].iter().enumerate() {
-            let amounts = columns[1..].iter().enumerate();
-            for (column, amounts) in amounts {
-                self.add(id, column, amounts[row])?;
+fn add_in_memory(
+    worker: &Worker,
+    amounts: &Table,
+    sums: &mut DenseSums,
+    output: &mut TableOutput,
+) -> Result<()> {
+    let span = sums.unwritten.clone();
+    let width = sums.sums.len();
+    let mut totals = vec![0; length(&span) as usize * width];
+    for rows in worker.blocks(amounts, 0..amounts.rows) {
+        worker.comm.check()?;
+        let batch = read_batch(amounts, rows)?;
+        let ids = ids::widen(&batch.0[0]);
+        for (column, amounts) in batch.0[1..].iter().enumerate() {
+            for (id, amount) in ids.iter().zip(ids::widen(amounts)) {
+                totals[(id - span.start) as usize * width + column] += amount;
             }
         }
-        Ok(())
     }
+    for (id, totals) in span.zip(totals.chunks(width)) {
+        for (column, total) in totals.iter().enumerate() {
+            sums.add(id, column, *total, output)?;
+        }
+    }
+    Ok(())
+}
+
+fn add_ascending(batch: &Batch, sums: &mut DenseSums, output: &mut TableOutput) -> Result<()> {
+    let columns = Vec::from_iter(batch.0.iter().map(|array| ids::widen(array)));
+    for (row, &id) in columns[0].iter().enumerate() {
+        for (column, amounts) in columns[1..].iter().enumerate() {
+            sums.add(id, column, amounts[row], output)?;
+        }
+    }
+    Ok(())
 }

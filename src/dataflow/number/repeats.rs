@@ -1,12 +1,13 @@
 //! The rows of a column whose values have come before. Equal values meet in buckets by hash.
 
-use arrow_array::BooleanArray;
+use arrow_array::{ArrayRef, BooleanArray};
 
 use crate::dataflow::buckets::buckets_for;
 use crate::dataflow::hashed::Hashed;
 use crate::dataflow::key_index::KeyIndex;
+use crate::dataflow::resume::name_by_content;
 use crate::dataflow::spread::HashBuckets;
-use crate::dataflow::{Buckets, Keyed, RowSums, TableWriter, Worker};
+use crate::dataflow::{Rows, TableWriter, Worker, sum_by_id};
 use crate::error::Result;
 use crate::store::read_batch;
 use crate::table::{Batch, Column, Table, ids};
@@ -66,15 +67,13 @@ pub(super) fn distances(worker: &Worker, values: &Table) -> Result<Table> {
 
 /// Each repeat's distance in its row, and 0 in the other rows.
 fn by_row(worker: &Worker, values: &Table, repeats: &Table) -> Result<Table> {
-    let buckets = Buckets::new(worker, values.rows, repeats.rows);
-    let share = worker.own_blocks(repeats).map(|rows| {
-        let columns = read_batch(repeats, rows)?.0;
-        let [rows, distances] = [0, 1].map(|at| ids::widen(&columns[at]));
-        let parts = buckets.of(rows.iter().copied());
-        let batch = Batch([rows, distances].map(|ids| ids::narrow(ids, values.rows)).into());
-        Ok(Keyed { parts, batch })
-    });
-    RowSums::new(worker, buckets, 1, values.rows).of_rows(share)
+    let read = |rows| {
+        let narrow = |column: &ArrayRef| ids::narrow(ids::widen(column), values.rows);
+        Ok(Batch(read_batch(repeats, rows)?.0.iter().map(narrow).collect()))
+    };
+    let rows = Rows { like: repeats, read: &read };
+    // Another run may have found the repeats in another order.
+    worker.within(&name_by_content(repeats), || sum_by_id(worker, &rows, values.rows, values.rows))
 }
 
 fn slice_of(batch: Batch, slice: u64, slices: u64) -> Result<Batch> {

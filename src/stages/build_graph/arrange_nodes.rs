@@ -7,7 +7,7 @@ use arrow_array::Float64Array;
 
 use super::mentions::{Mentions, first_wrong};
 use super::resized::resized;
-use crate::dataflow::{Buckets, Keyed, RowSums, Worker, gather};
+use crate::dataflow::{Rows, Worker, gather, sum_by_id};
 use crate::error::{Error, quoted};
 use crate::features::NO_CLASS;
 use crate::formats::encode::as_text;
@@ -60,20 +60,20 @@ fn rows_by_node(
     count: u64,
 ) -> Result<(Table, Plain<u64>)> {
     let rows = numbers.rows();
-    let buckets = Buckets::new(worker, count, rows);
     let mut unknown = 0;
-    let share = worker.counted(worker.id_blocks(worker.share(rows))).map(|block| {
-        let numbered = read_ids(numbers, block.clone())?.into_iter().zip(block.clone());
+    for block in worker.id_blocks(worker.share(rows)) {
+        worker.comm.check()?;
+        unknown += read_ids(numbers, block)?.iter().filter(|node| **node >= count).count() as u64;
+    }
+    let read = |block: std::ops::Range<u64>| {
+        let numbered = read_ids(numbers, block.clone())?.into_iter().zip(block);
         let (nodes, own): (Vec<_>, Vec<_>) = numbered.filter(|(node, _)| *node < count).unzip();
-        unknown += (block.count() - nodes.len()) as u64;
         let ones = ids::narrow(own.iter().map(|_| 1), 2);
-        Ok(Keyed {
-            parts: buckets.of(nodes.iter().copied()),
-            batch: Batch(vec![ids::narrow(nodes, count), ones, ids::narrow(own, rows)]),
-        })
-    });
-    // For each node: how many rows it has, and the sum of their numbers.
-    let sums = RowSums::new(worker, buckets, 2, u64::MAX).of_rows(share)?;
+        Ok(Batch(vec![ids::narrow(nodes, count), ones, ids::narrow(own, rows)]))
+    };
+    let like = Table::planned_ids(rows, &[("", count), ("", 2), ("", rows)]);
+    // These are, for each node, how many rows it has and the sum of their numbers.
+    let sums = sum_by_id(worker, &Rows { like: &like, read: &read }, count, u64::MAX)?;
     if let Some(node) = first_wrong(worker, &sums.columns[0], 0..count, |_, rows| rows > 1)? {
         let first = first_wrong(worker, numbers, 0..rows, |_, number| number == node)?.unwrap_or(0);
         let second = first_wrong(worker, numbers, first + 1..rows, |_, number| number == node)?;
