@@ -72,13 +72,6 @@ impl<'a> Collector<'a> {
         Ok(segment)
     }
 
-    /// Takes back what was pushed at `place`.
-    pub fn discard(&mut self, place: usize) -> Result<()> {
-        self.close()?;
-        self.finished.retain(|(at, _)| *at != place);
-        Ok(())
-    }
-
     fn close(&mut self) -> Result<()> {
         if let Some((place, writer)) = self.open.take() {
             self.finished.push((place, writer.finish()?));
