@@ -211,7 +211,15 @@ impl Scan for Stream {
             Rows::Selected(selected) if selected.marks.is_none() => {
                 selected.input.ranges(worker, missing)
             }
-            Rows::Selected(_) => share_of_ranges(missing, worker.comm.rank(), worker.comm.size()),
+            Rows::Selected(selected) => {
+                let mut ranges = Vec::new();
+                for own in share_of_ranges(missing, worker.comm.rank(), worker.comm.size()) {
+                    for [start, end] in selected.marks_around(&own) {
+                        ranges.push(start.row.max(own.start)..end.row.min(own.end));
+                    }
+                }
+                ranges
+            }
         }
     }
 

@@ -229,6 +229,14 @@ fn a_join_that_is_always_killed_ends_with_little_more_work() {
 }
 
 #[test]
+fn a_join_of_rows_that_are_selected_on_the_way_is_committed_too() {
+    let join = "op = 'join', inputs = { left = 'some', right = 'right' }, on = 'key'";
+    let select = "some = { op = 'select', inputs.rows = 'left', where = 'key % 8 > 0' }
+        left = { op = 'read', path = 'left.parquet' }";
+    Job::new(&(plan_with(join, ".", "out") + select)).ends_although_always_killed(false);
+}
+
+#[test]
 fn other_operators_that_are_always_killed_end_with_little_more_work() {
     for settings in [REDUCE, DISTINCT, SHUFFLE, LOOKUP] {
         println!("{settings}");
@@ -328,13 +336,15 @@ fn only_the_units_of_a_lost_host_are_done_again_on_mpi() {
     let job = Job::of(settings);
     let sandbox = &job.sandbox;
     let root = sandbox.path("").display().to_string();
-    sandbox.write("hosts.toml", plan_with(settings, &root, &format!("{HERE}/out")));
+    // The small result at which a run ends has a copy on another host, so that must not be `work`.
+    let count = "count = { op = 'reduce', inputs.rows = 'work', compute.n = 'count' }";
+    sandbox.write("hosts.toml", plan_with(settings, &root, &format!("{HERE}/out")) + count);
     let arguments = format!("run {root}/hosts.toml --json --work-dir {HERE}/work --local-disks");
     let written = |hosts: &str, more: &str| {
         let outcome = on_hosts(sandbox, hosts, &format!("{arguments} {more}")).succeeds();
         outcome.stage("work")["bytes_written"].as_u64().unwrap()
     };
-    let whole = written("a b c", "--until work");
+    let whole = written("a b c", "--until count");
     sandbox.remove("a");
     let again = written("new b c", "");
     assert_same(&sandbox.snapshot("new/out"), &job.expected);
