@@ -199,6 +199,11 @@ impl DirtyCheck<'_> {
     /// The stored results of a recipe, under this release or an earlier one.
     fn fitting(&self, stage: &Stage<Op>, recipe: &Recipe, past: &Past) -> Vec<usize> {
         let mut found = self.lookup.doing(recipe, &stage.name);
+        // A stage's later commands may have replaced the files of those under its former name.
+        let mut own = self.lookup.of_stage(&stage.name).filter_map(|(_, result)| result.manifest());
+        if stage.interface.behaviour == Behaviour::Commands && own.any(|own| own.tasks.is_some()) {
+            found.retain(|&at| self.lookup.get(at).stage() == stage.name);
+        }
         found.retain(|&at| {
             let stored = &self.lookup.manifest(at).recipe;
             let mut today = recipe.clone();
@@ -256,7 +261,7 @@ impl DirtyCheck<'_> {
         past: &Past,
         former_recipe: Option<&Recipe>,
     ) -> Result<(Step, Job)> {
-        while self.keys.contains(&recipe.key()) {
+        while self.keys.contains(&recipe.key()) || self.lookup.has_key(&recipe.key()) {
             recipe.twin += 1;
         }
         let key = self.key_of_waiting_files(stage, &recipe, former_recipe)?.unwrap_or(recipe.key());
@@ -366,7 +371,7 @@ impl DirtyCheck<'_> {
                 needs_saving,
             });
         }
-        while !self.keys.insert(recipe.key()) {
+        while self.lookup.has_key(&recipe.key()) || !self.keys.insert(recipe.key()) {
             recipe.twin += 1;
         }
         let mut manifest = Manifest::new(recipe.key(), &stage.name, recipe);

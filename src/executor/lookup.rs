@@ -1,13 +1,13 @@
 //! Finding stored results by what went into them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
 use super::options::Plan;
 use crate::plan::Meaning;
 use crate::store::results::StoredResult;
-use crate::store::{Manifest, Recipe};
+use crate::store::{Manifest, Recipe, digest_of};
 
 /// The results of a work directory. Each goes to at most one stage, which claims it.
 pub struct Lookup {
@@ -15,6 +15,10 @@ pub struct Lookup {
     is_claimed: Vec<bool>,
     by_work: HashMap<String, Vec<usize>>,
     by_stage: HashMap<String, Vec<usize>>,
+    /// The keys of the finished results.
+    keys: HashSet<String>,
+    /// By the name of each stage of the plan: a digest of its work, which its twins share.
+    works: HashMap<String, u64>,
 }
 
 impl Lookup {
@@ -28,7 +32,15 @@ impl Lookup {
             }
             by_stage.entry(result.stage().to_owned()).or_default().push(at);
         }
-        Self { is_claimed: vec![false; results.len()], results, by_work, by_stage }
+        let keys =
+            results.iter().filter_map(|result| Some(result.manifest()?.key.clone())).collect();
+        let is_claimed = vec![false; results.len()];
+        Self { results, is_claimed, by_work, by_stage, keys, works: works_of(plan) }
+    }
+
+    /// Whether a finished result has this key.
+    pub fn has_key(&self, key: &str) -> bool {
+        self.keys.contains(key)
     }
 
     pub fn get(&self, at: usize) -> &StoredResult {
@@ -45,10 +57,14 @@ impl Lookup {
     }
 
     /// The unclaimed results of the same work as `recipe`, on whatever files. Those that `stage` had
-    /// last come first.
+    /// last come first. Those of its twins stay theirs.
     pub fn doing(&self, recipe: &Recipe, stage: &str) -> Vec<usize> {
         let mut found = self.by_work.get(&recipe.work_key()).cloned().unwrap_or_default();
-        found.retain(|&at| !self.is_claimed[at]);
+        found.retain(|&at| {
+            let owner = self.results[at].stage();
+            let is_twins = owner != stage && self.works.get(owner) == self.works.get(stage);
+            !self.is_claimed[at] && !is_twins
+        });
         found.sort_by_key(|&at| self.results[at].stage() != stage);
         found
     }
@@ -62,6 +78,16 @@ impl Lookup {
     pub fn all(&self) -> impl Iterator<Item = (usize, &StoredResult, bool)> {
         self.results.iter().enumerate().map(|(at, result)| (at, result, self.is_claimed[at]))
     }
+}
+
+/// Two stages are twins if they have the same operator and parameters, and so do their inputs.
+fn works_of(plan: &Plan) -> HashMap<String, u64> {
+    let mut works: Vec<u64> = Vec::new();
+    for stage in &plan.stages {
+        let inputs = Vec::from_iter(stage.links().map(|link| (works[link.stage], link.output)));
+        works.push(digest_of(&(stage.interface.name, &stage.built.params, inputs)));
+    }
+    plan.stages.iter().map(|stage| stage.name.clone()).zip(works).collect()
 }
 
 /// Passes stored parameters through today's operator, which gives the defaults of those that have

@@ -154,9 +154,17 @@ impl Task<'_> {
                 }
             }
             if job.is_begun {
-                disk::remove_file(&job.folder.manifest())?;
+                // The manifest of a result that is made again keeps its key for it. Checksums show
+                // what is lost, but not that commands have run once more.
+                if step.manifest.is_none() || step.loss.is_some() {
+                    disk::remove_file(&job.folder.manifest())?;
+                }
                 if !disk::exists(units)? {
-                    references.sweep(job.folder.path())?;
+                    for entry in disk::entries(job.folder.path())? {
+                        if entry != job.folder.manifest() {
+                            references.sweep(&entry)?;
+                        }
+                    }
                 }
             }
             disk::create_subfolder(job.folder.path(), manifest_durability(stage, runner.durability))

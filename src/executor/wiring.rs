@@ -22,11 +22,15 @@ impl Wiring {
     /// `until` are the stages at which the run ends, if it is not the whole plan.
     pub fn of(plan: &Plan, until: Option<&BTreeSet<usize>>) -> Self {
         let mut readers = Vec::<Vec<Vec<usize>>>::new();
+        let mut is_followed = vec![false; plan.stages.len()];
         let mut is_awaited = vec![false; plan.stages.len()];
         for (at, stage) in plan.stages.iter().enumerate() {
             readers.push(vec![Vec::new(); stage.interface.outputs.len()]);
             for link in stage.links() {
                 readers[link.stage][link.output].push(at);
+            }
+            for &before in &stage.after {
+                is_followed[before] = true;
             }
             for &before in &stage.awaits {
                 is_awaited[before] = true;
@@ -44,7 +48,9 @@ impl Wiring {
             kept.push(stage.keep || publishes || ends_the_run || ends_the_plan);
             let wanted = own.iter().map(|&reader| plan.stages[reader].built.op.access());
             let shared = wanted.reduce(Access::shared_with).unwrap_or(Access::Random);
-            let wants_checkpoint = stage.keep && plan.macro_of(stage).is_none();
+            // A stage that comes `after` this one may change its files.
+            let wants_checkpoint =
+                (stage.keep || is_followed[at]) && plan.macro_of(stage).is_none();
             access.push(if wants_checkpoint || ends_the_run { Access::Random } else { shared });
         }
         let runs_commands = |at: usize| plan.stages[at].interface.behaviour == Behaviour::Commands;

@@ -71,6 +71,11 @@ impl Chain {
         self
     }
 
+    /// How many stages are fused. That says whose rows the input has, and may differ in the next run.
+    pub fn length(&self) -> usize {
+        self.links.len()
+    }
+
     pub fn input(&self) -> &Table {
         &self.input
     }

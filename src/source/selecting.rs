@@ -46,7 +46,7 @@ pub fn store_selected(
     let firsts = starts(file_rows.iter().copied());
     let new_files = reuse.new_files();
     let new_rows = Vec::from_iter(new_files.iter().map(|&file| firsts[file]..firsts[file + 1]));
-    let name = format!("selecting {}", key_of(&new_files));
+    let name = format!("selecting {}", key_of(&(chain.length(), &new_files)));
     // A unit notes the rows that it has kept of each file.
     let mut pass = pass::begin::<BTreeMap<usize, u64>>(worker, &name, folder, chain.input().rows)?;
     let missing = common_parts(pass.missing(), &new_rows);
@@ -94,7 +94,8 @@ pub fn count_selected(worker: &Worker, input: &Dataset, chain: Chain) -> Result<
     let chain = chain.for_counting();
     let total = chain.input().rows;
     // A unit notes the end of each of its ranges, and the rows that it has kept of it.
-    let mut pass = pass::begin::<Vec<(u64, u64)>>(worker, "counting", &worker.scratch, total)?;
+    let name = format!("counting {}", chain.length());
+    let mut pass = pass::begin::<Vec<(u64, u64)>>(worker, &name, &worker.scratch, total)?;
     let stream = open(worker, input, &chain, pass.missing())?;
     let own = stream.ranges(worker, pass.missing());
     worker.begin("counting", own.iter().map(length).sum(), "rows");

@@ -84,6 +84,13 @@ pub fn load(work: &WorkDir, folders: Vec<ResultFolder>) -> Result<Vec<StoredResu
         results.push(StoredResult { folder, state });
     }
     for (folder, migrated) in migrate::manifests(work, old) {
+        // A run that was cut short may have begun to save it, or finished that.
+        if let Some(at) = results.iter().position(|result| result.folder == folder) {
+            if results[at].manifest().is_some() {
+                continue;
+            }
+            results.swap_remove(at);
+        }
         let state = migrated.map_or(Found::Unfinished, |found| Found::Migrated(Box::new(found)));
         results.push(StoredResult { folder, state });
     }

@@ -185,3 +185,36 @@ fn reading_goes_on_from_its_units_on_other_ranks() {
     }
     assert_eq!(has_saved, [true; 2]);
 }
+
+#[test]
+fn a_select_does_not_take_units_of_its_fused_input_for_those_of_a_stored_one() {
+    let sandbox = Sandbox::new();
+    write_day(&sandbox, "csv", 0);
+    let plan = plan([true, false, true], "id % 3 > 0", "out = 'out/all.csv'");
+    let hooks = json!({"commit_interval": 0, "batch": 2000});
+    let run = sandbox.stages(&plan).threads(1);
+    run.succeeds();
+    let expected = sandbox.snapshot("out");
+    sandbox.forget();
+    let at = sandbox.operation(&run, hooks.clone(), &["Write", "/more.", "/units-"], 6);
+    let mut dying = hooks;
+    dying["fault"] = json!([at, {"signal": 9}]);
+    assert_eq!(run.clone().hooks(dying).outcome().code, 137);
+    run.clone().args("--until some").succeeds();
+    run.succeeds();
+    assert_same(&sandbox.snapshot("out"), &expected);
+}
+
+#[test]
+fn a_command_that_comes_after_a_read_may_remove_its_file() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in.csv", "n\n1\n");
+    let run = sandbox.stages(
+        "[stages]
+        rows = { op = 'read', path = 'in.csv' }
+        write = { op = 'write', inputs.rows = 'rows', out = 'out', format = 'csv' }
+        archive = { op = 'map', after = 'rows', range = [0, 1], command = ['mv', 'in.csv', 'old.csv'] }",
+    );
+    run.succeeds();
+    assert_eq!(sandbox.text("out/part-000000.csv"), "n\n1\n");
+}

@@ -184,3 +184,53 @@ fn a_hook_that_changes_results_changes_their_keys() {
     run().hooks(serde_json::json!({"hot_sweeps": 1})).succeeds();
     assert_eq!(run().succeeds().stage("owners")["status"], "ran");
 }
+
+#[test]
+fn a_twin_that_comes_earlier_leaves_a_stage_its_result() {
+    let sandbox = Sandbox::new();
+    sandbox.write("rows.csv", "n\n1\n");
+    let plan = "[stages]
+        b = { op = 'read', path = 'rows.csv' }
+        tasks = { op = 'map', inputs.rows = 'b', command = ['sh', '-c', 'echo >> started'] }";
+    sandbox.stages(plan).succeeds();
+    let with_twin = format!("{plan}\na = {{ op = 'read', path = 'rows.csv' }}");
+    assert_eq!(sandbox.stages(&with_twin).succeeds().stages("ran"), ["a"]);
+    sandbox.forget();
+    sandbox.stages(&with_twin).args("--until tasks").succeeds();
+    assert_eq!(sandbox.stages(&with_twin).succeeds().stages("ran"), ["a"]);
+    assert_eq!(sandbox.text("started").lines().count(), 2);
+}
+
+#[test]
+fn commands_run_again_if_others_of_their_stage_have_run_since() {
+    let sandbox = Sandbox::new();
+    for (name, word) in [("old", "first"), ("new", "second"), ("new", "first")] {
+        let command = format!("['sh', '-c', 'echo {word} > said']");
+        sandbox
+            .stages(&format!(
+                "stages.{name} = {{ op = 'map', range = [0, 1], command = {command} }}"
+            ))
+            .succeeds();
+        assert_eq!(sandbox.text("said").trim(), word);
+    }
+}
+
+#[test]
+fn a_result_that_is_made_again_keeps_its_key_through_a_kill() {
+    let sandbox = Sandbox::new();
+    sandbox.write("rows.csv", "n\n1\n");
+    let plan = "[stages]
+        b = { op = 'read', path = 'rows.csv' }
+        tasks = { op = 'map', inputs.rows = 'b', command = ['sh', '-c', 'echo >> started'] }";
+    // As the second of two twins, `b` gets a key that it would not get alone.
+    sandbox.stages(&format!("{plan}\na = {{ op = 'read', path = 'rows.csv' }}")).succeeds();
+    sandbox.shuffle("clean").succeeds();
+    let wider = format!("{plan}\nsorted = {{ op = 'sort', inputs.rows = 'b', key = 'n' }}");
+    for operation in 1.. {
+        let hooks = serde_json::json!({"fault": [operation, {"signal": 9}]});
+        if sandbox.stages(&wider).threads(1).hooks(hooks).outcome().code == 0 {
+            break;
+        }
+    }
+    assert_eq!(sandbox.text("started").lines().count(), 1);
+}
