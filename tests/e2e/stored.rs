@@ -27,7 +27,7 @@ struct Release {
 }
 
 impl Release {
-    fn unpack(version: u32) -> Self {
+    fn unpack(version: impl std::fmt::Display) -> Self {
         let root = PathBuf::from(format!("/tmp/shuffle-stored-{version}"));
         fs::create_dir_all(&root).unwrap();
         let lock = File::open(&root).unwrap();
@@ -225,5 +225,27 @@ fn the_checkpoints_of_each_version_are_reused_and_read_as_fresh_ones_are() {
         assert_eq!(outcome.stages("reused"), ["graph", "tasks"]);
         assert_eq!(corrected(&outcome), ["owners"]);
         assert_same(&sandbox.snapshot("out"), &expected);
+    }
+}
+
+/// No correction touches integers from NumPy, so the assignment and the partitions are reused.
+#[test]
+fn graphs_from_arrays_are_reused_although_their_members_have_changed() {
+    let release = Release::unpack("2-graphs");
+    for case in release.commands.keys() {
+        let stored = release.out(case);
+        let outcome = release.again(case, case).succeeds();
+        // The outputs `masks` and `edge_masks` are new, and need today's members for `features`.
+        let mut ran = outcome.stages("ran");
+        ran.retain(|name| {
+            let is_new = name.ends_with("masks") || name.contains("_features");
+            name != "graph" && !(name.starts_with("graph.") && is_new)
+        });
+        assert_eq!(ran, [""; 0], "{case}\n{}", outcome.stderr);
+        assert_eq!(outcome.stage("parts.publish")["status"], "reused");
+        assert!(release.again(case, case).succeeds().stages("ran").is_empty(), "{case}");
+        fs::remove_dir_all(release.root.join(case).join("out")).unwrap();
+        release.again(case, case).succeeds();
+        assert_same(&release.out(case), &stored);
     }
 }

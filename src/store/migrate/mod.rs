@@ -3,6 +3,9 @@
 //! Those formats kept a result in a folder with its stage's name, and had stages' names in their keys.
 //! A migrated result stays where it is, and keeps the key by which its readers know it.
 
+mod members;
+mod plain_features;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
@@ -18,6 +21,8 @@ use super::workdir::{ResultFolder, WorkDir};
 use crate::dataset::Dataset;
 use crate::disk::{self, Stamp};
 use crate::error::Result;
+use members::Members;
+use plain_features::{OldGraph, as_take_columns};
 
 /// A manifest of format 1 or 2 in today's form.
 pub struct Migrated {
@@ -206,10 +211,16 @@ const GRAPH_OUTPUTS: [(&str, &[&str], &[&str]); 6] = [
 /// Today's results for all old manifests of a work directory, each with its folder. A folder
 /// without one has nothing of its own left.
 pub fn manifests(work: &WorkDir, old: Vec<OldManifest>) -> Vec<(ResultFolder, Option<Migrated>)> {
+    let members = Members(old.iter().map(|one| (&one.manifest.key[..], &one.manifest)).collect());
     let mut results = Vec::new();
     for one in &old {
         if one.recipe.op != "build_graph" {
-            results.push((one.folder.clone(), Some(one.migrated(one.manifest.clone()))));
+            let updated = match one.recipe.op.as_str() {
+                "take_features" => as_take_columns(&one.manifest),
+                _ => members.updated(&one.manifest),
+            };
+            let manifest = updated.unwrap_or_else(|| one.manifest.clone());
+            results.push((one.folder.clone(), Some(one.migrated(manifest))));
             continue;
         }
         let edge_tables = format!("{}.edges", one.manifest.stage);
@@ -219,7 +230,9 @@ pub fn manifests(work: &WorkDir, old: Vec<OldManifest>) -> Vec<(ResultFolder, Op
                 edge_files.extend(member.recipe.sources.clone());
             }
         }
-        for manifest in split_graph(one, &edge_files) {
+        for mut manifest in split_graph(one, &edge_files) {
+            OldGraph { graph: &one.manifest, members: &members }
+                .update_assemble(&mut manifest.recipe);
             let folder = work.result_folder(&manifest.stage, &manifest.key);
             results.push((folder, Some(one.migrated(manifest))));
         }
