@@ -86,10 +86,10 @@ impl Job {
         let _ =
             rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL));
 
-        let world = mpi::join(launcher)?;
+        let world = Arc::new(mpi::join(launcher)?);
         let health = Arc::<Health>::default();
         let comm = Comm::new(world.clone(), health.clone(), world.rank(), world.size());
-        let ending = Ending { world: &*world, report: self.report };
+        let ending = Ending { world: &world, report: self.report };
         let hosts = self.meet(&comm).unwrap_or_else(|error| ending.abort(&error));
         let watchdog =
             Watchdog { ending, health: &health, timeout: self.timeout, hosts: &hosts.names };

@@ -10,7 +10,7 @@ use crate::error::{Result, error};
 const OPEN_MPI: &[&str] = &["libmpi.so.40"];
 const MPICH: &[&str] = &["libmpi.so.12", "libmpich.so.12"];
 
-/// The library, which stays loaded, and the name by which it was found.
+/// Returns the library, which stays loaded, and the name by which it was found.
 pub fn load(launcher: &Launcher) -> Result<(&'static Library, PathBuf)> {
     if let Some(path) = std::env::var_os(LIBRARY_VARIABLE).filter(|path| !path.is_empty()) {
         return open(path.into())
@@ -29,8 +29,8 @@ pub fn load(launcher: &Launcher) -> Result<(&'static Library, PathBuf)> {
     })
 }
 
-/// Those of the installations that hold our parent, which is the launcher as a rule, and this
-/// program. The last, which is empty, leaves the search to the system.
+/// The folders to search: those of the installations that hold our parent, which is the launcher as
+/// a rule, and this program. The last is empty, and leaves the search to the system.
 fn folders() -> Vec<PathBuf> {
     let parent = format!("/proc/{}/exe", std::os::unix::process::parent_id());
     let programs = [std::fs::read_link(parent), std::env::current_exe()];
@@ -41,7 +41,8 @@ fn folders() -> Vec<PathBuf> {
 }
 
 fn open(path: PathBuf) -> Result<(&'static Library, PathBuf), libloading::Error> {
-    // SAFETY: MPI libraries are made to be loaded so. Their plugins need the symbols to be global.
+    // SAFETY: MPI libraries are made to be loaded so. Their plugins and our driver need the
+    // symbols to be global.
     let library = unsafe { Library::open(Some(&path), RTLD_LAZY | RTLD_GLOBAL) }?;
     Ok((Box::leak(Box::new(library)), path))
 }

@@ -1,35 +1,32 @@
 //! Joining an MPI job, and ending it.
+//!
+//! The program links to no MPI. It holds a small driver on the `mpi` crate for each family of MPI
+//! (`driver/lib.rs`). Under a launcher it loads that launcher's library, and then the matching driver.
 
-mod abi;
+mod family;
+mod interface;
 mod library;
 mod transport;
 mod watchdog;
 
-use std::sync::Arc;
-
 use super::launcher::Launcher;
-use crate::error::{Result, error};
-use abi::{Constants, Functions};
-use transport::Mpi;
-pub use transport::World;
+use crate::error::{Result, bail};
+use family::Family;
+pub use transport::Mpi;
 pub use watchdog::{Ending, Watchdog};
 
 /// Starts MPI, which ends when the result is dropped.
-pub fn join(launcher: &Launcher) -> Result<Arc<dyn World>> {
+pub fn join(launcher: &Launcher) -> Result<Mpi> {
     launcher.check_joinable()?;
     let (library, path) = library::load(launcher)?;
-    let world: Arc<dyn World> = if let Some(constants) = Constants::of_open_mpi(library) {
-        // Open MPI would abort as it starts, with advice to rebuild it.
-        if launcher.is_plain_srun() {
-            launcher.check_size(1, &path)?;
-        }
-        Arc::new(Mpi::start(Functions::of(library)?, constants)?)
-    } else if let Some(constants) = Constants::of_mpich(library) {
-        Arc::new(Mpi::start(Functions::of(library)?, constants)?)
-    } else {
-        let path = path.display();
-        return Err(error!(Environment, "{path} has neither Open MPI's interface nor MPICH's"));
+    let Some(family) = Family::of(library) else {
+        bail!(Environment, "{} has neither Open MPI's interface nor MPICH's", path.display());
     };
-    launcher.check_size(world.size(), &path)?;
-    Ok(world)
+    // Open MPI would abort as it starts, with advice to rebuild it.
+    if family == Family::OpenMpi && launcher.is_plain_srun() {
+        launcher.check_size(1, &path)?;
+    }
+    let mpi = Mpi::start(family.load_driver()?)?;
+    launcher.check_size(mpi.size(), &path)?;
+    Ok(mpi)
 }

@@ -1,114 +1,83 @@
 //! The transport over MPI. Its requests own their buffers, and outlive the calls that start them.
 
-use std::ffi::c_int;
-use std::ptr::null_mut;
 use std::sync::{Mutex, MutexGuard};
 
 use arrow_buffer::{Buffer, MutableBuffer};
 
-use super::abi::{Constants, Functions, Handle, Status, THREAD_MULTIPLE, THREAD_SERIALIZED};
+use super::interface::{Collective, Driver, Envelope, Request, SendMode, Started, Threading};
 use crate::comm::transport::{Backoff, NativeCollectives, Tag, Transport};
-use crate::error::{Result, ensure};
+use crate::error::{Result, bail, ensure};
 use crate::meter;
 
-/// What a job needs from MPI beside messages.
-pub trait World: Transport {
-    fn rank(&self) -> usize;
-
-    fn size(&self) -> usize;
-
-    /// Ends every process of the job.
-    fn abort(&self, code: u8) -> !;
-}
-
-struct Sending<H> {
+struct Sending {
     tag: Tag,
-    request: H,
+    request: Request,
     _bytes: Buffer,
 }
 
-/// MPI runs for as long as this lives.
-pub struct Mpi<H> {
-    functions: Functions<H>,
-    constants: Constants<H>,
-    rank: c_int,
-    size: c_int,
-    /// The lock is held during every MPI call: the watchdog makes them too, from its own thread.
-    sending: Mutex<Vec<Sending<H>>>,
+/// This process's part in an MPI job. MPI runs for as long as it lives.
+pub struct Mpi {
+    driver: &'static Driver,
+    started: Started,
+    /// The lock is held during every call of the driver, since several threads make them.
+    sending: Mutex<Vec<Sending>>,
 }
 
-impl<H: Handle> Mpi<H> {
-    pub fn start(functions: Functions<H>, constants: Constants<H>) -> Result<Self> {
-        let [mut was_started, mut granted, mut rank, mut size] = [0; 4];
-        // SAFETY: this call is allowed at any time, and writes only the flag.
-        unsafe { (functions.MPI_Initialized)(&mut was_started) };
-        ensure!(was_started == 0, Environment, "MPI can be started only once in a process");
-        // Our threads take turns, so SERIALIZED is enough by the standard. But Open MPI before 4.1.7
-        // and 5.0.4 sets UCX up for a single thread at that level.
-        // SAFETY: MPI has not been started, may be given no arguments, and writes only the numbers.
-        unsafe {
-            (functions.MPI_Init_thread)(null_mut(), null_mut(), THREAD_MULTIPLE, &mut granted);
-            (functions.MPI_Comm_rank)(constants.world, &mut rank);
-            (functions.MPI_Comm_size)(constants.world, &mut size);
-        }
-        let mpi = Self { functions, constants, rank, size, sending: Mutex::default() };
-        ensure!(granted >= THREAD_SERIALIZED, Environment, "this MPI does not support threads");
-        let level = if granted == THREAD_MULTIPLE { "MULTIPLE" } else { "SERIALIZED" };
-        tracing::debug!("rank {rank} runs under MPI_THREAD_{level}");
+impl Mpi {
+    pub(super) fn start(driver: &'static Driver) -> Result<Self> {
+        let mut started = Started::default();
+        // SAFETY: this is the first call.
+        let is_first = unsafe { (driver.start)(&mut started) };
+        ensure!(is_first, Environment, "MPI can be started only once in a process");
+        let mpi = Self { driver, started, sending: Mutex::default() };
+        let level = match mpi.started.threading {
+            Threading::OnlyOne => bail!(Environment, "this MPI does not support threads"),
+            Threading::Serialized => "SERIALIZED",
+            Threading::Multiple => "MULTIPLE",
+        };
+        tracing::debug!("rank {} runs under MPI_THREAD_{level}", mpi.rank());
         Ok(mpi)
     }
 
-    fn lock(&self) -> MutexGuard<'_, Vec<Sending<H>>> {
+    pub fn rank(&self) -> usize {
+        self.started.rank as usize
+    }
+
+    pub fn size(&self) -> usize {
+        self.started.size as usize
+    }
+
+    /// Ends every process of the job.
+    pub fn abort(&self, code: u8) -> ! {
+        let _lock = self.lock();
+        // SAFETY: the lock is held.
+        unsafe { (self.driver.abort)(code) };
+        std::process::exit(code.into())
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Vec<Sending>> {
         self.sending.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
     }
 
-    /// The caller must hold the lock, and drop the request once it has finished.
-    fn has_finished(&self, request: &mut H) -> bool {
-        let mut done = 0;
-        // SAFETY: the request is active, and MPI writes only to the three.
-        unsafe { (self.functions.MPI_Test)(request, &mut done, &mut Status::default()) };
-        done != 0
-    }
-
-    /// The sender and the length of the next message, if it has come.
-    fn probe(&self, from: c_int, tag: Tag) -> Option<(usize, usize)> {
-        let Constants { world, byte, source_field, .. } = self.constants;
-        let mut status = Status::default();
-        let [mut has_come, mut length] = [0; 2];
+    /// Describes the next message from a rank, or from anyone, if it has come.
+    fn probe(&self, from: Option<usize>, tag: Tag) -> Option<Envelope> {
+        let from = from.map(|rank| rank as i32);
+        let mut found = Envelope::default();
         let _lock = self.lock();
-        // SAFETY: MPI writes only the flag and the status.
-        unsafe {
-            (self.functions.MPI_Iprobe)(from, tag.0.into(), world, &mut has_come, &mut status)
-        };
-        (has_come != 0).then(|| {
-            // SAFETY: the status is that of a message.
-            unsafe { (self.functions.MPI_Get_count)(&status, byte, &mut length) };
-            (status.0[source_field] as usize, length as usize)
-        })
+        // SAFETY: the lock is held.
+        unsafe { (self.driver.probe)(from.as_ref(), tag.0.into(), &mut found) }.then_some(found)
     }
 
     /// Receives a message that `probe` has seen.
-    fn fetch(&self, from: usize, tag: Tag, into: &mut [u8]) {
-        let Constants { world, byte, .. } = self.constants;
-        let count = c_int::try_from(into.len()).expect("messages are chunked");
-        let receive = self.functions.MPI_Irecv;
-        let mut request = H::default();
+    fn fetch(&self, envelope: Envelope, into: &mut [u8]) {
+        assert_eq!(envelope.bytes, into.len());
         let mut lock = self.lock();
-        // SAFETY: `into` stays borrowed until the request has finished, below.
-        unsafe {
-            receive(
-                into.as_mut_ptr(),
-                count,
-                byte,
-                from as c_int,
-                tag.0.into(),
-                world,
-                &mut request,
-            )
-        };
+        // SAFETY: the lock is held, and `into` stays borrowed until the request has finished.
+        let mut request = unsafe { (self.driver.receive)(envelope, into.as_mut_ptr()) };
         let backoff = Backoff::start();
         // The tests themselves move the message.
-        while !self.has_finished(&mut request) {
+        // SAFETY: the lock is held, and the loop ends when the request does.
+        while !unsafe { (self.driver.has_finished)(&mut request) } {
             drop(lock);
             let idle_from = meter::cpu_time();
             backoff.pause(self);
@@ -117,78 +86,64 @@ impl<H: Handle> Mpi<H> {
         }
     }
 
-    fn take(&self, from: c_int, tag: Tag) -> Option<(usize, Buffer)> {
-        let (from, length) = self.probe(from, tag)?;
-        let mut message = MutableBuffer::from_len_zeroed(length);
-        self.fetch(from, tag, &mut message);
-        Some((from, message.into()))
+    fn take(&self, from: Option<usize>, tag: Tag) -> Option<(usize, Buffer)> {
+        let envelope = self.probe(from, tag)?;
+        let mut message = MutableBuffer::from_len_zeroed(envelope.bytes);
+        self.fetch(envelope, &mut message);
+        Some((envelope.peer as usize, message.into()))
     }
 
-    fn start_send(&self, to: usize, tag: Tag, bytes: Buffer, confirmed: bool) {
+    fn start_send(&self, to: usize, tag: Tag, bytes: Buffer, mode: SendMode) {
         meter::count_message(bytes.len());
-        let Constants { world, byte, .. } = self.constants;
-        let send = if confirmed { self.functions.MPI_Issend } else { self.functions.MPI_Isend };
-        let count = c_int::try_from(bytes.len()).expect("messages are chunked");
-        let mut request = H::default();
+        let envelope = Envelope { peer: to as i32, tag: tag.0.into(), bytes: bytes.len() };
         let mut sending = self.lock();
-        // SAFETY: the bytes are immutable, do not move, and are kept until the request has finished.
-        unsafe {
-            send(bytes.as_ptr(), count, byte, to as c_int, tag.0.into(), world, &mut request)
-        };
+        // SAFETY: the lock is held. The bytes are immutable, do not move, and are kept until the
+        // request has finished.
+        let request = unsafe { (self.driver.send)(envelope, bytes.as_ptr(), mode) };
         sending.push(Sending { tag, request, _bytes: bytes });
     }
 }
 
-impl<H> Drop for Mpi<H> {
+impl Drop for Mpi {
     fn drop(&mut self) {
         // SAFETY: MPI was started, and nobody is left to call it.
-        unsafe { (self.functions.MPI_Finalize)() };
+        unsafe { (self.driver.finalize)() };
     }
 }
 
-impl<H: Handle> World for Mpi<H> {
-    fn rank(&self) -> usize {
-        self.rank as usize
-    }
-
-    fn size(&self) -> usize {
-        self.size as usize
-    }
-
-    fn abort(&self, code: u8) -> ! {
-        let _lock = self.lock();
-        // SAFETY: MPI is running.
-        unsafe { (self.functions.MPI_Abort)(self.constants.world, code.into()) };
-        std::process::exit(code.into())
-    }
-}
-
-impl<H: Handle> Transport for Mpi<H> {
+impl Transport for Mpi {
     fn send(&self, to: usize, tag: Tag, bytes: Buffer) {
-        self.start_send(to, tag, bytes, false);
+        self.start_send(to, tag, bytes, SendMode::Standard);
     }
 
     fn send_and_confirm(&self, to: usize, tag: Tag, bytes: Buffer) {
-        self.start_send(to, tag, bytes, true);
-    }
-
-    fn receive_any(&self, tag: Tag) -> Option<(usize, Buffer)> {
-        self.take(self.constants.any_source, tag)
+        self.start_send(to, tag, bytes, SendMode::Synchronous);
     }
 
     fn in_flight(&self, tag: Tag) -> usize {
         let mut sending = self.lock();
-        sending.retain_mut(|send| send.tag != tag || !self.has_finished(&mut send.request));
+        sending.retain_mut(|send| {
+            // SAFETY: the lock is held, and a request that has finished is dropped.
+            send.tag != tag || !unsafe { (self.driver.has_finished)(&mut send.request) }
+        });
         sending.iter().filter(|send| send.tag == tag).count()
     }
 
     fn receive(&self, from: usize, tag: Tag) -> Option<Buffer> {
-        self.take(from as c_int, tag).map(|(_, message)| message)
+        self.take(Some(from), tag).map(|(_, message)| message)
+    }
+
+    fn receive_any(&self, tag: Tag) -> Option<(usize, Buffer)> {
+        self.take(None, tag)
     }
 
     fn receive_into(&self, from: usize, tag: Tag, into: &mut [u8]) -> Option<Result<(), usize>> {
-        let (_, length) = self.probe(from as c_int, tag)?;
-        Some((length == into.len()).then(|| self.fetch(from, tag, into)).ok_or(length))
+        let envelope = self.probe(Some(from), tag)?;
+        if envelope.bytes != into.len() {
+            return Some(Err(envelope.bytes));
+        }
+        self.fetch(envelope, into);
+        Some(Ok(()))
     }
 
     fn native(&self) -> Option<&dyn NativeCollectives> {
@@ -196,26 +151,27 @@ impl<H: Handle> Transport for Mpi<H> {
     }
 }
 
-impl<H: Handle> NativeCollectives for Mpi<H> {
+impl NativeCollectives for Mpi {
     fn run(&self, collective: &str, array: &mut [f64], spare: &mut [f64]) {
-        assert_eq!(array.len(), spare.len());
-        let Constants { world, double, sum, .. } = self.constants;
-        let all = c_int::try_from(array.len()).expect("the sizes of a benchmark are limited");
-        let share = all / self.size;
-        let [from, to] = [array, spare].map(<[f64]>::as_mut_ptr);
-        let mpi = &self.functions;
+        assert!(array.len() == spare.len() && array.len().is_multiple_of(self.size()));
+        let collective = match collective {
+            "broadcast" => Collective::Broadcast,
+            "reduce" => Collective::Reduce,
+            "all_reduce" => Collective::AllReduce,
+            "gather" => Collective::Gather,
+            "scatter" => Collective::Scatter,
+            "scan" => Collective::Scan,
+            _ => Collective::AllToAll,
+        };
         let _lock = self.lock();
-        // SAFETY: both arrays hold `all` numbers, which is a share for every rank.
+        // SAFETY: the lock is held, and the lengths were checked above.
         unsafe {
-            match collective {
-                "broadcast" => (mpi.MPI_Bcast)(from, all, double, 0, world),
-                "reduce" => (mpi.MPI_Reduce)(from, to, all, double, sum, 0, world),
-                "all_reduce" => (mpi.MPI_Allreduce)(from, to, all, double, sum, world),
-                "gather" => (mpi.MPI_Gather)(from, share, double, to, share, double, 0, world),
-                "scatter" => (mpi.MPI_Scatter)(from, share, double, to, share, double, 0, world),
-                "scan" => (mpi.MPI_Exscan)(from, to, all, double, sum, world),
-                _ => (mpi.MPI_Alltoall)(from, share, double, to, share, double, world),
-            }
+            (self.driver.collective)(
+                collective,
+                array.as_mut_ptr(),
+                spare.as_mut_ptr(),
+                array.len(),
+            )
         };
     }
 }

@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 
 use arrow_buffer::Buffer;
 
-use super::transport::World;
+use super::transport::Mpi;
 use crate::comm::message::{decode, encode};
-use crate::comm::transport::{Health, Tag};
+use crate::comm::transport::{Health, Tag, Transport};
 use crate::error::{Error, error};
 
 const BEAT: Tag = Tag(Tag::CALLS);
@@ -30,7 +30,7 @@ const PEER_GRACE: Duration = Duration::from_secs(6);
 /// How a job that has failed ends.
 #[derive(Clone, Copy)]
 pub struct Ending<'a> {
-    pub world: &'a dyn World,
+    pub world: &'a Mpi,
     pub report: fn(&Error),
 }
 
