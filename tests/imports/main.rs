@@ -133,7 +133,6 @@ fn assert_none(found: &[String]) {
 }
 
 #[test]
-#[ignore = "some circles remain"]
 fn no_files_import_each_other_in_a_circle() {
     assert_none(&circles(&crate_imports()));
 }

@@ -31,6 +31,11 @@ pub fn imports(files: &[(String, String)]) -> Imports {
     let mut imports = Imports::new();
     for (module, (file, source)) in &modules.0 {
         let imported = imports.entry(file.clone()).or_default();
+        if let [parent @ .., name] = &module[..]
+            && modules.0[parent].1.test_modules.contains(name)
+        {
+            continue;
+        }
         for path in &source.mentions {
             let Some(Target::Item(home, name)) = modules.resolve(module, path) else { continue };
             let (other, its_source) = &modules.0[&home];

@@ -14,6 +14,8 @@ pub struct Source<'a> {
     pub mentions: Vec<ItemPath<'a>>,
     /// The modules that are written out within it, such as a prelude.
     pub inline_modules: Vec<(&'a str, Source<'a>)>,
+    /// The modules in other files that it declares for unit tests alone.
+    pub test_modules: Vec<&'a str>,
 }
 
 impl<'a> Source<'a> {
@@ -27,7 +29,12 @@ impl<'a> Source<'a> {
         while !rest.is_empty() {
             let was_public = std::mem::take(&mut is_public);
             rest = match rest {
-                ["#", "[", "cfg", "(", "test", ")", "]", item @ ..] => after_item(item),
+                ["#", "[", "cfg", "(", "test", ")", "]", item @ ..] => {
+                    if let ["mod", name, ";", ..] = item {
+                        source.test_modules.push(name);
+                    }
+                    after_item(item)
+                }
                 ["pub", "(", _, ")", after @ ..] | ["pub", after @ ..] => {
                     is_public = true;
                     after
