@@ -19,13 +19,6 @@ pub struct Graph {
     pub renamed: IndexMap<String, String>,
 }
 
-/// The number of partitions in an assignment, and the method that made it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Assignment {
-    pub parts: usize,
-    pub method: String,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {

@@ -3,6 +3,7 @@
 //! These types only describe where rows lie. They are small, every rank has them, and a manifest
 //! stores them. Rows themselves travel as [`Batch`]es.
 
+mod assignment;
 mod batch;
 mod bounds;
 mod column;
@@ -18,11 +19,12 @@ mod spelling;
 pub mod tensor;
 mod text;
 
+pub use assignment::Assignment;
 pub use batch::{Batch, concat, copy_rows, take};
 pub use bounds::Bounds;
 pub use column::Column;
 pub use fields::{field_of, fields_below};
-pub use graph::{Assignment, Graph};
+pub use graph::Graph;
 pub use ranges::{length, runs_a_part, share, share_of_ranges, starts, steps};
 pub use rows::{Table, find_name};
 pub use shard::{Encoding, IpcBlock, RawArray, RowGroups, Shard, files_of, shared_path};
