@@ -72,13 +72,32 @@ def sort(args: argparse.Namespace, _: Path) -> list[object]:
     return ["run", "sort", "--set", f"input={rows}", "--set", "key=key", "--set", "out=out"]
 
 
+def small_join(args: argparse.Namespace, _: Path) -> list[object]:
+    """The shop's 20M purchases get the columns of their users, which every rank can hold."""
+    return joining(args, shop(args) / "buys", shop(args) / "users")
+
+
 def join(args: argparse.Namespace, _: Path) -> list[object]:
-    """The shop's 20M purchases get their users' columns."""
-    tables = shop(args)
+    """100M rows get a float from 30M rows, which no rank can hold."""
+    left, right = args.data / "left.parquet", args.data / "right.parquet"
+    rng, users = np.random.default_rng(0), 30 * 10**6
+    if not right.exists():
+        schema = pa.schema({"user": pa.int64(), "value": pa.float64()})
+        with pq.ParquetWriter(left, schema, use_dictionary=False) as writer:
+            for _step in range(100):
+                columns = [rng.integers(0, users, 10**6), rng.random(10**6)]
+                writer.write_table(pa.table(columns, schema=schema))
+        table = pa.table({"id": rng.permutation(users), "score": rng.random(users)})
+        pq.write_table(table, right, use_dictionary=False)
+    timed(["cat", left, right])
+    return joining(args, left, right)
+
+
+def joining(args: argparse.Namespace, left: Path, right: Path) -> list[object]:
     (args.data / "join.toml").write_text(f"""version = 1
 [stages]
-buys = {{ op = "read", path = "{tables}/buys" }}
-users = {{ op = "read", path = "{tables}/users" }}
+buys = {{ op = "read", path = "{left}" }}
+users = {{ op = "read", path = "{right}" }}
 write = {{ op = "write", inputs.rows = "joined", out = "{args.data}/run/out" }}
 [stages.joined]
 op = "join"
@@ -179,7 +198,7 @@ def lost_host(args: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    jobs: list[Job] = [partition, construct, sort, join]
+    jobs: list[Job] = [partition, construct, sort, join, small_join]
     benchmarks = {f"killed_{job.__name__}": partial(killed, job=job) for job in jobs}
     for job in [*jobs, partition_nodes, construct_nodes]:
         benchmarks[f"undisturbed_{job.__name__}"] = partial(undisturbed, job=job)

@@ -20,13 +20,16 @@ use crate::meter;
 /// Takes the reply to one request.
 pub type OnReply = Box<dyn FnOnce(Bytes) + Send>;
 
+/// Gives the rank that caches a file.
+pub type CacherOf = Box<dyn Fn(&Path) -> Option<usize> + Send + Sync>;
+
 /// The ranks that this rank may send requests to, and the way to them.
 pub struct Peers {
     /// One rank of each other host, if hosts have disks of their own.
     pub other_hosts: Vec<usize>,
     /// Returns the rank that caches a sparse file in a bucket, or `None` if that is this rank. For a
     /// file of this run, it must be the writer.
-    pub cacher_of: Box<dyn Fn(&Path) -> Option<usize> + Send + Sync>,
+    pub cacher_of: CacherOf,
     /// Sends a request to a rank's server thread, which passes it to `serve`.
     pub send: Box<dyn Fn(usize, Vec<u8>, OnReply) + Send + Sync>,
 }

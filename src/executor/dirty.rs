@@ -180,6 +180,7 @@ impl DirtyCheck<'_> {
             None => self.start(stage, recipe, past, former_recipe.as_ref())?,
         };
         self.keys.insert(job.key.clone());
+        step.has_foreign_file = foreign::has_foreign_file(self.plan, stage, &self.lookup)?;
         if let Some(commands) = stage.built.op.commands() {
             let journal = self.find_journal(stage, &job, former_recipe.as_ref(), past)?;
             let is_trusted =
@@ -267,7 +268,6 @@ impl DirtyCheck<'_> {
         let key = self.key_of_waiting_files(stage, &recipe, former_recipe)?.unwrap_or(recipe.key());
         let begun = self.unfinished.get(&key).copied();
         let mut step = Step::pending(&self.explain(stage, &recipe, past, begun));
-        step.has_foreign_file = foreign::has_foreign_file(self.plan, stage, &self.lookup)?;
         if stage.interface.behaviour == Behaviour::Incremental {
             step.previous = self.previous(stage, &recipe).cloned();
         }

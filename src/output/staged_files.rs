@@ -147,7 +147,7 @@ impl<'a> StagedFiles<'a> {
 
     pub fn outlet(&self) -> Outlet<'_> {
         let context = self.staging.context;
-        Outlet::open(&context.worker, &self.destination, self.extents(), context.durability)
+        Outlet::open(context.worker, &self.destination, self.extents(), context.durability)
     }
 
     /// Goes on from what an earlier run got into the bucket.

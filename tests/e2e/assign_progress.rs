@@ -223,7 +223,8 @@ fn a_request_to_stop_does_not_wait_for_metis_and_keeps_the_levels() {
         graph = { op = 'generate', nodes = 60000, edges = 300000 }
         owners = { op = 'assign', inputs.edges = 'graph.edges', parts = 600, coarsest_nodes = 30000 }",
     );
-    let run = run.threads(2).args("--log-level debug").hooks(json!({"hot_sweeps": 1}));
+    let eager = json!({"hot_sweeps": 1, "commit_interval": 0});
+    let run = run.threads(2).args("--log-level debug").hooks(eager);
     let (running, _) = held_in_metis(&sandbox, &run);
     signal(running.id(), libc::SIGUSR1);
     let stopped = running.finish();

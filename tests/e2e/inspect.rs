@@ -60,7 +60,7 @@ fn graph_prints_dot_and_mermaid() {
     let mermaid = sandbox.shuffle("graph p.toml --format mermaid").succeeds().stdout;
     assert_eq!(
         mermaid,
-        "flowchart TD\n  s0[\"end<br>generate\"]\n  s1[\"node<br>renumber\"]\n  s0 -->|edges| s1\n  s0 -.-> s1\n"
+        "flowchart TD\n  s0[\"end<br>generate\"]\n  s1[\"node<br>distinct\"]\n  s0 -->|edges| s1\n  s0 -.-> s1\n"
     );
 }
 

@@ -305,14 +305,23 @@ fn a_request_to_stop_commits_inside_a_stage_and_the_next_run_goes_on() {
     let job = Job::of(JOIN);
     let never = json!({"commit_interval": 1000, "sharded": true});
     let whole = job.finish(job.run(1, never.clone()));
-    let mut hooks = never.clone();
-    hooks["fault"] = json!([whole.operations / 2, {"signal": libc::SIGUSR1}]);
-    let first = job.run(1, hooks);
-    assert_eq!(first.outcome.code, 75, "{}", first.outcome.stderr);
-    let second = job.finish(job.run(2, never));
-    assert_eq!(second.outcome.stage("work")["status"], "ran");
-    assert!(first.pack_bytes > whole.pack_bytes / 4 && second.pack_bytes > whole.pack_bytes / 4);
-    assert!(first.pack_bytes + second.pack_bytes < whole.pack_bytes * 9 / 8);
+    let log = job.sandbox.text("trace/log");
+    let first_write = log.lines().find(|line| line.contains("Write") && line.contains("/work."));
+    let start = &serde_json::from_str::<Value>(first_write.unwrap()).unwrap()[0];
+    // Without a clock, a stage records finished work only once it has been interrupted.
+    let mut written = Vec::new();
+    for at in [start.as_u64().unwrap(), whole.operations / 3] {
+        let mut hooks = never.clone();
+        hooks["fault"] = json!([at, {"signal": libc::SIGUSR1}]);
+        let stopped = job.run(1, hooks);
+        assert_eq!(stopped.outcome.code, 75, "{}", stopped.outcome.stderr);
+        written.push(stopped.pack_bytes);
+    }
+    let last = job.finish(job.run(2, never));
+    assert_eq!(last.outcome.stage("work")["status"], "ran");
+    let [before, after, whole] = [written.iter().sum(), last.pack_bytes, whole.pack_bytes];
+    assert!(before > whole / 4 && after > whole / 8, "{before} and {after} of {whole}");
+    assert!(before + after < whole * 9 / 8, "{before} and {after} of {whole}");
 }
 
 #[test]

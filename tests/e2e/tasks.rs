@@ -75,7 +75,7 @@ fn several_tables_of_a_type_share_their_state_or_are_matched_by_id_or_position()
         )
     });
     let keys = format!(
-        "homogeneous = true\nmissing = 'drop'\nreverse = true\nreverse_data = 'masks'
+        "homogeneous = true\nmissing = 'drop'\nreverse = true\nreverse_data = 'masks'\nkeep = true
          nodes = [
             {{ type = 'p', path = 'beside.csv', by_position = true, transforms.size = {{}} }},
             {{ type = 'p', path = 'people.csv', transforms.age.transform = 'max_min_norm' }},
@@ -107,7 +107,11 @@ fn several_tables_of_a_type_share_their_state_or_are_matched_by_id_or_position()
 
     let ran = |keys: &str| build(&sandbox, keys).succeeds().stages("ran").join(" ");
     let other = ran(&keys.replace("age.transform = 'max_min_norm'", "age.transform = 'standard'"));
-    assert_eq!(other, "graph graph.nodes1_encode_age graph.nodes1_fit_age nodes state");
+    let of_age = "graph.nodes1_encode_age graph.nodes1_fit_age";
+    assert_eq!(
+        other,
+        format!("graph graph.masks graph.node_features {of_age} graph.state nodes state")
+    );
     sandbox.write("beside.csv", "size\n1\n2\n");
     build(&sandbox, &keys).fails(3, &["beside.csv: the table has 2 rows", "one of 3"]);
 }

@@ -209,10 +209,11 @@ fn route_pairs(
 fn own_ranges(lists: &Lists, missing: &[Range<u64>], entries: u64) -> Vec<Range<u64>> {
     let mut ranges = Vec::new();
     for blocks in missing {
-        let mut start = blocks.start.max(lists.own_blocks.start);
+        let first = blocks.start.max(lists.own_blocks.start);
         let end = blocks.end.min(lists.own_blocks.end);
+        let mut start = first;
         let mut gathered = 0;
-        for block in start..end {
+        for block in first..end {
             gathered += length(&lists.level.block_entries(block));
             if gathered >= entries || block + 1 == end {
                 ranges.push(start..block + 1);
