@@ -77,8 +77,8 @@ def test_after_a_kill_in_each_stage_it_resumes_to_the_same_bytes(tmp_path):
     for turn, name in enumerate(stage["name"] for stage in stages):
         shutil.rmtree(tmp_path / "out")
         shutil.rmtree(tmp_path / ".shuffle")
-        manifest = f"/{name}/manifest.json"
-        commit = next(line for line in operations if "Rename" in line and manifest in line)
+        rename = rf"Rename.*/{re.escape(name)}\.[0-9a-f]+/manifest.json"
+        commit = next(line for line in operations if re.search(rename, line))
         killed = start("--ranks=1", fault=[json.loads(commit)[0], {"signal": 9}])
         assert killed.returncode == -9, killed.stderr
         assert re.findall(r"(\S+): running \(", killed.stderr)[-1] == name

@@ -106,16 +106,14 @@ fn just_the_needed_columns_row_groups_and_folders_are_read() {
         );
     }
     let read = |settings: &str| {
-        let outcome = select(&sandbox, "in", settings).threads(2).succeeds();
+        let outcome = select(&sandbox, "in", &format!("keep = true\n{settings}"));
+        let outcome = outcome.threads(2).succeeds();
         assert!(outcome.stage("rows")["bytes_written"].as_u64() < Some(1000));
-        let bytes = |stage| outcome.stage(stage)["bytes_read"].as_u64().unwrap();
-        bytes("chosen") + bytes("write")
+        outcome.stage("chosen")["bytes_read"].as_u64().unwrap()
     };
-    let all = read("where = 'id % 999 = 1'");
-    assert!(read("where = 'id % 999 = 1'\ncolumns = 'id'") < all / 5);
-    // Two row groups of forty are read. Each pass also reads the footers.
-    let few = read("where = 'id BETWEEN 4999 AND 5000 AND year + 1 = 2026'");
-    assert!(few < all / 10, "{few} of {all}");
+    let all = read("where = 'id % 9999 = 1'");
+    assert!(read("where = 'id % 9999 = 1'\ncolumns = 'id'") < all / 5);
+    assert!(read("where = 'id BETWEEN 4999 AND 5000 AND year + 1 = 2026'") < all / 15);
     assert_eq!(sandbox.text("out.csv").lines().count(), 3);
     read("where = 'x > 5'\ncolumns = 'year, id'");
     assert_eq!(sandbox.text("out.csv"), "year,id\n2024,7\n2025,7\n");
