@@ -171,8 +171,8 @@ def undisturbed(args: argparse.Namespace, job: Job) -> None:
     print(f"  shuffle takes {now.seconds / before.seconds:.2f} times as long")
 
 
-def on_hosts(args: argparse.Namespace, hosts: str, *more: str) -> tuple[float, list[str]]:
-    """Partitions `products` with a rank in each folder. Gives the CPU time, and the stages that ran."""
+def on_hosts(args: argparse.Namespace, hosts: str, *more: str) -> dict[str, float]:
+    """Partitions `products` with a rank in each folder. Gives the CPU time of each stage that ran."""
     # Each rank's working directory stands for its host's disk.
     own = ["--set", "out=/proc/self/cwd/out", "--work-dir", "/proc/self/cwd/work", "--local-disks"]
     job = [args.shuffle, *partition(args, args.shuffle)[:-2], *own, "--json", *args.flags, *more]
@@ -181,20 +181,20 @@ def on_hosts(args: argparse.Namespace, hosts: str, *more: str) -> tuple[float, l
         Path(host).mkdir(exist_ok=True)
         command += ["-n", 1, "-wdir", Path(host).absolute(), *job, ":"]
     printed = subprocess.check_output(list(map(str, command[:-1])), stderr=subprocess.DEVNULL)
-    summary = json.loads(printed)
-    ran = [stage["name"] for stage in summary["stages"] if stage["status"] == "ran"]
-    return sum(summary["busy_seconds"]), ran
+    ran = [stage for stage in json.loads(printed)["stages"] if stage["status"] == "ran"]
+    return {stage["name"]: sum(stage["busy_seconds"]) for stage in ran}
 
 
 def lost_host(args: argparse.Namespace) -> None:
+    """The next run goes to the end. Its time in stages that had finished is work done again."""
     for until in ["owners", "halo", None]:
         afresh(args)
-        more = ["--until", until] if until else []
-        finished, _ = on_hosts(args, "abc", *more)
+        finished = on_hosts(args, "abc", *(["--until", until] if until else []))
         shutil.rmtree("b")
-        again, ran = on_hosts(args, "adc", *more)
-        share = again / finished
-        print(f"  after {until or 'all'}: {again:.1f} of {finished:.1f} s, {share:.2f}; ran {ran}")
+        again = {name: time for name, time in on_hosts(args, "adc").items() if name in finished}
+        redone, total = sum(again.values()), sum(finished.values())
+        print(f"  after {until or 'all'}: {redone:.1f} of {total:.1f} s, {redone / total:.2f}")
+        print(f"    again: {', '.join(again)}", flush=True)
 
 
 def main() -> None:

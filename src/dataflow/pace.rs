@@ -9,6 +9,8 @@ use crate::stop;
 /// A kill costs at most this part of the time that the run has taken so far. So commits thin out
 /// in a long run, and a run that is killed again and again still gets on.
 const PART_AT_RISK: u32 = 16;
+/// Likewise for routing, each of whose commits cuts a run of every bucket.
+const PART_AT_RISK_IN_ROUTING: u32 = 5;
 const LONGEST_INTERVAL: Duration = Duration::from_secs(60);
 
 /// One rank's clock for the commits of one stage. A stage that ends before the first is due pays
@@ -27,16 +29,22 @@ impl Pace {
         Self { run_start, stage_start: now, last_commit: Cell::new(now), shortest_interval }
     }
 
-    fn interval(&self) -> Duration {
+    fn interval(&self, part_at_risk: u32) -> Duration {
         if let Some(seconds) = HOOKS.commit_interval {
             return Duration::from_secs_f64(seconds);
         }
-        (self.run_start.elapsed() / PART_AT_RISK).clamp(self.shortest_interval, LONGEST_INTERVAL)
+        (self.run_start.elapsed() / part_at_risk).clamp(self.shortest_interval, LONGEST_INTERVAL)
     }
 
     /// Whether it is time to end the open unit and commit it.
     pub fn is_due(&self) -> bool {
         self.is_slow(self.last_commit.get().elapsed()) || stop::is_requested()
+    }
+
+    /// Like `is_due`, for the dearer commits of routing.
+    pub fn is_due_in_routing(&self) -> bool {
+        self.last_commit.get().elapsed() >= self.interval(PART_AT_RISK_IN_ROUTING)
+            || stop::is_requested()
     }
 
     /// Whether the stage has run so long that work which has ended anyway is worth a record.
@@ -47,7 +55,7 @@ impl Pace {
 
     /// Whether work that has taken this long without a commit should have had one.
     pub fn is_slow(&self, taken: Duration) -> bool {
-        taken >= self.interval()
+        taken >= self.interval(PART_AT_RISK)
     }
 
     pub fn note_commit(&self) {

@@ -3,6 +3,7 @@
 use arrow_schema::DataType;
 use serde::{Deserialize, Serialize};
 
+use super::pace::Pace;
 use super::unit_writer::UnitOutput;
 use super::worker::Worker;
 use crate::budget::{KIB, MIB, Reservation};
@@ -138,6 +139,10 @@ impl UnitOutput for RunWriter<'_> {
         let rows: u64 = by_part.iter().map(|(_, run)| run.rows).sum();
         self.expected_rows = self.expected_rows.min(2 * rows / self.parts as u64);
         Ok(Runs { types: self.types.clone(), by_part })
+    }
+
+    fn is_due(pace: &Pace) -> bool {
+        pace.is_due_in_routing()
     }
 
     fn seal(&mut self) -> Result<()> {

@@ -7,6 +7,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::collect::Collector;
+use super::pace::Pace;
 use super::scan::Scan;
 use super::takers::Takers;
 use super::units::Units;
@@ -23,6 +24,11 @@ pub trait UnitOutput {
 
     /// Hands over what has been gathered since the last call.
     fn end_unit(&mut self) -> Result<Self::Value>;
+
+    /// Whether the clock should end the open unit.
+    fn is_due(pace: &Pace) -> bool {
+        pace.is_due()
+    }
 
     /// Makes the ended units readable by other ranks and runs.
     fn seal(&mut self) -> Result<()> {
@@ -105,7 +111,7 @@ impl<'a, O: UnitOutput> UnitWriter<'a, O> {
         work(&mut self.output)?;
         self.open.end = range.end;
         let is_long_enough = length(&self.open) >= self.least_length || stop::is_requested();
-        if is_long_enough && self.units.is_due() {
+        if is_long_enough && self.units.is_due() && O::is_due(&self.units.worker.recorder.pace) {
             self.commit()?;
         }
         Ok(())

@@ -19,7 +19,7 @@ use super::remote::RemoteFile;
 use super::sink::{Buffering, Sink};
 use super::stamp::{Entry, Stamp, is_absence, refresh};
 use super::storage::{Properties, Storage, WriteAt, WriteContents, WrittenOutput};
-use super::{local, rank};
+use super::{local, rank, reclaim};
 use crate::error::{InFile, Result};
 
 /// The storage of every plain path.
@@ -173,11 +173,14 @@ impl Storage for FileSystem {
                 }
                 self.remove_empty_folder(path).writing(path)
             }
-            _ => match fault::guard(Operation::Remove(path), || fs::remove_file(path)) {
-                // Two columns may share a file, and another rank may be quicker.
-                Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-                removed => removed.writing(path),
-            },
+            found => {
+                let bytes = found.map_or(0, |found| found.len());
+                match fault::guard(Operation::Remove(path), || reclaim::remove_file(path, bytes)) {
+                    // Two columns may share a file, and another rank may be quicker.
+                    Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+                    removed => removed.writing(path),
+                }
+            }
         }
     }
 

@@ -27,6 +27,7 @@ mod peers;
 mod pending;
 mod rank;
 mod read_ahead;
+mod reclaim;
 mod remote;
 mod sink;
 mod sparse;

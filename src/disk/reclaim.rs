@@ -1,0 +1,39 @@
+//! Deleting a large file without waiting for its blocks to be freed, which can take a second for
+//! each gigabyte.
+
+use std::cell::RefCell;
+use std::fs;
+use std::io;
+use std::path::Path;
+use std::thread::{self, JoinHandle};
+
+/// A smaller file is freed too quickly to be worth a thread.
+const LEAST_BYTES: u64 = 32 << 20;
+
+/// These are ext4, XFS and Btrfs. NFS would keep an open file in its folder, under another name.
+const LOCAL_FILE_SYSTEMS: [u32; 3] = [0xef53, 0x5846_5342, 0x9123_683e];
+
+thread_local! {
+    /// The thread that frees this rank's last file. The next file waits for it.
+    static FREEING: RefCell<Option<JoinHandle<()>>> = const { RefCell::new(None) };
+}
+
+/// Removes the file's name at once. The system frees the blocks when the file is closed, which is
+/// left to another thread.
+pub fn remove_file(path: &Path, bytes: u64) -> io::Result<()> {
+    let held = if bytes >= LEAST_BYTES { open_if_local(path) } else { None };
+    fs::remove_file(path)?;
+    if let Some(file) = held {
+        if let Some(earlier) = FREEING.take() {
+            let _ = earlier.join();
+        }
+        FREEING.set(thread::Builder::new().spawn(move || drop(file)).ok());
+    }
+    Ok(())
+}
+
+fn open_if_local(path: &Path) -> Option<fs::File> {
+    let file = fs::File::open(path).ok()?;
+    let kind = rustix::fs::fstatfs(&file).ok()?.f_type;
+    LOCAL_FILE_SYSTEMS.contains(&(kind as u32)).then_some(file)
+}
