@@ -40,6 +40,11 @@ impl Deref for UserPath {
     }
 }
 
+// The format makes the plan put parameters into it as values.
+#[derive(Clone, Default, Serialize, Deserialize, schemars::JsonSchema)]
+#[schemars(inline, extend("format" = "sql"))]
+pub struct Sql(pub String);
+
 /// Names as a list, or as one string with commas, which is easier to give to `--set`.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(from = "NamesSpelling")]

@@ -70,7 +70,7 @@ pub enum Command {
     /// GraphStorm's gconstruct
     #[command(infer_long_args = true, args_override_self = true, after_help = CONSTRUCT_EXAMPLE)]
     Construct(Box<ConstructArgs>),
-    /// Write a shipped plan, or the stand-ins for DGL's tools that GraphStorm calls
+    /// Write a shipped plan, a plan for a folder of tables, or the stand-ins for DGL's tools that GraphStorm calls
     Init(InitArgs),
     /// Check a plan, without reading its inputs
     Validate(PlanArgs),

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::print::print;
+use super::propose::propose;
 use crate::disk::{self, Durability};
 use crate::error::{InFile, Result, ensure, error};
 use crate::plan::shipped;
@@ -19,15 +20,16 @@ macro_rules! tool {
 type File = (&'static str, &'static str);
 
 const TOOLS: &str = "dgl-tools";
+const DATABASE: &str = "database";
 
 #[derive(Args)]
 pub struct InitArgs {
     /// What to write
     #[arg(value_parser = names())]
     pub template: String,
-    /// Where to write it
-    #[arg(default_value = ".")]
-    pub dir: PathBuf,
+    /// Where to write it, by default here. For `database`: a folder of tables, for which a plan is
+    /// proposed and written here
+    pub dir: Option<PathBuf>,
     /// Replace files that are there
     #[arg(long)]
     pub force: bool,
@@ -46,6 +48,12 @@ fn files_of(template: &str) -> Vec<File> {
             ("shop/buys/sample.csv", include_str!("../../plans/shop/buys/sample.csv")),
             ("shop/users/sample.csv", include_str!("../../plans/shop/users/sample.csv")),
             ("shop/spend/sample.csv", include_str!("../../plans/shop/spend/sample.csv")),
+        ]);
+    } else if template == DATABASE {
+        files.extend([
+            ("tables/users.csv", include_str!("../../plans/tables/users.csv")),
+            ("tables/items.csv", include_str!("../../plans/tables/items.csv")),
+            ("tables/orders.csv", include_str!("../../plans/tables/orders.csv")),
         ]);
     } else if template == TOOLS {
         files.extend([
@@ -66,11 +74,16 @@ pub fn init(args: &InitArgs) -> Result<()> {
     let binary = serde_json::Value::from(
         std::env::current_exe().reading("this program".as_ref())?.to_string_lossy(),
     );
-    let files = files_of(&args.template).into_iter();
-    let dir = disk::join("".as_ref(), &args.dir).map_err(|cause| error!(Plan, "{cause}"))?;
-    let files: Vec<_> = files
-        .map(|(name, text)| (dir.join(name), text.replace("\"@BINARY@\"", &binary.to_string())))
-        .collect();
+    let dir = args.dir.clone().unwrap_or(".".into());
+    let dir = disk::join("".as_ref(), &dir).map_err(|cause| error!(Plan, "{cause}"))?;
+    let mut files = Vec::new();
+    if args.template == DATABASE && args.dir.is_some() {
+        files.push((PathBuf::from("./database.toml"), propose(&dir)?));
+    } else {
+        for (name, text) in files_of(&args.template) {
+            files.push((dir.join(name), text.replace("\"@BINARY@\"", &binary.to_string())));
+        }
+    }
     for (path, text) in files.iter().filter(|_| !args.force) {
         let same = || disk::read_own(path).is_ok_and(|found| found == text.as_bytes());
         ensure!(

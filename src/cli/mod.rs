@@ -15,6 +15,7 @@ mod locate;
 mod log;
 mod mpirun;
 mod print;
+mod propose;
 mod report;
 mod run;
 mod ssh;

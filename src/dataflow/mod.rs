@@ -4,6 +4,7 @@
 //! numbering of strings build on it, beside one lookup service. Each of them can commit its progress
 //! inside a stage, as [`resume`] explains.
 
+mod ascending;
 mod buckets;
 mod collect;
 mod compute;
@@ -27,6 +28,7 @@ mod route_table;
 mod runs;
 mod scan;
 mod sort;
+mod sort_scan;
 mod sorter;
 mod splitters;
 mod spread;
@@ -39,6 +41,7 @@ mod wide;
 mod wire;
 mod worker;
 
+pub use ascending::{Counter, ascends, count_below, read_integers};
 pub use collect::Collector;
 pub use gather::gather;
 pub use group::{Grouping, Summing};
@@ -53,13 +56,14 @@ pub use placement::{Extents, Member, Run, Teams};
 pub use route::{RangeRouting, Routed};
 pub use route_table::{route_rows, route_share_to_table, route_to_table};
 pub use runs::{Keyed, routing_bytes};
-pub use scan::{Scan, Visit};
+pub use scan::{Mapped, Scan, Visit};
 pub use sort::{sort, sort_bucket, sort_into_table, sort_unordered};
+pub use sort_scan::sort_scan;
 pub use sorter::Sorter;
 pub use splitters::Rows;
 pub use sums::{Buckets, DenseSums, sum_by_id};
 pub use takers::Takers;
-pub use tally::Tally;
+pub use tally::{Least, Tally};
 pub use unit_writer::{TableOutput, TableWriter, UnitOutput, UnitWriter};
 pub use wide::is_wide;
 pub use worker::Worker;

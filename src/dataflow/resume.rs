@@ -73,6 +73,11 @@ impl Worker<'_> {
         self.recorder.within(name, Recording::Everything, work)
     }
 
+    /// Does `work`, of which nothing is committed.
+    pub fn unrecorded<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.recorder.within("unrecorded", Recording::Nothing, work)
+    }
+
     /// Does an operation, which commits nothing unless it is within `resumable`.
     pub(super) fn operation<T>(&self, kind: &str, work: impl FnOnce() -> T) -> T {
         match self.recorder.recording() {

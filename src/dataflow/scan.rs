@@ -67,3 +67,33 @@ impl Scan for Table {
         Ok(self.clone())
     }
 }
+
+/// The rows of another scan, with other columns.
+pub struct Mapped<'a> {
+    pub rows: &'a dyn Scan,
+    /// An estimate of the result.
+    pub like: Table,
+    /// It gets each batch with the number of its first row, and keeps the count of rows.
+    pub map: &'a dyn Fn(u64, Batch) -> Result<Batch>,
+}
+
+impl Scan for Mapped<'_> {
+    fn like(&self) -> &Table {
+        &self.like
+    }
+
+    fn ranges(&self, worker: &Worker, missing: &[Range<u64>]) -> Vec<Range<u64>> {
+        self.rows.ranges(worker, missing)
+    }
+
+    fn scan_range(&self, worker: &Worker, rows: Range<u64>, visit: Visit) -> Result<()> {
+        self.rows
+            .scan_range(worker, rows, &mut |first, batch| visit(first, (self.map)(first, batch)?))
+    }
+
+    fn stored(&self, worker: &Worker) -> Result<Table> {
+        let rows = self.rows.stored(worker)?;
+        let map = |range: Range<u64>| (self.map)(range.start, read_batch(&rows, range)?);
+        worker.compute_pure(&worker.scratch, &rows, self.like.schema(), map)
+    }
+}

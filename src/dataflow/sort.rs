@@ -101,29 +101,43 @@ impl SampleSort<'_> {
         input: &str,
         write: impl Fn(Batch, &mut TableOutput) -> Result<()>,
     ) -> Result<Table> {
-        let worker = self.worker;
-        let mut sorted = TableWriter::begin(worker, folder, self.splitters.buckets as u64)?;
-        if sorted.is_complete() {
-            return sorted.finish(schema);
-        }
-        let takers = sorted.takers_in_turn();
-        let routed = worker.within(input, || self.route(&takers))?;
-        worker.begin("sorting", routed.rows(), "rows");
-        let mut sorter = self.sorter();
-        for bucket in takers.own() {
-            sorted.write_bucket(bucket, |output| {
-                let Some(table) = routed.buckets.get(&bucket) else { return Ok(()) };
-                output.expect(table.rows);
-                sort_bucket(worker, &mut sorter, table, &mut |batch| {
-                    write(self.unfold(batch)?, output)
-                })
-            })?;
-        }
-        drop(sorter);
-        let sorted = sorted.finish(schema)?;
-        routed.discard(worker)?;
-        Ok(sorted)
+        let route = |takers: &Takers| self.worker.within(input, || self.route(takers));
+        let write = |batch, output: &mut TableOutput| write(self.unfold(batch)?, output);
+        let buckets = self.splitters.buckets;
+        route_and_sort(self.worker, folder, schema, buckets, route, || self.sorter(), write)
     }
+}
+
+/// Routes rows into the buckets that are missing, and writes each in order. The sorter is made once
+/// routing has given its memory back.
+pub(super) fn route_and_sort<'a>(
+    worker: &Worker,
+    folder: &Folder,
+    schema: Vec<Column>,
+    buckets: usize,
+    route: impl FnOnce(&Takers) -> Result<Routed>,
+    sorter: impl FnOnce() -> Sorter<'a>,
+    write: impl Fn(Batch, &mut TableOutput) -> Result<()>,
+) -> Result<Table> {
+    let mut sorted = TableWriter::begin(worker, folder, buckets as u64)?;
+    if sorted.is_complete() {
+        return sorted.finish(schema);
+    }
+    let takers = sorted.takers_in_turn();
+    let routed = route(&takers)?;
+    worker.begin("sorting", routed.rows(), "rows");
+    let mut sorter = sorter();
+    for bucket in takers.own() {
+        sorted.write_bucket(bucket, |output| {
+            let Some(table) = routed.buckets.get(&bucket) else { return Ok(()) };
+            output.expect(table.rows);
+            sort_bucket(worker, &mut sorter, table, &mut |batch| write(batch, output))
+        })?;
+    }
+    drop(sorter);
+    let sorted = sorted.finish(schema)?;
+    routed.discard(worker)?;
+    Ok(sorted)
 }
 
 /// Sorts rows, stably. `emit` gets each of this rank's buckets in order, with its number; the

@@ -20,6 +20,45 @@ impl Tally for () {
     fn merge(&mut self, (): Self) {}
 }
 
+impl Tally for u64 {
+    fn merge(&mut self, other: Self) {
+        *self += other;
+    }
+}
+
+impl<A: Tally, B: Tally> Tally for (A, B) {
+    fn merge(&mut self, other: Self) {
+        self.0.merge(other.0);
+        self.1.merge(other.1);
+    }
+}
+
+/// A tally for each of some columns. It is empty until a row has been seen.
+impl<T: Tally> Tally for Vec<T> {
+    fn merge(&mut self, other: Self) {
+        self.resize(self.len().max(other.len()), T::default());
+        for (own, more) in self.iter_mut().zip(other) {
+            own.merge(more);
+        }
+    }
+}
+
+/// The least of some values, such as the first row that has a flaw.
+#[derive(Clone, Serialize, serde::Deserialize)]
+pub struct Least<T>(pub Option<T>);
+
+impl<T> Default for Least<T> {
+    fn default() -> Self {
+        Self(None)
+    }
+}
+
+impl<T: Ord + Clone + Serialize + DeserializeOwned> Tally for Least<T> {
+    fn merge(&mut self, other: Self) {
+        self.0 = self.0.take().into_iter().chain(other.0).min();
+    }
+}
+
 /// The tally of the open unit, and its rows if the scan makes any.
 struct Tallied<'a, T> {
     tally: T,

@@ -33,7 +33,7 @@ pub struct Dataset {
     pub backing: Backing,
     /// The one table's rows by the file that they follow from, if an incremental operator made it.
     pub by_file: Vec<FileRows>,
-    /// Set where it is what feature transforms were fitted to, which only they understand.
+    /// What its stage has fitted or counted. Only the stages that it is meant for understand it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub state: Option<serde_json::Value>,
     /// Of features: the masks of tasks that have other names than the usual three.
@@ -75,6 +75,19 @@ impl Dataset {
 
     pub fn of_files(files: Files) -> Self {
         Self { files: Some(files), ..Self::default() }
+    }
+
+    pub fn with_state(self, state: &impl Serialize) -> Result<Self> {
+        let state = serde_json::to_value(state).map_err(|cause| error!(Bug, "{cause}"))?;
+        Ok(Self { state: Some(state), ..self })
+    }
+
+    /// The state that its stage gave it with `with_state`.
+    pub fn state_as<T: serde::de::DeserializeOwned>(&self) -> Result<T> {
+        let state = self.state.as_ref().and_then(|state| T::deserialize(state).ok());
+        state.ok_or_else(|| {
+            error!(Plan, "an input does not come from the kind of stage that it needs")
+        })
     }
 
     pub fn table(&self, name: &str) -> Result<&Table> {

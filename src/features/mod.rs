@@ -6,6 +6,7 @@ pub mod apply;
 mod categories;
 mod classes;
 mod columns;
+pub mod frame;
 mod hub;
 mod hub_cache;
 mod learn;

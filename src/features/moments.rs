@@ -34,7 +34,14 @@ impl ExactSum {
         }
     }
 
-    fn add(&mut self, value: f64) {
+    pub fn merge(&mut self, other: Self) {
+        for (band, sum) in other.0 {
+            self.add_to_band(band, sum);
+        }
+    }
+
+    #[inline]
+    pub fn add(&mut self, value: f64) {
         let bits = value.abs().to_bits();
         let exponent = (bits >> Self::MANTISSA_BITS).max(1);
         let mantissa = bits - ((exponent - 1) << Self::MANTISSA_BITS);
@@ -75,9 +82,7 @@ impl Moments {
     fn absorb(&mut self, other: Self) {
         self.least = self.least.min(other.least);
         self.greatest = self.greatest.max(other.greatest);
-        for (band, sum) in other.sum.0 {
-            self.sum.add_to_band(band, sum);
-        }
+        self.sum.merge(other.sum);
         self.count += other.count;
         self.missing += other.missing;
     }

@@ -42,19 +42,23 @@ fn contents(array: &dyn Array, row: usize) -> usize {
     }
 }
 
-/// How many rows from `start` on use up `room`, or are left; and their bytes.
-fn take_up(batch: &Batch, start: usize, room: usize) -> (usize, usize) {
+/// What each row of a batch counts for.
+fn sizes(batch: &Batch) -> Vec<usize> {
     let tensor = |array: &ArrayRef| TensorType::of(array.data_type());
     let fixed = |array: &ArrayRef| tensor(array).map_or(CELL_BYTES, |tensor| tensor.row_bytes());
-    let fixed = batch.0.iter().map(fixed).sum::<usize>().max(1);
-    let varying: Vec<_> = batch.0.iter().filter(|array| tensor(array).is_none()).collect();
-    let mut row = start;
-    let mut bytes = 0;
-    while row < batch.rows() && bytes < room {
-        bytes += fixed + varying.iter().map(|array| contents(*array, row)).sum::<usize>();
-        row += 1;
+    let mut sizes = vec![batch.0.iter().map(fixed).sum::<usize>().max(1); batch.rows()];
+    for array in &batch.0 {
+        if let Some(strings) = array.as_string_opt::<i32>().filter(|all| all.null_count() == 0) {
+            for (size, bytes) in sizes.iter_mut().zip(strings.offsets().lengths()) {
+                *size += bytes;
+            }
+        } else if tensor(array).is_none() && !array.data_type().is_primitive() {
+            for (row, size) in sizes.iter_mut().enumerate() {
+                *size += contents(array, row);
+            }
+        }
     }
-    (row - start, bytes)
+    sizes
 }
 
 /// Gives `emit` the rows that `batches` passes on.
@@ -67,15 +71,16 @@ pub fn recut(
     batches(&mut |batch| {
         let room = BATCH_BYTES.max(COLUMN_BYTES * batch.0.len());
         let mut start = 0;
-        while start < batch.rows() {
-            let (rows, more) = take_up(&batch, start, room - bytes);
-            slices.push(batch.slice(start, rows));
-            start += rows;
-            bytes += more;
+        for (row, size) in sizes(&batch).into_iter().enumerate() {
+            bytes += size;
             if bytes >= room {
+                slices.push(batch.slice(start, row + 1 - start));
                 emit(Batch::concat(&std::mem::take(&mut slices))?)?;
-                bytes = 0;
+                (start, bytes) = (row + 1, 0);
             }
+        }
+        if start < batch.rows() {
+            slices.push(batch.slice(start, batch.rows() - start));
         }
         Ok(())
     })?;

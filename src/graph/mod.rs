@@ -1,6 +1,7 @@
 //! What is particular to graphs: the new numbering, halos, a partition's structure, the
 //! partitioner.
 
+mod csc;
 mod edges;
 mod features;
 mod halo;
@@ -12,6 +13,7 @@ pub mod served;
 mod spread;
 mod structure;
 
+pub use csc::{Csc, NodeTimes};
 pub use edges::{
     DESTINATION, EdgeType, Edges, NEW_ID, ORIGINAL_ID, PART, SOURCE, count_parts, id_column,
     over_all_nodes,

@@ -23,8 +23,13 @@ pub trait Encoder {
     fn files(&self) -> Vec<(String, u64)>;
 
     /// Whether a file is the bytes of its shares, end to end.
-    fn may_split(&self) -> bool {
+    fn may_split(&self, _file: usize) -> bool {
         true
+    }
+
+    /// The size of a member's share, if that is known without encoding it.
+    fn share_bytes(&self, _: &Member) -> Option<u64> {
+        None
     }
 
     /// A member's share of the file that is its `part`. It gives the same bytes each time.
@@ -92,7 +97,7 @@ pub fn write(staging: Staging, encoder: &impl Encoder) -> Result<Files> {
             own.push(Declared::file(place, name, kept.stamp.bytes, state));
         }
     }
-    let members = worker.placement.at_home(&work, encoder.may_split());
+    let members = worker.placement.at_home(&work, |file| encoder.may_split(file));
     let mut counted = Vec::new();
     let mut progress = Progress::default();
     let mut journal = FileJournal::new(context, staging.own_folder.as_deref());
@@ -104,6 +109,8 @@ pub fn write(staging: Staging, encoder: &impl Encoder) -> Result<Files> {
             own.push(Declared::file(member.part, name, file.bytes, State::Whole(file.upload)));
             progress.count(member.part, file.checksum);
             progress.touch(member.part);
+        } else if let Some(bytes) = encoder.share_bytes(member) {
+            counted.push((member.part, member.rank, bytes));
         } else {
             let mut counter = Counter(0);
             encoder.encode_share(member, &mut counter)?;

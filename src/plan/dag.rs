@@ -10,7 +10,7 @@ use petgraph::graph::{DiGraph, NodeIndex};
 use super::draft::{Draft, Reference, Wire};
 use super::resolver::{Resolver, Wanted};
 use super::scope::{Expanded, Faults, Named, Scope};
-use super::signature::{Arity, Holds, IfAbsent, Link, Target};
+use super::signature::{Arity, Fallback, Holds, IfAbsent, Link, Port, Target};
 use super::stage::Stage;
 
 #[derive(Default)]
@@ -51,6 +51,7 @@ pub fn arrange<Op>(
         drafts[link.stage].keep = true;
     }
     for expanded in macros {
+        leave_out_unread(expanded, &kept_links, &mut wires);
         wire_macro(expanded, &mut drafts, &mut wires);
     }
 
@@ -104,7 +105,7 @@ fn wire<Op>(draft: &Draft<Op>, resolver: &Resolver<Op>, faults: &mut Faults) -> 
     }
     let mut wires = Wires::default();
     for port in draft.interface.iter().flat_map(|interface| interface.inputs) {
-        let links = by_port.remove(port.name);
+        let links = by_port.remove(port.name).or_else(|| fall_back(draft, port, resolver));
         if port.arity != Arity::Many && links.as_ref().is_some_and(|links| links.len() > 1) {
             let cause = "expected one stage, not a list".to_owned();
             faults.add(draft.scope, draft.fault(&["inputs", port.name], cause));
@@ -115,6 +116,55 @@ fn wire<Op>(draft: &Draft<Op>, resolver: &Resolver<Op>, faults: &mut Faults) -> 
     let after = after.take_while(|_| resolver.is_within_limit());
     wires.after = after.flat_map(|named| resolver.stages(named, faults)).collect();
     wires
+}
+
+/// The outputs that stand in for an input that the plan does not name.
+fn fall_back<Op>(draft: &Draft<Op>, port: &Port, resolver: &Resolver<Op>) -> Option<Vec<Link>> {
+    let sibling = |name: &str| {
+        let first = draft.interface?.inputs[0].name;
+        let (_, Wire::Named(whole)) = draft.inputs.iter().find(|(port, _)| port == first)? else {
+            return None;
+        };
+        // The first input reports what is wrong with that reference.
+        let part = format!("{name}?");
+        let links = resolver.outputs(whole, Wanted::Part(&part), &mut Faults::default())?;
+        if links.is_empty() { None } else { Some(links) }
+    };
+    match port.fallback {
+        Fallback::Nothing => None,
+        Fallback::SiblingUnless(other) if sibling(other).is_some() => None,
+        Fallback::Sibling | Fallback::SiblingUnless(_) => sibling(port.name),
+    }
+}
+
+/// Leaves out a macro's outputs on demand that nothing reads, and the members that serve only those.
+fn leave_out_unread(expanded: &Expanded, kept: &[Link], wires: &mut [Wires]) {
+    let mut needed = HashSet::<usize>::from_iter(kept.iter().map(|link| link.stage));
+    let mut unwanted = HashSet::new();
+    for (port, link) in expanded.interface.outputs.iter().zip(&expanded.outputs) {
+        if port.is_on_demand {
+            unwanted.insert(link.stage)
+        } else {
+            needed.insert(link.stage)
+        };
+    }
+    let read_by = |wires: &Wires| {
+        Vec::from_iter(wires.inputs.iter().flatten().flatten().map(|link| link.stage))
+    };
+    for (at, wires) in wires.iter().enumerate() {
+        if !expanded.members.contains(&at) {
+            needed.extend(read_by(wires));
+        }
+    }
+    // Each member comes after those that it reads.
+    for at in expanded.members.clone().rev() {
+        if unwanted.contains(&at) && !needed.contains(&at) {
+            unwanted.extend(read_by(&wires[at]));
+            wires[at].left_out = Some(Vec::new());
+        } else {
+            needed.extend(read_by(&wires[at]));
+        }
+    }
 }
 
 /// Makes the stages that read a macro await all its outputs. A macro that no stage reads, or of which

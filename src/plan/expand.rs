@@ -7,6 +7,7 @@ use std::rc::Rc;
 use indexmap::IndexMap;
 use serde_json::Value;
 
+use super::condition;
 use super::draft::{Draft, Reference, Wire, check_name};
 use super::inclusion::Inclusion;
 use super::limits::MOST_STAGES;
@@ -114,8 +115,23 @@ impl<'a, Op> Expansion<'a, Op> {
                 self.scopes[scope].names.insert(name.clone(), Named::Unknown);
                 continue;
             }
+            let named_otherwise = match condition::holds(spelling, &params) {
+                Ok(true) => None,
+                Ok(false) => Some(Named::Absent),
+                Err(fault) => {
+                    self.faults.add(scope, fault.under(&["stages", name]));
+                    Some(Named::Unknown)
+                }
+            };
+            if let Some(named) = named_otherwise {
+                self.scopes[scope].names.insert(name.clone(), named);
+                continue;
+            }
             let mut faults = Vec::new();
-            let (value, pasted) = params.expand(spelling, &mut faults);
+            let (mut value, pasted) = params.expand(spelling, &mut faults);
+            if let Value::Object(entries) = &mut value {
+                entries.retain(|key, _| !condition::KEYS.contains(&key.as_str()));
+            }
             let mut named = Named::Unknown;
             let outcome = if spelling.get("plan").is_none() || spelling.get("op").is_some() {
                 let mut draft = Draft::new(scope, name, &frame.prefix, frame.group);

@@ -1,6 +1,7 @@
 //! From a TOML or JSON file to a checked DAG. Operators are known here only by their signatures.
 
 mod checked;
+mod condition;
 mod dag;
 mod draft;
 mod expand;
@@ -24,8 +25,8 @@ pub use checked::Plan;
 pub use paths::absolute;
 pub use revision::{Revision, reasons_against};
 pub use signature::{
-    Behaviour, Built, Feed, Holds, IfAbsent, Interface, Link, Meaning, Member, Port, Signature,
-    Subplan, Target,
+    Behaviour, Built, Fallback, Feed, Holds, IfAbsent, Interface, Link, Meaning, Member, Port,
+    Signature, Subplan, Target,
 };
 pub use source::Source;
 pub use stage::Stage;

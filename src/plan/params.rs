@@ -213,7 +213,7 @@ impl Params {
         }
     }
 
-    fn get(&self, name: &str) -> Result<&Value, String> {
+    pub fn get(&self, name: &str) -> Result<&Value, String> {
         let value = self.values.get(name).ok_or_else(|| {
             if self.spent.faults.get() >= MOST_SUGGESTIONS {
                 return format!("unknown parameter `{name}`");

@@ -34,6 +34,8 @@ pub fn json_schema<Op>(operators: &[Signature<Op>]) -> Value {
             },
             "after": {"$ref": "#/$defs/stages"},
             "keep": or_reference(&json!({"type": "boolean"})),
+            "when": {"$ref": "#/$defs/settings"},
+            "unless": {"$ref": "#/$defs/settings"},
         });
         for (key, property) in schema["properties"].as_object().into_iter().flatten() {
             properties[key] = or_reference(property);
@@ -56,6 +58,8 @@ pub fn json_schema<Op>(operators: &[Signature<Op>]) -> Value {
             "after": {"$ref": "#/$defs/stages"},
             "skip": {"description": "Its stages that are left out.", "$ref": "#/$defs/stages"},
             "keep": or_reference(&json!({"type": "boolean"})),
+            "when": {"$ref": "#/$defs/settings"},
+            "unless": {"$ref": "#/$defs/settings"},
             "prefix": or_reference(&json!({
                 "type": "boolean",
                 "description": "Whether its stages' names start with this stage's.",
@@ -105,7 +109,11 @@ pub fn json_schema<Op>(operators: &[Signature<Op>]) -> Value {
         },
         "required": ["version", "stages"],
         "additionalProperties": false,
-        "$defs": {"stages": names, "reference": {"type": "string", "pattern": "^\\$\\{[^}]+\\}$"}},
+        "$defs": {
+            "stages": names,
+            "settings": {"type": "object", "description": "Parameters, each with a value."},
+            "reference": {"type": "string", "pattern": "^\\$\\{[^}]+\\}$"},
+        },
     })
 }
 
@@ -195,6 +203,10 @@ fn parameter_rows(page: &mut String, prefix: &str, schema: &Value) {
         let _ = writeln!(page, "| `{prefix}{key}` | {} | {default} | {meaning} |", kind(property));
         parameter_rows(page, &format!("{prefix}{key}."), property);
         parameter_rows(page, &format!("{prefix}{key}[]."), &property["items"]);
+        let entry = &property["additionalProperties"];
+        for form in entry["anyOf"].as_array().into_iter().flatten().chain([entry]) {
+            parameter_rows(page, &format!("{prefix}{key}.NAME."), form);
+        }
     }
 }
 

@@ -9,6 +9,7 @@ macro_rules! plans {
 /// Each one's file name and text.
 pub const PLANS: &[(&str, &str)] = plans![
     "demo.toml",
+    "database.toml",
     "dispatch.toml",
     "partition.toml",
     "edge-list.toml",

@@ -59,7 +59,20 @@ pub struct Port {
     pub holds: Holds,
     pub arity: Arity,
     pub if_absent: IfAbsent,
+    pub fallback: Fallback,
+    /// For an output of a macro: whether it is made only if a stage reads it.
+    pub is_on_demand: bool,
     pub doc: &'static str,
+}
+
+/// What an input is if the plan does not name it.
+#[derive(Clone, Copy)]
+pub enum Fallback {
+    Nothing,
+    /// The output of the same name, if any, of the stage that the first input names.
+    Sibling,
+    /// Likewise, unless that stage has this other output.
+    SiblingUnless(&'static str),
 }
 
 /// The kind of thing that passes through a port.
@@ -224,15 +237,31 @@ impl Interface {
 
 impl Port {
     pub const fn one(name: &'static str, doc: &'static str) -> Self {
-        Self { name, holds: Holds::Tables, arity: Arity::One, if_absent: IfAbsent::LeaveOut, doc }
+        Self {
+            name,
+            holds: Holds::Tables,
+            arity: Arity::One,
+            if_absent: IfAbsent::LeaveOut,
+            fallback: Fallback::Nothing,
+            is_on_demand: false,
+            doc,
+        }
     }
 
     pub const fn optional(name: &'static str, doc: &'static str) -> Self {
-        Self { name, holds: Holds::Tables, arity: Arity::Optional, if_absent: IfAbsent::Run, doc }
+        Self { arity: Arity::Optional, if_absent: IfAbsent::Run, ..Self::one(name, doc) }
     }
 
     pub const fn many(name: &'static str, doc: &'static str) -> Self {
-        Self { name, holds: Holds::Tables, arity: Arity::Many, if_absent: IfAbsent::Run, doc }
+        Self { arity: Arity::Many, ..Self::optional(name, doc) }
+    }
+
+    pub const fn or(self, fallback: Fallback) -> Self {
+        Self { fallback, ..self }
+    }
+
+    pub const fn on_demand(self) -> Self {
+        Self { is_on_demand: true, ..self }
     }
 
     pub const fn of(self, holds: Holds) -> Self {

@@ -31,6 +31,29 @@ pub const FLOATS_ARE_NO_KEYS: Revision = Revision {
     },
 };
 
+/// The type in which two keys are compared, if they can be. A type that was guessed from text gives
+/// way.
+pub fn comparison_type(left: &Column, right: &Column) -> Option<DataType> {
+    let sides = [[left, right], [right, left]];
+    let meets_text = |[one, other]: &[&Column; 2]| {
+        one.is_guessed && one.data_type != DataType::Utf8 && other.data_type == DataType::Utf8
+    };
+    let meets_numbers = |[one, other]: &[&Column; 2]| {
+        type_as_numbers(one).is_some() && other.data_type.is_integer()
+    };
+    if sides.iter().any(meets_text) {
+        return Some(DataType::Utf8);
+    } else if sides.iter().any(meets_numbers) {
+        return Some(DataType::Int64);
+    }
+    Some(match sql::common_type(&left.data_type, &right.data_type)? {
+        DataType::Null => DataType::Utf8,
+        // Large ids would meet in a narrow float.
+        common if common.is_floating() => DataType::Float64,
+        common => common,
+    })
+}
+
 /// Whether a column's equal numbers may have been written in several ways, as 250.1 and 250.10 are.
 pub fn has_spelt_numbers(column: &Column) -> bool {
     column.data_type.is_numeric() && column.spelling.is_some()

@@ -2,6 +2,7 @@
 //!
 //! Types are not worked out apart: an expression is checked by computing it for no rows.
 
+mod aggregate;
 mod arithmetic;
 mod bounds;
 mod call;
@@ -23,6 +24,7 @@ mod types;
 mod value;
 mod zones;
 
+pub use aggregate::{Aggregate, Threshold, parse_aggregate};
 pub use call::{Call, parse_call};
 pub use cast::cast;
 pub use evaluate::Rows;
@@ -30,5 +32,5 @@ pub use expr::Expr;
 pub use growth::{Growth, MOST_GROWTH};
 pub use parameters::{Parameter, bind};
 pub use parse::{Item, parse_condition, parse_items};
-pub use types::{common_type, name_of};
+pub use types::{common_type, is_moment, name_of};
 pub use value::Value;

@@ -46,7 +46,10 @@ fn nesting(tokens: &[TokenWithSpan]) -> usize {
     deepest
 }
 
-fn parse<T>(text: &str, read: impl FnOnce(&mut Parser) -> Result<T, ParserError>) -> Parsed<T> {
+pub(super) fn parse<T>(
+    text: &str,
+    read: impl FnOnce(&mut Parser) -> Result<T, ParserError>,
+) -> Parsed<T> {
     let tokens = Tokenizer::new(&DuckDbDialect, text).tokenize_with_location();
     let tokens = tokens.map_err(|cause| cause.to_string())?;
     let is_constant = |token: &Token| {
@@ -76,7 +79,7 @@ fn parse<T>(text: &str, read: impl FnOnce(&mut Parser) -> Result<T, ParserError>
 }
 
 /// The parser's tree is quoted and dropped by recursion, in frames of several KiB for each word.
-fn on_a_deep_stack<T: Send>(work: impl FnOnce() -> Parsed<T> + Send) -> Parsed<T> {
+pub(super) fn on_a_deep_stack<T: Send>(work: impl FnOnce() -> Parsed<T> + Send) -> Parsed<T> {
     std::thread::scope(|scope| {
         let builder = std::thread::Builder::new().stack_size(MOST_WORDS * (64 << 10));
         let thread = builder.spawn_scoped(scope, work).map_err(|cause| cause.to_string())?;

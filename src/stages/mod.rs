@@ -2,6 +2,7 @@
 
 mod build_graph;
 mod columns;
+mod database;
 mod dialect;
 mod features;
 mod graph;
@@ -68,6 +69,8 @@ pub fn operators() -> &'static [Signature<Op>] {
             output::write_ids => WriteIds,
             output::write_mapping => WriteMapping,
             output::write_whole_graph => WriteWholeGraph,
+            output::write_pyg => WritePyg,
+            output::write_relbench => WriteRelbench,
             output::publish => Publish,
             verify::stage => Verify,
             graph::restore_order => RestoreOrder,
@@ -84,6 +87,7 @@ pub fn operators() -> &'static [Signature<Op>] {
             map::stage => Map,
         ];
         all.push(of_macro::<build_graph::stage::BuildGraph>(&build_graph::stage::INTERFACE));
+        all.push(of_macro::<database::Database>(&database::INTERFACE));
         all
     });
     &ALL

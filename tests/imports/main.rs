@@ -49,6 +49,7 @@ const OF_GRAPHS: &[&str] = &[
     "gconstruct",
     "stages/graph",
     "stages/build_graph",
+    "stages/database",
     "stages/features",
     "features",
     "stages/verify",

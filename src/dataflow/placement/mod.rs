@@ -86,11 +86,15 @@ impl<'a> Placement<'a> {
     /// This rank's part in work on output files, which only the ranks of each file's disk can do.
     /// `work` has each piece's file, or none for a piece to leave out. Members' ranks count within
     /// their disk.
-    pub fn at_home(self, work: &[Option<(&str, u64)>], may_split: bool) -> Vec<Member> {
+    pub fn at_home(
+        self,
+        work: &[Option<(&str, u64)>],
+        may_split: impl Fn(usize) -> bool,
+    ) -> Vec<Member> {
         let here = |piece: usize| work[piece].filter(|(name, _)| self.disks.holds(name));
         let amounts = (0..work.len()).map(|piece| here(piece).map_or(0, |(_, amount)| amount));
         let ranks = self.disks.neighbours().len();
-        let teams = Teams::new(self.disks.position(), ranks, amounts, |_| may_split);
+        let teams = Teams::new(self.disks.position(), ranks, amounts, may_split);
         teams.own().filter(|member| here(member.part).is_some()).collect()
     }
 

@@ -3,7 +3,7 @@ use indexmap::IndexSet;
 
 use crate::dataflow::{self, How, Side, Worker};
 use crate::source::{Stream, keys};
-use crate::sql::{common_type, name_of};
+use crate::sql::name_of;
 use crate::stages::prelude::*;
 
 /// Joins two tables on equal keys. The result has the left rows in their order, each with its
@@ -53,36 +53,18 @@ struct Pairing {
     planned: Table,
 }
 
-/// The type in which two columns are compared. A type that was guessed from text gives way.
+/// The type in which two columns are compared.
 fn key_type(left: &Column, right: &Column) -> Result<DataType> {
-    let sides = [[left, right], [right, left]];
-    let meets_text = |[one, other]: &[&Column; 2]| {
-        one.is_guessed && one.data_type != DataType::Utf8 && other.data_type == DataType::Utf8
-    };
-    let meets_numbers = |[one, other]: &[&Column; 2]| {
-        keys::type_as_numbers(one).is_some() && other.data_type.is_integer()
-    };
-    if sides.iter().any(meets_text) {
-        return Ok(DataType::Utf8);
-    } else if sides.iter().any(meets_numbers) {
-        return Ok(DataType::Int64);
-    }
-    match common_type(&left.data_type, &right.data_type) {
-        Some(DataType::Null) => Ok(DataType::Utf8),
-        // Large ids would meet in a narrow float.
-        Some(common) if common.is_floating() => Ok(DataType::Float64),
-        Some(common) => Ok(common),
-        None => {
-            let [a, b] =
-                [left, right].map(|key| format!("`{}` is {}", key.name, name_of(&key.data_type)));
-            let doubt = left.doubt.as_ref().or(right.doubt.as_ref());
-            let doubt = doubt.map(|doubt| format!(". {doubt}")).unwrap_or_default();
-            bail!(
-                Plan,
-                "on the left {a}, and on the right {b}; convert one with CAST in a `select`{doubt}"
-            )
-        }
-    }
+    keys::comparison_type(left, right).ok_or_else(|| {
+        let [a, b] =
+            [left, right].map(|key| format!("`{}` is {}", key.name, name_of(&key.data_type)));
+        let doubt = left.doubt.as_ref().or(right.doubt.as_ref());
+        let doubt = doubt.map(|doubt| format!(". {doubt}")).unwrap_or_default();
+        error!(
+            Plan,
+            "on the left {a}, and on the right {b}; convert one with CAST in a `select`{doubt}"
+        )
+    })
 }
 
 impl Join {

@@ -1,4 +1,5 @@
 use crate::dataset::{Access, Backing, Query, Selected};
+use crate::params::Sql;
 use crate::source::{Chain, Parsed, Reuse, Stream, count_selected, store_selected};
 use crate::stages::prelude::*;
 use crate::store::digest_of;
@@ -23,11 +24,6 @@ enum Items {
     Joined(Sql),
     Listed(Vec<Sql>),
 }
-
-// The format makes the plan put parameters into it as values.
-#[derive(Default, Serialize, Deserialize, JsonSchema)]
-#[schemars(inline, extend("format" = "sql"))]
-struct Sql(String);
 
 impl Default for Items {
     fn default() -> Self {

@@ -1,12 +1,17 @@
 //! Operators that write files for users.
 
 mod common;
+mod mapped_files;
 pub mod publish;
+mod pyg_columns;
+mod pyg_folder;
 pub mod write;
 pub mod write_assignment;
 pub mod write_features;
 pub mod write_graph;
 pub mod write_ids;
 pub mod write_mapping;
+pub mod write_pyg;
+pub mod write_relbench;
 pub mod write_state;
 pub mod write_whole_graph;

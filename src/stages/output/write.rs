@@ -199,7 +199,7 @@ impl Encoder for Tables<'_> {
         self.parts.iter().map(|(name, table, rows)| (name.clone(), table.bytes_in(rows))).collect()
     }
 
-    fn may_split(&self) -> bool {
+    fn may_split(&self, _: usize) -> bool {
         self.op.format() != TableFormat::Parquet
     }
 

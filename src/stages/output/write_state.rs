@@ -72,7 +72,7 @@ impl Encoder for Text {
         vec![(self.name.clone(), self.bytes)]
     }
 
-    fn may_split(&self) -> bool {
+    fn may_split(&self, _: usize) -> bool {
         false
     }
 

@@ -83,7 +83,7 @@ impl Encoder for File<'_> {
         self.layout.files.iter().map(|file| (file.name.clone(), file.bytes)).collect()
     }
 
-    fn may_split(&self) -> bool {
+    fn may_split(&self, _: usize) -> bool {
         false
     }
 
