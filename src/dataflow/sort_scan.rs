@@ -74,15 +74,31 @@ fn route<'w>(
         RangeRouting::begin(worker, splitters.buckets, rows.like(), rows.positions())?;
     let own = rows.ranges(worker, routing.missing());
     worker.begin_rows("spreading rows", &own);
+    // A reader's batch would give each bucket a slice too short to be worth its cost.
+    let worthwhile = 2 * worker.budget.batch();
     for range in own {
         routing.write(range.clone(), |runs| {
-            rows.scan_range(worker, range, &mut |_, mut batch| {
+            let mut push = |held: Vec<Batch>| {
+                let mut batch = Batch::concat(&held)?;
+                drop(held);
                 if let Some(folding) = folding {
                     let others = Batch(batch.0.split_off(1));
                     batch.0.extend(folding.fold(others)?.0);
                 }
                 runs.push(&Keyed { parts: order.keys(&batch)?.buckets(&bounds), batch })
-            })
+            };
+            let mut held = Vec::new();
+            let mut bytes = 0;
+            rows.scan_range(worker, range, &mut |_, batch| {
+                bytes += batch.bytes();
+                held.push(batch);
+                if bytes >= worthwhile {
+                    bytes = 0;
+                    push(std::mem::take(&mut held))?;
+                }
+                Ok(())
+            })?;
+            if held.is_empty() { Ok(()) } else { push(held) }
         })?;
     }
     Ok(routing)

@@ -103,7 +103,9 @@ fn encoded(format: TableFormat, columns: Vec<ArrayRef>) -> Vec<u8> {
     let start = Some(Start { rows: Some(columns[0].len() as u64) });
     let batches: Batches = &|take| take(Batch(columns.clone()));
     match format {
-        TableFormat::Parquet => encode_parquet(&mut sink, &schema, batches),
+        TableFormat::Parquet => {
+            encode_parquet(&mut sink, &schema, super::encode::ParquetUse::Queried, batches)
+        }
         _ => format.encode_rows(
             &mut sink,
             &schema,

@@ -8,15 +8,15 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, RecordBatch, StringArray};
 use arrow_schema::{DataType, Field, Schema};
 use parquet::arrow::ArrowWriter;
-use parquet::basic::Compression;
+use parquet::basic::{Compression, Encoding};
 use parquet::errors::ParquetError;
-use parquet::file::properties::WriterProperties;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::formulas::Formulas;
 use super::npy;
-use super::recut::recut;
+use super::recut::{BATCH_BYTES, recut};
 use crate::error::{Error, Result, bail, ensure, error};
 use crate::formats::reader::is_null_mark;
 use crate::table::tensor::{elements, raw_bytes};
@@ -230,9 +230,19 @@ impl TextWriter<'_> {
     }
 }
 
+/// How the readers of a Parquet file will use it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum ParquetUse {
+    /// They may skip pages by their statistics, and may know only the plain encodings.
+    Queried,
+    /// They load all of it with Arrow. So it needs no statistics, and integers may be differences.
+    LoadedWhole,
+}
+
 pub fn encode_parquet(
     sink: &mut (dyn std::io::Write + Send),
     columns: &[Column],
+    purpose: ParquetUse,
     batches: Batches,
 ) -> Result<()> {
     let failed = |error: ParquetError| match error {
@@ -251,10 +261,21 @@ pub fn encode_parquet(
     for column in columns.iter().filter(|column| column.data_type.is_numeric()) {
         properties = properties.set_column_dictionary_enabled(column.name.as_str().into(), false);
     }
+    let mut batch_bytes = BATCH_BYTES;
+    if purpose == ParquetUse::LoadedWhole {
+        batch_bytes *= 8;
+        properties = properties.set_statistics_enabled(EnabledStatistics::None);
+        for column in columns.iter().filter(|column| column.data_type.is_integer()) {
+            let path = || column.name.as_str().into();
+            properties = properties
+                .set_column_encoding(path(), Encoding::DELTA_BINARY_PACKED)
+                .set_column_compression(path(), Compression::UNCOMPRESSED);
+        }
+    }
     let mut writer =
         ArrowWriter::try_new(sink, schema.clone(), Some(properties.build())).map_err(failed)?;
     // Pages end where batches do, so they must be cut by the data alone.
-    recut(batches, |batch| {
+    recut(batch_bytes, batches, |batch| {
         writer.write(&RecordBatch::try_new(schema.clone(), batch.0)?).map_err(failed)?;
         if writer.in_progress_size() >= ROW_GROUP_BYTES {
             writer.flush().map_err(failed)?;

@@ -8,7 +8,8 @@ use crate::error::Result;
 use crate::table::Batch;
 use crate::table::tensor::TensorType;
 
-const BATCH_BYTES: usize = 256 << 10;
+/// The usual size of a batch.
+pub const BATCH_BYTES: usize = 256 << 10;
 
 /// Each column of a batch has a cost of its own, so a wide table's batches are larger.
 const COLUMN_BYTES: usize = 256;
@@ -63,13 +64,14 @@ fn sizes(batch: &Batch) -> Vec<usize> {
 
 /// Gives `emit` the rows that `batches` passes on.
 pub fn recut(
+    batch_bytes: usize,
     batches: impl FnOnce(&mut dyn FnMut(Batch) -> Result<()>) -> Result<()>,
     mut emit: impl FnMut(Batch) -> Result<()>,
 ) -> Result<()> {
     let mut slices = Vec::new();
     let mut bytes = 0;
     batches(&mut |batch| {
-        let room = BATCH_BYTES.max(COLUMN_BYTES * batch.0.len());
+        let room = batch_bytes.max(COLUMN_BYTES * batch.0.len());
         let mut start = 0;
         for (row, size) in sizes(&batch).into_iter().enumerate() {
             bytes += size;
@@ -103,6 +105,7 @@ mod tests {
         let cuts = |step: usize| {
             let mut batches = Vec::new();
             recut(
+                BATCH_BYTES,
                 |take| (0..300).step_by(step).try_for_each(|start| take(all.slice(start, step))),
                 |batch| {
                     batches.push(batch);

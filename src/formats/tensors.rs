@@ -11,7 +11,7 @@ use arrow_schema::DataType;
 use crate::error::{Result, ensure, error};
 use crate::formats::encode::as_text;
 use crate::table::tensor::{Element, TensorType, raw_bytes, type_name};
-use crate::table::{concat, take};
+use crate::table::{concat, ids, take};
 
 /// The first row of an array that is wrong, and why.
 pub type RowFault = (usize, String);
@@ -179,6 +179,13 @@ pub fn cast_exactly(values: &ArrayRef, wanted: &DataType) -> Result<ArrayRef, Ro
 
 /// Like [`cast_exactly`], where the row would tell users nothing.
 pub fn convert(values: &ArrayRef, element: Element) -> Result<ArrayRef> {
+    // Narrow ids always fit, and Arrow would check each.
+    let are_ids =
+        matches!(values.data_type(), DataType::UInt8 | DataType::UInt16 | DataType::UInt32);
+    if are_ids && element == Element::Int64 && values.null_count() == 0 {
+        let wide = Buffer::from_vec(ids::widen(values));
+        return Ok(TensorType::scalar(element).array(values.len(), wide));
+    }
     cast_exactly(values, &element.data_type()).map_err(|(_, cause)| error!(Input, "{cause}"))
 }
 

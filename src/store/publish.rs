@@ -37,6 +37,12 @@ pub fn owned_names(folder: &Path) -> Result<Vec<String>> {
     Ok(names)
 }
 
+/// Whether any of the names lies in a folder of this name.
+fn has_below(names: &BTreeSet<String>, folder: &str) -> bool {
+    let start = format!("{folder}/");
+    names.range(start.clone()..).next().is_some_and(|name| name.starts_with(&start))
+}
+
 /// Publishes one kind of output, which is known by its marker, in one folder.
 pub struct Publisher<'a> {
     folder: &'a Path,
@@ -90,8 +96,16 @@ impl<'a> Publisher<'a> {
         names: impl Iterator<Item = &'n str>,
         ours: &BTreeSet<String>,
     ) -> Result<()> {
-        let new = names.filter(|name| !ours.contains(*name)).map(|name| self.folder.join(name));
-        let check = |path: &PathBuf| {
+        let new = names.filter(|name| !ours.contains(*name));
+        let is_ours = |path: &PathBuf| {
+            path.strip_prefix(self.folder).is_ok_and(|name| ours.contains(&*name.to_string_lossy()))
+        };
+        let check = |name: &&str| {
+            let path = &self.folder.join(name);
+            // A folder of our files alone may give way to a file.
+            if has_below(ours, name) && path.is_dir() && disk::entries(path)?.iter().all(is_ours) {
+                return Ok(());
+            }
             ensure!(
                 !disk::exists(path)?,
                 Input,
@@ -127,6 +141,7 @@ impl<'a> Publisher<'a> {
         disks.on_each(comm, || self.plan(disks, sets).map(|planned| change = planned))?;
         disks.on_each(comm, || self.withdraw_marker(&change, durability))?;
         disks.on_each(comm, || {
+            self.clear_way(&change)?;
             new_stamps = self.put_in_place(&change)?;
             self.sweep(&change, durability)
         })?;
@@ -168,6 +183,25 @@ impl<'a> Publisher<'a> {
         }
         let marker = self.folder.join(self.marker);
         disk::storage(&marker).withdraw_marker(&marker, &self.marker_draft(), durability)
+    }
+
+    /// Removes our files that become folders, and our folders that become files.
+    fn clear_way(&self, change: &Change) -> Result<()> {
+        for name in change.earlier.difference(&change.current) {
+            let path = self.folder.join(name);
+            let above = name.rsplit_once('/').map_or("", |(above, _)| above);
+            if has_below(&change.current, name) || change.current.contains(above) {
+                disk::remove_file(&path)?;
+            }
+            let above_path = disk::parent(&path);
+            if change.current.contains(above)
+                && above_path.is_dir()
+                && disk::entries(above_path)?.is_empty()
+            {
+                disk::remove_empty_folder(above_path).writing(above_path)?;
+            }
+        }
+        Ok(())
     }
 
     /// Returns the stamps that uploads have got.

@@ -1,9 +1,14 @@
 //! Some rows of a table, in memory.
 
-use arrow_array::{Array, ArrayRef, BooleanArray, UInt64Array};
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::Date32Type;
+use arrow_array::{Array, ArrayRef, BooleanArray, Date32Array, UInt64Array};
 use arrow_buffer::{ArrowNativeType, Buffer};
 use arrow_select::filter::FilterBuilder;
 
+use super::pieces::{Joined, SHORT, take_strings};
 use super::scattered;
 use super::tensor::{TensorType, raw_bytes};
 use crate::error::Result;
@@ -84,6 +89,15 @@ pub fn take<I: Position>(array: &dyn Array, rows: &[I]) -> Result<ArrayRef> {
             false => scattered::visit(values, rows, I::index).map(|(_, value)| *value).collect(),
         })
     }
+    if let Some(strings) = array.as_string_opt().filter(|_| array.null_count() == 0) {
+        return Ok(Arc::new(take_strings(strings, rows.iter().map(|row| row.index()))?));
+    }
+    if let Some(days) = array.as_primitive_opt::<Date32Type>().filter(|_| array.null_count() == 0) {
+        return Ok(Arc::new(Date32Array::new(
+            scalars::<i32, I>(days.values().inner(), rows).into(),
+            None,
+        )));
+    }
     // Arrow would gather a tensor's rows element by element.
     let Some((tensor, bytes)) = TensorType::of(array.data_type()).zip(raw_bytes(array)) else {
         let rows = UInt64Array::from_iter_values(rows.iter().map(|row| row.index() as u64));
@@ -95,6 +109,13 @@ pub fn take<I: Position>(array: &dyn Array, rows: &[I]) -> Result<ArrayRef> {
         (1, 2) => scalars::<u16, I>(&bytes, rows),
         (1, 4) => scalars::<u32, I>(&bytes, rows),
         (1, 8) => scalars::<u64, I>(&bytes, rows),
+        (_, ..=SHORT) => {
+            let (bytes, mut taken) = (bytes.as_slice(), Joined::new(rows.len() * size));
+            for row in rows {
+                taken.push(&bytes[row.index() * size..], size);
+            }
+            taken.finish()
+        }
         _ => {
             let mut taken = Vec::with_capacity(rows.len() * size);
             for row in rows {

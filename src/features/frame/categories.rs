@@ -15,6 +15,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::schema::{Categories, Frame, FrameColumn, Stype};
 use super::values::{as_lists, as_words, distinct_words};
+use super::word::Word;
 use crate::dataflow::{Least, Order, Rows, Tally, Worker, read_integers, sort};
 use crate::dataset::Dataset;
 use crate::error::{Error, Result};
@@ -42,15 +43,16 @@ impl Mentions {
 }
 
 /// The words of one column of one batch.
-struct Condensed<'a>(FxHashMap<&'a str, Mentions>);
+struct Condensed<'a>(FxHashMap<Word<'a>, Mentions>);
 
 impl<'a> Condensed<'a> {
-    #[inline]
+    #[inline(always)]
     fn note(&mut self, word: &'a str, first: (i64, i64)) {
-        self.0
-            .entry(word)
-            .or_insert(Mentions { count: 0, first })
-            .add(Mentions { count: 1, first });
+        let (word, mention) = (Word::new(word), Mentions { count: 1, first });
+        match self.0.get_mut(&word) {
+            Some(all) => all.add(mention),
+            None => drop(self.0.insert(word, mention)),
+        }
     }
 
     /// Its rows have the column's number, the word, its count, and the time and row of its first mention.
@@ -60,7 +62,7 @@ impl<'a> Condensed<'a> {
         };
         Batch(vec![
             Arc::new(Int64Array::from_value(column as i64, self.0.len())),
-            Arc::new(StringArray::from_iter_values(self.0.keys())),
+            Arc::new(StringArray::from_iter_values(self.0.keys().map(|word| word.text))),
             numbers(|mentions| mentions.count),
             numbers(|mentions| mentions.first.0),
             numbers(|mentions| mentions.first.1),
@@ -134,7 +136,7 @@ pub fn count_categories(
                         }
                     }
                 }
-                for (word, mentions) in &seen.0 {
+                for (Word { text: word, .. }, mentions) in &seen.0 {
                     if word.len() > LONGEST_WORD {
                         let cause =
                             format!("a category has more than {LONGEST_WORD} bytes; {REMEDY}");

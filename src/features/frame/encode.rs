@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::schema::{Frame, NEVER, Stype};
 use super::values::{as_floats, as_lists, as_ticks, as_words, distinct_words, ticks_per_second};
+use super::word::Word;
 use crate::formats::tensors::{RowFault, flatten};
 use crate::table::Batch;
 use crate::table::tensor::{Element, TensorType};
@@ -20,14 +21,14 @@ pub struct Encoder<'a> {
     frame: &'a Frame,
     separator: Option<&'a str>,
     /// By column.
-    codes: Vec<FxHashMap<&'a str, i32>>,
+    codes: Vec<FxHashMap<Word<'a>, i32>>,
 }
 
 impl<'a> Encoder<'a> {
     pub fn new(frame: &'a Frame, separator: Option<&'a str>) -> Self {
         let mut codes = Vec::new();
         for column in &frame.columns {
-            codes.push(column.words().iter().map(String::as_str).zip(0..).collect());
+            codes.push(column.words().iter().map(|word| Word::new(word)).zip(0..).collect());
         }
         Self { frame, separator, codes }
     }
@@ -118,9 +119,16 @@ impl<'a> Encoder<'a> {
     }
 
     fn categories(&self, at: usize, array: &ArrayRef) -> Result<Vec<i32>, RowFault> {
-        let codes = &self.codes[at];
-        let code = |word: Option<&str>| word.and_then(|word| codes.get(word).copied());
-        Ok(as_words(array)?.iter().map(|word| code(word).unwrap_or(NO_CATEGORY)).collect())
+        let words = as_words(array)?;
+        let mut codes = vec![NO_CATEGORY; words.len()];
+        for (row, code) in codes.iter_mut().enumerate() {
+            if words.is_valid(row)
+                && let Some(known) = self.codes[at].get(&Word::new(words.value(row)))
+            {
+                *code = *known;
+            }
+        }
+        Ok(codes)
     }
 
     /// A null has the one code `NO_CATEGORY`. Categories that were not known are left out.
@@ -131,7 +139,9 @@ impl<'a> Encoder<'a> {
             if lists.is_null(row) {
                 codes.values().append_value(NO_CATEGORY);
             }
-            for code in distinct_words(&lists, row).filter_map(|word| self.codes[at].get(word)) {
+            for code in
+                distinct_words(&lists, row).filter_map(|word| self.codes[at].get(&Word::new(word)))
+            {
                 codes.values().append_value(*code);
             }
             codes.append(true);

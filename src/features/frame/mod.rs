@@ -10,6 +10,7 @@ mod order_statistics;
 mod schema;
 mod statistics;
 mod values;
+mod word;
 
 pub use categories::count_categories;
 pub use choice::{Choice, Chosen};

@@ -285,7 +285,12 @@ impl Operator for Forecast {
         let labels = worker.resumable("labelling", || -> Result<Dataset> {
             let entities = Reached::follow(worker, &self.0.to_entity, inputs.many("to_entity"))?;
             let count = entities.nodes.rows;
-            let existing = entities.existing(worker, &seeds.0)?;
+            let mut existing = entities.existing(worker, &seeds.0)?;
+            // An entity that has been active exists, even if its own row is dated later.
+            if question.active.is_some() {
+                let below_cut = existing[existing.len() - 1];
+                existing.fill(below_cut);
+            }
             let mut entries =
                 self.entries_of_events(worker, inputs, &seeds, (&entities, &existing))?;
             if question.active.is_none() && question.function.has_zero() {

@@ -12,7 +12,7 @@ use indexmap::IndexMap;
 
 use super::common::open_staging;
 use crate::dataflow::{Counter, Member, Scan, TableWriter, Worker};
-use crate::formats::encode::{ROW_GROUP_BYTES, encode_parquet};
+use crate::formats::encode::{ParquetUse, ROW_GROUP_BYTES, encode_parquet};
 use crate::formats::npy;
 use crate::output::encoded::{self, Encoder};
 use crate::output::staging::planned;
@@ -244,7 +244,7 @@ impl Encoder for Writer<'_> {
         match &self.files.0[member.part] {
             Content::Text(text) => Ok(out.write_all(text.as_bytes())?),
             Content::Parquet { table, rows, schema, convert } => {
-                encode_parquet(out, schema, &|take| {
+                encode_parquet(out, schema, ParquetUse::LoadedWhole, &|take| {
                     table.scan_range(self.worker, rows.clone(), &mut |_, batch| {
                         take(convert(batch)?)
                     })

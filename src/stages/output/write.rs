@@ -3,7 +3,7 @@ use std::ops::Range;
 
 use super::common::{is_plain_name, open_staging, output_context};
 use crate::dataflow::{Member, Scan, Worker};
-use crate::formats::encode::{ROW_GROUP_BYTES, Start, TableFormat, encode_parquet};
+use crate::formats::encode::{ParquetUse, ROW_GROUP_BYTES, Start, TableFormat, encode_parquet};
 use crate::formats::formulas::Formulas;
 use crate::output::encoded::{self, Encoder};
 use crate::output::staging::planned;
@@ -215,11 +215,12 @@ impl Encoder for Tables<'_> {
 
     fn encode_whole(&self, member: &Member, out: &mut (dyn WriteBytes + Send)) -> Result<()> {
         match self.op.format() {
-            TableFormat::Parquet => {
-                encode_parquet(out, &self.parts[member.part].1.columns, &|take| {
-                    self.scan(member, take)
-                })
-            }
+            TableFormat::Parquet => encode_parquet(
+                out,
+                &self.parts[member.part].1.columns,
+                ParquetUse::Queried,
+                &|take| self.scan(member, take),
+            ),
             _ => self.encode_share(member, out),
         }
     }

@@ -242,7 +242,7 @@ impl Outline {
                         Origin::Field { position, .. } => {
                             let array = batch.column(fields.partition_point(|f| *f < position));
                             let array = array.slice(rows.start, rows.len());
-                            arrow_cast::cast(&array, &types::plain(array.data_type())).reading(path)
+                            types::into_plain(&array).reading(path)
                         }
                         Origin::Range { start, step } => {
                             let ids =

@@ -3,12 +3,15 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_array::RecordBatch;
 use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_schema::{DataType, Field, FieldRef, Schema, TimeUnit};
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::basic::Type;
 use parquet::schema::types::SchemaDescriptor;
+
+use crate::error::Result;
+use crate::table::strings_of_views;
 
 /// One spelling for types that hold the same values, so that files of different writers agree.
 pub fn plain(data_type: &DataType) -> DataType {
@@ -27,6 +30,14 @@ pub fn plain(data_type: &DataType) -> DataType {
             DataType::Struct(fields.iter().map(field).collect())
         }
         other => other.clone(),
+    }
+}
+
+/// A decoded column in its `plain` type.
+pub fn into_plain(array: &ArrayRef) -> Result<ArrayRef> {
+    match array.as_string_view_opt() {
+        Some(views) if views.null_count() == 0 => Ok(Arc::new(strings_of_views(views)?)),
+        _ => Ok(arrow_cast::cast(array, &plain(array.data_type()))?),
     }
 }
 
@@ -81,6 +92,10 @@ pub fn cut(batch: &RecordBatch, bytes: usize) -> Vec<Range<usize>> {
         strings.or(array.as_binary_view_opt().map(|strings| strings.views()))
     });
     let views: Vec<_> = views.collect();
+    let bytes_of = |views: &[u128]| views.iter().map(|view| *view as u32 as usize).sum::<usize>();
+    if batch.num_rows() > 0 && views.iter().map(|views| bytes_of(views)).sum::<usize>() < bytes {
+        return Vec::from_iter(std::iter::once(0..batch.num_rows()));
+    }
     let mut stretches = Vec::new();
     let mut start = 0;
     let mut taken = 0;

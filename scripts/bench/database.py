@@ -1,0 +1,96 @@
+"""TPC-H as a temporal graph, beside DuckDB. It needs the Python of scripts/pyg-env."""
+
+import argparse
+import os
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from measure import Cost, clear, medians, parser, run_plan, size, timed
+
+HERE = Path(__file__).parent.absolute()
+
+
+def tpch(args: argparse.Namespace, scale: int) -> Path:
+    """The tables, made if they are not there yet, and read into the page cache."""
+    folder: Path = args.data / f"tpch-{scale}"
+    if not (folder / "lineitem.parquet").exists():
+        timed([Path(sys.executable).with_name("tpchgen-cli"), "parquet", "-s", scale, "-o", folder])
+    timed(["cat", *folder.glob("*.parquet")])
+    return folder
+
+
+def duckdb(args: argparse.Namespace, scale: int) -> Cost:
+    clear(args.data / "run")
+    clear(args.data / "duckdb")
+    script = HERE / "duckdb_graph.py", HERE / "tpch.toml"
+    return timed([sys.executable, *script, tpch(args, scale), args.data / "duckdb"])
+
+
+def space_in(folder: Path) -> int:
+    """The bytes that a folder's files take now. Packs have holes."""
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(FileNotFoundError):
+                total += 512 * os.stat(os.path.join(parent, name)).st_blocks
+    return total
+
+
+def shuffle(args: argparse.Namespace, scale: int, without: str) -> Cost:
+    """Also watches the work directory."""
+    out, peak, is_done = args.data / "run/out", 0, threading.Event()
+
+    def watch() -> None:
+        nonlocal peak
+        while not is_done.wait(0.25):
+            peak = max(peak, space_in(args.data / "run/work"))
+
+    tables = tpch(args, scale)
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    flags = "--memory", "256MiB", *args.flags
+    cost = run_plan(args, HERE / "tpch.toml", *flags, tables=tables, out=out, without=without)
+    is_done.set()
+    watcher.join()
+    print(f"  {cost}; scratch {peak / 1e9:.2f} GB, output {size(out) / 1e9:.2f} GB", flush=True)
+    return cost
+
+
+def compare(args: argparse.Namespace) -> None:
+    arrays = list((args.data / "duckdb").glob("*/*/*.npy"))
+    for theirs in arrays:
+        ours = args.data / "run/out/pyg" / theirs.relative_to(args.data / "duckdb")
+        if not np.array_equal(np.load(ours, mmap_mode="r"), np.load(theirs, mmap_mode="r")):
+            sys.exit(f"{ours} differs")
+    print(f"  all {len(arrays)} arrays are DuckDB's", flush=True)
+
+
+def main() -> None:
+    options = parser(__doc__)
+    options.add_argument("--scales", type=int, nargs="+", default=[1, 10])
+    options.add_argument("--flags", type=str.split, default="--no-sync")
+    args = options.parse_args()
+    for scale in args.scales:
+        print(f"scale {scale}", flush=True)
+        runs = {
+            "DuckDB": partial(duckdb, args, scale),
+            "both writers": partial(shuffle, args, scale, ""),
+            "write_pyg": partial(shuffle, args, scale, "relbench"),
+        }
+        peer, both, alone = medians(runs, args.repeat if scale == 1 else 1).values()
+        ratios = (f"{cost.seconds / peer.seconds:.2f}" for cost in (both, alone))
+        print(f"  they take {' and '.join(ratios)} times DuckDB's time", flush=True)
+        compare(args)
+        sample = [sys.executable, HERE / "sample_graph.py", args.data / "run/out/pyg"]
+        subprocess.run(list(map(str, [*sample, "customer", "1997-01-01"])), check=True)
+    clear(args.data / "run")
+    clear(args.data / "duckdb")
+
+
+if __name__ == "__main__":
+    main()
