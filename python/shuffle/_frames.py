@@ -87,7 +87,9 @@ class Frame:
         self.times = graph.times(table)
         columns = list(entry["frame"]["columns"])
         if self.times is not None:
-            columns.append({"name": "time", "stype": "timestamp", "times": entry["frame"].get("time")})
+            columns.append(
+                {"name": "time", "stype": "timestamp", "times": entry["frame"].get("time")}
+            )
         self.columns: dict[stype, list[dict[str, Any]]] = {}
         for column in sorted(columns or [CONSTANT], key=lambda column: column["name"]):
             self.columns.setdefault(stype(column["stype"]), []).append(column)

@@ -1,6 +1,6 @@
 """A database as a temporal graph, with DuckDB and NumPy: duckdb_graph.py PLAN TABLES OUT
 
-It reads the description in the plan's stage `db`. It is the peer of the benchmark, and the oracle of
+It reads the description in the plan's stage `db`. It is the benchmark's peer, and the oracle of
 the tests. It encodes no feature, and has no statistics. It writes:
 
   db/<table>.parquet    `row_id`, each foreign key as a row number, `time`, and the features
@@ -106,7 +106,7 @@ def save(path: Path, length: int, pieces: Iterable[Ids]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     header = {"descr": "<i8", "fortran_order": False, "shape": (int(length),)}
     with path.open("wb") as file:
-        np.lib.format.write_array_header_1_0(file, header)
+        np.lib.format.write_array_header_1_0(file, header)  # type: ignore[no-untyped-call]
         for piece in pieces:
             piece.tofile(file)
 

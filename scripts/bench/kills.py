@@ -125,7 +125,7 @@ def digest(folder: Path) -> str:
 
 
 def attempts(command: list[object], patience: float | None) -> list[float]:
-    """Kills the command after `patience` seconds, until it ends by itself. Gives each run's time."""
+    """Kills the command after `patience` seconds, until it ends in time. Gives each run's time."""
     seconds: list[float] = []
     while len(seconds) < MOST_ATTEMPTS:
         with open("../last.log", "a" if seconds else "w") as log:
@@ -172,7 +172,7 @@ def undisturbed(args: argparse.Namespace, job: Job) -> None:
 
 
 def on_hosts(args: argparse.Namespace, hosts: str, *more: str) -> dict[str, float]:
-    """Partitions `products` with a rank in each folder. Gives the CPU time of each stage that ran."""
+    """Partitions `products` with a rank in each folder. Gives each stage's CPU time, if it ran."""
     # Each rank's working directory stands for its host's disk.
     own = ["--set", "out=/proc/self/cwd/out", "--work-dir", "/proc/self/cwd/work", "--local-disks"]
     job = [args.shuffle, *partition(args, args.shuffle)[:-2], *own, "--json", *args.flags, *more]

@@ -48,7 +48,7 @@ def main() -> None:
     rows = future = 0
     for batch in NeighborLoader(stores, [128, 64], nodes, times, time_attr="time", batch_size=512):
         if not rows:
-            print(f"  first batch after {time.perf_counter() - start:.2f} s, heap {heap_mib():.0f} MiB")
+            print(f"  first batch: {time.perf_counter() - start:.2f} s, heap {heap_mib():.0f} MiB")
         rows, future = rows + batch.num_nodes, future + future_rows(batch, args.table)
         if rows >= args.rows:
             break

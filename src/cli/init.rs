@@ -52,7 +52,7 @@ fn files_of(template: &str) -> Vec<File> {
     } else if template == DATABASE {
         files.extend([
             ("tables/users.csv", include_str!("../../plans/tables/users.csv")),
-            ("tables/items.csv", include_str!("../../plans/tables/items.csv")),
+            ("tables/products.csv", include_str!("../../plans/tables/products.csv")),
             ("tables/orders.csv", include_str!("../../plans/tables/orders.csv")),
         ]);
     } else if template == TOOLS {

@@ -13,6 +13,7 @@ use crate::table::{Batch, Column, RowSizes, Table};
 /// Beyond this a run only sorts more slowly, out of cache, and 32-bit row numbers stay safe.
 const LARGEST_MEMORY: u64 = 1 << 30;
 const MOST_RUNS_MERGED: usize = 64;
+const MOST_BATCHES_AT_ONCE: usize = 32;
 
 /// Takes the next batch of a result.
 pub type Emit<'e> = &'e mut dyn FnMut(Batch) -> Result<()>;
@@ -101,10 +102,18 @@ impl<'a> Sorter<'a> {
         drop(batches);
         let order = self.order.keys(&all)?.sorted();
         let sizes = RowSizes::of(&all);
+        // A whole column at a time stays in the cache, where the columns of many batches would not.
+        let is_small =
+            all.0.len() > 2 && all.bytes() <= MOST_BATCHES_AT_ONCE * self.worker.budget.batch();
+        let all = if is_small { all.take(&order)? } else { all };
         for rows in sizes.cut(order.len(), |at| order[at] as usize, ID_ROW_BYTES, self.batch_bytes)
         {
             self.worker.comm.check()?;
-            emit(all.take(&order[rows])?)?;
+            emit(if is_small {
+                all.slice(rows.start, rows.len())
+            } else {
+                all.take(&order[rows])?
+            })?;
         }
         Ok(())
     }

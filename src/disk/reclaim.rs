@@ -10,12 +10,15 @@ use std::thread::{self, JoinHandle};
 /// A smaller file is freed too quickly to be worth a thread.
 const LEAST_BYTES: u64 = 32 << 20;
 
+/// A further file waits, so that the space does come free.
+const MOST_AT_ONCE: usize = 4;
+
 /// These are ext4, XFS and Btrfs. NFS would keep an open file in its folder, under another name.
 const LOCAL_FILE_SYSTEMS: [u32; 3] = [0xef53, 0x5846_5342, 0x9123_683e];
 
 thread_local! {
-    /// The thread that frees this rank's last file. The next file waits for it.
-    static FREEING: RefCell<Option<JoinHandle<()>>> = const { RefCell::new(None) };
+    /// The threads that free this rank's last files, from the oldest.
+    static FREEING: RefCell<Vec<JoinHandle<()>>> = const { RefCell::new(Vec::new()) };
 }
 
 /// Removes the file's name at once. The system frees the blocks when the file is closed, which is
@@ -24,10 +27,13 @@ pub fn remove_file(path: &Path, bytes: u64) -> io::Result<()> {
     let held = if bytes >= LEAST_BYTES { open_if_local(path) } else { None };
     fs::remove_file(path)?;
     if let Some(file) = held {
-        if let Some(earlier) = FREEING.take() {
-            let _ = earlier.join();
-        }
-        FREEING.set(thread::Builder::new().spawn(move || drop(file)).ok());
+        FREEING.with_borrow_mut(|threads| {
+            threads.retain(|thread| !thread.is_finished());
+            if threads.len() == MOST_AT_ONCE {
+                let _ = threads.remove(0).join();
+            }
+            threads.extend(thread::Builder::new().spawn(move || drop(file)));
+        });
     }
     Ok(())
 }

@@ -7,7 +7,7 @@ use arrow_buffer::{Buffer, OffsetBuffer};
 use crate::error::{Result, ensure};
 
 /// A piece of at most this many bytes is short.
-pub const SHORT: usize = 32;
+pub const SHORT: usize = 48;
 
 /// Bytes whose total is known beforehand.
 pub struct Joined {
@@ -23,12 +23,17 @@ impl Joined {
     /// Appends the first `length` bytes of `source`.
     #[inline(always)]
     pub fn push(&mut self, source: &[u8], length: usize) {
-        let room = &mut self.bytes[self.filled..];
-        match source.first_chunk::<SHORT>() {
-            Some(chunk) if length <= SHORT => room[..SHORT].copy_from_slice(chunk),
-            _ => room[..length].copy_from_slice(&source[..length]),
+        match (self.bytes[self.filled..].first_chunk_mut::<SHORT>(), source.first_chunk()) {
+            (Some(room), Some(chunk)) if length <= SHORT => *room = *chunk,
+            _ => self.copy(&source[..length]),
         }
         self.filled += length;
+    }
+
+    /// Inlined, this would be merged with the short case into one call of `memcpy`.
+    #[inline(never)]
+    fn copy(&mut self, piece: &[u8]) {
+        self.bytes[self.filled..][..piece.len()].copy_from_slice(piece);
     }
 
     pub fn finish(mut self) -> Buffer {

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pyarrow.csv
 import pyarrow.parquet as pq
+import pytest
 from conftest import ROOT, script
 from dgl.data.utils import load_tensors
 
@@ -16,11 +17,45 @@ params = { parts = 2, out = "${out}" }
 """
 
 
-def test_dgl_serves_a_database_with_its_times_and_masks(run, tmp_path):
+LINKS = """
+version: 1.0
+gsf:
+  basic:
+    model_encoder_type: rgcn
+    node_feat_name: ["users:numerical", "products:numerical", "orders:numerical"]
+    num_layers: 1
+    hidden_size: 8
+    fanout: "5"
+    batch_size: 64
+    num_epochs: 1
+    lr: 0.01
+  link_prediction:
+    train_etype: ["orders,f2p_product,products"]
+    eval_etype: ["orders,f2p_product,products"]
+    lp_decoder_type: dot_product
+    exclude_training_targets: false
+    num_negative_edges: 4
+    num_negative_edges_eval: 10
+"""
+
+
+@pytest.fixture
+def out(run, tmp_path):
     described = (ROOT / "plans/database.toml").read_text().partition("[stages.pyg]")[0]
     (tmp_path / "plan.toml").write_text(described + PARTITIONS)
-    out = tmp_path / "out"
-    run(tmp_path / "plan.toml", tables=ROOT / "plans/tables", out=out)
+    run(tmp_path / "plan.toml", tables=ROOT / "plans/tables", out=tmp_path / "out")
+    return tmp_path / "out"
+
+
+def test_graphstorm_trains_on_a_database(out, tmp_path):
+    (tmp_path / "links.yaml").write_text(LINKS)
+    printed = script(
+        "tests/dgl/train_graphstorm.py", out / "metadata.json", tmp_path / "links.yaml"
+    )
+    assert 0 < float(printed.split()[-1]) < 1
+
+
+def test_dgl_serves_a_database_with_its_times_and_masks(out):
     assert "PASSED" in script("tests/dgl/serve_and_sample.py", out / "metadata.json")
     assert len(json.loads((out / "metadata.json").read_text())["etypes"]) == 4
 

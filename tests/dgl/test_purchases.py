@@ -74,7 +74,8 @@ def test_after_a_kill_in_each_stage_it_resumes_to_the_same_bytes(tmp_path):
     stages = json.loads(start("--json", "--ranks=1", trace="trace").stdout)["stages"]
     operations = (tmp_path / "trace/log").read_text().splitlines()
     expected = files()
-    for turn, name in enumerate(stage["name"] for stage in stages):
+    # A macro has a line in the summary, but no manifest.
+    for turn, name in enumerate(stage["name"] for stage in stages if stage["op"] != "build_graph"):
         shutil.rmtree(tmp_path / "out")
         shutil.rmtree(tmp_path / ".shuffle")
         rename = rf"Rename.*/{re.escape(name)}\.[0-9a-f]+/manifest.json"

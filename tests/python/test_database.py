@@ -1,4 +1,4 @@
-"""Databases against DuckDB, PyTorch Frame, RelBench and PyG, with the Python of `scripts/pyg-env`."""
+"""Databases against DuckDB, PyTorch Frame, RelBench and PyG. See `scripts/pyg-env`."""
 
 import datetime
 import importlib.util
@@ -182,7 +182,10 @@ def check_arrays_and_tables(built):
         ours = np.load(built.out / "pyg" / theirs.relative_to(built.oracle))
         np.testing.assert_array_equal(ours, np.load(theirs), theirs.parent.name, strict=True)
     for name in built.specs:
-        ours, theirs = (pq.read_table(at / f"db/{name}.parquet") for at in [built.out / "relbench", built.oracle])
+        ours, theirs = (
+            pq.read_table(at / f"db/{name}.parquet")
+            for at in [built.out / "relbench", built.oracle]
+        )
         assert ours.column_names == theirs.column_names
         assert ours.equals(theirs.cast(ours.schema)), name
         assert "time" not in ours.column_names or ours["time"].type == pa.timestamp("ns")
@@ -226,7 +229,9 @@ def check_frames(built):
                 expected[StatType.YEAR_RANGE][0] = rows[column].min().year
             if StatType.MULTI_COUNT in expected:
                 # It breaks ties within a row by the order of a Python set.
-                [a, b] = (dict(zip(*own[StatType.MULTI_COUNT], strict=True)) for own in (found, expected))
+                [a, b] = (
+                    dict(zip(*own[StatType.MULTI_COUNT], strict=True)) for own in (found, expected)
+                )
                 assert a == b and list(a.values()) == list(b.values())
                 expected.update(found)
             for kind, value in expected.items():
@@ -234,7 +239,10 @@ def check_frames(built):
                     assert found[kind] == value, (name, column)
                 else:
                     scale = rows[column].abs().max() if types[column] == stype.numerical else 0
-                    tolerance = {"rtol": 2e-7, "atol": 0 if kind == StatType.QUANTILES else 1e-7 * scale}
+                    tolerance = {
+                        "rtol": 2e-7,
+                        "atol": 0 if kind == StatType.QUANTILES else 1e-7 * scale,
+                    }
                     np.testing.assert_allclose(found[kind], value, err_msg=column, **tolerance)
         theirs = Dataset(rows, types).materialize(col_stats=fitted).tensor_frame
         assert ours.col_names_dict == theirs.col_names_dict
@@ -254,7 +262,9 @@ def check_labels(built, name, entity="entity", label="label"):
     ours, theirs = dataset.load_task(name), dataset.load_task(f"{name}-sql")
     assert (ours.task_type, ours.timedelta) == (theirs.task_type, theirs.timedelta)
     for split in SPLITS:
-        found, expected = (task.get_table(split, mask_input_cols=False).df for task in (ours, theirs))
+        found, expected = (
+            task.get_table(split, mask_input_cols=False).df for task in (ours, theirs)
+        )
         seeds = built.graph.seeds(name, split)
         assert len(found) == len(expected) == len(seeds) > 0
         assert found["timestamp"].dtype == "datetime64[ns]"
@@ -284,7 +294,9 @@ def test_so_are_those_of_odd_tables(odd):
 
 def test_null_dangling_and_older_rows_are_counted(odd):
     given = pq.read_table(odd.tables / "events.parquet").to_pandas()
-    events, users = (pq.read_table(odd.oracle / f"db/{name}.parquet").to_pandas() for name in ["events", "users"])
+    events, users = (
+        pq.read_table(odd.oracle / f"db/{name}.parquet").to_pandas() for name in ["events", "users"]
+    )
     linked = events.merge(users, left_on="user", right_on="row_id")
     null = int(given["number"].isna().sum())
     expected = {
@@ -395,11 +407,15 @@ def test_a_built_graph_has_its_lists_in_time_order_and_no_test_edge():
     assert graph.raw_ids("n").to_pylist() == nodes["id"]
     lines = graph.edge_features(kind)["line"].ravel()
     colptr, row = graph.csc(kind)
-    assert sorted(lines, key=lambda line: (ends[1, line], times[ends[0, line]], line)) == list(lines)
+    assert sorted(lines, key=lambda line: (ends[1, line], times[ends[0, line]], line)) == list(
+        lines
+    )
     assert np.array_equal([row, np.repeat(np.arange(200), np.diff(colptr))], ends[:, lines])
     train, val, test = (graph.edge_seeds(kind, f"{split}_mask") for split in SPLITS)
     assert np.array_equal(train, ends[:, sorted(lines)])
-    assert min(val.shape[1], test.shape[1]) > 200 and len(row) + val.shape[1] + test.shape[1] == 3000
+    assert (
+        min(val.shape[1], test.shape[1]) > 200 and len(row) + val.shape[1] + test.shape[1] == 3000
+    )
 
     seeds = kind, torch.tensor(test)
     batch = next(iter(LinkNeighborLoader(graph.to_pyg_stores(), [-1] * 3, seeds, batch_size=99)))

@@ -1,5 +1,6 @@
 """Every example of the README and the docs runs as written, in the order of its page."""
 
+import importlib.util
 import os
 import re
 import shlex
@@ -12,7 +13,13 @@ from conftest import ROOT, examples
 
 BLOCK = re.compile(r"^```(sh|python|toml)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 NEEDS_A_CLUSTER = re.compile(r"--hostfile|#SBATCH|s3://")
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# These pages need the Python that has PyG's sampler, and the others the one that has DGL.
+WITH_SAMPLER = {"README.md", "database.md"}
+PAGES = [
+    page
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if (page.name in WITH_SAMPLER) == bool(importlib.util.find_spec("pyg_lib"))
+]
 
 
 def here_document(file, text):
@@ -83,8 +90,13 @@ def test_the_examples_run_as_written(page, mag, tmp_path):
     script = script_of(page)
     if "~/" in script:
         environment["HOME"] = tmp_path
+    # torch's store would listen on every interface, so it gets a network of its own.
+    isolation = []
+    if "torch.distributed" in script:
+        isolation = ["unshare", "--map-root-user", "--net"]
+        script = f"ip link set lo up\nexport GLOO_SOCKET_IFNAME=lo\n{script}"
     done = subprocess.run(
-        ["bash", "-euxo", "pipefail", "-c", script],
+        [*isolation, "bash", "-euxo", "pipefail", "-c", script],
         env=environment,
         stdin=subprocess.DEVNULL,
         capture_output=True,

@@ -216,6 +216,13 @@ impl<'a> PygFolder<'a> {
         let mut seeds = Map::new();
         for &at in &masks {
             let mask = &edges.columns[at];
+            ensure!(
+                is_mask(&mask.name) || !self.hold_out,
+                Plan,
+                "the name of the mask `{}` does not say whether it is for training; name it like \
+                 `train_mask`, `val_mask` or `test_mask`, or set `hold_out` to false",
+                mask.name
+            );
             is_marked(&read(mask, 0..0)?).map_err(|error| error.within(&mask.name))?;
             let pairs = Content::Array(pairs_in(self.worker(), &edges, at)?);
             let path =
