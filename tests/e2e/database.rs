@@ -232,7 +232,7 @@ fn tables_work_and_outputs_may_lie_in_a_bucket() {
     let places = "--set tables=s3://data/tables --set out=s3://data/out --work-dir s3://data/work";
     run.args(places).s3(s3.port).threads(3).succeeds();
     let mut found = s3.snapshot("out");
-    found.retain(|name, _| !name.contains("/.shuffle/"));
+    found.retain(|name, _| !name.iter().any(|part| part == ".shuffle"));
     assert_same(&found, &expected);
 }
 

@@ -155,7 +155,7 @@ impl Operator for EncodeFrame {
         let arrangement =
             Arrangement { times: times.as_ref(), rows, like: frame.planned(table.rows), make };
         let schema = Self::planned(inputs, &frame)?.schema();
-        let in_seconds = |times: &Times, batch| Ok(times.into_seconds(batch));
+        let in_seconds = |times: &Times, batch| Ok(times.in_seconds(batch));
         Ok(vec![Dataset::lone(arrangement.run(worker, &context.outputs[0], schema, in_seconds)?)])
     }
 }

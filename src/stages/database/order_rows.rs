@@ -74,7 +74,7 @@ impl Operator for OrderRows {
             let arrangement =
                 Arrangement { times: Some(times), rows: times.table, like: nodes.clone(), make };
             nodes = arrangement
-                .run(worker, folder, schema, |times, batch| Ok(times.into_seconds(batch)))?;
+                .run(worker, folder, schema, |times, batch| Ok(times.in_seconds(batch)))?;
         }
         let like = Table::planned_ids(count, &[(ROW, count)]);
         let number = |rows| Ok(Batch(vec![ids::narrow(rows, count)]));

@@ -138,7 +138,7 @@ impl<'a> Times<'a> {
     }
 
     /// Turns the first column of a batch from ticks into seconds.
-    pub fn into_seconds(&self, mut batch: Batch) -> Batch {
+    pub fn in_seconds(&self, mut batch: Batch) -> Batch {
         if self.per_second > 1 {
             let ticks = batch.0[0].as_primitive::<Int64Type>();
             batch.0[0] = Arc::new(ticks.unary::<_, Int64Type>(|tick| self.second_of(tick)));
