@@ -40,6 +40,18 @@ impl Deref for UserPath {
     }
 }
 
+/// Likewise, or none if it is empty, which a parameter of a plan can be.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct OptionalPath(PathBuf);
+schema!(OptionalPath, {"type": "string", "format": "path", "default": ""});
+
+impl OptionalPath {
+    pub fn get(&self) -> Option<&Path> {
+        Some(self.0.as_path()).filter(|path| !path.as_os_str().is_empty())
+    }
+}
+
 // The format makes the plan put parameters into it as values.
 #[derive(Clone, Default, Serialize, Deserialize, schemars::JsonSchema)]
 #[schemars(inline, extend("format" = "sql"))]

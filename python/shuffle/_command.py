@@ -4,7 +4,9 @@ import functools
 import importlib.metadata
 import json
 import logging
+import os
 import subprocess
+import sys
 import tempfile
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -99,6 +101,7 @@ def call(
     with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as output:
         with subprocess.Popen(
             [*launcher, program(), "--log-format=json", *arguments],
+            env={"SHUFFLE_PYTHON": sys.executable, **os.environ},
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=subprocess.PIPE,

@@ -58,6 +58,12 @@ pub struct ConstructArgs {
     /// Keep the graph's checkpoints, so that a later run builds only what has changed
     #[arg(long)]
     keep_graph: bool,
+    /// The last output. Its nodes keep their order and their partitions, and its transforms carry over
+    #[arg(long, value_name = "DIR")]
+    previous: Option<PathBuf>,
+    /// Fit the transforms anew in spite of --previous
+    #[arg(long, requires = "previous")]
+    refit: bool,
     /// Print the plan, which `shuffle run` takes, and do nothing else
     #[arg(long)]
     print_plan: bool,
@@ -143,6 +149,8 @@ impl ConstructArgs {
             keeps_nan: self.no_feature_validate,
             uses_graphbolt: self.use_graphbolt,
             keeps_graph: self.keep_graph,
+            previous: self.previous.as_deref().map(locate::from_here).transpose()?,
+            refits: self.refit,
             seed: self.seed,
         })
     }

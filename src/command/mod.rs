@@ -2,9 +2,11 @@
 //! processes, and the record of their outcomes.
 
 pub mod code;
+mod guard;
 pub mod outcomes;
 pub mod process;
 mod promised;
+pub mod python;
 pub mod scripts;
 pub mod sent_files;
 pub mod task;

@@ -2,15 +2,15 @@
 
 use std::io::{self, Read};
 use std::os::fd::OwnedFd;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{Pid, Signal, kill_process_group};
 
-use crate::comm::{Health, is_launcher_variable};
+use super::guard::Guard;
+use crate::comm::Health;
 use crate::error::{Result, error};
 
 pub const LONGEST_OUTPUT: usize = 1 << 20;
@@ -28,43 +28,11 @@ pub struct Attempt {
     pub failure: Option<String>,
 }
 
-/// Leads the process group of a rank's commands. When the rank ends, even by SIGKILL, the guard's
-/// input closes, and it removes the rank's files and kills the group.
-struct Guard(Child);
-
-impl Guard {
-    fn start(files: &Path) -> io::Result<Self> {
-        let mut shell = Command::new("/bin/sh");
-        shell
-            .args([
-                "-c",
-                "trap '' HUP INT TERM; read -r _; rm -rf -- \"$1\"; kill -s KILL 0",
-                "guard",
-            ])
-            .arg(files);
-        shell
-            .process_group(0)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn()
-            .map(Self)
-    }
-}
-
-impl Drop for Guard {
-    fn drop(&mut self) {
-        let _ = kill_process_group(Pid::from_child(&self.0), Signal::KILL);
-        let _ = self.0.wait();
-    }
-}
-
 pub struct Runner<'a> {
     health: &'a Health,
     files: &'a Path,
     folder: Option<&'a Path>,
     timeout: Option<Duration>,
-    hidden: Vec<std::ffi::OsString>,
     guard: Option<Guard>,
 }
 
@@ -75,24 +43,19 @@ impl<'a> Runner<'a> {
         folder: Option<&'a Path>,
         timeout: Option<Duration>,
     ) -> Self {
-        let hidden = std::env::vars_os()
-            .map(|(name, _)| name)
-            .filter(|name| is_launcher_variable(&name.to_string_lossy()));
-        Self { health, files, folder, timeout, hidden: hidden.collect(), guard: None }
+        Self { health, files, folder, timeout, guard: None }
     }
 
     pub fn run(&mut self, arguments: &[String]) -> Result<Attempt> {
         let broken = |cause: io::Error| error!(Environment, "cannot run commands: {cause}");
         let guard =
-            self.guard.take().map_or_else(|| Guard::start(self.files), Ok).map_err(broken)?;
-        let mut command = Command::new(&arguments[0]);
+            self.guard.take().map_or_else(|| Guard::start(Some(self.files)), Ok).map_err(broken)?;
+        let mut command = guard.command(&arguments[0]);
         command
             .args(&arguments[1..])
-            .process_group(guard.0.id() as i32)
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
-        self.hidden.iter().fold(&mut command, Command::env_remove);
         self.folder.into_iter().fold(&mut command, Command::current_dir);
         let mut child = match command.spawn() {
             Ok(child) => child,

@@ -7,7 +7,7 @@ use super::unit_writer::TableWriter;
 use super::worker::Worker;
 use crate::error::Result;
 use crate::store::{Folder, read_batch};
-use crate::table::{Batch, Column, Table, length};
+use crate::table::{Batch, Column, Table, ids, length};
 
 impl Worker<'_> {
     /// Makes a table whose rows `batch` computes, each rank for its share of those of `like`. No
@@ -47,6 +47,18 @@ impl Worker<'_> {
             table.write(rows.clone(), |output| output.push(&batch(rows)?))?;
         }
         table.finish(schema)
+    }
+
+    /// Like `compute_pure`, for one column of this many ids that are below a bound.
+    pub fn compute_ids(
+        &self,
+        folder: &Folder,
+        (count, bound): (u64, u64),
+        ids_of: impl Fn(Range<u64>) -> Result<Vec<u64>>,
+    ) -> Result<Table> {
+        let like = Table::planned_ids(count, &[("", bound)]);
+        let batch = |rows| Ok(Batch(vec![ids::narrow(ids_of(rows)?, bound)]));
+        self.compute_pure(folder, &like, like.schema(), batch)
     }
 
     /// Writes a table again, so that it outlasts the checkpoint that it came from. It is a

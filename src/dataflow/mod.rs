@@ -48,7 +48,7 @@ pub use group::{Grouping, Summing};
 pub use join::{How, Join, Search, Side};
 pub use key_ranges::KeyRanges;
 pub use lookup::IdLookup;
-pub use number::{Numbered, find_repeats, number_strings};
+pub use number::{Numbered, distances_of_repeats, find_repeats, number_strings};
 pub use order::{Order, comparable};
 pub use outlet::{Cursor, Destination, Outlet, Receipt};
 pub use pace::Pace;

@@ -1,7 +1,7 @@
 //! One rank's end of a stage's journal: the names of the work under way, and what has been
 //! committed under them.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, HashSet};
 
 use super::pace::Pace;
@@ -34,6 +34,8 @@ pub type Choice = Plain<bytes::Bytes>;
 /// Names work, and commits its results at the stage's pace.
 pub struct Recorder {
     pub pace: Pace,
+    /// Whether the stage has said that its work is worth a record, however short the stage.
+    pub is_dear: Cell<bool>,
     journal: RefCell<UnitJournal>,
     scope: RefCell<Scope>,
     /// The full names of the work that has been begun.
@@ -50,6 +52,7 @@ impl Recorder {
     pub fn new(journal: UnitJournal, pace: Pace) -> Self {
         Self {
             pace,
+            is_dear: Cell::new(false),
             journal: RefCell::new(journal),
             scope: RefCell::default(),
             names: RefCell::default(),
@@ -105,7 +108,10 @@ impl Recorder {
     /// stage has been interrupted before, or a host may be lost.
     pub fn is_worth_recording(&self) -> bool {
         let journal = self.journal.borrow();
-        self.pace.is_long_stage() || journal.is_resumed() || journal.disks().are_several()
+        self.is_dear.get()
+            || self.pace.is_long_stage()
+            || journal.is_resumed()
+            || journal.disks().are_several()
     }
 
     pub fn is_keeper(&self) -> bool {

@@ -145,6 +145,14 @@ impl<'a, O: UnitOutput> UnitWriter<'a, O> {
         self.units.commit(std::mem::take(&mut self.ended))
     }
 
+    /// Like `commit`, for dear work, whose record waits for no clock.
+    pub fn commit_now(&mut self) -> Result<()> {
+        let recorder = &self.units.worker.recorder;
+        recorder.is_dear.set(true);
+        self.commit()?;
+        recorder.flush()
+    }
+
     /// Commits the rest.
     pub fn into_units(mut self) -> Result<Units<'a, O::Value>> {
         self.commit()?;

@@ -61,6 +61,12 @@ impl Origin {
         })
     }
 
+    /// The origin of a table with the same rows, and this many columns of any kind.
+    pub fn of_other_columns(&self, count: usize) -> Arc<Self> {
+        let origin = Arc::unwrap_or_clone(self.of_columns(&[]));
+        Arc::new(Self { counted_nodes: vec![None; count], ..origin })
+    }
+
     /// Each file, with the row after its last.
     pub fn file_ends(&self) -> impl Iterator<Item = (&Path, u64)> {
         self.files.iter().map(|file| file.path.as_path()).zip(self.firsts[1..].iter().copied())

@@ -10,7 +10,9 @@ use super::backing::{Access, FileScan, Mark, Query};
 use super::files::Files;
 use super::origin::{FileRows, Origin};
 use crate::error::{Result, bail, error, suggest};
-use crate::table::{Assignment, Encoding, Graph, Shard, Table, files_of, runs_a_part};
+use crate::table::{
+    Assignment, Encoding, Graph, Shard, Table, files_of, length, runs_a_part, starts,
+};
 
 /// One output of a stage.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -142,6 +144,38 @@ impl Dataset {
     /// For rows that no longer line up with an assignment.
     pub fn without_alignment(self) -> Self {
         Self { graph: self.graph.filter(|_| self.assignment.is_none()), assignment: None, ..self }
+    }
+
+    /// Just the rows of the files at these ascending positions in `by_file`, where it has its origin.
+    pub fn of_files_at(&self, files: &[usize]) -> Self {
+        let Some(origin) = self.origin.as_ref().filter(|_| files.len() < self.by_file.len()) else {
+            return self.clone();
+        };
+        let rows_of = |file: usize| origin.firsts[file]..origin.firsts[file + 1];
+        let firsts = starts(files.iter().map(|&file| length(&rows_of(file))));
+        let whole = self.tables[0].with_spellings_apart();
+        let mut table = Table::new(0, whole.schema());
+        let mut backing = self.backing.clone();
+        if let Backing::Files(scan) = &mut backing {
+            table = whole.planned_with_rows(firsts[files.len()]);
+            Arc::make_mut(scan).chunks = files.iter().map(|&at| scan.chunks[at].clone()).collect();
+        } else {
+            for &file in files {
+                table.append(&whole.slice(rows_of(file)));
+            }
+        }
+        let origin = Origin {
+            files: files.iter().map(|&at| origin.files[at].clone()).collect(),
+            firsts,
+            options: origin.options.clone(),
+            counted_nodes: origin.counted_nodes.clone(),
+            survey: None,
+        };
+        Self {
+            origin: Some(Arc::new(origin)),
+            backing,
+            ..Self::lone(table.with_spellings_joined())
+        }
     }
 
     pub fn rows(&self) -> u64 {

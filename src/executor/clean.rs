@@ -83,7 +83,8 @@ fn in_work_dir(work: &WorkDir, everything: bool) -> Result<Vec<PathBuf>> {
     }
     let mut checkpoints = Vec::new();
     for path in disk::each_in(work.path(), &stages, |stage| disk::entries(stage))?.concat() {
-        if !ResultFolder::is_task_journal(&path) && disk::is_folder(&path)? {
+        let is_dear = ResultFolder::is_task_journal(&path) || path.ends_with(ResultFolder::MEMO);
+        if !is_dear && disk::is_folder(&path)? {
             checkpoints.push(path);
         }
     }

@@ -250,6 +250,10 @@ impl DirtyCheck<'_> {
         // An output that came later is empty under the parameters that were possible then.
         manifest.outputs.resize_with(stage.interface.outputs.len(), Default::default);
         let (key, folder) = (manifest.key.clone(), result.folder.clone());
+        // It may have to run again for an output that was freed.
+        if stage.interface.behaviour == Behaviour::Remembering {
+            step.previous = Some(manifest.clone());
+        }
         step.manifest = Some(manifest);
         (step, Job { key, recipe, folder, is_begun: true, journal: None })
     }
@@ -268,7 +272,7 @@ impl DirtyCheck<'_> {
         let key = self.key_of_waiting_files(stage, &recipe, former_recipe)?.unwrap_or(recipe.key());
         let begun = self.unfinished.get(&key).copied();
         let mut step = Step::pending(&self.explain(stage, &recipe, past, begun));
-        if stage.interface.behaviour == Behaviour::Incremental {
+        if stage.interface.reused_output().is_some() {
             step.previous = self.previous(stage, &recipe).cloned();
         }
         let mut folder = self.work.result_folder(&stage.name, &key);
@@ -304,7 +308,7 @@ impl DirtyCheck<'_> {
         self.lookup.of_stage(&stage.name).find(|(_, result)| is_result(result)).map(|(at, _)| at)
     }
 
-    /// The last result of an incremental stage, if this release made it.
+    /// The last result of a stage that builds on it, if this release made it.
     fn previous(&self, stage: &Stage<Op>, recipe: &Recipe) -> Option<&Manifest> {
         let last = self.lookup.manifest(self.last_result(stage)?);
         (last.recipe.op == recipe.op && last.recipe.op_version == recipe.op_version).then_some(last)

@@ -101,7 +101,7 @@ pub fn make(
             // Its outputs keep the packs of its inputs, which then count to the end.
             views.insert(at);
         }
-        planned[at] = Some(estimate.outputs);
+        planned[at] = Some(estimate.outputs).filter(|outputs| !outputs.is_empty());
 
         live = live.saturating_add(checkpoints);
         for link in touched_by(plan, at) {

@@ -11,8 +11,8 @@ use crate::comm::Comm;
 use crate::dataset::Dataset;
 use crate::disk;
 use crate::error::Result;
-use crate::plan::Link;
-use crate::store::{Site, first_damaged, written};
+use crate::plan::{Behaviour, Interface, Link};
+use crate::store::{Manifest, Site, first_damaged, written};
 use crate::table::files_of;
 
 /// The information from which the dirty check decides which stages must run.
@@ -71,11 +71,10 @@ impl Need<'_> {
                     }
                 }
             }
-            if let Some(previous) = &mut step.previous
-                && step.state == State::Pending
-                && !self.assumed.other_hosts_are_whole
-            {
-                self.check_previous(&mut previous.outputs[0])?;
+            if step.state == State::Done && step.manifest.is_some() {
+                step.previous = None;
+            } else if step.state == State::Pending && !self.assumed.other_hosts_are_whole {
+                self.check_previous(stage.interface, &mut step.previous)?;
             }
             for before in stage.predecessors() {
                 in_scope[before] |= in_scope[at];
@@ -87,9 +86,17 @@ impl Need<'_> {
         Ok(())
     }
 
-    /// Leaves the previous output of an incremental stage no rows to reuse, unless all are intact.
-    fn check_previous(&self, output: &mut Dataset) -> Result<()> {
-        if !output.is_stored()
+    /// Leaves a stage's previous result no rows to reuse, unless all are intact.
+    fn check_previous(&self, interface: &Interface, previous: &mut Option<Manifest>) -> Result<()> {
+        let Some((manifest, at)) = previous.as_mut().zip(interface.reused_output()) else {
+            return Ok(());
+        };
+        let output = &mut manifest.outputs[at];
+        if interface.behaviour == Behaviour::Remembering {
+            if first_damaged(self.comm, output.shards())?.is_some() {
+                *output = Dataset::default();
+            }
+        } else if !output.is_stored()
             || output.by_file.is_empty()
             || first_damaged(self.comm, output.shards())?.is_some()
         {

@@ -211,7 +211,11 @@ impl Task<'_> {
             key: &job.key,
             journal: self.open_journal(runner)?,
             earlier_files: earlier.and_then(|output| output.files.as_ref()),
-            previous: step.previous.as_ref().map(|manifest| &manifest.outputs[0]),
+            previous: step
+                .previous
+                .as_ref()
+                .zip(stage.interface.reused_output())
+                .map(|(manifest, at)| &manifest.outputs[at]),
             source_keys: self.source_keys(),
             durability: runner.durability,
             watch: self.watch,

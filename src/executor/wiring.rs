@@ -12,6 +12,8 @@ pub struct Wiring {
     readers: Vec<Vec<Vec<usize>>>,
     /// By stage: whether its outputs are results in their own right, and never freed.
     pub kept: Vec<bool>,
+    /// By stage: the output that stays for its next run, if one does.
+    remembered: Vec<Option<usize>>,
     /// By stage: how its outputs will be read.
     pub access: Vec<Access>,
     /// By stage: whether it reads what users' commands have made, directly or not.
@@ -53,8 +55,16 @@ impl Wiring {
                 (stage.keep || is_followed[at]) && plan.macro_of(stage).is_none();
             access.push(if wants_checkpoint || ends_the_run { Access::Random } else { shared });
         }
-        let runs_commands = |at: usize| plan.stages[at].interface.behaviour == Behaviour::Commands;
-        Self { readers, kept, access, follows_commands: followers(plan, runs_commands) }
+        let runs_commands = |at: usize| {
+            matches!(
+                plan.stages[at].interface.behaviour,
+                Behaviour::Commands | Behaviour::Remembering
+            )
+        };
+        let outputs = plan.stages.iter().map(|stage| stage.interface.outputs);
+        let remembered =
+            outputs.map(|ports| ports.iter().position(|port| port.is_remembered)).collect();
+        Self { readers, kept, remembered, access, follows_commands: followers(plan, runs_commands) }
     }
 
     pub fn readers(&self, link: Link) -> &[usize] {
@@ -63,8 +73,9 @@ impl Wiring {
 
     /// Whether no stage will read an output again.
     pub fn is_spent(&self, link: Link, is_done: impl Fn(usize) -> bool) -> bool {
+        let stays = self.kept[link.stage] || self.remembered[link.stage] == Some(link.output);
         // Readers finish in their order, so the last is the likeliest to be left.
-        !self.kept[link.stage] && self.readers(link).iter().rev().all(|&reader| is_done(reader))
+        !stays && self.readers(link).iter().rev().all(|&reader| is_done(reader))
     }
 }
 

@@ -114,7 +114,9 @@ fn check_known(context: &Context, columns: &Columns, name: &str, counts: WordCou
     }
     if unknown > 0 {
         context.warn(format!(
-            "feature `{name}`: {unknown} values are not in its `mapping`, and mark nothing"
+            "feature `{name}`: {unknown} values are not in its `mapping`, and mark nothing; that is \
+             {:.2}% of all",
+            100.0 * unknown as f64 / (known + unknown) as f64
         ));
     }
     Ok(())

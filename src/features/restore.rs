@@ -144,12 +144,39 @@ impl Saved {
         })
     }
 
+    /// Like `restore`, where the feature's own options stand. It gives `None` if the file has no such
+    /// feature, or one that was made in another way.
+    pub fn carry(&self, type_name: &str, name: &str, feature: &Feature) -> Result<Option<Feature>> {
+        let is_label = feature.transform.is_label();
+        let mut entries = self.entries.get(name).into_iter().flatten();
+        if !entries.any(|of| of.is_label == is_label && of.type_name.as_deref() == Some(type_name))
+        {
+            return Ok(None);
+        }
+        let entry = self.entry(type_name, name, feature)?;
+        let method = entry["transform"]["name"].as_str().unwrap_or("no-op");
+        if !is_label && method != feature.transform.name() {
+            return Ok(None);
+        }
+        let mut carried = json!(self.restore(type_name, name, feature)?);
+        for (key, value) in feature.options() {
+            carried[key] = value;
+        }
+        typed(&carried).map(Some).map_err(|fault| error!(Bug, "{}", fault.cause))
+    }
+
     /// The feature with the state that the file has for it.
     pub fn restore(&self, type_name: &str, name: &str, feature: &Feature) -> Result<Feature> {
         let path = self.path.display();
         let entry = self.entry(type_name, name, feature)?;
         let options = if feature.transform.is_label() { &entry } else { &entry["transform"] };
         let method = options["name"].as_str().unwrap_or("no-op");
+        // The vectors of a language model are fitted as they are.
+        let is_embedded = feature.transform == Method::NoOp
+            && Method::deserialize(&options["name"]).is_ok_and(Method::is_embedding);
+        if is_embedded {
+            return Ok(feature.clone());
+        }
         ensure!(
             feature.transform.is_label() || method == feature.transform.name(),
             Input,

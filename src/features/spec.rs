@@ -89,7 +89,7 @@ pub struct Feature {
     /// `to_categorical`: the category of text that is null or empty. None, if left out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub null_category: Option<String>,
-    /// `tokenize_hf`: a model's name on the Hugging Face Hub.
+    /// `tokenize_hf`, `bert_hf` and `embed_text`: a model's name on the Hugging Face Hub.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bert_model: Option<String>,
     /// Or the folder that holds its `tokenizer.json` and `config.json`.
@@ -104,6 +104,9 @@ pub struct Feature {
     /// The tokens of a row, which is cut or padded to that.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_seq_length: Option<usize>,
+    /// `bert_hf` and `embed_text`: the texts that the model takes at once. 32, if left out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub infer_batch_size: Option<usize>,
     /// The shape that a row must come out in.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub feature_dim: Option<Vec<usize>>,
@@ -141,6 +144,8 @@ pub enum Method {
     BucketNumerical,
     ToCategorical,
     TokenizeHf,
+    BertHf,
+    EmbedText,
     EdgeDstHardNegative,
     Classes,
     Target,
@@ -208,6 +213,11 @@ impl Method {
         matches!(self, Self::Classes | Self::Target)
     }
 
+    /// Whether a language model makes the feature.
+    pub fn is_embedding(self) -> bool {
+        matches!(self, Self::BertHf | Self::EmbedText)
+    }
+
     /// The options that it takes.
     pub fn keys(self) -> Vec<&'static str> {
         const OF_NUMBERS: [&str; 7] =
@@ -222,6 +232,14 @@ impl Method {
             Self::TokenizeHf => {
                 &["bert_model", "model_folder", "revision", "digest", "max_seq_length"]
             }
+            Self::BertHf | Self::EmbedText => &[
+                "bert_model",
+                "model_folder",
+                "revision",
+                "max_seq_length",
+                "infer_batch_size",
+                "out_dtype",
+            ],
             Self::EdgeDstHardNegative => &["separator"],
             Self::Classes => &["separator", "mapping", "pad"],
             Self::Target => &["out_dtype", "separator", "pad"],
@@ -246,7 +264,18 @@ impl Feature {
     /// Whether a text's fields must reach it as they stand, even if they look like numbers.
     pub fn reads_text(&self) -> bool {
         self.separator.is_some()
+            || self.transform.is_embedding()
             || matches!(self.transform, Method::TokenizeHf | Method::EdgeDstHardNegative)
+    }
+
+    /// Whether it learns anything from its rows that a model comes to rely on.
+    pub fn has_state(&self) -> bool {
+        use Method::*;
+        self.imputer.is_some()
+            || matches!(
+                self.transform,
+                MaxMinNorm | Standard | RankGauss | ToCategorical | TokenizeHf | Classes
+            )
     }
 
     /// Whether its values are a graph's nodes.
@@ -271,8 +300,10 @@ impl Feature {
         }
         let required: &[&str] = match self.transform {
             Method::BucketNumerical => &["bucket_cnt", "range"],
-            Method::TokenizeHf if self.model_folder.is_some() => &["max_seq_length"],
-            Method::TokenizeHf => &["bert_model", "max_seq_length"],
+            Method::TokenizeHf | Method::BertHf if self.model_folder.is_some() => {
+                &["max_seq_length"]
+            }
+            Method::TokenizeHf | Method::BertHf => &["bert_model", "max_seq_length"],
             _ => &[],
         };
         if let Some(key) = required.iter().find(|key| !self.options().contains_key(**key)) {
@@ -282,6 +313,7 @@ impl Feature {
             ("truncate_dim", self.truncate_dim),
             ("bucket_cnt", self.bucket_cnt),
             ("max_seq_length", self.max_seq_length),
+            ("infer_batch_size", self.infer_batch_size),
         ] {
             Fault::unless_within(key, count.unwrap_or(1), 1..=MOST_VALUES)?;
         }
@@ -289,8 +321,8 @@ impl Feature {
     }
 
     fn flaw(&self) -> Option<(&'static str, &'static str)> {
-        let makes_fractions =
-            matches!(self.transform, Method::MaxMinNorm | Method::Standard | Method::RankGauss);
+        let makes_fractions = self.transform.is_embedding()
+            || matches!(self.transform, Method::MaxMinNorm | Method::Standard | Method::RankGauss);
         let is_permutation = |mapping: &IndexMap<String, usize>| {
             let mut positions = Vec::from_iter(mapping.values().copied());
             positions.sort_unstable();

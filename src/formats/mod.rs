@@ -16,6 +16,7 @@ pub mod pattern;
 pub mod raw;
 pub mod reader;
 mod recut;
+pub mod saved_matrix;
 pub mod tensors;
 
 /// The most dimensions in a row of a tensor.

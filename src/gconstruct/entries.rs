@@ -21,15 +21,11 @@ pub struct Entries<'a> {
 }
 
 fn method(transform: &Object) -> Result<Method, Fault> {
-    let unsupported = match transform.required::<String>("name")?.as_str() {
-        "bert_hf" => {
-            "`bert_hf` is not supported: it runs a language model. Use `tokenize_hf`, and \
-                      let GraphStorm run the model, or give embeddings as a column"
-        }
-        "tabular" => "`tabular` is not supported: it runs AutoGluon. Give embeddings as a column",
-        _ => return transform.required("name"),
-    };
-    Err(transform.fault("name", unsupported))
+    if transform.required::<String>("name")? == "tabular" {
+        let cause = "`tabular` is not supported: it runs AutoGluon. Give embeddings as a column";
+        return Err(transform.fault("name", cause));
+    }
+    transform.required("name")
 }
 
 impl Entries<'_> {
@@ -100,10 +96,11 @@ impl Entries<'_> {
             }
         }
         entry.copy(&["feature_dim"], feature);
-        // gconstruct takes this one as a string too.
-        if let Some(length) = feature["max_seq_length"].as_str().and_then(|n| n.parse::<u64>().ok())
-        {
-            feature["max_seq_length"] = length.into();
+        // gconstruct takes these as strings too.
+        for key in ["max_seq_length", "infer_batch_size"] {
+            if let Some(number) = feature[key].as_str().and_then(|n| n.parse::<u64>().ok()) {
+                feature[key] = number.into();
+            }
         }
         Ok(())
     }

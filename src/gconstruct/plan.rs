@@ -17,6 +17,10 @@ pub fn text(request: &Request, graph: Value, config: &Value) -> String {
     if request.keeps_graph {
         stages["graph"]["keep"] = true.into();
     }
+    if let Some(previous) = &request.previous {
+        stages["graph"]["previous"] = json!(previous);
+        stages["graph"]["refit"] = request.refits.into();
+    }
     let mut files = Vec::new();
     let mut add = |name: &'static str, stage: Value| {
         if stage["staged"] != false {
@@ -89,6 +93,9 @@ fn partitions(request: &Request, parts: u32, graph: &Value) -> Value {
             "save_orig_eids": false,
         },
     });
+    if let Some(previous) = &request.previous {
+        stage["params"]["previous"] = json!(previous);
+    }
     // DGL's loader refuses a partition that has the files of both formats.
     if request.uses_graphbolt {
         stage["params"]["format"] = json!("graphbolt");

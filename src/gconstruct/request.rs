@@ -20,5 +20,8 @@ pub struct Request<'a> {
     pub keeps_nan: bool,
     pub keeps_graph: bool,
     pub uses_graphbolt: bool,
+    /// The last output.
+    pub previous: Option<PathBuf>,
+    pub refits: bool,
     pub seed: u32,
 }

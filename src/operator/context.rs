@@ -25,7 +25,7 @@ pub struct Context<'a> {
     pub journal: PathBuf,
     /// What it wrote for users when it last ran with this key, of which some is lost.
     pub earlier_files: Option<&'a Files>,
-    /// For an incremental operator: its output when it last ran, on other files.
+    /// For an operator that builds on its last run: the output that it reuses.
     pub previous: Option<&'a Dataset>,
     /// For each source file, a digest of the operator and of all that tells the file's versions apart.
     pub source_keys: BTreeMap<&'a Path, u64>,

@@ -27,6 +27,11 @@ impl Estimate {
         }
     }
 
+    /// For a stage whose columns only a run can tell. Those that read it are checked when they run.
+    pub fn unknown() -> Self {
+        Self { is_open_ended: true, ..Self::of([]) }
+    }
+
     /// For a stage that must hold this many bytes at once.
     pub fn holding(self, bytes: u64) -> Self {
         Self { memory: Budget::needed_for(bytes), ..self }

@@ -35,6 +35,7 @@ pub fn resolve(
         .into_iter()
         .try_for_each(|alternative| resolve(value, bases, alternative, params))?;
     match value {
+        Value::String(path) if path.is_empty() && schema["default"] == "" => {}
         Value::String(path) if schema["format"] == "path" => {
             if path.is_empty() {
                 return Err(Fault::new(&[], "the path is empty"));

@@ -173,7 +173,7 @@ pub fn markdown<Op>(operators: &[Signature<Op>]) -> String {
             );
         }
         parameter_rows(&mut page, "", schema);
-        for port in interface.outputs {
+        for port in interface.outputs.iter().filter(|port| !port.is_remembered) {
             let _ = writeln!(
                 page,
                 "| `{}` | output: {} | | {} |",

@@ -152,7 +152,7 @@ impl<'a, Op> Resolver<'a, Op> {
 }
 
 fn of_ports(ports: &[Port]) -> Vec<(&str, Holds)> {
-    ports.iter().map(|port| (port.name, port.holds)).collect()
+    ports.iter().filter(|port| !port.is_remembered).map(|port| (port.name, port.holds)).collect()
 }
 
 /// The positions of the outputs that are meant, among those of `stage`.

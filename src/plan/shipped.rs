@@ -17,6 +17,7 @@ pub const PLANS: &[(&str, &str)] = plans![
     "partitions.toml",
     "chunked-graph.toml",
     "restore-order.toml",
+    "carry-over.toml",
     "verify.toml",
     "degrees.toml",
     "sum.toml",

@@ -47,6 +47,9 @@ pub enum Behaviour {
     /// Its recipe alone, and each of its rows follows from one source file. So it can take the rows
     /// of unchanged files from its previous result.
     Incremental,
+    /// Users' functions of single rows. Its remembered output is never freed, and the next run takes
+    /// from it the results of the rows that it has seen.
+    Remembering,
     /// The state of an output, so it runs every time.
     Check,
     /// Users' commands, which may read and write any file.
@@ -62,6 +65,8 @@ pub struct Port {
     pub fallback: Fallback,
     /// For an output of a macro: whether it is made only if a stage reads it.
     pub is_on_demand: bool,
+    /// For an operator's last output: whether it is for its own next run, and no plan can read it.
+    pub is_remembered: bool,
     pub doc: &'static str,
 }
 
@@ -230,6 +235,18 @@ impl Interface {
         Self { behaviour: Behaviour::Incremental, ..self }
     }
 
+    pub const fn remembering(self) -> Self {
+        Self { behaviour: Behaviour::Remembering, ..self }
+    }
+
+    /// The position of the output that its next run builds on, if it builds on any.
+    pub fn reused_output(&self) -> Option<usize> {
+        match self.behaviour {
+            Behaviour::Incremental => Some(0),
+            _ => self.outputs.iter().position(|port| port.is_remembered),
+        }
+    }
+
     pub fn version(&self) -> u32 {
         1 + self.revisions.len() as u32
     }
@@ -244,6 +261,7 @@ impl Port {
             if_absent: IfAbsent::LeaveOut,
             fallback: Fallback::Nothing,
             is_on_demand: false,
+            is_remembered: false,
             doc,
         }
     }
@@ -262,6 +280,10 @@ impl Port {
 
     pub const fn on_demand(self) -> Self {
         Self { is_on_demand: true, ..self }
+    }
+
+    pub const fn remembered(self) -> Self {
+        Self { is_remembered: true, ..self }
     }
 
     pub const fn of(self, holds: Holds) -> Self {

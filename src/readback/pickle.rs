@@ -1,4 +1,6 @@
-//! Reads a pickle into plain values. It calls nothing, and knows only what a saved graph needs.
+//! Reads a pickle into plain values. It calls nothing, and knows only what saved tensors need.
+
+use std::collections::HashMap;
 
 use super::stored::little_endian;
 
@@ -10,6 +12,7 @@ pub type Id = usize;
 pub enum Value {
     Integer(u64),
     False,
+    True,
     Text(String),
     /// A module and a name, with a dot between.
     Global(String),
@@ -36,6 +39,7 @@ struct Machine<'a> {
     values: Vec<Value>,
     stack: Vec<Id>,
     marks: Vec<usize>,
+    memo: HashMap<u64, Id>,
 }
 
 impl Machine<'_> {
@@ -87,6 +91,21 @@ impl Machine<'_> {
                 *state = given;
                 return Some(());
             }
+            b'q' => {
+                let place = self.number(1)?;
+                self.memo.insert(place, *self.stack.last()?);
+                return Some(());
+            }
+            b'h' => {
+                let place = self.number(1)?;
+                self.stack.push(*self.memo.get(&place)?);
+                return Some(());
+            }
+            b'K' => Value::Integer(self.number(1)?),
+            b'M' => Value::Integer(self.number(2)?),
+            b'J' => Value::Integer(self.number(4)?),
+            0x88 => Value::True,
+            0x85 => Value::Tuple(vec![self.stack.pop()?]),
             0x8a => {
                 let bytes = self.number(1).filter(|bytes| *bytes <= 8)?;
                 Value::Integer(self.number(bytes as usize)?)
@@ -113,8 +132,13 @@ impl Machine<'_> {
 
 impl Pickled {
     pub fn read(bytes: &[u8]) -> Option<Self> {
-        let mut machine =
-            Machine { rest: bytes, values: Vec::new(), stack: Vec::new(), marks: Vec::new() };
+        let mut machine = Machine {
+            rest: bytes,
+            values: Vec::new(),
+            stack: Vec::new(),
+            marks: Vec::new(),
+            memo: HashMap::new(),
+        };
         while machine.rest != b"." {
             let opcode = machine.number(1)?;
             machine.step(opcode as u8)?;

@@ -10,7 +10,7 @@ use crate::error::{InFile, Result, ensure};
 use crate::formats::arrays::Array;
 use crate::formats::npy;
 use crate::table::tensor::{Element, TensorType};
-use crate::table::{Encoding, RawArray, Shard};
+use crate::table::{Column, Encoding, RawArray, Shard};
 
 /// The position of an array in a file. Its elements are little-endian, in row-major order.
 #[derive(Clone, Serialize, Deserialize)]
@@ -59,6 +59,15 @@ impl Stored {
     pub fn row_type(&self) -> Result<TensorType> {
         let shape = Vec::from_iter(self.shape[1..].iter().map(|length| *length as usize));
         npy::checked_tensor(self.element, &shape).reading(&self.path)
+    }
+
+    /// It as a column, which must hold integers.
+    pub fn integers(&self) -> Result<Column> {
+        let path = self.path.display();
+        ensure!(self.element.data_type().is_integer(), Input, "{path}: expected integers");
+        let mut column = Column::new("", self.row_type()?.data_type());
+        column.append([self.shard()]);
+        Ok(column)
     }
 
     pub fn shard(&self) -> Shard {

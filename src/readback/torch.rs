@@ -18,7 +18,7 @@ const LARGEST_RECORD: u64 = 16 << 20;
 pub struct Described {
     record: String,
     element: Element,
-    count: u64,
+    shape: Vec<u64>,
 }
 
 pub fn describe(pickled: &Pickled, id: Id) -> Option<Described> {
@@ -34,17 +34,27 @@ pub fn describe(pickled: &Pickled, id: Id) -> Option<Described> {
         "torch.ShortStorage" => Element::Int16,
         "torch.IntStorage" => Element::Int32,
         "torch.LongStorage" => Element::Int64,
+        "torch.HalfStorage" => Element::Float16,
+        "torch.FloatStorage" => Element::Float32,
+        "torch.DoubleStorage" => Element::Float64,
         _ => return None,
     };
-    let count = pickled.integer(count)?;
-    let is_whole = match (pickled.tuple(size)?, pickled.tuple(stride)?) {
-        ([], []) => count == 1,
-        (&[size], &[stride]) => pickled.integer(size)? == count && pickled.integer(stride)? == 1,
-        _ => false,
+    let integers = |tuple: Id| -> Option<Vec<u64>> {
+        pickled.tuple(tuple)?.iter().map(|&id| pickled.integer(id)).collect()
     };
+    let (mut shape, strides) = (integers(size)?, integers(stride)?);
+    let mut elements = 1u64;
+    let mut is_whole = shape.len() == strides.len() && pickled.integer(offset)? == 0;
+    for (&length, &stride) in shape.iter().zip(&strides).rev() {
+        is_whole &= stride == elements;
+        elements = elements.checked_mul(length)?;
+    }
+    if shape.is_empty() {
+        shape.push(1);
+    }
     let record = format!("data/{}", pickled.text(key)?);
-    (is_whole && pickled.integer(offset)? == 0 && pickled.text(device)? == "cpu")
-        .then_some(Described { record, element, count })
+    (is_whole && elements == pickled.integer(count)? && pickled.text(device)? == "cpu")
+        .then_some(Described { record, element, shape })
 }
 
 /// An open zip archive that `torch.save` wrote.
@@ -75,9 +85,12 @@ impl<'a> Archive<'a> {
         Ok(bytes)
     }
 
-    /// None if it is not as shuffle writes it.
+    /// None if it is not as shuffle and PyTorch write it.
     pub fn pickled(&mut self) -> Result<Option<Pickled>> {
-        let is_known = self.read("version")? == b"3\n" && self.read("byteorder")? == b"little";
+        // PyTorch began to record the order of bytes in 2.1.
+        let has_order = self.zip.index_for_name(&format!("{}/byteorder", self.folder)).is_some();
+        let is_little = !has_order || self.read("byteorder")? == b"little";
+        let is_known = self.read("version")? == b"3\n" && is_little;
         Ok(Pickled::read(&self.read("data.pkl")?).filter(|_| is_known))
     }
 
@@ -95,7 +108,7 @@ impl<'a> Archive<'a> {
             file_bytes: self.file_bytes,
             offset: entry.data_start().unwrap_or(u64::MAX),
             element: tensor.element,
-            shape: vec![tensor.count],
+            shape: tensor.shape.clone(),
         };
         let bytes = stored.bytes();
         ensure!(
@@ -120,4 +133,13 @@ pub fn id_mapping(path: &Path) -> Result<Vec<Stored>> {
     });
     let foreign = || error!(Input, "{}: not a map of ids that shuffle wrote", path.display());
     vectors.ok_or_else(foreign)?.iter().map(|vector| Ok(archive.locate(vector)?.0)).collect()
+}
+
+/// The one matrix that a file holds.
+pub fn saved_matrix(path: &Path) -> Result<Stored> {
+    let mut archive = Archive::open(path)?;
+    let matrix = archive.pickled()?.and_then(|pickled| describe(&pickled, pickled.root));
+    let other =
+        || error!(Input, "{}: expected one whole matrix, saved from the CPU", path.display());
+    Ok(archive.locate(&matrix.filter(|matrix| matrix.shape.len() == 2).ok_or_else(other)?)?.0)
 }

@@ -148,7 +148,7 @@ impl Nulls {
 #[schemars(with = "String")]
 pub struct TypeName {
     name: String,
-    data_type: DataType,
+    pub data_type: DataType,
 }
 
 impl TryFrom<String> for TypeName {

@@ -1,5 +1,6 @@
 //! The operators. To add one, write its file and list it in [`operators`].
 
+mod batches;
 mod build_graph;
 mod columns;
 mod database;
@@ -8,6 +9,7 @@ mod features;
 mod graph;
 mod map;
 mod output;
+mod refresh;
 mod verify;
 
 use std::sync::LazyLock;
@@ -74,6 +76,10 @@ pub fn operators() -> &'static [Signature<Op>] {
             output::publish => Publish,
             verify::stage => Verify,
             graph::restore_order => RestoreOrder,
+            refresh::recall_owners => RecallOwners,
+            refresh::carry_over => CarryOver,
+            refresh::read_embeddings => ReadEmbeddings,
+            refresh::write_embeddings => WriteEmbeddings,
             columns::read => Read,
             output::write => Write,
             columns::select => Select,
@@ -85,6 +91,8 @@ pub fn operators() -> &'static [Signature<Op>] {
             columns::reduce => Reduce,
             columns::scan => Scan,
             map::stage => Map,
+            batches::map_batches => MapBatches,
+            batches::embed_text => EmbedText,
         ];
         all.push(of_macro::<build_graph::stage::BuildGraph>(&build_graph::stage::INTERFACE));
         all.push(of_macro::<database::Database>(&database::INTERFACE));

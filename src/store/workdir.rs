@@ -73,6 +73,9 @@ impl WorkDir {
 pub struct ResultFolder(PathBuf);
 
 impl ResultFolder {
+    /// The name of the output in which a stage remembers the results of a function.
+    pub const MEMO: &str = "memo";
+
     pub fn path(&self) -> &Path {
         &self.0
     }

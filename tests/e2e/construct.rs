@@ -122,7 +122,6 @@ fn a_fault_in_the_configuration_is_named_by_its_line() {
     let sandbox = shop();
     let config = sandbox.text("config.json");
     for (right, wrong, words) in [
-        ("\"rank_gauss\"", "\"bert_hf\"", "`bert_hf` is not supported"),
         ("\"rank_gauss\"", "\"tabular\"", "`tabular` is not supported"),
         ("\"rank_gauss\"", "\"rankgauss\"", "did you mean `rank_gauss`"),
         ("\"rank_gauss\"", "\"rank_gauss\", \"epsilon\": 2", "transform.epsilon: expected"),

@@ -52,6 +52,7 @@ const OF_GRAPHS: &[&str] = &[
     "stages/database",
     "stages/features",
     "features",
+    "stages/refresh",
     "stages/verify",
     "formats/assignment",
     "formats/chunked",

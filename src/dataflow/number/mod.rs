@@ -14,7 +14,7 @@ use crate::error::Result;
 use crate::store::read_ids;
 use crate::table::{Batch, Column, Table, ids};
 use condensed::Condensed;
-pub use repeats::find_repeats;
+pub use repeats::{distances_of_repeats, find_repeats};
 
 /// The result of numbering, as two scratch tables.
 pub struct Numbered {

@@ -65,6 +65,17 @@ pub(super) fn distances(worker: &Worker, values: &Table) -> Result<Table> {
     })
 }
 
+/// Likewise, unless no value stands twice. It is a resumable operation.
+pub fn distances_of_repeats(worker: &Worker, values: &Table) -> Result<Option<Column>> {
+    let find = || {
+        let repeats = find_repeats(worker, values)?;
+        let distances =
+            if repeats.rows > 0 { by_row(worker, values, &repeats)?.columns.pop() } else { None };
+        Ok((distances, repeats))
+    };
+    worker.operation("distances", || worker.step_discarding("found", find))
+}
+
 /// Each repeat's distance in its row, and 0 in the other rows.
 fn by_row(worker: &Worker, values: &Table, repeats: &Table) -> Result<Table> {
     let read = |rows| {

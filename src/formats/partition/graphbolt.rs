@@ -94,7 +94,7 @@ fn pickle(groups: &[Group]) -> Pickle {
                 Tensor::Single(_) => (Element::Int64, Some(1)),
                 Tensor::Scalar(_) => (Element::Int64, None),
             };
-            pickle.string(name).tensor(key, element, count);
+            pickle.string(name).tensor(key, element, count.as_slice());
         }
         pickle.ops(&[Pickle::SET_ITEMS]);
     }

@@ -18,5 +18,5 @@ pub use contents::{Contents, Extras, NamedTensor, Shape};
 pub use layout::Layout;
 pub use names::{check_feature, check_graph_names};
 pub use structure::{Container, Structure};
-pub use torch::id_mapping;
+pub use torch::{Pickle, id_mapping};
 pub use whole::WholeGraph;

@@ -41,8 +41,8 @@ impl Pickle {
         self.ops(&[b"c", module.as_bytes(), b"\n", name.as_bytes(), b"\n"])
     }
 
-    /// A vector over the storage with this key, or without a `count` a scalar.
-    pub fn tensor(&mut self, key: usize, element: Element, count: Option<u64>) {
+    /// A tensor that is all of the storage with this key.
+    pub fn tensor(&mut self, key: usize, element: Element, shape: &[u64]) {
         const PERSISTENT_ID: &[u8] = b"Q";
         const FALSE: &[u8] = b"\x89";
         let storage = match element {
@@ -50,16 +50,25 @@ impl Pickle {
             Element::Int8 => "CharStorage",
             Element::Int16 => "ShortStorage",
             Element::Int32 => "IntStorage",
+            Element::Float16 => "HalfStorage",
+            Element::Float32 => "FloatStorage",
+            Element::Float64 => "DoubleStorage",
             _ => "LongStorage",
         };
         self.global("torch._utils", "_rebuild_tensor_v2").ops(&[Self::MARK, Self::MARK]);
         self.string("storage").global("torch", storage).string(&key.to_string()).string("cpu");
-        self.integer(count.unwrap_or(1)).ops(&[Self::TUPLE, PERSISTENT_ID]).integer(0);
-        for size_then_stride in [count, count.map(|_| 1)] {
-            match size_then_stride {
-                None => self.ops(&[Self::EMPTY_TUPLE]),
-                Some(length) => self.ops(&[Self::MARK]).integer(length).ops(&[Self::TUPLE]),
-            };
+        self.integer(shape.iter().product()).ops(&[Self::TUPLE, PERSISTENT_ID]).integer(0);
+        let strides = Vec::from_iter((0..shape.len()).map(|at| shape[at + 1..].iter().product()));
+        for numbers in [shape, &strides] {
+            if numbers.is_empty() {
+                self.ops(&[Self::EMPTY_TUPLE]);
+                continue;
+            }
+            self.ops(&[Self::MARK]);
+            for &number in numbers {
+                self.integer(number);
+            }
+            self.ops(&[Self::TUPLE]);
         }
         self.ops(&[FALSE]).global("collections", "OrderedDict");
         self.ops(&[Self::EMPTY_TUPLE, Self::CALL, Self::TUPLE, Self::CALL]);
@@ -185,7 +194,7 @@ pub fn id_mapping(
     let mut pickle = Pickle::default();
     pickle.ops(&[Pickle::PROTOCOL_2]);
     if is_bare {
-        pickle.tensor(0, Element::Int64, Some(types[0].1));
+        pickle.tensor(0, Element::Int64, &[types[0].1]);
     } else {
         pickle.ops(&[Pickle::EMPTY_DICT, Pickle::MARK]);
         for (key, (name, count)) in types.iter().enumerate() {
@@ -196,7 +205,7 @@ pub fn id_mapping(
                 }
                 None => pickle.string(name),
             };
-            pickle.tensor(key, Element::Int64, Some(*count));
+            pickle.tensor(key, Element::Int64, &[*count]);
         }
         pickle.ops(&[Pickle::SET_ITEMS]);
     }

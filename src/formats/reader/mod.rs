@@ -33,7 +33,7 @@ pub use header::{Claims, Heading};
 pub use moment::DateOrder;
 pub use number::{DecimalMark, is_shortened};
 pub use options::{Dialect, Format, Notation, Options, Role, ShortRows};
-pub use parquet::USUAL_READER_BYTES;
+pub use parquet::{USUAL_READER_BYTES, into_plain};
 pub use piece::{Fields, Passed, Piece};
 pub use text::Delimiter;
 pub use totals::{JUDGED_COLUMNS, Tally};

@@ -18,6 +18,7 @@
 //! | Sweep | One visit to all nodes of a level |
 //! | Round | The part of a sweep whose nodes decide at once |
 //! | Committee | The serial step, on one rank, that accepts or rejects some of a round's moves |
+//! | Home | The partition that a node had in the last output |
 //! | Load | How much a partition has of something that is balanced |
 
 mod assignment;
@@ -29,6 +30,7 @@ mod constraint;
 mod contract;
 mod finest;
 mod finish;
+mod homes;
 mod initial;
 mod level;
 mod level_builder;
@@ -46,6 +48,7 @@ mod schedule;
 mod settings;
 mod snapshots;
 mod sweep;
+mod warm_start;
 mod witnesses;
 
 use std::ops::Range;
@@ -57,11 +60,25 @@ pub use constraint::Constraint;
 pub use finish::Partitioned;
 use finish::{Draft, finish};
 pub use settings::{Settings, Start};
+pub use warm_start::Previous;
 
 /// Finds an assignment that cuts few edges and meets the constraints. All ranks call it.
 pub fn partition(worker: &Worker, edges: &Edges, settings: &Settings) -> Result<Partitioned> {
     let level = finest::with_edges(worker, edges, settings.steering())?;
     finish(worker, edges, settings, level, |level| multilevel::partition(worker, level, settings))
+}
+
+/// Likewise, where few nodes leave the partitions that they had. All ranks call it.
+pub fn refresh(
+    worker: &Worker,
+    edges: &Edges,
+    settings: &Settings,
+    previous: &Previous,
+) -> Result<Partitioned> {
+    let level = finest::with_edges(worker, edges, settings.steering())?;
+    finish(worker, edges, settings, level, |level| {
+        warm_start::partition(worker, level, settings, previous)
+    })
 }
 
 /// Moves as few nodes of an assignment as it takes to meet the constraints. All ranks call it.
@@ -98,5 +115,9 @@ pub fn least_bytes(settings: &Settings, nodes: u64, edges: u64, ranks: usize, st
     let clustering = rounds + 2 * IdLookup::least_bytes(nodes, nodes + 1, ranks);
     let coarsest_nodes = nodes.min(settings.nodes_for_metis());
     let metis = initial::bytes(coarsest_nodes, edges.min(settings.coarsest_edges), width);
-    if start == Start::Multilevel { refining.max(clustering).max(metis) } else { refining }
+    match start {
+        Start::Multilevel => refining.max(clustering).max(metis),
+        Start::Previous => refining + homes::Homes::bytes(nodes, ranks),
+        Start::Ranges | Start::Random => refining,
+    }
 }

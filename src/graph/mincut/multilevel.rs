@@ -92,7 +92,7 @@ impl Uncoarsening {
             Ok(parts[rows.start as usize..rows.end as usize].to_vec())
         })?;
         let loads = Loads::measure(worker, level, &assignment, settings, &finest.heaviest)?;
-        let first_cut = measure_cut(worker, level, &assignment)?;
+        let first_cut = sweep::measure_cut(worker, &Lists::on_disk(worker, level), &assignment)?;
         let state = Self {
             sizes: hierarchy.sizes(),
             depth: hierarchy.depth(),
@@ -126,12 +126,16 @@ impl Uncoarsening {
                     worker,
                     lists: &lists,
                     margins: margins.as_ref(),
+                    homes: None,
                     assignment,
                     loads: &mut self.loads,
                     prices: &mut self.prices,
                 };
-                let is_commit_due = refiner.sweep(&mut self.schedule, draws)?;
-                if is_commit_due {
+                let progress = refiner.sweep(&mut self.schedule, draws)?;
+                if progress.has_ended {
+                    self.schedule.end_sweep(self.loads.is_balanced(), false);
+                }
+                if progress.is_commit_due {
                     snapshots.commit(self, level.nodes, &[assignment])?;
                 }
             }
@@ -144,15 +148,4 @@ impl Uncoarsening {
         }
         Ok(())
     }
-}
-
-/// The weight of the edges whose ends are in different partitions.
-fn measure_cut(worker: &Worker, level: &Level, assignment: &IdLookup) -> Result<u64> {
-    let lists = Lists::on_disk(worker, level);
-    let blocks = lists.own_blocks.clone();
-    let mut crossing = 0;
-    sweep::rate(worker, &lists, assignment, blocks, sweep::everyone, |node, ratings| {
-        crossing += ratings.items().map(|(_, weight)| weight).sum::<u64>() - ratings.of(node.label);
-    })?;
-    Ok(worker.comm.sum(crossing)? / 2)
 }

@@ -5,6 +5,7 @@
 //! sweeps take only moves that lose nothing and fit.
 
 use super::committees::{self, Committee, Inbox};
+use super::homes::{Homes, Toll};
 use super::lists::{Block, ENTRIES_A_NODE, Lists};
 use super::loads::{Loads, Shifts};
 use super::margins::Margins;
@@ -34,15 +35,23 @@ pub struct Refiner<'a> {
     pub worker: &'a Worker<'a>,
     pub lists: &'a Lists<'a>,
     pub margins: Option<&'a Margins>,
+    /// They are absent unless it starts from the last assignment.
+    pub homes: Option<(&'a Homes, Toll)>,
     pub assignment: &'a mut IdLookup,
     pub loads: &'a mut Loads,
     pub prices: &'a mut Prices,
 }
 
+/// Why a sweep has stopped, which may be for both reasons.
+pub struct Progress {
+    pub has_ended: bool,
+    pub is_commit_due: bool,
+}
+
 impl Refiner<'_> {
-    /// Goes on with the schedule's current sweep, until that ends or a commit is due. Returns
-    /// whether one is due. `draws` are those of the level. All ranks call it.
-    pub fn sweep(&mut self, schedule: &mut Schedule, draws: Draws) -> Result<bool> {
+    /// Goes on with the schedule's current sweep, until that ends or a commit is due. `draws` are
+    /// those of the level. All ranks call it.
+    pub fn sweep(&mut self, schedule: &mut Schedule, draws: Draws) -> Result<Progress> {
         let worker = self.worker;
         let sweep = schedule.current_sweep(draws);
         self.loads.allow_overshoot(sweep.heat * FIRST_OVERSHOOT);
@@ -57,18 +66,16 @@ impl Refiner<'_> {
         let sums = worker.comm.sum_each(vec![own.gained as u64, own.work])?;
         schedule.tally.gained += sums[0] as i64;
         schedule.tally.work += sums[1];
-        if schedule.rounds_done == rounds.len() {
-            if worker.comm.is_root() {
-                tracing::debug!(
-                    "{}: {} nodes, a sweep of refinement gains {}",
-                    worker.stage,
-                    self.lists.level.nodes,
-                    schedule.tally.gained
-                );
-            }
-            schedule.end_sweep(self.loads.is_balanced());
+        let has_ended = schedule.rounds_done == rounds.len();
+        if has_ended && worker.comm.is_root() {
+            tracing::debug!(
+                "{}: {} nodes, a sweep of refinement gains {}",
+                worker.stage,
+                self.lists.level.nodes,
+                schedule.tally.gained
+            );
         }
-        Ok(is_commit_due)
+        Ok(Progress { has_ended, is_commit_due })
     }
 
     fn round(&mut self, blocks: &[u64], sweep: Sweep, tally: &mut Tally) -> Result<()> {
@@ -164,12 +171,19 @@ impl Refiner<'_> {
         let stay = ratings.of(node.label) as i64;
         let others = || ratings.items().filter(|(part, _)| *part != node.label);
         let loss = stay - others().map(|(_, tie)| tie as i64).max().unwrap_or(0);
+        let (home, toll) =
+            match self.homes.and_then(|(homes, toll)| Some((homes.of(node.id)?, toll))) {
+                Some((home, Toll(toll))) => (home, toll),
+                None => (node.label, 0.0),
+            };
+        let is_away = home != node.label;
         if let Some(margins) = self.margins {
-            margins.set(node.id, node.label, loss);
+            // A node that is away is rated each time, since the toll may rise.
+            margins.set(node.id, node.label, if is_away { i64::MIN } else { loss + toll as i64 });
         }
         let rent = self.prices.rent(node.label, node.weights);
-        let allowance = rent + sweep.tolerated_loss(salt);
-        if loss as f64 > allowance {
+        let allowance = rent + sweep.tolerated_loss(salt) - if is_away { 0.0 } else { toll };
+        if loss as f64 > allowance && !is_away {
             return None;
         }
         // A node whose rent exceeds what its edges save may do better where it has no neighbour.
@@ -178,9 +192,11 @@ impl Refiner<'_> {
         let drawn = if is_overcharged { Some((drawn, ratings.of(drawn))) } else { None };
         let mut best = None;
         let mut highest = (0.0, 0);
-        for (part, tie) in others().chain(drawn) {
+        let way_home = if is_away { Some((home, ratings.of(home))) } else { None };
+        for (part, tie) in others().chain(drawn).chain(way_home) {
             let gain = tie as i64 - stay;
-            let net = allowance + gain as f64 - self.prices.rent(part, node.weights);
+            let refund = if part == home { toll } else { 0.0 };
+            let net = allowance + gain as f64 - self.prices.rent(part, node.weights) + refund;
             let rated = (net, tie_break(part, salt));
             if rated >= highest && self.loads.has_room(part, node.weights) {
                 highest = rated;

@@ -16,6 +16,9 @@ const FIRST_UNIT: f64 = 0.3;
 /// Each further unit of loss is taken half as often, up to this many.
 pub const MOST_UNITS: f64 = 8.0;
 
+/// A small level gets this much work, whatever its size.
+const LEAST_ALLOWANCE: u64 = 500_000;
+
 /// More cold sweeps follow only while a partition is over its limit.
 const USUAL_COLD_SWEEPS: u64 = 6;
 const MOST_COLD_SWEEPS: u64 = 12;
@@ -81,7 +84,6 @@ impl Sweep {
 impl Schedule {
     /// Only the finest level, which has `all_entries`, has the true edges. So it gets the most work.
     pub fn new(level: &Level, all_entries: u64, first_cut: u64) -> Self {
-        const LEAST_ALLOWANCE: u64 = 500_000;
         let (allowance, least_hot_sweeps, most_hot_sweeps) =
             if level.has_edge_weights() { (all_entries / 32, 4, 24) } else { (all_entries, 6, 48) };
         Self {
@@ -94,6 +96,14 @@ impl Schedule {
             rounds_done: 0,
             tally: Tally::default(),
         }
+    }
+
+    /// For the finest level, where all but a few nodes have been refined before.
+    pub fn for_warm_start(level: &Level, first_cut: u64) -> Self {
+        use super::warm_start::tune;
+        let fresh = Self::new(level, level.entries.rows / tune("A", 64.0) as u64, first_cut);
+        let phase = if tune("C", 0.0) > 0.0 { Phase::Cold { number: 1 } } else { fresh.phase };
+        Self { least_hot_sweeps: tune("L", 1.0) as u64, phase, ..fresh }
     }
 
     pub fn is_done(&self) -> bool {
@@ -113,8 +123,9 @@ impl Schedule {
         }
     }
 
-    /// Goes on to the next sweep, if the tally of this one calls for another.
-    pub fn end_sweep(&mut self, is_balanced: bool) {
+    /// Goes on to the next sweep, if the tally of this one calls for another, or if too many nodes
+    /// are away from their homes.
+    pub fn end_sweep(&mut self, is_balanced: bool, are_many_away: bool) {
         let Tally { gained, work } = std::mem::take(&mut self.tally);
         self.rounds_done = 0;
         self.phase = match self.phase {
@@ -130,7 +141,8 @@ impl Schedule {
             }
             Phase::Cold { number } => {
                 let is_spent = gained <= self.negligible_gain as i64 || number >= USUAL_COLD_SWEEPS;
-                let is_last = is_spent && (is_balanced || work == 0) || number == MOST_COLD_SWEEPS;
+                let is_settled = (is_balanced || work == 0) && !are_many_away;
+                let is_last = is_spent && is_settled || number == MOST_COLD_SWEEPS;
                 if is_last { Phase::Done } else { Phase::Cold { number: number + 1 } }
             }
             Phase::Done => Phase::Done,

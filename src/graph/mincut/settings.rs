@@ -11,6 +11,8 @@ const MOST_STEERING: usize = 16;
 pub enum Start {
     /// The multilevel algorithm, which cuts few edges.
     Multilevel,
+    /// The last assignment, which is refined.
+    Previous,
     /// Ranges of ids. Balancing moves the nodes whose moves cut the fewest edges.
     Ranges,
     /// A random assignment. Balancing ignores the cut.

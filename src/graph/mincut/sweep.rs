@@ -190,3 +190,23 @@ pub fn rate(
         Ok(())
     })
 }
+
+/// The weight of the edges whose ends are in different partitions. All ranks call it.
+pub fn measure_cut(worker: &Worker, lists: &Lists, assignment: &IdLookup) -> Result<u64> {
+    cut_of_every(1, worker, lists, assignment)
+}
+
+/// Likewise, from a sample of a large level's blocks.
+pub fn estimate_cut(worker: &Worker, lists: &Lists, assignment: &IdLookup) -> Result<u64> {
+    const SAMPLED_BLOCKS: u64 = 256;
+    cut_of_every(lists.level.blocks().div_ceil(SAMPLED_BLOCKS).max(1), worker, lists, assignment)
+}
+
+fn cut_of_every(step: u64, worker: &Worker, lists: &Lists, assignment: &IdLookup) -> Result<u64> {
+    let blocks = lists.own_blocks.clone().filter(|block| block.is_multiple_of(step));
+    let mut crossing = 0;
+    rate(worker, lists, assignment, blocks, everyone, |node, ratings| {
+        crossing += ratings.items().map(|(_, weight)| weight).sum::<u64>() - ratings.of(node.label);
+    })?;
+    Ok(step * worker.comm.sum(crossing)? / 2)
+}

@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 use super::graph_spec::{BuildGraph, Numbering};
 use super::tables::{GraphTable, shared_fits};
-use crate::features::{Block, State};
+use crate::features::{Block, Feature, State};
 use crate::stages::prelude::*;
 use crate::table::graph::{is_mask, split_edge_type};
 
@@ -227,7 +227,16 @@ fn state(tables: &[GraphTable], parts: &[&Dataset]) -> Result<Dataset> {
         let block = State::of(part)?.0.into_values().next().unwrap_or_default();
         for table in tables {
             let own = &mut whole.0[&table.name()];
-            own.features.extend(block.features.clone());
+            for (name, mut fitted) in block.features.clone() {
+                // Its fit has seen only the vectors.
+                if let Some(given) =
+                    table.fitted.get(&name).filter(|of| of.transform.is_embedding())
+                {
+                    fitted.feature =
+                        Feature { feature_dim: fitted.feature.feature_dim, ..given.clone() };
+                }
+                own.features.insert(name, fitted);
+            }
             own.class_counts.extend(block.class_counts.clone());
         }
     }

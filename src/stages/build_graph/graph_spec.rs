@@ -5,7 +5,7 @@ use indexmap::IndexSet;
 use super::reading::FileOrder;
 use super::table_spec::{EdgeTable, NodeTable};
 use crate::features::{Feature, Method, PlainRule};
-use crate::params::{Fill, is_default};
+use crate::params::{Fill, OptionalPath, is_default};
 use crate::stages::prelude::*;
 use crate::table::graph::{Kind, is_mask};
 
@@ -67,6 +67,12 @@ pub struct BuildGraph {
     /// A file from `write_state` or from gconstruct, whose state the transforms take.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub saved: Option<UserPath>,
+    /// The [last output](nightly.md). Its nodes keep their order, and its fitted state carries over.
+    #[serde(default, skip_serializing)]
+    pub previous: OptionalPath,
+    /// Fit anew in spite of `previous`. A model must then be trained anew.
+    #[serde(default, skip_serializing)]
+    pub refit: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -1,10 +1,12 @@
 //! Lays out the members that read, fit and encode the features and labels of the tables of one kind.
 
 use std::collections::HashMap;
+use std::path::Path;
 
 use indexmap::IndexMap;
 
 use super::absent::{self, AbsentRows, takes_nulls};
+use super::embedding;
 use super::encode::{self, Encode};
 use super::fit_kept::{self, FitKept};
 use super::graph_spec::{BuildGraph, Missing};
@@ -12,8 +14,9 @@ use super::layout::{Layout, TableRef, at_port};
 use super::negatives::{self, FindNegatives};
 use super::tables::{GraphTable, SharedFit, shared_fits};
 use super::take_columns::{self, TakeColumns};
-use crate::features::{Features, Method};
+use crate::features::{Feature, Features, Method};
 use crate::plan::Feed;
+use crate::stages::batches::embed_text;
 use crate::stages::features::fit::{self, Fit};
 use crate::stages::prelude::*;
 use crate::table::graph::Kind;
@@ -36,8 +39,14 @@ struct Job<'t> {
     tables: Vec<&'t GraphTable<'t>>,
     features: Features,
     spelling: Spelling,
-    fit_name: String,
-    encode_name: String,
+    /// What stands before and after the step in the names of its members.
+    name: [String; 2],
+}
+
+impl Job<'_> {
+    fn member_name(&self, step: &str) -> String {
+        self.name.join(step)
+    }
 }
 
 /// The tables of one kind, and the members that their features share.
@@ -67,8 +76,7 @@ impl<'t> FeatureLayout<'t> {
                 tables: vec![table],
                 features: lower(layout.graph, table),
                 spelling: Spelling::Features,
-                fit_name: format!("{}_{word}_fit", table.name()),
-                encode_name: format!("{}_{word}_encode", table.name()),
+                name: [format!("{}_{word}_", table.name()), String::new()],
             };
             if !job.features.is_empty() {
                 encoded[table.position].push(TableRef::first(self.add_job(layout, job)?));
@@ -92,8 +100,7 @@ impl<'t> FeatureLayout<'t> {
                 tables: tables.clone(),
                 features: [(name.clone(), feature.clone())].into(),
                 spelling: Spelling::Transforms,
-                fit_name: format!("{}_fit_{word}", first.name()),
-                encode_name: format!("{}_encode_{word}", first.name()),
+                name: [format!("{}_", first.name()), format!("_{word}")],
             };
             let feed = self.add_job(layout, job)?;
             for (index, table) in tables.iter().enumerate() {
@@ -112,6 +119,17 @@ impl<'t> FeatureLayout<'t> {
         let mut rows = Vec::new();
         for table in &job.tables {
             rows.push(self.columns(layout, table, job.spelling)?);
+        }
+        if let Some((name, feature)) =
+            job.features.first().filter(|(_, of)| of.transform.is_embedding())
+        {
+            for (at, feed) in rows.iter_mut().enumerate() {
+                let step = if at == 0 { "embed".to_owned() } else { format!("embed{at}") };
+                let (op, inputs) =
+                    (embedding::split(name, feature).0, vec![("rows", feed.clone())]);
+                [*feed] = layout.add(job.member_name(&step), &embed_text::INTERFACE, op, inputs)?;
+            }
+            job.features[0] = embedding::split(name, feature).1;
         }
         if first.kind == Kind::Nodes && !first.is_in_order && job.features.values().any(takes_nulls)
         {
@@ -134,13 +152,18 @@ impl<'t> FeatureLayout<'t> {
             let destination = graph.ends(&graph.edges[first.position])[1];
             inputs.push(("ids", layout.ids[destination].clone()));
             layout.add(
-                job.encode_name,
+                job.member_name("encode"),
                 &negatives::INTERFACE,
                 FindNegatives { type_name },
                 inputs,
             )?
         } else {
-            layout.add(job.encode_name, &encode::INTERFACE, Encode { type_name, masks }, inputs)?
+            layout.add(
+                job.member_name("encode"),
+                &encode::INTERFACE,
+                Encode { type_name, masks },
+                inputs,
+            )?
         };
         Ok(encoded)
     }
@@ -209,6 +232,7 @@ fn add_fit(layout: &mut Layout, job: &Job, rows: &[Feed]) -> Result<Feed, Fault>
     let mut op = Fit {
         features: job.features.clone(),
         saved: None,
+        previous: None,
         of: String::new(),
         is_member: true,
         saved_index: layout.saved_index.clone(),
@@ -216,7 +240,10 @@ fn add_fit(layout: &mut Layout, job: &Job, rows: &[Feed]) -> Result<Feed, Fault>
     if !is_plain {
         op.saved.clone_from(&graph.saved);
     }
-    if is_plain || op.saved.is_some() {
+    if op.saved.is_none() && !graph.refit && job.features.values().any(Feature::has_state) {
+        op.previous = graph.previous.get().map(Path::to_owned);
+    }
+    if is_plain || op.saved.is_some() || op.previous.is_some() {
         op.of.clone_from(&first.type_name);
     }
     let ranks_rows = job.features[0].transform == Method::RankGauss;
@@ -224,7 +251,7 @@ fn add_fit(layout: &mut Layout, job: &Job, rows: &[Feed]) -> Result<Feed, Fault>
         Kind::Nodes => graph.missing == Missing::Drop && !first.leads_type && is_plain,
         Kind::Edges => graph.missing != Missing::Error && (is_plain || ranks_rows),
     };
-    let name = job.fit_name.clone();
+    let name = job.member_name("fit");
     let mut inputs = at_port("rows", rows.iter().cloned());
     let [state] = if skips_dropped_rows {
         let mut op = FitKept { fit: op, numbers: Vec::new() };

@@ -17,6 +17,7 @@ use super::{lay_out_ids, shorthand};
 use crate::operator::Op;
 use crate::plan::{Link, Subplan};
 use crate::stages::prelude::*;
+use crate::stages::refresh::{Aspect, Refresh};
 use crate::table::graph::Kind;
 
 pub fn lay_out(graph: &Arc<BuildGraph>) -> Result<Subplan<Op>, Fault> {
@@ -39,6 +40,15 @@ pub fn lay_out(graph: &Arc<BuildGraph>) -> Result<Subplan<Op>, Fault> {
         let op = Assemble::new(graph.clone(), &spelt, output, has_features);
         outputs.push(Link { stage: layout.members.len(), output: 0 });
         layout.add::<1>(output.name().to_owned(), output.interface(), op, inputs)?;
+    }
+    if let Some(previous) = graph.previous.get() {
+        let [edges, node_features, _, ids, negatives, _, masks, _] = &mut outputs[..] else {
+            unreachable!("these are all outputs")
+        };
+        let mut refresh = Refresh::begin(&mut layout.members, previous, [edges, ids], None)?;
+        refresh.reorder(node_features, Aspect::Rows)?;
+        refresh.reorder(masks, Aspect::Rows)?;
+        refresh.reorder(negatives, Aspect::Negatives)?;
     }
     Ok(Subplan { members: layout.members, outputs })
 }

@@ -7,6 +7,7 @@ mod arrange_nodes;
 mod assemble;
 mod check;
 mod draw;
+mod embedding;
 mod encode;
 mod ends;
 mod find;

@@ -264,7 +264,9 @@ impl<'a> Opened<'a> {
     pub fn read(&self, context: &Context, folder: &Folder, wanted: &[Wanted]) -> Result<Dataset> {
         let worker = &context.worker;
         let (input, table) = match self {
-            Self::Files(source) => return source.ingest(context, folder, wanted),
+            Self::Files(source) => {
+                return source.give(context, folder, wanted, Access::Random, context.previous);
+            }
             Self::Input(input, table) => (input, table),
         };
         let mut schema = self.describe(wanted)?.0.schema();

@@ -25,6 +25,7 @@ pub static INTERFACE: Interface = Interface::new(
     &[ROWS, Port::optional("beside", "The ids of the table whose rows these continue.")],
     &[Port::one("columns", "")],
 )
+.incremental()
 .revised(&[KONECT, FOUND_TWICE, TEXT_HAS_TYPES]);
 
 /// Each transform that streams Parquet files decodes their footers, which grow with the columns. So
@@ -101,7 +102,9 @@ impl Operator for TakeColumns {
         let wanted = self.wanted(&opened)?;
         let folder = &context.outputs[0];
         let taken = match self.streamed_files(&opened, inputs) {
-            Some(source) => source.give(context, folder, &wanted, inputs.access, None)?,
+            Some(source) => {
+                source.give(context, folder, &wanted, inputs.access, context.previous)?
+            }
             None => opened.read(context, folder, &wanted)?,
         };
         let rows = taken.rows();

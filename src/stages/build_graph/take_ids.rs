@@ -29,8 +29,8 @@ pub struct TakeIds {
     pub allows_gaps: bool,
 }
 
-pub static INTERFACE: Interface = Interface::new("take_ids", &[ROWS], &[Port::one("ids", "")])
-    .revised(&[
+pub static INTERFACE: Interface =
+    Interface::new("take_ids", &[ROWS], &[Port::one("ids", "")]).incremental().revised(&[
         KONECT,
         Revision {
             why: "ends that are named like two kinds of thing do not become one node type unasked",
@@ -173,7 +173,7 @@ impl Operator for TakeIds {
         let folder = &context.outputs[0];
         let ids = match opened.streamed_files(inputs) {
             Some(source) if !may_merge_kinds => {
-                source.give(context, folder, &wanted, inputs.access, None)?
+                source.give(context, folder, &wanted, inputs.access, context.previous)?
             }
             _ => opened.read(context, folder, &wanted)?,
         };

@@ -8,7 +8,8 @@ use super::task::Task;
 use crate::error::suggest;
 use crate::features::frame::{Choice, Stype, TIME};
 use crate::formats::reader::Dialect;
-use crate::params::{Patterns, Sql};
+use crate::params::{OptionalPath, Patterns, Sql};
+use crate::stages::batches::embed_text::Embedder;
 use crate::stages::dialect::{Types, with_dialect};
 use crate::stages::prelude::*;
 
@@ -30,6 +31,16 @@ pub struct Database {
     #[serde(default)]
     #[schemars(with = "IndexMap<String, Task>")]
     pub tasks: IndexMap<String, Value>,
+    /// The language model for the tables' `embed`.
+    #[serde(default)]
+    pub embedder: Embedder,
+    /// The [last output](nightly.md). Its rows keep their numbers, and its categories and statistics
+    /// carry over.
+    #[serde(default)]
+    pub previous: OptionalPath,
+    /// Fit anew in spite of `previous`. A model must then be trained anew.
+    #[serde(default)]
+    pub refit: bool,
 }
 
 fn usual_name() -> String {
@@ -61,6 +72,9 @@ with_dialect! {
         /// The columns of free text, which get no tensors.
         #[serde(default, skip_serializing)]
         text: Names,
+        /// The columns of free text that a language model turns into embeddings.
+        #[serde(default, skip_serializing)]
+        pub embed: Names,
         /// Columns that are numbers, whatever [their schema](database.md#columns) says.
         #[serde(default, skip_serializing)]
         numerical: Names,
@@ -128,6 +142,7 @@ impl Database {
             let checked = check_name(name).and_then(|()| table.check(self));
             checked.map_err(|fault| fault.under(&["tables", name]))?;
         }
+        self.embedder.check().map_err(|fault| fault.under(&["embedder"]))?;
         let needs_cuts = self.tables.values().any(|table| table.time.is_some())
             || self.val_timestamp.or(self.test_timestamp).is_some();
         match self.cuts() {
@@ -183,7 +198,11 @@ impl TableSpec {
         }
         let typed = self.typed_columns().map(|(stype, names)| (stype.name(), names));
         let mut listed = IndexMap::new();
-        for (list, names) in typed.into_iter().chain([("text", &self.text), ("drop", &self.drop)]) {
+        for (list, names) in typed.into_iter().chain([
+            ("text", &self.text),
+            ("embed", &self.embed),
+            ("drop", &self.drop),
+        ]) {
             for name in &names.0 {
                 if let Some(other) = listed.insert(name, list).filter(|other| *other != list) {
                     return Err(Fault::new(&[list], format!("`{name}` is in `{other}` too")));

@@ -2,10 +2,10 @@
 
 use arrow_schema::DataType;
 
-use super::key_columns::{KeyColumns, Packing, first_repeat, spell, validity};
+use super::key_columns::{KeyColumns, first_repeat, spell};
 use super::take_times::{ROWS, table_of};
 use crate::dataflow::{Least, Mapped, Search, Tally, Worker};
-use crate::source::{fault_in_row, keys};
+use crate::source::{Packing, fault_in_row, keys, validity};
 use crate::sql::name_of;
 use crate::stages::prelude::*;
 use crate::store::{read_batch, read_ids};

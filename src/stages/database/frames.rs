@@ -1,13 +1,16 @@
 //! The three stages that make a table's frame: they count its categories, encode its rows, and
 //! measure its numbers and times. Each output has the `Frame` so far as its state.
 
+use super::carried;
 use super::dated::Moment;
+use super::fitted::FittedFrames;
 use super::take_times::{Arrangement, ROWS, TIMES, Times, table_of};
 use crate::dataflow::{Scan, count_below};
 use crate::features::frame::{self, Choice, Encoder, Frame, FrameColumn, Stype, TIME};
 use crate::source::{Stream, fault_in_row};
 use crate::sql::name_of;
 use crate::stages::prelude::*;
+use crate::stages::refresh::find_fitted_state;
 
 fn positions_of(frame: &Frame, table: &Table) -> Result<Vec<usize>> {
     table.positions(&Vec::from_iter(frame.columns.iter().map(|column| &column.name)))
@@ -19,6 +22,8 @@ pub struct FitFrame {
     pub choice: Choice,
     /// Later rows are not counted.
     pub known_at: Option<Moment>,
+    /// The last output, and the table's name there.
+    pub previous: Option<(PathBuf, String)>,
 }
 
 pub static FIT: Interface =
@@ -50,6 +55,20 @@ impl Operator for FitFrame {
         Access::Scan
     }
 
+    fn list(&self, comm: &Comm) -> Result<Listing> {
+        let Some((output, _)) = &self.previous else { return Ok(Listing::default()) };
+        Ok(Listing::of_named(vec![comm.once(|| find_fitted_state(output))?]))
+    }
+
+    fn open(&self, comm: &Comm, listing: &Listing) -> Result<Headers> {
+        let mut earlier = None;
+        if let Some((_, table)) = &self.previous {
+            earlier =
+                Some(comm.once(|| FittedFrames::read(&listing.named[0], table, self.known_at))?);
+        }
+        Ok(Box::new(earlier))
+    }
+
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
         let (input, table) = table_of(inputs)?;
         let (frame, _) = self.choose(inputs)?;
@@ -67,8 +86,16 @@ impl Operator for FitFrame {
         let times = Times::of(inputs)?.zip(self.known_at);
         let known = times.map(|(times, moment)| (times.ticks(), times.last_tick_of(moment)));
         let separator = self.choice.separator.as_deref();
+        let earlier = inputs.headers::<Option<Frame>>();
+        let is_carried = |column: &mut FrameColumn| {
+            earlier.as_ref().is_some_and(|of| carried::has_categories(of, column))
+        };
+        let mut carried =
+            Frame { columns: frame.columns.extract_if(.., is_carried).collect(), time: None };
         worker.resumable("counting", || {
-            frame::count_categories(worker, inputs.one("rows"), &mut frame, separator, known)
+            let rows = inputs.one("rows");
+            frame::count_categories(worker, rows, &mut frame, separator, known)?;
+            frame::count_categories(worker, rows, &mut carried, separator, None)
         })?;
         for column in frame.of_type(Stype::Categorical) {
             const MANY: u64 = 1000;
@@ -81,6 +108,11 @@ impl Operator for FitFrame {
                     column.name
                 ));
             }
+        }
+        if let Some(earlier) = earlier {
+            frame.columns.append(&mut carried.columns);
+            frame.columns.sort_by(|a, b| a.name.cmp(&b.name));
+            carried::take_over(context, &mut frame, earlier)?;
         }
         Ok(vec![Dataset::default().with_state(&frame)?])
     }
@@ -183,7 +215,8 @@ impl Operator for MeasureFrame {
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
         let worker = &context.worker;
         let tensors = &inputs.one("tensors").tables[0];
-        let mut frame = inputs.one("state").state_as()?;
+        let given: Frame = inputs.one("state").state_as()?;
+        let mut frame = given.clone();
         let mut known = tensors.rows;
         if let (Ok(times), Some(moment)) = (tensors.column(TIME), self.known_at) {
             known = worker.comm.on_root(|| count_below(times, moment.0 + 1))?;
@@ -193,6 +226,7 @@ impl Operator for MeasureFrame {
         }
         context.record("known_rows", known);
         frame::measure(worker, tensors, known, &mut frame)?;
+        carried::keep_statistics(context, tensors, &mut frame, &given)?;
         Ok(vec![Dataset::lone(tensors.clone()).with_state(&frame)?])
     }
 }

@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::assemble::{self, About, Links, Named, NumberedTables, WholeGraph, edge_types};
 use super::description::{Database, TableSpec};
 use super::find_rows::{self, FindRows};
+use super::fitted::{self, GatherFitted};
 use super::forecast::{self, Forecast};
 use super::frames::{self, EncodeFrame, FitFrame, MeasureFrame};
 use super::link_rows::{self, LinkRows};
@@ -21,8 +22,11 @@ use super::task::{Path, Task};
 use crate::formats::document::typed;
 use crate::operator::{Macro, Op, built};
 use crate::plan::{Feed, Link, Member, Subplan};
+use crate::stages::batches::embed_text::{self, EmbedText};
 use crate::stages::columns::read::{self, Read};
 use crate::stages::prelude::*;
+use crate::stages::refresh::{Aspect, Refresh};
+use crate::store::key_of;
 
 pub static INTERFACE: Interface = Interface::new(
     "database",
@@ -43,6 +47,11 @@ pub static INTERFACE: Interface = Interface::new(
         Port::one("time_masks", "By edge type: masks that split the edges at the two times.")
             .on_demand(),
         Port::one("about", "The description, for the writers.").of(Holds::State).on_demand(),
+        Port::one("row_labels", "The `labels`, with the numbers of `rows`, which go by time.")
+            .on_demand(),
+        Port::one("state", "The categories and statistics, for the next build.")
+            .of(Holds::State)
+            .on_demand(),
     ],
 );
 
@@ -62,17 +71,43 @@ impl Macro for Database {
         for (name, spec) in &self.tables {
             layout.add_nodes(name, spec)?;
         }
-        let (edges, time_masks) = layout.add_edges()?;
-        let (frames, node_features) = layout.add_frames()?;
-        let (labels, manifests) = layout.add_tasks()?;
+        let (mut edges, time_masks) = layout.add_edges()?;
+        let (mut frames, mut node_features) = layout.add_frames()?;
+        let (row_labels, manifests) = layout.add_tasks()?;
         let ids =
             layout.tables.iter().filter_map(|(name, table)| Some((*name, table.ids.clone()?)));
-        let ids = layout
+        let mut ids = layout
             .add_named("ids", ids.map(|(name, ids)| (vec![name.to_owned()], ids)).collect())?;
         let rows = layout.add_values()?;
         let about = About { cuts: self.cuts(), tables: layout.links(), manifests };
         let about = layout.add("about".to_owned(), &assemble::ABOUT, about, Vec::new())?;
-        let outputs = vec![edges, ids, frames, labels, rows, node_features, time_masks, about];
+        let (op, inputs) = (
+            GatherFitted { fitted_at: self.val_timestamp },
+            vec![("frames", Feed::Member(frames))],
+        );
+        let state = layout.add("state".to_owned(), &fitted::INTERFACE, op, inputs)?;
+        let mut labels = row_labels;
+        if let Some(previous) = self.previous.get() {
+            let nodes = self.tables.keys().map(|name| (vec![name.clone()], layout.nodes(name)));
+            let times = Some(layout.add_named("nodes", nodes.collect())?);
+            let mut refresh =
+                Refresh::begin(&mut layout.members, previous, [&mut edges, &mut ids], times)?;
+            refresh.reorder(&mut frames, Aspect::Rows)?;
+            refresh.reorder(&mut node_features, Aspect::Rows)?;
+            refresh.reorder(&mut labels, Aspect::Labels)?;
+        }
+        let outputs = vec![
+            edges,
+            ids,
+            frames,
+            labels,
+            rows,
+            node_features,
+            time_masks,
+            about,
+            row_labels,
+            state,
+        ];
         Ok(Subplan { members: layout.members, outputs })
     }
 }
@@ -247,12 +282,21 @@ impl<'a> Layout<'a> {
         for (name, spec) in &database.tables {
             let known_at = database.val_timestamp.filter(|_| spec.time.is_some());
             let choice = spec.choice();
+            let previous = database.previous.get().filter(|_| !database.refit);
+            let previous = previous.map(|output| (output.to_owned(), name.clone()));
             let encode = EncodeFrame { separator: choice.separator.clone() };
             let mut inputs = self.tables[name.as_str()].rows.clone();
+            for column in &spec.embed.0 {
+                let op = EmbedText { column: column.clone(), embedder: database.embedder.clone() };
+                let member = format!("{name}_embed_{}", &key_of(column)[..8]);
+                let embedded =
+                    self.add(member, &embed_text::INTERFACE, op, inputs[..1].to_vec())?;
+                inputs[0] = ("rows", Feed::Member(embedded));
+            }
             let fit = self.add(
                 format!("{name}_fit"),
                 &frames::FIT,
-                FitFrame { choice, known_at },
+                FitFrame { choice, known_at, previous },
                 inputs.clone(),
             )?;
             let state = ("state", Feed::Member(fit));
@@ -280,8 +324,9 @@ impl<'a> Layout<'a> {
     fn add_values(&mut self) -> Result<Link, Fault> {
         let mut parts = self.all_nodes();
         for (name, spec) in &self.database.tables {
-            let (op, inputs) =
-                (OrderValues { choice: spec.choice() }, self.tables[name.as_str()].rows.clone());
+            let mut choice = spec.choice();
+            choice.text.extend(spec.embed.0.iter().cloned());
+            let (op, inputs) = (OrderValues { choice }, self.tables[name.as_str()].rows.clone());
             let values =
                 self.add(format!("{name}_values"), &relbench_rows::INTERFACE, op, inputs)?;
             parts.push(("parts", Feed::Member(values)));

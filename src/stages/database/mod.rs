@@ -4,9 +4,11 @@
 //! with ties in input order, so that "in time order" is "by number". `members` lays out the stages.
 
 mod assemble;
+mod carried;
 mod dated;
 mod description;
 mod find_rows;
+mod fitted;
 mod forecast;
 mod frames;
 mod key_columns;
@@ -23,6 +25,7 @@ mod windows;
 
 pub use assemble::{About, Links};
 pub use description::Database;
+pub use fitted::FittedFrames;
 pub use forecast::{ENTITY, LABEL, TaskSummary};
 pub use members::INTERFACE;
 pub use order_rows::ROW;

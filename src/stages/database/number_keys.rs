@@ -5,11 +5,11 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, StructArray};
 use arrow_schema::{DataType, Field, Fields};
 
-use super::key_columns::{KeyColumns, Packing, first_repeat, spell, validity};
+use super::key_columns::{KeyColumns, first_repeat, spell};
 use super::take_times::{Arrangement, ROWS, TIMES, Times, table_of};
 use crate::dataflow::{Least, Tally, Worker};
 use crate::graph::ORIGINAL_ID;
-use crate::source::fault_in_row;
+use crate::source::{Packing, fault_in_row, validity};
 use crate::stages::prelude::*;
 use crate::store::{Folder, read_batch};
 use crate::table::ids;

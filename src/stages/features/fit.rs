@@ -3,11 +3,12 @@ use indexmap::IndexMap;
 use crate::disk;
 use crate::features::{
     Block, Columns, Dropped, Feature, Features, Fitted, MODEL_FILES, Method, Model, Saved,
-    SavedIndex, State, check_features, check_negatives, foreseen, learn, plain, rank_gauss,
-    tokenizer,
+    SavedIndex, State, check_features, check_negatives, count_outside, foreseen, learn, plain,
+    rank_gauss, share_of, tokenizer,
 };
 use crate::params::is_default;
 use crate::stages::prelude::*;
+use crate::stages::refresh::find_fitted_state;
 use crate::store::Manifest;
 
 /// Finds what [feature transforms](features.md) need to know of their columns, such as extremes and
@@ -21,6 +22,10 @@ pub struct Fit {
     /// The node type, or the edge type as `source:relation:destination`, whose state to take.
     #[serde(default, skip_serializing_if = "is_default")]
     pub of: String,
+    /// For a member of `build_graph`: the last output, whose state is taken where it has any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    pub previous: Option<PathBuf>,
     /// Whether it is a member of `build_graph`, which has checked the features itself.
     #[serde(skip)]
     pub is_member: bool,
@@ -52,8 +57,8 @@ fn has_fitted(stored: &Manifest, is_meant: fn(&Fitted) -> bool) -> bool {
     State::features(&stored.outputs[0]).map_or(true, |all| all.values().any(is_meant))
 }
 
-/// The features with their saved state, packed.
-type Given = IndexMap<String, Fitted>;
+/// The features with their saved state, packed, and whether that is from `previous`.
+type Given = IndexMap<String, (Fitted, bool)>;
 
 /// A state is held this many times while its manifest is saved.
 const COPIES_OF_A_STATE: u64 = 4;
@@ -64,13 +69,20 @@ impl Fit {
         State([(String::new(), block)].into()).into_dataset()
     }
 
+    fn state_file(&self, comm: &Comm) -> Result<Option<PathBuf>> {
+        match &self.previous {
+            Some(output) => comm.once(|| find_fitted_state(output)).map(Some),
+            None => Ok(self.saved.as_ref().map(|path| path.to_path_buf())),
+        }
+    }
+
     /// As `run`, where the rows that are `dropped` have no rank, and their gaps do not count.
     pub fn fit(&self, context: &Context, inputs: &Inputs, dropped: Dropped) -> Result<Dataset> {
         let budget = &context.worker.budget;
         let mut all = Vec::new();
         let mut tables = IndexMap::new();
         let mut state_bytes = 0;
-        for (name, given) in inputs.headers::<Given>() {
+        for (name, (given, is_carried)) in inputs.headers::<Given>() {
             let feature = given.clone().unpack()?.feature;
             let columns = Columns::find(inputs.many("rows"), &feature, name)?;
             let (fitted, table) = context.worker.resumable(name, || match feature.plain {
@@ -79,6 +91,13 @@ impl Fit {
                 }
                 None => fit_one(context, &columns, name, &feature, dropped),
             })?;
+            if *is_carried {
+                report_outside(context, &columns, name, &fitted)?;
+            } else if self.previous.is_some() {
+                context.warn(format!(
+                    "feature `{name}` is new since the last output, so it is fitted now"
+                ));
+            }
             let fitted = fitted.pack();
             state_bytes += fitted.packed_bytes();
             // Past the budget the rest is only measured, so that the refusal names one that would do.
@@ -91,6 +110,18 @@ impl Fit {
             budget.reserve(COPIES_OF_A_STATE * state_bytes, "the state of the features")?;
         Ok(Dataset { tables, ..self.state(all) })
     }
+}
+
+fn report_outside(context: &Context, columns: &Columns, name: &str, fitted: &Fitted) -> Result<()> {
+    let count = || count_outside(&context.worker, columns, fitted);
+    if let Some((outside, all)) = context.worker.resumable(&format!("outside {name}"), count)? {
+        context.add("values_outside", outside);
+        if outside > 0 {
+            let share = share_of(outside, all);
+            context.warn(format!("feature `{name}`: {share} lie outside the range that was fitted, and count as its ends"));
+        }
+    }
+    Ok(())
 }
 
 /// The feature's state, and what it keeps in the checkpoint: a tokenizer, or its rows' ranks.
@@ -146,6 +177,11 @@ impl Operator for Fit {
                 "it needs a graph's ids, so it belongs to an edge table of `build_graph`",
             ));
         }
+        if let Some((name, _)) = self.features.iter().find(|(_, of)| of.transform.is_embedding()) {
+            let cause =
+                "here that is the operator `embed_text`; the transform belongs to `build_graph`";
+            return Err(Fault::new(&["features", name, "transform"], cause));
+        }
         check_features("features", &self.features)
     }
 
@@ -153,7 +189,7 @@ impl Operator for Fit {
         let folders = self.features.values().filter_map(|feature| feature.model_folder.as_ref());
         let files = folders.flat_map(|folder| MODEL_FILES.map(|file| folder.join(file)));
         let present = comm.in_turn(files, |file| Ok(disk::exists(&file)?.then_some(file)))?;
-        let saved = self.saved.iter().map(|path| path.to_path_buf());
+        let saved = self.state_file(comm)?;
         Ok(Listing::of_named(present.into_iter().flatten().chain(saved).collect()))
     }
 
@@ -161,15 +197,20 @@ impl Operator for Fit {
         let given = |saved: Option<&Saved>| {
             let mut given = Given::new();
             for (name, feature) in &self.features {
-                let feature = match saved {
-                    Some(saved) => saved.restore(&self.of, name, feature)?,
-                    None => feature.clone(),
+                let found = match saved {
+                    Some(saved) if self.previous.is_some() => {
+                        saved.carry(&self.of, name, feature)?
+                    }
+                    Some(saved) => Some(saved.restore(&self.of, name, feature)?),
+                    None => None,
                 };
-                given.insert(name.clone(), Fitted::new(feature, Vec::new()).pack());
+                let is_carried = found.is_some() && self.previous.is_some();
+                let fitted = Fitted::new(found.unwrap_or(feature.clone()), Vec::new());
+                given.insert(name.clone(), (fitted.pack(), is_carried));
             }
             Ok(given)
         };
-        Ok(Box::new(match &self.saved {
+        Ok(Box::new(match &self.state_file(comm)? {
             Some(path) => comm.once(|| given(Some(&*self.saved_index.of(path)?)))?,
             None => given(None)?,
         }))
@@ -180,7 +221,7 @@ impl Operator for Fit {
         let mut all = Vec::new();
         let mut memory = 0;
         let mut spill = 0;
-        for (name, given) in inputs.headers::<Given>() {
+        for (name, (given, _)) in inputs.headers::<Given>() {
             let feature = given.clone().unpack()?.feature;
             let columns = Columns::find(inputs.many("rows"), &feature, name)?;
             memory = memory.max(columns.memory() + given.unpacked_bytes());

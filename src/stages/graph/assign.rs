@@ -2,9 +2,11 @@ use std::cmp::Reverse;
 use std::ops::Range;
 
 use crate::error::suggest;
-use crate::graph::mincut::{self, Constraint, Partitioned, Settings, Start};
-use crate::graph::{Edges, Mask, PART, Spread};
+use crate::graph::mincut::{self, Constraint, Partitioned, Previous, Settings, Start};
+use crate::graph::{Edges, Mask, PART, Spread, over_all_nodes};
 use crate::stages::prelude::*;
+use crate::stages::refresh::recall_owners::Recalled;
+use crate::store::{read_below, read_ids};
 use crate::table::graph::{Kind, MOST_PARTS};
 use crate::table::{Assignment, ids, length};
 
@@ -38,6 +40,9 @@ pub struct Assign {
     /// And to at most this many edges. One rank needs 160 bytes for each.
     #[serde(default = "coarsest_edges")]
     coarsest_edges: u64,
+    /// With `previous`: the share of the old nodes that may move to lower the cut.
+    #[serde(default = "one_percent")]
+    most_moved: f64,
 }
 
 /// Every rank keeps a count for each pair of a partition and a node type, and a node for each pair
@@ -49,6 +54,10 @@ const BYTES_A_PAIR: u64 = 24;
 /// limits, the smallest node types are only given to every partition.
 const MOST_CONSTRAINTS: usize = 1024;
 const MOST_LOADS: usize = 1 << 20;
+
+fn one_percent() -> f64 {
+    0.01
+}
 
 fn three_percent() -> f64 {
     0.03
@@ -77,6 +86,7 @@ pub static INTERFACE: Interface = Interface::new(
         Port::one("edges", "The graph.").of(Holds::Graph),
         Port::optional("masks", "Node features, among which are masks such as `train_mask`."),
         Port::optional("edge_masks", "Likewise for edges."),
+        Port::optional("previous", "From `recall_owners`: the assignment to start from."),
     ],
     &[Port::one("owners", "By node type: `part`.").of(Holds::Assignment)],
 )
@@ -132,8 +142,23 @@ impl Assign {
         Ok(Settings { parts, tolerance, constraints, coarsest_nodes, coarsest_edges, seed })
     }
 
-    fn start(&self) -> Start {
+    /// The partitions that the nodes had, or else why there are none to start from.
+    fn previous(&self, edges: &Edges, inputs: &Inputs) -> Result<Option<Result<Previous, String>>> {
+        let Some(input) = inputs.optional("previous") else { return Ok(None) };
+        let Recalled { parts, knowable, known } = input.state_as()?;
+        Ok(Some(if parts != self.parts {
+            Err(format!("the last output has {parts} partitions"))
+        } else if 2 * known < knowable {
+            Err(format!("only {known} of {knowable} nodes are in the last output"))
+        } else {
+            let homes = over_all_nodes(edges.graph, input, PART)?;
+            Ok(Previous { homes, most_moved: self.most_moved })
+        }))
+    }
+
+    fn start(&self, previous: Option<&Previous>) -> Start {
         match self.method {
+            Method::Mincut if previous.is_some() => Start::Previous,
             Method::Mincut => Start::Multilevel,
             Method::Random => Start::Random,
             Method::Range => Start::Ranges,
@@ -141,14 +166,19 @@ impl Assign {
     }
 
     /// Whether the edges can make no difference, or are not asked to.
-    fn only_spreads(&self, edges: &Edges, settings: &Settings) -> bool {
+    fn only_spreads(
+        &self,
+        edges: &Edges,
+        settings: &Settings,
+        previous: Option<&Previous>,
+    ) -> bool {
         let needs_edges = settings
             .constraints
             .iter()
             .any(|constraint| !matches!(constraint, Constraint::Nodes | Constraint::Type(..)));
         self.parts == 1
             || edges.node_count() <= self.parts as u64
-            || self.method != Method::Mincut && !needs_edges
+            || self.method != Method::Mincut && !needs_edges && previous.is_none()
     }
 
     /// The partitions of some nodes, numbered across all types, with no regard to edges.
@@ -164,6 +194,53 @@ impl Assign {
             }
         };
         edges.node_types().flat_map(of_type).collect()
+    }
+
+    /// Likewise, where the nodes that have a home stay there.
+    fn spread_new(
+        &self,
+        edges: &Edges,
+        previous: Option<&Previous>,
+        rows: Range<u64>,
+    ) -> Result<Vec<u64>> {
+        let mut parts = self.spread(edges, rows.clone());
+        if let Some(previous) = previous {
+            let none = self.parts as u64;
+            for (part, home) in parts.iter_mut().zip(read_below(&previous.homes, rows, none + 1)?) {
+                *part = if home == none { *part } else { home };
+            }
+        }
+        Ok(parts)
+    }
+
+    /// Says how many of the old nodes have moved. All ranks call it.
+    fn report_moves(
+        &self,
+        context: &Context,
+        edges: &Edges,
+        previous: &Previous,
+        owners: &Dataset,
+    ) -> Result<()> {
+        let worker = &context.worker;
+        let now = Table::new(edges.node_count(), vec![over_all_nodes(edges.graph, owners, PART)?]);
+        let (old, moved) =
+            worker.tally("counting", &now, |(old, moved): &mut (u64, u64), first, batch| {
+                let homes = read_ids(&previous.homes, first..first + batch.rows() as u64)?;
+                for (home, part) in homes.into_iter().zip(ids::widen(&batch.0[0])) {
+                    let is_old = home != self.parts as u64;
+                    *old += u64::from(is_old);
+                    *moved += u64::from(is_old && home != part);
+                }
+                Ok(())
+            })?;
+        context.record("nodes_moved", moved);
+        if worker.comm.is_root() {
+            tracing::info!(
+                "{}: {moved} of {old} old nodes moved to another partition",
+                worker.stage
+            );
+        }
+        Ok(())
     }
 
     fn dataset(
@@ -202,6 +279,7 @@ impl Operator for Assign {
             ));
         }
         Fault::unless_within("parts", self.parts, 1..=MOST_PARTS)?;
+        Fault::unless_within("most_moved", self.most_moved, 0.0..=1.0)?;
         Fault::unless_within("tolerance", self.tolerance, 0.0..=10.0)?;
         Fault::unless_within("coarsest_nodes", self.coarsest_nodes, 1..=1 << 28)?;
         Fault::unless_within("coarsest_edges", self.coarsest_edges, 1..=1 << 28)
@@ -211,7 +289,9 @@ impl Operator for Assign {
         let edges = Edges::of(inputs.one("edges"))?;
         let settings = self.settings(&edges, inputs)?;
         let estimate = Estimate::of([self.dataset(&edges, |planned, _| Ok(planned))?]);
-        if self.only_spreads(&edges, &settings) {
+        let previous = self.previous(&edges, inputs)?.and_then(Result::ok);
+        let start = self.start(previous.as_ref());
+        if self.only_spreads(&edges, &settings, previous.as_ref()) {
             return Ok(estimate);
         }
         let nodes = edges.node_count();
@@ -224,7 +304,7 @@ impl Operator for Assign {
             "{types} node types times {parts} partitions is above the limit of {MOST_PAIRS}"
         );
         let pairs = ((types + edges.types.len()) * parts) as u64;
-        let memory = mincut::least_bytes(&settings, nodes, count, inputs.ranks, self.start())
+        let memory = mincut::least_bytes(&settings, nodes, count, inputs.ranks, start)
             + BYTES_A_PAIR * pairs;
         Ok(estimate
             .holding(memory)
@@ -235,11 +315,19 @@ impl Operator for Assign {
         let worker = &context.worker;
         let edges = Edges::of(inputs.one("edges"))?;
         let settings = self.settings(&edges, inputs)?;
-        let partitioned = match self.method {
-            _ if self.only_spreads(&edges, &settings) => None,
-            Method::Mincut => Some(mincut::partition(worker, &edges, &settings)?),
-            _ => Some(mincut::balance(worker, &edges, &settings, self.start(), |rows| {
-                Ok(self.spread(&edges, rows))
+        let previous = self.previous(&edges, inputs)?;
+        if let Some(Err(why)) = &previous {
+            context.warn(format!("{why}, so the nodes are assigned anew"));
+        }
+        let previous = previous.as_ref().and_then(|previous| previous.as_ref().ok());
+        let partitioned = match (self.method, previous) {
+            _ if self.only_spreads(&edges, &settings, previous) => None,
+            (Method::Mincut, None) => Some(mincut::partition(worker, &edges, &settings)?),
+            (Method::Mincut, Some(previous)) => {
+                Some(mincut::refresh(worker, &edges, &settings, previous)?)
+            }
+            _ => Some(mincut::balance(worker, &edges, &settings, self.start(previous), |rows| {
+                self.spread_new(&edges, previous, rows)
             })?),
         };
         if let Some(partitioned) = &partitioned {
@@ -248,7 +336,7 @@ impl Operator for Assign {
                 context.warn(shortfall.clone());
             }
         }
-        Ok(vec![self.dataset(&edges, |planned, first| {
+        let owners = self.dataset(&edges, |planned, first| {
             let folder = &context.outputs[0];
             let nodes = |rows: Range<u64>| first + rows.start..first + rows.end;
             match &partitioned {
@@ -260,6 +348,10 @@ impl Operator for Assign {
                     Ok(Batch(vec![ids::narrow(assignment, self.parts as u64)]))
                 }),
             }
-        })?])
+        })?;
+        if let Some(previous) = previous {
+            self.report_moves(context, &edges, previous, &owners)?;
+        }
+        Ok(vec![owners])
     }
 }

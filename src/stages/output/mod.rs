@@ -1,6 +1,7 @@
 //! Operators that write files for users.
 
-mod common;
+pub mod common;
+mod fitted_state;
 mod mapped_files;
 pub mod publish;
 mod pyg_columns;

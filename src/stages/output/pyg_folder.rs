@@ -7,19 +7,22 @@ use arrow_schema::DataType;
 use percent_encoding::percent_encode_byte;
 use serde_json::{Map, Value, json};
 
+use super::fitted_state;
 use super::mapped_files::{Content, MappedFiles, flatten_lists};
 use super::pyg_columns::{as_seconds, is_marked, pairs_in, without_marked};
 use crate::dataflow::{Worker, ascends};
 use crate::error::suggest;
 use crate::features::frame::TIME;
+use crate::features::saved::Unpacked;
 use crate::graph::{Csc, DESTINATION, Edges, NodeTimes, ORIGINAL_ID, SOURCE, is_training_mask};
 use crate::stages::database::About;
 use crate::stages::prelude::*;
+use crate::stages::refresh::FITTED_STATE;
 use crate::store::read;
 use crate::table::Graph;
 use crate::table::graph::{is_mask, split_edge_type};
 
-pub const INDEX: &str = "graph.json";
+pub const INDEX: &str = crate::readback::WholeGraph::INDEX;
 const FORMAT: u64 = 1;
 
 /// A user's name as one part of a path.
@@ -104,6 +107,12 @@ impl<'a> PygFolder<'a> {
         index["nodes"] = nodes.into();
         index["edges"] = relations.into();
         index["tasks"] = self.add_tasks()?;
+        if let Some(state) = self.inputs.optional("state")
+            && let Some(saved) = fitted_state::contents(state)?
+        {
+            let text = serde_json::to_string(&Unpacked(&saved)).map_err(crate::Error::other)?;
+            self.files.add(FITTED_STATE.to_owned(), Content::Text(text + "\n"))?;
+        }
         Ok((self.files, index))
     }
 

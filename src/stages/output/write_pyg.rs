@@ -30,6 +30,7 @@ pub static INTERFACE: Interface = Interface::new(
         Port::optional("ids", OF_GRAPH).or(Fallback::Sibling),
         Port::optional("frames", OF_GRAPH).or(Fallback::Sibling),
         Port::optional("labels", OF_GRAPH).or(Fallback::Sibling),
+        Port::optional("state", OF_GRAPH).of(Holds::State).or(Fallback::Sibling),
         Port::optional("about", OF_GRAPH).of(Holds::State).or(Fallback::Sibling),
     ],
     &[Port::one("files", "The published folder.").of(Holds::Files)],

@@ -31,7 +31,7 @@ pub static INTERFACE: Interface = Interface::new(
     &[
         Port::one("graph", "A `database` stage.").of(Holds::Graph),
         Port::optional("rows", OF_GRAPH).or(Fallback::Sibling),
-        Port::optional("labels", OF_GRAPH).or(Fallback::Sibling),
+        Port::optional("row_labels", OF_GRAPH).or(Fallback::Sibling),
         Port::optional("about", OF_GRAPH).of(Holds::State).or(Fallback::Sibling),
     ],
     &[Port::one("files", "The published folder.").of(Holds::Files)],
@@ -180,7 +180,7 @@ fn contents(worker: Option<&Worker>, inputs: &Inputs) -> Result<(MappedFiles, St
         manifest["name"] = name.as_str().into();
         files.add(format!("tasks/{name}/{MANIFEST}"), Content::Text(text_of(&manifest)))?;
     }
-    if let Some(labels) = inputs.optional("labels").filter(|labels| !labels.tables.is_empty()) {
+    if let Some(labels) = inputs.optional("row_labels").filter(|labels| !labels.tables.is_empty()) {
         for (name, task) in labels.state_as::<IndexMap<String, TaskSummary>>()? {
             files.add(
                 format!("tasks/{name}/{MANIFEST}"),

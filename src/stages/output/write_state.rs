@@ -3,6 +3,7 @@ use std::io::{self, BufWriter, Write};
 use serde_json::Value;
 
 use super::common::{open_staging, output_context};
+use super::fitted_state;
 use crate::dataflow::Member;
 use crate::disk;
 use crate::features::State;
@@ -18,7 +19,7 @@ use crate::table::graph::Kind;
 pub struct WriteState {
     /// The JSON file.
     out: UserPath,
-    /// What to save.
+    /// What to save. `fitted` is what `previous` carries over, and gives no file if there is none.
     #[serde(default)]
     contents: Contents,
     /// Leave it to a `publish` stage to put the file in place, in the folder that it is in.
@@ -35,6 +36,7 @@ enum Contents {
     Transforms,
     NodeClasses,
     EdgeClasses,
+    Fitted,
 }
 
 pub static INTERFACE: Interface = Interface::new(
@@ -69,7 +71,7 @@ fn print(saved: &Value, out: &mut dyn Write) -> Result<()> {
 
 impl Encoder for Text {
     fn files(&self) -> Vec<(String, u64)> {
-        vec![(self.name.clone(), self.bytes)]
+        if self.saved.is_null() { Vec::new() } else { vec![(self.name.clone(), self.bytes)] }
     }
 
     fn may_split(&self, _: usize) -> bool {
@@ -94,17 +96,18 @@ impl WriteState {
     fn text(&self, inputs: &Inputs) -> Result<Text> {
         let input = inputs.one("state");
         ensure!(
-            input.state.is_some(),
+            input.state.is_some()
+                && (matches!(self.contents, Contents::Fitted) || State::of(input).is_ok()),
             Plan,
             "its input must be the state of `fit` or `build_graph`"
         );
-        let state = State::of(input)?;
         let saved = match (self.contents, self.config().expect("it was checked")) {
-            (Contents::NodeClasses, _) => state.label_statistics(Kind::Nodes),
-            (Contents::EdgeClasses, _) => state.label_statistics(Kind::Edges),
-            (Contents::Transforms, None) => state.to_saved(),
+            (Contents::Fitted, _) => fitted_state::contents(input)?.unwrap_or_default(),
+            (Contents::NodeClasses, _) => State::of(input)?.label_statistics(Kind::Nodes),
+            (Contents::EdgeClasses, _) => State::of(input)?.label_statistics(Kind::Edges),
+            (Contents::Transforms, None) => State::of(input)?.to_saved(),
             (Contents::Transforms, Some(mut config)) => {
-                state.fill(&mut config);
+                State::of(input)?.fill(&mut config);
                 config
             }
         };
@@ -115,6 +118,12 @@ impl WriteState {
 
 impl Operator for WriteState {
     fn check(&self) -> Result<(), Fault> {
+        if matches!(self.contents, Contents::Fitted) && !self.staged {
+            return Err(Fault::new(
+                &["contents"],
+                "`fitted` belongs to an output, so it needs `staged`",
+            ));
+        }
         self.config().map(drop)
     }
 

@@ -15,4 +15,5 @@ pub(super) use decoding::decoding;
 pub use open::open;
 pub use outline::Outline;
 pub use pages::USUAL_READER_BYTES;
+pub use types::into_plain;
 pub(super) use types::plain;
