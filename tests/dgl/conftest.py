@@ -9,7 +9,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 os.environ.update(re.findall(r"(\w+)=(.*)", (ROOT / "scripts/one-host.env").read_text()))
-os.environ["DGLBACKEND"] = "pytorch"
+os.environ.update(DGLBACKEND="pytorch", USE_TF="0")
 
 
 def call(*words, cwd=None):

@@ -186,7 +186,7 @@ fickle = lambda batch: {"y": [x / 2 if x > 80 else x for x in batch["x"].to_pyli
         ("short", "", ["1 rows of `y` for a batch of 10"]),
         ("nothing", "", ["it returned NoneType"]),
         ("fickle", "", ["rows 80 to 89", "`y` as float64", "`adds`"]),
-        ("raises", 'adds.z = "int64"', ["the columns `y`, not `z`"]),
+        ("fickle", 'adds.z = "int64"', ["the columns `y`, not `z`"]),
         ("absent", "", ["job.py has no function or class `absent`"]),
     ],
 )
@@ -238,11 +238,12 @@ def test_bert_hf_gives_gconstructs_vectors(here):
     features = [{"feature_col": "title", "feature_name": "bert", "transform": transform}]
     nodes = {"node_type": "n", "node_id_col": "id", "files": "nodes.parquet", "features": features}
     edges = {"relation": ["n", "to", "n"], "source_id_col": "a", "dest_id_col": "b", "files": "edges.parquet"}
-    blocks = {"nodes": [nodes], "edges": [edges]}
-    config = {key: [block | {"format": {"name": "parquet"}}] for key, [block] in blocks.items()}
+    blocks = {"nodes": [nodes], "edges": [edges, edges | {"relation": ["n", "also", "n"]}]}
+    parquet = {"format": {"name": "parquet"}}
+    config = {key: [block | parquet for block in all] for key, all in blocks.items()}
     Path("config.json").write_text(json.dumps(config))
     shuffle("construct", *"--conf-file config.json --graph-name g --output-dir ours".split(), ranks=1)
-    ours_bert, their_bert = (load(out).data["_N/bert"] for out in (here / "ours", theirs(here)))
+    ours_bert, their_bert = (load(out).data["n/bert"] for out in (here / "ours", theirs(here)))
     assert ours_bert.shape == (60, 384) and ours_bert.dtype == their_bert.dtype
     np.testing.assert_allclose(ours_bert, their_bert, atol=1e-5)
     saved = json.loads(Path("ours/data_transform_new.json").read_text())["nodes"][0]["features"][0]

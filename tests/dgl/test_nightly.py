@@ -299,6 +299,10 @@ def test_graphstorm_predicts_as_well_with_carried_embeddings():
     config = json.loads(Path("shop/config.json").read_text())
     for table in config["nodes"] + config["edges"]:
         table |= {"features": [], "files": [f"shop/{file}" for file in table["files"]]}
+    # The segments take turns in the tables, where a shift by whole turns would do no harm.
+    for file in Path("shop").glob("[ui]*/*.parquet"):
+        rows = pq.read_table(file)
+        pq.write_table(rows.take(np.random.default_rng(0).permutation(len(rows))), file)
     flags = "--conf-file config.json --graph-name g --num-parts 2 --add-reverse-edges".split()
     Path("config.json").write_text(json.dumps(config))
     shuffle("construct", *flags, "--output-dir", "old")

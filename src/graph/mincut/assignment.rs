@@ -6,6 +6,8 @@ use super::committees;
 use super::level::Level;
 use crate::dataflow::{IdLookup, Worker};
 use crate::error::Result;
+use crate::store::read_ids;
+use crate::table::Table;
 
 /// `source` gives the partitions of any nodes. The table leaves memory for a round of moves.
 pub fn load(
@@ -27,4 +29,20 @@ pub fn make_known_moves(
     let own = worker.share(moves.len() as u64);
     assignment.set(worker, &moves[own.start as usize..own.end as usize])?;
     worker.comm.barrier()
+}
+
+/// The assignment of a finer level, each of whose nodes has its coarse one in `mapping`.
+pub fn project(
+    worker: &Worker,
+    coarse: IdLookup,
+    mapping: &Table,
+    fine: &Level,
+) -> Result<IdLookup> {
+    let coarse_nodes = |rows| read_ids(&mapping.columns[0], rows);
+    let projected = coarse.translate(worker, &worker.scratch, mapping, coarse_nodes)?;
+    let parts = coarse.bound() as usize;
+    drop(coarse);
+    let assignment = load(worker, fine, parts, |rows| read_ids(&projected.columns[0], rows))?;
+    worker.discard(&projected)?;
+    Ok(assignment)
 }

@@ -16,7 +16,7 @@ use crate::dataflow::{IdLookup, Worker};
 use crate::error::Result;
 use crate::random::Draws;
 use crate::store::read_ids;
-use crate::table::{length, steps};
+use crate::table::{Column, length, steps};
 
 /// In fewer rounds a sweep, too many nodes would join clusters that are just being left.
 const LEAST_ROUNDS: u64 = 16;
@@ -31,6 +31,29 @@ pub struct Limits {
     pub least_count: u64,
 }
 
+/// Sets of nodes that no cluster may span.
+#[derive(Clone, Copy)]
+pub struct Groups<'a> {
+    pub of_nodes: &'a Column,
+    pub count: u64,
+}
+
+/// A label has its cluster's name in this many low bits, and any group above them.
+#[derive(Clone, Copy)]
+pub struct Naming(u32);
+
+impl Naming {
+    #[inline]
+    pub fn name(self, label: u64) -> u64 {
+        label & ((1 << self.0) - 1)
+    }
+
+    #[inline]
+    fn group(self, label: u64) -> u64 {
+        label >> self.0
+    }
+}
+
 /// The clusters of a level. Each is named after the node that it started as.
 pub struct Clusters {
     /// Each node's cluster.
@@ -38,6 +61,8 @@ pub struct Clusters {
     /// Each cluster's size in nodes of the input, which is 0 once all its members have left.
     pub sizes: IdLookup,
     pub state: State,
+    pub naming: Naming,
+    pub has_groups: bool,
     limits: Limits,
 }
 
@@ -89,6 +114,7 @@ pub fn find(
     lists: &mut Lists,
     snapshots: &mut Snapshots,
     limits: Limits,
+    groups: Option<Groups>,
     draws: Draws,
 ) -> Result<Clusters> {
     let level = lists.level;
@@ -97,7 +123,7 @@ pub fn find(
     let _round = worker.budget.reserve(bytes, "a round of clustering")?;
     // Beside the labels come the sizes, and later the clusters' new numbers, which are wider.
     let spare = IdLookup::least_bytes(nodes, nodes + 1, worker.comm.size());
-    let mut clusters = Clusters::load(worker, level, snapshots.resume()?, limits, spare)?;
+    let mut clusters = Clusters::load(worker, level, snapshots.resume()?, limits, groups, spare)?;
     lists.hold(worker, spare)?;
     let mut commit_if_due = |clusters: &Clusters| -> Result<()> {
         if worker.is_commit_due()? {
@@ -154,15 +180,21 @@ impl Clusters {
         level: &Level,
         earlier: Option<Snapshot<State>>,
         limits: Limits,
+        groups: Option<Groups>,
         spare: u64,
     ) -> Result<Self> {
         let nodes = level.nodes;
-        let label_of = |rows: Range<u64>| match &earlier {
-            Some(earlier) => read_ids(&earlier.columns[0], rows),
-            None => Ok(rows.collect()),
+        let bits = nodes.next_power_of_two().ilog2();
+        let label_of = |rows: Range<u64>| match (&earlier, groups) {
+            (Some(earlier), _) => read_ids(&earlier.columns[0], rows),
+            (None, None) => Ok(rows.collect()),
+            (None, Some(groups)) => {
+                let own = read_ids(groups.of_nodes, rows.clone())?.into_iter().zip(rows);
+                Ok(own.map(|(group, node)| group << bits | node).collect())
+            }
         };
-        let labels =
-            IdLookup::load(worker, "the table of clusters", (nodes, nodes), spare, label_of)?;
+        let shape = (nodes, groups.map_or(nodes, |groups| groups.count << bits));
+        let labels = IdLookup::load(worker, "the table of clusters", shape, spare, label_of)?;
         let column = earlier.as_ref().map_or(&level.weights.columns[0], |old| &old.columns[1]);
         // A node that is over the limit can neither join nor be joined, whatever its true size.
         let size_of = |rows| {
@@ -171,7 +203,14 @@ impl Clusters {
         let shape = (nodes, limits.most_size + 1);
         let sizes = IdLookup::load(worker, "the table of sizes", shape, 0, size_of)?;
         let state = earlier.map_or(State { count: nodes, ..State::default() }, |old| old.state);
-        Ok(Self { labels, sizes, state, limits })
+        Ok(Self {
+            labels,
+            sizes,
+            state,
+            naming: Naming(bits),
+            has_groups: groups.is_some(),
+            limits,
+        })
     }
 
     /// This rank's proposals in the order of their nodes, and the weight of those nodes' entries
@@ -193,7 +232,8 @@ impl Clusters {
             blocks.iter().copied(),
             sweep::everyone,
             |node, ratings| {
-                let (best, tie) = ratings.two_above(node.label, draws.bits(node.id));
+                let is_of_group = |label: u64| self.naming.group(label ^ node.label) == 0;
+                let (best, tie) = ratings.two_above(node.label, draws.bits(node.id), is_of_group);
                 let best = best.map(|label| label.unwrap_or(NONE));
                 inner += tie;
                 if (everyone || best[0] != NONE) && node.weights[0] < self.limits.most_size {
@@ -209,7 +249,7 @@ impl Clusters {
         let asked: Vec<u64> = own
             .iter()
             .flat_map(|proposal| proposal.clusters)
-            .map(|cluster| if cluster == NONE { 0 } else { cluster })
+            .map(|cluster| if cluster == NONE { 0 } else { self.naming.name(cluster) })
             .collect();
         for (proposal, sizes) in own.iter_mut().zip(self.sizes.get(worker, &asked)?.as_chunks().0) {
             proposal.sizes = *sizes;
@@ -287,7 +327,10 @@ impl Clusters {
         outcome.growth.extend(growth.into_iter().map(<[u64; 2]>::from));
     }
 
-    fn apply(&mut self, worker: &Worker, outcome: Outcome) -> Result<()> {
+    fn apply(&mut self, worker: &Worker, mut outcome: Outcome) -> Result<()> {
+        for [cluster, _] in &mut outcome.growth {
+            *cluster = self.naming.name(*cluster);
+        }
         self.labels.set(worker, &outcome.moves)?;
         let emptied = self.sizes.add(worker, &outcome.growth)?;
         let own = vec![outcome.moves.len() as u64, emptied as u64, outcome.inner_weight];
@@ -325,17 +368,20 @@ impl Clusters {
         let mut outcome = Outcome::default();
         for (committee, inbox) in committees::exchange(worker, own)? {
             let mut spare = self.spare(committee);
-            let mut groups: FxHashMap<u64, (u64, u64)> = FxHashMap::default();
+            let mut open: FxHashMap<[u64; 2], (u64, u64)> = FxHashMap::default();
             for &Proposal { node, weight, clusters: [own, favourite, _], .. } in proposals(&inbox) {
-                match groups.get_mut(&favourite) {
-                    Some((group, size)) if *size + weight <= self.limits.most_size && spare > 0 => {
+                let favourite = [favourite, self.naming.group(own)];
+                match open.get_mut(&favourite) {
+                    Some((cluster, size))
+                        if *size + weight <= self.limits.most_size && spare > 0 =>
+                    {
                         *size += weight;
                         spare -= 1;
-                        outcome.moves.push([node, *group]);
-                        outcome.growth.extend([[*group, weight], [own, weight.wrapping_neg()]]);
+                        outcome.moves.push([node, *cluster]);
+                        outcome.growth.extend([[*cluster, weight], [own, weight.wrapping_neg()]]);
                     }
                     _ => {
-                        groups.insert(favourite, (own, weight));
+                        open.insert(favourite, (own, weight));
                     }
                 }
             }

@@ -1,6 +1,6 @@
 //! Coarsening: clustering and contracting one level after another, until METIS can take the last.
 
-use super::cluster::{self, Limits};
+use super::cluster::{self, Groups, Limits};
 use super::contract::{self, Clustering};
 use super::level::Level;
 use super::lists::Lists;
@@ -40,7 +40,7 @@ impl<'a> Hierarchy<'a> {
             let Some(mut limits) = limits_for(fine, finest.nodes, settings) else { break };
             limits.most_size = limits.most_size.saturating_mul(slack).min(finest.nodes);
             let coarser = worker.within(&format!("level {}", depth + 1), || {
-                coarsen(worker, fine, limits, draws.branch(depth as u64))
+                coarsen(worker, fine, limits, None, draws.branch(depth as u64))
             })?;
             // A level that hardly shrinks needs larger clusters.
             if coarser.level.nodes > fine.nodes - fine.nodes / 16 - 1 {
@@ -91,12 +91,19 @@ fn limits_for(level: &Level, all_nodes: u64, settings: &Settings) -> Option<Limi
     Some(Limits { most_size, least_count: wanted / 2 })
 }
 
-fn coarsen(worker: &Worker, fine: &Level, limits: Limits, draws: Draws) -> Result<Coarser> {
+/// Clusters a level, and contracts the clusters. All ranks call it.
+pub fn coarsen(
+    worker: &Worker,
+    fine: &Level,
+    limits: Limits,
+    groups: Option<Groups>,
+    draws: Draws,
+) -> Result<Coarser> {
     let mut lists = Lists::on_disk(worker, fine);
     let mut snapshots = Snapshots::new(worker, "labels");
     let bound = |clustering: &Clustering| clustering.count;
     let (clustering, mapping) = replicated_step(worker, "clusters", bound, || {
-        let clusters = cluster::find(worker, &mut lists, &mut snapshots, limits, draws)?;
+        let clusters = cluster::find(worker, &mut lists, &mut snapshots, limits, groups, draws)?;
         contract::number_clusters(worker, fine, clusters)
     })?;
     snapshots.discard()?;

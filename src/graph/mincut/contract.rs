@@ -85,8 +85,8 @@ fn thinning(fine: &Level, clusters: &Clusters) -> u64 {
     const ENTRIES_A_CLUSTER: u64 = 48;
     const LEAST_ENTRIES: u64 = 1 << 20;
     const MOST: u64 = 4;
-    // Edges with weights differ too much to stand for each other.
-    if fine.has_edge_weights() {
+    // Edges with weights differ too much to stand for each other. A group's move pays by a few edges.
+    if fine.has_edge_weights() || clusters.has_groups {
         return 1;
     }
     let crossing = fine.entries.rows.saturating_sub(clusters.state.inner_weight);
@@ -98,7 +98,7 @@ fn thinning(fine: &Level, clusters: &Clusters) -> u64 {
 fn number(
     worker: &Worker,
     fine_nodes: u64,
-    Clusters { labels, sizes, state, .. }: Clusters,
+    Clusters { labels, sizes, state, naming, .. }: Clusters,
 ) -> Result<Table> {
     let count = state.count;
     let like = Table::planned_ids(fine_nodes, &[("", fine_nodes)]);
@@ -126,8 +126,9 @@ fn number(
     let lookup = IdLookup::load(worker, "the table of numbers", (fine_nodes, count), 0, |rows| {
         read_ids(&numbers.columns[0], rows)
     })?;
-    let mapping = lookup
-        .translate(worker, &worker.scratch, &like, |rows| read_ids(&names.columns[0], rows))?;
+    let mapping = lookup.translate(worker, &worker.scratch, &like, |rows| {
+        Ok(read_ids(&names.columns[0], rows)?.into_iter().map(|label| naming.name(label)).collect())
+    })?;
     worker.discard(&numbers)?;
     worker.discard(&names)?;
     Ok(mapping)

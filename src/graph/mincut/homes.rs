@@ -2,11 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::level::Level;
 use super::lists::Lists;
 use crate::budget::Reservation;
 use crate::dataflow::{IdLookup, Worker};
 use crate::error::Result;
-use crate::store::read_below;
+use crate::store::{read_below, read_ids};
 use crate::table::{Column, length};
 
 /// The homes of this rank's nodes.
@@ -18,7 +19,7 @@ pub struct Homes {
     _memory: Reservation,
 }
 
-/// The cut edges that a node must save to be away from its home. It only ever rises.
+/// The cut edges that must be saved for each node of the input that is away from its home. It only ever rises.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Toll(pub f64);
 
@@ -47,17 +48,18 @@ impl Homes {
         (part != self.none).then_some(part.into())
     }
 
-    /// How many nodes have a home, and how many of those are away. All ranks call it.
-    pub fn count(&self, worker: &Worker, assignment: &IdLookup) -> Result<[u64; 2]> {
+    /// How many nodes of the input have a home, and how many of those are away. All ranks call it.
+    pub fn count(&self, worker: &Worker, level: &Level, assignment: &IdLookup) -> Result<[u64; 2]> {
         let own = self.first_node..self.first_node + self.parts.len() as u64;
         let blocks = worker.in_step(worker.id_blocks(own))?;
         let found = assignment.get_each(worker, &blocks, |nodes| Ok(nodes.collect()))?;
         let (mut old, mut away) = (0, 0);
         for (nodes, parts) in blocks.iter().zip(found) {
-            for (node, part) in nodes.clone().zip(parts?) {
+            let sizes = read_ids(&level.weights.columns[0], nodes.clone())?;
+            for ((node, part), size) in nodes.clone().zip(parts?).zip(sizes) {
                 if let Some(home) = self.of(node) {
-                    old += 1;
-                    away += u64::from(home != part);
+                    old += size;
+                    away += if home == part { 0 } else { size };
                 }
             }
         }

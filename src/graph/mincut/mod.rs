@@ -40,6 +40,7 @@ mod margins;
 mod members;
 pub mod metis_process;
 mod multilevel;
+mod placing;
 mod prices;
 mod ratings;
 mod refine;
@@ -117,7 +118,7 @@ pub fn least_bytes(settings: &Settings, nodes: u64, edges: u64, ranks: usize, st
     let metis = initial::bytes(coarsest_nodes, edges.min(settings.coarsest_edges), width);
     match start {
         Start::Multilevel => refining.max(clustering).max(metis),
-        Start::Previous => refining + homes::Homes::bytes(nodes, ranks),
+        Start::Previous => refining.max(clustering) + homes::Homes::bytes(nodes, ranks),
         Start::Ranges | Start::Random => refining,
     }
 }

@@ -64,12 +64,7 @@ pub fn partition(worker: &Worker, finest: &Level, settings: &Settings) -> Result
             return Ok(Draft { assignment, levels: state.sizes });
         };
         let fine = hierarchy.coarsest();
-        let coarse_nodes = |rows| read_ids(&mapping.columns[0], rows);
-        let projected = assignment.translate(worker, &worker.scratch, &mapping, coarse_nodes)?;
-        drop(assignment);
-        let parts_of = |rows| read_ids(&projected.columns[0], rows);
-        assignment = assignment::load(worker, fine, settings.parts, parts_of)?;
-        worker.discard(&projected)?;
+        assignment = assignment::project(worker, assignment, &mapping, fine)?;
         snapshots.discard_later(coarse.into_tables().into_iter().chain([mapping]));
         state.depth -= 1;
         state.schedule = Schedule::new(fine, finest.entries.rows, state.first_cut);

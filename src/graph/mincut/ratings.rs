@@ -74,15 +74,21 @@ impl Ratings {
     }
 
     /// The two labels that weigh most, if they beat `own`; and the weight of the best of all. Ties
-    /// go differently for each `salt`.
+    /// go differently for each `salt`. Only the labels that `counts` takes are rated.
     #[inline]
-    pub fn two_above(&self, own: u64, salt: u64) -> ([Option<u64>; 2], u64) {
+    pub fn two_above(
+        &self,
+        own: u64,
+        salt: u64,
+        counts: impl Fn(u64) -> bool,
+    ) -> ([Option<u64>; 2], u64) {
         const POSITION_BITS: u32 = MOST_LABELS.ilog2();
         let mut best = [0; 2];
         let mut own_key = 0;
         for (at, (label, weight)) in self.items().enumerate() {
             let draw = (label ^ salt).wrapping_mul(0xbf58_476d_1ce4_e5b9) >> (32 + POSITION_BITS);
             let key = weight.min(u32::MAX.into()) << 32 | draw << POSITION_BITS | at as u64;
+            let key = std::hint::select_unpredictable(counts(label), key, 0);
             own_key = std::hint::select_unpredictable(label == own, key, own_key);
             best = [best[0].max(key), best[1].max(best[0].min(key))];
         }

@@ -173,7 +173,7 @@ impl Refiner<'_> {
         let loss = stay - others().map(|(_, tie)| tie as i64).max().unwrap_or(0);
         let (home, toll) =
             match self.homes.and_then(|(homes, toll)| Some((homes.of(node.id)?, toll))) {
-                Some((home, Toll(toll))) => (home, toll),
+                Some((home, Toll(toll))) => (home, toll * node.weights[0] as f64),
                 None => (node.label, 0.0),
             };
         let is_away = home != node.label;

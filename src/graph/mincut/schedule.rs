@@ -98,12 +98,22 @@ impl Schedule {
         }
     }
 
-    /// For the finest level, where all but a few nodes have been refined before.
-    pub fn for_warm_start(level: &Level, first_cut: u64) -> Self {
+    /// For a level on which all but a few nodes have been refined before. Each sweep looks at every
+    /// node, so a large level gets few.
+    pub fn for_warm_start(level: &Level, all_entries: u64, first_cut: u64) -> Self {
         use super::warm_start::tune;
-        let fresh = Self::new(level, level.entries.rows / tune("A", 64.0) as u64, first_cut);
-        let phase = if tune("C", 0.0) > 0.0 { Phase::Cold { number: 1 } } else { fresh.phase };
-        Self { least_hot_sweeps: tune("L", 1.0) as u64, phase, ..fresh }
+        const NODES_IN_HOT_SWEEPS: u64 = 1 << 23;
+        let fresh = Self::new(level, all_entries, first_cut);
+        let most =
+            (NODES_IN_HOT_SWEEPS / level.nodes.max(1)).clamp(2, fresh.most_hot_sweeps.max(2));
+        let is_cold = tune(if level.has_edge_weights() { "CC" } else { "C" }, 0.0) > 0.0;
+        let phase = if is_cold { Phase::Cold { number: 1 } } else { fresh.phase };
+        Self {
+            least_hot_sweeps: fresh.least_hot_sweeps.min(most),
+            most_hot_sweeps: most,
+            phase,
+            ..fresh
+        }
     }
 
     pub fn is_done(&self) -> bool {

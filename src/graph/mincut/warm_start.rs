@@ -1,32 +1,29 @@
-//! Starting from the last assignment. New nodes join their neighbours, and the finest level is refined
-//! while old nodes pay a toll for being away from home.
+//! Starting from the last assignment. New nodes join their neighbours. The graph is then coarsened within
+//! its partitions, so that whole groups can move, and refined while nodes pay a toll for being away.
+
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use super::cluster::{Groups, Limits};
+use super::coarsen::{Coarser, coarsen};
 use super::finish::Draft;
 use super::homes::{Homes, Toll};
 use super::level::Level;
-use super::lists::{Block, Lists};
+use super::lists::Lists;
 use super::loads::Loads;
 use super::margins::Margins;
 use super::prices::Prices;
-use super::ratings::tie_break;
 use super::refine::Refiner;
 use super::schedule::Schedule;
 use super::settings::Settings;
 use super::snapshots::{Snapshot, Snapshots};
-use super::{assignment, committees, sweep};
-use crate::dataflow::{IdLookup, Worker};
+use super::{assignment, committees, placing, sweep};
+use crate::dataflow::{IdLookup, Rows, Worker, sum_by_id};
 use crate::error::Result;
 use crate::random::Draws;
-use crate::store::{read_below, read_ids};
-use crate::table::{Column, Table};
-
-/// It is enough to end all ties in favour of staying.
-const FIRST_TOLL: f64 = 0.5;
-
-/// A new node that is farther than this from the old ones is placed at random.
-const MOST_PLACING_SWEEPS: u64 = 4;
+use crate::store::read_ids;
+use crate::table::{Batch, Column, Table, ids};
 
 /// What a refresh starts from.
 pub struct Previous {
@@ -34,146 +31,189 @@ pub struct Previous {
     pub homes: Column,
     /// The share of the old nodes that may move for the cut's sake.
     pub most_moved: f64,
+    /// Whether it is coarsened. That takes about as long as the rest.
+    pub moves_groups: bool,
 }
 
 /// Everything beside the assignment that refining depends on. Every rank has the same.
 #[derive(Serialize, Deserialize)]
 struct State {
+    /// The level that is being refined, where the finest is 0.
+    depth: usize,
+    first_cut: u64,
     loads: Loads,
     prices: Prices,
     schedule: Schedule,
     toll: Toll,
 }
 
-/// Gives the new nodes that have placed neighbours the partition of most of those. Returns how many
-/// were placed, and how many are left.
-fn placing_sweep(
-    worker: &Worker,
-    lists: &Lists,
-    homes: &Homes,
-    labels: &mut IdLookup,
-    draws: Draws,
-) -> Result<[u64; 2]> {
-    let unplaced = labels.bound() - 1;
-    let (mut placed, mut left) = (0, 0);
-    for blocks in sweep::rounds(lists, 1, draws) {
-        let pick = |block: &Block, picked: &mut Vec<usize>| {
-            let is_new = |(_, node): &(usize, u64)| homes.of(*node).is_none();
-            picked.extend(block.nodes.clone().enumerate().filter(is_new).map(|(at, _)| at));
-        };
-        let mut moves = Vec::new();
-        sweep::rate(worker, lists, labels, blocks, pick, |node, ratings| {
-            let salt = draws.bits(node.id);
-            let others = ratings.items().filter(|(part, _)| *part != unplaced);
-            match others.max_by_key(|&(part, tie)| (tie, tie_break(part, salt))) {
-                _ if node.label != unplaced => {}
-                Some((part, _)) => moves.push([node.id, part]),
-                None => left += u64::from(node.degree > 0),
-            }
-        })?;
-        placed += moves.len() as u64;
-        worker.comm.barrier()?;
-        labels.set(worker, &moves)?;
-        worker.comm.barrier()?;
-    }
-    let sums = worker.comm.sum_each(vec![placed, left])?;
-    Ok([sums[0], sums[1]])
+/// The partition that each coarse node's members have in `fine`. All ranks call it.
+fn coarse_parts(worker: &Worker, coarser: &Coarser, fine: &Column, parts: u64) -> Result<Table> {
+    let nodes = coarser.level.nodes;
+    let read = |rows: Range<u64>| {
+        let members = ids::narrow(read_ids(&coarser.mapping.columns[0], rows.clone())?, nodes);
+        let ones = ids::narrow(rows.clone().map(|_| 1), 2);
+        Ok(Batch(vec![members, ones, ids::narrow(read_ids(fine, rows)?, parts)]))
+    };
+    let like = Table::planned_ids(fine.rows(), &[("", nodes), ("", 2), ("", parts)]);
+    let sums = sum_by_id(worker, &Rows { like: &like, read: &read }, nodes, u64::MAX)?;
+    worker.compute_ids(&worker.scratch, (nodes, parts), |rows| {
+        let counts = read_ids(&sums.columns[0], rows.clone())?.into_iter();
+        Ok(counts.zip(read_ids(&sums.columns[1], rows)?).map(|(count, sum)| sum / count).collect())
+    })
 }
 
-/// The last assignment with a partition for each new node. All ranks call it.
-fn place(
+/// Ever coarser levels, each with the partitions of its nodes. No group is larger than `most_size`.
+fn coarsen_within(
     worker: &Worker,
-    lists: &Lists,
-    (homes, all): (&Homes, &Column),
-    parts: usize,
+    (finest, placed): (&Level, &Table),
+    settings: &Settings,
+    most_size: u64,
     draws: Draws,
-) -> Result<IdLookup> {
-    let level = lists.level;
-    let unplaced = parts as u64;
-    let mut labels =
-        assignment::load(worker, level, parts + 1, |rows| read_below(all, rows, unplaced + 1))?;
-    for number in 0..MOST_PLACING_SWEEPS {
-        let [placed, left] =
-            placing_sweep(worker, lists, homes, &mut labels, draws.branch(number))?;
-        if placed == 0 || left == 0 {
-            break;
-        }
+) -> Result<Vec<(Coarser, Table)>> {
+    let growth = tune("S", 4.0) as u64;
+    let most_levels = tune("V", 4.0) as usize;
+    let count = settings.parts as u64;
+    let mut levels: Vec<(Coarser, Table)> = Vec::new();
+    let mut size = growth;
+    while size <= most_size && levels.len() < most_levels {
+        let (fine, parts) =
+            levels.last().map_or((finest, placed), |(last, parts)| (&last.level, parts));
+        let groups = Some(Groups { of_nodes: &parts.columns[0], count });
+        let limits = Limits { most_size: size, least_count: count };
+        let made = worker.within(&format!("level {}", levels.len() + 1), || -> Result<_> {
+            let coarser = coarsen(worker, fine, limits, groups, draws.branch(size))?;
+            let parts = worker
+                .step("parts", || coarse_parts(worker, &coarser, &parts.columns[0], count))?;
+            Ok((coarser, parts))
+        })?;
+        levels.push(made);
+        size *= growth;
     }
-    let like = Table::planned_ids(level.nodes, &[("", unplaced + 1)]);
-    let placed = labels.translate(worker, &worker.scratch, &like, |nodes| Ok(nodes.collect()))?;
-    drop(labels);
-    let assignment = assignment::load(worker, level, parts, |nodes| {
-        let found = read_ids(&placed.columns[0], nodes.clone())?.into_iter().zip(nodes);
-        let or_drawn =
-            |(part, node)| if part == unplaced { draws.below(node, unplaced) } else { part };
-        Ok(found.map(or_drawn).collect())
-    })?;
-    worker.discard(&placed)?;
-    Ok(assignment)
+    Ok(levels)
 }
 
 /// An assignment near the last one. It may still be a little out of balance.
 pub fn partition(
     worker: &Worker,
-    level: &Level,
+    finest: &Level,
     settings: &Settings,
     previous: &Previous,
 ) -> Result<Draft> {
-    let draws = Draws::new(settings.seed, "warm start");
-    let mut lists = Lists::on_disk(worker, level);
-    let homes = Homes::load(worker, &lists, &previous.homes, settings.parts)?;
+    // Each night tries other groups.
+    let draws = Draws::new(settings.seed, "warm start").branch(finest.entries.rows);
+    let placed = worker.step("placed", || {
+        placing::place(worker, finest, &previous.homes, settings.parts, draws)
+    })?;
+    let most_size = if previous.moves_groups {
+        (previous.most_moved * finest.nodes as f64 * tune("M", 1.0)) as u64
+    } else {
+        0
+    };
+    let coarse = coarsen_within(worker, (finest, &placed), settings, most_size, draws)?;
+    let mut levels = vec![(finest, &previous.homes)];
+    levels.extend(coarse.iter().map(|(coarser, parts)| (&coarser.level, &parts.columns[0])));
+    let load = |level: &Level, parts: &Column| {
+        assignment::load(worker, level, settings.parts, |rows| read_ids(parts, rows))
+    };
+
     let mut snapshots = Snapshots::new(worker, "warm start");
     let (mut state, mut assignment) = match snapshots.resume::<State>()? {
         Some(Snapshot { state, columns }) => {
-            let parts_of = |rows| read_ids(&columns[0], rows);
-            (state, assignment::load(worker, level, settings.parts, parts_of)?)
+            let assignment = load(levels[state.depth].0, &columns[0])?;
+            (state, assignment)
         }
         None => {
-            let assignment =
-                place(worker, &lists, (&homes, &previous.homes), settings.parts, draws)?;
-            let loads = Loads::measure(worker, level, &assignment, settings, &level.heaviest)?;
-            let cut = sweep::estimate_cut(worker, &lists, &assignment)?;
-            let prices = Prices::new(settings.parts, level.width(), cut);
-            let schedule = Schedule::for_warm_start(level, cut);
-            (State { loads, prices, schedule, toll: Toll(tune("T", FIRST_TOLL)) }, assignment)
+            let (level, parts) =
+                coarse.last().map_or((finest, &placed), |(last, parts)| (&last.level, parts));
+            let assignment = load(level, &parts.columns[0])?;
+            let first_cut =
+                sweep::estimate_cut(worker, &Lists::on_disk(worker, level), &assignment)?;
+            let state = State {
+                depth: coarse.len(),
+                first_cut,
+                loads: Loads::measure(worker, level, &assignment, settings, &finest.heaviest)?,
+                prices: Prices::new(settings.parts, level.width(), first_cut),
+                schedule: Schedule::for_warm_start(level, finest.entries.rows, first_cut),
+                toll: Toll(tune("T", 0.1)),
+            };
+            (state, assignment)
         }
     };
-
-    let bytes = committees::round_bytes(level.nodes, level.width(), worker.comm.size());
-    let _round = worker.budget.reserve(bytes, "a round of refinement")?;
-    let margins = Margins::new(worker, &lists)?;
-    lists.hold(worker, 0)?;
-    worker.begin("refining", 2 * level.entries.rows / worker.comm.size() as u64, "edges");
-    while !state.schedule.is_done() {
-        let mut refiner = Refiner {
+    loop {
+        let level_draws = draws.branch(!(state.depth as u64));
+        state.refine(
             worker,
-            lists: &lists,
-            margins: margins.as_ref(),
-            homes: Some((&homes, state.toll)),
-            assignment: &mut assignment,
-            loads: &mut state.loads,
-            prices: &mut state.prices,
-        };
-        let progress = refiner.sweep(&mut state.schedule, draws)?;
-        if progress.has_ended {
-            let [old, away] = homes.count(worker, &assignment)?;
-            // While it is hot, more nodes may try other partitions.
-            let heat = state.schedule.current_sweep(draws).heat;
-            let are_too_many =
-                away as f64 > previous.most_moved * old as f64 * (1.0 + tune("H", 8.0) * heat);
-            if worker.comm.is_root() {
-                tracing::debug!("away {away} of {old}, toll {}, heat {heat}", state.toll.0);
-            }
-            if are_too_many {
-                state.toll.0 *= tune("G", 2.0);
-            }
-            state.schedule.end_sweep(state.loads.is_balanced(), are_too_many);
+            levels[state.depth],
+            previous.most_moved,
+            (&mut assignment, &mut snapshots),
+            level_draws,
+        )?;
+        if state.depth == 0 {
+            return Ok(Draft {
+                assignment,
+                levels: levels.iter().map(|(level, _)| level.nodes).collect(),
+            });
         }
-        if progress.is_commit_due {
-            snapshots.commit(&state, level.nodes, &[&assignment])?;
+        state.depth -= 1;
+        let (fine, mapping) = (levels[state.depth].0, &coarse[state.depth].0.mapping);
+        assignment = assignment::project(worker, assignment, mapping, fine)?;
+        state.schedule = Schedule::for_warm_start(fine, finest.entries.rows, state.first_cut);
+        if tune("R", 0.0) > 0.0 {
+            state.toll = Toll(tune("T", 0.1));
         }
     }
-    Ok(Draft { assignment, levels: vec![level.nodes] })
+}
+
+impl State {
+    /// Does what is left of refining a level, whose nodes have these homes.
+    fn refine(
+        &mut self,
+        worker: &Worker,
+        (level, homes): (&Level, &Column),
+        most_moved: f64,
+        (assignment, snapshots): (&mut IdLookup, &mut Snapshots),
+        draws: Draws,
+    ) -> Result<()> {
+        let mut lists = Lists::on_disk(worker, level);
+        let homes = Homes::load(worker, &lists, homes, self.loads.parts)?;
+        let bytes = committees::round_bytes(level.nodes, level.width(), worker.comm.size());
+        let _round = worker.budget.reserve(bytes, "a round of refinement")?;
+        let margins = Margins::new(worker, &lists)?;
+        lists.hold(worker, 0)?;
+        worker.begin("refining", 2 * level.entries.rows / worker.comm.size() as u64, "edges");
+        while !self.schedule.is_done() {
+            let mut refiner = Refiner {
+                worker,
+                lists: &lists,
+                margins: margins.as_ref(),
+                homes: Some((&homes, self.toll)),
+                assignment,
+                loads: &mut self.loads,
+                prices: &mut self.prices,
+            };
+            let progress = refiner.sweep(&mut self.schedule, draws)?;
+            if progress.has_ended {
+                let [old, away] = homes.count(worker, level, assignment)?;
+                // While it is hot, more nodes may try other partitions.
+                let heat = self.schedule.current_sweep(draws).heat;
+                let part = if self.depth > 0 { tune("P", 1.0) } else { 1.0 };
+                let are_too_many =
+                    away as f64 > part * most_moved * old as f64 * (1.0 + tune("H", 8.0) * heat);
+                if worker.comm.is_root() {
+                    tracing::debug!("away {away} of {old}, toll {}, heat {heat}", self.toll.0);
+                }
+                if are_too_many {
+                    self.toll.0 *= if heat > 0.0 { tune("GH", 1.2) } else { tune("G", 2.0) };
+                }
+                self.schedule.end_sweep(self.loads.is_balanced(), are_too_many);
+            }
+            if progress.is_commit_due {
+                snapshots.commit(self, level.nodes, &[assignment])?;
+            }
+        }
+        Ok(())
+    }
 }
 
 pub fn tune(name: &str, usual: f64) -> f64 {

@@ -8,6 +8,9 @@ import pyarrow as pa
 import torch
 from numpy.typing import NDArray
 
+# Otherwise transformers imports TensorFlow where it finds it, which is slow and may fail.
+os.environ.setdefault("USE_TF", "0")
+
 
 def device() -> str:
     """The ranks of a host take its GPUs in turn."""

@@ -13,9 +13,9 @@ use super::listed_rows::{ListedRows, check_lists};
 use crate::dataflow::{TableOutput, Tally};
 use crate::features::{Block, NO_CLASS, State};
 use crate::params::is_default;
-use crate::source::Stream;
+use crate::source::{Reuse, Stream};
 use crate::stages::prelude::*;
-use crate::store::{read, read_ids};
+use crate::store::{digest_of, read, read_ids};
 use crate::table::graph::split_edge_type;
 use crate::table::length;
 use crate::table::tensor::{Element, elements};
@@ -62,6 +62,7 @@ pub static INTERFACE: Interface = Interface::new(
     ],
     &[Port::one("masks", ""), Port::one("state", "").of(Holds::State)],
 )
+.incremental()
 .revised(&[
     Revision {
         why: "a row's mask follows from its ids, not from its position or its type's name",
@@ -181,9 +182,28 @@ impl SplitTask {
         Ok(Batch(masks))
     }
 
-    fn split(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
-        let worker = &context.worker;
+    /// Where the ids alone decide, the files that the previous result had are not read again.
+    fn split_new_files(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
         let table = inputs.one("table");
+        let has_other_inputs = inputs.all().count() > 1 || matches!(self.rule, Rule::Listed);
+        if has_other_inputs || table.by_file.is_empty() {
+            return context.worker.resumable("split", || self.split(context, inputs, table));
+        }
+        let work = digest_of(&(INTERFACE.version(), self));
+        let keys = table.by_file.iter().map(|file| digest_of(&(file.key, work)));
+        let reuse = Reuse::find(context.previous, keys.collect());
+        let new_files = reuse.new_files();
+        let split = || self.split(context, inputs, &table.of_files_at(&new_files));
+        let mut outputs =
+            context.worker.resumable(&format!("split {:016x}", digest_of(&new_files)), split)?;
+        let masks = &mut outputs[0];
+        let rows = Vec::from_iter(table.by_file.iter().map(|file| file.rows));
+        (masks.tables[0], masks.by_file) = reuse.merge(std::mem::take(&mut masks.tables[0]), &rows);
+        Ok(outputs)
+    }
+
+    fn split(&self, context: &Context, inputs: &Inputs, table: &Dataset) -> Result<Vec<Dataset>> {
+        let worker = &context.worker;
         let label = inputs.optional("label").map(|all| &all.tables[self.label_table].columns[0]);
         let flags = inputs.many("has_labels").iter().flat_map(|flags| &flags.tables[0].columns);
         let labels = Vec::from_iter(label.into_iter().chain(flags));
@@ -257,6 +277,6 @@ impl Operator for SplitTask {
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
-        context.worker.resumable("split", || self.split(context, inputs))
+        self.split_new_files(context, inputs)
     }
 }

@@ -43,6 +43,9 @@ pub struct Assign {
     /// With `previous`: the share of the old nodes that may move to lower the cut.
     #[serde(default = "one_percent")]
     most_moved: f64,
+    /// With `previous`: in a graph of up to this many edges, whole groups of nodes may move too.
+    #[serde(default = "regroup_edges")]
+    regroup_edges: u64,
 }
 
 /// Every rank keeps a count for each pair of a partition and a node type, and a node for each pair
@@ -54,6 +57,10 @@ const BYTES_A_PAIR: u64 = 24;
 /// limits, the smallest node types are only given to every partition.
 const MOST_CONSTRAINTS: usize = 1024;
 const MOST_LOADS: usize = 1 << 20;
+
+fn regroup_edges() -> u64 {
+    10_000_000
+}
 
 fn one_percent() -> f64 {
     0.01
@@ -152,7 +159,8 @@ impl Assign {
             Err(format!("only {known} of {knowable} nodes are in the last output"))
         } else {
             let homes = over_all_nodes(edges.graph, input, PART)?;
-            Ok(Previous { homes, most_moved: self.most_moved })
+            let moves_groups = edges.edge_count() <= self.regroup_edges;
+            Ok(Previous { homes, most_moved: self.most_moved, moves_groups })
         }))
     }
 

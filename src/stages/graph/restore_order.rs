@@ -6,11 +6,11 @@ use arrow_schema::DataType;
 use crate::dataflow::{Order, Rows, Worker, gather, sort_into_table};
 use crate::disk;
 use crate::formats::listing;
-use crate::formats::reader::{Dialect, Role};
 use crate::formats::tensors::cast_exactly;
 use crate::readback::Published;
-use crate::source::{Source, Want, fault_in_row, fault_in_table};
+use crate::source::{fault_in_row, fault_in_table};
 use crate::stages::prelude::*;
+use crate::stages::refresh::IdMap;
 use crate::store::{Folder, read, read_batch, read_below, read_ids};
 use crate::table::graph::Kind;
 use crate::table::ids;
@@ -54,7 +54,7 @@ struct Opened {
     members: Table,
     /// Their new ids, as one range a partition.
     new_ids: Vec<[u64; 2]>,
-    raw_ids: Option<Source>,
+    raw_ids: Option<IdMap>,
 }
 
 impl RestoreOrder {
@@ -146,23 +146,6 @@ fn input_ids(worker: &Worker, opened: &Opened, input: &Dataset, new: &Column) ->
     gather(worker, &worker.scratch, &positions.columns[0], &all)
 }
 
-/// The users' ids, in input order.
-fn raw_ids(context: &Context, source: &Source, count: u64) -> Result<Table> {
-    let worker = &context.worker;
-    let positions = source.positions(["new", "orig"])?;
-    let wanted: Vec<_> = positions.into_iter().map(|at| (at, Want::Any)).collect();
-    let mut map = source.ingest(context, &worker.scratch, &wanted)?.choose(None)?.clone();
-    let name = source.name();
-    ensure!(map.rows == count, Input, "{name}: the map has {} ids, not {count}", map.rows);
-    map.columns[1].name = KEY.to_owned();
-    let by = crate::graph::id_column(&map, "new")?;
-    let sorted = Sorted::by(worker, &worker.scratch, by, count, &map.select(&[KEY])?)?;
-    if let Some(row) = sorted.first_repeat(worker)? {
-        bail!(Input, "{name}: the id {} stands twice", read_ids(&sorted.ids, row..row + 1)?[0]);
-    }
-    Ok(sorted.rows)
-}
-
 /// Rows in the order of their ids.
 struct Sorted {
     ids: Column,
@@ -220,7 +203,7 @@ impl Operator for RestoreOrder {
             let new_ids = published.new_ids(self.of, &name);
             Ok((name, members, new_ids))
         })?;
-        let open = |files: &Vec<_>| Source::open(comm, files, Dialect::default(), Role::Table);
+        let open = |files: &Vec<_>| IdMap::open(comm, files, Some(members.rows));
         let raw_ids = listing.tables.first().map(open).transpose()?;
         Ok(Box::new(Opened { type_name, members, new_ids, raw_ids }))
     }
@@ -280,7 +263,11 @@ impl Operator for RestoreOrder {
             }
         }
         let keys = match &opened.raw_ids {
-            Some(source) => gather(worker, folder, &sorted.ids, &raw_ids(context, source, count)?)?,
+            Some(map) => {
+                let mut keys = gather(worker, folder, &sorted.ids, &map.read(context)?)?;
+                KEY.clone_into(&mut keys.columns[0].name);
+                keys
+            }
             None => Table::new(rows.rows, Vec::from_iter(self.keyed.then_some(sorted.ids))),
         };
         Ok(vec![Dataset::lone(keys.with_columns(without_new_ids(&restored).columns)?)])

@@ -75,7 +75,7 @@ fn numbers_today(worker: &Worker, inputs: &Inputs, today: &Edges) -> Result<Colu
 impl Comparison<'_> {
     #[inline]
     fn hash(&self, source: u64, destination: u64) -> u64 {
-        self.draws.bits(self.draws.bits(source).wrapping_add(destination))
+        self.draws.bits(source.wrapping_mul(0x9e37_79b9_7f4a_7c15).wrapping_add(destination))
     }
 
     /// Goes through this rank's share of today's edges. Unless `all` is set, those of a type end at

@@ -15,7 +15,7 @@ use crate::readback::{Published, Stored, Structure, WholeGraph};
 use crate::stages::prelude::*;
 use crate::store::read_ids;
 use crate::table::graph::Kind;
-use crate::table::{ids, length, starts};
+use crate::table::{ids, length, starts, steps};
 
 /// One end of each edge of a list.
 #[derive(Serialize, Deserialize)]
@@ -248,7 +248,7 @@ impl EdgeLists {
         let asking = labels.asking(worker);
         for (list, &first) in self.lists.iter().zip(&firsts) {
             let within = |edge: u64| edge.saturating_sub(first).min(list.count);
-            for edges in crate::table::steps(within(own.start)..within(own.end), asking.most_rows) {
+            for edges in steps(within(own.start)..within(own.end), asking.most_rows) {
                 let end = |at: usize| {
                     asking.get(&list.ends[at].read(worker, edges.clone(), &list.slots[at])?)
                 };

@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
+use super::id_map::invert;
 use super::matching::{Matches, match_ids};
-use super::published_graph::{PublishedGraph, invert};
+use super::published_graph::PublishedGraph;
 use super::same_times::match_times;
 use crate::dataflow::{Order, Rows, ascends, count_below, sort_into_table};
 use crate::features::frame::TIME;

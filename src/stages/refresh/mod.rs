@@ -4,6 +4,7 @@
 pub mod carry_over;
 mod changes;
 mod edge_lists;
+mod id_map;
 mod keep_order;
 mod lay_out;
 mod matching;
@@ -16,6 +17,7 @@ mod reorder;
 mod same_times;
 pub mod write_embeddings;
 
+pub use id_map::IdMap;
 pub use lay_out::Refresh;
 pub use matching::{ending_with, match_ids};
 pub use outline::{FITTED_STATE, find_fitted_state};

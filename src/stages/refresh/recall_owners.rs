@@ -3,6 +3,7 @@ use super::published_graph::PublishedGraph;
 use crate::graph::{Edges, ORIGINAL_ID, PART};
 use crate::stages::prelude::*;
 use crate::store::read_ids;
+use crate::table::ids;
 
 /// Finds the partition that each node had in the [last output](nightly.md), for `assign` to start from.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -75,8 +76,7 @@ fn recall(
         Ok(positions.map(|at| ends.partition_point(|end| *end <= at) as u64).collect())
     })?;
     state.known += worker.tally("counting", &owners, |known: &mut u64, _, batch| {
-        *known += crate::table::ids::widen(&batch.0[0]).iter().filter(|part| **part < parts).count()
-            as u64;
+        *known += ids::widen(&batch.0[0]).iter().filter(|part| **part < parts).count() as u64;
         Ok(())
     })?;
     Ok(owners)

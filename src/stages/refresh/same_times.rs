@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::matching::{Matches, ending_with};
 use super::outline::Nodes;
 use crate::dataflow::{
-    Counter, Order, Rows, Worker, ascends, gather, read_integers, sort_into_table,
+    Counter, Order, Rows, Worker, ascends, count_below, gather, read_integers, sort_into_table,
 };
 use crate::stages::prelude::*;
 use crate::store::{read, read_below};
@@ -45,7 +45,7 @@ pub fn match_times(
         let Some(&first) = own.first() else { return Ok(Vec::new()) };
         let mut counter = Counter::new(worker, &earlier.columns[0], first)?;
         // The block may begin within a run of equal times.
-        let mut passed = rows.start - crate::dataflow::count_below(times, first)?;
+        let mut passed = rows.start - count_below(times, first)?;
         let mut places = Vec::with_capacity(own.len());
         for run in own.chunk_by(|a, b| a == b) {
             let start = counter.count_below(run[0])? + std::mem::take(&mut passed);
