@@ -34,6 +34,7 @@ mod operator;
 mod output;
 mod params;
 mod plan;
+mod profile;
 mod random;
 mod readback;
 mod source;

@@ -3,7 +3,7 @@
 from ._command import Error, Progress
 from ._graph import Graph, Seeds
 from ._partitions import Partition, Partitions
-from ._run import run
+from ._run import rows, run
 from ._summary import Estimate, Stage, Summary
 
 __all__ = [
@@ -16,5 +16,6 @@ __all__ = [
     "Seeds",
     "Stage",
     "Summary",
+    "rows",
     "run",
 ]

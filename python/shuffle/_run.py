@@ -1,8 +1,11 @@
-"""Running a plan."""
+"""Running a plan, and getting a stage's rows."""
 
 import json
 import os
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
+
+import pyarrow as pa
 
 from ._command import Progress, call
 from ._summary import Summary, summary_of
@@ -14,6 +17,13 @@ def as_text(value: object) -> str:
     if isinstance(value, str | os.PathLike):
         return os.fsdecode(value)
     return json.dumps(value, default=os.fspath)
+
+
+def flags_of(params: Mapping[str, object] | None, options: Mapping[str, object]) -> list[str]:
+    return [
+        *(f"--set={name}={as_text(value)}" for name, value in (params or {}).items()),
+        *(f"--{name}={as_text(value)}" for name, value in options.items() if value is not None),
+    ]
 
 
 def run(
@@ -53,9 +63,36 @@ def run(
     options = {"work-dir": work_dir, "ranks": ranks, "memory": memory, "until": until}
     switches = {"json": True, "no-sync": not sync, "dry-run": dry_run}
     flags = [
-        *(f"--set={name}={as_text(value)}" for name, value in (params or {}).items()),
-        *(f"--{name}={as_text(value)}" for name, value in options.items() if value is not None),
+        *flags_of(params, options),
         *(f"--force={stage}" for stage in ([force] if isinstance(force, str) else force)),
         *(f"--{name}" for name, is_on in switches.items() if is_on),
     ]
     return summary_of(call(["run", *flags, "--", as_text(plan)], launcher, progress))
+
+
+def rows(
+    plan: StrPath,
+    stage: str,
+    params: Mapping[str, object] | None = None,
+    *,
+    table: str | None = None,
+    work_dir: StrPath | None = None,
+    ranks: int | None = None,
+    memory: int | str | None = None,
+    progress: Callable[[Progress], object] | None = None,
+) -> pa.Table:
+    """All rows of a stage, which is run if it must be. They are mapped from a temporary file.
+
+    Args:
+        plan: A file, or the name of a shipped plan.
+        stage: Its name, or "stage.output".
+        params: Values for the plan's parameters.
+        table: Which of several tables, such as a node type.
+        work_dir: As for `run`, and so are `ranks`, `memory` and `progress`.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        file = os.path.join(folder, "rows.arrow")
+        options = {"table": table, "work-dir": work_dir, "ranks": ranks, "memory": memory}
+        flags = flags_of(params, options | {"arrow": file, "rows": 0})
+        call(["show", *flags, "--json", "--", as_text(plan), stage], progress=progress)
+        return pa.ipc.open_file(pa.memory_map(file)).read_all()

@@ -20,6 +20,8 @@ class Stage:
     op: str
     status: Literal["ran", "reused", "pending", "failed"]
     reason: str
+    rows: int | None
+    """The sum over its tables, once that is known."""
     seconds: float
     bytes_read: int
     bytes_written: int

@@ -29,7 +29,10 @@ def add_a_night(tables: Path, folder: Path) -> Path:
     buyers = late["id"].combine_chunks(), users["id"].combine_chunks()
     buys = pa.concat_tables([purchases(rng, rows // 2, some, items) for some in buyers])
     config = json.loads((tables / "config.json").read_text())
-    for block, table, name in (config["nodes"][0], late, "users"), (config["edges"][0], buys, "buys"):
+    for block, table, name in (
+        (config["nodes"][0], late, "users"),
+        (config["edges"][0], buys, "buys"),
+    ):
         pq.write_table(table, folder / f"{name}.parquet")
         # The files are read in the order of their paths.
         block["files"].append(str(folder / f"{name}.parquet"))
@@ -62,20 +65,32 @@ def shop_refresh(args: argparse.Namespace) -> None:
 
     whole, nightly = medians({"full": full, "refresh": refresh}, args.repeat).values()
     print(f"  the refresh takes {nightly.seconds / whole.seconds:.2f} of the time")
-    for line in re.findall(r"\d+ (?:\w+ added and|of \d+ old).*", (args.data / "last.log").read_text()):
+    for line in re.findall(
+        r"\d+ (?:\w+ added and|of \d+ old).*", (args.data / "last.log").read_text()
+    ):
         print(f"  {line}")
     shutil.rmtree(args.data / "tonight")
 
 
-def partition(args: argparse.Namespace, out: str, parts: int, **settings: object) -> dict[str, float]:
+def partition(
+    args: argparse.Namespace, out: str, parts: int, **settings: object
+) -> dict[str, float]:
     run = args.data / "run"
-    settings |= {"edges": run / "edges.parquet", "out": run / out, "parts": parts, "format": "numpy"}
+    settings |= {
+        "edges": run / "edges.parquet",
+        "out": run / out,
+        "parts": parts,
+        "format": "numpy",
+    }
     sets = [f"--set={key}={value}" for key, value in settings.items()]
     command = args.shuffle, "run", "edge-list", "--work-dir", run / "work", "--no-sync", "--json"
     timed([*command, *sets, "--log-level", "error"], log=run / "summary.json")
     stages = {one["name"]: one for one in json.loads((run / "summary.json").read_text())["stages"]}
     index = json.loads((run / out / "metadata.json").read_text())
-    found = {"moved": stages["owners"]["facts"].get("nodes_moved", 0) / index["num_nodes"], "cut": 0}
+    found = {
+        "moved": stages["owners"]["facts"].get("nodes_moved", 0) / index["num_nodes"],
+        "cut": 0,
+    }
     sizes = {kind: np.diff(*index[f"{kind}_map"].values())[:, 0] for kind in ("node", "edge")}
     for part, own in enumerate(sizes["node"]):
         sources = np.load(run / out / index[f"part-{part}"]["edge_index"])[0]
@@ -102,16 +117,18 @@ def drift(args: argparse.Namespace, file: Path, parts: int) -> None:
     cut, last = np.mean([one["cut"] for one in fresh]), nights[-1]
     worst = {key: max(night[key] for night in nights[1:]) for key in ("moved", "node", "edge")}
     print(
-        f"  {file.name}, {parts} parts: cut {last['cut']:.4f}, {last['cut'] / cut:.3f} times a fresh "
-        f"one's; in the worst night {worst['moved']:.2%} moved, nodes {worst['node']:.3f} and edges "
-        f"{worst['edge']:.3f} times the mean",
+        f"  {file.name}, {parts} parts: cut {last['cut']:.4f}, {last['cut'] / cut:.3f} times a "
+        f"fresh one's; in the worst night {worst['moved']:.2%} moved, nodes {worst['node']:.3f} "
+        f"and edges {worst['edge']:.3f} times the mean",
         flush=True,
     )
 
 
 def main() -> None:
     options = parser(__doc__)
-    options.add_argument("--edge-lists", type=Path, nargs="*", default=[], help="in place of the shop")
+    options.add_argument(
+        "--edge-lists", type=Path, nargs="*", default=[], help="in place of the shop"
+    )
     options.add_argument("--parts", type=int, nargs="+", default=[8])
     options.add_argument("--flags", type=str.split, default="")
     args = options.parse_args()

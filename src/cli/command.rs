@@ -11,6 +11,7 @@ use super::args::{
 use super::construct::ConstructArgs;
 use super::dispatch::DispatchArgs;
 use super::init::InitArgs;
+use super::show::ShowArgs;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -24,6 +25,12 @@ Examples:
   shuffle run demo --set parts=8 --memory 256MiB
   mpirun -n 8 shuffle run dispatch --set graph=G/metadata.json --set assignment=A --set out=OUT
   shuffle run partition --set graph=G/metadata.json --until assignment --json";
+
+const SHOW_EXAMPLES: &str = "\
+Examples:
+  shuffle show buys.parquet
+  shuffle show plan.toml recent --set since=2025-01-01 -n 20
+  shuffle show partitions --table user";
 
 const DISPATCH_EXAMPLE: &str = "\
 Example:
@@ -72,6 +79,9 @@ pub enum Command {
     Construct(Box<ConstructArgs>),
     /// Write a shipped plan, a plan for a folder of tables, or the stand-ins for DGL's tools that GraphStorm calls
     Init(InitArgs),
+    /// Print the columns, the count and the first rows of a stage, a table or a published graph
+    #[command(after_help = SHOW_EXAMPLES)]
+    Show(ShowArgs),
     /// Check a plan, without reading its inputs
     Validate(PlanArgs),
     /// Show which stages are done, and why the others are not

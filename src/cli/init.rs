@@ -49,6 +49,11 @@ fn files_of(template: &str) -> Vec<File> {
             ("shop/users/sample.csv", include_str!("../../plans/shop/users/sample.csv")),
             ("shop/spend/sample.csv", include_str!("../../plans/shop/spend/sample.csv")),
         ]);
+    } else if template == "recommender" {
+        files.extend([
+            ("sales/web.csv", include_str!("../../plans/sales/web.csv")),
+            ("sales/store.csv", include_str!("../../plans/sales/store.csv")),
+        ]);
     } else if template == DATABASE {
         files.extend([
             ("tables/users.csv", include_str!("../../plans/tables/users.csv")),

@@ -3,8 +3,8 @@
 use bytesize::ByteSize;
 
 use super::args::{CleanArgs, GraphArgs, PlanArgs, ScopeArgs, StatusArgs};
-use super::print::{print, print_json};
-use super::{diagram, log, run, tables};
+use super::print::{print, print_json, printable};
+use super::{diagram, run, tables};
 use crate::disk;
 use crate::error::Result;
 use crate::executor::{self, Plan, RunRecord, Status, Summary};
@@ -59,7 +59,7 @@ pub fn status(args: &StatusArgs) -> Result<()> {
     }
     let folder = work.path().display();
     let bytes = ByteSize(disk::size(work.path())?);
-    print(log::printable(&format!(
+    print(printable(&format!(
         "{}\n{folder} holds {bytes}; {}",
         tables::status(&summary),
         outcome(&work, record.as_ref())?

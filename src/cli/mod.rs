@@ -2,7 +2,9 @@
 
 mod args;
 mod arrays;
+mod bar;
 mod bench;
+mod closing;
 mod command;
 mod construct;
 mod diagram;
@@ -14,10 +16,12 @@ mod latest;
 mod locate;
 mod log;
 mod mpirun;
+mod overview;
 mod print;
 mod propose;
 mod report;
 mod run;
+mod show;
 mod ssh;
 mod tables;
 
@@ -59,6 +63,7 @@ fn execute(command: Command) -> Result<()> {
         Command::Dispatch(args) => dispatch::dispatch(*args),
         Command::Construct(args) => construct::construct(*args),
         Command::Init(args) => init::init(&args),
+        Command::Show(args) => show::show(&args),
         Command::Validate(args) => inspect::validate(&args),
         Command::Status(args) => inspect::status(&args),
         Command::Graph(args) => inspect::graph(&args),

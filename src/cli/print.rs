@@ -18,3 +18,12 @@ pub fn print(text: impl Display) -> Result<()> {
 pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
     print(serde_json::to_string(value).map_err(Error::other)?)
 }
+
+/// Names from users' files must not steer the terminal.
+pub fn printable(text: &str) -> String {
+    let shown = |letter: char| match letter.is_control() && letter != '\n' {
+        true => letter.escape_default().to_string(),
+        false => letter.to_string(),
+    };
+    text.chars().map(shown).collect()
+}

@@ -5,12 +5,12 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::args::{JobArgs, ResumeArgs, RunArgs, ScopeArgs};
-use super::print::{print, print_json};
-use super::{latest, locate, log, tables};
+use super::print::{print, print_json, printable};
+use super::{bar, closing, latest, locate, log, tables};
 use crate::comm::{Job, launcher, slurm};
 use crate::disk::Durability;
 use crate::error::{Error, Kind, Result};
-use crate::executor::{self, Options, Plan, Status, Summary};
+use crate::executor::{self, Look, Options, Plan, Status, Summary};
 use crate::plan::Source;
 use crate::stages;
 use crate::store::{LocalDisks, WorkDir};
@@ -26,10 +26,12 @@ pub struct Order {
 }
 
 /// The command that asked for a run.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Occasion {
+#[derive(Clone, Copy)]
+pub enum Occasion<'a> {
     Run,
     Resume,
+    /// It wants to look at the results, and prints no summary.
+    Show(Look<'a>),
 }
 
 pub fn run(args: &RunArgs) -> Result<()> {
@@ -112,7 +114,7 @@ pub fn launch(
             |error: &Error| if comm.is_root() { refusal(args, error) } else { error.clone() };
         // A host that replaces a lost one has no record of the run, and need not have the plan.
         let mut lent = None;
-        if launcher.is_some() && (occasion == Occasion::Resume || args.local_disks) {
+        if launcher.is_some() && (matches!(occasion, Occasion::Resume) || args.local_disks) {
             let with_included = |(order, (plan, _)): (&Order, &(Plan, _))| Order {
                 source: plan.source.clone(),
                 ..order.clone()
@@ -129,24 +131,33 @@ pub fn launch(
         {
             tracing::warn!("--ranks has no effect under a launcher, which started {}", comm.size());
         }
+        if let Occasion::Show(look) = occasion {
+            return executor::run(comm, plan, options, Some(look)).failure.map_or(Ok(()), Err);
+        }
         let mut earlier = None;
         if comm.is_root() {
             warn();
             earlier = latest::note(&options.work);
         }
-        let summary = executor::run(comm, plan, options);
+        let summary = executor::run(comm, plan, options, None);
         // A run that another has kept out does not take that one's place.
         let was_kept_out =
             summary.failure.as_ref().is_some_and(|error| error.exit_code() == Kind::Busy as u8);
         if let Some(earlier) = earlier.filter(|_| was_kept_out) {
             latest::note(&earlier);
         }
+        let has_run = summary.stages.iter().any(|stage| stage.status == Status::Ran);
+        if summary.failure.is_none() && has_run {
+            closing::show(comm, plan, options, &summary)?;
+        }
         if comm.is_root() {
-            match summary.stages.iter().any(|stage| stage.status == Status::Ran) {
-                _ if summary.failure.is_some() => {}
-                true => log::block(&tables::closing(&summary)),
-                false if occasion == Occasion::Run => tracing::info!("everything is up to date"),
-                false => tracing::info!("there is nothing to resume: everything is up to date"),
+            bar::remove();
+            match occasion {
+                _ if summary.failure.is_some() || has_run => {}
+                Occasion::Resume => {
+                    tracing::info!("there is nothing to resume: everything is up to date")
+                }
+                _ => tracing::info!("everything is up to date"),
             }
             args.json.then(|| print_json(&summary.with_macros(plan))).transpose()?;
         }
@@ -167,7 +178,7 @@ fn dry_run(plan: &Plan, options: &Options, ranks: usize, json: bool) -> Result<(
     if json {
         print_json(&summary.with_macros(plan))?;
     } else if summary.estimate.is_some() {
-        print(log::printable(&tables::forecast(&summary)))?;
+        print(printable(&tables::forecast(&summary)))?;
     }
     summary.failure.map_or(Ok(()), Err)
 }

@@ -36,25 +36,27 @@ pub fn size(bytes: u64) -> String {
     if bytes == 0 { "-".to_owned() } else { ByteSize(bytes).to_string() }
 }
 
-pub fn closing(summary: &Summary) -> String {
+/// With commas between the thousands.
+pub fn count(number: u64) -> String {
+    indicatif::HumanCount(number).to_string()
+}
+
+pub fn stages(stages: &[StageSummary]) -> String {
     let row = |stage: &StageSummary| {
         let seconds = if stage.status == Status::Ran {
             format!("{:.2}", stage.seconds)
         } else {
             "-".to_owned()
         };
+        let rows = stage.rows.map_or("-".to_owned(), count);
         let sizes = [stage.bytes_read, stage.bytes_written, stage.peak_memory].map(size);
-        [stage.name.clone(), stage.status.word().to_owned(), seconds]
+        [stage.name.clone(), stage.status.word().to_owned(), rows, seconds]
             .into_iter()
             .chain(sizes)
             .collect()
     };
-    let table = render(
-        &["stage", "status", "seconds", "read", "written", "peak memory"],
-        2..6,
-        summary.stages.iter().map(row),
-    );
-    format!("{table}\nfinished in {:.2} s", summary.seconds)
+    let header = ["stage", "status", "rows", "seconds", "read", "written", "peak memory"];
+    render(&header, 2..7, stages.iter().map(row))
 }
 
 pub fn forecast(summary: &Summary) -> String {

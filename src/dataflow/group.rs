@@ -1,51 +1,19 @@
 //! Hash aggregation, which gives one row for each key. Rows are routed by their keys' hashes, and
 //! each bucket is then summed up in memory. One that has too many keys for that is sorted first.
 //!
-//! Either way a key's rows are met in input order, so sums of floats have the same bits on any ranks.
+//! Either way a key's first row is met first. The rows of [hot keys](super::hot_keys) do not travel.
 
-use arrow_array::ArrayRef;
+use arrow_array::cast::AsArray;
 
 use super::buckets::buckets_for;
 use super::hashed::Hashed;
+use super::hot_keys::condense;
 use super::key_index::KeyIndex;
 use super::spread::HashBuckets;
+use super::summing::Summing;
 use super::{Order, Scan, Sorter, TableWriter, Worker};
 use crate::error::Result;
 use crate::table::{Batch, Column, Table, length, steps};
-
-/// What is computed for each group.
-pub trait Summing {
-    /// The least that a group takes.
-    fn group_bytes(&self) -> usize;
-    /// What all groups take now.
-    fn bytes(&self) -> usize;
-    /// Adds each row to its group, of `count` so far.
-    fn add(&mut self, operands: &[ArrayRef], groups: &[u32], count: usize) -> Result<()>;
-    /// The results of all groups, which are then forgotten.
-    fn take(&mut self) -> Result<Vec<ArrayRef>>;
-    fn forget(&mut self);
-}
-
-/// No aggregates, as for `distinct`.
-impl Summing for () {
-    fn group_bytes(&self) -> usize {
-        0
-    }
-
-    fn bytes(&self) -> usize {
-        0
-    }
-
-    fn add(&mut self, _: &[ArrayRef], _: &[u32], _: usize) -> Result<()> {
-        Ok(())
-    }
-
-    fn take(&mut self) -> Result<Vec<ArrayRef>> {
-        Ok(Vec::new())
-    }
-
-    fn forget(&mut self) {}
-}
 
 /// Rows to be grouped by key.
 pub struct Grouping<'a> {
@@ -69,7 +37,7 @@ struct Groups<'a> {
 
 impl Grouping<'_> {
     /// A scratch table of the kept columns and the results, in an order that may differ from run to
-    /// run. It is a resumable operation.
+    /// run. Columns that come before the schema's are dropped. It is a resumable operation.
     pub fn run(
         &self,
         worker: &Worker,
@@ -97,7 +65,11 @@ impl Grouping<'_> {
             return grouped.finish(schema);
         }
         let buckets = HashBuckets { count, takers: &grouped.takers_by_share(), keys: self.keys };
-        let spread = buckets.spread(worker, "spreading rows", self.rows, self.prepare)?;
+        let prepare = |first, batch| {
+            let prepared = (self.prepare)(first, batch)?;
+            condense(prepared, [self.keys, self.kept], &*summing, worker.comm.size())
+        };
+        let spread = buckets.spread(worker, "spreading rows", self.rows, prepare)?;
 
         worker.begin("grouping", spread.rows(), "rows");
         let memory = worker.budget.reserve_some(worker.room_for_keys());
@@ -112,7 +84,9 @@ impl Grouping<'_> {
         };
         for bucket in buckets.takers.own() {
             grouped.write_bucket(bucket, |output| {
-                let mut emit = |batch: Batch| output.push(&batch);
+                let mut emit = |Batch(mut columns)| {
+                    output.push(&Batch(columns.split_off(columns.len() - schema.len())))
+                };
                 if !groups.add_if_they_fit(spread.read(worker, bucket))? {
                     let stage = worker.stage;
                     tracing::debug!(
@@ -168,7 +142,16 @@ impl Groups<'_> {
             self.first_bytes += rows.bytes() + AN_ARRAY * kept.len();
             self.first_rows.push(rows);
         }
-        self.summing.add(operands, &groups, self.index.count())
+        // Only rows with aggregates have subtotals.
+        let Some((subtotals, operands)) = operands.split_last() else { return Ok(()) };
+        self.summing.add(operands, &groups, self.index.count())?;
+        let subtotals = subtotals.as_binary::<i32>();
+        for (row, length) in subtotals.offsets().lengths().enumerate() {
+            if length > 0 {
+                self.summing.add_subtotal(groups[row], subtotals.value(row))?;
+            }
+        }
+        Ok(())
     }
 
     /// Returns false, and clears the table, if the groups do not fit.

@@ -16,7 +16,8 @@ use crate::table::{Batch, Encoding, Table, ids};
 #[derive(Clone)]
 pub struct Order {
     pub columns: Vec<usize>,
-    descending: bool,
+    /// By column. Those that it lacks ascend.
+    descending: Vec<bool>,
     form: Form,
 }
 
@@ -38,7 +39,7 @@ pub enum Keys {
 impl Order {
     /// Ascending by the first column, which holds ids.
     pub fn by_id() -> Self {
-        Self { columns: vec![0], descending: false, form: Form::Plain }
+        Self { columns: vec![0], descending: Vec::new(), form: Form::Plain }
     }
 
     /// Ascending by this many first columns, of any types.
@@ -47,16 +48,20 @@ impl Order {
     }
 
     pub fn by_columns(columns: Vec<usize>) -> Self {
-        Self { columns, descending: false, form: Form::General }
+        Self { columns, descending: Vec::new(), form: Form::General }
     }
 
-    pub fn of(table: &Table, names: &[String], descending: bool) -> Result<Self> {
-        let columns = table.positions(names)?;
+    /// Ascending by the columns with these names.
+    pub fn of(table: &Table, names: &[String]) -> Result<Self> {
+        Ok(Self::directed(table, table.positions(names)?, Vec::new()))
+    }
+
+    pub fn directed(table: &Table, columns: Vec<usize>, descending: Vec<bool>) -> Self {
         let first = &table.columns[columns[0]];
         let no_nulls = first.shards.iter().all(|shard| !matches!(shard.encoding, Encoding::Ipc(_)));
         let numbers = first.data_type.is_integer() || first.data_type.is_floating();
         let is_plain = columns.len() == 1 && numbers && no_nulls;
-        Ok(Self { columns, descending, form: if is_plain { Form::Plain } else { Form::General } })
+        Self { columns, descending, form: if is_plain { Form::Plain } else { Form::General } }
     }
 
     /// The same order, for batches whose first column is this one's keys as an array.
@@ -87,19 +92,20 @@ impl Order {
         }
         let columns = self.columns.iter().map(|&at| comparable(&batch.0[at]));
         let columns: Vec<_> = columns.collect::<Result<_>>()?;
+        let descends = |at: usize| self.descending.get(at) == Some(&true);
         if self.form == Form::Plain {
             let mut words = words(&columns[0]);
-            if self.descending {
+            if descends(0) {
                 for word in &mut words {
                     *word = !*word;
                 }
             }
             return Ok(Keys::Words(words));
         }
-        let options = SortOptions { descending: self.descending, nulls_first: false };
-        let fields = columns
-            .iter()
-            .map(|array| SortField::new_with_options(array.data_type().clone(), options));
+        let fields = columns.iter().enumerate().map(|(at, array)| {
+            let options = SortOptions { descending: descends(at), nulls_first: false };
+            SortField::new_with_options(array.data_type().clone(), options)
+        });
         let rows = RowConverter::new(fields.collect())?.convert_columns(&columns)?;
         Ok(Keys::Bytes(rows.try_into_binary()?))
     }

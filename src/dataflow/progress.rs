@@ -1,7 +1,11 @@
-//! Progress as plain log lines, which read the same on a terminal, under mpirun and in a batch log.
+//! Progress as events: rare ones for a log, and frequent ones at the level `TRACE` for a terminal's bar.
 
 use std::time::{Duration, Instant};
 
+/// The target of all events about progress.
+pub const PROGRESS: &str = "shuffle::progress";
+
+const TICK: Duration = Duration::from_millis(100);
 const FIRST_REPORT: Duration = Duration::from_secs(2);
 const LONGEST_SILENCE: Duration = Duration::from_secs(60);
 
@@ -13,6 +17,7 @@ pub struct Progress {
     total: u64,
     done: u64,
     start: Instant,
+    next_tick: Duration,
     next_report: Duration,
 }
 
@@ -25,6 +30,7 @@ impl Progress {
             total,
             done: 0,
             start: Instant::now(),
+            next_tick: Duration::ZERO,
             next_report: FIRST_REPORT,
         }
     }
@@ -32,6 +38,11 @@ impl Progress {
     pub fn advance(&mut self, amount: u64) {
         self.done += amount;
         let elapsed = self.start.elapsed();
+        if elapsed >= self.next_tick {
+            let is_first = std::mem::replace(&mut self.next_tick, elapsed + TICK).is_zero();
+            let Self { phase, done, total, .. } = self;
+            tracing::trace!(target: PROGRESS, phase, done, total, is_first);
+        }
         if elapsed < self.next_report || self.done == 0 || self.done >= self.total {
             return;
         }
@@ -45,6 +56,6 @@ impl Progress {
         let rate = if rate < 1e5 { format!("{rate:.1}") } else { format!("{:.1}M", rate / 1e6) };
         let Self { stage, phase, unit, done, total, .. } = self;
         let message = format!("{stage}: {phase}: {percent}%, {rate} {unit}/s, {left} left");
-        tracing::info!(stage, done, total, "{message}");
+        tracing::info!(target: PROGRESS, stage, done, total, "{message}");
     }
 }

@@ -178,7 +178,7 @@ impl Worker<'_> {
 }
 
 /// A name for work on a table that another run may write with other rows, or in another order.
-pub(super) fn name_by_content(table: &Table) -> String {
+pub fn name_by_content(table: &Table) -> String {
     let mut hasher = Xxh3::new();
     for shard in table.shards() {
         hasher.update(&shard.rows.end.to_le_bytes());

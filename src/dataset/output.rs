@@ -182,6 +182,13 @@ impl Dataset {
         self.tables.values().map(|table| table.rows).sum()
     }
 
+    /// Its rows, unless only its reader will find out how many are kept.
+    pub fn counted_rows(&self) -> Option<u64> {
+        let is_open =
+            matches!(self.backing, Backing::Selected(_)) && self.needs() == Access::RowWise;
+        if is_open { None } else { Some(self.rows()) }
+    }
+
     pub fn is_stored(&self) -> bool {
         matches!(self.backing, Backing::Stored)
     }

@@ -37,4 +37,4 @@ pub use options::{Options, Plan};
 pub use preview::preview;
 pub use run_record::RunRecord;
 pub use summary::{Forecast, StageSummary, Status, Summary};
-pub use walk::run;
+pub use walk::{Look, run};

@@ -9,7 +9,10 @@ use super::options::Plan;
 use super::schedule::Schedule;
 use super::step::State;
 use crate::budget;
+use crate::dataset::Dataset;
 use crate::error::{Error, Result};
+use crate::operator::Op;
+use crate::plan::{Holds, Stage};
 use crate::store::{Manifest, Usage};
 
 /// What a run did, stage by stage.
@@ -39,6 +42,9 @@ pub struct StageSummary {
     pub op: String,
     pub status: Status,
     pub reason: String,
+    /// The sum over its tables, once that is known. A stage that writes a table has those that it wrote.
+    #[serde(default)]
+    pub rows: Option<u64>,
     pub seconds: f64,
     pub bytes_read: u64,
     pub bytes_written: u64,
@@ -118,6 +124,7 @@ impl Summary {
     pub(super) fn new(plan: &Plan, schedule: &Schedule, ranks: usize) -> Self {
         let mut summary = Self::blank(plan, ranks);
         summary.update(schedule);
+        summary.count_rows(plan, schedule);
         summary
     }
 
@@ -137,14 +144,36 @@ impl Summary {
         }
     }
 
-    /// The summary as `--json` prints it. After each macro's members comes an entry for the macro,
-    /// with their warnings and the sums of their counts.
-    pub fn with_macros(&self, plan: &Plan) -> Self {
-        // By group: the position of its last member, and its entry.
-        let mut macros = BTreeMap::new();
+    /// Fills in the rows of the stages that are done.
+    pub(super) fn count_rows(&mut self, plan: &Plan, schedule: &Schedule) {
+        for (at, (stage, step)) in plan.stages.iter().zip(&schedule.steps).enumerate() {
+            let Some(manifest) = step.manifest.as_ref().filter(|_| step.state == State::Done)
+            else {
+                continue;
+            };
+            let ports = stage.interface.outputs;
+            let writes_table = ports.iter().any(|port| port.holds == Holds::Files)
+                && stage.interface.inputs.first().is_some_and(|port| port.name == "rows");
+            self.stages[at].rows = if writes_table {
+                schedule.output(stage.link_at("rows", 0)).and_then(Dataset::counted_rows)
+            } else {
+                let outputs =
+                    ports.iter().zip(&manifest.outputs).filter(|(port, _)| !port.is_remembered);
+                outputs.map(|(_, output)| output.counted_rows()).sum()
+            };
+        }
+    }
+
+    /// For each group that `group_of` gives: the position of its last stage, and one entry for all.
+    fn by_group(
+        &self,
+        plan: &Plan,
+        group_of: impl Fn(&Stage<Op>) -> Option<usize>,
+    ) -> BTreeMap<usize, (usize, StageSummary)> {
+        let mut groups = BTreeMap::new();
         for (at, (stage, member)) in plan.stages.iter().zip(&self.stages).enumerate() {
-            let Some(group) = plan.macro_of(stage) else { continue };
-            let (last, entry) = macros.entry(group).or_insert_with(|| {
+            let Some(group) = group_of(stage) else { continue };
+            let (last, entry) = groups.entry(group).or_insert_with(|| {
                 let blank =
                     StageSummary::blank(&plan.groups[group].name, &plan.groups[group].origin);
                 (at, StageSummary { status: Status::Reused, reason: "up to date".into(), ..blank })
@@ -152,6 +181,25 @@ impl Summary {
             *last = at;
             entry.take_in(member);
         }
+        groups
+    }
+
+    /// The stages as the plan's own file has them, with one entry for each macro or included plan.
+    pub fn folded(&self, plan: &Plan) -> Vec<StageSummary> {
+        let groups = self.by_group(plan, |stage| plan.groups_of(stage).last());
+        let mut entries = BTreeMap::from_iter(groups.into_values());
+        for (at, stage) in plan.stages.iter().enumerate() {
+            if stage.group.is_none() {
+                entries.insert(at, self.stages[at].clone());
+            }
+        }
+        entries.into_values().collect()
+    }
+
+    /// The summary as `--json` prints it. After each macro's members comes an entry for the macro,
+    /// with their warnings and the sums of their figures.
+    pub fn with_macros(&self, plan: &Plan) -> Self {
+        let macros = self.by_group(plan, |stage| plan.macro_of(stage));
         let mut entries = BTreeMap::from_iter(macros.into_values());
         let mut stages = Vec::new();
         for (at, stage) in self.stages.iter().enumerate() {
@@ -202,6 +250,7 @@ impl StageSummary {
             op: op.to_owned(),
             status: Status::Pending,
             reason: "the run did not start".to_owned(),
+            rows: None,
             seconds: 0.0,
             bytes_read: 0,
             bytes_written: 0,
@@ -219,7 +268,8 @@ impl StageSummary {
         }
     }
 
-    /// Adds a member to a macro's entry. The macro is as far from done as any member.
+    /// Adds a member to a group's entry. The group is as far from done as any member, and has the
+    /// rows of the graph's edges if it puts those together.
     fn take_in(&mut self, member: &Self) {
         let distance = |status| match status {
             Status::Reused => 0,
@@ -230,6 +280,13 @@ impl StageSummary {
             self.status = if member.status == Status::Ran { Status::Ran } else { Status::Pending };
             self.reason = format!("{}: {}", member.name, member.reason);
         }
+        if member.name.strip_prefix(&self.name) == Some(".edges") {
+            self.rows = member.rows;
+        }
+        self.seconds += member.seconds;
+        self.bytes_read += member.bytes_read;
+        self.bytes_written += member.bytes_written;
+        self.peak_memory = self.peak_memory.max(member.peak_memory);
         self.warnings.extend(member.warnings.iter().cloned());
         for (name, count) in &member.facts {
             let counts = [self.facts.get(name), Some(count)].into_iter().flatten();

@@ -21,6 +21,7 @@ use super::summary::{Status, Summary};
 use super::sync::{sync_earlier, sync_late};
 use super::{forecast, foreign, free, memory, prepare, together};
 use crate::comm::Comm;
+use crate::dataflow::PROGRESS;
 use crate::dataset::Dataset;
 use crate::disk::{self, Durability};
 use crate::error::{Error, Result, ensure, error};
@@ -33,13 +34,17 @@ use crate::store::{Lock, Manifest, Site, publish, record, staged};
 
 const WORK_DIR: &str = "the work directory";
 
+/// What rank 0 does with the stages' outputs once they are done, while it can still read them.
+pub type Look<'a> = &'a (dyn Fn(&Plan, &[&[Dataset]]) -> Result<()> + Sync);
+
 /// Runs what is pending. Rank 0's summary is the complete one, and holds the failure if any.
-pub fn run(comm: &Comm, plan: &Plan, options: &Options) -> Summary {
+pub fn run(comm: &Comm, plan: &Plan, options: &Options, look: Option<Look>) -> Summary {
     let start = Instant::now();
     let mut walk = Walk {
         comm,
         plan,
         options,
+        look,
         summary: Summary::blank(plan, comm.size()),
         locks: BTreeMap::new(),
         records: false,
@@ -75,6 +80,7 @@ struct Walk<'a> {
     comm: &'a Comm,
     plan: &'a Plan,
     options: &'a Options,
+    look: Option<Look<'a>>,
     summary: Summary,
     /// By folder.
     locks: BTreeMap<PathBuf, Lock>,
@@ -178,6 +184,12 @@ impl Walk<'_> {
         free::free_leftovers(runner, plan, &schedule, &self.references, &fresh)?;
         if self.options.until.is_none() {
             free::abandon_all_files(runner, plan, &schedule)?;
+        }
+        self.summary.count_rows(plan, &schedule);
+        if let Some(look) = self.look {
+            let manifests = schedule.steps.iter().map(|step| step.manifest.as_ref());
+            let outputs = manifests.map(|manifest| manifest.map_or(&[][..], |of| &of.outputs));
+            comm.on_root(|| look(plan, &Vec::from_iter(outputs)))?;
         }
         Ok(busy_by_stage)
     }
@@ -322,8 +334,11 @@ impl Walk<'_> {
         if self.comm.is_root() {
             let name = &stage.name;
             let stages = self.plan.stages.len();
+            let group = self.plan.groups_of(stage).last().map(|at| &self.plan.groups[at].name);
             tracing::info!(
+                target: PROGRESS,
                 stage = name,
+                group,
                 position = at,
                 stages,
                 "{name}: running ({})",

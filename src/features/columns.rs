@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::ops::Range;
 
 use arrow_array::ArrayRef;
+use arrow_schema::DataType;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -13,18 +14,21 @@ use crate::dataset::Dataset;
 use crate::error::{Error, Result, ensure, error, suggest};
 use crate::formats::tensors::RowFault;
 use crate::source::{Stream, fault_in_row, fault_in_table};
-use crate::store::Folder;
+use crate::store::{Folder, read_ids};
 use crate::table::{Batch, Column, Table, find_name};
 
 /// For each of some rows of an input, whether it will be dropped. It may be empty if none will.
 pub type Dropped<'a> = &'a dyn Fn(usize, Range<u64>) -> Result<Vec<bool>>;
 
 /// The columns that one feature is made from.
+#[derive(Clone)]
 pub struct Columns<'a> {
     pub inputs: &'a [&'a Dataset],
     /// By input: a table with the columns, in which words have their text, and their positions there.
     tables: Vec<Table>,
     positions: Vec<Vec<usize>>,
+    /// By input: a column that marks the rows which count. It is empty if all do.
+    masks: Vec<&'a Column>,
     is_laborious: bool,
 }
 
@@ -34,18 +38,24 @@ pub struct Slice<'a> {
     pub input: usize,
     pub first: u64,
     pub batch: Batch,
+    /// Where a mask has left rows out: how far each of the others is from `first`.
+    offsets: Option<Vec<usize>>,
 }
 
 impl Slice<'_> {
+    fn row_of_input(&self, row: usize) -> u64 {
+        self.first + self.offsets.as_ref().map_or(row, |offsets| offsets[row]) as u64
+    }
+
     pub fn fault(&self, column: usize, (row, cause): RowFault) -> Error {
         let name = &self.columns.column(self.input, column).name;
         let cause = format!("column `{name}`: {cause}");
-        fault_in_row(self.columns.inputs[self.input], self.first + row as u64, &cause)
+        fault_in_row(self.columns.inputs[self.input], self.row_of_input(row), &cause)
     }
 
     /// An error about a row as a whole.
     pub fn fault_in_row(&self, (row, cause): RowFault) -> Error {
-        fault_in_row(self.columns.inputs[self.input], self.first + row as u64, &cause)
+        fault_in_row(self.columns.inputs[self.input], self.row_of_input(row), &cause)
     }
 
     /// Reads one column with `read`, and places its fault.
@@ -104,7 +114,40 @@ impl<'a> Columns<'a> {
                 }
             }
         }
-        Ok(Self { inputs, tables, positions, is_laborious: false })
+        Ok(Self { inputs, tables, positions, masks: Vec::new(), is_laborious: false })
+    }
+
+    /// The same columns, of which `scan`, `tally` and `map` see only the rows that the first column
+    /// of each input's mask marks. Without masks they see all.
+    pub fn within(self, masks: &[&'a Dataset]) -> Result<Self> {
+        ensure!(
+            masks.is_empty() || masks.len() == self.inputs.len(),
+            Plan,
+            "expected one of `masks` for each of `rows`"
+        );
+        let mut columns = Vec::new();
+        for (mask, input) in masks.iter().zip(self.inputs) {
+            let column = &mask.choose(None)?.columns[0];
+            let is_flag = column.data_type.is_integer() || column.data_type == DataType::Boolean;
+            ensure!(
+                is_flag,
+                Plan,
+                "the mask `{}` is not a boolean or an integer for each row",
+                column.name
+            );
+            let fits = mask.rows() == input.rows() || mask.estimated || input.estimated;
+            ensure!(fits, Input, "the mask `{}` has other rows than its table", column.name);
+            columns.push(column);
+        }
+        Ok(Self { masks: columns, ..self })
+    }
+
+    pub fn with_all_rows(&self) -> Self {
+        Self { masks: Vec::new(), ..self.clone() }
+    }
+
+    pub fn has_masks(&self) -> bool {
+        !self.masks.is_empty()
     }
 
     /// Says whether `map` does so much work on a row that all ranks should share even one row group.
@@ -133,7 +176,11 @@ impl<'a> Columns<'a> {
 
     /// An error about a whole column.
     pub fn fault(&self, column: usize, cause: impl Display) -> Error {
-        fault_in_table(self.inputs[0], &format!("column `{}` {cause}", self.column(0, column).name))
+        let rows = if self.has_masks() { ", in the training rows," } else { "" };
+        fault_in_table(
+            self.inputs[0],
+            &format!("column `{}`{rows} {cause}", self.column(0, column).name),
+        )
     }
 
     fn open(&self, worker: &Worker, input: usize) -> Result<Stream> {
@@ -150,9 +197,19 @@ impl<'a> Columns<'a> {
     ) -> Result<()> {
         let most = worker.batch_rows(row_bytes) as usize;
         for start in (0..whole.rows()).step_by(most) {
-            let batch = whole.slice(start, most.min(whole.rows() - start));
+            let mut batch = whole.slice(start, most.min(whole.rows() - start));
+            let first = first + start as u64;
+            let mut offsets = None;
+            if let Some(mask) = self.masks.get(input) {
+                let marks = read_ids(mask, first..first + batch.rows() as u64)?;
+                let marked = Vec::from_iter((0..marks.len()).filter(|&row| marks[row] != 0));
+                batch = batch.take(&marked)?;
+                offsets = Some(marked);
+            }
             worker.comm.check()?;
-            visit(&Slice { columns: self, input, first: first + start as u64, batch })?;
+            if batch.rows() > 0 {
+                visit(&Slice { columns: self, input, first, batch, offsets })?;
+            }
         }
         Ok(())
     }
@@ -203,7 +260,7 @@ impl<'a> Columns<'a> {
         for input in 0..self.inputs.len() {
             let mut found = None;
             self.open(worker, input)?.scan_while(worker, "reading", &mut |first, batch| {
-                found = find(&Slice { columns: self, input, first, batch })?;
+                found = find(&Slice { columns: self, input, first, batch, offsets: None })?;
                 Ok(found.is_none())
             })?;
             if let Some(first) = worker.comm.all_reduce(found, Option::or)? {

@@ -8,7 +8,7 @@ use arrow_schema::DataType;
 use serde::{Deserialize, Serialize};
 
 use super::columns::{Columns, Slice};
-use super::moments::Moments;
+use super::moments::{Moments, deviations};
 use super::numbers::{has_brackets, parsed};
 use super::ranks::{medians, most_frequent, vectors};
 use super::spec::{Components, Feature, Imputer, MOST_VALUES, Method};
@@ -136,10 +136,11 @@ fn longest(
     columns: &Columns,
     measure: impl Fn(&Slice) -> Result<Option<usize>>,
 ) -> Result<usize> {
-    let Longest(length) = columns.tally(worker, 1, |longest: &mut Longest, slice| {
-        longest.merge(Longest(measure(slice)?.unwrap_or(0)));
-        Ok(())
-    })?;
+    let Longest(length) =
+        columns.with_all_rows().tally(worker, 1, |longest: &mut Longest, slice| {
+            longest.merge(Longest(measure(slice)?.unwrap_or(0)));
+            Ok(())
+        })?;
     Ok(length)
 }
 
@@ -199,10 +200,13 @@ fn learn_numbers(worker: &Worker, columns: &Columns, fitted: &mut Fitted) -> Res
     let lacks_ends = given.transform == Method::MaxMinNorm
         && (given.min_val.is_none() || given.max_val.is_none());
     let lacks_type = given.transform == Method::Target && given.out_dtype.is_none();
-    if !(lacks_imputed || lacks_sum || lacks_ends || lacks_type) {
+    let lacks_spread =
+        given.transform == Method::ZScore && (given.mean.is_none() || given.std.is_none());
+    if !(lacks_imputed || lacks_sum || lacks_ends || lacks_type || lacks_spread) {
         return finish_state(columns, fitted);
     }
-    let moments = Moments::measure(worker, columns, fitted, lacks_sum || lacks_imputed)?;
+    let moments =
+        Moments::measure(worker, columns, fitted, lacks_sum || lacks_imputed || lacks_spread)?;
     if lacks_type {
         let is_whole = moments.iter().all(|moments| moments.missing == 0);
         fitted.feature.out_dtype = Some(target_element(columns, is_whole));
@@ -245,6 +249,21 @@ fn learn_numbers(worker: &Worker, columns: &Columns, fitted: &mut Fitted) -> Res
         let sums = each(&|of, more| of.sum.value() + more.unwrap_or(0.0) * of.missing as f64);
         fitted.feature.sum = Some(pool(sums, |a, b| a + b));
     }
+    if lacks_spread {
+        let means = each(&|of, more| match more {
+            // The mean of a constant may be off in its last digit, which would pass for a spread.
+            _ if of.least == of.greatest && more.is_none_or(|more| more == of.least) => of.least,
+            Some(more) => {
+                (of.sum.value() + more * of.missing as f64) / (of.count + of.missing) as f64
+            }
+            None => of.sum.value() / of.count as f64,
+        });
+        let means = fitted.feature.mean.get_or_insert(means).clone();
+        if fitted.feature.std.is_none() {
+            fitted.feature.std =
+                Some(Components::Each(deviations(worker, columns, fitted, &means)?));
+        }
+    }
     if lacks_ends {
         let floor = given.min_bound.unwrap_or(f64::MIN);
         let ceiling = given.max_bound.unwrap_or(f64::MAX);
@@ -268,11 +287,16 @@ fn target_element(columns: &Columns, is_whole: bool) -> Element {
 }
 
 fn check_lengths(columns: &Columns, fitted: &Fitted) -> Result<()> {
-    let Feature { imputed, min_val, max_val, sum, .. } = &fitted.feature;
+    let Feature { imputed, min_val, max_val, sum, mean, std, .. } = &fitted.feature;
     let components = fitted.components();
-    for (key, given) in
-        [("imputed", imputed), ("min_val", min_val), ("max_val", max_val), ("sum", sum)]
-    {
+    for (key, given) in [
+        ("imputed", imputed),
+        ("min_val", min_val),
+        ("max_val", max_val),
+        ("sum", sum),
+        ("mean", mean),
+        ("std", std),
+    ] {
         let length = given.as_ref().map_or(1, |given| given.listed().len());
         if length != 1 && length != components && length * columns.count() != components {
             let cause = format!("gives {components} numbers a row, but `{key}` has {length}");
@@ -290,14 +314,14 @@ fn check_lengths(columns: &Columns, fitted: &Fitted) -> Result<()> {
 
 /// Makes the state lists, as gconstruct saves it, and refuses one that would divide by zero.
 fn finish_state(columns: &Columns, fitted: &mut Fitted) -> Result<()> {
-    let Feature { imputed, min_val, max_val, sum, .. } = &mut fitted.feature;
-    for given in [imputed, min_val, max_val, sum].into_iter().flatten() {
+    let Feature { imputed, min_val, max_val, sum, mean, std, .. } = &mut fitted.feature;
+    for given in [imputed, min_val, max_val, sum, mean, std].into_iter().flatten() {
         *given = Components::Each(given.listed().to_vec());
         if !given.listed().iter().all(|value| value.is_finite()) {
             return Err(columns.fault(0, "has a sum that is too large for float64"));
         }
     }
-    let Feature { min_val, max_val, sum, .. } = &fitted.feature;
+    let Feature { min_val, max_val, sum, std, .. } = &fitted.feature;
     for component in 0..fitted.components() {
         let at = |given: &Option<Components>| given.as_ref().map(|given| given.at(component));
         let cause = match (at(min_val).zip(at(max_val)), at(sum)) {
@@ -306,6 +330,11 @@ fn finish_state(columns: &Columns, fitted: &mut Fitted) -> Result<()> {
                  `min_val` and `max_val`"
             ),
             (_, Some(0.0)) => "has the sum 0, which `standard` cannot divide by".to_owned(),
+            _ if at(std).is_some_and(|std| std <= 0.0) => {
+                "has no spread, which `z_score` would divide by; leave a constant column out, or set \
+                 `std`"
+                    .to_owned()
+            }
             _ => continue,
         };
         return Err(columns.fault(fitted.column_of(component), cause));

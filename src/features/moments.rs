@@ -3,8 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::columns::Columns;
+use super::spec::Components;
 use super::state::Fitted;
-use crate::dataflow::{Tally, Worker};
+use crate::dataflow::{ExactSum, Tally, Worker};
 use crate::error::Result;
 
 /// The statistics of one component's finite values.
@@ -16,50 +17,6 @@ pub struct Moments {
     pub count: u64,
     /// How many rows lack it.
     pub missing: u64,
-}
-
-/// Floats added as integers, one for each band of exponents, so that their order is of no account.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct ExactSum(Vec<(u8, i128)>);
-
-impl ExactSum {
-    /// A mantissa, shifted within its band, leaves room for 2^58 values.
-    const BAND: u64 = 16;
-    const MANTISSA_BITS: u64 = 52;
-
-    fn add_to_band(&mut self, band: u8, amount: i128) {
-        match self.0.iter_mut().find(|(known, _)| *known == band) {
-            Some((_, sum)) => *sum += amount,
-            None => self.0.push((band, amount)),
-        }
-    }
-
-    pub fn merge(&mut self, other: Self) {
-        for (band, sum) in other.0 {
-            self.add_to_band(band, sum);
-        }
-    }
-
-    #[inline]
-    pub fn add(&mut self, value: f64) {
-        let bits = value.abs().to_bits();
-        let exponent = (bits >> Self::MANTISSA_BITS).max(1);
-        let mantissa = bits - ((exponent - 1) << Self::MANTISSA_BITS);
-        let amount = i128::from(mantissa) << (exponent % Self::BAND);
-        self.add_to_band((exponent / Self::BAND) as u8, if value < 0.0 { -amount } else { amount });
-    }
-
-    pub fn value(&self) -> f64 {
-        const LEAST_POWER: i32 = -1075;
-        let mut bands = self.0.clone();
-        bands.sort_unstable();
-        let scaled = |(band, sum): (u8, i128)| {
-            // In two steps, since the lowest band's unit is below the least float.
-            let power = i32::from(band) * Self::BAND as i32 + LEAST_POWER;
-            sum as f64 * 2f64.powi(power / 2) * 2f64.powi(power - power / 2)
-        };
-        bands.into_iter().rev().map(scaled).sum::<f64>() + 0.0
-    }
 }
 
 /// The moments of each component. It is empty until a row has been seen.
@@ -122,28 +79,35 @@ impl Moments {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::ExactSum;
+/// The sum of one component's squared distances from its mean, and their count.
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Squares(ExactSum, u64);
 
-    fn sum(values: &[f64]) -> f64 {
-        let mut sum = ExactSum::default();
-        values.iter().for_each(|value| sum.add(*value));
-        sum.value()
+impl Tally for Squares {
+    fn merge(&mut self, other: Self) {
+        self.0.merge(other.0);
+        self.1 += other.1;
     }
+}
 
-    #[test]
-    fn a_sum_is_the_same_in_any_order_and_loses_nothing_to_cancellation() {
-        assert_eq!(sum(&[1e100, 1.5, -1e100, 5e-324, -0.25]), 1.25);
-        assert_eq!(sum(&[5e-324, 5e-324]), 1e-323);
-        let mut random = fastrand::Rng::with_seed(1);
-        let draw = |_| (random.f64() - 0.5) * 2f64.powi(random.i32(-40..40));
-        let mut values = Vec::from_iter((0..2000).map(draw));
-        let first = sum(&values);
-        assert!((first / values.iter().sum::<f64>() - 1.0).abs() < 1e-9);
-        for _ in 0..20 {
-            random.shuffle(&mut values);
-            assert_eq!(sum(&values).to_bits(), first.to_bits());
-        }
-    }
+/// The standard deviation of each component's finite and imputed values, as a population's.
+pub fn deviations(
+    worker: &Worker,
+    columns: &Columns,
+    fitted: &Fitted,
+    means: &Components,
+) -> Result<Vec<f64>> {
+    let components = fitted.components();
+    let all =
+        columns.tally(worker, size_of::<f64>() * components, |all: &mut Vec<Squares>, slice| {
+            all.resize(components, Squares::default());
+            for row in fitted.complete_numbers(slice)?.chunks_exact(components) {
+                for (at, value) in row.iter().enumerate().filter(|(_, value)| value.is_finite()) {
+                    all[at].0.add((value - means.at(at)).powi(2).min(f64::MAX));
+                    all[at].1 += 1;
+                }
+            }
+            Ok(())
+        })?;
+    Ok(all.into_iter().map(|Squares(sum, count)| (sum.value() / count as f64).sqrt()).collect())
 }

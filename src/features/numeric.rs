@@ -84,6 +84,15 @@ impl Fitted {
                     *value /= sum;
                 }
             }
+            Method::ZScore => {
+                let means = self.each_component(&feature.mean);
+                let deviations = self.each_component(&feature.std);
+                for (value, (mean, std)) in
+                    numbers.iter_mut().zip(means.iter().zip(&deviations).cycle())
+                {
+                    *value = (*value - mean) / std;
+                }
+            }
             Method::RankGauss => self.interpolate_scores(&mut numbers),
             Method::BucketNumerical => numbers = buckets(feature, &numbers),
             Method::Classes => {

@@ -77,7 +77,7 @@ pub fn fit(
         Ok(((scores, Plain(quantiles)), ties.starts))
     })?;
     fitted.feature.quantiles = Some(quantiles);
-    fitted.ranked_rows = Some(hash);
+    fitted.ranked_rows = if columns.has_masks() { None } else { Some(hash) };
 
     let placed =
         Table::new(sorted.rows, vec![sorted.columns[2].clone(), scores.columns[0].clone()]);

@@ -198,6 +198,7 @@ impl Saved {
             _ if merged.imputer.is_some() && merged.imputed.is_none() => "imputed",
             Method::MaxMinNorm if merged.min_val.is_none() || merged.max_val.is_none() => "max_val",
             Method::Standard if merged.sum.is_none() => "sum",
+            Method::ZScore if merged.mean.is_none() || merged.std.is_none() => "std",
             Method::RankGauss if merged.quantiles.is_none() => "quantiles",
             Method::ToCategorical if merged.mapping.is_none() => "mapping",
             _ => return Ok(merged),

@@ -12,8 +12,18 @@ use crate::table::graph::{Kind, split_edge_type};
 pub const VERSION: &str = "gconstruct-runtime-v0.1";
 
 /// The options that fitting fills in.
-pub(super) const FITTED: [&str; 8] =
-    ["max_val", "min_val", "sum", "mapping", "imputed", "quantiles", "revision", "digest"];
+pub(super) const FITTED: [&str; 10] = [
+    "max_val",
+    "min_val",
+    "sum",
+    "mean",
+    "std",
+    "mapping",
+    "imputed",
+    "quantiles",
+    "revision",
+    "digest",
+];
 
 /// GraphStorm applies the same `max_val`, `min_val` or `sum` to each of several columns. Those that
 /// differ by column stand under this key, so that it stops for want of them.

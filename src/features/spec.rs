@@ -62,6 +62,12 @@ pub struct Feature {
     /// `standard`: what values are divided by. Fitted, if left out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sum: Option<Components>,
+    /// `z_score`: the value that becomes 0. Fitted, if left out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mean: Option<Components>,
+    /// And the standard deviation.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub std: Option<Components>,
     /// `max_min_norm` and `standard`: fit one value for all columns, which is what GraphStorm can apply.
     #[serde(default, skip_serializing_if = "is_default")]
     pub pooled: bool,
@@ -140,6 +146,7 @@ pub enum Method {
     NoOp,
     MaxMinNorm,
     Standard,
+    ZScore,
     RankGauss,
     BucketNumerical,
     ToCategorical,
@@ -206,7 +213,7 @@ impl Method {
 
     pub fn is_numeric(self) -> bool {
         use Method::*;
-        matches!(self, NoOp | MaxMinNorm | Standard | RankGauss | BucketNumerical)
+        matches!(self, NoOp | MaxMinNorm | Standard | ZScore | RankGauss | BucketNumerical)
     }
 
     pub fn is_label(self) -> bool {
@@ -226,6 +233,7 @@ impl Method {
             Self::NoOp => &[],
             Self::MaxMinNorm => &["max_val", "min_val", "max_bound", "min_bound", "pooled"],
             Self::Standard => &["sum", "pooled"],
+            Self::ZScore => &["mean", "std"],
             Self::RankGauss => &["epsilon", "uniquify", "quantiles"],
             Self::BucketNumerical => &["bucket_cnt", "range", "slide_window_size"],
             Self::ToCategorical => &["out_dtype", "separator", "mapping", "null_category"],
@@ -274,7 +282,7 @@ impl Feature {
         self.imputer.is_some()
             || matches!(
                 self.transform,
-                MaxMinNorm | Standard | RankGauss | ToCategorical | TokenizeHf | Classes
+                MaxMinNorm | Standard | ZScore | RankGauss | ToCategorical | TokenizeHf | Classes
             )
     }
 
@@ -322,7 +330,10 @@ impl Feature {
 
     fn flaw(&self) -> Option<(&'static str, &'static str)> {
         let makes_fractions = self.transform.is_embedding()
-            || matches!(self.transform, Method::MaxMinNorm | Method::Standard | Method::RankGauss);
+            || matches!(
+                self.transform,
+                Method::MaxMinNorm | Method::Standard | Method::ZScore | Method::RankGauss
+            );
         let is_permutation = |mapping: &IndexMap<String, usize>| {
             let mut positions = Vec::from_iter(mapping.values().copied());
             positions.sort_unstable();

@@ -13,6 +13,7 @@ use crate::table::{Column, Graph, Table, starts};
 pub const SOURCE: &str = "src";
 pub const DESTINATION: &str = "dst";
 pub const PART: &str = "part";
+pub const WEIGHT: &str = "weight";
 pub const NEW_ID: &str = "id";
 pub const ORIGINAL_ID: &str = "orig";
 

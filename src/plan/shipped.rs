@@ -14,6 +14,7 @@ pub const PLANS: &[(&str, &str)] = plans![
     "partition.toml",
     "edge-list.toml",
     "purchases.toml",
+    "recommender.toml",
     "partitions.toml",
     "chunked-graph.toml",
     "restore-order.toml",

@@ -92,6 +92,21 @@ fn is_index(path: &Path) -> Result<bool> {
 }
 
 impl Published {
+    /// Whether a folder holds partitions, or a file is their index.
+    pub fn is_at(path: &Path) -> Result<bool> {
+        /// A folder with more JSON files than this is a table.
+        const MOST_TRIED: usize = 16;
+        let mut files =
+            if disk::is_folder(path)? { disk::entries(path)? } else { vec![path.to_owned()] };
+        files.retain(|file| file.extension().is_some_and(|ending| ending == "json"));
+        for file in files.iter().take(MOST_TRIED) {
+            if disk::exists(file)? && !disk::is_folder(file)? && is_index(file)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     /// `path` is the folder, or its index.
     pub fn open(path: &Path) -> Result<Self> {
         let path = if disk::is_folder(path)? { find_index(path)? } else { path.to_owned() };

@@ -99,3 +99,14 @@ pub fn integers(value: &Value) -> Result<Value> {
 pub fn floats(value: &Value) -> Result<Float64Array> {
     Ok(expect(value, DataType::is_numeric, &Float64)?.array.as_primitive().clone())
 }
+
+pub fn strings(value: &Value) -> Result<Value> {
+    expect(value, |own| *own == Utf8, &Utf8)
+}
+
+/// The text of an argument that must be the same for all rows. `what` names it in an error.
+pub fn constant_text(value: &Value, what: &str) -> Result<String> {
+    let texts = value.array.as_string_opt::<i32>().filter(|_| value.is_constant);
+    let text = texts.and_then(|texts| texts.iter().next().flatten());
+    text.map(str::to_owned).ok_or_else(|| error!(Plan, "{what} must be a constant string"))
+}

@@ -12,9 +12,10 @@ use arrow_schema::DataType;
 use super::coerce::{floats, integers};
 use super::compare::{compare, extreme};
 use super::operators::{Comparison, Operation};
+use super::strptime::strptime;
 use super::types::precision_and_scale;
 use super::value::Value;
-use super::{arithmetic, strings, times, zones};
+use super::{arithmetic, patterns, strings, times, zones};
 use crate::error::{Result, ensure, suggest};
 
 type Compute = fn(&[Value]) -> Result<ArrayRef>;
@@ -67,6 +68,9 @@ static FUNCTIONS: &[Function] = &[
     function("starts_with", 2..=2, |x| strings::test(x, arrow_string::like::starts_with)),
     function("ends_with", 2..=2, |x| strings::test(x, arrow_string::like::ends_with)),
     function("contains", 2..=2, |x| strings::test(x, arrow_string::like::contains)),
+    function("regexp_matches", 2..=3, patterns::matches),
+    function("regexp_extract", 2..=4, patterns::extract),
+    function("hash", MANY, strings::hash),
     function("year", 1..=1, |x| times::part(&x[0], DatePart::Year)),
     function("quarter", 1..=1, |x| times::part(&x[0], DatePart::Quarter)),
     function("month", 1..=1, |x| times::part(&x[0], DatePart::Month)),
@@ -80,6 +84,9 @@ static FUNCTIONS: &[Function] = &[
     function("epoch", 1..=1, times::epoch),
     function("to_timestamp", 1..=1, times::from_epoch),
     function("date_trunc", 2..=2, times::truncate),
+    function("date_diff", 3..=3, times::difference),
+    function("strptime", 2..=2, |x| strptime(x, false)),
+    function("try_strptime", 2..=2, |x| strptime(x, true)),
 ];
 
 /// Those that only an operator spells.
@@ -98,6 +105,7 @@ impl Function {
             "ceiling" => "ceil",
             "power" => "pow",
             "substr" => "substring",
+            "datediff" => "date_diff",
             "dow" => "dayofweek",
             "doy" => "dayofyear",
             "now" | "today" | "current_date" | "current_timestamp" | "random" => {
@@ -106,8 +114,11 @@ impl Function {
                      DATE '${{today}}'"
                 ));
             }
-            "count" | "sum" | "avg" | "mean" | "min" | "max" => {
+            "count" | "sum" | "avg" | "mean" | "min" | "max" | "stddev" => {
                 return Err(format!("`{name}` is over many rows, which is a job for `reduce`"));
+            }
+            "row_number" | "rank" | "dense_rank" => {
+                return Err(format!("`{name}` is over many rows, which is a job for `window`"));
             }
             other => other,
         };

@@ -4,19 +4,16 @@ use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
-use arrow_array::{Array, ArrayRef, BooleanArray, Datum, Int64Array, StringArray};
+use arrow_array::{Array, ArrayRef, BooleanArray, Datum, Int64Array, StringArray, UInt64Array};
 use arrow_buffer::NullBuffer;
 use arrow_schema::{ArrowError, DataType};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::coerce::{expect, integers};
+use super::coerce::{integers, strings};
 use super::value::Value;
 use crate::error::{Result, ensure};
 
 type Test = fn(&dyn Datum, &dyn Datum) -> Result<BooleanArray, ArrowError>;
-
-fn strings(value: &Value) -> Result<Value> {
-    expect(value, |own| *own == DataType::Utf8, &DataType::Utf8)
-}
 
 fn text(value: &Value, row: usize) -> &str {
     value.array.as_string::<i32>().value(if value.is_constant { 0 } else { row })
@@ -157,6 +154,21 @@ pub fn join(arguments: &[Value], skips_nulls: bool) -> Result<ArrayRef> {
         true => Arc::new(StringArray::from_iter_values((0..rows_of(&all)).map(joined))),
         false => by_row(&all, joined),
     })
+}
+
+/// A hash of the values as text, so that `7` in a Parquet file is `7` in a text file. Users split
+/// their data by it, so it must never change.
+pub fn hash(arguments: &[Value]) -> Result<ArrayRef> {
+    /// No text has this byte.
+    const NULL: &[u8] = &[0xff];
+    let mut hashes = vec![0; rows_of(arguments)];
+    for value in arguments {
+        let texts = value.convert(&DataType::Utf8, false)?.for_rows(hashes.len())?;
+        for (hash, text) in hashes.iter_mut().zip(texts.as_string::<i32>()) {
+            *hash = xxh3_64_with_seed(text.map_or(NULL, str::as_bytes), *hash);
+        }
+    }
+    Ok(Arc::new(UInt64Array::from(hashes)))
 }
 
 pub fn test(arguments: &[Value], test: Test) -> Result<ArrayRef> {

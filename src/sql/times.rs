@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
+use arrow_arith::arity::try_binary;
 use arrow_arith::temporal::{DatePart, date_part};
-use arrow_array::ArrayRef;
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Float64Type, Int64Type, TimestampMicrosecondType};
-use arrow_schema::{DataType, TimeUnit};
+use arrow_array::{ArrayRef, Int64Array};
+use arrow_schema::{ArrowError, DataType, TimeUnit};
 use chrono::{DateTime, Datelike, NaiveDate, NaiveTime};
 
 use super::cast::{cast, with_zone};
-use super::coerce::{expect, floats};
+use super::coerce::{constant_text, expect, floats};
 use super::types::{DAY, SECOND, TIMESTAMP, is_moment, is_zoned};
 use super::value::Value;
 use crate::error::{Result, bail, error, suggest};
@@ -79,4 +80,44 @@ pub fn truncate(arguments: &[Value]) -> Result<ArrayRef> {
     let moments = moments.as_primitive::<TimestampMicrosecondType>();
     let starts: ArrayRef = Arc::new(moments.try_unary::<_, TimestampMicrosecondType, _>(start)?);
     with_zone(&starts, is_zoned(arguments[1].data_type()))
+}
+
+fn months_since_year_zero(moment: i64) -> Option<i64> {
+    let date = DateTime::from_timestamp_micros(moment)?;
+    Some(12 * i64::from(date.year()) + i64::from(date.month0()))
+}
+
+/// How many boundaries of a unit lie between two times. Weeks are whole spans of seven days.
+pub fn difference(arguments: &[Value]) -> Result<ArrayRef> {
+    /// The number of the period that a moment lies in.
+    type Period = fn(i64) -> Option<i64>;
+    const UNITS: [(&str, Period); 10] = [
+        ("year", |moment| Some(months_since_year_zero(moment)?.div_euclid(12))),
+        ("quarter", |moment| Some(months_since_year_zero(moment)?.div_euclid(3))),
+        ("month", months_since_year_zero),
+        ("week", |moment| Some(moment.div_euclid(DAY))),
+        ("day", |moment| Some(moment.div_euclid(DAY))),
+        ("hour", |moment| Some(moment.div_euclid(3600 * SECOND))),
+        ("minute", |moment| Some(moment.div_euclid(60 * SECOND))),
+        ("second", |moment| Some(moment.div_euclid(SECOND))),
+        ("millisecond", |moment| Some(moment.div_euclid(1000))),
+        ("microsecond", Some),
+    ];
+    let unit = constant_text(&arguments[0], "the unit")?.to_lowercase();
+    let unit = unit.strip_suffix('s').unwrap_or(&unit);
+    let Some((_, period)) = UNITS.iter().find(|(name, _)| *name == unit) else {
+        bail!(Plan, "expected a unit first; {}", suggest(unit, UNITS.map(|(name, _)| name)));
+    };
+    let periods_a_unit = if unit == "week" { 7 } else { 1 };
+    let ends = [&arguments[1], &arguments[2]].map(|end| Ok(Value::from([end], moments(end)?)));
+    let ends = Value::aligned(&ends.into_iter().collect::<Result<Vec<_>>>()?)?;
+    let [starts, ends] = [0, 1].map(|at| ends[at].as_primitive::<TimestampMicrosecondType>());
+    let between = |start, end| {
+        let periods =
+            period(end).zip(period(start)).and_then(|(end, start)| end.checked_sub(start));
+        let out_of_range = || ArrowError::ComputeError("a time is out of range".to_owned());
+        Ok(periods.ok_or_else(out_of_range)? / periods_a_unit)
+    };
+    let differences: Int64Array = try_binary(starts, ends, between)?;
+    Ok(Arc::new(differences))
 }

@@ -56,7 +56,9 @@ def plan(source=NOTING, name="Double", keys="", x=range(100)):
 
 
 def save_rows(x):
-    Path("rows.csv").write_text("row,x\n" + "".join(f"r{at},{value}\n" for at, value in enumerate(x)))
+    Path("rows.csv").write_text(
+        "row,x\n" + "".join(f"r{at},{value}\n" for at, value in enumerate(x))
+    )
 
 
 def take(file):
@@ -191,7 +193,9 @@ fickle = lambda batch: {"y": [x / 2 if x > 80 else x for x in batch["x"].to_pyli
     ],
 )
 def test_a_failure_names_its_rows_and_its_cause(name, keys, says):
-    Path("helper.py").write_text("def parse(x):\n    if x == 57:\n        raise ValueError(x)\n    return x\n")
+    Path("helper.py").write_text(
+        "def parse(x):\n    if x == 57:\n        raise ValueError(x)\n    return x\n"
+    )
     plan(FAULTY, name, keys)
     shuffle("run", "plan.toml", code=8, says=says)
     assert not Path("out.parquet").exists()
@@ -232,17 +236,25 @@ def titles(count):
 
 
 def test_bert_hf_gives_gconstructs_vectors(here):
-    pq.write_table(pa.table({"id": np.arange(60), "title": titles(60)}), "nodes.parquet")
-    pq.write_table(pa.table({"a": np.arange(60), "b": np.arange(60)[::-1]}), "edges.parquet")
+    ids = [f"n{n:02}" for n in range(60)]
+    pq.write_table(pa.table({"id": ids, "title": titles(60)}), "nodes.parquet")
+    pq.write_table(pa.table({"a": ids, "b": ids[::-1]}), "edges.parquet")
     transform = {"name": "bert_hf", "bert_model": MODEL, "max_seq_length": "16"}
     features = [{"feature_col": "title", "feature_name": "bert", "transform": transform}]
     nodes = {"node_type": "n", "node_id_col": "id", "files": "nodes.parquet", "features": features}
-    edges = {"relation": ["n", "to", "n"], "source_id_col": "a", "dest_id_col": "b", "files": "edges.parquet"}
+    edges = {
+        "relation": ["n", "to", "n"],
+        "source_id_col": "a",
+        "dest_id_col": "b",
+        "files": "edges.parquet",
+    }
     blocks = {"nodes": [nodes], "edges": [edges, edges | {"relation": ["n", "also", "n"]}]}
     parquet = {"format": {"name": "parquet"}}
     config = {key: [block | parquet for block in all] for key, all in blocks.items()}
     Path("config.json").write_text(json.dumps(config))
-    shuffle("construct", *"--conf-file config.json --graph-name g --output-dir ours".split(), ranks=1)
+    shuffle(
+        "construct", *"--conf-file config.json --graph-name g --output-dir ours".split(), ranks=1
+    )
     ours_bert, their_bert = (load(out).data["n/bert"] for out in (here / "ours", theirs(here)))
     assert ours_bert.shape == (60, 384) and ours_bert.dtype == their_bert.dtype
     np.testing.assert_allclose(ours_bert, their_bert, atol=1e-5)

@@ -48,7 +48,7 @@ def test_embeddings_from_duckdb(tmp_path: Path) -> None:
     done = run(budget_mib)
     assert done.returncode == 0, done.stderr
     stages = json.loads(done.stdout)["stages"]
-    peaks_mib = [stage["peak_memory"] >> 20 for stage in stages if stage["status"] == "ran"]
+    peaks_mib = [stage["peak_memory"] >> 20 for stage in stages if stage["peak_memory"]]
     # The least peak is that of the idle program, whose size depends on the build.
     assert budget_mib / 2 < max(peaks_mib) - min(peaks_mib) <= budget_mib + BEYOND_THE_BUDGET_MIB
     np.testing.assert_array_equal(np.load(tmp_path / "emb.npy"), embeddings)

@@ -92,7 +92,9 @@ def test_old_nodes_stay_and_new_ones_join_their_neighbours(method):
     shuffle("run", "edge-list", out="old", **settings)
     more = [(f"new{node}", f"n{4 * rng.integers(500) + node % 4}") for node in list(range(40)) * 3]
     save_edges("edges/1.csv", more)
-    run = shuffle("run", "edge-list", out="new", previous="old", **settings, says=["old nodes moved"])
+    run = shuffle(
+        "run", "edge-list", out="new", previous="old", **settings, says=["old nodes moved"]
+    )
 
     before, after = owners("old"), owners("new")
     moved = sum(after[id] != part for id, part in before.items())
@@ -236,7 +238,9 @@ def test_a_databases_rows_keep_their_numbers_and_late_ones_stay_in_time_order():
     run = shuffle("run", "db.toml", out="new", previous="old", says=["of new categories"])
     shuffle("run", "db.toml", out="fresh")
     facts = run.facts("db")
-    changes = [facts[f"{what}_{how}"] for what in ("nodes", "edges") for how in ("added", "removed")]
+    changes = [
+        facts[f"{what}_{how}"] for what in ("nodes", "edges") for how in ("added", "removed")
+    ]
     assert changes == [70, 0, 120, 0]
 
     assert raw_ids("new", "users")[:50] == raw_ids("old", "users")
@@ -249,13 +253,19 @@ def test_a_databases_rows_keep_their_numbers_and_late_ones_stay_in_time_order():
 
     def by_user(out):
         users = [key["id"] for key in raw_ids(out, "users")]
-        colptr, row = (np.load(f"{out}/edges/orders__f2p_by__users/{of}.npy") for of in ("colptr", "row"))
+        colptr, row = (
+            np.load(f"{out}/edges/orders__f2p_by__users/{of}.npy") for of in ("colptr", "row")
+        )
         times, prices = (np.load(f"{out}/nodes/orders/{of}.npy") for of in ("time", "numerical"))
         lists = [row[start:end] for start, end in zip(colptr, colptr[1:], strict=False)]
         assert all((np.diff(times[own]) >= 0).all() for own in lists)
-        labels = (np.load(f"{out}/tasks/spend/train/{of}.npy") for of in ("time", "entity", "label"))
+        labels = (
+            np.load(f"{out}/tasks/spend/train/{of}.npy") for of in ("time", "entity", "label")
+        )
         labelled = {(time, users[node]): label for time, node, label in zip(*labels, strict=True)}
-        return {user: sorted(prices[own, 0]) for user, own in zip(users, lists, strict=True)}, labelled
+        return {
+            user: sorted(prices[own, 0]) for user, own in zip(users, lists, strict=True)
+        }, labelled
 
     assert by_user("new") == by_user("fresh")
     assert snapshot("new-relbench") == snapshot("fresh-relbench")
@@ -266,7 +276,9 @@ def test_a_databases_rows_keep_their_numbers_and_late_ones_stay_in_time_order():
     shuffle("run", "db.toml", out="leak", previous="old", val="2024-02-01", code=3, says=says)
 
 
-@pytest.mark.parametrize("fill, format", [("zeros", "numpy"), ("neighbours", "numpy"), ("neighbours", "pyg")])
+@pytest.mark.parametrize(
+    "fill, format", [("zeros", "numpy"), ("neighbours", "numpy"), ("neighbours", "pyg")]
+)
 def test_learned_rows_follow_their_raw_ids(fill, format):
     rng = np.random.default_rng(2)
     old = communities(rng, 80, 300)
@@ -313,10 +325,14 @@ def test_graphstorm_predicts_as_well_with_carried_embeddings():
     save("late/users.parquet", id=users, segment=pa.nulls(21, pa.int64()))
     save("late/items.parquet", id=goods)
     save("late/buys.parquet", user=users * 10, item=(items[:203] + goods))
-    for table, name in zip(config["nodes"] + config["edges"], ["users", "items", "buys"], strict=True):
+    for table, name in zip(
+        config["nodes"] + config["edges"], ["users", "items", "buys"], strict=True
+    ):
         like = pq.read_table(table["files"][0])
         late = pq.read_table(f"late/{name}.parquet")
-        pq.write_table(pa.concat_tables([like[:0], late], promote_options="default"), f"late/{name}.parquet")
+        pq.write_table(
+            pa.concat_tables([like[:0], late], promote_options="default"), f"late/{name}.parquet"
+        )
         table["files"].insert(0, f"late/{name}.parquet")
     Path("config.json").write_text(json.dumps(config))
     shuffle("construct", *flags, "--output-dir", "new", "--previous", "old")
@@ -349,6 +365,8 @@ def test_graphstorm_predicts_as_well_with_carried_embeddings():
         labels = load(Path(out)).data["user/segment"][nodes]
         return (predictions.argmax(1).numpy() == labels).mean()
 
-    before, carried, naive = map(accuracy, ["old", "new", "new"], ["model/epoch-4", "carried", "naive"])
+    before, carried, naive = map(
+        accuracy, ["old", "new", "new"], ["model/epoch-4", "carried", "naive"]
+    )
     print(f"accuracy {before:.3f} before, {carried:.3f} carried over, {naive:.3f} by position")
     assert before > 0.7 and carried > before - 0.03 and naive < before - 0.1

@@ -202,7 +202,7 @@ fn only_what_a_writer_reads_is_made_and_a_feature_leaves_the_graph_alone() {
     );
     let other = kept.replace("separator = '|'", "separator = '|'\ncategorical = 'price'");
     let ran = sandbox.stages(&other).succeeds().stages("ran").join(" ");
-    assert_eq!(ran, "db db.frames db.orders_encode db.orders_fit db.orders_frame pyg");
+    assert_eq!(ran, "db db.frames db.orders_encode db.orders_fit db.orders_frame db.state pyg");
 }
 
 #[test]

@@ -54,6 +54,12 @@ fn init_writes_every_shipped_plan_and_replaces_nothing_unasked() {
     {
         let template = path.file_stem().unwrap().to_str().unwrap();
         let name = path.file_name().unwrap().to_str().unwrap();
+        if template == "database" {
+            // With a folder, it would propose a plan for the tables in that.
+            sandbox.shuffle("init database").succeeds();
+            assert_eq!(sandbox.read(name), std::fs::read(path).unwrap());
+            continue;
+        }
         sandbox.shuffle(&format!("init {template} new")).succeeds();
         assert_eq!(sandbox.read(&format!("new/{name}")), std::fs::read(path).unwrap());
         sandbox.shuffle(&format!("validate new/{name}")).succeeds();

@@ -14,6 +14,7 @@ const LAYERS: &[&str] = &[
     "lib",
     "cli",
     "gconstruct",
+    "profile",
     "executor",
     "stages",
     "features",
@@ -47,6 +48,7 @@ const ENGINE: &[&str] = &["plan", "operator", "store", "dataflow", "executor"];
 const OF_GRAPHS: &[&str] = &[
     "graph",
     "gconstruct",
+    "profile",
     "stages/graph",
     "stages/build_graph",
     "stages/database",

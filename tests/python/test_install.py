@@ -77,9 +77,9 @@ def test_the_command_links_only_to_what_every_linux_has(home):
 
 
 def test_the_first_screen_of_the_readme_works(home):
-    _, _, commands, *_ = examples("README.md", "sh")
-    home.call("/bin/sh", "-ec", commands, PATH=f"{home.bin}:/bin")
-    printed = home.call("python", "-c", examples("README.md", "python")[0])
+    _, _, database, edge_list, *_ = examples("README.md", "sh")
+    home.call("/bin/sh", "-ec", database + edge_list, PATH=f"{home.bin}:/bin")
+    printed = home.call("python", "-c", examples("README.md", "python")[1])
     assert "ann" in printed or "bob" in printed
 
 

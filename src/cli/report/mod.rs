@@ -2,7 +2,9 @@
 
 mod dag;
 mod figures;
+mod graph;
 mod layers;
+mod schema;
 mod secrets;
 
 use minijinja::Environment;
@@ -11,11 +13,12 @@ use serde_json::{Value, json};
 
 use super::args::ReportArgs;
 use super::print::print;
-use super::{inspect, tables};
+use super::{closing, inspect, tables};
 use crate::disk::{self, Durability};
 use crate::error::{Result, ensure, error};
 use crate::executor::{StageSummary, Status};
 use crate::graph::Quality;
+use crate::profile::{Contents, Features};
 use crate::store::Usage;
 use secrets::Secrets;
 
@@ -41,7 +44,19 @@ pub fn report(args: &ReportArgs) -> Result<()> {
         let quality: Quality = serde_json::from_value(stage.facts.get("quality")?.clone()).ok()?;
         Some(figures::partitions(&stage.name, &quality))
     });
+    let (mut graphs, mut notes) = (Vec::new(), closing::losses(&plan, &summary));
+    for target in closing::outputs(&plan, &summary).into_iter().filter(|of| closing::has_index(of))
+    {
+        match describe(&target.path()) {
+            Ok(graph) => graphs.extend(graph),
+            Err(cause) => {
+                notes.push(secrets.hide(&format!("An output cannot be described: {cause}")))
+            }
+        }
+    }
     let page = json!({
+        "graphs": graphs,
+        "notes": notes,
         "name": plan.source.name(),
         "outcome": secrets.hide(&inspect::outcome(&work, record.as_ref())?),
         "settings": Vec::from_iter(settings),
@@ -51,14 +66,22 @@ pub fn report(args: &ReportArgs) -> Result<()> {
         "busy": figures::busy(&summary, &usage),
         "qualities": qualities.collect::<Vec<_>>(),
     });
-    let html =
-        Environment::new().render_named_str("report.html", include_str!("page.html"), Serde(page));
+    let mut templates = Environment::new();
+    let html = templates.add_template("graph.html", include_str!("graph.html")).and_then(|()| {
+        templates.render_named_str("report.html", include_str!("page.html"), Serde(page))
+    });
     disk::replace(
         &super::locate::from_here(&args.out)?,
         html.map_err(|cause| error!(Bug, "{cause:#}"))?.as_bytes(),
         Durability::Unsynced,
     )?;
     print(format_args!("wrote {}", args.out.display()))
+}
+
+/// It gives `None` for an output that is no graph.
+fn describe(index: &std::path::Path) -> Result<Option<Value>> {
+    let Some(contents) = Contents::open(index, Features::All)? else { return Ok(None) };
+    graph::section(&contents.with_masks_counted()?).map(Some)
 }
 
 fn row((at, (stage, usage)): (usize, (&StageSummary, &Vec<Usage>))) -> Value {
@@ -70,6 +93,7 @@ fn row((at, (stage, usage)): (usize, (&StageSummary, &Vec<Usage>))) -> Value {
         "state": tables::state(stage.status),
         "reason": if stage.status == Status::Reused { "" } else { &stage.reason },
         "warnings": stage.warnings,
+        "rows": stage.rows.map_or("-".to_owned(), tables::count),
         "colour": figures::colour(at),
         "seconds": seconds.map_or("-".to_owned(), |seconds| format!("{seconds:.2}")),
         "read": total(|usage| usage.spent.bytes_read),

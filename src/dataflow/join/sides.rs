@@ -3,18 +3,15 @@
 use arrow_array::{ArrayRef, BooleanArray};
 use arrow_buffer::NullBuffer;
 use arrow_schema::DataType;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
 use crate::dataflow::Scan;
 use crate::error::Result;
 use crate::sql;
 use crate::table::Batch;
 
-#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
+/// What becomes of the left rows.
+#[derive(Clone, Copy, PartialEq)]
 pub enum How {
-    #[default]
     Inner,
     Left,
     Semi,

@@ -240,7 +240,22 @@ impl IdLookup {
         })
     }
 
-    /// Likewise with amounts to add, which wrap around. In no order of them may a value leave its
+    /// Likewise, where a row takes a value only if that is below its own. Their order makes no
+    /// difference, so other ranks may be reading meanwhile.
+    pub fn lower(&mut self, worker: &Worker, changes: &[[u64; 2]]) -> Result<()> {
+        self.spread(worker, changes, |changes| {
+            with_cells!(self, cells => {
+                let found = scattered::visit(cells, changes, |[position, _]| position as usize);
+                for ([_, value], cell) in found {
+                    if value < u64::from(cell.load(Relaxed)) {
+                        cell.fetch_min(value as _, Relaxed);
+                    }
+                }
+            })
+        })
+    }
+
+    /// Like `set`, with amounts to add, which wrap around. In no order of them may a value leave its
     /// bounds. Over all ranks, the results add up to how many more rows are 0 than before.
     pub fn add(&mut self, worker: &Worker, changes: &[[u64; 2]]) -> Result<i64> {
         let mut emptied = 0;

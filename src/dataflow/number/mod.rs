@@ -24,7 +24,7 @@ pub struct Numbered {
     pub strings: Table,
 }
 
-/// Numbers one column of strings without nulls. It is a resumable operation.
+/// Numbers one column of strings, or of any other ids, among which null is one. It is a resumable operation.
 pub fn number_strings(worker: &Worker, mentions: &Table) -> Result<Numbered> {
     let number = || {
         let condensed = Condensed::of(worker, mentions)?;

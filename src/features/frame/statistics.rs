@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::order_statistics::{Wanted, select};
 use super::schema::{Frame, FrameColumn, NEVER, NumberStatistics, Stype, TIME, TimeStatistics};
+use crate::dataflow::ExactSum;
 use crate::dataflow::{Tally, Worker};
 use crate::error::Result;
-use crate::features::moments::ExactSum;
 use crate::table::tensor::elements;
 use crate::table::{Batch, Column, Table};
 

@@ -5,9 +5,9 @@ use super::contract::{self, Clustering};
 use super::level::Level;
 use super::lists::Lists;
 use super::settings::Settings;
-use super::snapshots::{Snapshots, replicated_step};
 use crate::dataflow::Worker;
 use crate::error::Result;
+use crate::graph::snapshots::{Snapshots, replicated_step};
 use crate::random::Draws;
 use crate::table::Table;
 

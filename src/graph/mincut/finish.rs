@@ -10,12 +10,12 @@ use super::loads::Loads;
 use super::members::Members;
 use super::repair::{Repair, give_lacking_nodes};
 use super::settings::Settings;
-use super::snapshots::{Snapshot, Snapshots};
 use super::witnesses::Covering;
 use super::{assignment, finest};
 use crate::dataflow::{IdLookup, Worker};
 use crate::error::Result;
 use crate::graph::Edges;
+use crate::graph::snapshots::{Snapshot, Snapshots};
 use crate::store::read_ids;
 
 /// How often the limits on edges are raised, each time by twice as much.

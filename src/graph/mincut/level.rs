@@ -16,7 +16,8 @@ pub const LARGEST_BLOCK: u64 = 512;
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Level {
     pub nodes: u64,
-    /// Each node's neighbours and, above the finest level, the weights of the edges to them.
+    pub is_finest: bool,
+    /// Each node's neighbours and, unless every edge weighs 1, the weights of the edges to them.
     pub entries: Table,
     /// A bound on the sum of all entries' weights.
     pub total_weight: u64,

@@ -10,11 +10,13 @@ use crate::error::Result;
 use crate::store::{Plain, Segment, read_ids};
 use crate::table::{Batch, Column, Table, ids, starts};
 
-/// What the two columns of the routed rows mean.
+/// What the columns of the routed rows mean.
 #[derive(Clone, Copy, PartialEq)]
 pub enum RowKind {
     /// A row has a node and its neighbour, and becomes one entry.
     Neighbours,
+    /// Likewise, with the entry's weight.
+    WeightedNeighbours,
     /// A row has the key `node * nodes + neighbour` and a weight. Equal keys become one entry.
     WeightedPairs,
 }
@@ -47,7 +49,7 @@ impl LevelBuilder {
         })?;
         let names: &[&str] = match self.kind {
             RowKind::Neighbours => &["neighbour"],
-            RowKind::WeightedPairs => &["neighbour", "weight"],
+            RowKind::WeightedNeighbours | RowKind::WeightedPairs => &["neighbour", "weight"],
         };
         let mut entries = Table::new(0, Column::ids(names));
         let mut degrees = Table::new(0, Column::ids(&["degree"]));
@@ -61,6 +63,7 @@ impl LevelBuilder {
         let block_bits = (nodes / 256).clamp(1, LARGEST_BLOCK).ilog2();
         Ok(Level {
             nodes,
+            is_finest: self.kind != RowKind::WeightedPairs,
             entries,
             total_weight: self.total_weight,
             edge_weight,
@@ -158,8 +161,9 @@ struct BucketLists<'b, 'a> {
 impl BucketLists<'_, '_> {
     fn push(&mut self, Batch(mut columns): Batch) -> Result<()> {
         let keys = ids::widen(&columns.remove(0));
-        if self.builder.kind == RowKind::Neighbours {
-            self.output.edge_weight += keys.len() as u64;
+        if self.builder.kind != RowKind::WeightedPairs {
+            let weight = columns.get(1).map(|weights| ids::widen(weights).into_iter().sum());
+            self.output.edge_weight += weight.unwrap_or(keys.len() as u64);
             return self.write(&keys, &Batch(columns));
         }
         for (key, weight) in keys.into_iter().zip(ids::widen(&columns[0])) {

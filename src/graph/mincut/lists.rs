@@ -51,7 +51,7 @@ pub struct Block<'a> {
 #[derive(Default)]
 pub struct Entries {
     pub neighbours: Vec<u64>,
-    /// This is empty on the finest level, where every edge weighs 1.
+    /// This is empty where every edge weighs 1.
     pub weights: Vec<u64>,
 }
 

@@ -47,7 +47,6 @@ mod refine;
 mod repair;
 mod schedule;
 mod settings;
-mod snapshots;
 mod sweep;
 mod warm_start;
 mod witnesses;
@@ -57,15 +56,17 @@ use std::ops::Range;
 use super::Edges;
 use crate::dataflow::{IdLookup, Worker};
 use crate::error::Result;
+use crate::table::Column;
 pub use constraint::Constraint;
 pub use finish::Partitioned;
 use finish::{Draft, finish};
-pub use settings::{Settings, Start};
+pub use settings::{EdgeWeights, Settings, Start};
 pub use warm_start::Previous;
 
 /// Finds an assignment that cuts few edges and meets the constraints. All ranks call it.
 pub fn partition(worker: &Worker, edges: &Edges, settings: &Settings) -> Result<Partitioned> {
-    let level = finest::with_edges(worker, edges, settings.steering())?;
+    let level =
+        finest::with_edges(worker, edges, settings.edge_weights.as_ref(), settings.steering())?;
     finish(worker, edges, settings, level, |level| multilevel::partition(worker, level, settings))
 }
 
@@ -76,7 +77,8 @@ pub fn refresh(
     settings: &Settings,
     previous: &Previous,
 ) -> Result<Partitioned> {
-    let level = finest::with_edges(worker, edges, settings.steering())?;
+    let level =
+        finest::with_edges(worker, edges, settings.edge_weights.as_ref(), settings.steering())?;
     finish(worker, edges, settings, level, |level| {
         warm_start::partition(worker, level, settings, previous)
     })
@@ -92,12 +94,21 @@ pub fn balance(
 ) -> Result<Partitioned> {
     let level = match start {
         Start::Random => finest::without_edges(worker, edges, settings.steering())?,
-        _ => finest::with_edges(worker, edges, settings.steering())?,
+        _ => {
+            finest::with_edges(worker, edges, settings.edge_weights.as_ref(), settings.steering())?
+        }
     };
     finish(worker, edges, settings, level, |level| {
         let assignment = assignment::load(worker, level, settings.parts, parts_of)?;
         Ok(Draft { assignment, levels: vec![level.nodes] })
     })
+}
+
+/// Each node's degree, and all nodes' neighbours end to end, in scratch. Directions and loops are left
+/// out. All ranks call it.
+pub fn list_neighbours(worker: &Worker, edges: &Edges) -> Result<(Column, Column)> {
+    let mut level = finest::with_edges(worker, edges, None, &[])?;
+    Ok((level.degrees, level.entries.columns.remove(0)))
 }
 
 /// The least memory that each of `ranks` ranks needs for a graph of this size.

@@ -14,10 +14,10 @@ use super::refine::Refiner;
 use super::repair::Repair;
 use super::schedule::Schedule;
 use super::settings::Settings;
-use super::snapshots::{Snapshot, Snapshots};
 use super::{assignment, committees, initial, sweep};
 use crate::dataflow::{IdLookup, Worker};
 use crate::error::Result;
+use crate::graph::snapshots::{Snapshot, Snapshots};
 use crate::random::Draws;
 use crate::store::{Plain, read_ids};
 

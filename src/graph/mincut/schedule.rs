@@ -85,7 +85,7 @@ impl Schedule {
     /// Only the finest level, which has `all_entries`, has the true edges. So it gets the most work.
     pub fn new(level: &Level, all_entries: u64, first_cut: u64) -> Self {
         let (allowance, least_hot_sweeps, most_hot_sweeps) =
-            if level.has_edge_weights() { (all_entries / 32, 4, 24) } else { (all_entries, 6, 48) };
+            if level.is_finest { (all_entries, 6, 48) } else { (all_entries / 32, 4, 24) };
         Self {
             allowance: allowance.max(LEAST_ALLOWANCE),
             least_hot_sweeps,

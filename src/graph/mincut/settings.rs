@@ -1,6 +1,7 @@
 //! What the partitioner is asked for.
 
 use super::constraint::Constraint;
+use crate::table::Column;
 
 /// Only this many constraints steer the levels. Each costs memory in every round, and METIS does
 /// badly with many, so further ones are met by moves on the finest level alone.
@@ -19,6 +20,13 @@ pub enum Start {
     Random,
 }
 
+/// What cutting each edge costs.
+pub struct EdgeWeights {
+    /// It has a whole number for each edge, with all types end to end.
+    pub column: Column,
+    pub total: u64,
+}
+
 /// The parameters of one partitioning.
 pub struct Settings<'a> {
     pub parts: usize,
@@ -26,6 +34,8 @@ pub struct Settings<'a> {
     pub tolerance: f64,
     /// The most important constraints come first, and the first of all is the count of nodes.
     pub constraints: Vec<Constraint<'a>>,
+    /// Without them, every edge weighs 1.
+    pub edge_weights: Option<EdgeWeights>,
     pub coarsest_nodes: u64,
     pub coarsest_edges: u64,
     pub seed: u64,

@@ -5,8 +5,8 @@ use std::collections::{HashMap, HashSet};
 use indexmap::IndexSet;
 
 use super::graph_spec::BuildGraph;
-use super::tables::GraphTable;
-use super::task::are_shares;
+use super::tables::{ALL_ROWS, GraphTable};
+use super::task::{MASKS, are_shares};
 use crate::error::suggest;
 use crate::features::check_features;
 use crate::stages::prelude::*;
@@ -22,6 +22,7 @@ pub fn check_graph(graph: &BuildGraph) -> Result<(), Fault> {
     for table in &tables {
         let place = [&table.list()[..], &table.position.to_string()];
         check_table(table, &negatives).map_err(|fault| fault.under(&place))?;
+        check_fit_on(graph, table).map_err(|fault| fault.under(&place))?;
     }
     let features: IndexSet<_> = tables.iter().flat_map(|table| table.features.keys()).collect();
     if let Some(name) = graph.labels.0.iter().find(|name| !features.contains(name)) {
@@ -116,6 +117,25 @@ fn check_table(table: &GraphTable, negatives: &IndexSet<&String>) -> Result<(), 
         }
     }
     Ok(())
+}
+
+fn check_fit_on(graph: &BuildGraph, table: &GraphTable) -> Result<(), Fault> {
+    let mut known = Vec::from_iter(
+        table.tasks.iter().filter_map(|task| task.mask_names().first()).map(String::as_str),
+    );
+    if graph.split_on == table.kind && !graph.split.is_empty() {
+        known.push(MASKS[0]);
+    }
+    match table.fit_on() {
+        Some(mask) if !known.contains(&mask.as_str()) => {
+            let advice = suggest(mask, known.into_iter().chain([ALL_ROWS]));
+            let cause = format!(
+                "`{mask}` is not the training mask of this table's tasks, or of the graph's `split`; {advice}"
+            );
+            Err(Fault::new(&["fit_on"], cause))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Checks each task, and that its label and masks have names of their own.

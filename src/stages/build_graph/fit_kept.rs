@@ -63,6 +63,6 @@ impl Operator for FitKept {
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
         let dropped = |input, rows| self.dropped(inputs, input, rows);
-        Ok(vec![self.fit.fit(context, inputs, &dropped)?])
+        Ok(vec![self.fit.fit(context, inputs, &[], &dropped)?])
     }
 }

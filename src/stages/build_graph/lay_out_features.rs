@@ -41,9 +41,33 @@ struct Job<'t> {
     spelling: Spelling,
     /// What stands before and after the step in the names of its members.
     name: [String; 2],
+    /// For each table, the mask of the rows to fit on. It is empty if all count.
+    masks: Vec<Feed>,
 }
 
-impl Job<'_> {
+/// The outputs of a job.
+struct Made {
+    state: Feed,
+    tensors: Feed,
+}
+
+impl<'t> Job<'t> {
+    fn of(SharedFit { name, feature, tables }: &SharedFit<'t>, masks: Vec<Feed>) -> Self {
+        let first = tables[0];
+        // Users' names need not suit a stage's, so only the simple ones are used.
+        let is_simple =
+            name.len() <= 32 && name.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_');
+        let position = first.fitted.get_index_of(*name).unwrap_or(0);
+        let word = if is_simple { name.to_string() } else { format!("-{position}") };
+        Self {
+            tables: tables.clone(),
+            features: [(name.to_string(), (*feature).clone())].into(),
+            spelling: Spelling::Transforms,
+            name: [format!("{}_", first.name()), format!("_{word}")],
+            masks,
+        }
+    }
+
     fn member_name(&self, step: &str) -> String {
         self.name.join(step)
     }
@@ -56,11 +80,13 @@ pub struct FeatureLayout<'t> {
     columns: HashMap<(usize, Spelling), Feed>,
     /// Those of `absent_rows`.
     absent: HashMap<(usize, Spelling), Feed>,
+    /// The labels' jobs, by their position among the shared fits.
+    labels: HashMap<usize, Made>,
 }
 
 impl<'t> FeatureLayout<'t> {
     pub fn new(tables: &'t [GraphTable<'t>]) -> Self {
-        Self { tables, columns: HashMap::new(), absent: HashMap::new() }
+        Self { tables, columns: HashMap::new(), absent: HashMap::new(), labels: HashMap::new() }
     }
 
     /// Adds what `lower` makes of each table's `features`. They are cheap, so each table's are one job.
@@ -77,43 +103,70 @@ impl<'t> FeatureLayout<'t> {
                 features: lower(layout.graph, table),
                 spelling: Spelling::Features,
                 name: [format!("{}_{word}_", table.name()), String::new()],
+                masks: Vec::new(),
             };
             if !job.features.is_empty() {
-                encoded[table.position].push(TableRef::first(self.add_job(layout, job)?));
+                encoded[table.position].push(TableRef::first(self.add_job(layout, job)?.tensors));
             }
         }
         Ok(encoded)
     }
 
-    /// Adds the tables' `transforms` and their tasks' labels. Each is a job of its own.
-    pub fn add_transforms(&mut self, layout: &mut Layout) -> Result<(Encoded, Labels), Fault> {
-        let mut encoded = vec![Vec::new(); self.tables.len()];
+    /// Adds the labels of the tables' tasks. They come before the masks, which other fits may need.
+    pub fn add_labels(&mut self, layout: &mut Layout) -> Result<Labels, Fault> {
         let mut labels = Labels::new();
-        for SharedFit { name, feature, tables } in shared_fits(self.tables) {
-            let first = tables[0];
-            // Users' names need not suit a stage's, so only the simple ones are used.
-            let is_simple =
-                name.len() <= 32 && name.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_');
-            let position = first.fitted.get_index_of(name).unwrap_or(0);
-            let word = if is_simple { name.clone() } else { format!("-{position}") };
-            let job = Job {
-                tables: tables.clone(),
-                features: [(name.clone(), feature.clone())].into(),
-                spelling: Spelling::Transforms,
-                name: [format!("{}_", first.name()), format!("_{word}")],
-            };
-            let feed = self.add_job(layout, job)?;
-            for (index, table) in tables.iter().enumerate() {
-                let own = TableRef { feed: feed.clone(), index };
-                labels.insert((table.position, name.clone()), own.clone());
-                encoded[table.position].push(own);
+        for (at, fit) in shared_fits(self.tables).into_iter().enumerate() {
+            if !fit.feature.transform.is_label() {
+                continue;
             }
+            let made = self.add_job(layout, Job::of(&fit, Vec::new()))?;
+            for (index, table) in fit.tables.iter().enumerate() {
+                labels.insert(
+                    (table.position, fit.name.clone()),
+                    TableRef { feed: made.tensors.clone(), index },
+                );
+            }
+            self.labels.insert(at, made);
         }
-        Ok((encoded, labels))
+        Ok(labels)
     }
 
-    /// Returns the output that has the tensors.
-    fn add_job(&mut self, layout: &mut Layout, mut job: Job) -> Result<Feed, Fault> {
+    /// Adds the tables' `transforms`, each as a job of its own, and returns them with the labels.
+    /// `training` has the mask of the rows to fit on, for the tables that have one.
+    pub fn add_transforms(
+        &mut self,
+        layout: &mut Layout,
+        training: &[Option<Feed>],
+    ) -> Result<Encoded, Fault> {
+        let mut encoded = vec![Vec::new(); self.tables.len()];
+        for (at, fit) in shared_fits(self.tables).into_iter().enumerate() {
+            let mut masks = Vec::new();
+            if fit.feature.has_state() && fit.feature.transform != Method::TokenizeHf {
+                masks
+                    .extend(fit.tables.iter().filter_map(|table| training[table.position].clone()));
+            }
+            let Made { state, tensors } = match self.labels.remove(&at) {
+                Some(label) => label,
+                None if masks.is_empty() || masks.len() == fit.tables.len() => {
+                    self.add_job(layout, Job::of(&fit, masks))?
+                }
+                None => {
+                    let cause = format!(
+                        "the tables that share `{}` must all be fitted on their training rows, or none; set `fit_on`",
+                        fit.name
+                    );
+                    return Err(Fault::new(&["edges"], cause));
+                }
+            };
+            layout.assembled.push(("state", state));
+            for (index, table) in fit.tables.iter().enumerate() {
+                encoded[table.position].push(TableRef { feed: tensors.clone(), index });
+            }
+        }
+        Ok(encoded)
+    }
+
+    fn add_job(&mut self, layout: &mut Layout, mut job: Job) -> Result<Made, Fault> {
         let graph = layout.graph;
         let first = job.tables[0];
         let mut rows = Vec::new();
@@ -131,6 +184,8 @@ impl<'t> FeatureLayout<'t> {
             }
             job.features[0] = embedding::split(name, feature).1;
         }
+        // The nodes that a table lacks are no training rows.
+        let own_rows = rows.clone();
         if first.kind == Kind::Nodes && !first.is_in_order && job.features.values().any(takes_nulls)
         {
             rows.push(self.absent_rows(layout, first, job.spelling)?);
@@ -144,11 +199,11 @@ impl<'t> FeatureLayout<'t> {
             }
         }
         let is_of_nodes = job.features[0].is_of_nodes();
-        let state = add_fit(layout, &job, &rows)?;
+        let state = add_fit(layout, &job, if job.masks.is_empty() { &rows } else { &own_rows })?;
 
         let type_name = if first.is_in_order { Some(first.type_name.clone()) } else { None };
-        let mut inputs = [at_port("rows", rows), at_port("state", [state])].concat();
-        let [encoded] = if is_of_nodes {
+        let mut inputs = [at_port("rows", rows), at_port("state", [state.clone()])].concat();
+        let [tensors] = if is_of_nodes {
             let destination = graph.ends(&graph.edges[first.position])[1];
             inputs.push(("ids", layout.ids[destination].clone()));
             layout.add(
@@ -165,7 +220,7 @@ impl<'t> FeatureLayout<'t> {
                 inputs,
             )?
         };
-        Ok(encoded)
+        Ok(Made { state, tensors })
     }
 
     /// The output that has a table's columns. Its member is added when it is first needed.
@@ -253,7 +308,8 @@ fn add_fit(layout: &mut Layout, job: &Job, rows: &[Feed]) -> Result<Feed, Fault>
     };
     let name = job.member_name("fit");
     let mut inputs = at_port("rows", rows.iter().cloned());
-    let [state] = if skips_dropped_rows {
+    inputs.extend(at_port("masks", job.masks.iter().cloned()));
+    let [state] = if skips_dropped_rows && job.masks.is_empty() {
         let mut op = FitKept { fit: op, numbers: Vec::new() };
         for (input, table) in job.tables.iter().enumerate() {
             for numbers in layout.numbers_of(table) {
@@ -265,8 +321,5 @@ fn add_fit(layout: &mut Layout, job: &Job, rows: &[Feed]) -> Result<Feed, Fault>
     } else {
         layout.add(name, &fit::INTERFACE, op, inputs)?
     };
-    if !is_plain {
-        layout.assembled.push(("state", state.clone()));
-    }
     Ok(state)
 }

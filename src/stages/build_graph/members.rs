@@ -60,8 +60,13 @@ fn add_columns(layout: &mut Layout, kind: Kind, tables: &[GraphTable]) -> Result
     let plain = features.add_plain(layout, "features", shorthand::features)?;
     let mut columns = arrange(layout, tables, &plain, Pass::Features)?;
 
-    let (mut made, labels) = features.add_transforms(layout)?;
-    add_tasks(layout, tables, &labels, &mut made)?;
+    let labels = features.add_labels(layout)?;
+    let tasks = add_tasks(layout, tables, &labels)?;
+    let mut made = features.add_transforms(layout, &tasks.training)?;
+    layout.assembled.extend(at_port("state", tasks.states));
+    for (made, masks) in made.iter_mut().zip(tasks.masks) {
+        made.extend(masks);
+    }
     columns.extend(arrange(layout, tables, &made, Pass::Transforms)?);
 
     if graph.split_on == kind && !graph.split.is_empty() {

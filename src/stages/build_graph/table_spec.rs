@@ -40,6 +40,10 @@ with_dialect! {
         /// What is to be learnt: each task's label, and its [split](features.md#labels-and-splits).
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         pub tasks: Vec<Task>,
+        /// The training mask whose rows the transforms are [fitted on](features.md#fitting-on-the-training-rows),
+        /// or `all`. By default that of a task with `split_where` or `split_column`, or else all.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub fit_on: Option<String>,
         /// The table has no ids. Its rows are those of its type's last table before it that has.
         #[serde(default, skip_serializing_if = "is_default")]
         pub by_position: bool,
@@ -90,6 +94,9 @@ with_dialect! {
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         pub tasks: Vec<Task>,
         /// As for nodes.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub fit_on: Option<String>,
+        /// As for nodes.
         #[serde(default, skip_serializing_if = "is_default")]
         pub by_position: bool,
     }
@@ -129,7 +136,8 @@ impl Features {
 
 /// The columns that transforms and tasks ask for.
 fn learnt_from(transforms: &Transforms, tasks: &[Task]) -> Vec<String> {
-    let labels = tasks.iter().filter_map(|task| task.column.clone());
+    let labels =
+        tasks.iter().flat_map(|task| task.column.clone().into_iter().chain(task.split_columns()));
     transforms.iter().flat_map(|(name, feature)| feature.columns_of(name)).chain(labels).collect()
 }
 

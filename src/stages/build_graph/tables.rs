@@ -10,6 +10,8 @@ use super::task::Task;
 use crate::features::{Feature, Features};
 use crate::table::graph::Kind;
 
+pub const ALL_ROWS: &str = "all";
+
 /// A node table or an edge table.
 pub struct GraphTable<'a> {
     pub kind: Kind,
@@ -22,6 +24,8 @@ pub struct GraphTable<'a> {
     pub features: Composed,
     pub transforms: &'a Features,
     pub tasks: &'a [Task],
+    /// The plan's `fit_on`.
+    pub fitted_rows: &'a Option<String>,
     /// Its transforms, and then its tasks' labels.
     pub fitted: Features,
     pub by_position: bool,
@@ -39,6 +43,13 @@ impl GraphTable<'_> {
     /// The key of its list in the plan.
     pub fn list(&self) -> String {
         format!("{}s", self.kind.singular())
+    }
+
+    /// The mask of the rows that its transforms are fitted on, unless those are all.
+    pub fn fit_on(&self) -> Option<&String> {
+        let usual =
+            || self.tasks.iter().find(|task| task.splits_by_values()).map(|task| &task.masks[0]);
+        self.fitted_rows.as_ref().or_else(usual).filter(|mask| *mask != ALL_ROWS)
     }
 
     pub fn name(&self) -> String {
@@ -64,6 +75,7 @@ impl BuildGraph {
                 features: table.features.composed(),
                 transforms: &table.transforms,
                 tasks: &table.tasks,
+                fitted_rows: &table.fit_on,
                 fitted: fitted(&table.transforms, &table.tasks),
                 by_position: table.by_position,
                 keyed_by: position,
@@ -82,6 +94,7 @@ impl BuildGraph {
                 features: table.features.composed(),
                 transforms: &table.transforms,
                 tasks: &table.tasks,
+                fitted_rows: &table.fit_on,
                 fitted: fitted(&table.transforms, &table.tasks),
                 by_position: table.by_position,
                 keyed_by: position,

@@ -4,13 +4,13 @@ use arrow_array::Array;
 use arrow_array::cast::AsArray;
 
 use super::ends::doubt_about_ends;
-use super::kinds::name_two_kinds;
 use super::listed_rows::first_listed;
 use super::mentions::{END_IS_EMPTY, IS_EMPTY, Mentions, first_gap};
 use super::reading::{FOUND_TWICE, KONECT, Opened, ROWS, Reading};
 use crate::dataflow::{Scan, Worker};
 use crate::error::quoted;
 use crate::formats::reader::ends_by_name;
+use crate::graph::name_two_kinds;
 use crate::params::is_default;
 use crate::source::{TEXT_HAS_TYPES, TOTALS_ARE_REFUSED, Wanted, fault_in_row};
 use crate::stages::prelude::*;

@@ -3,10 +3,12 @@
 use indexmap::IndexMap;
 
 use crate::features::{Feature, Method};
-use crate::params::{Patterns, is_default};
+use crate::params::{Patterns, Sql, is_default};
+use crate::sql::parse_condition;
 use crate::stages::prelude::*;
 use crate::table::graph::Kind;
 
+pub const SETS: [&str; 3] = ["train", "val", "test"];
 pub const MASKS: [&str; 3] = ["train_mask", "val_mask", "test_mask"];
 
 /// How far from 1 rounding may take shares that add up to it.
@@ -38,6 +40,12 @@ pub struct Task {
     pub split_by: Unit,
     /// Or the files that list each mask's ids, or pairs of ids.
     pub split_files: Option<SplitFiles>,
+    /// Or the condition that a row of each set meets.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub split_where: Option<SplitWhere>,
+    /// Or the column that names each row's set: `train`, `val` or `test`. A null is in none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub split_column: Option<String>,
     /// The names of the three masks.
     #[serde(default = "usual_masks")]
     pub masks: [String; 3],
@@ -85,6 +93,38 @@ pub struct SplitFiles {
     pub columns: Names,
 }
 
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a table with `train`, `val` or `test`")]
+pub struct SplitWhere {
+    /// A condition on the table's columns, such as `day < DATE '2025-01-01'`. No row may meet two.
+    pub train: Option<Sql>,
+    /// Likewise.
+    pub val: Option<Sql>,
+    /// Likewise.
+    pub test: Option<Sql>,
+}
+
+impl SplitWhere {
+    pub fn conditions(&self) -> [Option<String>; 3] {
+        [&self.train, &self.val, &self.test].map(|text| Some(text.as_ref()?.0.clone()))
+    }
+
+    /// The columns that the conditions mention.
+    fn columns(&self) -> Result<Vec<String>, Fault> {
+        let mut columns = Vec::new();
+        for (set, text) in SETS.into_iter().zip(self.conditions()) {
+            let Some(text) = text else { continue };
+            let condition =
+                parse_condition(&text).map_err(|cause| Fault::new(&["split_where", set], cause))?;
+            columns.extend(condition.columns().into_iter().map(str::to_owned));
+        }
+        if columns.is_empty() {
+            return Err(Fault::new(&["split_where"], "expected a condition on a column"));
+        }
+        Ok(columns)
+    }
+}
+
 impl SplitFiles {
     pub fn sets(&self) -> [Option<&Patterns>; 3] {
         [&self.train, &self.val, &self.test].map(Option::as_ref)
@@ -108,7 +148,19 @@ impl Task {
 
     /// The names of the masks that it makes. There are none if it splits nothing.
     pub fn mask_names(&self) -> &[String] {
-        if self.split_files.is_none() && self.split == [0.0; 3] { &[] } else { &self.masks }
+        let is_drawn = self.split_files.is_none() && !self.splits_by_values();
+        if is_drawn && self.split == [0.0; 3] { &[] } else { &self.masks }
+    }
+
+    /// Whether a row's own values say which set it is in.
+    pub fn splits_by_values(&self) -> bool {
+        self.split_where.is_some() || self.split_column.is_some()
+    }
+
+    /// The columns that those values are in.
+    pub fn split_columns(&self) -> Vec<String> {
+        let mentioned = self.split_where.iter().flat_map(|of| of.columns().unwrap_or_default());
+        mentioned.chain(self.split_column.clone()).collect()
     }
 
     pub fn check(&self, kind: Kind) -> Result<(), Fault> {
@@ -122,7 +174,22 @@ impl Task {
         if predicts_links && self.column.is_some() {
             return refuse("column", "link prediction has no labels");
         }
-        if !predicts_links && self.column.is_none() && files.is_none() {
+        let rules = [
+            self.split != usual_shares(),
+            files.is_some(),
+            self.split_where.is_some(),
+            self.split_column.is_some(),
+        ];
+        if self.splits_by_values() && rules.into_iter().filter(|is_given| *is_given).count() > 1 {
+            return refuse(
+                "task",
+                "expected one of `split`, `split_files`, `split_where` and `split_column`",
+            );
+        }
+        if let Some(conditions) = &self.split_where {
+            conditions.columns()?;
+        }
+        if !predicts_links && self.column.is_none() && files.is_none() && !self.splits_by_values() {
             return refuse("task", "this task needs a column of labels");
         }
         if !are_shares(&self.split) {

@@ -10,6 +10,8 @@ use arrow_schema::DataType;
 
 use super::draw::{Draw, NO_SET, hashes};
 use super::listed_rows::{ListedRows, check_lists};
+use super::set_by_values::{Conditions, named_sets};
+use super::task::SETS;
 use crate::dataflow::{TableOutput, Tally};
 use crate::features::{Block, NO_CLASS, State};
 use crate::params::is_default;
@@ -39,21 +41,21 @@ pub struct SplitTask {
     pub drops_unknown: bool,
 }
 
-/// The shares for one kind of [`Draw`], or the lists among the inputs.
+/// The shares for one kind of [`Draw`], the lists among the inputs, or the rows' own values.
 #[derive(Serialize)]
 pub enum Rule {
     Nodes([f64; 3]),
     Pairs([f64; 3]),
     Directions([f64; 3]),
     Listed,
+    Conditions([Option<String>; 3]),
+    Named,
 }
-
-pub const SETS: [&str; 3] = ["train", "val", "test"];
 
 pub static INTERFACE: Interface = Interface::new(
     "split_task",
     &[
-        Port::one("table", "From `take_ids` or `number_ids`."),
+        Port::one("table", "From `take_ids` or `number_ids`; for values, from `take_columns`."),
         Port::optional("label", "A row that lacks it is in no mask."),
         Port::many("has_labels", "Columns of booleans. A row with a false one is in no mask."),
         Port::optional("train", "From `take_ids`."),
@@ -111,8 +113,8 @@ fn are_labelled(label: &Column, rows: Range<u64>) -> Result<Vec<bool>> {
     Ok(rows.map(|row| row.iter().all(is_known)).collect())
 }
 
-/// Gives the sets of some rows from their ids.
-type Dealer = Box<dyn Fn(Range<u64>, Batch) -> Result<Vec<u8>>>;
+/// Gives the sets of some rows from the columns that the rule needs.
+type Dealer<'a> = Box<dyn Fn(Range<u64>, Batch) -> Result<Vec<u8>> + 'a>;
 
 impl SplitTask {
     fn planned(&self, rows: u64) -> Table {
@@ -121,15 +123,31 @@ impl SplitTask {
     }
 
     /// The columns of the `table` that the rule needs.
-    fn id_columns(&self) -> &'static [usize] {
-        match self.rule {
-            Rule::Nodes(_) | Rule::Listed => &[0],
-            Rule::Pairs(_) | Rule::Directions(_) => &[0, 1],
-        }
+    fn needed(&self, table: &Dataset) -> Result<Vec<usize>> {
+        Ok(match &self.rule {
+            Rule::Nodes(_) | Rule::Listed | Rule::Named => vec![0],
+            Rule::Pairs(_) | Rule::Directions(_) => vec![0, 1],
+            Rule::Conditions(texts) => Conditions::new("", table, texts)?.chain.needed(),
+        })
     }
 
-    fn dealer(&self, context: &Context, inputs: &Inputs) -> Result<Dealer> {
+    fn dealer<'a>(
+        &self,
+        context: &'a Context,
+        inputs: &Inputs,
+        table: &'a Dataset,
+    ) -> Result<Dealer<'a>> {
+        let worker = &context.worker;
         let draw = match self.rule {
+            Rule::Conditions(ref texts) => {
+                let conditions = Conditions::new(worker.stage, table, texts)?;
+                return Ok(Box::new(move |rows, batch| {
+                    conditions.sets(worker, rows.start, &batch)
+                }));
+            }
+            Rule::Named => {
+                return Ok(Box::new(|rows, batch| named_sets(table, rows.start, &batch)));
+            }
             Rule::Nodes(shares) => Draw::of_nodes(self.seed, &self.masks[0], shares),
             Rule::Pairs(shares) => Draw::of_pairs(self.seed, &self.subject, shares),
             Rule::Directions(shares) => Draw::of_directions(self.seed, shares),
@@ -140,7 +158,7 @@ impl SplitTask {
         }))
     }
 
-    fn by_lists(&self, context: &Context, inputs: &Inputs) -> Result<Dealer> {
+    fn by_lists(&self, context: &Context, inputs: &Inputs) -> Result<Dealer<'static>> {
         let ids = &inputs.one("table").tables[0];
         let given =
             Vec::from_iter(SETS.into_iter().filter_map(|set| Some((set, inputs.optional(set)?))));
@@ -182,7 +200,7 @@ impl SplitTask {
         Ok(Batch(masks))
     }
 
-    /// Where the ids alone decide, the files that the previous result had are not read again.
+    /// Where the table alone decides, the files that the previous result had are not read again.
     fn split_new_files(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
         let table = inputs.one("table");
         let has_other_inputs = inputs.all().count() > 1 || matches!(self.rule, Rule::Listed);
@@ -209,8 +227,13 @@ impl SplitTask {
         let labels = Vec::from_iter(label.into_iter().chain(flags));
         let mut like = self.planned(table.rows());
         like.columns.extend(labels.iter().copied().cloned());
-        let deal = self.dealer(context, inputs)?;
-        let stream = Stream::open(worker, table, &table.tables[0], self.id_columns())?;
+        let deal = self.dealer(context, inputs, table)?;
+        let stream = Stream::open(
+            worker,
+            table,
+            &table.tables[0].with_spellings_apart(),
+            &self.needed(table)?,
+        )?;
         let visit = |counts: &mut Counts, masks: &mut TableOutput, first: u64, ids: Batch| {
             counts.unlabelled.resize(labels.len(), 0);
             for rows in worker.blocks(&like, first..first + ids.rows() as u64) {
@@ -272,7 +295,7 @@ impl Operator for SplitTask {
 
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
         let masks = Dataset::of([(self.subject.clone(), self.planned(inputs.one("table").rows()))]);
-        let memory = Stream::memory(inputs.one("table"), self.id_columns());
+        let memory = Stream::memory(inputs.one("table"), &self.needed(inputs.one("table"))?);
         Ok(Estimate::of([masks, self.state(None, BTreeMap::new())]).holding(memory))
     }
 

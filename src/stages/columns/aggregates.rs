@@ -8,13 +8,15 @@ use arrow_buffer::{BooleanBuffer, NullBuffer};
 use indexmap::IndexSet;
 
 use super::totals::Totals;
-use crate::dataflow::{Collector, Grouping, Order, Scan, Summing, UnitWriter, sort_unordered};
+use crate::dataflow::{
+    Collector, Grouping, Order, Scan, Summing, UnitWriter, Worker, sort_unordered,
+};
 use crate::stages::prelude::*;
-use crate::store::Reader;
+use crate::store::{Folder, Reader};
 use crate::table::{length, steps};
 
-/// Rows in a block, whose totals are added up in a fixed tree.
-pub const BLOCK: u64 = 4096;
+/// Over all rows, a unit of work may end after this many.
+const BLOCK: u64 = 4096;
 
 /// The aggregates over one table.
 pub struct Aggregates<'a> {
@@ -25,40 +27,10 @@ pub struct Aggregates<'a> {
     pub totals: Vec<Totals>,
 }
 
-/// The totals of an aligned range of `1 << level` blocks.
-#[derive(Clone, Serialize, Deserialize)]
-struct Subtotal {
-    level: u32,
-    index: u64,
-    totals: Vec<Totals>,
-}
-
-/// Adds a later subtotal to a stack of them. Two halves merge as soon as both are there, so the sums
-/// form the same tree wherever the units of work end.
-fn push(stack: &mut Vec<Subtotal>, mut right: Subtotal) {
-    while let Some(mut left) = stack.pop_if(|left| {
-        left.level == right.level && left.index % 2 == 0 && left.index + 1 == right.index
-    }) {
-        absorb(&mut left.totals, &right.totals);
-        right = Subtotal { level: left.level + 1, index: left.index / 2, totals: left.totals };
-    }
-    stack.push(right);
-}
-
-/// Makes a stack of subtotals that come in any order.
-fn stack_up(subtotals: impl Iterator<Item = Subtotal>) -> Vec<Subtotal> {
-    let mut subtotals = Vec::from_iter(subtotals);
-    subtotals.sort_by_key(|subtotal| subtotal.index << subtotal.level);
-    let mut stack = Vec::new();
-    for subtotal in subtotals {
-        push(&mut stack, subtotal);
-    }
-    stack
-}
-
-fn absorb(earlier: &mut [Totals], later: &[Totals]) {
-    for (earlier, later) in earlier.iter_mut().zip(later) {
-        earlier.absorb(later);
+/// Adds the totals of one group to a group of `all`.
+fn absorb(all: &mut [Totals], group: usize, more: Vec<Totals>) {
+    for (all, more) in all.iter_mut().zip(more) {
+        all.absorb(group, more);
     }
 }
 
@@ -99,14 +71,25 @@ impl Aggregates<'_> {
         totals.iter().zip(&self.names).map(of).collect()
     }
 
+    pub fn group_bytes(&self) -> usize {
+        self.totals.iter().map(Totals::group_bytes).sum()
+    }
+
+    fn one_empty_group(&self) -> Vec<Totals> {
+        let mut all = self.totals.clone();
+        for totals in &mut all {
+            totals.grow(1);
+        }
+        all
+    }
+
     fn add_block(
         &self,
-        context: &Context,
+        worker: &Worker,
         table: &Table,
         block: Range<u64>,
         totals: &mut [Totals],
     ) -> Result<()> {
-        let worker = &context.worker;
         let mut reader = Reader::default();
         for (totals, column) in totals.iter_mut().zip(&self.columns) {
             let column = column.map(|at| &table.columns[at]);
@@ -131,35 +114,32 @@ impl Aggregates<'_> {
         Ok(())
     }
 
-    pub fn over_all(&self, context: &Context, table: &Table) -> Result<Table> {
-        let worker = &context.worker;
-        let mut whole = self.totals.clone();
-        for totals in &mut whole {
-            totals.grow(1);
-        }
+    /// One row. It is a resumable operation.
+    pub fn over_all(&self, worker: &Worker, folder: &Folder, table: &Table) -> Result<Table> {
         let units = worker.units("subtotals", table.rows.div_ceil(BLOCK))?;
-        // Each unit keeps a stack of its own, and between them they may take about a batch.
-        let stack_bytes = 32 * whole.iter().map(Totals::group_bytes).sum::<usize>();
-        let mut writer = UnitWriter::new(units, Vec::new()).at_most(worker.batch_rows(stack_bytes));
+        // Each unit keeps totals of its own, and between them they may take about a batch.
+        let most_units = worker.batch_rows(4 * self.group_bytes());
+        let mut writer = UnitWriter::new(units, Vec::new()).at_most(most_units);
         let share = writer.share();
         worker.begin("reducing", share.iter().map(length).sum::<u64>() * BLOCK, "rows");
         for index in share.into_iter().flatten() {
-            let mut totals = whole.clone();
             let block = index * BLOCK..table.rows.min((index + 1) * BLOCK);
             worker.advance(length(&block))?;
-            self.add_block(context, table, block, &mut totals)?;
-            writer.write(index..index + 1, |stack| {
-                push(stack, Subtotal { level: 0, index, totals });
-                Ok(())
+            writer.write(index..index + 1, |totals: &mut Vec<Totals>| {
+                if totals.is_empty() {
+                    *totals = self.one_empty_group();
+                }
+                self.add_block(worker, table, block, totals)
             })?;
         }
-        let own = writer.into_units()?.finish_own().into_iter().flat_map(|unit| unit.value.0);
-        let join = |some: Vec<Subtotal>, more| stack_up(some.into_iter().chain(more));
-        let mut collector = Collector::new(worker, &context.outputs[0]);
-        if let Some(stack) = worker.comm.reduce(0, stack_up(own), join)? {
-            for subtotal in &stack {
-                absorb(&mut whole, &subtotal.totals);
-            }
+        let join = |mut all: Vec<Totals>, more| {
+            absorb(&mut all, 0, more);
+            all
+        };
+        let own = writer.into_units()?.finish_own().into_iter().map(|unit| unit.value.0);
+        let own = own.fold(self.one_empty_group(), join);
+        let mut collector = Collector::new(worker, folder);
+        if let Some(whole) = worker.comm.reduce(0, own, join)? {
             collector.push(0, &Batch(self.results(&whole)?))?;
         }
         collector.finish(self.schema())
@@ -168,12 +148,12 @@ impl Aggregates<'_> {
     /// The key is the first `keys` columns. Rows from `real_rows` on only make sure of a group.
     pub fn by_key(
         &self,
-        context: &Context,
+        worker: &Worker,
+        folder: &Folder,
         rows: &dyn Scan,
         keys: usize,
         real_rows: u64,
     ) -> Result<Table> {
-        let worker = &context.worker;
         let mut travelling = IndexSet::new();
         let operand = |(column, totals): (&Option<usize>, &Totals)| {
             let operand = match *column {
@@ -205,16 +185,15 @@ impl Aggregates<'_> {
         worker.step_discarding("groups", || {
             let grouping = Grouping { rows, prepare: &prepare, keys, kept: keys };
             let groups = grouping.run(worker, &mut running, schema.clone())?;
-            let names = Vec::from_iter(schema[..keys].iter().map(|key| key.name.clone()));
-            let order = Order::of(&groups, &names, false)?;
-            Ok((sort_unordered(worker, &context.outputs[0], schema, &groups, &order)?, groups))
+            let order = Order::directed(&groups, Vec::from_iter(0..keys), Vec::new());
+            Ok((sort_unordered(worker, folder, schema, &groups, &order)?, groups))
         })
     }
 }
 
 impl Summing for Running<'_> {
     fn group_bytes(&self) -> usize {
-        self.totals.iter().map(Totals::group_bytes).sum()
+        self.aggregates.group_bytes()
     }
 
     fn bytes(&self) -> usize {
@@ -227,6 +206,21 @@ impl Summing for Running<'_> {
             totals.grow(count);
             totals.add(operand.map_or(&all, |at| &operands[at]), |row| groups[row] as usize)?;
         }
+        Ok(())
+    }
+
+    fn subtotal(&self, operands: &[ArrayRef], rows: usize) -> Result<Vec<u8>> {
+        let all = presence(rows, None);
+        let mut subtotal = self.aggregates.one_empty_group();
+        for (totals, operand) in subtotal.iter_mut().zip(&self.operands) {
+            totals.add(operand.map_or(&all, |at| &operands[at]), |_| 0)?;
+        }
+        rmp_serde::to_vec(&subtotal).map_err(crate::Error::other)
+    }
+
+    fn add_subtotal(&mut self, group: u32, subtotal: &[u8]) -> Result<()> {
+        let subtotal = rmp_serde::from_slice(subtotal).map_err(crate::Error::other)?;
+        absorb(&mut self.totals, group as usize, subtotal);
         Ok(())
     }
 

@@ -69,10 +69,8 @@ impl DecimalSums {
         Ok(())
     }
 
-    pub fn absorb(&mut self, later: &Self) {
-        for (sum, later) in self.groups.iter_mut().zip(&later.groups) {
-            sum.absorb(*later);
-        }
+    pub fn absorb(&mut self, group: usize, other: &Self) {
+        self.groups[group].absorb(other.groups[0]);
     }
 
     pub fn results(&self) -> Result<ArrayRef> {

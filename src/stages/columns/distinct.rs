@@ -1,11 +1,13 @@
-use std::sync::Arc;
+use std::ops::Range;
 
-use arrow_array::Int64Array;
+use arrow_array::BooleanArray;
 use indexmap::IndexSet;
 
-use crate::dataflow::{Grouping, Order, sort_unordered};
+use crate::dataflow::{Grouping, Rows, TableWriter, Worker, name_by_content, sum_by_id};
 use crate::source::{Stream, keys};
 use crate::stages::prelude::*;
+use crate::store::read_ids;
+use crate::table::ids;
 
 /// Keeps the first row of each key, in their order. Nulls equal one another.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -30,6 +32,37 @@ impl Distinct {
         })
     }
 
+    /// A scratch table with a 1 in the first row of each key. Only the keys travel.
+    fn mark_first_rows(&self, worker: &Worker, input: &Dataset, whole: &Table) -> Result<Table> {
+        let mut keys = Vec::from_iter(self.keys(whole)?);
+        // Where whole rows are compared, large floats are values like any other.
+        if !self.by.0.is_empty() {
+            for &key in &keys {
+                keys::refuse_rounded(worker, input, whole, key)?;
+            }
+        }
+        worker.step_discarding("marks", || {
+            let table = keys::with_spelt_keys(worker, whole, &mut keys)?;
+            let stream = Stream::open(worker, input, &table, &keys)?;
+            let numbered = |first: u64, batch: Batch| {
+                let numbers = ids::narrow(first..first + batch.rows() as u64, whole.rows);
+                Ok(batch.with(numbers))
+            };
+            let keys = keys.len();
+            let grouping = Grouping { rows: &stream, prepare: &numbered, keys, kept: keys + 1 };
+            let firsts = grouping.run(worker, &mut (), Column::ids(&[""]))?;
+            drop(stream);
+
+            let read = |rows: Range<u64>| {
+                let numbers = ids::narrow(read_ids(&firsts.columns[0], rows.clone())?, whole.rows);
+                Ok(Batch(vec![numbers, ids::narrow(rows.map(|_| 1), 2)]))
+            };
+            let like = Table::planned_ids(firsts.rows, &[("", whole.rows), ("", 2)]);
+            let mark = || sum_by_id(worker, &Rows { like: &like, read: &read }, whole.rows, 2);
+            Ok((worker.within(&name_by_content(&firsts), mark)?, firsts))
+        })
+    }
+
     /// Returns the result, and the scratch table that it was made from.
     fn first_rows(
         &self,
@@ -38,35 +71,16 @@ impl Distinct {
         whole: &Table,
     ) -> Result<(Table, Table)> {
         let worker = &context.worker;
-        let mut keys = Vec::from_iter(self.keys(whole)?);
-        // Where whole rows are compared, large floats are values like any other.
-        if !self.by.0.is_empty() {
-            for &key in &keys {
-                keys::refuse_rounded(worker, input, whole, key)?;
-            }
-        }
-        let table = keys::with_spelt_keys(worker, whole, &mut keys)?.with_spellings_apart();
-        let mut columns = IndexSet::<usize>::from_iter(keys);
-        let keys = columns.len();
-        columns.extend(0..table.columns.len());
-        let stream = Stream::open(worker, input, &table, &Vec::from_iter(columns.clone()))?;
-        let numbered = |first: u64, batch: Batch| {
-            let numbers = Int64Array::from_iter_values((first as i64..).take(batch.rows()));
-            Ok(batch.with(Arc::new(numbers)))
-        };
-        let schema = table.schema();
-        let reordered = columns.iter().map(|&at| schema[at].clone()).chain(Column::ids(&[""]));
-        let grouping =
-            Grouping { rows: &stream, prepare: &numbered, keys, kept: columns.len() + 1 };
-        let firsts = grouping.run(worker, &mut (), reordered.collect())?;
-        drop(stream);
-
-        let in_order = (0..schema.len()).filter_map(|at| columns.get_index_of(&at));
-        let in_order =
-            [columns.len()].into_iter().chain(in_order).map(|at| firsts.columns[at].clone());
-        let firsts = Table::new(firsts.rows, in_order.collect());
-        let sorted = sort_unordered(worker, &context.outputs[0], schema, &firsts, &Order::by_id())?;
-        Ok((sorted.with_spellings_joined(), firsts))
+        let marks = self.mark_first_rows(worker, input, whole)?;
+        let table = whole.with_spellings_apart();
+        let stream = Stream::open(worker, input, &table, &Vec::from_iter(0..table.columns.len()))?;
+        let mut kept = TableWriter::begin(worker, &context.outputs[0], table.rows)?;
+        kept.write_scan("filtering", &stream, |output, first, batch| {
+            let marks = read_ids(&marks.columns[0], first..first + batch.rows() as u64)?;
+            let is_first = Vec::from_iter(marks.into_iter().map(|mark| mark == 1));
+            output.push(&batch.filter(&BooleanArray::from(is_first))?)
+        })?;
+        Ok((kept.finish(table.schema())?.with_spellings_joined(), marks))
     }
 }
 
@@ -85,7 +99,7 @@ impl Operator for Distinct {
         let readers = input.tables.values().map(all_columns).max().unwrap_or(0);
         let largest = input.tables.values().map(Table::bytes).max().unwrap_or(0);
         let output = Dataset { estimated: true, ..output.without_alignment() };
-        Ok(Estimate::of([output]).holding_beside_work(readers).spilling(largest.saturating_mul(2)))
+        Ok(Estimate::of([output]).holding_beside_work(readers).spilling(largest))
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {

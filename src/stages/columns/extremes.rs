@@ -50,10 +50,8 @@ impl Extremes {
         Ok(())
     }
 
-    pub fn absorb(&mut self, later: &Self) {
-        for (group, value) in later.best.iter().enumerate() {
-            self.offer(group, value);
-        }
+    pub fn absorb(&mut self, group: usize, other: &Self) {
+        self.offer(group, &other.best[0]);
     }
 
     pub fn results(&self) -> Result<ArrayRef> {

@@ -1,6 +1,7 @@
 use arrow_schema::DataType;
 use indexmap::IndexSet;
 
+use super::union::{planned_union, unite};
 use crate::dataflow::{self, How, Side, Worker};
 use crate::source::{Stream, keys};
 use crate::sql::name_of;
@@ -15,10 +16,11 @@ pub struct Join {
     /// The key's columns in the right table, if they have other names there.
     #[serde(default)]
     right_on: Names,
-    /// `inner` gives a row for each match. `left` also keeps the rows without one, with nulls. `semi`
-    /// keeps just the left rows that have a match, and `anti` those that have none.
+    /// `inner` gives a row for each match. `left` also keeps the rows without one, with nulls. `full`
+    /// then adds the right rows without one, with their keys in the columns of `on`. `semi` keeps
+    /// just the left rows that have a match, and `anti` those that have none.
     #[serde(default)]
-    how: How,
+    how: JoinKind,
     /// The right columns to add. All but the key's, if left out.
     #[serde(default)]
     columns: Names,
@@ -27,6 +29,30 @@ pub struct Join {
     prefix: String,
     /// Which of several right tables to join.
     table: Option<String>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum JoinKind {
+    #[default]
+    Inner,
+    Left,
+    #[serde(alias = "outer")]
+    Full,
+    Semi,
+    Anti,
+}
+
+impl JoinKind {
+    /// What becomes of the left rows.
+    fn of_left(self) -> How {
+        match self {
+            Self::Inner => How::Inner,
+            Self::Left | Self::Full => How::Left,
+            Self::Semi => How::Semi,
+            Self::Anti => How::Anti,
+        }
+    }
 }
 
 pub static INTERFACE: Interface = Interface::new(
@@ -73,7 +99,7 @@ impl Join {
         let on_right =
             |names: &Names| whole.positions(&names.0).map_err(|e| e.within("its input `right`"));
         let left_keys = left.positions(&self.on.0).map_err(|e| e.within("its input `left`"))?;
-        let keys = on_right(if self.right_on.0.is_empty() { &self.on } else { &self.right_on })?;
+        let keys = on_right(self.right_key())?;
         let key_types = left_keys
             .iter()
             .zip(&keys)
@@ -81,7 +107,7 @@ impl Join {
         let key_types = key_types.collect::<Result<_>>()?;
 
         let mut added = on_right(&self.columns)?;
-        if added.is_empty() && self.how.fetches() {
+        if added.is_empty() && self.how.of_left().fetches() {
             added.extend((0..whole.columns.len()).filter(|at| !keys.contains(at)));
         }
         let (left, right) = (left.with_spellings_apart(), whole.with_spellings_apart());
@@ -133,7 +159,7 @@ impl Join {
             right: Side { rows: &right_rows, keys: &pairing.right_keys },
             key_types: &pairing.key_types,
             fetched: &pairing.fetched,
-            how: self.how,
+            how: self.how.of_left(),
         };
         let schema = pairing.planned.schema();
         let joined = join.run(worker, &context.outputs[0], schema, &mut |mut batch| {
@@ -141,6 +167,59 @@ impl Join {
             batch
         })?;
         Ok(joined.with_spellings_joined())
+    }
+
+    fn right_key(&self) -> &Names {
+        if self.right_on.0.is_empty() { &self.on } else { &self.right_on }
+    }
+
+    /// The join that finds the right rows which match none of the left table with this name.
+    fn mirrored(&self, left_table: &str) -> Self {
+        Self {
+            on: self.right_key().clone(),
+            right_on: self.on.clone(),
+            how: JoinKind::Anti,
+            columns: Names::default(),
+            prefix: String::new(),
+            table: Some(left_table.to_owned()),
+        }
+    }
+
+    /// Some right rows, with the columns that they have in the result and under those names.
+    fn as_result(&self, left: &Table, right: &Table) -> Result<Table> {
+        let keys = right.positions(&self.right_key().0)?;
+        let mut columns = Vec::new();
+        for (&at, in_left) in keys.iter().zip(left.positions(&self.on.0)?) {
+            columns.push(Column {
+                name: left.columns[in_left].name.clone(),
+                ..right.columns[at].clone()
+            });
+        }
+        let mut added = right.positions(&self.columns.0)?;
+        if added.is_empty() {
+            added.extend((0..right.columns.len()).filter(|at| !keys.contains(at)));
+        }
+        for column in added.into_iter().map(|at| &right.columns[at]) {
+            columns
+                .push(Column { name: format!("{}{}", self.prefix, column.name), ..column.clone() });
+        }
+        Table::new(right.rows, Vec::new()).with_columns(columns)
+    }
+
+    /// A full join is a left join, and then the right rows that an anti-join keeps.
+    fn with_unmatched(
+        &self,
+        context: &Context,
+        [left, right]: [&Dataset; 2],
+        at: usize,
+        joined: &Table,
+    ) -> Result<Table> {
+        let worker = &context.worker;
+        let (name, table) = left.tables.get_index(at).expect("it has been joined");
+        let right_table = right.choose(self.table.as_deref())?;
+        let find = || self.mirrored(name).join(context, [right, left], right_table);
+        let unmatched = self.as_result(table, &worker.step("unmatched", find)?)?;
+        unite(worker, &context.outputs[0], &[joined, &unmatched])
     }
 }
 
@@ -215,7 +294,7 @@ impl Operator for Join {
         if ![0, self.on.0.len()].contains(&self.right_on.0.len()) {
             return Err(Fault::new(&["right_on"], "expected as many columns as `on` has"));
         }
-        if !self.how.fetches() && !self.columns.0.is_empty() {
+        if !self.how.of_left().fetches() && !self.columns.0.is_empty() {
             return Err(Fault::new(&["columns"], "`semi` and `anti` add no columns"));
         }
         Ok(())
@@ -230,7 +309,13 @@ impl Operator for Join {
             readers = Stream::memory(left, &pairing.left_columns())
                 + Stream::memory(right, &pairing.needed);
             spill = spill.max(pairing.right.bytes().saturating_add(pairing.planned.bytes()));
-            Ok(pairing.planned.with_spellings_joined())
+            let joined = pairing.planned.with_spellings_joined();
+            if self.how != JoinKind::Full {
+                return Ok(joined);
+            }
+            let whole = right.choose(self.table.as_deref())?;
+            readers += Stream::memory(right, &Vec::from_iter(0..whole.columns.len()));
+            planned_union(&[&joined, &self.as_result(table, whole)?])
         })?;
         let estimate = Estimate::of([Dataset { estimated: true, ..output.without_alignment() }]);
         Ok(estimate.holding_beside_work(readers).spilling(spill))
@@ -241,7 +326,13 @@ impl Operator for Join {
         let [left, right] = ["left", "right"].map(|port| inputs.one(port));
         let join = |at: usize, table: &Table| {
             let join = || self.join(context, [left, right], table);
-            worker.resumable(&format!("table {at}"), || worker.step("joined", join))
+            worker.resumable(&format!("table {at}"), || {
+                let joined = worker.step("joined", join)?;
+                match self.how {
+                    JoinKind::Full => self.with_unmatched(context, [left, right], at, &joined),
+                    _ => Ok(joined),
+                }
+            })
         };
         Ok(vec![left.map(join)?.without_alignment()])
     }

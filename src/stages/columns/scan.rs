@@ -1,10 +1,10 @@
 use super::numbers::{Fold, Number, numbers, numeric};
-use crate::dataflow::{TableWriter, UnitWriter, Worker};
+use super::running::Running;
+use crate::dataflow::Worker;
 use crate::source::keys;
 use crate::stages::prelude::*;
 use crate::store::read;
 use crate::table::tensor::Element;
-use crate::table::{length, steps};
 
 /// Adds a column with the running sum, minimum or maximum of another. Nulls are skipped. Floats
 /// give the same bits on any number of ranks, and integer overflow is an error.
@@ -32,10 +32,6 @@ pub static INTERFACE: Interface = Interface::new(
     &[Port::one("rows", "The rows, with the new column.").of(Holds::AsInput)],
 );
 
-/// A result is the total of the earlier blocks plus that within its own, so floats add up in one
-/// order.
-const BLOCK: u64 = 1 << 16;
-
 impl Scan {
     /// Without a `worker`, the column has just its type.
     fn operand(
@@ -61,58 +57,14 @@ impl Scan {
         column: &Column,
         element: Element,
     ) -> Result<Vec<Column>> {
-        let worker = &context.worker;
-        let fold = self.function;
-        let rows = column.rows();
-        let blocks = rows.div_ceil(BLOCK);
-        let batches = |block: u64| {
-            let batches =
-                steps(block * BLOCK..rows.min((block + 1) * BLOCK), worker.batch_rows(64));
-            batches.map(|rows| {
-                worker.advance(length(&rows)).and_then(|()| numbers::<N>(&read(column, rows)?))
-            })
+        let running = Running {
+            rows: column.rows(),
+            fold: self.function,
+            exclusive: self.exclusive,
+            steps: None,
+            values: &|rows| numbers::<N>(&read(column, rows)?),
         };
-        let begin = |phase: &str, share: &[std::ops::Range<u64>]| {
-            worker.begin(phase, share.iter().map(length).sum::<u64>() * BLOCK, "rows");
-        };
-
-        let mut totals = UnitWriter::new(worker.units("totals", blocks)?, Vec::new());
-        begin("adding up", &totals.share());
-        for block in totals.share().into_iter().flatten() {
-            totals.write(block..block + 1, |totals| {
-                let mut total = None;
-                for values in batches(block) {
-                    total = values?.into_iter().fold(total, |a, b| fold.apply(a, b));
-                }
-                totals.push(total);
-                Ok(())
-            })?;
-        }
-        let mut before_blocks = vec![if fold == Fold::Sum { Some(N::default()) } else { None }];
-        for total in totals.into_units()?.finish()?.into_iter().flat_map(|unit| unit.value.0) {
-            before_blocks.push(fold.apply(before_blocks[before_blocks.len() - 1], total));
-        }
-
-        let mut scanned = TableWriter::begin(worker, &context.outputs[0], blocks)?;
-        begin("scanning", &scanned.share());
-        for block in scanned.share().into_iter().flatten() {
-            let before = before_blocks[block as usize];
-            scanned.write(block..block + 1, |output| {
-                let mut within = None;
-                for values in batches(block) {
-                    let results = values?.into_iter().map(|value| {
-                        let without = within;
-                        within = fold.apply(without, value);
-                        fold.apply(before, if self.exclusive { without } else { within })
-                    });
-                    let array = N::array(results, element)
-                        .map_err(|error| error.within(format_args!("`{}`", self.into)))?;
-                    output.push(&Batch(vec![array]))?;
-                }
-                Ok(())
-            })?;
-        }
-        Ok(scanned.finish(vec![Column::new(&self.into, element.data_type())])?.columns)
+        Ok(vec![running.write_as(&context.worker, &context.outputs[0], &self.into, element)?])
     }
 }
 

@@ -90,12 +90,12 @@ impl Shuffle {
     fn ranges(&self, context: &Context, table: &Table) -> Result<KeyRanges> {
         let keys = table.select(&self.key.0)?;
         let rows = Rows { like: &keys, read: &|rows| read_batch(&keys, rows) };
-        KeyRanges::new(&context.worker, &rows, &Order::of(&keys, &self.key.0, false)?, self.buckets)
+        KeyRanges::new(&context.worker, &rows, &Order::of(&keys, &self.key.0)?, self.buckets)
     }
 
     fn route(&self, context: &Context, table: &Table) -> Result<Table> {
         let worker = &context.worker;
-        let order = Order::of(table, &self.key.0, false)?;
+        let order = Order::of(table, &self.key.0)?;
         let buckets = self.buckets as u64;
         let ranges = if self.by == By::Range { Some(self.ranges(context, table)?) } else { None };
         route_rows(worker, &context.outputs[0], "moving rows", table, self.buckets, |rows| {

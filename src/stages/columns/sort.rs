@@ -1,15 +1,13 @@
-use crate::dataflow::{Order, Rows, sort_into_table};
-use crate::source::keys;
+use super::ordering::Ordering;
 use crate::stages::prelude::*;
-use crate::store::read_batch;
 
 /// Sorts rows. Rows with equal keys keep their order. Nulls come last, and NaN is above all
 /// numbers.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Sort {
-    /// The columns to sort by.
+    /// The columns to sort by, each perhaps with `ASC` or `DESC`, as in `"user, day DESC"`.
     key: Names,
-    /// Largest first.
+    /// Largest first, in the columns that have no direction of their own.
     #[serde(default)]
     descending: bool,
 }
@@ -21,21 +19,8 @@ pub static INTERFACE: Interface = Interface::new(
 );
 
 impl Sort {
-    fn sort(&self, context: &Context, input: &Dataset, table: &Table) -> Result<Table> {
-        // Strings of digits, such as 010, go by their numbers, which stand before the columns.
-        let mut keyed = table.clone();
-        let mut names = self.key.0.clone();
-        for name in &mut names {
-            let key = table.column(name)?;
-            if keys::type_as_numbers(key).is_some() {
-                let numbers = keys::as_numbers(Some(&context.worker), input, key)?;
-                name.push_str("\0number");
-                keyed.columns.insert(0, Column { name: name.clone(), ..numbers });
-            }
-        }
-        let rows = Rows { like: &keyed, read: &|rows| read_batch(&keyed, rows) };
-        let order = Order::of(&keyed, &names, self.descending)?;
-        sort_into_table(&context.worker, &context.outputs[0], table.schema(), &rows, &order)
+    fn ordering(&self) -> Ordering<'_> {
+        Ordering { by: &[], order: &self.key.0, descending: self.descending }
     }
 }
 
@@ -46,12 +31,8 @@ impl Operator for Sort {
 
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
         let planned = |table: &Table| {
-            let doubt = self.key.0.iter().find_map(|key| table.column(key).ok()?.doubt.as_ref());
-            if let Some(doubt) = doubt.filter(|_| !inputs.estimated()) {
-                bail!(Input, "{doubt}. To sort it as text, set its entry in `types` to \"string\"");
-            }
-            Order::of(table, &self.key.0, self.descending)
-                .map(|_| Table { cuts: None, ..table.planned_copy() })
+            self.ordering().check(inputs, table)?;
+            Ok(Table { cuts: None, ..table.planned_copy() })
         };
         let rows = inputs.one("rows");
         let largest = rows.tables.values().map(Table::bytes).max().unwrap_or(0);
@@ -60,7 +41,11 @@ impl Operator for Sort {
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
         let input = inputs.one("rows");
-        let sort_all = || input.rearrange(|table| self.sort(context, input, table));
-        Ok(vec![context.worker.resumable("tables", sort_all)?])
+        let worker = &context.worker;
+        let sort = |_, table: &Table| {
+            let sorted = self.ordering().sort(worker, &context.outputs[0], input, table)?;
+            Ok(sorted.table.with_spellings_joined())
+        };
+        Ok(vec![worker.resumable("tables", || input.map(sort))?.without_alignment()])
     }
 }

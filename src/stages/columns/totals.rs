@@ -7,6 +7,7 @@ use arrow_schema::DataType;
 
 use super::decimals::DecimalSums;
 use super::extremes::Extremes;
+use super::float_sums::{FloatSums, Of, Statistic};
 use super::numbers::{Fold, Number, numbers, numeric};
 use crate::stages::prelude::*;
 use crate::table::tensor::{Element, TensorType};
@@ -16,6 +17,26 @@ pub enum Function {
     Fold(Fold),
     Mean,
     Count,
+    CountDistinct,
+    Variance(Of),
+    Deviation(Of),
+}
+
+impl Function {
+    /// Whether it computes with its values, and does not just compare or count them.
+    pub fn adds(self) -> bool {
+        matches!(self, Self::Fold(Fold::Sum) | Self::Mean | Self::Variance(_) | Self::Deviation(_))
+    }
+
+    fn statistic(self) -> Option<Statistic> {
+        match self {
+            Self::Fold(Fold::Sum) => Some(Statistic::Sum),
+            Self::Mean => Some(Statistic::Mean),
+            Self::Variance(of) => Some(Statistic::Variance(of)),
+            Self::Deviation(of) => Some(Statistic::Deviation(of)),
+            _ => None,
+        }
+    }
 }
 
 /// One aggregate's running results.
@@ -23,7 +44,9 @@ pub enum Function {
 pub enum Totals {
     Counts(Vec<i64>),
     Integers(Cells<i128>),
+    /// Only minima and maxima are computed so.
     Floats(Cells<f64>),
+    FloatSums(FloatSums),
     Decimals(DecimalSums),
     Extremes(Extremes),
 }
@@ -96,9 +119,9 @@ impl<N: Number> Cells<N> {
         Ok(())
     }
 
-    fn absorb(&mut self, later: &Self) {
+    fn absorb(&mut self, group: usize, later: &Self) {
         let fold = self.fold.unwrap_or(Fold::Sum);
-        for (cell, later) in self.cells.iter_mut().zip(&later.cells) {
+        for (cell, later) in self.cells[group * self.input.width()..].iter_mut().zip(&later.cells) {
             cell.absorb(*later, fold);
         }
     }
@@ -108,7 +131,11 @@ impl<N: Number> Cells<N> {
         let cells = self.cells.iter();
         let flat = match self.fold {
             Some(Fold::Sum) => N::array(cells.map(|cell| Some(cell.value)), output.element)?,
-            Some(_) => N::array(cells.map(|cell| cell.value()), output.element)?,
+            Some(_) => {
+                // Either zero may have come first, and adding makes them one.
+                let extremes = cells.map(|cell| Some(cell.value()? + N::default()));
+                N::array(extremes, output.element)?
+            }
             None => {
                 let means = cells.map(|cell| Some(cell.value()?.to_float() / cell.count as f64));
                 Arc::new(Float64Array::from_iter(means))
@@ -122,9 +149,17 @@ impl Totals {
     /// Only a count goes without a column.
     pub fn new(function: Function, column: Option<&Column>) -> Result<Self> {
         let (fold, column) = match (function, column) {
-            (Function::Count, _) | (_, None) => return Ok(Self::Counts(Vec::new())),
+            (Function::Count | Function::CountDistinct, _) | (_, None) => {
+                return Ok(Self::Counts(Vec::new()));
+            }
             (Function::Fold(fold), Some(column)) => (Some(fold), column),
             (Function::Mean, Some(column)) => (None, column),
+            (Function::Variance(_) | Function::Deviation(_), Some(column)) => {
+                let decimals = TensorType::scalar(Element::Float64);
+                let input = if column.data_type.is_decimal() { decimals } else { numeric(column)? };
+                let statistic = function.statistic().expect("it is made of sums");
+                return Ok(Self::FloatSums(FloatSums::new(statistic, &input)));
+            }
         };
         let data_type = &column.data_type;
         let has_order =
@@ -145,9 +180,11 @@ impl Totals {
         {
             return Ok(Self::Decimals(DecimalSums::new(scale, fold.is_none())));
         }
-        Ok(match numeric(column)? {
-            input if input.element.is_float() => Self::Floats(Cells::new(fold, input)),
-            input => Self::Integers(Cells::new(fold, input)),
+        let input = numeric(column)?;
+        Ok(match function.statistic() {
+            _ if !input.element.is_float() => Self::Integers(Cells::new(fold, input)),
+            Some(statistic) => Self::FloatSums(FloatSums::new(statistic, &input)),
+            None => Self::Floats(Cells::new(fold, input)),
         })
     }
 
@@ -156,6 +193,7 @@ impl Totals {
             Self::Counts(_) => DataType::Int64,
             Self::Integers(cells) => cells.output().data_type(),
             Self::Floats(cells) => cells.output().data_type(),
+            Self::FloatSums(sums) => sums.output().data_type(),
             Self::Decimals(sums) => sums.output(),
             Self::Extremes(extremes) => extremes.data_type.clone(),
         }
@@ -167,6 +205,7 @@ impl Totals {
             Self::Counts(_) => size_of::<i64>(),
             Self::Integers(cells) => cells.group_bytes(),
             Self::Floats(cells) => cells.group_bytes(),
+            Self::FloatSums(sums) => sums.group_bytes(),
             Self::Decimals(_) => DecimalSums::GROUP_BYTES,
             Self::Extremes(_) => Extremes::GROUP_BYTES,
         }
@@ -177,6 +216,7 @@ impl Totals {
             Self::Counts(counts) => size_of_val(&counts[..]),
             Self::Integers(cells) => size_of_val(&cells.cells[..]),
             Self::Floats(cells) => size_of_val(&cells.cells[..]),
+            Self::FloatSums(sums) => sums.bytes(),
             Self::Decimals(sums) => sums.bytes(),
             Self::Extremes(extremes) => extremes.bytes(),
         }
@@ -192,12 +232,13 @@ impl Totals {
             Self::Counts(counts) => counts.resize(groups, 0),
             Self::Integers(cells) => cells.grow(groups),
             Self::Floats(cells) => cells.grow(groups),
+            Self::FloatSums(sums) => sums.grow(groups),
             Self::Decimals(sums) => sums.grow(groups),
             Self::Extremes(extremes) => extremes.grow(groups),
         }
     }
 
-    /// Adds rows, in order, each to the group that `group_of` gives.
+    /// Adds rows, each to the group that `group_of` gives.
     pub fn add(&mut self, array: &ArrayRef, group_of: impl Fn(usize) -> usize) -> Result<()> {
         match self {
             Self::Counts(counts) => {
@@ -209,21 +250,21 @@ impl Totals {
             }
             Self::Integers(cells) => cells.add(array, group_of),
             Self::Floats(cells) => cells.add(array, group_of),
+            Self::FloatSums(sums) => sums.add(array, group_of),
             Self::Decimals(sums) => sums.add(array, group_of),
             Self::Extremes(extremes) => extremes.add(array, group_of),
         }
     }
 
-    /// Adds the totals of later rows, group by group.
-    pub fn absorb(&mut self, later: &Self) {
-        match (self, later) {
-            (Self::Counts(ours), Self::Counts(theirs)) => {
-                ours.iter_mut().zip(theirs).for_each(|(a, b)| *a += b)
-            }
-            (Self::Integers(ours), Self::Integers(theirs)) => ours.absorb(theirs),
-            (Self::Floats(ours), Self::Floats(theirs)) => ours.absorb(theirs),
-            (Self::Decimals(ours), Self::Decimals(theirs)) => ours.absorb(theirs),
-            (Self::Extremes(ours), Self::Extremes(theirs)) => ours.absorb(theirs),
+    /// Adds the one group of `other` to a group.
+    pub fn absorb(&mut self, group: usize, other: Self) {
+        match (self, other) {
+            (Self::Counts(ours), Self::Counts(theirs)) => ours[group] += theirs[0],
+            (Self::Integers(ours), Self::Integers(theirs)) => ours.absorb(group, &theirs),
+            (Self::Floats(ours), Self::Floats(theirs)) => ours.absorb(group, &theirs),
+            (Self::FloatSums(ours), Self::FloatSums(theirs)) => ours.absorb(group, theirs),
+            (Self::Decimals(ours), Self::Decimals(theirs)) => ours.absorb(group, &theirs),
+            (Self::Extremes(ours), Self::Extremes(theirs)) => ours.absorb(group, &theirs),
             _ => unreachable!("both are of one column"),
         }
     }
@@ -233,6 +274,7 @@ impl Totals {
             Self::Counts(counts) => Ok(Arc::new(Int64Array::from(counts.clone()))),
             Self::Integers(cells) => cells.results(),
             Self::Floats(cells) => cells.results(),
+            Self::FloatSums(sums) => sums.results(),
             Self::Decimals(sums) => sums.results(),
             Self::Extremes(extremes) => extremes.results(),
         }

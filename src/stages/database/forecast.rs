@@ -7,10 +7,10 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, Float64Array, Int64Array};
 use arrow_schema::DataType;
 
+use super::check_task::{Checked, Path};
 use super::dated::Span;
 use super::labels::{Labelling, PRESENT, label_type};
 use super::take_times::{ROWS, TIMES, Times, table_of};
-use super::task::{Checked, Path};
 use super::windows::{Function, SeedTimes};
 use crate::dataflow::{
     IdLookup, Order, Rows, TableOutput, TableWriter, Worker, count_below, read_integers,

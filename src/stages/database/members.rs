@@ -7,7 +7,8 @@ use indexmap::IndexMap;
 use serde_json::Value;
 
 use super::assemble::{self, About, Links, Named, NumberedTables, WholeGraph, edge_types};
-use super::description::{Database, TableSpec};
+use super::check_task::Path;
+use super::description::{Database, TableSpec, check_name};
 use super::find_rows::{self, FindRows};
 use super::fitted::{self, GatherFitted};
 use super::forecast::{self, Forecast};
@@ -18,7 +19,7 @@ use super::order_rows::{self, OrderRows};
 use super::partition_features::{self, MaskByTime, Standardize};
 use super::relbench_rows::{self, OrderValues};
 use super::take_times::{self, TakeTimes};
-use super::task::{Path, Task};
+use super::task::Task;
 use crate::formats::document::typed;
 use crate::operator::{Macro, Op, built};
 use crate::plan::{Feed, Link, Member, Subplan};
@@ -346,7 +347,8 @@ impl<'a> Layout<'a> {
         let mut manifests = IndexMap::new();
         for (name, spelling) in &database.tasks {
             let in_task = |fault: Fault| fault.under(&["tasks", name]);
-            let declared = match Task::read(name, spelling).map_err(in_task)? {
+            check_name(name).map_err(in_task)?;
+            let declared = match Task::read(spelling).map_err(in_task)? {
                 Task::Declared(declared) => declared,
                 Task::RelBench(manifest) => {
                     let manifest =

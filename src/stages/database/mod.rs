@@ -5,6 +5,7 @@
 
 mod assemble;
 mod carried;
+mod check_task;
 mod dated;
 mod description;
 mod find_rows;

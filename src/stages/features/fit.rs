@@ -35,7 +35,10 @@ pub struct Fit {
 
 pub static INTERFACE: Interface = Interface::new(
     "fit",
-    &[Port::many("rows", "One table, or several that count as one.")],
+    &[
+        Port::many("rows", "One table, or several that count as one."),
+        Port::many("masks", "For each of them, a table whose first column marks the rows to fit on. All, if left out."),
+    ],
     &[Port::one("state", "For `transform` and `write_state`.").of(Holds::State)],
 )
 .revised(&[
@@ -76,8 +79,15 @@ impl Fit {
         }
     }
 
-    /// As `run`, where the rows that are `dropped` have no rank, and their gaps do not count.
-    pub fn fit(&self, context: &Context, inputs: &Inputs, dropped: Dropped) -> Result<Dataset> {
+    /// As `run`, where the rows that are `dropped` have no rank, and their gaps do not count. It takes
+    /// those or `masks`, not both.
+    pub fn fit(
+        &self,
+        context: &Context,
+        inputs: &Inputs,
+        masks: &[&Dataset],
+        dropped: Dropped,
+    ) -> Result<Dataset> {
         let budget = &context.worker.budget;
         let mut all = Vec::new();
         let mut tables = IndexMap::new();
@@ -89,7 +99,7 @@ impl Fit {
                 Some(_) => {
                     Ok((plain::fit(context, &columns, name, &self.of, &feature, dropped)?, None))
                 }
-                None => fit_one(context, &columns, name, &feature, dropped),
+                None => fit_one(context, &columns.clone().within(masks)?, name, &feature, dropped),
             })?;
             if *is_carried {
                 report_outside(context, &columns, name, &fitted)?;
@@ -238,6 +248,6 @@ impl Operator for Fit {
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
-        Ok(vec![self.fit(context, inputs, &|_, _| Ok(Vec::new()))?])
+        Ok(vec![self.fit(context, inputs, inputs.many("masks"), &|_, _| Ok(Vec::new()))?])
     }
 }

@@ -1,6 +1,7 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
+use super::weigh_edges::edge_weights;
 use crate::error::suggest;
 use crate::graph::mincut::{self, Constraint, Partitioned, Previous, Settings, Start};
 use crate::graph::{Edges, Mask, PART, Spread, over_all_nodes};
@@ -94,6 +95,7 @@ pub static INTERFACE: Interface = Interface::new(
         Port::optional("masks", "Node features, among which are masks such as `train_mask`."),
         Port::optional("edge_masks", "Likewise for edges."),
         Port::optional("previous", "From `recall_owners`: the assignment to start from."),
+        Port::optional("weights", "From `weigh_edges`: what it costs to cut each edge."),
     ],
     &[Port::one("owners", "By node type: `part`.").of(Holds::Assignment)],
 )
@@ -146,7 +148,17 @@ impl Assign {
             constraints.extend(types.into_iter().map(|(name, ids)| Constraint::Type(name, ids)));
         }
         let Self { parts, tolerance, coarsest_nodes, coarsest_edges, seed, .. } = *self;
-        Ok(Settings { parts, tolerance, constraints, coarsest_nodes, coarsest_edges, seed })
+        let edge_weights =
+            inputs.optional("weights").map(|given| edge_weights(edges, given)).transpose()?;
+        Ok(Settings {
+            parts,
+            tolerance,
+            constraints,
+            edge_weights,
+            coarsest_nodes,
+            coarsest_edges,
+            seed,
+        })
     }
 
     /// The partitions that the nodes had, or else why there are none to start from.

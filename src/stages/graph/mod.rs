@@ -3,9 +3,12 @@
 pub mod assess;
 pub mod assign;
 pub mod assign_edges;
+pub mod components;
+mod edge_table;
 pub mod find_halo;
 pub mod generate;
 mod id_files;
+pub mod k_core;
 pub mod read_assignment;
 pub mod read_edges;
 pub mod read_features;
@@ -13,6 +16,7 @@ pub mod renumber;
 pub mod renumber_negatives;
 pub mod restore_order;
 pub mod route_edges;
+pub mod weigh_edges;
 
 use crate::graph::{Numbering, Partitions};
 use crate::stages::prelude::*;

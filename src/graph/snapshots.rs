@@ -1,4 +1,5 @@
-//! What `mincut` commits so that a later run can go on: the state of its loops, with their labels.
+//! What an algorithm on a graph commits so that a later run can go on: the state of a loop, with the
+//! nodes' labels.
 //!
 //! Labels take few bytes and much work. So where hosts have disks of their own, the disks form two
 //! halves, and each half gets a whole copy. Any one host may then be lost.
