@@ -1,16 +1,13 @@
 """TPC-H as a temporal graph, beside DuckDB. It needs the Python of scripts/pyg-env."""
 
 import argparse
-import os
 import subprocess
 import sys
-import threading
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from measure import Cost, clear, medians, parser, run_plan, size, timed
+from measure import Cost, Watched, clear, medians, parser, run_plan, size, timed
 
 HERE = Path(__file__).parent.absolute()
 
@@ -31,33 +28,14 @@ def duckdb(args: argparse.Namespace, scale: int) -> Cost:
     return timed([sys.executable, *script, tpch(args, scale), args.data / "duckdb"])
 
 
-def space_in(folder: Path) -> int:
-    """The bytes that a folder's files take now. Packs have holes."""
-    total = 0
-    for parent, _, names in os.walk(folder):
-        for name in names:
-            with suppress(FileNotFoundError):
-                total += 512 * os.stat(os.path.join(parent, name)).st_blocks
-    return total
-
-
 def shuffle(args: argparse.Namespace, scale: int, without: str) -> Cost:
-    """Also watches the work directory."""
-    out, peak, is_done = args.data / "run/out", 0, threading.Event()
-
-    def watch() -> None:
-        nonlocal peak
-        while not is_done.wait(0.25):
-            peak = max(peak, space_in(args.data / "run/work"))
-
-    tables = tpch(args, scale)
-    watcher = threading.Thread(target=watch, daemon=True)
-    watcher.start()
+    out, tables = args.data / "run/out", tpch(args, scale)
     flags = "--memory", "256MiB", *args.flags
-    cost = run_plan(args, HERE / "tpch.toml", *flags, tables=tables, out=out, without=without)
-    is_done.set()
-    watcher.join()
-    print(f"  {cost}; scratch {peak / 1e9:.2f} GB, output {size(out) / 1e9:.2f} GB", flush=True)
+    with Watched(args.data / "run/work") as work:
+        cost = run_plan(args, HERE / "tpch.toml", *flags, tables=tables, out=out, without=without)
+    print(
+        f"  {cost}; scratch {work.peak / 1e9:.2f} GB, output {size(out) / 1e9:.2f} GB", flush=True
+    )
     return cost
 
 

@@ -8,8 +8,10 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -149,6 +151,33 @@ def warm(folder: Path) -> Path:
 
 def size(folder: Path) -> int:
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+class Watched:
+    """Finds the most space that a folder's files take while its `with` block runs."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.peak = folder, 0
+        self.is_done = threading.Event()
+        self.watcher = threading.Thread(target=self.watch, daemon=True)
+
+    def __enter__(self) -> "Watched":
+        self.watcher.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.is_done.set()
+        self.watcher.join()
+
+    def watch(self) -> None:
+        while not self.is_done.wait(0.1):
+            total = 0
+            for parent, _, names in os.walk(self.folder):
+                for name in names:
+                    # Packs have holes, so their blocks count and not their lengths.
+                    with suppress(FileNotFoundError):
+                        total += 512 * os.stat(os.path.join(parent, name)).st_blocks
+            self.peak = max(self.peak, total)
 
 
 def run_chosen(description: str | None, *benchmarks: Callable[[argparse.Namespace], None]) -> None:

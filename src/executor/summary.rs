@@ -42,7 +42,7 @@ pub struct StageSummary {
     pub op: String,
     pub status: Status,
     pub reason: String,
-    /// The sum over its tables, once that is known. A stage that writes a table has those that it wrote.
+    /// The sum over its tables, once that is known. A stage that writes files has its first input's.
     #[serde(default)]
     pub rows: Option<u64>,
     pub seconds: f64,
@@ -152,10 +152,11 @@ impl Summary {
                 continue;
             };
             let ports = stage.interface.outputs;
-            let writes_table = ports.iter().any(|port| port.holds == Holds::Files)
-                && stage.interface.inputs.first().is_some_and(|port| port.name == "rows");
-            self.stages[at].rows = if writes_table {
-                schedule.output(stage.link_at("rows", 0)).and_then(Dataset::counted_rows)
+            self.stages[at].rows = if ports.iter().any(|port| port.holds == Holds::Files) {
+                let written = stage.links().next().filter(|link| {
+                    plan.stages[link.stage].interface.outputs[link.output].holds != Holds::Files
+                });
+                written.and_then(|link| schedule.output(link)?.counted_rows())
             } else {
                 let outputs =
                     ports.iter().zip(&manifest.outputs).filter(|(port, _)| !port.is_remembered);

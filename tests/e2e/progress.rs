@@ -29,6 +29,17 @@ const SHUFFLE: &str = "op = 'shuffle', inputs.rows = 'left', by = 'range', key =
 const LOOKUP: &str = "op = 'lookup', inputs = { rows = 'left', table = 'right' }, id = 'key', \
                       columns = 'name'";
 const SCAN: &str = "op = 'scan', inputs.rows = 'long', column = 'x', into = 'y'";
+const LIMIT: &str = "op = 'limit', inputs.rows = 'left', by = 'key', order = 'x DESC', last = 2";
+const WINDOW: &str = "op = 'window', inputs.rows = 'left', by = 'word', order = 'key', \
+                      compute = { place = 'rank', total = 'sum(x)' }";
+const FULL_JOIN: &str =
+    "op = 'join', inputs = { left = 'few', right = 'right' }, on = 'key', how = 'full'";
+const SPREAD: &str = "op = 'reduce', inputs.rows = 'left', by = 'word', \
+                      compute = { keys = 'count(DISTINCT key)', x = 'stddev(2 * x)' }";
+const CORE: &str =
+    "op = 'k_core', inputs.rows = 'edges', source = 'from', destination = 'to', k = 3";
+const COMPONENTS: &str =
+    "op = 'components', inputs.rows = 'edges', source = 'from', destination = 'to'";
 
 fn save(sandbox: &Sandbox, name: &str, columns: Vec<(&str, ArrayRef)>) {
     let rows = columns[0].1.len();
@@ -71,7 +82,7 @@ fn plan_with(settings: &str, root: &str, out: &str) -> String {
         "version = 1\n[stages]\nwork = {{ {settings} }}
         write = {{ op = 'write', inputs.rows = 'work', out = '{out}/rows.parquet' }}\n"
     );
-    for name in ["left", "right", "few", "long", "wide"] {
+    for name in ["left", "right", "few", "long", "wide", "edges"] {
         if settings.contains(&format!("'{name}'")) {
             plan += &format!("{name} = {{ op = 'read', path = '{root}/{name}.parquet' }}\n");
         }
@@ -248,6 +259,22 @@ fn other_operators_that_are_always_killed_end_with_little_more_work() {
 fn a_graph_whose_building_is_always_killed_is_built_with_little_more_work() {
     Job::new(&graph_plan("")).ends_although_always_killed(false);
     Job::new(&graph_plan(LISTED_NODES)).ends_although_always_killed(true);
+}
+
+#[test]
+fn preparing_that_is_always_killed_ends_with_little_more_work() {
+    for settings in [LIMIT, WINDOW, SPREAD, CORE, COMPONENTS] {
+        println!("{settings}");
+        Job::of(settings).ends_although_always_killed(settings == CORE);
+    }
+}
+
+#[test]
+fn prepared_tables_are_the_same_after_kills_and_damage() {
+    for settings in [LIMIT, WINDOW, FULL_JOIN, SPREAD, CORE, COMPONENTS] {
+        println!("{settings}");
+        Job::of(settings).survives_any_history();
+    }
 }
 
 #[test]
