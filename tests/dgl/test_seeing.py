@@ -112,7 +112,10 @@ def test_the_report_leads_with_the_graph_and_keeps_names_as_text():
     )
     Path("follows.csv").write_text("src,dst\n" + "".join(f"u{n},u{n // 9}\n" for n in range(80)))
     Path("plan.toml").write_text("""version = 1
-        stages.parts = { plan = "partitions", inputs.graph = "graph", params = { parts = 2, out = "out" } }
+        [stages.parts]
+        plan = "partitions"
+        inputs.graph = "graph"
+        params = { parts = 2, out = "out" }
         [stages.graph]
         op = "build_graph"
         edges = [{ path = "follows.csv", relation = "follows" }]

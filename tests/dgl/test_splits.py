@@ -93,7 +93,7 @@ def test_the_recommender_holds_out_each_users_last_purchase():
     call(os.environ["SHUFFLE"], "init", "recommender")
     assert len(Path("recommender.toml").read_text().splitlines()) < 25
     shuffle("run", "recommender.toml", mpi=True)
-    query = "SELECT user, item, min(day) FROM read_csv('sales/*.csv', union_by_name = true) GROUP BY ALL"
+    query = "SELECT user, item, min(day) FROM read_csv('sales/*', union_by_name = 1) GROUP BY ALL"
     days = {(user, item): day for user, item, day in duckdb.sql(query).fetchall()}
     for _ in days.copy():
         users, items = (Counter(ends) for ends in zip(*days, strict=True))

@@ -15,8 +15,6 @@ use serde_json::json;
 use crate::support::files::{parquet_with, read_parquet};
 use crate::support::{Invocation, Outcome, Sandbox};
 
-const MIB: u64 = 1 << 20;
-
 /// Reads `input`, and passes it through a stage called `stage` to `out`.
 fn through(sandbox: &Sandbox, input: &str, stage: &str, out: &str) -> Invocation {
     sandbox.forget();
@@ -43,11 +41,9 @@ fn within(run: Invocation, ranks: u64, budget_mib: u64) -> Outcome {
 /// The manual asks for 16 times the longest row, which a smaller budget cannot hold.
 #[track_caller]
 fn within_beside_long_rows(run: Invocation, ranks: u64, budget_mib: u64, row_mib: u64) -> Outcome {
-    let most = ranks * budget_mib.max(16 * row_mib) + 64;
     let outcome = run.args(&format!("--ranks {ranks} --memory {budget_mib}MiB")).succeeds();
     for stage in ["stage", "write"] {
-        let peak = outcome.stage(stage)["peak_memory"].as_u64().unwrap() / MIB;
-        assert!((1..=most).contains(&peak), "`{stage}` took {peak} MiB");
+        outcome.stays_within(stage, ranks * budget_mib.max(16 * row_mib));
     }
     outcome
 }

@@ -306,8 +306,7 @@ fn many_large_mappings_fit_the_budget_or_are_refused_with_one_that_does() {
     assert!(enough <= 40, "{enough}");
     let outcome = run(enough).succeeds();
     for stage in ["state", "made", "saved"] {
-        let peak = outcome.stage(stage)["peak_memory"].as_u64().unwrap() >> 20;
-        assert!(peak <= enough + 64, "`{stage}` took {peak} MiB of {enough}");
+        outcome.stays_within(stage, enough);
     }
     assert_eq!(sandbox.text("state.json").matches("\"word9999\": 59999").count(), COLUMNS);
 }

@@ -27,7 +27,7 @@ fn columns_are_named_and_keep_their_spelling_and_unfit_keys_are_refused() {
         ("on = 'id'", "its input `right`: no column `id`"),
         ("on = 'id'\nright_on = 'key'", "two columns named `x`; set `prefix`"),
         ("on = 'id'\nright_on = 'key, x'", "as many columns"),
-        ("on = 'x'\nhow = 'outer'", "choose from `inner`, `left`, `semi`, `anti`"),
+        ("on = 'x'\nhow = 'cross'", "choose from `inner`, `left`, `full`"),
     ] {
         join(&sandbox, settings).args("--dry-run").fails(2, &[words]);
     }
@@ -71,7 +71,7 @@ fn one_key_whose_rows_multiply_stays_within_the_budget() {
     let outcome = run.args("--memory 8MiB --log-level debug").threads(1).succeeds();
     outcome.says(&["both are spread"]);
     assert_eq!(sandbox.text("out.csv"), "n\n8400\n");
-    assert!(outcome.stage("joined")["peak_memory"].as_u64() < Some(72 << 20));
+    outcome.stays_within("joined", 8);
 }
 
 #[test]

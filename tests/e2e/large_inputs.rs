@@ -12,23 +12,13 @@ use parquet::schema::parser::parse_message_type;
 use crate::support::files::{parquet, parquet_with};
 use crate::support::{Invocation, Outcome, Sandbox};
 
-/// What is left of the 64 MiB beyond the budget once the program itself is loaded.
-const BEYOND_THE_BUDGET_MIB: u64 = 36;
-
-fn peak_mib(outcome: &Outcome) -> u64 {
-    let peak = |stage: &String| outcome.stage(stage)["peak_memory"].as_u64().unwrap() >> 20;
-    outcome.stages("ran").iter().map(peak).max().unwrap()
-}
-
-/// Runs on one rank, and holds the peak against that of a tiny input, since builds differ in size.
+/// Runs on one rank, and checks the peak of every stage.
 #[track_caller]
 fn within(run: Invocation, budget_mib: u64) -> Outcome {
-    let idle = Sandbox::new();
-    idle.write("in.parquet", parquet(counting(&names(1), 2)));
-    let idle = peak_mib(&sum(&idle, "in.parquet", "column_0", "").threads(1).succeeds());
     let outcome = run.args(&format!("--ranks 1 --memory {budget_mib}MiB")).succeeds();
-    let peak = peak_mib(&outcome);
-    assert!(peak <= idle + budget_mib + BEYOND_THE_BUDGET_MIB, "{peak} MiB; {idle} when idle");
+    for stage in outcome.stages("ran") {
+        outcome.stays_within(&stage, budget_mib);
+    }
     outcome
 }
 

@@ -133,7 +133,8 @@ impl Job {
     fn run(&self, ranks: usize, hooks: Value) -> Traced {
         let sandbox = &self.sandbox;
         sandbox.remove("trace");
-        std::fs::create_dir(sandbox.path("trace")).unwrap();
+        // A run that is killed at its first operation logs nothing.
+        sandbox.write("trace/log", "");
         let mut all = json!({"commit_interval": 0, "batch": self.batch, "piece": 1 << 20, "trace": sandbox.path("trace")});
         all.as_object_mut().unwrap().extend(hooks.as_object().unwrap().clone());
         let outcome =

@@ -337,9 +337,9 @@ fn long_strings_at_the_end_of_a_parquet_file_stay_within_the_budget() {
         let file = parquet_of(vec![("text", strings)], "", properties.build());
         let run = with_files(&[("in.parquet", &file)]);
         let outcome = run.stages("stages.rows = { op = 'read', path = 'in.parquet' }");
-        let stage = outcome.threads(1).args("--memory 64MiB").succeeds().stage("rows");
-        assert!(stage["bytes_written"].as_u64().unwrap() > 200_000_000);
-        assert!(stage["peak_memory"].as_u64().unwrap() < 128 << 20, "{stage}");
+        let outcome = outcome.threads(1).args("--memory 64MiB").succeeds();
+        assert!(outcome.stage("rows")["bytes_written"].as_u64().unwrap() > 200_000_000);
+        outcome.stays_within("rows", 64);
     }
 }
 

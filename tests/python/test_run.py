@@ -98,3 +98,16 @@ def test_ctrl_c_ends_the_run_and_its_tasks():
     assert python.communicate(timeout=60)[1].endswith("KeyboardInterrupt\n")
     task = Path("/proc", Path("pid").read_text().strip(), "cmdline")
     assert not task.exists() or task.read_bytes() == b""
+
+
+def test_a_stages_rows_come_as_arrow():
+    Path("a.csv").write_text("n,word\n1,x\n2,\n3,z\n")
+    Path("plan.toml").write_text("""version = 1
+        params.least = 0
+        stages.a = { op = "read", path = "a.csv" }
+        stages.some = { op = "select", inputs.rows = "a", where = "n >= ${least}" }""")
+    rows = shuffle.rows("plan.toml", "some", {"least": 2})
+    assert rows.to_pydict() == {"n": [2, 3], "word": [None, "z"]}
+    assert shuffle.run("plan.toml").stage("some").rows == 3
+    with pytest.raises(shuffle.Error, match="`some`"):
+        shuffle.rows("plan.toml", "sone")

@@ -19,7 +19,7 @@ pub struct Homes {
     _memory: Reservation,
 }
 
-/// The cut edges that must be saved for each node of the input that is away from its home. It only ever rises.
+/// The cut edges that must be saved for each node of the input that is away from its home.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Toll(pub f64);
 

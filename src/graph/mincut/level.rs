@@ -59,6 +59,10 @@ impl Level {
         self.entries.rows / 2
     }
 
+    pub fn mean_edge_weight(&self) -> f64 {
+        self.edge_weight as f64 / self.entries.rows.max(1) as f64
+    }
+
     pub fn has_edge_weights(&self) -> bool {
         self.entries.columns.len() > 1
     }

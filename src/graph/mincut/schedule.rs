@@ -91,7 +91,7 @@ impl Schedule {
             least_hot_sweeps,
             most_hot_sweeps: HOOKS.hot_sweeps.unwrap_or(most_hot_sweeps),
             negligible_gain: first_cut / 1000,
-            mean_edge_weight: level.edge_weight as f64 / level.entries.rows.max(1) as f64,
+            mean_edge_weight: level.mean_edge_weight(),
             phase: if first_cut == 0 { Phase::Cold { number: 1 } } else { Phase::Hot { spent: 0 } },
             rounds_done: 0,
             tally: Tally::default(),
@@ -101,19 +101,11 @@ impl Schedule {
     /// For a level on which all but a few nodes have been refined before. Each sweep looks at every
     /// node, so a large level gets few.
     pub fn for_warm_start(level: &Level, all_entries: u64, first_cut: u64) -> Self {
-        use super::warm_start::tune;
         const NODES_IN_HOT_SWEEPS: u64 = 1 << 23;
         let fresh = Self::new(level, all_entries, first_cut);
         let most =
             (NODES_IN_HOT_SWEEPS / level.nodes.max(1)).clamp(2, fresh.most_hot_sweeps.max(2));
-        let is_cold = tune(if level.has_edge_weights() { "CC" } else { "C" }, 0.0) > 0.0;
-        let phase = if is_cold { Phase::Cold { number: 1 } } else { fresh.phase };
-        Self {
-            least_hot_sweeps: fresh.least_hot_sweeps.min(most),
-            most_hot_sweeps: most,
-            phase,
-            ..fresh
-        }
+        Self { least_hot_sweeps: fresh.least_hot_sweeps.min(most), most_hot_sweeps: most, ..fresh }
     }
 
     pub fn is_done(&self) -> bool {

@@ -25,6 +25,23 @@ use crate::random::Draws;
 use crate::store::read_ids;
 use crate::table::{Batch, Column, Table, ids};
 
+/// Each level starts with a toll of this share of an edge, which just stops the moves that gain nothing.
+const FIRST_TOLL: f64 = 0.05;
+
+/// A sweep that ends with too many nodes away multiplies the toll by one of these.
+const HOT_RISE: f64 = 1.2;
+const COLD_RISE: f64 = 2.0;
+
+/// In the hottest sweep, this many times more nodes may be away than at the end. With many more, they
+/// fill each other's homes and cannot go back.
+const HOT_SLACK: f64 = 2.0;
+
+/// Groups may use up this share of the moves. The rest is left for single nodes.
+const GROUPS_SHARE: f64 = 0.8;
+
+/// The sizes up to which the groups of the coarse levels grow.
+const GROUP_SIZES: [u64; 4] = [4, 16, 64, 256];
+
 /// What a refresh starts from.
 pub struct Previous {
     /// The partition of every node, with the count of partitions for a new one.
@@ -45,6 +62,8 @@ struct State {
     prices: Prices,
     schedule: Schedule,
     toll: Toll,
+    /// Whether a first try has ended with too many nodes away.
+    is_second_try: bool,
 }
 
 /// The partition that each coarse node's members have in `fine`. All ranks call it.
@@ -71,12 +90,9 @@ fn coarsen_within(
     most_size: u64,
     draws: Draws,
 ) -> Result<Vec<(Coarser, Table)>> {
-    let growth = tune("S", 4.0) as u64;
-    let most_levels = tune("V", 4.0) as usize;
     let count = settings.parts as u64;
     let mut levels: Vec<(Coarser, Table)> = Vec::new();
-    let mut size = growth;
-    while size <= most_size && levels.len() < most_levels {
+    for size in GROUP_SIZES.into_iter().take_while(|size| *size <= most_size) {
         let (fine, parts) =
             levels.last().map_or((finest, placed), |(last, parts)| (&last.level, parts));
         let groups = Some(Groups { of_nodes: &parts.columns[0], count });
@@ -88,7 +104,6 @@ fn coarsen_within(
             Ok((coarser, parts))
         })?;
         levels.push(made);
-        size *= growth;
     }
     Ok(levels)
 }
@@ -105,16 +120,30 @@ pub fn partition(
     let placed = worker.step("placed", || {
         placing::place(worker, finest, &previous.homes, settings.parts, draws)
     })?;
-    let most_size = if previous.moves_groups {
-        (previous.most_moved * finest.nodes as f64 * tune("M", 1.0)) as u64
-    } else {
-        0
-    };
+    let most_size =
+        if previous.moves_groups { (previous.most_moved * finest.nodes as f64) as u64 } else { 0 };
     let coarse = coarsen_within(worker, (finest, &placed), settings, most_size, draws)?;
     let mut levels = vec![(finest, &previous.homes)];
     levels.extend(coarse.iter().map(|(coarser, parts)| (&coarser.level, &parts.columns[0])));
     let load = |level: &Level, parts: &Column| {
         assignment::load(worker, level, settings.parts, |rows| read_ids(parts, rows))
+    };
+
+    let first_toll = Toll(FIRST_TOLL * finest.mean_edge_weight());
+    let start = |depth: usize, toll: Toll, is_second_try: bool| -> Result<(State, IdLookup)> {
+        let (level, homes) = levels[depth];
+        let assignment = load(level, if depth == 0 { &placed.columns[0] } else { homes })?;
+        let first_cut = sweep::estimate_cut(worker, &Lists::on_disk(worker, level), &assignment)?;
+        let state = State {
+            depth,
+            first_cut,
+            loads: Loads::measure(worker, level, &assignment, settings, &finest.heaviest)?,
+            prices: Prices::new(settings.parts, level.width(), first_cut),
+            schedule: Schedule::for_warm_start(level, finest.entries.rows, first_cut),
+            toll,
+            is_second_try,
+        };
+        Ok((state, assignment))
     };
 
     let mut snapshots = Snapshots::new(worker, "warm start");
@@ -123,50 +152,38 @@ pub fn partition(
             let assignment = load(levels[state.depth].0, &columns[0])?;
             (state, assignment)
         }
-        None => {
-            let (level, parts) =
-                coarse.last().map_or((finest, &placed), |(last, parts)| (&last.level, parts));
-            let assignment = load(level, &parts.columns[0])?;
-            let first_cut =
-                sweep::estimate_cut(worker, &Lists::on_disk(worker, level), &assignment)?;
-            let state = State {
-                depth: coarse.len(),
-                first_cut,
-                loads: Loads::measure(worker, level, &assignment, settings, &finest.heaviest)?,
-                prices: Prices::new(settings.parts, level.width(), first_cut),
-                schedule: Schedule::for_warm_start(level, finest.entries.rows, first_cut),
-                toll: Toll(tune("T", 0.1)),
-            };
-            (state, assignment)
-        }
+        None => start(coarse.len(), first_toll, false)?,
     };
     loop {
         let level_draws = draws.branch(!(state.depth as u64));
-        state.refine(
+        let most_moved = previous.most_moved * if state.depth > 0 { GROUPS_SHARE } else { 1.0 };
+        let are_too_many_away = state.refine(
             worker,
             levels[state.depth],
-            previous.most_moved,
+            most_moved,
             (&mut assignment, &mut snapshots),
             level_draws,
         )?;
-        if state.depth == 0 {
-            return Ok(Draft {
-                assignment,
-                levels: levels.iter().map(|(level, _)| level.nodes).collect(),
-            });
-        }
-        state.depth -= 1;
-        let (fine, mapping) = (levels[state.depth].0, &coarse[state.depth].0.mapping);
-        assignment = assignment::project(worker, assignment, mapping, fine)?;
-        state.schedule = Schedule::for_warm_start(fine, finest.entries.rows, state.first_cut);
-        if tune("R", 0.0) > 0.0 {
-            state.toll = Toll(tune("T", 0.1));
+        if state.depth > 0 {
+            state.depth -= 1;
+            let (fine, mapping) = (levels[state.depth].0, &coarse[state.depth].0.mapping);
+            assignment = assignment::project(worker, assignment, mapping, fine)?;
+            state.schedule = Schedule::for_warm_start(fine, finest.entries.rows, state.first_cut);
+            state.toll = first_toll;
+        } else if are_too_many_away && !state.is_second_try {
+            // The toll is now so high that, from the start, only the balance moves a node.
+            drop(assignment);
+            (state, assignment) = start(0, state.toll, true)?;
+        } else {
+            let levels = levels.iter().map(|(level, _)| level.nodes).collect();
+            return Ok(Draft { assignment, levels });
         }
     }
 }
 
 impl State {
-    /// Does what is left of refining a level, whose nodes have these homes.
+    /// Does what is left of refining a level, whose nodes have these homes. It says whether too many
+    /// nodes are away in the end.
     fn refine(
         &mut self,
         worker: &Worker,
@@ -174,9 +191,13 @@ impl State {
         most_moved: f64,
         (assignment, snapshots): (&mut IdLookup, &mut Snapshots),
         draws: Draws,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let mut lists = Lists::on_disk(worker, level);
         let homes = Homes::load(worker, &lists, homes, self.loads.parts)?;
+        let are_too_many_away = |assignment: &IdLookup, heat: f64| -> Result<bool> {
+            let [old, away] = homes.count(worker, level, assignment)?;
+            Ok(away as f64 > most_moved * old as f64 * (1.0 + HOT_SLACK * heat))
+        };
         let bytes = committees::round_bytes(level.nodes, level.width(), worker.comm.size());
         let _round = worker.budget.reserve(bytes, "a round of refinement")?;
         let margins = Margins::new(worker, &lists)?;
@@ -194,17 +215,10 @@ impl State {
             };
             let progress = refiner.sweep(&mut self.schedule, draws)?;
             if progress.has_ended {
-                let [old, away] = homes.count(worker, level, assignment)?;
-                // While it is hot, more nodes may try other partitions.
                 let heat = self.schedule.current_sweep(draws).heat;
-                let part = if self.depth > 0 { tune("P", 1.0) } else { 1.0 };
-                let are_too_many =
-                    away as f64 > part * most_moved * old as f64 * (1.0 + tune("H", 8.0) * heat);
-                if worker.comm.is_root() {
-                    tracing::debug!("away {away} of {old}, toll {}, heat {heat}", self.toll.0);
-                }
+                let are_too_many = are_too_many_away(assignment, heat)?;
                 if are_too_many {
-                    self.toll.0 *= if heat > 0.0 { tune("GH", 1.2) } else { tune("G", 2.0) };
+                    self.toll.0 *= if heat > 0.0 { HOT_RISE } else { COLD_RISE };
                 }
                 self.schedule.end_sweep(self.loads.is_balanced(), are_too_many);
             }
@@ -212,10 +226,6 @@ impl State {
                 snapshots.commit(self, level.nodes, &[assignment])?;
             }
         }
-        Ok(())
+        are_too_many_away(assignment, 0.0)
     }
-}
-
-pub fn tune(name: &str, usual: f64) -> f64 {
-    std::env::var(format!("TUNE_{name}")).map_or(usual, |value| value.parse().unwrap())
 }

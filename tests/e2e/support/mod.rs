@@ -2,6 +2,7 @@
 
 pub mod files;
 pub mod graph;
+mod memory;
 mod mpi_settings;
 pub mod pause;
 pub mod power_cut;
