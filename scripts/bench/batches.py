@@ -22,7 +22,7 @@ starts = range(0, len(texts), 1024)
 numpy.save(sys.argv[2], numpy.concatenate([model.encode(texts[at : at + 1024]) for at in starts]))
 """
 
-os.environ["SHUFFLE_PYTHON"] = sys.executable
+os.environ.update(SHUFFLE_PYTHON=sys.executable, USE_TF="0")
 
 
 def write_plan(args: argparse.Namespace, stage: str) -> Path:
@@ -65,6 +65,9 @@ def embeddings(args: argparse.Namespace) -> None:
     table = args.data / "batches.parquet"
     pq.write_table(pa.table({"x": texts}), table)
     plan = write_plan(args, 'op = "embed_text", column = "x"')
+
+    # Each process has one thread, so that the bare loop and a rank are alike.
+    os.environ["OMP_NUM_THREADS"] = "1"
 
     def fresh(*words: object) -> Any:
         clear(args.data / "run")

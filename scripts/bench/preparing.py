@@ -21,9 +21,10 @@ os.chdir(sys.argv[1])
 db = duckdb.connect(config={"threads": 2, "memory_limit": "1GiB", "temp_directory": "run/tmp"})
 db.execute(f"COPY ({sys.argv[2]}) TO 'run/out.parquet'")"""
 
-NUMBERING = """import os, sys, numpy as np, pyarrow as pa, pyarrow.parquet as pq
+NUMBERING = """import os, sys, time, numpy as np, pyarrow as pa, pyarrow.parquet as pq
 os.chdir(sys.argv[1])
 rows = pq.read_table("sales", partitioning=None)
+start = time.perf_counter()
 ends = [rows[name].dictionary_encode().combine_chunks() for name in ("user", "item")]
 users, items = (end.indices.to_numpy() for end in ends)
 """
@@ -34,15 +35,19 @@ while True:
     if stays.all():
         break
     kept, users, items = kept[stays], users[stays], items[stays]
-pq.write_table(rows.take(kept), "run/out.parquet")"""
+result = rows.take(kept)
+"""
 
 COMPONENTS = """from scipy.sparse import coo_array, csgraph
 first, nodes = len(ends[0].dictionary), sum(len(end.dictionary) for end in ends)
 graph = coo_array((np.ones(len(users), bool), (users, first + items)), shape=(nodes, nodes))
 _, labels = csgraph.connected_components(graph, directed=False)
 ids = pa.concat_arrays([end.dictionary for end in ends])
-found = {"id": ids, "component": labels, "size": np.bincount(labels)[labels]}
-pq.write_table(pa.table(found), "run/out.parquet")"""
+result = pa.table({"id": ids, "component": labels, "size": np.bincount(labels)[labels]})
+"""
+
+WRITING = """print(f"  in memory: {time.perf_counter() - start:.2f} s", file=sys.stderr)
+pq.write_table(result, "run/out.parquet")"""
 
 ALL = "'sales/*/*.parquet'"
 ENDS = {"source": "user", "destination": "item", "source_type": "u", "destination_type": "i"}
@@ -84,7 +89,7 @@ def compare(args: argparse.Namespace, stage: dict[str, Any], script: str, query:
 
 
 def union(args: argparse.Namespace) -> None:
-    query = "FROM 'sales/web/*' UNION ALL BY NAME FROM 'sales/store/*'"
+    query = "FROM 'sales/web/*.parquet' UNION ALL BY NAME FROM 'sales/store/*.parquet'"
     compare(args, {"op": "union", "inputs": {"rows": ["web", "store"]}}, DUCKDB, query)
 
 
@@ -100,11 +105,11 @@ def last_purchase(args: argparse.Namespace) -> None:
 
 
 def k_core(args: argparse.Namespace) -> None:
-    compare(args, {"op": "k_core", "k": 5, **ENDS}, NUMBERING + PEELING)
+    compare(args, {"op": "k_core", "k": 5, **ENDS}, NUMBERING + PEELING + WRITING)
 
 
 def components(args: argparse.Namespace) -> None:
-    compare(args, {"op": "components", **ENDS}, NUMBERING + COMPONENTS)
+    compare(args, {"op": "components", **ENDS}, NUMBERING + COMPONENTS + WRITING)
 
 
 def hot_key(args: argparse.Namespace) -> None:

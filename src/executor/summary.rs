@@ -9,10 +9,9 @@ use super::options::Plan;
 use super::schedule::Schedule;
 use super::step::State;
 use crate::budget;
-use crate::dataset::Dataset;
 use crate::error::{Error, Result};
 use crate::operator::Op;
-use crate::plan::{Holds, Stage};
+use crate::plan::{Holds, Port, Stage};
 use crate::store::{Manifest, Usage};
 
 /// What a run did, stage by stage.
@@ -42,7 +41,8 @@ pub struct StageSummary {
     pub op: String,
     pub status: Status,
     pub reason: String,
-    /// The sum over its tables, once that is known. A stage that writes files has its first input's.
+    /// The sum over its tables, once that is known. A stage that writes a table, features or a whole
+    /// graph has the rows that it was given.
     #[serde(default)]
     pub rows: Option<u64>,
     pub seconds: f64,
@@ -153,9 +153,9 @@ impl Summary {
             };
             let ports = stage.interface.outputs;
             self.stages[at].rows = if ports.iter().any(|port| port.holds == Holds::Files) {
-                let written = stage.links().next().filter(|link| {
-                    plan.stages[link.stage].interface.outputs[link.output].holds != Holds::Files
-                });
+                let is_data = |port: &&Port| ["rows", "features", "graph"].contains(&port.name);
+                let written =
+                    stage.interface.inputs.first().filter(is_data).and(stage.links().next());
                 written.and_then(|link| schedule.output(link)?.counted_rows())
             } else {
                 let outputs =

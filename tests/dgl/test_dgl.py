@@ -44,7 +44,8 @@ def test_the_schema_accepts_the_shipped_plans_and_refuses_a_wrong_one():
     schema = json.loads((ROOT / "schemas/plan.schema.json").read_text())
     for path in [*ROOT.glob("plans/*.toml"), *ROOT.glob("plans/*.json")]:
         plan = (json.loads if path.suffix == ".json" else tomllib.loads)(path.read_text())
-        jsonschema.validate(plan, schema)
+        # Editors check the dates of TOML as strings.
+        jsonschema.validate(json.loads(json.dumps(plan, default=str)), schema)
     with pytest.raises(jsonschema.ValidationError):
         wrong = {"version": 1, "stages": {"graph": {"op": "generate", "nodes": "many"}}}
         jsonschema.validate(wrong, schema)

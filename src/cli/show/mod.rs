@@ -180,9 +180,13 @@ impl ShowArgs {
             paths.sort();
         }
         let paths = self.chosen(paths)?;
+        let stage_name = |word: &str, at: usize| match at {
+            0 => word.to_owned(),
+            _ => format!("{word}{at}"),
+        };
         let mut stages = json!({});
         for (at, (_, path)) in paths.iter().enumerate() {
-            let [read, head] = ["read", "head"].map(|word| format!("{word}{at}"));
+            let [read, head] = ["read", "head"].map(|word| stage_name(word, at));
             stages[&read] =
                 json!({ "op": "read", "path": path.to_string_lossy().replace("${", "$${") });
             stages[&head] =
@@ -199,7 +203,7 @@ impl ShowArgs {
                 let mut previews = Vec::new();
                 for (at, (name, _)) in paths.iter().enumerate() {
                     let table = |word: &str| {
-                        let stage = plan.find(&format!("{word}{at}"))?.first().copied();
+                        let stage = plan.find(&stage_name(word, at))?.first().copied();
                         stage
                             .map(|stage| &outputs[stage][0].tables[0])
                             .ok_or_else(|| error!(Bug, "a stage is gone"))

@@ -13,7 +13,7 @@ import traceback
 import types
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 HEADER = struct.Struct("<cQ")
 DONE, FAILED = b"D", b"F"
@@ -57,10 +57,9 @@ def load(setup: dict[str, Any]) -> Callable[[Any], Any]:
     if not callable(found):
         raise Misuse(f"{file} has no function or class `{name}`")
     arguments = setup["arguments"]
-    made: Callable[[Any], Any] = (
-        found(**arguments) if inspect.isclass(found) else partial(found, **arguments)
-    )
-    return made
+    if not inspect.isclass(found):
+        return partial(found, **arguments)
+    return cast(Callable[[Any], Any], found(**arguments))
 
 
 def as_column(values: Any) -> Any:

@@ -29,7 +29,7 @@ pub static INTERFACE: Interface = Interface::new(
 );
 
 /// The partitioner counts in whole numbers, so the mean weight is scaled to this.
-const MEAN_WEIGHT: f64 = 16.0;
+const MEAN_WEIGHT: f64 = 256.0;
 
 /// The state of the output.
 #[derive(Serialize, Deserialize)]
