@@ -111,30 +111,27 @@ def test_ends_that_look_like_two_types_must_be_declared():
 
 
 def test_heavy_edges_are_not_cut():
-    """The rows of a grid have heavy edges, and are so long that a plain cut crosses them."""
-    lines = ["src,dst,cost"]
-    for (a, x), (b, y) in nx.grid_2d_graph(8, 400).edges:
-        lines.append(f"n{a}_{x},n{b}_{y},{250 if a == b else 0.25}")
-    Path("grid.csv").write_text("\n".join(lines))
-    rows_cut = {}
-    for weight in "", "cost":
-        for ranks in 1, 3:
-            settings = {
-                "edges": "grid.csv",
-                "parts": 2,
-                "weight": weight,
-                "out": f"{weight}{ranks}",
-            }
-            shuffle("run", "edge-list", "--work-dir", f"work{ranks}", ranks=ranks, **settings)
-        assert snapshot(f"{weight}1") == snapshot(f"{weight}3")
-        names = pq.read_table(f"{weight}1/raw_id_mappings/_N").sort_by("new")["orig"].to_pylist()
-        rows = [
-            dgl.data.load_tensors(f"{weight}1/part{part}/orig_nids.dgl")["_N"] for part in (0, 1)
+    """Many light edges keep to a node's letter, and few heavy ones to its digit."""
+    rng, lines = random.Random(0), ["src,dst,cost"]
+    for at in range(20000):
+        letters, digits = rng.choices("ab", k=2), rng.choices("01", k=2)
+        is_heavy = at % 4 == 0
+        letters, digits = (letters, digits[:1] * 2) if is_heavy else (letters[:1] * 2, digits)
+        ends = [
+            f"{one}{other}_{rng.randrange(300)}" for one, other in zip(letters, digits, strict=True)
         ]
-        rows_cut[weight] = len(set.intersection(*({names[n][1] for n in own} for own in rows)))
-    assert rows_cut == {"": 8, "cost": 0}
+        lines.append(f"{ends[0]},{ends[1]},{7.5 if is_heavy else 0.25}")
+    Path("edges.csv").write_text("\n".join(lines))
+    for weight, kept in ("", 0), ("cost", 1):
+        for ranks in 1, 3:
+            settings = {"edges": "edges.csv", "parts": 2, "weight": weight, "out": f"out{ranks}"}
+            shuffle("run", "edge-list", "--work-dir", f"work{ranks}", ranks=ranks, **settings)
+        assert snapshot("out1") == snapshot("out3")
+        names = pq.read_table("out1/raw_id_mappings/_N").sort_by("new")["orig"].to_pylist()
+        own = dgl.data.load_tensors("out1/part0/orig_nids.dgl")["_N"]
+        assert max(Counter(names[n][kept] for n in own).values()) > 0.98 * len(own)
 
-    Path("grid.csv").write_text("src,dst,cost\na,b,1\nb,c,-1\n")
+    Path("edges.csv").write_text("src,dst,cost\na,b,1\nb,c,-1\n")
     shuffle(
-        "run", "edge-list", edges="grid.csv", parts=2, weight="cost", code=3, says=["`cost`", "-1"]
+        "run", "edge-list", edges="edges.csv", parts=2, weight="cost", code=3, says=["`cost`", "-1"]
     )
