@@ -13,6 +13,11 @@ pub fn transfer_share(spare: u64) -> u64 {
     (spare / 3).min(MOST)
 }
 
+/// Likewise for the cache of the packs in a bucket, each of which is read at least once.
+pub fn cache_share(spare: u64) -> u64 {
+    spare / 3
+}
+
 /// A rank's memory for transfers, and how it is divided.
 #[derive(Clone, Copy)]
 pub struct Allowance(u64);
@@ -29,12 +34,7 @@ impl Allowance {
     }
 
     pub fn for_reading(self) -> u64 {
-        self.0 / 3 - self.for_sparse_cache()
-    }
-
-    /// The cache takes nothing from reading until that has its least.
-    pub fn for_sparse_cache(self) -> u64 {
-        (self.0 - LEAST) / 12
+        self.0 / 3
     }
 
     pub fn for_writing(self) -> u64 {

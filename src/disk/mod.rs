@@ -39,7 +39,7 @@ mod write_back;
 
 pub use crate::meter::count_read;
 pub use address::parent;
-pub use allowance::transfer_share;
+pub use allowance::{cache_share, transfer_share};
 pub use bucket::{Parts, PartsState, Upload, UploadState, choose_tls};
 pub use checksum::Checksum;
 pub use draft::draft_of;
@@ -51,15 +51,15 @@ pub use local::{MATCHING, is_there_afresh};
 pub use lock::FolderLock;
 pub use operations::{
     absent_input, create_folder, create_subfolder, each_in, entries, exists, expect_header,
-    expect_stamp, find, find_each, find_visible, is_folder, matching, memory_for_parts, open, read,
-    read_own, remove, remove_empty_folder, remove_file, replace, size, source_stamp, stamp, sync,
-    sync_all, sync_way_to,
+    expect_stamp, find, find_each, find_visible, finish_removals, is_folder, matching,
+    memory_for_parts, open, read, read_own, remove, remove_empty_folder, remove_file, remove_later,
+    replace, size, source_stamp, stamp, sync, sync_all, sync_way_to,
 };
 pub use peers::{OnReply, Peers};
 pub use rank::{
     allow_backlog, allow_transfers, forget_all, forget_below, forget_growing_files,
-    free_read_ahead, keeping_inputs_open, peer_server, prefetch_room, transfer_allowance,
-    with_peers,
+    free_read_ahead, keeping_inputs_open, peer_server, prefetch_room, read_for_next_stage,
+    transfer_allowance, uncache, with_peers,
 };
 pub use sink::{Buffering, Sink};
 pub use sparse::SparseFile;

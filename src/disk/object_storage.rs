@@ -117,7 +117,12 @@ impl Storage for ObjectStorage {
 
     fn remove(&self, path: &Path) -> Result<()> {
         own_cache().forget_below(path);
-        bucket::remove_all(path).writing(path)
+        bucket::remove_all(path).wait().writing(path)
+    }
+
+    fn start_removal(&self, path: &Path) -> Result<Option<Pending<()>>> {
+        own_cache().forget_below(path);
+        Ok(Some(bucket::remove_all(path)))
     }
 
     fn remove_file(&self, path: &Path) -> Result<()> {
@@ -219,7 +224,7 @@ fn own_cache() -> SparseCache {
     rank::with(|rank| rank.sparse_cache.clone())
 }
 
-/// Writes a sparse file, and puts it in the cache each time that it is closed.
+/// Writes a sparse file, and puts its objects and its index in the cache.
 struct CachingWriter {
     path: Arc<Path>,
     writer: SparseWriter,
@@ -228,13 +233,14 @@ struct CachingWriter {
 
 impl WriteAt for CachingWriter {
     fn write_at(&mut self, offset: u64, bytes: &[u8]) -> Result<()> {
-        self.writer.write_at(&self.path, offset, bytes).writing(&self.path)
+        self.writer.write_at(&self.path, offset, bytes).writing(&self.path)?;
+        self.cache.insert(&self.path, self.writer.take_objects(), None);
+        Ok(())
     }
 
     fn close(&mut self) -> Result<()> {
-        if let Some(closed) = self.writer.close(&self.path).writing(&self.path)? {
-            self.cache.insert(&self.path, closed);
-        }
+        let index = self.writer.close(&self.path).writing(&self.path)?;
+        self.cache.insert(&self.path, self.writer.take_objects(), index);
         Ok(())
     }
 }

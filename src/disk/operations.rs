@@ -148,6 +148,25 @@ pub fn remove(path: &Path) -> Result<()> {
     storage(path).remove(path)
 }
 
+/// Removes what this run will neither read nor write again, and does not wait for a bucket.
+pub fn remove_later(path: &Path) -> Result<()> {
+    let Some(removal) = storage(path).start_removal(path)? else { return Ok(()) };
+    let waiting = rank::with(|rank| {
+        let mut removals = rank.removals.borrow_mut();
+        removals.push((path.to_owned(), removal));
+        removals.len()
+    });
+    if waiting >= REQUESTS_AT_ONCE { finish_removals() } else { Ok(()) }
+}
+
+/// Waits for all that this rank has given to `remove_later`.
+pub fn finish_removals() -> Result<()> {
+    for (path, removal) in rank::with(|rank| rank.removals.take()) {
+        removal.wait().writing(&path)?;
+    }
+    Ok(())
+}
+
 pub fn remove_file(path: &Path) -> Result<()> {
     storage(path).remove_file(path)
 }

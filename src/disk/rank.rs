@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use super::allowance::Allowance;
 use super::peers::{self, Peers};
+use super::pending::Pending;
 use super::read_ahead::ReadAhead;
 use super::remote::{RemoteFile, RemoteFiles};
 use super::sparse_cache::SparseCache;
@@ -19,6 +20,9 @@ use super::write_back::WriteBack;
 pub struct RankState {
     allowance: Cell<Allowance>,
     pub read_ahead: RefCell<ReadAhead>,
+    /// Whether what has been read ahead is for the stage after the running one.
+    reads_for_next_stage: Cell<bool>,
+    pub removals: RefCell<Vec<(PathBuf, Pending<()>)>>,
     pub write_back: RefCell<WriteBack>,
     pub remote_files: RefCell<RemoteFiles>,
     pub sparse_cache: SparseCache,
@@ -54,14 +58,19 @@ pub fn remember(path: &Path, file: RemoteFile) -> Arc<RemoteFile> {
     with(|rank| rank.remote_files.borrow_mut().insert(path, file))
 }
 
-/// Sets the memory that this rank has for transfers from now on.
-pub fn allow_transfers(bytes: u64) {
+/// Sets the memory that this rank has from now on for transfers, and to cache its packs in a bucket.
+pub fn allow_transfers(bytes: u64, cache_bytes: u64) {
     let allowance = Allowance::new(bytes);
     with(|rank| {
         rank.allowance.set(allowance);
-        rank.read_ahead.replace(ReadAhead::new(allowance));
-        rank.sparse_cache.set_room(allowance.for_sparse_cache());
+        rank.read_ahead.borrow_mut().allow(allowance);
+        rank.sparse_cache.set_room(cache_bytes);
     });
+}
+
+/// Drops a sparse file that nobody will read again from this rank's cache.
+pub fn uncache(path: &Path) {
+    with(|rank| rank.sparse_cache.forget_below(path));
 }
 
 pub fn transfer_allowance() -> Allowance {
@@ -78,9 +87,20 @@ pub fn prefetch_room() -> u64 {
     with(|rank| rank.read_ahead.borrow().prefetch_room())
 }
 
-/// Frees all that this rank has read ahead.
+/// Frees all that this rank has read ahead, unless the next stage will want it.
 pub fn free_read_ahead() {
-    with(|rank| rank.read_ahead.replace(ReadAhead::new(rank.allowance.get())));
+    with(|rank| {
+        if !rank.reads_for_next_stage.take() {
+            rank.read_ahead.replace(ReadAhead::new(rank.allowance.get()));
+        }
+    });
+}
+
+/// For a stage that has read all that it needs: what `prefetch` requests outlasts the stage.
+pub fn read_for_next_stage(prefetch: impl FnOnce()) {
+    free_read_ahead();
+    prefetch();
+    with(|rank| rank.reads_for_next_stage.set(true));
 }
 
 /// Remote files below `folder` will be opened anew.

@@ -70,6 +70,13 @@ impl ReadAhead {
         Self { allowance, ..Self::default() }
     }
 
+    /// Changes its memory, and drops what no longer fits.
+    pub fn allow(&mut self, allowance: Allowance) {
+        self.allowance = allowance;
+        self.streams.clear();
+        self.make_room(0);
+    }
+
     /// Takes note that the bytes will be read in order, and soon.
     pub fn expect(&mut self, file: &RemoteFile, bytes: Range<u64>) {
         let start = bytes.start;

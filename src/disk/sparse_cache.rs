@@ -1,8 +1,8 @@
 //! What a rank keeps in memory of sparse files in a bucket, to serve the other ranks from.
 //!
 //! In an exchange each rank reads from every other's file. If all asked the bucket, the requests would
-//! grow with the square of the ranks. So they ask the file's writer for its index, and for the bytes
-//! that it wrote last. The bucket has everything too, so any entry may be dropped.
+//! grow with the square of the ranks. So they ask the file's writer for its index, and for as many
+//! of its bytes as fit. The bucket has everything too, so any entry may be dropped.
 
 use std::io;
 use std::ops::Range;
@@ -13,7 +13,7 @@ use bytes::Bytes;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use super::bucket::{Closed, SparseIndex};
+use super::bucket::SparseIndex;
 
 /// The least room. It is what the indexes of 16 small files take.
 const LEAST_ROOM: u64 = 1 << 20;
@@ -31,19 +31,22 @@ pub struct SparseCache(Arc<Mutex<Contents>>);
 
 #[derive(Default)]
 struct Contents {
-    /// The file that was closed last comes last.
+    /// The file that was written last comes last.
     files: IndexMap<PathBuf, CachedFile>,
     room: u64,
 }
 
+#[derive(Default)]
 struct CachedFile {
-    index: SparseIndex,
+    /// It is absent until the file has been closed.
+    index: Option<SparseIndex>,
     objects: IndexMap<u32, Bytes>,
 }
 
 impl CachedFile {
-    fn object_bytes(&self) -> u64 {
-        self.objects.values().map(|object| object.len() as u64).sum()
+    fn bytes(&self) -> u64 {
+        let objects = self.objects.values().map(|object| object.len() as u64);
+        objects.sum::<u64>() + self.index.as_ref().map_or(0, SparseIndex::memory)
     }
 }
 
@@ -58,13 +61,16 @@ impl SparseCache {
         contents.evict();
     }
 
-    /// Takes a file that this rank has just closed, perhaps not for the first time.
-    pub fn insert(&self, path: &Path, closed: Closed) {
+    /// Takes more objects of a file that this rank writes, and its index if it has just been closed.
+    pub fn insert(&self, path: &Path, objects: Vec<(u32, Bytes)>, index: Option<SparseIndex>) {
+        if objects.is_empty() && index.is_none() {
+            return;
+        }
         let mut contents = self.contents();
-        let earlier = contents.files.shift_remove(path);
-        let mut objects = earlier.map(|file| file.objects).unwrap_or_default();
-        objects.extend(closed.last_object);
-        contents.files.insert(path.to_owned(), CachedFile { index: closed.index, objects });
+        let mut file = contents.files.shift_remove(path).unwrap_or_default();
+        file.objects.extend(objects);
+        file.index = index.or(file.index);
+        contents.files.insert(path.to_owned(), file);
         contents.evict();
     }
 
@@ -72,19 +78,20 @@ impl SparseCache {
     pub fn describe(&self, path: &Path) -> io::Result<Description> {
         // The lock is held while loading, so that an old index cannot replace that of a later close.
         let mut contents = self.contents();
-        if !contents.files.contains_key(path) {
-            let file = CachedFile { index: SparseIndex::load(path)?, objects: IndexMap::new() };
-            contents.files.insert(path.to_owned(), file);
-            contents.evict();
-        }
-        let CachedFile { index, objects } = &contents.files[path];
-        Ok(Description { index: index.clone(), cached_objects: objects.keys().copied().collect() })
+        let known = contents.files.get(path).and_then(|file| file.index.clone());
+        let index = known.map_or_else(|| SparseIndex::load(path), Ok)?;
+        let file = contents.files.entry(path.to_owned()).or_default();
+        file.index.get_or_insert_with(|| index.clone());
+        let cached_objects = file.objects.keys().copied().collect();
+        contents.evict();
+        Ok(Description { index, cached_objects })
     }
 
     /// Fails unless all of the bytes are in memory.
     pub fn read(&self, path: &Path, wanted: Range<u64>) -> io::Result<Vec<u8>> {
         let contents = self.contents();
-        let read = |file: &CachedFile| file.index.assemble(wanted, |at| file.objects.get(&at));
+        let read =
+            |file: &CachedFile| file.index.as_ref()?.assemble(wanted, |at| file.objects.get(&at));
         contents.files.get(path).and_then(read).ok_or_else(|| io::ErrorKind::NotFound.into())
     }
 
@@ -101,8 +108,7 @@ impl Contents {
     /// Drops the oldest objects, and then the oldest indexes but for the last, until the rest fits.
     fn evict(&mut self) {
         let room = self.room + LEAST_ROOM;
-        let of_file = |file: &CachedFile| file.index.memory() + file.object_bytes();
-        let mut bytes: u64 = self.files.values().map(of_file).sum();
+        let mut bytes: u64 = self.files.values().map(CachedFile::bytes).sum();
         for file in self.files.values_mut() {
             while bytes > room
                 && let Some((_, object)) = file.objects.shift_remove_index(0)
@@ -112,7 +118,7 @@ impl Contents {
         }
         while bytes > room && self.files.len() > 1 {
             let (_, file) = self.files.shift_remove_index(0).expect("there are several");
-            bytes -= file.index.memory();
+            bytes -= file.bytes();
         }
     }
 }

@@ -138,6 +138,11 @@ pub trait Storage {
     /// Removes a file, or a folder with all that it holds, if it is there.
     fn remove(&self, path: &Path) -> Result<()>;
 
+    /// Like `remove`. Where that takes requests, it returns them while they are on their way.
+    fn start_removal(&self, path: &Path) -> Result<Option<Pending<()>>> {
+        self.remove(path).map(|()| None)
+    }
+
     /// Removes a file if it is there, and leaves a folder of that name alone.
     fn remove_file(&self, path: &Path) -> Result<()>;
 

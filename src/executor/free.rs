@@ -71,12 +71,13 @@ pub fn free_after(
         }
         comm.barrier()?;
     }
+    for pack in &dead {
+        disk::uncache(pack);
+    }
     for folder in &folders {
         disk::forget_below(folder);
     }
-    let references = &*references;
-    disks
-        .on_each(comm, || disk::each_in(work.path(), &folders, |at| references.sweep(at)).map(drop))
+    if disks.is_keeper() { references.sweep_later(work.path(), &folders) } else { Ok(()) }
 }
 
 /// Deletes what runs that were cut short have left of the stages that are done, and the results that
@@ -101,6 +102,9 @@ pub fn free_leftovers(
         }
         if !fresh[at] || step.superseded.iter().any(|old| references.holds_within(old.path())) {
             results.extend(&step.superseded);
+        }
+        if !fresh[at] {
+            outputs.push(job.folder.scratch());
         }
         for (output, port) in stage.interface.outputs.iter().enumerate() {
             if port.holds != Holds::Files

@@ -29,6 +29,8 @@ pub struct Shares {
     pub budget: u64,
     /// For bytes on their way to or from other machines.
     pub transfers: u64,
+    /// For the packs that it has written to a bucket.
+    pub cache: u64,
     /// How many bytes of output a rank may have waiting for the device.
     pub backlog: u64,
     /// Whether its files go to the device while the next stages run.
@@ -52,7 +54,7 @@ impl Needs {
         self,
         memory: u64,
         catalogue: u64,
-        has_transfers: bool,
+        (has_transfers, has_remote_packs): (bool, bool),
         ranks: usize,
     ) -> Result<Shares> {
         let overhead = memory::overhead(catalogue + self.catalogue);
@@ -61,7 +63,9 @@ impl Needs {
         let transfers =
             if has_transfers { self.large_parts + disk::transfer_share(memory - least) } else { 0 };
         let backlog = (memory / 2).clamp(disk::LEAST_BACKLOG, 1 << 30);
-        Ok(Shares { budget: memory - overhead - transfers, transfers, backlog, syncs_later: false })
+        let cache = if has_remote_packs { disk::cache_share(memory - least) } else { 0 };
+        let budget = memory - overhead - transfers - cache;
+        Ok(Shares { budget, transfers, cache, backlog, syncs_later: false })
     }
 
     /// Whether its files are worth syncing later. All of them must fit the backlog, since a power cut

@@ -65,17 +65,29 @@ impl References {
         from_there.next().is_some_and(|(held, _)| held.starts_with(path))
     }
 
-    /// Removes from this rank's disk all at or below a path that is not referred to.
-    pub fn sweep(&self, path: &Path) -> Result<()> {
+    /// All at or below a path on this rank's disk that is not referred to.
+    fn spent_within(&self, path: &Path) -> Result<Vec<PathBuf>> {
         if !self.holds_within(path) {
-            return disk::remove(path);
+            return Ok(vec![path.to_owned()]);
         }
+        let mut spent = Vec::new();
         if !self.counts.contains_key(path) {
             for entry in disk::entries(path)? {
-                self.sweep(&entry)?;
+                spent.extend(self.spent_within(&entry)?);
             }
         }
-        Ok(())
+        Ok(spent)
+    }
+
+    /// Removes from this rank's disk all at or below a path that is not referred to.
+    pub fn sweep(&self, path: &Path) -> Result<()> {
+        self.spent_within(path)?.iter().try_for_each(|spent| disk::remove(spent))
+    }
+
+    /// Likewise for paths in `work` that this run will not write again. It does not wait for a bucket.
+    pub fn sweep_later(&self, work: &Path, paths: &[PathBuf]) -> Result<()> {
+        let spent = disk::each_in(work, paths, |path| self.spent_within(path))?;
+        spent.iter().flatten().try_for_each(|spent| disk::remove_later(spent))
     }
 
     /// Removes a result. Its manifest goes first, since that vouches for the rest.

@@ -72,10 +72,17 @@ impl Schedule {
 
     /// Reads the headers that a forecast needs. All ranks call it.
     pub fn open_pending(&self, comm: &Comm, plan: &Plan) {
-        for at in 0..self.steps.len() {
-            if self.is_foreseeable(plan, at) {
-                self.open(comm, plan, at);
-            }
+        /// With no more requests than this in all, each rank asks for every header at once. That spares a
+        /// wait for each table.
+        const FEW_REQUESTS: usize = 128;
+        let pending =
+            Vec::from_iter((0..self.steps.len()).filter(|&at| self.is_foreseeable(plan, at)));
+        let files = pending.iter().flat_map(|&at| &self.files[at]).flat_map(|of| of.stamps.keys());
+        if files.clone().count() * comm.size() <= FEW_REQUESTS {
+            files.for_each(|path| disk::expect_header(path));
+        }
+        for at in pending {
+            self.open(comm, plan, at);
         }
     }
 
@@ -113,6 +120,17 @@ impl Schedule {
 
     pub fn output(&self, link: Link) -> Option<&Dataset> {
         self.steps[link.stage].manifest.as_ref().map(|manifest| &manifest.outputs[link.output])
+    }
+
+    /// The finished inputs of the stage that will run after stage `at`.
+    pub fn inputs_after(&self, plan: &Plan, at: usize) -> Vec<&Dataset> {
+        let is_in = |state: State, at: usize| self.steps[at].state == state;
+        let next = (at + 1..self.steps.len()).find(|&next| is_in(State::Pending, next));
+        let links = next.into_iter().flat_map(|next| plan.stages[next].links());
+        links
+            .filter(|link| is_in(State::Done, link.stage))
+            .filter_map(|link| self.output(link))
+            .collect()
     }
 
     /// The inputs of stage `at`, if `output` knows them all. They lack its headers.

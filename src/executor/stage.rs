@@ -44,6 +44,10 @@ pub struct Task<'a> {
     pub follows_unsynced: bool,
     /// The memory that the descriptions of earlier outputs take.
     pub catalogue: u64,
+    /// Whether an earlier run may have left files that wait to be published in its folder.
+    pub may_find_files: bool,
+    /// Those inputs of the next stage that are finished.
+    pub next_inputs: &'a [&'a Dataset],
 }
 
 /// A manifest is synced where the files that it speaks of are.
@@ -71,7 +75,7 @@ impl Task<'_> {
         let durability = if shares.syncs_later { Durability::Unsynced } else { runner.durability };
         let runner = &Runner { durability, ..*runner };
         disk::allow_backlog(shares.backlog);
-        disk::allow_transfers(shares.transfers);
+        disk::allow_transfers(shares.transfers, shares.cache);
         let sources_digest = self.digest_of_sources(runner)?;
         let units = job.folder.units(sources_digest);
         self.clear(runner, references, &units)?;
@@ -95,7 +99,6 @@ impl Task<'_> {
         comm.barrier()?;
         watch.check_share()?;
         check_listing(comm, &stage.built.op, &job.recipe)?;
-        scratch.release_all()?;
         let usage = Usage {
             seconds,
             waiting: (timings.send + timings.wait).as_secs_f64(),
@@ -103,7 +106,15 @@ impl Task<'_> {
             spent: Spent::since(spent_before),
         };
         log_usage(&stage.name, &usage);
-        self.commit(runner, references, (outputs, notes, usage), &units)
+        let manifest = self.commit(runner, references, (outputs, notes, usage))?;
+        // Until the manifest is in place, a run that resumes needs the scratch tables.
+        scratch.release_all()?;
+        comm.barrier()?;
+        if runner.site.disks(runner.work.path()).is_keeper() {
+            self.tidy(runner, references, &units)?;
+        }
+        replicate(runner, &manifest, job.folder.path(), self.is_kept)?;
+        Ok(manifest)
     }
 
     fn shares(&self, runner: &Runner, needs: Needs) -> Result<Shares> {
@@ -116,8 +127,8 @@ impl Task<'_> {
             Some(Target::Staged { folder, .. }) => disk::properties(folder).needs_sync,
             _ => false,
         };
-        let mut shares =
-            needs.divide(runner.memory, self.catalogue, has_transfers, runner.comm.size())?;
+        let uses = (has_transfers, disk::properties(runner.work.path()).is_remote);
+        let mut shares = needs.divide(runner.memory, self.catalogue, uses, runner.comm.size())?;
         shares.syncs_later =
             may_sync_later && needs.fits_backlog(shares, self.follows_unsynced, runner.comm.size());
         Ok(shares)
@@ -180,12 +191,15 @@ impl Task<'_> {
         writer: &str,
     ) -> Worker<'w> {
         let Runner { comm, site, work, .. } = *runner;
-        let journal = UnitJournal::new(
+        let mut journal = UnitJournal::new(
             units.to_owned(),
             work.stages(),
             writer,
             site.disks(work.path()).clone(),
         );
+        if !self.job.is_begun {
+            journal = journal.without_earlier_runs();
+        }
         let is_remote = disk::properties(work.path()).is_remote;
         let pace = Pace::new(runner.start, if is_remote { REMOTE_COMMITS } else { LOCAL_COMMITS });
         let disks = site.disks(self.stage.built.target.as_ref().map_or(work.path(), Target::place));
@@ -220,6 +234,8 @@ impl Task<'_> {
             durability: runner.durability,
             watch: self.watch,
             sources_digest,
+            may_find_files: self.may_find_files,
+            next_inputs: self.next_inputs,
             notes: RefCell::default(),
         };
         let mut outputs = stage.built.op.run(&context, self.inputs)?;
@@ -268,9 +284,8 @@ impl Task<'_> {
         runner: &Runner,
         references: &mut References,
         (outputs, notes, usage): (Vec<Dataset>, Notes, Usage),
-        units: &Path,
     ) -> Result<Manifest> {
-        let Self { stage, step, job, .. } = *self;
+        let Self { stage, job, .. } = *self;
         let comm = runner.comm;
         let disks = runner.site.disks(runner.work.path());
         // Every disk gets the manifest, so that any host may be lost.
@@ -285,29 +300,30 @@ impl Task<'_> {
             references.hold(Holder::Output(self.at, output), packs_of(dataset));
         }
         references.release(Holder::Previous(self.at));
-        let references = &*references;
-        disks.on_each(comm, || {
-            manifest.save(&job.folder, manifest_durability(stage, runner.durability))?;
-            // With several disks the units stay, so that only a lost host's are ever made again.
-            let mut spent = vec![job.folder.scratch()];
-            if !disks.are_several() {
-                spent.push(units.to_owned());
-            }
-            if job.is_begun {
-                spent = disk::entries(job.folder.path())?;
-                spent.retain(|path| *path != job.folder.manifest());
-                spent.retain(|path| path != units || !disks.are_several());
-            }
-            disk::each_in(runner.work.path(), &spent, |path| references.sweep(path))?;
-            if step.previous.is_some() {
-                for folder in &step.superseded {
-                    references.drop_result(folder)?;
-                }
-            }
-            Ok(())
-        })?;
-        replicate(runner, &manifest, job.folder.path(), self.is_kept)?;
+        let durability = manifest_durability(stage, runner.durability);
+        disks.on_each(comm, || manifest.save(&job.folder, durability))?;
         Ok(manifest)
+    }
+
+    /// Removes from one disk what the committed stage no longer needs.
+    fn tidy(&self, runner: &Runner, references: &References, units: &Path) -> Result<()> {
+        let Self { step, job, .. } = *self;
+        let mut spent = vec![job.folder.scratch(), units.to_owned()];
+        if job.is_begun {
+            spent = disk::entries(job.folder.path())?;
+            spent.retain(|path| *path != job.folder.manifest());
+        }
+        // With several disks the units stay, so that only a lost host's are ever made again.
+        if runner.site.disks(runner.work.path()).are_several() {
+            spent.retain(|path| path != units);
+        }
+        references.sweep_later(runner.work.path(), &spent)?;
+        if step.previous.is_some() {
+            for folder in &step.superseded {
+                references.drop_result(folder)?;
+            }
+        }
+        Ok(())
     }
 }
 

@@ -55,6 +55,7 @@ pub fn run(comm: &Comm, plan: &Plan, options: &Options, look: Option<Look>) -> S
         users_files: HashMap::new(),
         catalogue: 0,
         unsynced: Vec::new(),
+        tidy_folders: BTreeSet::new(),
     };
     let result = Monitor::watch(comm, |monitor| {
         let result = catch_unwind(AssertUnwindSafe(|| walk.walk(monitor)));
@@ -98,6 +99,8 @@ struct Walk<'a> {
     catalogue: u64,
     /// The stages of this run whose files are still on their way to the device.
     unsynced: Vec<usize>,
+    /// The output folders in which no files waited when the schedule was made.
+    tidy_folders: BTreeSet<PathBuf>,
 }
 
 impl Walk<'_> {
@@ -155,6 +158,7 @@ impl Walk<'_> {
             if !stage.after.is_empty() && reads_files && ran_since_check && looked_again.insert(at)
             {
                 sync_late(runner, &mut schedule, std::mem::take(&mut self.unsynced))?;
+                self.finish_removals()?;
                 schedule = self.schedule(runner, &fresh)?;
                 let disks = runner.site.disks(runner.work.path());
                 disks.on_each(comm, || prepare::save_manifests(runner, plan, &schedule))?;
@@ -166,6 +170,7 @@ impl Walk<'_> {
                 let spent_before = Spent::so_far();
                 check_signals()?;
                 if comm.any(stop::is_requested())? {
+                    disk::finish_removals()?;
                     return Err(stop::stopped());
                 }
                 if matches!(stage.built.target, Some(Target::Published { .. })) {
@@ -181,6 +186,7 @@ impl Walk<'_> {
             at += 1;
         }
         sync_late(runner, &mut schedule, std::mem::take(&mut self.unsynced))?;
+        self.finish_removals()?;
         free::free_leftovers(runner, plan, &schedule, &self.references, &fresh)?;
         if self.options.until.is_none() {
             free::abandon_all_files(runner, plan, &schedule)?;
@@ -192,6 +198,12 @@ impl Walk<'_> {
             comm.on_root(|| look(plan, &Vec::from_iter(outputs)))?;
         }
         Ok(busy_by_stage)
+    }
+
+    /// Waits until the work directory is at rest.
+    fn finish_removals(&self) -> Result<()> {
+        disk::finish_removals()?;
+        self.comm.barrier()
     }
 
     /// A manifest cannot hold what it took to save it, and to free checkpoints after that.
@@ -265,16 +277,18 @@ impl Walk<'_> {
 
     /// Locks the folders that will be written, or tidied.
     fn lock_outputs(&mut self, site: &Site, schedule: &Schedule) -> Result<()> {
-        let mut folders = schedule.output_folders(self.plan, State::Pending);
-        for folder in &schedule.output_folders(self.plan, State::Done) - &folders {
-            let is_untidy =
-                site.disks(&folder).is_keeper() && !staged::stagings(&folder)?.is_empty();
-            if self.comm.any(is_untidy)? {
-                folders.insert(folder);
+        let pending = schedule.output_folders(self.plan, State::Pending);
+        let is_untidy = |comm: &Comm, folder: &Path| {
+            comm.any(site.disks(folder).is_keeper() && !staged::stagings(folder)?.is_empty())
+        };
+        self.tidy_folders.clear();
+        for folder in &schedule.output_folders(self.plan, State::Done) | &pending {
+            if pending.contains(&folder) || is_untidy(self.comm, &folder)? {
+                self.lock_output(site, &folder)?;
             }
-        }
-        for folder in &folders {
-            self.lock_output(site, folder)?;
+            if pending.contains(&folder) && !is_untidy(self.comm, &folder)? {
+                self.tidy_folders.insert(folder);
+            }
         }
         Ok(())
     }
@@ -396,7 +410,11 @@ impl Walk<'_> {
             self.searches.as_mut().expect("rank 0 has them").check_files(at, &estimate.outputs)?;
             Ok(Needs::of(&estimate, self.comm.size()))
         };
-        free::abandon_stale_files(runner, plan, schedule, at, false)?;
+        let folder = stage.built.target.as_ref().and_then(Target::folder);
+        let may_find_files = folder.is_none_or(|folder| !self.tidy_folders.contains(folder));
+        if may_find_files {
+            free::abandon_stale_files(runner, plan, schedule, at, false)?;
+        }
         let task = Task {
             at,
             stage,
@@ -409,6 +427,8 @@ impl Walk<'_> {
             has_remote_sources,
             follows_unsynced: !self.unsynced.is_empty(),
             catalogue: self.catalogue,
+            may_find_files,
+            next_inputs: &schedule.inputs_after(plan, at),
         };
         task.run(runner, &mut self.references, needs)
     }

@@ -34,6 +34,10 @@ pub struct Context<'a> {
     pub watch: &'a Watch<'a>,
     /// A digest of the source files as this run found them. It changes if one is swapped and put back.
     pub sources_digest: u64,
+    /// Whether an earlier run may have left files that wait to be published in the stage's folder.
+    pub may_find_files: bool,
+    /// Those inputs of the next stage that are finished.
+    pub next_inputs: &'a [&'a Dataset],
     /// Rank 0's are kept.
     pub notes: RefCell<Notes>,
 }

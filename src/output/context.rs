@@ -1,6 +1,7 @@
 use crate::dataflow::Worker;
-use crate::dataset::Files;
-use crate::disk::Durability;
+use crate::dataset::{Dataset, Files};
+use crate::disk::{self, Durability};
+use crate::store::prefetch;
 use crate::store::watch::Watch;
 
 /// What writing files needs to know of one rank's run of a stage.
@@ -16,4 +17,25 @@ pub struct OutputContext<'a> {
     pub watch: &'a Watch<'a>,
     /// A digest of the source files as this run found them. It changes if one is swapped and put back.
     pub sources_digest: u64,
+    /// Whether an earlier run may have left files that wait to be published in the stage's folder.
+    pub may_find_files: bool,
+    /// Those inputs of the next stage that are finished.
+    pub next_inputs: &'a [&'a Dataset],
+}
+
+impl OutputContext<'_> {
+    /// Requests the start of this rank's share of the next stage's inputs, as far as they are remote. It
+    /// is for a stage that only waits for its uploads.
+    pub fn begin_next_reads(&self) {
+        const MOST_COLUMNS: usize = 4;
+        let tables = self.next_inputs.iter().flat_map(|input| input.tables.values());
+        let columns = tables.flat_map(|table| &table.columns).filter(|column| {
+            column.shards.first().is_some_and(|shard| disk::properties(&shard.path).is_remote)
+        });
+        disk::read_for_next_stage(|| {
+            for column in columns.take(MOST_COLUMNS) {
+                prefetch(column, self.worker.share(column.rows()).start);
+            }
+        });
+    }
 }

@@ -56,6 +56,9 @@ impl<'a> Journal<'a> {
 
     /// Returns the files of the log, from any host.
     fn files(&self) -> Result<Vec<PathBuf>> {
+        if !self.context.may_find_files {
+            return Ok(Vec::new());
+        }
         let found = disk::matching(&self.folder, &format!("{LOG}*"))?;
         Ok(found.into_iter().map(|(path, _)| path).collect())
     }

@@ -37,6 +37,9 @@ pub fn intact_files(
     staging: &Path,
 ) -> Result<BTreeMap<String, WholeFile>> {
     let (comm, disks) = (context.worker.comm, context.worker.placement.disks);
+    if !context.may_find_files {
+        return Ok(BTreeMap::new());
+    }
     let mut listed = Vec::new();
     if disks.is_keeper() {
         listed.extend(

@@ -184,7 +184,10 @@ impl<'a> StagedFiles<'a> {
     /// Sends the last parts, and gives every upload the list of its own.
     fn finish_uploads(&mut self, parts: RefCell<Parts>) -> Result<()> {
         let comm = self.staging.context.worker.comm;
-        let own = parts.into_inner().finish(|file, offset| self.writes(file, offset))?;
+        let mut parts = parts.into_inner();
+        parts.send_rest(|file, offset| self.writes(file, offset))?;
+        self.staging.context.begin_next_reads();
+        let own = parts.flush()?;
         for (file, tags) in comm.all_reduce(own, PartsState::merge)?.into_tags() {
             self.uploads.get_mut(&file).expect("parts are of uploads").parts = tags;
         }

@@ -132,12 +132,14 @@ impl Contents {
             }
             Ok(types.into_values().collect())
         };
+        let kinds = [Kind::Nodes, Kind::Edges];
+        let mut members = disk::each_in(published.folder(), &kinds, |kind| of_kind(*kind))?;
         Ok(Self {
             folder: published.folder().to_owned(),
             index: published.index_file.clone(),
             parts: Some(published.parts),
-            nodes: of_kind(Kind::Nodes)?,
-            edges: of_kind(Kind::Edges)?,
+            nodes: members.remove(0),
+            edges: members.remove(0),
             tasks: Vec::new(),
             cuts: None,
         })

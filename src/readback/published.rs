@@ -263,8 +263,12 @@ impl Published {
     pub fn columns(&self, contents: Tensors, keys: &[(String, &str)]) -> Result<Vec<Column>> {
         let (Tensors::Features(kind) | Tensors::OriginalIds(kind)) = contents;
         let mut columns: Vec<Column> = Vec::new();
-        for part in 0..self.parts {
+        let of_part = |&part: &usize| {
             let found = self.tensors(part, contents)?;
+            Ok(Vec::from_iter(keys.iter().map(|(key, _)| found.get(key).cloned())))
+        };
+        let by_part = disk::each_in(self.folder(), &Vec::from_iter(0..self.parts), of_part)?;
+        for (part, found) in by_part.iter().enumerate() {
             for (at, (key, type_name)) in keys.iter().enumerate() {
                 let missing = || {
                     error!(
@@ -274,7 +278,7 @@ impl Published {
                         contents.key()
                     )
                 };
-                let stored = found.get(key).ok_or_else(missing)?;
+                let stored = found[at].as_ref().ok_or_else(missing)?;
                 let tensor = stored.row_type()?;
                 let path = stored.path.display();
                 let rows = stored.rows();

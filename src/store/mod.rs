@@ -31,6 +31,7 @@ pub use keys::{digest_of, key_of, split_key};
 pub use lock::Lock;
 pub use manifest::{Manifest, Notes, TaskJournal, Usage};
 pub use pack::{Folder, Pack};
+pub use read::prefetch;
 pub use read::{Reader, read, read_batch, read_below, read_ids};
 pub use recipe::{Ingredient, Ingredients, Recipe};
 pub use site::{LocalDisks, Site};

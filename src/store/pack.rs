@@ -92,7 +92,7 @@ impl Folder {
             offsets.remove(&shard.offset);
             if offsets.is_empty() {
                 needed.remove(&shard.path);
-                disk::remove(&shard.path)?;
+                disk::remove_later(&shard.path)?;
             }
         }
         Ok(())
@@ -102,7 +102,7 @@ impl Folder {
     pub fn release_all(&self) -> Result<()> {
         let Packs::ByTable { needed, .. } = &self.0.packs else { return Ok(()) };
         let packs = BTreeSet::from_iter(needed.take().into_keys());
-        packs.iter().try_for_each(|pack| disk::remove(pack))
+        packs.iter().try_for_each(|pack| disk::remove_later(pack))
     }
 }
 

@@ -42,7 +42,7 @@ pub fn read_ids(column: &Column, rows: Range<u64>) -> Result<Vec<u64>> {
 }
 
 /// Asks for a column from `row` on, across its shards, so that a scan does not wait at each.
-fn prefetch(column: &Column, row: u64) {
+pub fn prefetch(column: &Column, row: u64) {
     const MOST_SHARDS: usize = 16;
     let mut room = disk::prefetch_room();
     for shard in column.shards_from(row).iter().take(MOST_SHARDS) {

@@ -61,6 +61,11 @@ impl UnitJournal {
         Self { folder, root, writer, disks, log: None, earlier: None }
     }
 
+    /// Says that no earlier run has begun the stage, which saves a look.
+    pub fn without_earlier_runs(self) -> Self {
+        Self { earlier: Some(Earlier::default()), ..self }
+    }
+
     /// The disks behind the work directory.
     pub fn disks(&self) -> &Disks {
         &self.disks

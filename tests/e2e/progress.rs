@@ -314,6 +314,23 @@ fn graphs_are_the_same_after_kills_damage_and_changes_of_ranks_and_budget() {
 }
 
 #[test]
+fn a_kill_around_a_stages_commit_costs_no_work_and_leaves_no_scratch() {
+    let job = Job::of(LIMIT);
+    let whole = job.finish(job.run(1, json!({})));
+    let log = job.sandbox.text("trace/log");
+    let is_commit = |line: &str| line.contains("Rename") && line.contains("/work.");
+    let commit = log.lines().position(is_commit).unwrap();
+    for at in commit - 8..commit + 4 {
+        let first = job.run(1, json!({"fault": [at, {"signal": 9}]}));
+        assert_eq!(first.outcome.code, 128 + 9);
+        let second = job.run(2, json!({}));
+        assert_eq!(job.work_files("pack"), Vec::<PathBuf>::new(), "after a kill at {at}");
+        let written = first.pack_bytes + job.finish(second).pack_bytes;
+        assert!(written < whole.pack_bytes * 21 / 20, "{written} after a kill at {at}");
+    }
+}
+
+#[test]
 fn a_torn_line_costs_its_unit_alone() {
     let job = Job::of(SORT);
     let whole = job.finish(job.run(2, json!({})));

@@ -21,5 +21,5 @@ pub use objects::{
     entries, entry, matching, put, put_marker, read, read_range, remove, remove_all, size, stamp,
 };
 pub use parts::{Parts, PartsState};
-pub use sparse::{Closed, SparseIndex, SparseWriter};
+pub use sparse::{SparseIndex, SparseWriter};
 pub use upload::{StreamedUpload, Upload, UploadState, part_bytes};

@@ -178,7 +178,7 @@ pub fn remove(path: &Path) -> io::Result<()> {
 }
 
 /// Removes the object, and all whose keys it is the folder of.
-pub fn remove_all(path: &Path) -> io::Result<()> {
+pub fn remove_all(path: &Path) -> Pending<()> {
     let remove = |object: Object| async move {
         let below = object.all_below().await?;
         let empty = Vec::from_iter(below.iter().filter(|f| f.size == 0).map(|f| object.listed(f)));
@@ -188,7 +188,7 @@ pub fn remove_all(path: &Path) -> io::Result<()> {
         let marks = stream::iter(empty).map(|folder| folder.delete(Deletion::FolderMark));
         marks.buffer_unordered(AT_ONCE).try_collect::<()>().await
     };
-    start(path, remove).wait()
+    start(path, remove)
 }
 
 pub fn size(path: &Path) -> io::Result<u64> {

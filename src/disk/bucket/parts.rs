@@ -276,8 +276,8 @@ impl Parts {
         Ok(PartsState { done: self.done.clone().into_iter().collect(), open })
     }
 
-    /// Uploads the parts that are left, once no more fragments will come.
-    pub fn finish(&mut self, is_own: impl Fn(usize, u64) -> bool) -> Result<PartsState> {
+    /// Starts to upload the parts that are left, once no more fragments will come.
+    pub fn send_rest(&mut self, is_own: impl Fn(usize, u64) -> bool) -> Result<()> {
         let count = |bytes: u64| bytes.div_ceil(part_bytes(bytes)).max(1) as usize;
         let all = self
             .files
@@ -293,7 +293,7 @@ impl Parts {
         for key in left {
             self.send(key)?;
         }
-        self.flush()
+        Ok(())
     }
 }
 

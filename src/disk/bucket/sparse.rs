@@ -150,13 +150,6 @@ async fn read_group(
     }
 }
 
-/// A sparse file as its writer has just closed it.
-pub struct Closed {
-    pub index: SparseIndex,
-    /// The object that closing has made, with its number.
-    pub last_object: Option<(u32, Bytes)>,
-}
-
 /// The writer of a sparse file in a bucket.
 #[derive(Default)]
 pub struct SparseWriter {
@@ -167,6 +160,8 @@ pub struct SparseWriter {
     waiting_bytes: usize,
     objects: u32,
     in_flight: VecDeque<Pending<()>>,
+    /// The objects that have been made since the last `take_objects`, with their numbers.
+    made: Vec<(u32, Bytes)>,
     has_news: bool,
     was_closed: bool,
 }
@@ -183,8 +178,7 @@ impl SparseWriter {
         self.has_news = true;
         let object_bytes = self.allowance.for_writing() / (3 * (IN_FLIGHT as u64 + 1));
         if self.waiting_bytes as u64 >= object_bytes {
-            let (number, writes) = self.next_object();
-            self.send(&path.join(number.to_string()), writes.into_iter().collect());
+            self.send_object(path);
             self.wait_until(IN_FLIGHT)?;
         }
         Ok(())
@@ -207,11 +201,17 @@ impl SparseWriter {
         self.waiting.drain(..).map(|(_, bytes)| bytes).collect()
     }
 
-    /// Returns the number of a new object, and the waiting writes that make it up.
-    fn next_object(&mut self) -> (u32, Vec<Bytes>) {
+    /// Makes an object of the writes that wait.
+    fn send_object(&mut self, path: &Path) {
         let number = self.objects;
         self.objects += 1;
-        (number, self.place_waiting(Some(number), 0))
+        let object = Bytes::from(self.place_waiting(Some(number), 0).concat());
+        self.send(&path.join(number.to_string()), object.clone().into());
+        self.made.push((number, object));
+    }
+
+    pub fn take_objects(&mut self) -> Vec<(u32, Bytes)> {
+        std::mem::take(&mut self.made)
     }
 
     fn send(&mut self, path: &Path, payload: PutPayload) {
@@ -230,21 +230,17 @@ impl SparseWriter {
         Ok(())
     }
 
-    /// Gets all writes into the bucket, and then more may follow. Returns `None` if there were none.
-    pub fn close(&mut self, path: &Path) -> io::Result<Option<Closed>> {
+    /// Gets all writes into the bucket, and then more may follow. Returns the new index, if there were any.
+    pub fn close(&mut self, path: &Path) -> io::Result<Option<SparseIndex>> {
         if !std::mem::take(&mut self.has_news) {
             return Ok(None);
         }
-        let mut last_object = None;
         if self.index.inline.len() + self.waiting_bytes <= MOST_INLINE {
             let mut inline = vec![self.index.inline.clone()];
             inline.extend(self.place_waiting(None, inline[0].len() as u64));
             self.index.inline = inline.concat().into();
         } else {
-            let (number, writes) = self.next_object();
-            let object = Bytes::from(writes.concat());
-            self.send(&path.join(number.to_string()), object.clone().into());
-            last_object = Some((number, object));
+            self.send_object(path);
         }
         if std::mem::replace(&mut self.was_closed, true) {
             // A record may rely on the old index, so the new one must name no object that is missing.
@@ -255,6 +251,6 @@ impl SparseWriter {
         let index = rmp_serde::to_vec_named(&self.index).map_err(io::Error::other)?;
         self.send(&path.join(INDEX), index.into());
         self.wait_until(0)?;
-        Ok(Some(Closed { index: self.index.clone(), last_object }))
+        Ok(Some(self.index.clone()))
     }
 }

@@ -8,6 +8,8 @@ use crate::stages::prelude::*;
 
 pub fn output_context<'a>(context: &'a Context) -> OutputContext<'a> {
     OutputContext {
+        may_find_files: context.may_find_files,
+        next_inputs: context.next_inputs,
         worker: &context.worker,
         key: context.key,
         earlier_files: context.earlier_files,

@@ -7,17 +7,18 @@ use crate::support::proxy::{Fate, Proxy};
 use crate::support::s3::S3;
 use crate::support::{Sandbox, assert_same};
 
-/// Writes a graph with so many edges that each of 16 ranks has packs that outgrow their indexes.
-fn write_graph(sandbox: &Sandbox) {
+/// With so many edges, each of 16 ranks has packs that outgrow their indexes.
+const EDGES: usize = 200_000;
+
+fn write_graph(sandbox: &Sandbox, edges: usize) {
     const NODES: usize = 20_000;
-    const EDGES: usize = 200_000;
     let mut rng = fastrand::Rng::with_seed(1);
-    let ends = Vec::from_iter((0..2 * EDGES).map(|_| rng.i64(0..NODES as i64)));
-    sandbox.write("graph/edges.npy", npy("<i8", &[EDGES, 2], &ends));
+    let ends = Vec::from_iter((0..2 * edges).map(|_| rng.i64(0..NODES as i64)));
+    sandbox.write("graph/edges.npy", npy("<i8", &[edges, 2], &ends));
     let metadata = json!({
         "graph_name": "random",
         "node_type": ["n"], "num_nodes_per_type": [NODES],
-        "edge_type": ["n:e:n"], "num_edges_per_type": [EDGES],
+        "edge_type": ["n:e:n"], "num_edges_per_type": [edges],
         "edges": {"n:e:n": {"format": {"name": "numpy"}, "data": ["edges.npy"]}},
     });
     sandbox.write("graph/metadata.json", metadata.to_string());
@@ -29,7 +30,7 @@ fn write_graph(sandbox: &Sandbox) {
 #[test]
 fn requests_to_a_work_directory_grow_no_faster_than_the_ranks() {
     let sandbox = Sandbox::new();
-    write_graph(&sandbox);
+    write_graph(&sandbox, EDGES);
     let dispatch = sandbox.dispatch("--set format=csc");
     dispatch.succeeds();
     let expected = sandbox.snapshot("out");
@@ -57,7 +58,7 @@ fn requests_to_a_work_directory_grow_no_faster_than_the_ranks() {
 #[test]
 fn packs_that_the_ranks_cannot_cache_are_read_from_the_bucket() {
     let sandbox = Sandbox::new();
-    write_graph(&sandbox);
+    write_graph(&sandbox, 4 * EDGES);
     let dispatch = sandbox.dispatch("--set format=csc");
     dispatch.succeeds();
     let expected = sandbox.snapshot("out");
@@ -69,4 +70,17 @@ fn packs_that_the_ranks_cannot_cache_are_read_from_the_bucket() {
     run.hooks(json!({"commit_interval": 0})).mpi(2).s3(proxy.port).succeeds();
     assert_same(&sandbox.snapshot("out"), &expected);
     assert!(proxy.count(&["GET", ".pack/"]) > proxy.count(&["GET", ".pack/index"]));
+}
+
+#[test]
+fn packs_that_fit_the_cache_are_never_downloaded_and_none_is_left_behind() {
+    let sandbox = Sandbox::new();
+    write_graph(&sandbox, EDGES);
+    let s3 = S3::start();
+    let proxy = Proxy::start(s3.port, |_| Fate::Served);
+    let run = sandbox.dispatch("--work-dir s3://data/work --memory 256MiB");
+    run.hooks(json!({"commit_interval": 0})).mpi(2).s3(proxy.port).succeeds();
+    assert!(proxy.count(&["PUT", ".pack/1"]) > 0);
+    assert_eq!(proxy.count(&["GET /data/work", ".pack/"]), 0);
+    assert!(!s3.all_below("work").keys().any(|key| key.to_string_lossy().contains(".pack")));
 }
