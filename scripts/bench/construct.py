@@ -6,7 +6,10 @@ import sys
 
 from measure import Cost, clear, medians, run_chosen, shop, size, timed
 
-FLAGS = "--conf-file config.json --graph-name shop --num-parts 4 --part-method random"
+FLAGS = "--conf-file config.json --graph-name shop --num-parts 4"
+
+# The METIS of DGL 2.3.0 from conda-forge fails, so gconstruct gets the easier job.
+RANDOM = "--part-method", "random"
 
 
 def construct(args: argparse.Namespace, scale: int, *command: object) -> Cost:
@@ -17,16 +20,17 @@ def construct(args: argparse.Namespace, scale: int, *command: object) -> Cost:
     return timed([*command, *flags], log=args.data / "last.log")
 
 
-def ours(args: argparse.Namespace, scale: int, *flags: str) -> Cost:
+def ours(args: argparse.Namespace, scale: int) -> Cost:
     command = "mpirun", "-n", 2, args.shuffle, "construct", "--memory", "224MiB"
-    return construct(args, scale, *command, *flags)
+    return construct(args, scale, *command, *RANDOM)
 
 
 def peer(args: argparse.Namespace) -> None:
     module = "graphstorm.gconstruct.construct_graph"
-    theirs = construct(args, 1, sys.executable, "-m", module, "--num-processes", 2)
+    theirs = construct(args, 1, sys.executable, "-m", module, "--num-processes", 2, *RANDOM)
     print(f"  gconstruct: {theirs}, {size(args.data / 'run/out') / 1e9:.2f} GB", flush=True)
-    runs = {"shuffle": lambda: ours(args, 1), "--no-sync": lambda: ours(args, 1, "--no-sync")}
+    runs = {"defaults": lambda: construct(args, 1, "mpirun", "-n", 2, args.shuffle, "construct")}
+    runs["random"] = lambda: ours(args, 1)
     for name, cost in medians(runs, args.repeat).items():
         print(f"  {name} is {theirs.seconds / cost.seconds:.1f} times as fast")
 

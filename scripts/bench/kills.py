@@ -27,8 +27,8 @@ Job = Callable[[argparse.Namespace, Path], list[object]]
 """A job gives the arguments with which a binary runs it."""
 
 
-def partition(args: argparse.Namespace, _: Path) -> list[object]:
-    metadata = graph(args, "products") / "graph/metadata.json"
+def partition(args: argparse.Namespace, _: Path, shape: str = "products") -> list[object]:
+    metadata = graph(args, shape) / "graph/metadata.json"
     return ["run", "partition", "--set", f"graph={metadata}", "--set", "out=out"]
 
 
@@ -40,23 +40,6 @@ def construct(args: argparse.Namespace, _: Path) -> list[object]:
     (args.data / "config.json").write_text(json.dumps(config))
     flags = "--graph-name shop --num-parts 4 --add-reverse-edges --output-dir out"
     return ["construct", "--conf-file", args.data / "config.json", *flags.split()]
-
-
-def partition_nodes(args: argparse.Namespace, binary: Path) -> list[object]:
-    """Only the nodes are balanced, as by default at commit a0c3418."""
-    balance = [] if binary == args.baseline else ["--set", "balance=nodes"]
-    return [*partition(args, binary), *balance]
-
-
-def construct_nodes(args: argparse.Namespace, binary: Path) -> list[object]:
-    """Likewise, with the training masks."""
-    if binary == args.baseline:
-        return construct(args, binary)
-    command = [binary, *construct(args, binary), "--print-plan"]
-    plan = subprocess.check_output(list(map(str, command)), cwd=args.data / "run", text=True)
-    heading = "[stages.parts.params]\n"
-    (args.data / "nodes.toml").write_text(plan.replace(heading, heading + 'balance = "nodes"\n'))
-    return ["run", args.data / "nodes.toml"]
 
 
 def sort(args: argparse.Namespace, _: Path) -> list[object]:
@@ -200,7 +183,7 @@ def lost_host(args: argparse.Namespace) -> None:
 def main() -> None:
     jobs: list[Job] = [partition, construct, sort, join, small_join]
     benchmarks = {f"killed_{job.__name__}": partial(killed, job=job) for job in jobs}
-    for job in [*jobs, partition_nodes, construct_nodes]:
+    for job in jobs:
         benchmarks[f"undisturbed_{job.__name__}"] = partial(undisturbed, job=job)
     benchmarks["lost_host"] = partial(lost_host)
     options = parser(__doc__)

@@ -1,4 +1,4 @@
-"""Times the reading of text into a checkpoint, beside another build of shuffle."""
+"""Times the reading of text into a checkpoint, perhaps beside another build of shuffle."""
 
 import argparse
 import json
@@ -41,7 +41,7 @@ def read(args: argparse.Namespace, binary: Path, path: Path) -> Cost:
 
 def main() -> None:
     options = parser(__doc__)
-    options.add_argument("--baseline", type=Path, required=True, help="the other binary")
+    options.add_argument("--baseline", type=Path, help="the other binary")
     args = options.parse_args()
     args.data.mkdir(exist_ok=True)
     for name in TABLES:
@@ -49,10 +49,12 @@ def main() -> None:
         if not path.exists():
             make(path)
         print(f"{name}, {path.stat().st_size / 1e6:.0f} MB", flush=True)
-        binaries = {"baseline": args.baseline, "shuffle": args.shuffle}
-        runs = {label: partial(read, args, binary, path) for label, binary in binaries.items()}
-        baseline, ours = medians(runs, args.repeat).values()
-        print(f"  shuffle / baseline: {ours.seconds / baseline.seconds:.2f}")
+        runs = {"shuffle": partial(read, args, args.shuffle, path)}
+        if args.baseline:
+            runs["baseline"] = partial(read, args, args.baseline, path)
+        ours, *others = medians(runs, args.repeat).values()
+        for other in others:
+            print(f"  shuffle / baseline: {ours.seconds / other.seconds:.2f}")
     clear(args.data / "run")
 
 

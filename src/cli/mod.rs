@@ -39,9 +39,6 @@ use print::print;
 
 /// Runs the `shuffle` command with the process's arguments.
 pub fn main() -> ExitCode {
-    if let Some(code) = crate::graph::mincut::metis_process::serve_if_asked() {
-        return code;
-    }
     let cli = Cli::parse();
     log::start(cli.log_level, cli.log_format);
     crate::budget::tune_allocator();

@@ -133,25 +133,6 @@ impl Comm {
         (0..self.size).map(of).collect()
     }
 
-    /// All ranks' lists, end to end.
-    pub(crate) fn all_concat_plain<T: Pod + Send + Sync>(
-        &self,
-        mut list: Vec<T>,
-    ) -> Result<Vec<T>> {
-        let schedule = self.schedule(0)?;
-        let tag = self.next_tag();
-        for child in schedule.children() {
-            let start = list.len();
-            list.resize(start + self.receive_length(child, tag)?, T::zeroed());
-            for chunk in list[start..].chunks_mut(chunk_length::<T>()) {
-                self.receive_chunk_into(child, tag, cast_slice_mut(chunk))?;
-            }
-        }
-        self.send_array(schedule.parent.as_slice(), tag, &mut list)?;
-        self.broadcast_array(0, &mut list)?;
-        Ok(list)
-    }
-
     /// Sends an array straight from where it lies.
     fn send_array<T: Pod + Send + Sync>(
         &self,

@@ -109,6 +109,14 @@ impl<'a> RunWriter<'a> {
         self.writers.resize_with(self.parts, writer);
     }
 
+    /// Adds rows to one partition's run.
+    pub fn push_to(&mut self, part: usize, batch: &Batch) -> Result<()> {
+        if self.writers.is_empty() {
+            self.prepare(batch);
+        }
+        self.writers[part].push(batch)
+    }
+
     pub fn push(&mut self, keyed: &Keyed) -> Result<()> {
         if self.writers.is_empty() {
             self.prepare(&keyed.batch);

@@ -6,16 +6,17 @@ use serde::{Deserialize, Serialize};
 
 use super::buckets::bucket_count;
 use super::order::Order;
-use super::route::route_ranges;
+use super::route::{RangeRouting, Routed, route_ranges};
 use super::runs::Keyed;
 use super::sort::sort_bucket;
 use super::sorter::Sorter;
 use super::splitters::Rows;
+use super::takers::Takers;
 use super::unit_writer::{TableOutput, TableWriter};
-use super::worker::Worker;
+use super::worker::{ID_ROW_BYTES, Worker};
 use crate::error::Result;
 use crate::store::read_batch;
-use crate::table::{Batch, Column, Table, ids, length};
+use crate::table::{Batch, Column, Table, ids, length, steps};
 
 /// Equal ranges of ids, into which rows are routed. Their size suits the ranks and the budget.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -38,6 +39,16 @@ impl Buckets {
     /// The bucket of each id.
     pub fn of(self, ids: impl Iterator<Item = u64>) -> Vec<u64> {
         ids.map(|id| id >> self.bits).collect()
+    }
+
+    #[inline]
+    pub fn of_one(self, id: u64) -> usize {
+        (id >> self.bits) as usize
+    }
+
+    /// How many ids a bucket has, unless it is the last.
+    pub fn span(self) -> u64 {
+        1 << self.bits
     }
 
     /// The ids of a bucket.
@@ -112,12 +123,9 @@ fn sum_buckets(worker: &Worker, rows: &Rows, buckets: Buckets, bound: u64) -> Re
         return table.finish(schema);
     }
     let takers = table.takers_in_turn();
-    let routed = route_ranges(worker, "adding up", rows.like, buckets.count(), &takers, |range| {
-        let batch = (rows.read)(range)?;
-        Ok(Keyed { parts: buckets.of(ids::widen(&batch.0[0]).into_iter()), batch })
-    })?;
+    let routed = route_amounts(worker, rows, buckets, bound, &takers)?;
     // A bucket whose sums do not fit in memory is sorted instead.
-    let bucket_bytes = ((size_of::<u64>() * width) as u64) << buckets.bits;
+    let bucket_bytes = Subtotals::BYTES_A_SUM * width as u64 * buckets.span();
     let memory = worker.budget.reserve_some(bucket_bytes.min(worker.room_for_keys()));
     let mut sorter = None;
     if memory.bytes() < bucket_bytes {
@@ -143,6 +151,112 @@ fn sum_buckets(worker: &Worker, rows: &Rows, buckets: Buckets, bound: u64) -> Re
     Ok(table)
 }
 
+/// Where a rank has many rows for each id, and room for all ids, it routes only their subtotals.
+fn route_amounts(
+    worker: &Worker,
+    rows: &Rows,
+    buckets: Buckets,
+    bound: u64,
+    takers: &Takers,
+) -> Result<Routed> {
+    const LEAST_ROWS_AN_ID: u64 = 4;
+    let width = rows.like.columns.len() as u64 - 1;
+    let has_many = rows.like.rows / worker.comm.size() as u64 >= LEAST_ROWS_AN_ID * buckets.bound;
+    let bytes = buckets.bound * width * Subtotals::BYTES_A_SUM;
+    let memory = if has_many { worker.reserve_for_speed(bytes, bytes) } else { None };
+    if !worker.comm.any(memory.is_none())? {
+        return worker
+            .within("subtotals", || route_subtotals(worker, rows, buckets, bound, takers));
+    }
+    drop(memory);
+    route_ranges(worker, "adding up", rows.like, buckets.count(), takers, |range| {
+        let batch = (rows.read)(range)?;
+        Ok(Keyed { parts: buckets.of(ids::widen(&batch.0[0]).into_iter()), batch })
+    })
+}
+
+fn route_subtotals(
+    worker: &Worker,
+    rows: &Rows,
+    buckets: Buckets,
+    bound: u64,
+    takers: &Takers,
+) -> Result<Routed> {
+    /// A range is a unit of progress, and ends with a row for every id.
+    const ROWS_AN_ID: u64 = 16;
+    let width = rows.like.columns.len() - 1;
+    let mut totals = Subtotals::new(buckets.bound as usize * width);
+    let like = Table::planned_ids(buckets.bound, &vec![("", bound); 1 + width]);
+    let mut routing = RangeRouting::begin(worker, buckets.count(), &like, rows.like.rows)?;
+    let share = routing.share();
+    worker.begin_rows("adding up", &share);
+    let most = (ROWS_AN_ID * buckets.bound).max(worker.batch_rows(ID_ROW_BYTES));
+    for range in share.into_iter().flat_map(|rows| steps(rows, most)) {
+        routing.write(range.clone(), |runs| {
+            for block in worker.blocks(rows.like, range) {
+                worker.advance(length(&block))?;
+                totals.add(&(rows.read)(block)?, 0);
+            }
+            for bucket in 0..buckets.count() {
+                for ids in steps(buckets.range(bucket), worker.batch_rows(8 + 8 * width)) {
+                    let mut columns = vec![ids::narrow(ids.clone(), buckets.bound)];
+                    for column in 0..width {
+                        let amounts =
+                            ids.clone().map(|id| totals.take(id as usize * width + column));
+                        columns.push(ids::narrow(amounts, bound));
+                    }
+                    runs.push_to(bucket, &Batch(columns))?;
+                }
+            }
+            Ok(())
+        })?;
+    }
+    routing.deliver(takers)
+}
+
+/// Sums for a range of ids, row by row. Their lowest bytes lie apart, since small amounts touch only those,
+/// and they fit a cache that whole sums would not.
+struct Subtotals {
+    low: Vec<u8>,
+    rest: Vec<u64>,
+}
+
+impl Subtotals {
+    const BYTES_A_SUM: u64 = 9;
+
+    fn new(sums: usize) -> Self {
+        Self { low: vec![0; sums], rest: vec![0; sums] }
+    }
+
+    /// Adds rows of an id and its amounts. The range starts at `first`.
+    fn add(&mut self, batch: &Batch, first: u64) {
+        let width = batch.0.len() - 1;
+        let ids = ids::widen(&batch.0[0]);
+        let (low, rest) = (&mut self.low[..], &mut self.rest[..]);
+        for (column, amounts) in batch.0[1..].iter().enumerate() {
+            for (id, amount) in ids.iter().zip(ids::widen(amounts)) {
+                let at = (id - first) as usize * width + column;
+                let sum = u64::from(low[at]) + amount;
+                low[at] = sum as u8;
+                if sum > u8::MAX.into() {
+                    rest[at] += sum & !u64::from(u8::MAX);
+                }
+            }
+        }
+    }
+
+    /// Returns a sum, and starts it again.
+    #[inline]
+    fn take(&mut self, at: usize) -> u64 {
+        let rest = self.rest[at];
+        // A page that is only read takes no memory.
+        if rest > 0 {
+            self.rest[at] = 0;
+        }
+        rest + u64::from(std::mem::take(&mut self.low[at]))
+    }
+}
+
 fn add_in_memory(
     worker: &Worker,
     amounts: &Table,
@@ -151,20 +265,14 @@ fn add_in_memory(
 ) -> Result<()> {
     let span = sums.unwritten.clone();
     let width = sums.sums.len();
-    let mut totals = vec![0; length(&span) as usize * width];
+    let mut totals = Subtotals::new(length(&span) as usize * width);
     for rows in worker.blocks(amounts, 0..amounts.rows) {
         worker.comm.check()?;
-        let batch = read_batch(amounts, rows)?;
-        let ids = ids::widen(&batch.0[0]);
-        for (column, amounts) in batch.0[1..].iter().enumerate() {
-            for (id, amount) in ids.iter().zip(ids::widen(amounts)) {
-                totals[(id - span.start) as usize * width + column] += amount;
-            }
-        }
+        totals.add(&read_batch(amounts, rows)?, span.start);
     }
-    for (id, totals) in span.zip(totals.chunks(width)) {
-        for (column, total) in totals.iter().enumerate() {
-            sums.add(id, column, *total, output)?;
+    for (row, id) in span.enumerate() {
+        for column in 0..width {
+            sums.add(id, column, totals.take(row * width + column), output)?;
         }
     }
     Ok(())

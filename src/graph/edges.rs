@@ -18,12 +18,14 @@ pub const NEW_ID: &str = "id";
 pub const ORIGINAL_ID: &str = "orig";
 
 /// A graph's edges under their input ids.
+#[derive(Clone)]
 pub struct Edges<'a> {
     pub graph: &'a Graph,
     pub types: Vec<EdgeType<'a>>,
 }
 
 /// The edges of one type.
+#[derive(Clone)]
 pub struct EdgeType<'a> {
     pub name: &'a str,
     pub rows: u64,
@@ -32,6 +34,7 @@ pub struct EdgeType<'a> {
 }
 
 /// One end of all edges of a type.
+#[derive(Clone)]
 pub struct Ends<'a> {
     column: &'a Column,
     /// The position of its node type.

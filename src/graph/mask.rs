@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use arrow_array::Array;
 use arrow_array::cast::AsArray;
 use arrow_array::types::Float64Type;
 use arrow_schema::DataType;
@@ -12,7 +13,7 @@ use crate::error::{Result, ensure, error};
 use crate::store::read;
 use crate::table::graph::Kind;
 use crate::table::tensor::elements;
-use crate::table::{Column, starts};
+use crate::table::{Column, ids, starts};
 
 /// All columns of one name that mark nodes, or edges.
 pub struct Mask<'a> {
@@ -85,22 +86,26 @@ impl<'a> Mask<'a> {
             let start = nodes.start.max(*first);
             let end = nodes.end.min(first + column.rows());
             if start < end {
-                let values = arrow_cast::cast(
-                    elements(&read(column, start - first..end - first)?),
-                    &DataType::Float64,
-                )?;
-                let flags = values
-                    .as_primitive::<Float64Type>()
-                    .iter()
-                    .map(|value| value.is_some_and(|value| value.abs() > 0.0));
-                for (marked, flag) in marked[(start - nodes.start) as usize..].iter_mut().zip(flags)
-                {
-                    *marked = flag;
-                }
+                let values = read(column, start - first..end - first)?;
+                mark(elements(&values), &mut marked[(start - nodes.start) as usize..])?;
             }
         }
         Ok(marked)
     }
+}
+
+fn mark(values: &dyn Array, marked: &mut [bool]) -> Result<()> {
+    if !values.data_type().is_floating() && values.null_count() == 0 {
+        for (marked, value) in marked.iter_mut().zip(ids::widen(values)) {
+            *marked = value != 0;
+        }
+        return Ok(());
+    }
+    let numbers = arrow_cast::cast(values, &DataType::Float64)?;
+    for (marked, value) in marked.iter_mut().zip(numbers.as_primitive::<Float64Type>()) {
+        *marked = value.is_some_and(|value| value.abs() > 0.0);
+    }
+    Ok(())
 }
 
 /// Whether a feature's name says that it marks what is trained on, as `train_mask` does.

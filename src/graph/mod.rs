@@ -5,6 +5,7 @@ mod components;
 mod csc;
 mod edges;
 mod features;
+mod fetches;
 mod halo;
 mod kinds;
 mod mask;
@@ -24,6 +25,7 @@ pub use edges::{
     id_column, over_all_nodes,
 };
 pub use features::Feature;
+pub use fetches::Sampling;
 pub use halo::{HaloSet, HaloTeams, find_halo};
 pub use kinds::name_two_kinds;
 pub use mask::{Mask, is_training_mask};

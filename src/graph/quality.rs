@@ -3,6 +3,8 @@
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
+use super::fetches::{Fetches, Sampling};
+use super::mask::is_training_mask;
 use super::{DESTINATION, Mask, Partitions, SOURCE};
 use crate::dataflow::{Member, Worker};
 use crate::error::Result;
@@ -25,6 +27,9 @@ pub struct Quality {
     pub edge_cut: Compared,
     /// Halo nodes in all partitions, for each node of the graph.
     pub halo: Compared,
+    /// What a batch fetches in training, unless that was not measured.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub batch: Option<Fetches>,
     /// The largest partition's share, as a multiple of the mean.
     pub balance: IndexMap<String, Compared>,
     /// These three have a count for each partition.
@@ -80,6 +85,7 @@ impl Quality {
         graph: &Partitions,
         masks: &[Mask],
         assignment: Option<&Column>,
+        sampling: &Sampling,
     ) -> Result<Self> {
         let parts = graph.nodes.parts;
         let all_nodes = graph.nodes.total();
@@ -118,6 +124,13 @@ impl Quality {
             );
         }
 
+        let mut batch = None;
+        if !sampling.fanout.is_empty() {
+            let masks = Vec::from_iter(masks.iter().filter(|mask| is_training_mask(mask.name())));
+            let training = assignment.filter(|_| !masks.is_empty());
+            batch = sampling.measure(worker, graph, training.map(|column| (&masks[..], column)))?;
+        }
+
         // A node with d edges out is in the halo of another partition unless all d miss it.
         let miss = 1.0 - 1.0 / parts as f64;
         let copies = tally
@@ -138,6 +151,7 @@ impl Quality {
                 .chunks(parts.div_ceil(parts_per_cell))
                 .map(<[u64]>::to_vec)
                 .collect(),
+            batch,
             balance,
             nodes,
             edges,

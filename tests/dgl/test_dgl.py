@@ -35,6 +35,15 @@ def test_dispatched_partitions_equal_the_input_and_are_served(run, graphs, tmp_p
     check(graph, assignment, tmp_path / "out", form)
 
 
+@pytest.mark.parametrize(("shape", "fanout"), [("mag", [2, 5]), ("products", [3, 1, 2])])
+def test_the_remote_rows_of_a_batch_are_those_of_dgls_sampler(tmp_path, shape, fanout):
+    script("scripts/bench/make_graph.py", shape, tmp_path / shape, "--scale", 0.01)
+    options = "--graphs", tmp_path / shape / "graph", "--parts", 3, "--batch-size", 100
+    binary = "--shuffle", os.environ["SHUFFLE"]
+    printed = script("scripts/bench/fetches.py", tmp_path, *binary, *options, "--fanout", *fanout)
+    assert "the worst estimate" in printed
+
+
 def test_the_demo_is_served(run, tmp_path):
     run("demo.toml", nodes=2000, edges=10000, out="out")
     assert "PASSED" in script("tests/dgl/serve_and_sample.py", tmp_path / "out/metadata.json")

@@ -6,12 +6,9 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use crate::local_disks::{HERE, on_hosts};
-use crate::metis_signals::held_in_metis;
 use crate::partition::partition;
 use crate::support::graph::{EdgeType, Graph, NodeType};
-use crate::support::{
-    Invocation, Outcome, Sandbox, Snapshot, assert_same, files_below, shipped, signal, wait_for,
-};
+use crate::support::{Invocation, Outcome, Sandbox, Snapshot, assert_same, files_below, shipped};
 
 const KILLED: i32 = 128 + libc::SIGKILL;
 const STOPPED: i32 = 75;
@@ -216,26 +213,32 @@ fn a_request_to_stop_ends_assign_at_its_next_commit_and_loses_no_sweep() {
 }
 
 #[test]
-fn a_request_to_stop_does_not_wait_for_metis_and_keeps_the_levels() {
-    let sandbox = Sandbox::new();
-    let run = sandbox.stages(
-        "[stages]
-        graph = { op = 'generate', nodes = 60000, edges = 300000 }
-        owners = { op = 'assign', inputs.edges = 'graph.edges', parts = 600, coarsest_nodes = 30000 }",
-    );
-    let eager = json!({"hot_sweeps": 1, "commit_interval": 0});
-    let run = run.threads(2).args("--log-level debug").hooks(eager);
-    let (running, _) = held_in_metis(&sandbox, &run);
-    signal(running.id(), libc::SIGUSR1);
-    let stopped = running.finish();
-    assert_eq!(stopped.code, STOPPED, "{}", stopped.stderr);
-    stopped.says(&["a sweep of clustering"]);
-    wait_for("every process to be gone", || sandbox.processes().is_empty());
-    let (running, _) = held_in_metis(&sandbox, &run);
-    signal(running.id(), libc::SIGTERM);
-    let resumed = running.finish();
-    assert!(!resumed.stderr.contains("clusters of up to"), "{}", resumed.stderr);
-    assert_eq!(sweeps(&resumed), 0);
+fn the_search_keeps_its_generations_when_it_is_stopped_or_killed() {
+    let sandbox = communities();
+    let run = assign(&sandbox, "--set parts=4");
+    let (expected, whole) = undisturbed(&sandbox, &run);
+    let generations = |run: &Outcome| run.stderr.matches("a generation of the search").count();
+    assert_eq!(whole.stage("owners")["facts"]["levels"], json!([1605]));
+    let eager = || hooks(json!({"commit_interval": 0}));
+    let log = sandbox.traced(&run.clone().threads(1), eager());
+    // Hardly any records but those of the generations are long.
+    let operations = log.iter().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let length = |line: &Value| line[1]["Write"][2].as_u64();
+    let is_log =
+        |line: &Value| line[1]["Write"][0].as_str().is_some_and(|at| at.ends_with(".jsonl"));
+    let long = Vec::from_iter(operations.filter(|line| is_log(line) && length(line) > Some(6000)));
+    let midway = &long[long.len() / 2][0];
+    for (signal, code, repeated) in [(libc::SIGUSR1, STOPPED, 0), (libc::SIGKILL, KILLED, 1)] {
+        sandbox.forget();
+        let mut hooks = eager();
+        hooks["fault"] = json!([midway, {"signal": signal}]);
+        let first = run.clone().threads(1).hooks(hooks).outcome();
+        assert_eq!(first.code, code, "{}", first.stderr);
+        assert!((2..generations(&whole)).contains(&generations(&first)), "{}", first.stderr);
+        let second = run.clone().threads(3).hooks(eager()).succeeds();
+        assert_same(&sandbox.snapshot("out"), &expected);
+        assert_eq!(generations(&first) + generations(&second), generations(&whole) + repeated);
+    }
 }
 
 #[test]

@@ -29,7 +29,6 @@ mod launcher;
 mod leaks;
 mod local_disks;
 mod map;
-mod metis_signals;
 mod overlap;
 mod parquet_features;
 mod partition;

@@ -230,6 +230,96 @@ fn a_mesh_is_cut_nearly_as_well_as_by_planes_whatever_its_ids() {
     }
 }
 
+fn of_one_type(nodes: usize, relations: Vec<(&str, Vec<[usize; 2]>)>) -> Graph {
+    let nodes = vec![NodeType { name: "n".to_owned(), owners: vec![0; nodes], features: vec![] }];
+    let edge_type = |(name, pairs)| EdgeType {
+        name: format!("n:{name}:n"),
+        ends: [0, 0],
+        pairs,
+        features: vec![],
+    };
+    Graph { parts: 1, nodes, edges: relations.into_iter().map(edge_type).collect() }
+}
+
+#[test]
+fn hubs_that_know_each_other_stay_together_and_leave_their_followers() {
+    const NODES: usize = 2000;
+    const HUBS: usize = NODES / 4;
+    for seed in 0..3 {
+        let mut rng = Rng::with_seed(seed);
+        let mut pairs =
+            Vec::from_iter((0..20 * HUBS).map(|_| [rng.usize(..HUBS), rng.usize(..HUBS)]));
+        pairs.extend((HUBS..NODES).map(|follower| [rng.usize(..HUBS), follower]));
+        let of_followers = (NODES - HUBS) as f64 / pairs.len() as f64;
+        let graph = of_one_type(NODES, vec![("knows", pairs)]);
+        let sandbox = graph.saved();
+        partition(&sandbox, "--set parts=4 --set balance=nodes --until assignment").succeeds();
+        let found = cut(&assigned(&sandbox, &graph));
+        assert!(found <= of_followers, "{found} for {of_followers}");
+    }
+}
+
+#[test]
+fn mirror_images_change_no_assignment_unless_a_relation_lacks_one() {
+    let links = planted().edges.remove(0).pairs;
+    let mirrored = Vec::from_iter(links.iter().map(|&[from, to]| [to, from]));
+    let assignment = |relations| {
+        let graph = of_one_type(4000, relations);
+        let sandbox = graph.saved();
+        let settings =
+            "--set parts=2 --set balance=nodes --set coarsest_nodes=100 --until assignment";
+        partition(&sandbox, settings).threads(2).succeeds();
+        assigned(&sandbox, &graph).nodes.remove(0).owners
+    };
+    let alone = assignment(vec![("to", links.clone())]);
+    assert_eq!(assignment(vec![("to", links.clone()), ("from", mirrored)]), alone);
+
+    // Each cell of a grid has a mirrored edge along its row, and a plain one along its column. It is
+    // cheaper to cut all 32 columns once than all 24 rows twice.
+    let rows =
+        Vec::from_iter((0..24 * 32).filter(|cell| cell % 32 < 31).map(|cell| [cell, cell + 1]));
+    let back = Vec::from_iter(rows.iter().map(|&[from, to]| [to, from]));
+    let columns = Vec::from_iter((0..23 * 32).map(|cell| [cell, cell + 32]));
+    let grid = of_one_type(24 * 32, vec![("right", rows), ("left", back), ("down", columns)]);
+    let sandbox = grid.saved();
+    partition(&sandbox, "--set parts=2 --set balance=nodes --until assignment").succeeds();
+    let crossing = cut(&assigned(&sandbox, &grid)) * (2 * 24 * 31 + 23 * 32) as f64;
+    assert!(crossing < 40.0, "{crossing}");
+}
+
+#[test]
+fn a_batch_that_takes_all_seeds_and_neighbours_fetches_exactly_the_nodes_within_its_hops() {
+    let graph = planted();
+    let sandbox = graph.saved();
+    let run = partition(&sandbox, "--set parts=3 --set fanout=[1000,1000] --until quality");
+    let batch =
+        |run: Invocation| run.succeeds().stage("quality")["facts"]["quality"]["batch"].clone();
+    let found = batch(run.clone().threads(1));
+    let graph = assigned(&sandbox, &graph);
+    let (mut rows, mut remote_rows) = (0, 0);
+    for part in 0..3 {
+        // The mask marks only documents, and no edge leads from a tag to one.
+        let owners = &graph.nodes[0].owners;
+        let mut reached =
+            BTreeSet::from_iter((0..4000).filter(|&n| n % 16 < 3 && owners[n] == part));
+        for _ in 0..2 {
+            let edges = graph.edges[0].pairs.iter().filter(|pair| reached.contains(&pair[1]));
+            reached.extend(Vec::from_iter(edges.map(|pair| pair[0])));
+        }
+        rows += reached.len();
+        remote_rows += reached.iter().filter(|&&node| owners[node] != part).count();
+    }
+    assert_eq!(found["batches"], 3);
+    assert_eq!(found["rows"], rows as f64 / 3.0);
+    assert_eq!(found["remote_rows"], remote_rows as f64 / 3.0);
+    sandbox.forget();
+    assert_eq!(batch(run.mpi(3).hooks(json!({"batch": 4096}))), found);
+
+    assert!(batch(partition(&sandbox, "--set parts=3 --set fanout=[] --until quality")).is_null());
+    partition(&sandbox, "--set fanout=[0]").fails(2, &["fanout"]);
+    partition(&sandbox, "--set batch_size=0").fails(2, &["batch_size"]);
+}
+
 #[test]
 fn no_kill_leaves_a_new_assignment_beside_the_old_partitions() {
     let sandbox = Graph::shop(1).saved();

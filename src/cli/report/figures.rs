@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::executor::Summary;
-use crate::graph::Quality;
+use crate::graph::{Quality, Sampling};
 use crate::store::Usage;
 
 /// Beyond this many ranks, the timeline shows the busiest.
@@ -175,12 +175,20 @@ pub fn partitions(stage: &str, quality: &Quality) -> Value {
             "random": format!("{:.3}", measure.random),
         })
     });
+    let of_batch = quality.batch.iter().map(|batch| {
+        let Sampling { batch_size, fanout } = &batch.sampling;
+        json!({
+            "name": format!("remote rows of a batch: {batch_size} seeds, fanout {fanout:?}"),
+            "value": format!("{:.0}", batch.remote_rows),
+            "random": format!("{:.0}", batch.random_remote_rows),
+        })
+    });
     let charted =
         [("Nodes", &quality.nodes), ("Edges", &quality.edges), ("Halo nodes", &quality.halo_nodes)];
     json!({
         "stage": stage,
         "parts": quality.nodes.len(),
-        "measures": measures.collect::<Vec<_>>(),
+        "measures": measures.chain(of_batch).collect::<Vec<_>>(),
         "charts": charted.map(chart),
         "side": quality.matrix.len(),
         "parts_per_cell": quality.parts_per_cell,

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::committees::{self, Committee, Inbox};
 use super::level::Level;
-use super::lists::Lists;
+use super::lists::{Lists, Sample};
 use super::ratings::tie_break;
 use super::sweep;
 use crate::dataflow::{IdLookup, Worker};
@@ -21,6 +21,9 @@ use crate::table::{Column, length, steps};
 /// In fewer rounds a sweep, too many nodes would join clusters that are just being left.
 const LEAST_ROUNDS: u64 = 16;
 const NONE: u64 = u64::MAX;
+
+/// Once the first sweep has formed clusters, a node of a dense level chooses by so many of its neighbours.
+const SAMPLED_NEIGHBOURS: u64 = 16;
 
 /// How far clusters may grow.
 #[derive(Clone, Copy)]
@@ -132,7 +135,7 @@ pub fn find(
         Ok(())
     };
     // Nodes with many neighbours settle sooner, and cost more.
-    let sweeps = if level.entries.rows > 16 * nodes { 2 } else { 3 };
+    let sweeps = if level.entries.rows > 12 * nodes { 2 } else { 3 };
     let entries = (sweeps - clusters.state.sweeps_done) * level.entries.rows;
     worker.begin("clustering", entries / worker.comm.size() as u64, "edges");
     let first_block = loop {
@@ -140,6 +143,9 @@ pub fn find(
             break block;
         }
         let draws = draws.branch(clusters.state.sweeps_done);
+        if clusters.state.sweeps_done > 0 {
+            lists.sample = sample(level, groups, draws);
+        }
         for blocks in &sweep::rounds(lists, LEAST_ROUNDS, draws)[clusters.state.rounds_done..] {
             clusters.move_nodes(worker, lists, blocks, draws)?;
             clusters.state.rounds_done += 1;
@@ -151,6 +157,7 @@ pub fn find(
         }
         clusters.state.end_sweep(level, sweeps);
     };
+    lists.sample = sample(level, groups, draws);
     let size = (committees::round_nodes(nodes) >> level.block_bits).max(1);
     for blocks in steps(first_block..level.blocks(), size) {
         clusters.state.ungrouped_from = Some(blocks.end);
@@ -158,6 +165,16 @@ pub fn find(
         commit_if_due(&clusters)?;
     }
     Ok(clusters)
+}
+
+/// Edges with weights differ too much to stand for each other. A group's move pays by a few edges.
+fn sample(level: &Level, groups: Option<Groups>, draws: Draws) -> Sample {
+    let is_dense = level.entries.rows > 2 * SAMPLED_NEIGHBOURS * level.nodes;
+    if is_dense && !level.has_edge_weights() && groups.is_none() {
+        Sample::AtMost { count: SAMPLED_NEIGHBOURS, salt: draws.bits(NONE) }
+    } else {
+        Sample::All
+    }
 }
 
 impl State {
@@ -235,7 +252,7 @@ impl Clusters {
                 let is_of_group = |label: u64| self.naming.group(label ^ node.label) == 0;
                 let (best, tie) = ratings.two_above(node.label, draws.bits(node.id), is_of_group);
                 let best = best.map(|label| label.unwrap_or(NONE));
-                inner += tie;
+                inner += tie * node.step;
                 if (everyone || best[0] != NONE) && node.weights[0] < self.limits.most_size {
                     own.push(Proposal {
                         node: node.id,

@@ -1,9 +1,10 @@
-//! Coarsening: clustering and contracting one level after another, until METIS can take the last.
+//! Coarsening: clustering and contracting one level after another, until the search can take the last.
 
 use super::cluster::{self, Groups, Limits};
 use super::contract::{self, Clustering};
 use super::level::Level;
 use super::lists::Lists;
+use super::search;
 use super::settings::Settings;
 use crate::dataflow::Worker;
 use crate::error::Result;
@@ -37,6 +38,9 @@ impl<'a> Hierarchy<'a> {
         let mut slack = 1u64;
         for depth in 0..most_depth {
             let fine = hierarchy.coarsest();
+            if search::takes_whole(worker, fine, settings)? {
+                break;
+            }
             let Some(mut limits) = limits_for(fine, finest.nodes, settings) else { break };
             limits.most_size = limits.most_size.saturating_mul(slack).min(finest.nodes);
             let coarser = worker.within(&format!("level {}", depth + 1), || {
@@ -72,14 +76,16 @@ impl<'a> Hierarchy<'a> {
     }
 }
 
-/// The limits on the clusters of a level; `None` if it is coarse enough.
+/// The limits on the clusters of a level; `None` if it has too few nodes to lose any.
 fn limits_for(level: &Level, all_nodes: u64, settings: &Settings) -> Option<Limits> {
     const CLUSTERS_A_PART: u64 = 32;
-    let few = CLUSTERS_A_PART * settings.parts as u64;
+    const CLUSTERS_A_SPARSE_PART: u64 = 200;
+    let parts = settings.parts as u64;
+    let few = CLUSTERS_A_PART * parts;
     // With few nodes left, too many edges are thinned out instead.
     let too_dense = level.edges() > settings.coarsest_edges && level.nodes > 4 * few;
-    let wanted =
-        if too_dense { few.min(settings.nodes_for_metis()) } else { settings.nodes_for_metis() };
+    let wanted = if too_dense { few } else { CLUSTERS_A_SPARSE_PART * parts.max(5) };
+    let wanted = wanted.min(settings.most_searched_nodes());
     if level.nodes <= wanted {
         return None;
     }
@@ -99,7 +105,8 @@ pub fn coarsen(
     groups: Option<Groups>,
     draws: Draws,
 ) -> Result<Coarser> {
-    let mut lists = Lists::on_disk(worker, fine);
+    let sized = fine.with_sizes_alone();
+    let mut lists = Lists::on_disk(worker, &sized);
     let mut snapshots = Snapshots::new(worker, "labels");
     let bound = |clustering: &Clustering| clustering.count;
     let (clustering, mapping) = replicated_step(worker, "clusters", bound, || {
@@ -108,7 +115,7 @@ pub fn coarsen(
     })?;
     snapshots.discard()?;
     let level = worker.step("contraction", || {
-        let level = contract::contract(worker, lists, clustering, &mapping.columns[0])?;
+        let level = contract::contract(worker, fine, lists, clustering, &mapping.columns[0])?;
         if worker.comm.is_root() {
             tracing::debug!(
                 "{}: clusters of up to {} leave {} nodes and {} edges",

@@ -7,8 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::cluster::Clusters;
 use super::level::Level;
 use super::level_builder::{LevelBuilder, RowKind};
-use super::lists::Lists;
-use super::ratings::tie_break;
+use super::lists::{Lists, Sample};
 use super::sweep;
 use crate::dataflow::{
     Buckets, Collector, IdLookup, Keyed, RangeRouting, Routed, Rows, Takers, Worker, sum_by_id,
@@ -47,15 +46,17 @@ pub fn number_clusters(
 /// Builds the coarse level. `mapping` has the coarse node of each fine one. All ranks call it.
 pub fn contract(
     worker: &Worker,
-    lists: Lists,
+    fine: &Level,
+    mut lists: Lists,
     Clustering { count: nodes, one_in }: Clustering,
     mapping: &Column,
 ) -> Result<Level> {
-    let fine = lists.level;
+    // An edge has two entries, either of which may be in the sample.
+    lists.sample = if one_in > 1 { Sample::Every(2 * one_in) } else { Sample::All };
     let builder = LevelBuilder {
         kind: RowKind::WeightedPairs,
         rows: fine.entries.rows / 2,
-        total_weight: one_in * fine.total_weight,
+        total_weight: fine.total_weight + 2 * one_in,
         weights: worker.step("weights", || coarse_weights(worker, fine, mapping, nodes))?,
     };
     // The closure owns the fine lists, so their memory is free again for the sort.
@@ -84,13 +85,16 @@ fn coarse_weights(worker: &Worker, fine: &Level, mapping: &Column, nodes: u64) -
 fn thinning(fine: &Level, clusters: &Clusters) -> u64 {
     const ENTRIES_A_CLUSTER: u64 = 48;
     const LEAST_ENTRIES: u64 = 1 << 20;
-    const MOST: u64 = 4;
+    const MOST: u64 = 8;
     // Edges with weights differ too much to stand for each other. A group's move pays by a few edges.
     if fine.has_edge_weights() || clusters.has_groups {
         return 1;
     }
     let crossing = fine.entries.rows.saturating_sub(clusters.state.inner_weight);
-    let enough = LEAST_ENTRIES.max(ENTRIES_A_CLUSTER * clusters.state.count);
+    // Where nearly all edges cross, the cut will be large, and a rough sample finds it.
+    let is_tangled = crossing > fine.entries.rows / 4 * 3;
+    let a_cluster = if is_tangled { ENTRIES_A_CLUSTER / 4 } else { ENTRIES_A_CLUSTER };
+    let enough = LEAST_ENTRIES.max(a_cluster * clusters.state.count);
     1 << (crossing / enough).clamp(1, MOST).ilog2()
 }
 
@@ -146,11 +150,17 @@ fn route_pairs(
     let fine = lists.level;
     let nodes = labels.bound();
     worker.begin("contracting", fine.entries.rows / worker.comm.size() as u64, "edges");
+    // A pair has its lower node first until it leaves, in both directions.
     let keyed = |pairs: &mut Vec<(u64, u64, u64)>| {
         pairs.retain(|pair| pair.2 > 0);
+        pairs.extend_from_within(..);
+        let half = pairs.len() / 2;
+        for pair in &mut pairs[half..] {
+            *pair = (pair.1, pair.0, pair.2);
+        }
         let keys = ids::narrow(pairs.iter().map(|pair| pair.0 * nodes + pair.1), nodes * nodes);
-        let weights =
-            ids::narrow(pairs.iter().map(|pair| pair.2 * one_in), one_in * fine.total_weight + 1);
+        let bound = fine.total_weight + 2 * one_in + 1;
+        let weights = ids::narrow(pairs.iter().map(|pair| pair.2 * one_in), bound);
         let parts = buckets.of(pairs.drain(..).map(|pair| pair.0));
         Keyed { parts, batch: Batch(vec![keys, weights]) }
     };
@@ -173,29 +183,25 @@ fn route_pairs(
                 sweep::everyone,
                 |chunk, others, own| {
                     for (piece, &label) in chunk.pieces.iter().zip(own) {
-                        // Both ends of an edge must come to the same choice.
-                        let is_kept = |entry: usize| {
-                            let ends =
-                                (piece.node + 1).wrapping_mul(chunk.entries.neighbours[entry] + 1);
-                            (tie_break(ends, 0) >> 32) & (one_in - 1) == 0
-                        };
                         kept.resize(piece.entries.len(), 0);
                         let mut count = 0;
                         for entry in piece.entries.clone() {
                             kept[count] = entry;
-                            count += usize::from((others[entry] != label) & is_kept(entry));
+                            // Without a sample, each edge comes up at both its ends.
+                            let is_reverse = (one_in == 1) & (others[entry] < label);
+                            count += usize::from((others[entry] != label) & !is_reverse);
                         }
                         for &entry in &kept[..count] {
-                            let other = others[entry];
-                            let hash = (label * nodes + other).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+                            let [low, high] = [label.min(others[entry]), label.max(others[entry])];
+                            let hash = (low * nodes + high).wrapping_mul(0x9e37_79b9_7f4a_7c15);
                             let slot = &mut recent[(hash >> 40) as usize & mask];
-                            if (slot.0, slot.1) != (label, other) {
-                                gone.push(std::mem::replace(slot, (label, other, 0)));
+                            if (slot.0, slot.1) != (low, high) {
+                                gone.push(std::mem::replace(slot, (low, high, 0)));
                             }
                             slot.2 += chunk.weight(entry);
                         }
                     }
-                    if gone.len() > mask { runs.push(&keyed(&mut gone)) } else { Ok(()) }
+                    if 2 * gone.len() > mask { runs.push(&keyed(&mut gone)) } else { Ok(()) }
                 },
             )?;
             gone.extend(recent.iter_mut().map(std::mem::take));

@@ -3,27 +3,40 @@
 use super::constraint::Constraint;
 use super::level::{Level, largest_weights};
 use super::level_builder::{LevelBuilder, RowKind};
+use super::mirrors::without_mirrors;
 use super::settings::EdgeWeights;
-use crate::dataflow::{Buckets, Keyed, RangeRouting, Routed, Takers, Worker};
+use crate::dataflow::{IdRuns, RangeRouting, Routed, Takers, Worker};
 use crate::error::Result;
 use crate::graph::Edges;
 use crate::store::read_ids;
-use crate::table::{Batch, Table, ids, length};
+use crate::table::{Column, Table, length, steps};
 
 /// Every edge stands in the lists of both its ends, as often as the input has it. Loops are left
-/// out, and so are edges that weigh nothing. All ranks call it.
+/// out, and so are edges that weigh nothing, and mirror images that change no cut. All ranks call it.
 pub fn with_edges(
     worker: &Worker,
     edges: &Edges,
     edge_weights: Option<&EdgeWeights>,
     constraints: &[Constraint],
 ) -> Result<Level> {
-    build(worker, edges, edges.edge_count(), edge_weights, constraints)
+    worker.step("level 0", || {
+        let listed = match edge_weights {
+            Some(_) => edges.clone(),
+            None => without_mirrors(worker, edges)?,
+        };
+        build(worker, &listed, edge_weights, weights(worker, edges, constraints, 0)?)
+    })
+}
+
+/// Likewise with mirror images, and without weights.
+pub fn with_all_edges(worker: &Worker, edges: &Edges) -> Result<Level> {
+    worker.step("level 0", || build(worker, edges, None, weights(worker, edges, &[], 0)?))
 }
 
 /// The finest level with empty lists, for an assignment whose cut does not matter.
 pub fn without_edges(worker: &Worker, edges: &Edges, constraints: &[Constraint]) -> Result<Level> {
-    build(worker, edges, 0, None, constraints)
+    let none = Edges { graph: edges.graph, types: Vec::new() };
+    worker.step("level 0", || build(worker, &none, None, weights(worker, edges, constraints, 0)?))
 }
 
 /// Gives the finest level the weights that it lacks of all `constraints`.
@@ -41,28 +54,32 @@ pub fn add_weights(
     Ok(())
 }
 
-/// Lists the first `count` edges.
 fn build(
     worker: &Worker,
     edges: &Edges,
-    count: u64,
     edge_weights: Option<&EdgeWeights>,
-    constraints: &[Constraint],
+    weights: Table,
 ) -> Result<Level> {
-    worker.step("level 0", || {
-        let builder = LevelBuilder {
-            kind: if edge_weights.is_some() {
-                RowKind::WeightedNeighbours
-            } else {
-                RowKind::Neighbours
-            },
-            rows: 2 * count,
-            total_weight: 2 * edge_weights.map_or(count, |weights| weights.total),
-            weights: weights(worker, edges, constraints, 0)?,
-        };
-        builder.build(worker, |buckets, takers| {
-            route(worker, edges, count, edge_weights, buckets, takers)
-        })
+    let count = edges.edge_count();
+    let builder = LevelBuilder {
+        kind: if edge_weights.is_some() {
+            RowKind::WeightedNeighbours
+        } else {
+            RowKind::Neighbours
+        },
+        rows: 2 * count,
+        total_weight: 2 * edge_weights.map_or(count, |weights| weights.total),
+        weights,
+    };
+    builder.build(worker, |buckets, takers| {
+        let nodes = edges.node_count();
+        match edge_weights {
+            None => route(worker, edges, None, IdRuns::new(worker, buckets, [nodes; 2]), takers),
+            Some(given) => {
+                let runs = IdRuns::new(worker, buckets, [nodes, nodes, given.total + 1]);
+                route(worker, edges, Some(&given.column), runs, takers)
+            }
+        }
     })
 }
 
@@ -80,42 +97,38 @@ fn weights(
     Ok(Table::new(edges.node_count(), columns))
 }
 
-fn route(
+/// Routes a row of a node, its neighbour and any weight for each end of each edge.
+fn route<const WIDTH: usize>(
     worker: &Worker,
     edges: &Edges,
-    count: u64,
-    edge_weights: Option<&EdgeWeights>,
-    buckets: Buckets,
+    edge_weights: Option<&Column>,
+    mut gathered: IdRuns<WIDTH>,
     takers: &Takers,
 ) -> Result<Routed> {
-    let nodes = edges.node_count();
-    let like = Table::planned_ids(2 * count, &vec![("", nodes); 2 + edge_weights.iter().len()]);
-    let mut routing = RangeRouting::begin(worker, buckets.count(), &like, count)?;
+    const BATCHES_A_RANGE: u64 = 2;
+    let count = edges.edge_count();
+    let like = Table::planned_ids(2 * count, &[("", edges.node_count()); WIDTH]);
+    let mut routing = RangeRouting::begin(worker, gathered.buckets.count(), &like, count)?;
     let share = routing.share();
-    let own_edges: u64 = share.iter().map(length).sum();
-    worker.begin("listing neighbours", own_edges, "edges");
-    for rows in share.into_iter().flat_map(|rows| worker.id_blocks(rows)) {
-        worker.advance(length(&rows))?;
-        let [sources, destinations] = [0, 1].map(|end| edges.read_ends(end, rows.clone()));
-        let mut ends = Vec::with_capacity(2 * length(&rows) as usize);
-        let mut neighbours = Vec::with_capacity(2 * length(&rows) as usize);
-        let given =
-            edge_weights.map(|weights| read_ids(&weights.column, rows.clone())).transpose()?;
-        let mut weights = Vec::new();
-        for (at, (source, destination)) in sources?.into_iter().zip(destinations?).enumerate() {
-            let weight = given.as_ref().map(|given| given[at]);
-            if source != destination && weight != Some(0) {
-                ends.extend([source, destination]);
-                neighbours.extend([destination, source]);
-                if let Some(weight) = weight {
-                    weights.extend([weight; 2]);
+    worker.begin("listing neighbours", share.iter().map(length).sum(), "edges");
+    let most = BATCHES_A_RANGE * worker.batch_rows(32);
+    for range in share.into_iter().flat_map(|rows| steps(rows, most)) {
+        routing.write(range.clone(), |runs| {
+            for rows in worker.id_blocks(range) {
+                worker.advance(length(&rows))?;
+                let [sources, destinations] = [0, 1].map(|end| edges.read_ends(end, rows.clone()));
+                let weights = edge_weights.map(|column| read_ids(column, rows)).transpose()?;
+                for (at, ends) in sources?.into_iter().zip(destinations?).enumerate() {
+                    let weight = weights.as_ref().map_or(1, |weights| weights[at]);
+                    if ends.0 != ends.1 && weight > 0 {
+                        for row in [[ends.0, ends.1, weight], [ends.1, ends.0, weight]] {
+                            gathered.push(std::array::from_fn(|column| row[column]), runs)?;
+                        }
+                    }
                 }
             }
-        }
-        let parts = buckets.of(ends.iter().copied());
-        let mut batch = Batch(vec![ids::narrow(ends, nodes), ids::narrow(neighbours, nodes)]);
-        batch.0.extend(edge_weights.map(|all| ids::narrow(weights, all.total + 1)));
-        routing.write(rows, |runs| runs.push(&Keyed { parts, batch }))?;
+            gathered.flush(runs)
+        })?;
     }
     routing.deliver(takers)
 }

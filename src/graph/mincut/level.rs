@@ -72,6 +72,14 @@ impl Level {
         self.weights.columns.len()
     }
 
+    /// The same graph, whose nodes have only their first weight.
+    pub fn with_sizes_alone(&self) -> Self {
+        let mut level = self.clone();
+        level.weights.columns.truncate(1);
+        level.heaviest.truncate(1);
+        level
+    }
+
     pub fn blocks(&self) -> u64 {
         self.block_starts.len() as u64 - 1
     }

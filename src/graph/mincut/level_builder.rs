@@ -1,19 +1,21 @@
 //! Building a level's adjacency lists: rows are routed into buckets of nodes, and each bucket is
 //! sorted into its lists. The units of progress are routed ranges of the input, then sorted buckets.
 
+use std::ops::Range;
+
 use super::level::{LARGEST_BLOCK, Level, largest_weights};
 use crate::dataflow::{
-    Buckets, DenseSums, Order, Routed, Sorter, TableOutput, Takers, UnitOutput, UnitWriter, Worker,
-    sort_bucket,
+    Buckets, Counted, DenseSums, Order, Routed, Sorter, TableOutput, Takers, UnitOutput,
+    UnitWriter, Worker, sort_bucket, sort_by_counting,
 };
 use crate::error::Result;
 use crate::store::{Plain, Segment, read_ids};
-use crate::table::{Batch, Column, Table, ids, starts};
+use crate::table::{Batch, Column, Table, ids, length, starts};
 
 /// What the columns of the routed rows mean.
 #[derive(Clone, Copy, PartialEq)]
 pub enum RowKind {
-    /// A row has a node and its neighbour, and becomes one entry.
+    /// A row has a node, by its place in the bucket, and its neighbour. It becomes one entry.
     Neighbours,
     /// Likewise, with the entry's weight.
     WeightedNeighbours,
@@ -43,7 +45,7 @@ impl LevelBuilder {
         route: impl FnOnce(Buckets, &Takers) -> Result<Routed>,
     ) -> Result<Level> {
         let nodes = self.weights.rows;
-        let choose = || Ok(Buckets::new(worker, nodes, self.rows));
+        let choose = || Ok(Buckets::new(worker, nodes, self.rows / 2));
         let lists = worker.resumable("lists", || {
             worker.with_choice("buckets", choose, |buckets| self.sort(worker, buckets, route))
         })?;
@@ -93,19 +95,18 @@ impl LevelBuilder {
         let takers = writer.takers_in_turn();
         let routed = route(buckets, &takers)?;
         worker.begin("sorting", routed.rows(), "rows");
-        let mut sorter = Sorter::new(worker, Order::by_id());
         for bucket in takers.own() {
             writer.write_bucket(bucket, |output| {
-                let degrees =
-                    DenseSums::new(worker, buckets.range(bucket), 1, self.total_weight + 1);
-                let mut lists = BucketLists { builder: self, output, degrees, pairs: Vec::new() };
+                let nodes = buckets.range(bucket);
+                let degrees = DenseSums::new(worker, nodes.clone(), 1, self.total_weight + 1);
+                let pairs = Vec::new();
+                let mut lists = BucketLists { builder: self, output, nodes, degrees, pairs };
                 if let Some(rows) = routed.buckets.get(&bucket) {
-                    sort_bucket(worker, &mut sorter, rows, &mut |batch| lists.push(batch))?;
+                    lists.sort(worker, rows)?;
                 }
                 lists.finish()
             })?;
         }
-        drop(sorter);
         let lists = values(writer)?;
         routed.discard(worker)?;
         Ok(lists)
@@ -135,6 +136,14 @@ struct ListOutput<'a> {
     edge_weight: u64,
 }
 
+impl ListOutput<'_> {
+    fn push(&mut self, entries: &Batch) -> Result<()> {
+        let weight = entries.0.get(1).map(|weights| ids::widen(weights).into_iter().sum());
+        self.edge_weight += weight.unwrap_or(entries.rows() as u64);
+        self.entries.push(entries)
+    }
+}
+
 impl UnitOutput for ListOutput<'_> {
     type Value = Lists;
 
@@ -153,18 +162,38 @@ impl UnitOutput for ListOutput<'_> {
 struct BucketLists<'b, 'a> {
     builder: &'b LevelBuilder,
     output: &'b mut ListOutput<'a>,
+    nodes: Range<u64>,
     degrees: DenseSums,
     /// Keys with their summed weights. The last is held back, since the next batch may add to it.
     pairs: Vec<(u64, u64)>,
 }
 
 impl BucketLists<'_, '_> {
+    fn sort(&mut self, worker: &Worker, rows: &Table) -> Result<()> {
+        if self.builder.kind != RowKind::WeightedPairs
+            && let Some(counted) = sort_by_counting(worker, rows, length(&self.nodes))?
+        {
+            return self.push_counted(worker, &counted);
+        }
+        let mut sorter = Sorter::new(worker, Order::by_id());
+        sort_bucket(worker, &mut sorter, rows, &mut |batch| self.push(batch))
+    }
+
+    fn push_counted(&mut self, worker: &Worker, counted: &Counted) -> Result<()> {
+        for (node, &count) in self.nodes.clone().zip(&counted.counts) {
+            self.degrees.add(node, 0, count.into(), &mut self.output.degrees)?;
+        }
+        for rows in worker.id_blocks(0..counted.values.rows() as u64) {
+            self.output.push(&counted.values.slice(rows.start as usize, length(&rows) as usize))?;
+        }
+        Ok(())
+    }
+
     fn push(&mut self, Batch(mut columns): Batch) -> Result<()> {
         let keys = ids::widen(&columns.remove(0));
         if self.builder.kind != RowKind::WeightedPairs {
-            let weight = columns.get(1).map(|weights| ids::widen(weights).into_iter().sum());
-            self.output.edge_weight += weight.unwrap_or(keys.len() as u64);
-            return self.write(&keys, &Batch(columns));
+            let nodes = Vec::from_iter(keys.into_iter().map(|place| self.nodes.start + place));
+            return self.write(&nodes, &Batch(columns));
         }
         for (key, weight) in keys.into_iter().zip(ids::widen(&columns[0])) {
             match self.pairs.last_mut() {
@@ -182,7 +211,6 @@ impl BucketLists<'_, '_> {
             ids::narrow(pairs.iter().map(|(key, _)| key % nodes), nodes),
             ids::narrow(pairs.iter().map(|(_, weight)| *weight), self.builder.total_weight + 1),
         ]);
-        self.output.edge_weight += pairs.iter().map(|(_, weight)| weight).sum::<u64>();
         let owners = Vec::from_iter(self.pairs.drain(..count).map(|(key, _)| key / nodes));
         self.write(&owners, &entries)
     }
@@ -192,7 +220,7 @@ impl BucketLists<'_, '_> {
         for run in nodes.chunk_by(|a, b| a == b) {
             self.degrees.add(run[0], 0, run.len() as u64, &mut self.output.degrees)?;
         }
-        self.output.entries.push(entries)
+        self.output.push(entries)
     }
 
     fn finish(mut self) -> Result<()> {

@@ -11,12 +11,17 @@ use arrow_schema::DataType;
 use super::level::Level;
 use crate::budget::Reservation;
 use crate::dataflow::Worker;
+use crate::disk;
 use crate::error::Result;
+use crate::random::scale;
 use crate::store::{read, read_ids};
 use crate::table::{Column, length, scattered, share, starts};
 
 /// Rating a node takes about as long as this many of its entries do.
 pub const ENTRIES_A_NODE: u64 = 4;
+
+/// So few of a rank's entries are held at once, since its blocks are short.
+const FEW_ENTRIES: u64 = 1 << 22;
 
 /// One rank's access to a level's adjacency lists.
 pub struct Lists<'a> {
@@ -24,15 +29,51 @@ pub struct Lists<'a> {
     /// Each rank's first block, then the count of all.
     first_blocks: Vec<u64>,
     pub own_blocks: Range<u64>,
-    held: Option<Held>,
+    /// Which of each list's entries a sweep goes through.
+    pub sample: Sample,
+    nodes: Option<HeldNodes>,
+    entries: Option<HeldEntries>,
 }
 
-/// This rank's blocks, in memory.
-struct Held {
+/// Evenly spaced entries of a list, which stand for all.
+#[derive(Clone, Copy)]
+pub enum Sample {
+    All,
+    /// Every entry whose position in the level is a multiple of this.
+    Every(u64),
+    /// No more than so many of each list. Each salt gives others.
+    AtMost {
+        count: u64,
+        salt: u64,
+    },
+}
+
+impl Sample {
+    /// The first entry that is taken of a list, or else its end; and the step to each next one.
+    #[inline]
+    pub fn of(self, list: &Range<u64>) -> (u64, u64) {
+        match self {
+            Self::Every(step) => (list.start.next_multiple_of(step).min(list.end), step),
+            Self::AtMost { count, salt } if length(list) > count => {
+                let step = length(list).div_ceil(count);
+                (list.start + scale(salt, step), step)
+            }
+            _ => (list.start, 1),
+        }
+    }
+}
+
+/// The nodes of this rank's blocks, in memory.
+struct HeldNodes {
     nodes: Range<u64>,
-    entries: Range<u64>,
     starts: Vec<u64>,
     node_weights: Vec<u64>,
+    _memory: Reservation,
+}
+
+/// Likewise their entries.
+struct HeldEntries {
+    entries: Range<u64>,
     neighbours: Vec<u32>,
     edge_weights: Vec<u32>,
     _memory: Reservation,
@@ -81,32 +122,48 @@ impl<'a> Lists<'a> {
         let first_blocks = deal(level, worker.comm.size());
         let rank = worker.comm.rank();
         let own_blocks = first_blocks[rank]..first_blocks[rank + 1];
-        Self { level, first_blocks, own_blocks, held: None }
+        Self { level, first_blocks, own_blocks, sample: Sample::All, nodes: None, entries: None }
     }
 
-    /// Reads this rank's blocks into memory, if that leaves `spare` bytes of the budget.
+    /// Reads this rank's nodes into memory, if that leaves `spare` bytes of the budget. Sweeps over whole
+    /// blocks read a local disk's cache about as fast as memory, so only remote entries come along.
     pub fn hold(&mut self, worker: &Worker, spare: u64) -> Result<()> {
         let level = self.level;
         let nodes = self.own_nodes();
-        let [first, end] = [self.own_blocks.start, self.own_blocks.end];
-        let entries = level.block_starts[first as usize]..level.block_starts[end as usize];
-        let bytes = 8 * length(&nodes) * (1 + level.width() as u64)
-            + 4 * length(&entries) * level.entries.columns.len() as u64;
-        if level.nodes.max(level.total_weight) > u32::MAX.into() {
-            return Ok(());
-        }
+        let bytes = 8 * length(&nodes) * (1 + level.width() as u64);
         let Some(_memory) = worker.reserve_for_speed(bytes, spare) else { return Ok(()) };
         let mut starts = Vec::with_capacity(length(&nodes) as usize + 1);
         let mut node_weights = Vec::with_capacity(length(&nodes) as usize * level.width());
-        starts.push(entries.start);
+        scattered::prefer_huge_pages(&mut starts);
+        scattered::prefer_huge_pages(&mut node_weights);
+        starts.push(self.own_entries().start);
         for rows in worker.id_blocks(nodes.clone()) {
             let block = read_block(level, rows, starts[starts.len() - 1])?;
             starts.extend(&block.starts[1..]);
             node_weights.extend(&block.weights[..]);
         }
+        self.nodes = Some(HeldNodes { nodes, starts, node_weights, _memory });
+        let is_remote = level.entries.shards().any(|shard| disk::properties(&shard.path).is_remote);
+        let is_small = length(&self.own_entries()) < FEW_ENTRIES;
+        if is_remote || is_small || worker.placement.disks.are_several() {
+            self.hold_entries(worker, spare)?;
+        }
+        Ok(())
+    }
+
+    /// Likewise for the entries, unless they are held already. That pays for many sweeps over few nodes.
+    pub fn hold_entries(&mut self, worker: &Worker, spare: u64) -> Result<()> {
+        let level = self.level;
+        if self.entries.is_some() || level.nodes.max(level.total_weight) > u32::MAX.into() {
+            return Ok(());
+        }
+        let entries = self.own_entries();
+        let bytes = 4 * length(&entries) * level.entries.columns.len() as u64;
+        let Some(_memory) = worker.reserve_for_speed(bytes, spare) else { return Ok(()) };
         let mut columns = [Vec::new(), Vec::new()];
         for (values, column) in columns.iter_mut().zip(&level.entries.columns) {
             values.reserve_exact(length(&entries) as usize);
+            scattered::prefer_huge_pages(values);
             // A large level is stored in this type, so it is copied without conversion.
             let column = Column { data_type: DataType::UInt32, ..column.clone() };
             for rows in worker.id_blocks(entries.clone()) {
@@ -116,9 +173,13 @@ impl<'a> Lists<'a> {
             }
         }
         let [neighbours, edge_weights] = columns;
-        self.held =
-            Some(Held { nodes, entries, starts, node_weights, neighbours, edge_weights, _memory });
+        self.entries = Some(HeldEntries { entries, neighbours, edge_weights, _memory });
         Ok(())
+    }
+
+    fn own_entries(&self) -> Range<u64> {
+        let start_of = |block: u64| self.level.block_starts[block as usize];
+        start_of(self.own_blocks.start)..start_of(self.own_blocks.end)
     }
 
     pub fn own_nodes(&self) -> Range<u64> {
@@ -133,7 +194,8 @@ impl<'a> Lists<'a> {
 
     pub fn block(&self, block: u64) -> Result<Block<'_>> {
         let nodes = self.level.block_nodes(block);
-        let Some(held) = self.held.as_ref().filter(|held| held.nodes.contains(&nodes.start)) else {
+        let Some(held) = self.nodes.as_ref().filter(|held| held.nodes.contains(&nodes.start))
+        else {
             return read_block(self.level, nodes, self.level.block_entries(block).start);
         };
         let [first, end] = [nodes.start, nodes.end].map(|node| (node - held.nodes.start) as usize);
@@ -148,7 +210,7 @@ impl<'a> Lists<'a> {
     /// Hints that the entries from this one on will be copied soon.
     #[inline]
     pub fn prefetch(&self, entry: u64) {
-        if let Some(held) = &self.held {
+        if let Some(held) = &self.entries {
             let at = entry.wrapping_sub(held.entries.start) as usize;
             scattered::prefetch(&held.neighbours, at);
             if !held.edge_weights.is_empty() {
@@ -157,11 +219,11 @@ impl<'a> Lists<'a> {
         }
     }
 
-    /// Appends some entries. From disk, those up to `ahead` are read with them.
+    /// Appends every `step`th of some entries. From disk, those up to `ahead` are read with them.
     #[inline(always)]
     pub fn copy(
         &self,
-        rows: Range<u64>,
+        (rows, step): (Range<u64>, u64),
         ahead: u64,
         window: &mut Window,
         into: &mut Entries,
@@ -170,12 +232,11 @@ impl<'a> Lists<'a> {
             let has_them = all.start <= rows.start && rows.end <= all.end;
             has_them.then(|| (rows.start - all.start) as usize..(rows.end - all.start) as usize)
         };
-        if let Some(held) = &self.held
+        if let Some(held) = &self.entries
             && let Some(at) = within(&held.entries)
         {
-            let widen = |value: &u32| u64::from(*value);
-            into.weights.extend(held.edge_weights.get(at.clone()).unwrap_or(&[]).iter().map(widen));
-            into.neighbours.extend(held.neighbours[at].iter().map(widen));
+            append(&mut into.weights, held.edge_weights.get(at.clone()).unwrap_or(&[]), step);
+            append(&mut into.neighbours, &held.neighbours[at], step);
             return Ok(());
         }
         let at = match within(&window.rows) {
@@ -185,9 +246,18 @@ impl<'a> Lists<'a> {
                 0..length(&rows) as usize
             }
         };
-        into.weights.extend(window.entries.weights.get(at.clone()).unwrap_or(&[]));
-        into.neighbours.extend(&window.entries.neighbours[at]);
+        append(&mut into.weights, window.entries.weights.get(at.clone()).unwrap_or(&[]), step);
+        append(&mut into.neighbours, &window.entries.neighbours[at], step);
         Ok(())
+    }
+}
+
+#[inline(always)]
+fn append<T: Copy + Into<u64>>(into: &mut Vec<u64>, values: &[T], step: u64) {
+    if step == 1 {
+        into.extend(values.iter().map(|value| (*value).into()));
+    } else {
+        into.extend(values.iter().step_by(step as usize).map(|value| (*value).into()));
     }
 }
 

@@ -50,8 +50,13 @@ fn fair_limit(total: u64, settings: &Settings) -> u64 {
     total.div_ceil(parts).max((total as f64 / parts as f64 * (1.0 + settings.tolerance)) as u64)
 }
 
+/// Some partition must hold the `heaviest` node of the finest level, so no limit is lower.
+pub fn limit(total: u64, heaviest: u64, settings: &Settings) -> u64 {
+    fair_limit(total, settings).max(heaviest)
+}
+
 impl Loads {
-    /// `heaviest` is of the finest level. Some partition must hold that node, so no limit is lower.
+    /// `heaviest` is of the finest level.
     pub fn measure(
         worker: &Worker,
         level: &Level,
@@ -75,7 +80,7 @@ impl Loads {
         let held = worker.comm.sum_each(held)?;
         let totals: Vec<u64> =
             (0..width).map(|at| held[at..].iter().step_by(width).sum()).collect();
-        let limit = |(total, heaviest): (&u64, &u64)| fair_limit(*total, settings).max(*heaviest);
+        let limit = |(total, heaviest): (&u64, &u64)| limit(*total, *heaviest, settings);
         let limits = Vec::from_iter(totals.iter().zip(heaviest).map(limit));
         Ok(Self { held, caps: limits.clone(), limits, totals, parts, may_overfill: true })
     }

@@ -28,6 +28,8 @@ const UNKNOWN: Margin = Margin { loss: i32::MIN, part: 0 };
 pub struct Margins {
     first_node: u64,
     margins: Vec<Cell<Margin>>,
+    /// Whether moves have gone unnoted in this sweep, so that no margin holds.
+    is_stale: Cell<bool>,
     _memory: Reservation,
 }
 
@@ -39,7 +41,20 @@ impl Margins {
         let some_lack_room = worker.comm.any(memory.is_none())?;
         let (Some(_memory), false) = (memory, some_lack_room) else { return Ok(None) };
         let margins = vec![Cell::new(UNKNOWN); length(&nodes) as usize];
-        Ok(Some(Self { first_node: nodes.start, margins, _memory }))
+        Ok(Some(Self { first_node: nodes.start, margins, is_stale: Cell::new(false), _memory }))
+    }
+
+    pub fn are_stale(&self) -> bool {
+        self.is_stale.get()
+    }
+
+    /// Makes stale margins usable again, by forgetting them.
+    pub fn end_sweep(&self) {
+        if self.is_stale.take() {
+            for margin in &self.margins {
+                margin.set(UNKNOWN);
+            }
+        }
     }
 
     fn cell(&self, node: u64) -> &Cell<Margin> {
@@ -56,8 +71,23 @@ impl Margins {
         self.cell(node).set(Margin { loss, part: part as u32 });
     }
 
-    /// Takes in the moves of a round. All ranks call it, each with its own nodes, ascending.
-    pub fn note_moves(&self, worker: &Worker, lists: &Lists, moved: &[u64]) -> Result<()> {
+    /// Takes in the moves of a round, which had this share of the level's nodes. All ranks call it, each
+    /// with its own nodes, ascending.
+    pub fn note_moves(
+        &self,
+        worker: &Worker,
+        lists: &Lists,
+        moved: &[u64],
+        share: f64,
+    ) -> Result<()> {
+        // To note so many moves would take longer than to rate all nodes again.
+        const MOST_MOVED: f64 = 0.125;
+        if worker.comm.sum(moved.len() as u64)? as f64
+            > MOST_MOVED * share * lists.level.nodes as f64
+        {
+            self.is_stale.set(true);
+            return Ok(());
+        }
         // A neighbour that leaves takes its weight from one side, and gives it to the other.
         let lower = |node: u64, weight: u64| {
             let Margin { loss, part } = self.cell(node).get();

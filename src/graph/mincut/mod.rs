@@ -1,7 +1,8 @@
 //! A multilevel graph partitioner whose edges need not fit in memory.
 //!
-//! It coarsens by size-constrained label propagation, lets METIS partition the coarsest graph, and
-//! then projects the assignment back and refines it on each level by simulated annealing.
+//! It coarsens by size-constrained label propagation, until a level fits in one rank's memory. It
+//! searches for that level's best assignment, projects it back, and refines it on each level by
+//! simulated annealing. A small graph is searched as it is.
 //!
 //! The result depends on the graph, the parameters and the seed alone. Nodes move in synchronous
 //! rounds over fixed blocks: all decide on the same labels, and committees then take their
@@ -31,14 +32,13 @@ mod contract;
 mod finest;
 mod finish;
 mod homes;
-mod initial;
 mod level;
 mod level_builder;
 mod lists;
 mod loads;
 mod margins;
 mod members;
-pub mod metis_process;
+mod mirrors;
 mod multilevel;
 mod placing;
 mod prices;
@@ -46,6 +46,7 @@ mod ratings;
 mod refine;
 mod repair;
 mod schedule;
+mod search;
 mod settings;
 mod sweep;
 mod warm_start;
@@ -107,7 +108,7 @@ pub fn balance(
 /// Each node's degree, and all nodes' neighbours end to end, in scratch. Directions and loops are left
 /// out. All ranks call it.
 pub fn list_neighbours(worker: &Worker, edges: &Edges) -> Result<(Column, Column)> {
-    let mut level = finest::with_edges(worker, edges, None, &[])?;
+    let mut level = finest::with_all_edges(worker, edges)?;
     Ok((level.degrees, level.entries.columns.remove(0)))
 }
 
@@ -125,10 +126,10 @@ pub fn least_bytes(settings: &Settings, nodes: u64, edges: u64, ranks: usize, st
     let rounds = moves + block + BYTES_A_LOAD * settings.parts as u64 * all;
     let refining = rounds + 2 * IdLookup::least_bytes(nodes, settings.parts as u64, ranks);
     let clustering = rounds + 2 * IdLookup::least_bytes(nodes, nodes + 1, ranks);
-    let coarsest_nodes = nodes.min(settings.nodes_for_metis());
-    let metis = initial::bytes(coarsest_nodes, edges.min(settings.coarsest_edges), width);
+    let coarsest_nodes = nodes.min(settings.most_searched_nodes());
+    let search = search::bytes(coarsest_nodes, edges.min(settings.coarsest_edges), width);
     match start {
-        Start::Multilevel => refining.max(clustering).max(metis),
+        Start::Multilevel => refining.max(clustering).max(search),
         Start::Previous => refining.max(clustering) + homes::Homes::bytes(nodes, ranks),
         Start::Ranges | Start::Random => refining,
     }

@@ -14,12 +14,12 @@ use super::refine::Refiner;
 use super::repair::Repair;
 use super::schedule::Schedule;
 use super::settings::Settings;
-use super::{assignment, committees, initial, sweep};
+use super::{assignment, committees, search, sweep};
 use crate::dataflow::{IdLookup, Worker};
 use crate::error::Result;
 use crate::graph::snapshots::{Snapshot, Snapshots};
 use crate::random::Draws;
-use crate::store::{Plain, read_ids};
+use crate::store::read_ids;
 
 /// Everything beside the assignment that the way back depends on. Every rank has the same.
 #[derive(Serialize, Deserialize)]
@@ -49,7 +49,7 @@ pub fn partition(worker: &Worker, finest: &Level, settings: &Settings) -> Result
             let parts_of = |rows| read_ids(&columns[0], rows);
             (state, assignment::load(worker, hierarchy.coarsest(), settings.parts, parts_of)?)
         }
-        None => Uncoarsening::start(worker, &hierarchy, finest, settings)?,
+        None => Uncoarsening::start(worker, &hierarchy, finest, settings, draws)?,
     };
     loop {
         let level_draws = draws.branch(!(state.depth as u64));
@@ -79,12 +79,12 @@ impl Uncoarsening {
         hierarchy: &Hierarchy,
         finest: &Level,
         settings: &Settings,
+        draws: Draws,
     ) -> Result<(Self, IdLookup)> {
         let level = hierarchy.coarsest();
-        let Plain(parts) = worker
-            .step("initial partition", || initial::partition(worker, level, settings).map(Plain))?;
+        let parts = search::partition(worker, level, settings, &finest.heaviest, draws)?;
         let assignment = assignment::load(worker, level, settings.parts, |rows| {
-            Ok(parts[rows.start as usize..rows.end as usize].to_vec())
+            Ok(rows.map(|node| parts[node as usize].into()).collect())
         })?;
         let loads = Loads::measure(worker, level, &assignment, settings, &finest.heaviest)?;
         let first_cut = sweep::measure_cut(worker, &Lists::on_disk(worker, level), &assignment)?;
@@ -94,7 +94,10 @@ impl Uncoarsening {
             first_cut,
             loads,
             prices: Prices::new(settings.parts, level.width(), first_cut),
-            schedule: Schedule::new(level, finest.entries.rows, first_cut),
+            schedule: match search::takes_whole(worker, level, settings)? {
+                true => Schedule::none(),
+                false => Schedule::new(level, finest.entries.rows, first_cut),
+            },
             repair: Repair::default(),
         };
         Ok((state, assignment))
@@ -129,6 +132,9 @@ impl Uncoarsening {
                 let progress = refiner.sweep(&mut self.schedule, draws)?;
                 if progress.has_ended {
                     self.schedule.end_sweep(self.loads.is_balanced(), false);
+                    if self.schedule.has_many_sweeps_left() {
+                        lists.hold_entries(worker, 0)?;
+                    }
                 }
                 if progress.is_commit_due {
                     snapshots.commit(self, level.nodes, &[assignment])?;

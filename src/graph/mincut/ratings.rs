@@ -111,3 +111,10 @@ pub fn tie_break(label: u64, salt: u64) -> u64 {
     let mixed = (label ^ salt).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     (mixed ^ mixed >> 31).wrapping_mul(0x94d0_49bb_1331_11eb)
 }
+
+/// A draw from about an exponential distribution: it is above `n` once in 2^n times. Its arithmetic is
+/// exact, so every processor draws alike.
+#[inline]
+pub fn halvings(salt: u64) -> f64 {
+    f64::from(salt.leading_zeros()) + f64::from(salt as u16) / 65536.0
+}

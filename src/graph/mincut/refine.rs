@@ -59,7 +59,7 @@ impl Refiner<'_> {
         let mut own = Tally::default();
         let mut is_commit_due = false;
         while schedule.rounds_done < rounds.len() && !is_commit_due {
-            self.round(&rounds[schedule.rounds_done], sweep, &mut own)?;
+            self.round(&rounds, schedule.rounds_done, sweep, &mut own)?;
             schedule.rounds_done += 1;
             is_commit_due = worker.is_commit_due()?;
         }
@@ -67,6 +67,9 @@ impl Refiner<'_> {
         schedule.tally.gained += sums[0] as i64;
         schedule.tally.work += sums[1];
         let has_ended = schedule.rounds_done == rounds.len();
+        if has_ended && let Some(margins) = self.margins {
+            margins.end_sweep();
+        }
         if has_ended && worker.comm.is_root() {
             tracing::debug!(
                 "{}: {} nodes, a sweep of refinement gains {}",
@@ -78,23 +81,35 @@ impl Refiner<'_> {
         Ok(Progress { has_ended, is_commit_due })
     }
 
-    fn round(&mut self, blocks: &[u64], sweep: Sweep, tally: &mut Tally) -> Result<()> {
+    fn round(
+        &mut self,
+        rounds: &[Vec<u64>],
+        number: usize,
+        sweep: Sweep,
+        tally: &mut Tally,
+    ) -> Result<()> {
         let worker = self.worker;
         let width = WEIGHTS + self.lists.level.width();
         self.prices.adjust(self.loads, sweep.heat == 0.0);
-        let Proposals { by_committee, nodes, parts } = self.propose(blocks, sweep, tally)?;
+        let Proposals { by_committee, nodes, parts } =
+            self.propose(&rounds[number], sweep, tally)?;
         let mut outcome = Outcome { moves: Vec::new(), shifts: self.loads.no_shifts() };
         for (committee, inbox) in committees::exchange(worker, by_committee)? {
             tally.gained += outcome.accept(committee, &inbox, width, self.loads);
         }
         self.assignment.set(worker, &outcome.moves)?;
         self.loads.apply(worker, outcome.shifts)?;
-        if let Some(margins) = self.margins {
+        if let Some(margins) = self.sound_margins() {
             let now = self.assignment.get(worker, &nodes)?;
             let moved = (0..nodes.len()).filter(|&at| now[at] != parts[at]);
-            margins.note_moves(worker, self.lists, &Vec::from_iter(moved.map(|at| nodes[at])))?;
+            let moved = Vec::from_iter(moved.map(|at| nodes[at]));
+            margins.note_moves(worker, self.lists, &moved, 1.0 / rounds.len() as f64)?;
         }
         Ok(())
+    }
+
+    fn sound_margins(&self) -> Option<&Margins> {
+        self.margins.filter(|margins| !margins.are_stale())
     }
 
     fn propose(&self, blocks: &[u64], sweep: Sweep, tally: &mut Tally) -> Result<Proposals> {
@@ -136,7 +151,7 @@ impl Refiner<'_> {
 
     /// Leaves out nodes for which `best_move` would find none.
     fn pick_movable(&self, block: &Block, sweep: Sweep, highest: &[f64], picked: &mut Vec<usize>) {
-        let Some(margins) = &self.margins else { return sweep::everyone(block, picked) };
+        let Some(margins) = self.sound_margins() else { return sweep::everyone(block, picked) };
         let margins = margins.of_block(block);
         let dearest = highest.iter().zip(&self.lists.level.heaviest).map(|(a, b)| a * *b as f64);
         let bound = (dearest.sum::<f64>() + sweep.unit * MOST_UNITS).ceil() as i32;

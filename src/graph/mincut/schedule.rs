@@ -6,6 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::level::Level;
+use super::ratings::halvings;
 use crate::hooks::HOOKS;
 use crate::random::Draws;
 
@@ -24,32 +25,31 @@ const USUAL_COLD_SWEEPS: u64 = 6;
 const MOST_COLD_SWEEPS: u64 = 12;
 
 /// How long a level anneals, and how far it has got. Every rank has the same.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Schedule {
     /// The work that the hot sweeps may use up, in entries of nodes that want to move.
     allowance: u64,
     least_hot_sweeps: u64,
     most_hot_sweeps: u64,
-    /// A cold sweep that gains no more than this is the last.
-    negligible_gain: u64,
+    /// The cut of the initial partition.
+    first_cut: u64,
     mean_edge_weight: f64,
     phase: Phase,
+    /// How many hot sweeps have spent less than they might.
+    cheap_sweeps: u64,
     /// How many rounds of the current sweep are done.
     pub rounds_done: usize,
     /// What those rounds have achieved on all ranks.
     pub tally: Tally,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 enum Phase {
     /// Sweeps also take moves that lose. They have spent this much of the allowance.
-    Hot {
-        spent: u64,
-    },
+    Hot { spent: u64 },
     /// Sweeps take only moves that lose nothing. They are numbered from 1.
-    Cold {
-        number: u64,
-    },
+    Cold { number: u64 },
+    #[default]
     Done,
 }
 
@@ -76,8 +76,7 @@ impl Sweep {
     /// The most that a move may lose, for a node that has drawn `salt`.
     #[inline]
     pub fn tolerated_loss(&self, salt: u64) -> f64 {
-        let units = f64::from(salt.leading_zeros()) + f64::from(salt as u16) / 65536.0;
-        self.unit * units.min(MOST_UNITS)
+        self.unit * halvings(salt).min(MOST_UNITS)
     }
 }
 
@@ -85,17 +84,23 @@ impl Schedule {
     /// Only the finest level, which has `all_entries`, has the true edges. So it gets the most work.
     pub fn new(level: &Level, all_entries: u64, first_cut: u64) -> Self {
         let (allowance, least_hot_sweeps, most_hot_sweeps) =
-            if level.is_finest { (all_entries, 6, 48) } else { (all_entries / 32, 4, 24) };
+            if level.is_finest { (all_entries, 6, 64) } else { (all_entries / 32, 4, 24) };
         Self {
             allowance: allowance.max(LEAST_ALLOWANCE),
             least_hot_sweeps,
             most_hot_sweeps: HOOKS.hot_sweeps.unwrap_or(most_hot_sweeps),
-            negligible_gain: first_cut / 1000,
+            first_cut,
             mean_edge_weight: level.mean_edge_weight(),
             phase: if first_cut == 0 { Phase::Cold { number: 1 } } else { Phase::Hot { spent: 0 } },
+            cheap_sweeps: 0,
             rounds_done: 0,
             tally: Tally::default(),
         }
+    }
+
+    /// For a level that sweeps would not improve.
+    pub fn none() -> Self {
+        Self::default()
     }
 
     /// For a level on which all but a few nodes have been refined before. Each sweep looks at every
@@ -112,6 +117,11 @@ impl Schedule {
         self.phase == Phase::Done
     }
 
+    /// Whether its hot sweeps have cost so little that many more will follow.
+    pub fn has_many_sweeps_left(&self) -> bool {
+        self.cheap_sweeps >= 3
+    }
+
     /// The sweep that is under way, or about to begin. `draws` are those of the level.
     pub fn current_sweep(&self, draws: Draws) -> Sweep {
         match self.phase {
@@ -125,6 +135,18 @@ impl Schedule {
         }
     }
 
+    /// Whether the heat has moved few nodes for the size of the cut, and to no effect. That is so where
+    /// communities are sharp, and more such sweeps would be in vain.
+    fn is_frozen(&self, gained: i64, work: u64) -> bool {
+        let few_want_to_move = work as f64 * self.mean_edge_weight < self.first_cut as f64 / 4.0;
+        few_want_to_move && gained.unsigned_abs() < self.negligible_gain() / 2
+    }
+
+    /// A cold sweep that gains no more than this is the last.
+    fn negligible_gain(&self) -> u64 {
+        self.first_cut / 1000
+    }
+
     /// Goes on to the next sweep, if the tally of this one calls for another, or if too many nodes
     /// are away from their homes.
     pub fn end_sweep(&mut self, is_balanced: bool, are_many_away: bool) {
@@ -134,7 +156,12 @@ impl Schedule {
             Phase::Hot { spent } => {
                 let most = self.allowance.div_ceil(self.least_hot_sweeps);
                 let least = self.allowance.div_ceil(self.most_hot_sweeps);
-                let spent = spent + work.min(most).max(least);
+                let cost = match self.is_frozen(gained, work) {
+                    true => self.allowance.div_ceil(2),
+                    false => work.min(most).max(least),
+                };
+                self.cheap_sweeps += u64::from(cost < most);
+                let spent = spent + cost;
                 if spent < self.allowance {
                     Phase::Hot { spent }
                 } else {
@@ -142,7 +169,8 @@ impl Schedule {
                 }
             }
             Phase::Cold { number } => {
-                let is_spent = gained <= self.negligible_gain as i64 || number >= USUAL_COLD_SWEEPS;
+                let is_spent =
+                    gained <= self.negligible_gain() as i64 || number >= USUAL_COLD_SWEEPS;
                 let is_settled = (is_balanced || work == 0) && !are_many_away;
                 let is_last = is_spent && is_settled || number == MOST_COLD_SWEEPS;
                 if is_last { Phase::Done } else { Phase::Cold { number: number + 1 } }

@@ -42,12 +42,9 @@ pub struct Settings<'a> {
 }
 
 impl Settings<'_> {
-    /// The most nodes that METIS gets. It needs some for each partition to choose among, but given
-    /// more, it does worse than annealing.
-    pub(super) fn nodes_for_metis(&self) -> u64 {
-        const NODES_A_PART: u64 = 200;
-        let parts = self.parts as u64;
-        self.coarsest_nodes.min(NODES_A_PART * parts.max(5)).max(2 * parts)
+    /// The most nodes of the level that is searched. Each partition needs some to choose among.
+    pub(super) fn most_searched_nodes(&self) -> u64 {
+        self.coarsest_nodes.max(2 * self.parts as u64)
     }
 
     /// The constraints that every level observes.

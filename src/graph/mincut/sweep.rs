@@ -31,6 +31,8 @@ pub struct Node<'a> {
     pub id: u64,
     pub label: u64,
     pub degree: u64,
+    /// Each entry that is rated stands for this many.
+    pub step: u64,
     pub weights: &'a [u64],
     /// The neighbours come in two parts. A node with more than `LONGEST_GIVEN` is given none.
     pub neighbours: [&'a [u64]; 2],
@@ -40,10 +42,11 @@ pub struct Node<'a> {
 pub struct Piece {
     pub node: u64,
     degree: u64,
+    step: u64,
     /// The positions of its entries among those of the chunk.
     pub entries: Range<usize>,
     is_first: bool,
-    is_last: bool,
+    pub is_last: bool,
 }
 
 /// A batch of consecutive pieces, whose labels are looked up together.
@@ -105,25 +108,30 @@ pub fn walk(
         let end = picked.last().map_or(0, |last| block.starts[last + 1]);
         for at in picked.drain(..) {
             let all = block.starts[at]..block.starts[at + 1];
-            let mut next = all.start;
+            let (first_taken, step) = lists.sample.of(&all);
+            let mut next = first_taken;
             loop {
                 let rows = next..all.end.min(next + most - chunk.size());
                 let first = chunk.entries.neighbours.len();
-                lists.copy(rows.clone(), end.min(next + most), &mut window, &mut chunk.entries)?;
+                let ahead = end.min(next + most);
+                lists.copy((rows, step), ahead, &mut window, &mut chunk.entries)?;
+                let entries = first..chunk.entries.neighbours.len();
+                let is_first = next == first_taken;
+                next += entries.len() as u64 * step;
                 chunk.node_weights.extend(block.weights[at * width..][..width].iter().copied());
                 chunk.pieces.push(Piece {
                     node: block.nodes.start + at as u64,
                     degree: length(&all),
-                    entries: first..chunk.entries.neighbours.len(),
-                    is_first: next == all.start,
-                    is_last: rows.end == all.end,
+                    step,
+                    entries,
+                    is_first,
+                    is_last: next >= all.end,
                 });
                 if chunk.size() >= most {
                     visit(&mut chunk)?;
                     chunk.clear();
                 }
-                next = rows.end;
-                if next == all.end {
+                if next >= all.end {
                     break;
                 }
             }
@@ -168,7 +176,11 @@ pub fn rate(
         let nodes = chunk.pieces.iter().zip(of_nodes).zip(chunk.node_weights.chunks_exact(width));
         for ((piece, &label), weights) in nodes {
             if piece.is_first {
-                ratings.reset(piece.degree);
+                ratings.reset(if piece.is_last {
+                    piece.entries.len() as u64
+                } else {
+                    piece.degree
+                });
                 of_earlier_pieces.clear();
             }
             let labels = of_entries[piece.entries.clone()].iter().copied();
@@ -180,9 +192,8 @@ pub fn rate(
             let of_piece = &chunk.entries.neighbours[given];
             if piece.is_last {
                 let neighbours = [&of_earlier_pieces[..], of_piece];
-                let node =
-                    Node { id: piece.node, label, degree: piece.degree, weights, neighbours };
-                decide(node, &ratings);
+                let &Piece { node: id, degree, step, .. } = piece;
+                decide(Node { id, label, degree, step, weights, neighbours }, &ratings);
             } else {
                 of_earlier_pieces.extend_from_slice(of_piece);
             }

@@ -14,6 +14,9 @@ use crate::error::Result;
 use crate::graph::{EdgeType, Edges};
 use crate::table::steps;
 
+/// As a rule, so many of a type's first edges have a witness for every partition.
+const FIRST_EDGES_A_PART: u64 = 1 << 13;
+
 /// How far the edge types have been given their witnesses. Every rank has the same.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Covering {
@@ -70,14 +73,20 @@ fn cover(
     // balance needs to move.
     let order = |node: u64| (!members.is_pinned(node), tie_break(node, 0), node);
     const NONE: (bool, u64, u64) = (true, u64::MAX, u64::MAX);
-    let mut witnesses = vec![NONE; parts];
-    each_destination(worker, types, assignment, |node, part| {
-        witnesses[part as usize] = witnesses[part as usize].min(order(node));
-    })?;
-    let witnesses = worker.comm.all_reduce(witnesses, |ours, theirs| {
-        ours.into_iter().zip(theirs).map(|(a, b)| a.min(b)).collect()
-    })?;
-    let mut witnesses = Vec::from_iter(witnesses.into_iter().map(|(.., node)| node));
+    let among_first = |most_edges: u64| -> Result<Vec<u64>> {
+        let mut witnesses = vec![NONE; parts];
+        each_destination(worker, types, most_edges, assignment, |node, part| {
+            witnesses[part as usize] = witnesses[part as usize].min(order(node));
+        })?;
+        let witnesses = worker.comm.all_reduce(witnesses, |ours, theirs| {
+            ours.into_iter().zip(theirs).map(|(a, b)| a.min(b)).collect()
+        })?;
+        Ok(witnesses.into_iter().map(|(.., node)| node).collect())
+    };
+    let mut witnesses = among_first(FIRST_EDGES_A_PART * parts as u64)?;
+    if witnesses.contains(&NONE.2) {
+        witnesses = among_first(u64::MAX)?;
+    }
     let lacking = Vec::from_iter((0..parts).filter(|&part| witnesses[part] == NONE.2));
 
     let mut spare = BTreeSet::new();
@@ -87,7 +96,7 @@ fn cover(
         }
     };
     if !lacking.is_empty() {
-        each_destination(worker, types, assignment, |node, part| {
+        each_destination(worker, types, u64::MAX, assignment, |node, part| {
             // The witness stays behind, so the partition keeps the node's type and an edge.
             let witness = witnesses[part as usize];
             let is_like_witness = members.type_of(node) == members.type_of(witness);
@@ -117,16 +126,17 @@ fn cover(
     Ok(Some(moves.len()))
 }
 
-/// Visits the destination of each edge in this rank's share, with its partition.
+/// Visits the destination, with its partition, of this rank's share of each type's first edges.
 fn each_destination(
     worker: &Worker,
     types: &[&EdgeType],
+    most_edges: u64,
     assignment: &IdLookup,
     mut visit: impl FnMut(u64, u64),
 ) -> Result<()> {
     let asking = assignment.asking(worker);
     for edge_type in types {
-        for rows in steps(worker.share(edge_type.rows), asking.most_rows) {
+        for rows in steps(worker.share(edge_type.rows.min(most_edges)), asking.most_rows) {
             worker.comm.check()?;
             let nodes = edge_type.ends[1].read(rows)?;
             for (&node, part) in nodes.iter().zip(asking.get(&nodes)?) {

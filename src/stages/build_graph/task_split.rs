@@ -6,6 +6,7 @@ use std::ops::Range;
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Float64Type, Int32Type};
 use arrow_array::{ArrayRef, BooleanArray};
+use arrow_buffer::BooleanBuffer;
 use arrow_schema::DataType;
 
 use super::draw::{Draw, NO_SET, hashes};
@@ -194,8 +195,11 @@ impl SplitTask {
     fn masks_of(&self, sets: &[u8]) -> Result<Batch> {
         let mut masks = Vec::new();
         for wanted in 0..NO_SET {
-            let marks = BooleanArray::from_iter(sets.iter().map(|set| Some(*set == wanted)));
-            masks.push(arrow_cast::cast(&marks, &self.mask_element.data_type())?);
+            let marks = BooleanBuffer::collect_bool(sets.len(), |row| sets[row] == wanted);
+            masks.push(arrow_cast::cast(
+                &BooleanArray::from(marks),
+                &self.mask_element.data_type(),
+            )?);
         }
         Ok(Batch(masks))
     }

@@ -34,11 +34,11 @@ pub struct Assign {
     /// their names. If left out, all the columns of an input that has one number a row in each.
     #[serde(default)]
     mask_names: Names,
-    /// `mincut` coarsens the graph for METIS to 200 nodes a partition, but to at most this many, or
-    /// twice `parts`.
+    /// `mincut` coarsens the graph to at most this many nodes, or twice `parts`, and then searches it in
+    /// memory. Larger limits give lower cuts, and take more time.
     #[serde(default = "coarsest_nodes")]
     coarsest_nodes: u64,
-    /// And to at most this many edges. One rank needs 160 bytes for each.
+    /// And to at most this many edges. A rank needs 80 bytes for each.
     #[serde(default = "coarsest_edges")]
     coarsest_edges: u64,
     /// With `previous`: the share of the old nodes that may move to lower the cut.
