@@ -127,7 +127,7 @@ pub fn tune_allocator() {
 }
 
 /// Gives freed memory back to the system, so that the next reservation does not come on top of it.
-fn release_freed_memory() {
+pub fn release_freed_memory() {
     #[cfg(target_env = "gnu")]
     // SAFETY: `malloc_trim` touches only free blocks, under the allocator's own lock.
     unsafe {

@@ -10,7 +10,19 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from measure import Cost, clear, dispatch, graph, medians, parser, size, timed, warm
+from measure import (
+    Cost,
+    clear,
+    dispatch,
+    graph,
+    medians,
+    of_baseline,
+    parser,
+    size,
+    timed,
+    warm,
+    with_baseline,
+)
 
 RANKS = 2
 
@@ -28,8 +40,7 @@ def baseline(args: argparse.Namespace, data: Path) -> Cost:
     folder = args.data / "baseline"
     clear(folder)
     subprocess.run([args.baseline, "init", "dispatch"], cwd=folder, check=True, capture_output=True)
-    theirs = argparse.Namespace(data=args.data, shuffle=args.baseline)
-    return dispatch(theirs, data, "--no-sync", plan=folder / "dispatch.toml")
+    return dispatch(of_baseline(args), data, "--no-sync", plan=folder / "dispatch.toml")
 
 
 def peer(args: argparse.Namespace, data: Path) -> Cost:
@@ -97,9 +108,8 @@ def compare(args: argparse.Namespace, shape: str) -> None:
 
 
 def main() -> None:
-    options = parser(__doc__)
+    options = with_baseline(parser(__doc__))
     options.add_argument("--dgl-tools", type=Path, help="the `tools` folder of DGL 2.3.0")
-    options.add_argument("--baseline", type=Path, help="another build of shuffle")
     options.add_argument("--shapes", nargs="*", default=["mag", "products"])
     args = options.parse_args()
     for shape in args.shapes:

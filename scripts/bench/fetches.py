@@ -45,7 +45,8 @@ def remote_rows(
     args: argparse.Namespace, graph: Any, may_seed: dict[str, Any], owners: dict[str, Any]
 ) -> float:
     """The mean over batches from every partition."""
-    sampler = dgl.dataloading.NeighborSampler(args.fanout)
+    # DGL's servers do not use the fused sampler, which takes fewer rows from several edge types.
+    sampler = dgl.dataloading.NeighborSampler(args.fanout, fused=False)
     draws, names = np.random.default_rng(0), list(owners)
     parts = 1 + max(int(of_type.max()) for of_type in owners.values())
     counts = []

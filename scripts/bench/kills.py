@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from measure import Cost, clear, graph, medians, parser, shop, timed
+from measure import Cost, clear, graph, medians, parser, shop, timed, with_baseline
 
 MOST_ATTEMPTS = 40
 
@@ -186,8 +186,7 @@ def main() -> None:
     for job in jobs:
         benchmarks[f"undisturbed_{job.__name__}"] = partial(undisturbed, job=job)
     benchmarks["lost_host"] = partial(lost_host)
-    options = parser(__doc__)
-    options.add_argument("--baseline", type=lambda path: Path(path).absolute())
+    options = with_baseline(parser(__doc__))
     options.add_argument("--only", nargs="*", choices=benchmarks, default=list(benchmarks))
     options.add_argument("--flags", type=str.split, default="--memory 512MiB --no-sync")
     args = options.parse_args()

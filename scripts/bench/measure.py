@@ -43,6 +43,18 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     return made
 
 
+def with_baseline(options: argparse.ArgumentParser) -> argparse.ArgumentParser:
+    options.add_argument(
+        "--baseline", type=lambda path: Path(path).absolute(), help="another build of shuffle"
+    )
+    return options
+
+
+def of_baseline(args: argparse.Namespace) -> argparse.Namespace:
+    """The same arguments, for the other build."""
+    return argparse.Namespace(**vars(args) | {"shuffle": args.baseline})
+
+
 def timed(
     *commands: Command, envs: Sequence[Mapping[str, str]] = (), log: Path | None = None
 ) -> Cost:

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from kills import Job, afresh, construct, partition
-from measure import Cost, medians, parser, timed
+from measure import Cost, medians, parser, timed, with_baseline
 
 
 def construct_nodes(args: argparse.Namespace, binary: Path) -> list[object]:
@@ -28,8 +28,7 @@ def run(args: argparse.Namespace, job: Job, binary: Path, *flags: str) -> Cost:
     log = args.data / "last.log"
     cost = timed(["mpirun", "-n", 2, binary, *job(args, binary), *flags, *args.flags], log=log)
     cuts = re.findall(r"edge cut [\d.]+", log.read_text())
-    assigning = re.findall(r"^\S*owners +ran +\S+ +([\d.]+)", log.read_text(), re.MULTILINE)
-    print(f"    {cost}; {cuts[0]}" + "".join(f"; assign {time} s" for time in assigning[:1]))
+    print(f"    {cost}; {cuts[0]}")
     return cost
 
 
@@ -50,8 +49,7 @@ def compare(args: argparse.Namespace, name: str) -> None:
 
 def main() -> None:
     names = ["shop", "mag", "products"]
-    options = parser(__doc__)
-    options.add_argument("--baseline", type=lambda path: Path(path).absolute())
+    options = with_baseline(parser(__doc__))
     options.add_argument("--only", nargs="*", choices=names, default=names)
     options.add_argument("--flags", type=str.split, default="")
     args = options.parse_args()

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from measure import Cost, clear, medians, parser, run_plan, timed
+from measure import Cost, clear, medians, of_baseline, parser, run_plan, timed, with_baseline
 from numpy.typing import NDArray
 
 USERS, ITEMS, BUYS, FILES = 2_000_000, 500_000, 20_000_000, 8
@@ -97,7 +97,7 @@ def duckdb(args: argparse.Namespace, query: str) -> Cost:
 
 
 def main() -> None:
-    options = parser(__doc__)
+    options = with_baseline(parser(__doc__))
     options.add_argument("--only", nargs="*", choices=JOBS, default=list(JOBS))
     args = options.parse_args()
     if not (args.data / "buys").exists():
@@ -106,6 +106,8 @@ def main() -> None:
         print(name, flush=True)
         stage, query = JOBS[name]
         runs = {"DuckDB": partial(duckdb, args, query), "shuffle": partial(ours, args, stage)}
+        if args.baseline:
+            runs["baseline"] = partial(ours, of_baseline(args), stage)
         costs = medians(runs, args.repeat)
         print(f"  shuffle / DuckDB: {costs['shuffle'].seconds / costs['DuckDB'].seconds:.2f}")
     clear(args.data / "run")

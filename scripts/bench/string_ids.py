@@ -8,7 +8,7 @@ import json
 import sys
 from functools import partial
 
-from measure import Cost, clear, medians, parser, run_plan, shop, timed
+from measure import Cost, clear, medians, of_baseline, parser, run_plan, shop, timed, with_baseline
 
 DUCKDB = """import duckdb, os, sys
 os.chdir(sys.argv[1])
@@ -47,12 +47,14 @@ def duckdb(args: argparse.Namespace, mib_a_core: int) -> Cost:
 
 
 def main() -> None:
-    args = parser(__doc__).parse_args()
+    args = with_baseline(parser(__doc__)).parse_args()
     runs = {
         "DuckDB in 4 GiB a core": partial(duckdb, args, 4096),
         "shuffle in 4 GiB a core": partial(ours, args, 4096),
         "shuffle in 256 MiB a core": partial(ours, args, 256),
     }
+    if args.baseline:
+        runs["baseline in 256 MiB a core"] = partial(ours, of_baseline(args), 256)
     theirs, *costs = medians(runs, args.repeat).values()
     print("  shuffle / DuckDB:", *(f"{cost.seconds / theirs.seconds:.2f}" for cost in costs))
     clear(args.data / "run")

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import duckdb
-from measure import Cost, clear, medians, parser, run_plan, timed
+from measure import Cost, clear, medians, of_baseline, parser, run_plan, timed, with_baseline
 
 ROWS = 5_000_000
 
@@ -26,7 +26,7 @@ def make(path: Path) -> None:
     duckdb.execute(f"COPY (SELECT {TABLES[path.name]} FROM ({numbers})) TO ?", [str(path)])
 
 
-def read(args: argparse.Namespace, binary: Path, path: Path) -> Cost:
+def read(args: argparse.Namespace, path: Path) -> Cost:
     timed(["cat", path])
     stage: dict[str, object] = {"op": "read", "path": path.name, "keep": True}
     last = "rows"
@@ -35,13 +35,11 @@ def read(args: argparse.Namespace, binary: Path, path: Path) -> Cost:
         last = "rows.edges0_ids"
     plan = args.data / "text.json"
     plan.write_text(json.dumps({"version": 1, "stages": {"rows": stage}}))
-    with_binary = argparse.Namespace(**vars(args) | {"shuffle": binary})
-    return run_plan(with_binary, plan, "--until", last, "--memory", "512MiB", "--no-sync")
+    return run_plan(args, plan, "--until", last, "--memory", "512MiB", "--no-sync")
 
 
 def main() -> None:
-    options = parser(__doc__)
-    options.add_argument("--baseline", type=Path, help="the other binary")
+    options = with_baseline(parser(__doc__))
     args = options.parse_args()
     args.data.mkdir(exist_ok=True)
     for name in TABLES:
@@ -49,9 +47,9 @@ def main() -> None:
         if not path.exists():
             make(path)
         print(f"{name}, {path.stat().st_size / 1e6:.0f} MB", flush=True)
-        runs = {"shuffle": partial(read, args, args.shuffle, path)}
+        runs = {"shuffle": partial(read, args, path)}
         if args.baseline:
-            runs["baseline"] = partial(read, args, args.baseline, path)
+            runs["baseline"] = partial(read, of_baseline(args), path)
         ours, *others = medians(runs, args.repeat).values()
         for other in others:
             print(f"  shuffle / baseline: {ours.seconds / other.seconds:.2f}")

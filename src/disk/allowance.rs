@@ -15,7 +15,9 @@ pub fn transfer_share(spare: u64) -> u64 {
 
 /// Likewise for the cache of the packs in a bucket, each of which is read at least once.
 pub fn cache_share(spare: u64) -> u64 {
-    spare / 3
+    /// Transfers leave freed blocks behind, for which a smaller budget has no room beside a full cache.
+    const AMPLE: u64 = 256 * MIB;
+    spare / 32 + spare.saturating_sub(AMPLE) / 3
 }
 
 /// A rank's memory for transfers, and how it is divided.

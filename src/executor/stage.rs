@@ -11,7 +11,7 @@ use super::references::{Holder, References, packs_of};
 use super::replicate::replicate;
 use super::runner::Runner;
 use super::step::{Job, Step};
-use crate::budget::Budget;
+use crate::budget::{Budget, release_freed_memory};
 use crate::dataflow::{Pace, Worker};
 use crate::dataset::Dataset;
 use crate::disk::{self, Durability};
@@ -94,6 +94,9 @@ impl Task<'_> {
             self.work(runner, worker, &writer, sources_digest)
         })?;
         disk::free_read_ahead();
+        if shares.transfers > 0 {
+            release_freed_memory();
+        }
         let timings = comm.take_timings();
         let seconds = start.elapsed().as_secs_f64();
         comm.barrier()?;

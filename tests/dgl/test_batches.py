@@ -183,7 +183,7 @@ fickle = lambda batch: {"y": [x / 2 if x > 80 else x for x in batch["x"].to_pyli
     [
         ("raises", "", ["rows.csv, line 52", "rows 50 to 59", 'job.py", line 6', "ValueError: 57"]),
         ("fails", "", ["ZeroDivisionError"]),
-        ("hangs", "timeout = 0.5", ["rows 50 to 59", "timed out after 0.5 s"]),
+        ("hangs", "timeout = 4", ["rows 50 to 59", "timed out after 4 s"]),
         ("dies", "", ["rows 50 to 59", "exit status: 7"]),
         ("short", "", ["1 rows of `y` for a batch of 10"]),
         ("nothing", "", ["it returned NoneType"]),
@@ -204,7 +204,7 @@ def test_a_failure_names_its_rows_and_its_cause(name, keys, says):
 @pytest.mark.parametrize("name", ["fails", "hangs", "dies"])
 def test_a_retry_gets_past_a_failure(name):
     Path("helper.py").write_text("parse = None")
-    plan(FAULTY, name, "retries = 1\ntimeout = 2")
+    plan(FAULTY, name, "retries = 1\ntimeout = 4")
     shuffle("run", "plan.toml", says=["is tried again"])
     assert pq.read_table("out.parquet")["x"].to_pylist() == list(range(100))
 

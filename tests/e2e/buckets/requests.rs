@@ -78,7 +78,7 @@ fn packs_that_fit_the_cache_are_never_downloaded_and_none_is_left_behind() {
     write_graph(&sandbox, EDGES);
     let s3 = S3::start();
     let proxy = Proxy::start(s3.port, |_| Fate::Served);
-    let run = sandbox.dispatch("--work-dir s3://data/work --memory 256MiB");
+    let run = sandbox.dispatch("--work-dir s3://data/work --memory 1GiB");
     run.hooks(json!({"commit_interval": 0})).mpi(2).s3(proxy.port).succeeds();
     assert!(proxy.count(&["PUT", ".pack/1"]) > 0);
     assert_eq!(proxy.count(&["GET /data/work", ".pack/"]), 0);
