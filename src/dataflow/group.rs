@@ -13,7 +13,7 @@ use super::spread::HashBuckets;
 use super::summing::Summing;
 use super::{Order, Scan, Sorter, TableWriter, Worker};
 use crate::error::Result;
-use crate::table::{Batch, Column, Table, length, steps};
+use crate::table::{Batch, Column, Table, is_absent_binary, length, steps};
 
 /// Rows to be grouped by key.
 pub struct Grouping<'a> {
@@ -145,10 +145,12 @@ impl Groups<'_> {
         // Only rows with aggregates have subtotals.
         let Some((subtotals, operands)) = operands.split_last() else { return Ok(()) };
         self.summing.add(operands, &groups, self.index.count())?;
-        let subtotals = subtotals.as_binary::<i32>();
-        for (row, length) in subtotals.offsets().lengths().enumerate() {
-            if length > 0 {
-                self.summing.add_subtotal(groups[row], subtotals.value(row))?;
+        if is_absent_binary(subtotals) {
+            return Ok(());
+        }
+        for (&group, subtotal) in groups.iter().zip(subtotals.as_binary::<i32>()) {
+            if let Some(subtotal) = subtotal {
+                self.summing.add_subtotal(group, subtotal)?;
             }
         }
         Ok(())

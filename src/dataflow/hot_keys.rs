@@ -5,8 +5,7 @@
 
 use std::sync::Arc;
 
-use arrow_array::BinaryArray;
-use arrow_buffer::{Buffer, OffsetBuffer};
+use arrow_array::builder::{ArrayBuilder, BinaryBuilder};
 
 use super::hashed::Hashed;
 use super::key_index::{ABSENT, KeyIndex};
@@ -43,7 +42,7 @@ fn find_hot(keys: &Batch, ranks: usize) -> Result<KeyIndex> {
 }
 
 /// The rows that must travel. The batch begins with `keys` columns, and its operands follow the first
-/// `kept`. Where there are aggregates, a last column has the subtotals, which are mostly empty.
+/// `kept`. Where there are aggregates, a last column has the subtotals, which are mostly null.
 pub fn condense(
     mut batch: Batch,
     [keys, kept]: [usize; 2],
@@ -74,13 +73,11 @@ pub fn condense(
     if summing.group_bytes() == 0 {
         return Ok(batch);
     }
-    let mut lengths = vec![0; batch.rows()];
-    let mut subtotals = Vec::new();
+    let mut subtotals = BinaryBuilder::with_capacity(batch.rows(), 0);
     for (first, others) in groups {
-        let subtotal = summing.subtotal(&operands.take(&others)?.0, others.len())?;
-        lengths[first] = subtotal.len();
-        subtotals.extend(subtotal);
+        subtotals.append_nulls(first - subtotals.len());
+        subtotals.append_value(summing.subtotal(&operands.take(&others)?.0, others.len())?);
     }
-    let offsets = OffsetBuffer::from_lengths(lengths);
-    Ok(batch.with(Arc::new(BinaryArray::new(offsets, Buffer::from_vec(subtotals), None))))
+    subtotals.append_nulls(batch.rows() - subtotals.len());
+    Ok(batch.with(Arc::new(subtotals.finish())))
 }

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, RecordBatch};
-use arrow_buffer::Buffer;
+use arrow_array::cast::AsArray;
+use arrow_array::types::{BinaryType, ByteArrayType, Utf8Type};
+use arrow_array::{ArrayRef, GenericByteArray, RecordBatch};
+use arrow_buffer::{Buffer, NullBuffer};
 use arrow_ipc::reader::{FileDecoder, StreamDecoder};
 use arrow_ipc::writer::{
     DictionaryTracker, IpcDataGenerator, IpcWriteOptions, StreamWriter, write_message,
@@ -62,5 +64,56 @@ pub fn read_block(file: &Input, block: &IpcBlock, data_type: &DataType) -> Resul
     let metadata = 8 + i32::from_le_bytes([bytes[4], bytes[5], bytes[6], bytes[7]]);
     let whole = Block::new(0, metadata, block.bytes as i64 - i64::from(metadata));
     let decoder = FileDecoder::new(schema(data_type), MetadataVersion::V5);
-    only_column(decoder.read_record_batch(&whole, &bytes)?)
+    let check = match data_type {
+        DataType::Utf8 => check_bytes::<Utf8Type>,
+        DataType::Binary => check_bytes::<BinaryType>,
+        _ => return only_column(decoder.read_record_batch(&whole, &bytes)?),
+    };
+    // SAFETY: nothing reads the array before `check` has, which is several times as fast as the decoder.
+    let decoder = unsafe { decoder.with_skip_validation(true) };
+    check(&only_column(decoder.read_record_batch(&whole, &bytes)?)?)
+}
+
+/// Validates an array of strings or of bytes.
+fn check_bytes<T: ByteArrayType<Offset = i32>>(unchecked: &ArrayRef) -> Result<ArrayRef> {
+    let (offsets, values, nulls) = unchecked.as_bytes::<T>().clone().into_parts();
+    let ascend = offsets[0] >= 0 && offsets.is_sorted();
+    ensure!(ascend, Input, "the offsets of an Arrow message are damaged");
+    // The message also states how many rows are null.
+    let nulls = nulls.map(|nulls| NullBuffer::new(nulls.into_inner()));
+    Ok(Arc::new(GenericByteArray::<T>::try_new(offsets, values, nulls)?))
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow_array::StringArray;
+
+    use super::*;
+
+    #[test]
+    fn a_block_of_strings_whose_offsets_or_text_are_damaged_is_refused() {
+        let strings: ArrayRef = Arc::new(StringArray::from(vec![Some("abc"), None, Some("éxyz")]));
+        let message = encode_block(&strings).unwrap();
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("block");
+        let read = |message: &[u8]| {
+            std::fs::write(&path, message).unwrap();
+            let block = IpcBlock { end_row: 3, skipped: 0, offset: 0, bytes: message.len() as u64 };
+            read_block(&Input::open(&path).unwrap().0, &block, &DataType::Utf8)
+        };
+        assert_eq!(&read(&message).unwrap(), &strings);
+        let offsets = memchr::memmem::rfind(&message, bytemuck::cast_slice(&[0, 3, 3, 8])).unwrap();
+        let text = memchr::memmem::rfind(&message, b"abc").unwrap();
+        for (at, byte) in [
+            (offsets + 4, 6),
+            (offsets + 8, 4),
+            (offsets + 12, 99),
+            (offsets + 3, 255),
+            (text, 255),
+        ] {
+            let mut damaged = message.clone();
+            damaged[at] = byte;
+            assert!(read(&damaged).is_err(), "{at}");
+        }
+    }
 }

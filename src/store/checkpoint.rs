@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use arrow_array::builder::StringBuilder;
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef};
+use arrow_array::{Array, ArrayRef, new_null_array};
+use arrow_schema::DataType;
 use serde::{Deserialize, Serialize};
 
 use super::pack::Pack;
@@ -17,7 +18,7 @@ use crate::formats::ipc;
 use crate::table::tensor::{TensorType, raw_bytes};
 use crate::table::{
     Batch, Encoding, IpcBlock, RawArray, RowSizes, Shard, Table, array_bytes, concat, copy_rows,
-    length,
+    is_absent_binary, length,
 };
 
 /// A column's next region is this many times what it has written, so its shards grow in number
@@ -269,6 +270,8 @@ impl RawEncoder {
 /// A block has at most the bytes that it is allowed, or a single row.
 #[derive(Default)]
 struct IpcEncoder {
+    /// The rows of a binary column that are null, before all others.
+    waiting_nulls: usize,
     /// Strings wait here, before the others. Routing brings them a few at a time.
     waiting_strings: Option<StringBuilder>,
     waiting: Vec<ArrayRef>,
@@ -306,6 +309,8 @@ impl IpcEncoder {
                 let rows = strings.len() * block_bytes / bytes.max(1);
                 let new = || StringBuilder::with_capacity(rows, block_bytes);
                 self.waiting_strings.get_or_insert_with(new).append_array(strings)?;
+            } else if self.waiting.is_empty() && is_absent_binary(&slice) {
+                self.waiting_nulls += slice.len();
             } else {
                 // A slice would keep all of a large buffer alive.
                 self.waiting.push(copy_rows(&slice)?);
@@ -320,6 +325,9 @@ impl IpcEncoder {
     fn write_block(&mut self, last: bool, stream: &mut Stream, pack: &Pack) -> Result<()> {
         if let Some(mut strings) = self.waiting_strings.take() {
             self.waiting.insert(0, Arc::new(strings.finish()));
+        }
+        if let rows @ 1.. = std::mem::take(&mut self.waiting_nulls) {
+            self.waiting.insert(0, new_null_array(&DataType::Binary, rows));
         }
         if self.waiting.is_empty() {
             return Ok(());
@@ -353,7 +361,7 @@ impl IpcEncoder {
 
 #[cfg(test)]
 mod tests {
-    use arrow_array::{Int32Array, StringArray};
+    use arrow_array::{BinaryArray, Int32Array, StringArray};
     use arrow_buffer::Buffer;
 
     use super::*;
@@ -372,6 +380,7 @@ mod tests {
             triples.array(ROWS, Buffer::from_iter((0..3 * ROWS).map(|_| rng.u8(..)))),
             Arc::new(Int32Array::from_iter(late_nulls)),
             Arc::new(StringArray::from_iter_values((0..ROWS).map(|row| "x".repeat(row % 90)))),
+            Arc::new(BinaryArray::from_iter((0..ROWS).map(|row| (row % 700 == 1).then_some(b"x")))),
         ]);
         let schema = all.0.iter().map(|array| Column::new("", array.data_type().clone()));
         let path = tempfile::tempdir().unwrap();

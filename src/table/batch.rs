@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::Date32Type;
-use arrow_array::{Array, ArrayRef, BooleanArray, Date32Array, UInt64Array};
+use arrow_array::{Array, ArrayRef, BooleanArray, Date32Array, UInt64Array, new_null_array};
 use arrow_buffer::{ArrowNativeType, Buffer};
+use arrow_schema::DataType;
 use arrow_select::filter::FilterBuilder;
 
 use super::pieces::{Joined, SHORT, take_strings};
@@ -79,6 +80,11 @@ pub fn concat(arrays: &[ArrayRef]) -> Result<ArrayRef> {
     }
 }
 
+/// Whether it is a binary column of nulls alone, as the subtotals of a grouping mostly are.
+pub fn is_absent_binary(array: &dyn Array) -> bool {
+    *array.data_type() == DataType::Binary && array.null_count() == array.len()
+}
+
 /// The given rows, in the given order.
 pub fn take<I: Position>(array: &dyn Array, rows: &[I]) -> Result<ArrayRef> {
     const CACHED_BYTES: usize = 512 << 10;
@@ -91,6 +97,9 @@ pub fn take<I: Position>(array: &dyn Array, rows: &[I]) -> Result<ArrayRef> {
     }
     if let Some(strings) = array.as_string_opt().filter(|_| array.null_count() == 0) {
         return Ok(Arc::new(take_strings(strings, rows.iter().map(|row| row.index()))?));
+    }
+    if is_absent_binary(array) {
+        return Ok(new_null_array(&DataType::Binary, rows.len()));
     }
     if let Some(days) = array.as_primitive_opt::<Date32Type>().filter(|_| array.null_count() == 0) {
         return Ok(Arc::new(Date32Array::new(

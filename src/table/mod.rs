@@ -21,7 +21,7 @@ pub mod tensor;
 mod text;
 
 pub use assignment::Assignment;
-pub use batch::{Batch, concat, copy_rows, take};
+pub use batch::{Batch, concat, copy_rows, is_absent_binary, take};
 pub use bounds::Bounds;
 pub use column::Column;
 pub use fields::{field_of, fields_below};

@@ -67,7 +67,9 @@ pub fn take_strings(
     for [start, length] in places {
         joined.push(&bytes[start as usize..], length as usize);
     }
-    Ok(StringArray::try_new(offsets, joined.finish(), None)?)
+    // SAFETY: the offsets add up the lengths of the pieces, each of which is a whole string of a valid
+    // array. Checking that again would take a third as long as copying them.
+    Ok(unsafe { StringArray::new_unchecked(offsets, joined.finish(), None) })
 }
 
 /// Copies views, which have no nulls, into plain strings.

@@ -7,7 +7,7 @@ use arrow_array::{ArrayRef, BooleanArray};
 use arrow_buffer::{BooleanBuffer, NullBuffer};
 use indexmap::IndexSet;
 
-use super::totals::Totals;
+use super::totals::{Function, Totals};
 use crate::dataflow::{
     Collector, Grouping, Order, Scan, Summing, UnitWriter, Worker, sort_unordered,
 };
@@ -19,12 +19,14 @@ use crate::table::{length, steps};
 const BLOCK: u64 = 4096;
 
 /// The aggregates over one table.
+#[derive(Default)]
 pub struct Aggregates<'a> {
-    pub names: Vec<&'a String>,
-    /// The position in the table of each one's column.
-    pub columns: Vec<Option<usize>>,
-    /// Each one's totals, for no groups yet.
-    pub totals: Vec<Totals>,
+    /// Each one's name and function, and the position of its totals.
+    wanted: Vec<(&'a str, Function, usize)>,
+    /// The totals, for no groups yet.
+    totals: Vec<Totals>,
+    /// The position in the table of the column that each of the totals is of.
+    columns: Vec<Option<usize>>,
 }
 
 /// Adds the totals of one group to a group of `all`.
@@ -50,25 +52,46 @@ enum Operand {
 
 struct Running<'a> {
     aggregates: &'a Aggregates<'a>,
-    /// Each aggregate's operand. None counts all rows.
+    /// The operand of each of the totals. None counts all rows.
     operands: Vec<Option<usize>>,
     totals: Vec<Totals>,
 }
 
-impl Aggregates<'_> {
+impl<'a> Aggregates<'a> {
+    /// Adds an aggregate of the column at a position in the table, or else of its rows.
+    pub fn push(
+        &mut self,
+        name: &'a str,
+        function: Function,
+        position: Option<usize>,
+        totals: Totals,
+    ) {
+        let is_shared =
+            |at: &usize| self.columns[*at] == position && self.totals[*at].serve_for(&totals);
+        let shared = (0..self.totals.len()).find(is_shared);
+        self.wanted.push((name, function, shared.unwrap_or(self.totals.len())));
+        if shared.is_none() {
+            self.totals.push(totals);
+            self.columns.push(position);
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.wanted.is_empty()
+    }
+
     pub fn schema(&self) -> Vec<Column> {
-        self.names
+        self.wanted
             .iter()
-            .zip(&self.totals)
-            .map(|(name, totals)| Column::new(name, totals.output()))
+            .map(|&(name, _, at)| Column::new(name, self.totals[at].output()))
             .collect()
     }
 
     fn results(&self, totals: &[Totals]) -> Result<Vec<ArrayRef>> {
-        let of = |(totals, name): (&Totals, _)| {
-            totals.results().map_err(|e| e.within(format_args!("`{name}`")))
+        let of = |&(name, function, at): &(&str, Function, usize)| {
+            totals[at].results(function).map_err(|e| e.within(format_args!("`{name}`")))
         };
-        totals.iter().zip(&self.names).map(of).collect()
+        self.wanted.iter().map(of).collect()
     }
 
     pub fn group_bytes(&self) -> usize {

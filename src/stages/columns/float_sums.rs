@@ -26,11 +26,11 @@ pub enum Of {
 /// A running sum for each element of each group.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct FloatSums {
-    statistic: Statistic,
+    has_squares: bool,
     output: TensorType,
     groups: usize,
     cells: Vec<Cell>,
-    /// It is empty unless the statistic needs the sums of squares.
+    /// It is empty unless a variance needs the sums of squares.
     squares: Vec<ExactSum>,
     heap_bytes: usize,
 }
@@ -46,20 +46,30 @@ struct Cell {
 impl FloatSums {
     pub fn new(statistic: Statistic, input: &TensorType) -> Self {
         let output = input.with_element(Element::Float64);
-        Self { statistic, output, groups: 0, cells: Vec::new(), squares: Vec::new(), heap_bytes: 0 }
+        let has_squares = matches!(statistic, Statistic::Variance(_) | Statistic::Deviation(_));
+        Self {
+            has_squares,
+            output,
+            groups: 0,
+            cells: Vec::new(),
+            squares: Vec::new(),
+            heap_bytes: 0,
+        }
     }
 
     pub fn output(&self) -> &TensorType {
         &self.output
     }
 
-    fn needs_squares(&self) -> bool {
-        matches!(self.statistic, Statistic::Variance(_) | Statistic::Deviation(_))
+    /// Whether they are the same sums as `other`, if both are of one column.
+    pub fn are_like(&self, other: &Self) -> bool {
+        self.has_squares == other.has_squares
     }
 
     pub fn group_bytes(&self) -> usize {
         // The squares have twice the bits, and so outgrow their place.
-        let squares = if self.needs_squares() { 4 * size_of::<ExactSum>() } else { 0 };
+        const SQUARES: usize = 256;
+        let squares = if self.has_squares { SQUARES } else { 0 };
         (size_of::<Cell>() + squares) * self.output.width()
     }
 
@@ -70,7 +80,7 @@ impl FloatSums {
     pub fn grow(&mut self, groups: usize) {
         self.groups = groups;
         self.cells.resize_with(groups * self.output.width(), Cell::default);
-        if self.needs_squares() {
+        if self.has_squares {
             self.squares.resize_with(self.cells.len(), ExactSum::default);
         }
     }
@@ -87,8 +97,20 @@ impl FloatSums {
         self.heap_bytes += heap_bytes(self) - before;
     }
 
-    #[inline]
+    #[inline(always)]
     fn add_one(&mut self, at: usize, value: f64) {
+        if value.is_finite() && !self.has_squares {
+            let cell = &mut self.cells[at];
+            cell.count += 1;
+            self.heap_bytes += cell.finite.add(value);
+        } else {
+            self.add_with_care(at, value);
+        }
+    }
+
+    /// It also keeps the squares, and values that are not finite.
+    #[inline(never)]
+    fn add_with_care(&mut self, at: usize, value: f64) {
         self.change(at, |cell, squares| {
             cell.count += 1;
             if !value.is_finite() {
@@ -143,7 +165,7 @@ impl FloatSums {
         let mean = finite.value() / count;
         let mut rest = finite.clone();
         rest.add_product(-mean, count);
-        let rest = rest.carried().value();
+        let rest = rest.value();
         let square = mean * mean;
         let mut around = self.squares[at].clone();
         let fits = around.add_product(-square, count)
@@ -152,12 +174,12 @@ impl FloatSums {
         if *others != 0.0 || !fits {
             return Some(f64::NAN);
         }
-        Some((around.carried().value() - rest * rest / count).max(0.0) / freedom as f64)
+        Some((around.value() - rest * rest / count).max(0.0) / freedom as f64)
     }
 
-    fn result(&self, at: usize) -> Option<f64> {
+    fn result(&self, statistic: Statistic, at: usize) -> Option<f64> {
         let Cell { finite, others, count } = &self.cells[at];
-        match self.statistic {
+        match statistic {
             Statistic::Sum => Some(finite.value() + others),
             Statistic::Mean if *count == 0 => None,
             Statistic::Mean => Some((finite.value() + others) / *count as f64),
@@ -166,8 +188,11 @@ impl FloatSums {
         }
     }
 
-    pub fn results(&self) -> Result<ArrayRef> {
-        let flat = f64::array((0..self.cells.len()).map(|at| self.result(at)), Element::Float64)?;
+    pub fn results(&self, statistic: Statistic) -> Result<ArrayRef> {
+        let flat = f64::array(
+            (0..self.cells.len()).map(|at| self.result(statistic, at)),
+            Element::Float64,
+        )?;
         Ok(self.output.nest(self.groups, flat))
     }
 }

@@ -77,13 +77,17 @@ impl Reduce {
     ) -> Result<(Aggregates<'_>, Vec<usize>)> {
         let mut needed = IndexSet::<usize>::from_iter(job.by.iter().copied());
         ensure!(needed.len() == job.by.len(), Plan, "`by` names a column twice");
-        let mut all = Aggregates { names: Vec::new(), columns: Vec::new(), totals: Vec::new() };
+        let mut all = Aggregates::default();
         for ((name, formula), position) in self.formulas().into_iter().zip(&job.operands.columns) {
             if wanted(formula.function) {
                 let column = position.map(|at| &job.operands.table.columns[at]);
-                all.names.push(name);
-                all.totals.push(Totals::new(formula.function, column)?);
-                all.columns.push(position.map(|at| needed.insert_full(at).0));
+                let totals = Totals::new(formula.function, column)?;
+                all.push(
+                    name,
+                    formula.function,
+                    position.map(|at| needed.insert_full(at).0),
+                    totals,
+                );
             }
         }
         Ok((all, needed.into_iter().collect()))
@@ -144,7 +148,7 @@ impl Reduce {
         let keys = job.by.len();
         let (aggregates, needed) = self.aggregates(&job, |of| of != Function::CountDistinct)?;
         let mut result = job.operands.scan(worker, &needed, |rows| match keys {
-            0 if aggregates.totals.is_empty() => Ok(Table::new(1, Vec::new())),
+            0 if aggregates.is_empty() => Ok(Table::new(1, Vec::new())),
             0 => aggregates.over_all(worker, folder, rows.like()),
             _ => aggregates.by_key(worker, folder, rows, keys, real_rows),
         })?;
@@ -168,7 +172,7 @@ impl Reduce {
 
 /// Groups by the key and the value, and then counts those groups by the key. Returns the counts, in
 /// the order of their keys, and the other scratch tables.
-fn count_distinct(worker: &Worker, job: &Job, name: &String, operand: usize) -> Result<[Table; 3]> {
+fn count_distinct(worker: &Worker, job: &Job, name: &str, operand: usize) -> Result<[Table; 3]> {
     let mut operands = job.operands.clone();
     let mut values = vec![operand];
     operands.table = keys::with_spelt_keys(worker, &operands.table, &mut values)?;
@@ -178,11 +182,9 @@ fn count_distinct(worker: &Worker, job: &Job, name: &String, operand: usize) -> 
         let grouping = Grouping { rows, prepare: &|_, batch| Ok(batch), keys, kept: keys };
         grouping.run(worker, &mut (), rows.like().schema())
     })?;
-    let counting = Aggregates {
-        names: vec![name],
-        columns: vec![columns.get_index_of(&operand)],
-        totals: vec![Totals::new(Function::Count, None)?],
-    };
+    let mut counting = Aggregates::default();
+    let totals = Totals::new(Function::Count, None)?;
+    counting.push(name, Function::Count, columns.get_index_of(&operand), totals);
     let mut counted = worker.within(&name_by_content(&pairs), || match job.by.len() {
         0 => counting.over_all(worker, &worker.scratch, &pairs),
         keys => counting.by_key(worker, &worker.scratch, &pairs, keys, pairs.rows),

@@ -269,12 +269,21 @@ impl Totals {
         }
     }
 
-    pub fn results(&self) -> Result<ArrayRef> {
+    /// Whether they also give the results of `other`, if both are of one column. The sums of floats serve
+    /// for a mean too.
+    pub fn serve_for(&self, other: &Self) -> bool {
+        matches!((self, other), (Self::FloatSums(own), Self::FloatSums(other)) if own.are_like(other))
+    }
+
+    /// `function` is the one that they were made for, or one that they serve for.
+    pub fn results(&self, function: Function) -> Result<ArrayRef> {
         match self {
             Self::Counts(counts) => Ok(Arc::new(Int64Array::from(counts.clone()))),
             Self::Integers(cells) => cells.results(),
             Self::Floats(cells) => cells.results(),
-            Self::FloatSums(sums) => sums.results(),
+            Self::FloatSums(sums) => {
+                sums.results(function.statistic().expect("it is made of sums"))
+            }
             Self::Decimals(sums) => sums.results(),
             Self::Extremes(extremes) => extremes.results(),
         }
