@@ -36,6 +36,7 @@ mod sort_scan;
 mod sorter;
 mod splitters;
 mod spread;
+mod subtotals;
 mod summing;
 mod sums;
 mod takers;

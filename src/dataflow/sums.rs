@@ -11,6 +11,7 @@ use super::runs::Keyed;
 use super::sort::sort_bucket;
 use super::sorter::Sorter;
 use super::splitters::Rows;
+use super::subtotals::Subtotals;
 use super::takers::Takers;
 use super::unit_writer::{TableOutput, TableWriter};
 use super::worker::{ID_ROW_BYTES, Worker};
@@ -38,7 +39,7 @@ impl Buckets {
 
     /// The bucket of each id.
     pub fn of(self, ids: impl Iterator<Item = u64>) -> Vec<u64> {
-        ids.map(|id| id >> self.bits).collect()
+        ids.map(|id| self.of_one(id) as u64).collect()
     }
 
     #[inline]
@@ -212,49 +213,6 @@ fn route_subtotals(
         })?;
     }
     routing.deliver(takers)
-}
-
-/// Sums for a range of ids, row by row. Their lowest bytes lie apart, since small amounts touch only those,
-/// and they fit a cache that whole sums would not.
-struct Subtotals {
-    low: Vec<u8>,
-    rest: Vec<u64>,
-}
-
-impl Subtotals {
-    const BYTES_A_SUM: u64 = 9;
-
-    fn new(sums: usize) -> Self {
-        Self { low: vec![0; sums], rest: vec![0; sums] }
-    }
-
-    /// Adds rows of an id and its amounts. The range starts at `first`.
-    fn add(&mut self, batch: &Batch, first: u64) {
-        let width = batch.0.len() - 1;
-        let ids = ids::widen(&batch.0[0]);
-        let (low, rest) = (&mut self.low[..], &mut self.rest[..]);
-        for (column, amounts) in batch.0[1..].iter().enumerate() {
-            for (id, amount) in ids.iter().zip(ids::widen(amounts)) {
-                let at = (id - first) as usize * width + column;
-                let sum = u64::from(low[at]) + amount;
-                low[at] = sum as u8;
-                if sum > u8::MAX.into() {
-                    rest[at] += sum & !u64::from(u8::MAX);
-                }
-            }
-        }
-    }
-
-    /// Returns a sum, and starts it again.
-    #[inline]
-    fn take(&mut self, at: usize) -> u64 {
-        let rest = self.rest[at];
-        // A page that is only read takes no memory.
-        if rest > 0 {
-            self.rest[at] = 0;
-        }
-        rest + u64::from(std::mem::take(&mut self.low[at]))
-    }
 }
 
 fn add_in_memory(

@@ -126,7 +126,8 @@ impl<'a> Lists<'a> {
     }
 
     /// Reads this rank's nodes into memory, if that leaves `spare` bytes of the budget. Sweeps over whole
-    /// blocks read a local disk's cache about as fast as memory, so only remote entries come along.
+    /// blocks read a local disk's cache about as fast as memory, so the entries come along only if they
+    /// are few, or may lie in a bucket or on another host.
     pub fn hold(&mut self, worker: &Worker, spare: u64) -> Result<()> {
         let level = self.level;
         let nodes = self.own_nodes();
