@@ -6,7 +6,6 @@ use tracing::Level;
 
 use super::{bar, log, overview, tables};
 use crate::comm::Comm;
-use crate::disk;
 use crate::error::Result;
 use crate::executor::{Options, Plan, Status, Summary};
 use crate::plan::Target;
@@ -56,9 +55,7 @@ pub fn has_index(target: &Target) -> bool {
 fn describe(comm: &Comm, options: &Options, index: &Path) -> Result<Option<String>> {
     // With a disk on each host, no rank can read all partitions.
     let features = if options.local_disks.is_some() { Features::None } else { Features::Masks };
-    // Once a bucket is known to have the file, nothing asks whether it is a folder.
-    let open = || disk::open(index).and_then(|_| Contents::open(index, features));
-    let opened = comm.on_root(|| Ok(open().ok().flatten()))?;
+    let opened = comm.on_root(|| Ok(Contents::open(index, features).ok().flatten()))?;
     let Some(mut contents) = opened else { return Ok(None) };
     contents.count_masks(comm)?;
     Ok(Some(overview::text(&contents)))

@@ -27,7 +27,7 @@ impl Comm {
         expect: impl Fn(&I),
         mut work: impl FnMut(I) -> Result<T>,
     ) -> Result<Vec<T>> {
-        const AHEAD: usize = 16;
+        const AHEAD: usize = 32;
         let items = Vec::from_iter(items);
         if items.is_empty() {
             return Ok(Vec::new());

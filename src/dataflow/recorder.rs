@@ -6,6 +6,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::pace::Pace;
 use crate::comm::Comm;
+use crate::disk;
 use crate::error::{Result, ensure};
 use crate::store::{Plain, Stored, Unit, UnitJournal};
 
@@ -63,6 +64,7 @@ impl Recorder {
     }
 
     pub fn close(self) -> Result<()> {
+        disk::store_closed_files()?;
         self.journal.into_inner().close()
     }
 
@@ -128,6 +130,7 @@ impl Recorder {
         let mut numbers = self.next_state.borrow_mut();
         let next = numbers.entry(full_name.to_owned()).or_default();
         *next += 1;
+        disk::store_closed_files()?;
         if self.is_keeper() {
             self.write_choices()?;
             self.journal.borrow_mut().append(full_name, *next - 1..*next, state)?;
@@ -136,6 +139,7 @@ impl Recorder {
     }
 
     pub fn write_units<T: Stored>(&self, full_name: &str, units: &[Unit<T>]) -> Result<()> {
+        disk::store_closed_files()?;
         self.write_choices()?;
         for unit in units {
             self.journal.borrow_mut().append(full_name, unit.range.clone(), &unit.value)?;
@@ -160,6 +164,7 @@ impl Recorder {
 
     /// Makes what has been written outlast this process. In a bucket that takes a request.
     pub fn flush(&self) -> Result<()> {
+        disk::finish_commit()?;
         self.journal.borrow_mut().flush()
     }
 }

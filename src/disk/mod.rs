@@ -10,6 +10,7 @@
 mod address;
 mod allowance;
 mod bucket;
+mod changes;
 mod checksum;
 mod draft;
 mod durability;
@@ -32,6 +33,7 @@ mod remote;
 mod sink;
 mod sparse;
 mod sparse_cache;
+mod sparse_objects;
 mod stamp;
 mod storage;
 mod storages;
@@ -41,6 +43,9 @@ pub use crate::meter::count_read;
 pub use address::parent;
 pub use allowance::{cache_share, transfer_share};
 pub use bucket::{Parts, PartsState, Upload, UploadState, choose_tls};
+pub use changes::{
+    commit, finish_changes, finish_commit, finish_commit_after_failure, remove_later,
+};
 pub use checksum::Checksum;
 pub use draft::draft_of;
 pub use durability::Durability;
@@ -51,9 +56,9 @@ pub use local::{MATCHING, is_there_afresh};
 pub use lock::FolderLock;
 pub use operations::{
     absent_input, create_folder, create_subfolder, each_in, entries, exists, expect_header,
-    expect_stamp, find, find_each, find_visible, finish_removals, is_folder, matching,
-    memory_for_parts, open, read, read_own, remove, remove_empty_folder, remove_file, remove_later,
-    replace, size, source_stamp, stamp, sync, sync_all, sync_way_to,
+    expect_stamp, find, find_each, find_visible, is_file, is_folder, matching, memory_for_parts,
+    open, read, read_own, remove, remove_empty_folder, remove_file, replace, size, source_stamp,
+    stamp, sync, sync_all, sync_way_to,
 };
 pub use peers::{OnReply, Peers};
 pub use rank::{
@@ -63,6 +68,7 @@ pub use rank::{
 };
 pub use sink::{Buffering, Sink};
 pub use sparse::SparseFile;
+pub use sparse_objects::store_closed_files;
 pub use stamp::{Entry, Stamp, if_present, is_absence, refresh};
 pub use storage::WrittenOutput;
 pub use storages::{join, properties, storage};

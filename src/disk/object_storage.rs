@@ -9,16 +9,16 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::bucket::{self, LeaseObject, SparseIndex, SparseWriter, StreamedUpload, Upload};
+use super::bucket::{self, LeaseObject, StreamedUpload, Upload};
 use super::durability::Durability;
 use super::input::Input;
 use super::lease::Lease;
 use super::lock::{self, FolderLock};
-use super::peers::PeerFile;
 use super::pending::Pending;
 use super::rank;
+use super::read_ahead::LEAST_REQUEST;
 use super::remote::{Origin, RemoteFile};
-use super::sparse_cache::{Description, SparseCache};
+use super::sparse_objects::{self, CachingWriter};
 use super::stamp::{Entry, Stamp};
 use super::storage::{Properties, Storage, WriteAt, WriteContents, WrittenOutput};
 use crate::error::{InFile, Result};
@@ -46,7 +46,7 @@ impl Storage for ObjectStorage {
     }
 
     fn open(&self, path: &Path) -> io::Result<(Input, u64)> {
-        let file = open_object(path)?;
+        let file = open_with_start(path)?;
         Ok((Input::remote(file.clone()), file.bytes))
     }
 
@@ -54,8 +54,7 @@ impl Storage for ObjectStorage {
         if let Some(file) = rank::remote_file(path) {
             return Ok(Input::remote(file));
         }
-        let origin = SparseObjects::open(path)?;
-        Ok(Input::remote(rank::remember(path, RemoteFile::new(origin.index.bytes(), origin))))
+        Ok(Input::remote(rank::remember(path, sparse_objects::open(path)?)))
     }
 
     fn read_own(&self, path: &Path) -> io::Result<Vec<u8>> {
@@ -107,22 +106,28 @@ impl Storage for ObjectStorage {
     }
 
     fn create_sparse(&self, path: Arc<Path>) -> Box<dyn WriteAt> {
-        let writer = SparseWriter::new(rank::transfer_allowance());
-        Box::new(CachingWriter { path, writer, cache: own_cache() })
+        Box::new(CachingWriter::new(path))
     }
 
     fn replace(&self, path: &Path, bytes: &[u8], _: Durability) -> Result<()> {
-        bucket::put(path, bytes.to_vec()).writing(path)
+        bucket::put(path, bytes.to_vec()).wait().writing(path)
+    }
+
+    fn start_replacing(
+        &self,
+        path: &Path,
+        bytes: &[u8],
+        _: Durability,
+    ) -> Result<Option<Pending<()>>> {
+        Ok(Some(bucket::put(path, bytes.to_vec())))
     }
 
     fn remove(&self, path: &Path) -> Result<()> {
-        own_cache().forget_below(path);
-        bucket::remove_all(path).wait().writing(path)
+        start_removal(path).wait().writing(path)
     }
 
     fn start_removal(&self, path: &Path) -> Result<Option<Pending<()>>> {
-        own_cache().forget_below(path);
-        Ok(Some(bucket::remove_all(path)))
+        Ok(Some(start_removal(path)))
     }
 
     fn remove_file(&self, path: &Path) -> Result<()> {
@@ -192,6 +197,11 @@ impl Storage for ObjectStorage {
     }
 }
 
+fn start_removal(path: &Path) -> Pending<()> {
+    sparse_objects::forget_below(path);
+    bucket::remove_all(path)
+}
+
 /// One version of an object.
 struct Version {
     path: PathBuf,
@@ -220,79 +230,13 @@ fn open_object(path: &Path) -> io::Result<Arc<RemoteFile>> {
     Ok(remember_version(path, requested.unwrap_or_else(|| bucket::stamp(path)).wait()?))
 }
 
-fn own_cache() -> SparseCache {
-    rank::with(|rank| rank.sparse_cache.clone())
-}
-
-/// Writes a sparse file, and puts its objects and its index in the cache.
-struct CachingWriter {
-    path: Arc<Path>,
-    writer: SparseWriter,
-    cache: SparseCache,
-}
-
-impl WriteAt for CachingWriter {
-    fn write_at(&mut self, offset: u64, bytes: &[u8]) -> Result<()> {
-        self.writer.write_at(&self.path, offset, bytes).writing(&self.path)?;
-        self.cache.insert(&self.path, self.writer.take_objects(), None);
-        Ok(())
+/// Like `open_object`. If that takes a request, the object's first bytes come with its stamp.
+fn open_with_start(path: &Path) -> io::Result<Arc<RemoteFile>> {
+    if rank::with(|rank| rank.remote_files.borrow().knows(path)) {
+        return open_object(path);
     }
-
-    fn close(&mut self) -> Result<()> {
-        let index = self.writer.close(&self.path).writing(&self.path)?;
-        self.cache.insert(&self.path, self.writer.take_objects(), index);
-        Ok(())
-    }
-}
-
-/// A sparse file, whose bytes come from a rank's cache if they are there, and else from the bucket.
-struct SparseObjects {
-    path: Arc<Path>,
-    index: Arc<SparseIndex>,
-    cached_objects: Vec<u32>,
-    /// The rank that caches the file, unless that is this rank.
-    peer: Option<PeerFile>,
-}
-
-impl SparseObjects {
-    fn open(path: &Path) -> io::Result<Self> {
-        let uncached = || {
-            io::Result::Ok(Description {
-                index: SparseIndex::load(path)?,
-                cached_objects: Vec::new(),
-            })
-        };
-        let mut peer = None;
-        let description = match rank::peers() {
-            // Without peers, the file may be another rank's, and may have grown.
-            None => uncached()?,
-            Some(peers) => match (peers.cacher_of)(path) {
-                None => own_cache().describe(path)?,
-                Some(rank) => {
-                    let peer = peer.insert(PeerFile::new(&peers, rank, path));
-                    // A failure is met again here, with its kind and in the bucket's words.
-                    peer.describe_sparse().or_else(|_| uncached())?
-                }
-            },
-        };
-        let Description { index, cached_objects } = description;
-        Ok(Self { path: path.into(), index: Arc::new(index), cached_objects, peer })
-    }
-}
-
-impl Origin for SparseObjects {
-    fn fetch(&self, bytes: Range<u64>) -> Pending<Bytes> {
-        if let Some(inline) = self.index.assemble(bytes.clone(), |_| None) {
-            return Pending::ready(Ok(inline.into()));
-        }
-        if !self.index.objects_in(&bytes).all(|object| self.cached_objects.contains(&object)) {
-            return self.index.read(&self.path, bytes);
-        }
-        let cached = match &self.peer {
-            Some(peer) => peer.read_cached(bytes.clone()),
-            None => Pending::ready(own_cache().read(&self.path, bytes.clone()).map(Bytes::from)),
-        };
-        let (index, path) = (self.index.clone(), self.path.clone());
-        cached.or_else(move || index.read(&path, bytes))
-    }
+    let (stamp, start) = bucket::read_start(path, LEAST_REQUEST).wait()?;
+    let file = remember_version(path, stamp);
+    rank::with(|rank| rank.read_ahead.borrow_mut().keep_start(&file, start));
+    Ok(file)
 }

@@ -14,7 +14,7 @@ use crate::error::{Error, InFile, Kind, Result};
 use crate::meter;
 
 const SYNCS_AT_ONCE: usize = 16;
-const REQUESTS_AT_ONCE: usize = 64;
+pub const REQUESTS_AT_ONCE: usize = 64;
 
 impl Input {
     /// Opens a regular file, and tells its length.
@@ -92,10 +92,18 @@ fn look_at(paths: &[PathBuf]) -> impl Iterator<Item = (&PathBuf, io::Result<Opti
     paths.iter().zip(requests).map(|(path, request)| (path, request.wait()))
 }
 
+/// Whether this rank reads an object at this path. Knowing that saves a request.
+fn is_open_object(path: &Path) -> bool {
+    rank::remote_file(path).is_some_and(|file| file.origin.stamp().is_some())
+}
+
 pub fn is_folder(path: &Path) -> Result<bool> {
-    // That saves a request for each stage that reads the same file.
-    let is_file = rank::remote_file(path).is_some_and(|file| file.origin.stamp().is_some());
-    Ok(!is_file && find(path)? == Some(Entry::Folder))
+    Ok(!is_open_object(path) && find(path)? == Some(Entry::Folder))
+}
+
+/// Whether there is a file to be opened at a path.
+pub fn is_file(path: &Path) -> Result<bool> {
+    Ok(is_open_object(path) || matches!(find(path)?, Some(Entry::File { .. })))
 }
 
 pub fn exists(path: &Path) -> Result<bool> {
@@ -146,25 +154,6 @@ pub fn create_subfolder(path: &Path, durability: Durability) -> Result<()> {
 
 pub fn remove(path: &Path) -> Result<()> {
     storage(path).remove(path)
-}
-
-/// Removes what this run will neither read nor write again, and does not wait for a bucket.
-pub fn remove_later(path: &Path) -> Result<()> {
-    let Some(removal) = storage(path).start_removal(path)? else { return Ok(()) };
-    let waiting = rank::with(|rank| {
-        let mut removals = rank.removals.borrow_mut();
-        removals.push((path.to_owned(), removal));
-        removals.len()
-    });
-    if waiting >= REQUESTS_AT_ONCE { finish_removals() } else { Ok(()) }
-}
-
-/// Waits for all that this rank has given to `remove_later`.
-pub fn finish_removals() -> Result<()> {
-    for (path, removal) in rank::with(|rank| rank.removals.take()) {
-        removal.wait().writing(&path)?;
-    }
-    Ok(())
 }
 
 pub fn remove_file(path: &Path) -> Result<()> {

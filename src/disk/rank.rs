@@ -3,11 +3,13 @@
 //! A rank is one thread, and its state is that thread's. So a reader of any format needs only a path.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::allowance::Allowance;
+use super::bucket::SparseIndex;
 use super::peers::{self, Peers};
 use super::pending::Pending;
 use super::read_ahead::ReadAhead;
@@ -22,12 +24,32 @@ pub struct RankState {
     pub read_ahead: RefCell<ReadAhead>,
     /// Whether what has been read ahead is for the stage after the running one.
     reads_for_next_stage: Cell<bool>,
-    pub removals: RefCell<Vec<(PathBuf, Pending<()>)>>,
+    pub changes: RefCell<Changes>,
+    pub unstored: RefCell<BTreeMap<Arc<Path>, Unstored>>,
     pub write_back: RefCell<WriteBack>,
     pub remote_files: RefCell<RemoteFiles>,
     pub sparse_cache: SparseCache,
     pub open_inputs: RefCell<Option<OpenInputs>>,
     peers: RefCell<Option<Arc<Peers>>>,
+}
+
+/// The changes to a bucket that a rank has not waited for.
+#[derive(Default)]
+pub struct Changes {
+    pub commit: Option<(PathBuf, Pending<()>)>,
+    /// These are removed once the commit is in place.
+    pub held_back: Vec<PathBuf>,
+    pub removals: Vec<(PathBuf, Pending<()>)>,
+}
+
+/// What a bucket lacks of a sparse file that has been closed.
+pub struct Unstored {
+    /// It is `None` once the file has been removed.
+    pub index: Option<SparseIndex>,
+    /// The puts of its objects, which are on their way.
+    pub puts: Vec<Pending<()>>,
+    /// Whether the bucket has an earlier index of it.
+    pub replaces_index: bool,
 }
 
 /// The local files that stay open for a stage.

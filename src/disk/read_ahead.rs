@@ -88,6 +88,18 @@ impl ReadAhead {
         self.request(file, start..end.min(start + window), request_size(window));
     }
 
+    /// Takes the first bytes of a file that has just been opened.
+    pub fn keep_start(&mut self, file: &RemoteFile, bytes: Bytes) {
+        let end = bytes.len() as u64;
+        if end > 0 {
+            self.make_room(end);
+            let content = Content::Here(bytes);
+            self.blocks
+                .insert((file.id, 0), Block { end, content, is_spent: false, used: self.clock });
+            self.bytes += end;
+        }
+    }
+
     /// Requests bytes that will be read soon. It may request more, up to `limit`.
     pub fn prefetch(&mut self, file: &RemoteFile, bytes: Range<u64>, limit: u64) {
         let size = request_size(self.prefetch_room());

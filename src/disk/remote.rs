@@ -56,6 +56,11 @@ impl RemoteFiles {
         self.open.get(path).cloned()
     }
 
+    /// Whether a file is open, or its stamp is on its way.
+    pub fn knows(&self, path: &Path) -> bool {
+        self.open.contains_key(path) || self.requested_stamps.contains_key(path)
+    }
+
     pub fn insert(&mut self, path: &Path, file: RemoteFile) -> Arc<RemoteFile> {
         let file = Arc::new(file);
         self.open.insert(path.to_owned(), file.clone());

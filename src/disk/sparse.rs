@@ -19,7 +19,8 @@ impl SparseFile {
         self.0.write_at(offset, bytes)
     }
 
-    /// Lets others read what has been written. More may follow.
+    /// Lets the other ranks read what has been written, and other runs too after
+    /// `store_closed_files`. More may follow.
     pub fn close(&mut self) -> Result<()> {
         self.0.close()
     }

@@ -2,7 +2,7 @@
 //!
 //! In an exchange each rank reads from every other's file. If all asked the bucket, the requests would
 //! grow with the square of the ranks. So they ask the file's writer for its index, and for as many
-//! of its bytes as fit. The bucket has everything too, so any entry may be dropped.
+//! of its bytes as fit. A file that the bucket does not have yet is *pinned*. Anything else may be dropped.
 
 use std::io;
 use std::ops::Range;
@@ -41,6 +41,7 @@ struct CachedFile {
     /// It is absent until the file has been closed.
     index: Option<SparseIndex>,
     objects: IndexMap<u32, Bytes>,
+    is_pinned: bool,
 }
 
 impl CachedFile {
@@ -61,16 +62,46 @@ impl SparseCache {
         contents.evict();
     }
 
-    /// Takes more objects of a file that this rank writes, and its index if it has just been closed.
-    pub fn insert(&self, path: &Path, objects: Vec<(u32, Bytes)>, index: Option<SparseIndex>) {
-        if objects.is_empty() && index.is_none() {
-            return;
+    /// Takes more objects of a file that this rank writes. Returns whether pinned files now overfill
+    /// the cache.
+    pub fn insert(&self, path: &Path, objects: Vec<(u32, Bytes)>) -> bool {
+        if objects.is_empty() {
+            return false;
         }
         let mut contents = self.contents();
-        let mut file = contents.files.shift_remove(path).unwrap_or_default();
+        contents.latest(path).objects.extend(objects);
+        contents.evict()
+    }
+
+    /// Takes the last objects of a file that has just been closed. If all of the file is here, that
+    /// pins it under its new index. Returns whether it has, and the cache is not overfull.
+    pub fn pin(&self, path: &Path, objects: Vec<(u32, Bytes)>, index: &SparseIndex) -> bool {
+        let mut contents = self.contents();
+        let file = contents.latest(path);
         file.objects.extend(objects);
-        file.index = index.or(file.index);
-        contents.files.insert(path.to_owned(), file);
+        let is_whole =
+            index.objects_in(&(0..index.bytes())).all(|at| file.objects.contains_key(&at));
+        if is_whole {
+            file.index = Some(index.clone());
+            file.is_pinned = true;
+        }
+        let is_overfull = contents.evict();
+        is_whole && !is_overfull
+    }
+
+    /// Takes the index of a file that the bucket has.
+    pub fn set_index(&self, path: &Path, index: SparseIndex) {
+        let mut contents = self.contents();
+        contents.latest(path).index = Some(index);
+        contents.evict();
+    }
+
+    /// Says that the bucket has all files that have been closed.
+    pub fn unpin_all(&self) {
+        let mut contents = self.contents();
+        for file in contents.files.values_mut() {
+            file.is_pinned = false;
+        }
         contents.evict();
     }
 
@@ -105,11 +136,21 @@ impl SparseCache {
 }
 
 impl Contents {
+    /// Makes a file the one that was written last.
+    fn latest(&mut self, path: &Path) -> &mut CachedFile {
+        let file = self.files.shift_remove(path).unwrap_or_default();
+        self.files.entry(path.to_owned()).or_insert(file)
+    }
+
     /// Drops the oldest objects, and then the oldest indexes but for the last, until the rest fits.
-    fn evict(&mut self) {
+    /// Returns true if a pinned file is the next to go.
+    fn evict(&mut self) -> bool {
         let room = self.room + LEAST_ROOM;
         let mut bytes: u64 = self.files.values().map(CachedFile::bytes).sum();
         for file in self.files.values_mut() {
+            if bytes > room && file.is_pinned {
+                return true;
+            }
             while bytes > room
                 && let Some((_, object)) = file.objects.shift_remove_index(0)
             {
@@ -120,5 +161,6 @@ impl Contents {
             let (_, file) = self.files.shift_remove_index(0).expect("there are several");
             bytes -= file.bytes();
         }
+        false
     }
 }

@@ -40,7 +40,8 @@ pub struct Properties {
 pub trait WriteAt {
     fn write_at(&mut self, offset: u64, bytes: &[u8]) -> Result<()>;
 
-    /// Lets others read what has been written. More may follow.
+    /// Lets the other ranks read what has been written, and other runs too after
+    /// `store_closed_files`. More may follow.
     fn close(&mut self) -> Result<()>;
 }
 
@@ -114,6 +115,16 @@ pub trait Storage {
 
     /// Replaces a small file atomically.
     fn replace(&self, path: &Path, bytes: &[u8], durability: Durability) -> Result<()>;
+
+    /// Like `replace`. Where that takes a request, it returns that while it is on its way.
+    fn start_replacing(
+        &self,
+        path: &Path,
+        bytes: &[u8],
+        durability: Durability,
+    ) -> Result<Option<Pending<()>>> {
+        self.replace(path, bytes, durability).map(|()| None)
+    }
 
     /// Makes a file's contents, or a folder's entries, durable.
     fn sync(&self, _path: &Path, _: Durability) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Stamping a stage's source files, of which each host may have a copy.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
@@ -22,15 +22,28 @@ pub fn stamp(comm: &Comm, site: &Site, listing: &Listing) -> Result<BTreeMap<Pat
     if let Some(sample) = shared.iter().find(|path| !disk::properties(path).is_global) {
         require_shared(comm, site, sample)?;
     }
-    let expect = |path: &&&PathBuf| disk::expect_stamp(path);
-    let stamps =
-        comm.in_turn_ahead(&shared, expect, |path| disk::source_stamp(path).reading(path))?;
-    let mut stamps = BTreeMap::from_iter(shared.into_iter().cloned().zip(stamps));
-    for (path, stamp) in &stamps {
-        disk::storage(path).pin(path, *stamp);
-    }
+    let mut stamps = stamp_shared(comm, &shared)?;
     if !on_hosts.is_empty() {
         stamps.extend(stamp_copies(comm, site, listing, &on_hosts)?);
+    }
+    Ok(stamps)
+}
+
+/// Stamps the objects among the files of all stages at once, so that `stamp` waits for no request.
+/// All ranks call it.
+pub fn pin_objects<'a>(comm: &Comm, paths: impl Iterator<Item = &'a PathBuf>) {
+    let objects = BTreeSet::from_iter(paths.filter(|path| disk::properties(path).has_versions));
+    // The stage that reads a missing object meets the error again.
+    let _ = stamp_shared(comm, &Vec::from_iter(objects));
+}
+
+fn stamp_shared(comm: &Comm, paths: &[&PathBuf]) -> Result<BTreeMap<PathBuf, Stamp>> {
+    let expect = |path: &&&PathBuf| disk::expect_stamp(path);
+    let found = comm.in_turn_ahead(paths, expect, |path| disk::source_stamp(path).reading(path))?;
+    let mut stamps = BTreeMap::new();
+    for (&path, stamp) in paths.iter().zip(found) {
+        disk::storage(path).pin(path, stamp);
+        stamps.insert(path.clone(), stamp);
     }
     Ok(stamps)
 }

@@ -22,10 +22,28 @@ pub struct StageFiles {
 }
 
 impl StageFiles {
-    /// Finds what a stage's key needs. All ranks call it, and fail alike.
-    pub fn list(comm: &Comm, site: &Site, work: &WorkDir, stage: &Stage<Op>) -> Result<Self> {
-        let op = &stage.built.op;
-        let listing = op.list(comm).map_err(|error| site.explain_absence(error))?;
+    /// Finds what each stage's key needs. All ranks call it, and fail alike.
+    pub fn of_each(
+        comm: &Comm,
+        site: &Site,
+        work: &WorkDir,
+        stages: &[Stage<Op>],
+    ) -> Vec<Result<Self>> {
+        let list = |stage: &Stage<Op>| {
+            stage.built.op.list(comm).map_err(|error| site.explain_absence(error))
+        };
+        let listings = Vec::from_iter(stages.iter().map(list));
+        copies::pin_objects(comm, listings.iter().flatten().flat_map(Listing::paths));
+        let mut files = Vec::new();
+        for (stage, listing) in stages.iter().zip(listings) {
+            files.push(
+                listing.and_then(|listing| Self::stamp(comm, site, work, &stage.built.op, listing)),
+            );
+        }
+        files
+    }
+
+    fn stamp(comm: &Comm, site: &Site, work: &WorkDir, op: &Op, listing: Listing) -> Result<Self> {
         let stamps = copies::stamp(comm, site, &listing)?;
         let sources = copies::fingerprint(comm, site, work, stamps.keys())?;
         let mut fingerprints = Fingerprints { sources, ..Fingerprints::default() };

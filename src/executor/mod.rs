@@ -9,6 +9,7 @@ mod files;
 mod forecast;
 mod foreign;
 mod free;
+mod locks;
 mod lookup;
 mod memory;
 mod monitor;

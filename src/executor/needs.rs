@@ -23,6 +23,15 @@ pub struct Needs {
     pub files: u64,
 }
 
+/// What a stage moves to or from other machines.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Traffic {
+    None,
+    Files,
+    /// Its work directory is in a bucket, so it also has a cache.
+    Packs,
+}
+
 /// What a stage gets of a rank's memory.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Shares {
@@ -54,16 +63,20 @@ impl Needs {
         self,
         memory: u64,
         catalogue: u64,
-        (has_transfers, has_remote_packs): (bool, bool),
+        traffic: Traffic,
         ranks: usize,
     ) -> Result<Shares> {
         let overhead = memory::overhead(catalogue + self.catalogue);
         let least = self.to_work.saturating_add(overhead + self.large_parts);
         check_memory(memory, least, ranks)?;
-        let transfers =
-            if has_transfers { self.large_parts + disk::transfer_share(memory - least) } else { 0 };
+        let transfers = match traffic {
+            Traffic::None => 0,
+            Traffic::Files | Traffic::Packs => {
+                self.large_parts + disk::transfer_share(memory - least)
+            }
+        };
         let backlog = (memory / 2).clamp(disk::LEAST_BACKLOG, 1 << 30);
-        let cache = if has_remote_packs { disk::cache_share(memory - least) } else { 0 };
+        let cache = if traffic == Traffic::Packs { disk::cache_share(memory - least) } else { 0 };
         let budget = memory - overhead - transfers - cache;
         Ok(Shares { budget, transfers, cache, backlog, syncs_later: false })
     }

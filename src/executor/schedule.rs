@@ -14,8 +14,8 @@ use crate::comm::Comm;
 use crate::dataset::Dataset;
 use crate::disk;
 use crate::error::{Error, Result};
-use crate::operator::{Inputs, Op};
-use crate::plan::{Behaviour, Link, Stage};
+use crate::operator::Inputs;
+use crate::plan::{Behaviour, Link};
 use crate::store::{ResultFolder, Site, results};
 
 /// The state of every stage of a plan. All ranks hold the same one.
@@ -49,8 +49,7 @@ impl Schedule {
         let until = until.as_ref();
         let work = &options.work;
         disk::forget_all();
-        let list = |stage: &Stage<Op>| StageFiles::list(comm, site, work, stage);
-        let files = Vec::from_iter(plan.stages.iter().map(list));
+        let files = StageFiles::of_each(comm, site, work, &plan.stages);
         let folders = results::list(comm, site.disks(work.path()), work)?;
         let (mut steps, orphans) = comm.on_root(|| {
             dirty::check(plan, &files, (work, results::load(work, folders)?), assumed)

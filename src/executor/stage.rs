@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::files::check_listing;
-use super::needs::{Needs, Shares};
+use super::needs::{Needs, Shares, Traffic};
 use super::references::{Holder, References, packs_of};
 use super::replicate::replicate;
 use super::runner::Runner;
@@ -56,8 +56,8 @@ pub fn manifest_durability(stage: &Stage<Op>, durability: Durability) -> Durabil
 }
 
 impl Task<'_> {
-    /// The barriers of a stage are the broadcast that starts it and the gather that ends it. No
-    /// rank goes on before the manifest is in place. Rank 0 works out what it `needs`.
+    /// The barriers of a stage are the broadcast that starts it and the gather that ends it. Nothing
+    /// is deleted before the manifest is in place. Rank 0 works out what it `needs`.
     pub fn run(
         &self,
         runner: &Runner,
@@ -122,16 +122,22 @@ impl Task<'_> {
 
     fn shares(&self, runner: &Runner, needs: Needs) -> Result<Shares> {
         let target = self.stage.built.target.as_ref();
-        let mut paths = target.map(Target::place).into_iter().chain([runner.work.path()]);
         let has_transfers = runner.site.is_scattered()
             || self.has_remote_sources
-            || paths.any(|path| disk::properties(path).is_remote);
+            || target.is_some_and(|target| disk::properties(target.place()).is_remote);
         let may_sync_later = match target {
             Some(Target::Staged { folder, .. }) => disk::properties(folder).needs_sync,
             _ => false,
         };
-        let uses = (has_transfers, disk::properties(runner.work.path()).is_remote);
-        let mut shares = needs.divide(runner.memory, self.catalogue, uses, runner.comm.size())?;
+        let traffic = if disk::properties(runner.work.path()).is_remote {
+            Traffic::Packs
+        } else if has_transfers {
+            Traffic::Files
+        } else {
+            Traffic::None
+        };
+        let mut shares =
+            needs.divide(runner.memory, self.catalogue, traffic, runner.comm.size())?;
         shares.syncs_later =
             may_sync_later && needs.fits_backlog(shares, self.follows_unsynced, runner.comm.size());
         Ok(shares)
@@ -304,7 +310,7 @@ impl Task<'_> {
         }
         references.release(Holder::Previous(self.at));
         let durability = manifest_durability(stage, runner.durability);
-        disks.on_each(comm, || manifest.save(&job.folder, durability))?;
+        disks.on_each(comm, || manifest.commit(&job.folder, durability))?;
         Ok(manifest)
     }
 
@@ -322,6 +328,7 @@ impl Task<'_> {
         }
         references.sweep_later(runner.work.path(), &spent)?;
         if step.previous.is_some() {
+            disk::finish_commit()?;
             for folder in &step.superseded {
                 references.drop_result(folder)?;
             }

@@ -1,13 +1,13 @@
 //! The walk over the plan, which every rank makes in the same order.
 
-use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Instant;
 
 use super::announce::announce;
 use super::conflicts::Searches;
+use super::locks::{Locks, WORK_DIR};
 use super::monitor::{Monitor, check_signals};
 use super::needs::Needs;
 use super::options::{Options, Plan};
@@ -19,7 +19,7 @@ use super::stage::Task;
 use super::step::{Assumptions, State};
 use super::summary::{Status, Summary};
 use super::sync::{sync_earlier, sync_late};
-use super::{forecast, foreign, free, memory, prepare, together};
+use super::{forecast, foreign, free, memory, prepare};
 use crate::comm::Comm;
 use crate::dataflow::PROGRESS;
 use crate::dataset::Dataset;
@@ -30,9 +30,7 @@ use crate::operator::Inputs;
 use crate::plan::{Behaviour, Link, Target};
 use crate::stop;
 use crate::store::watch::Sources;
-use crate::store::{Lock, Manifest, Site, publish, record, staged};
-
-const WORK_DIR: &str = "the work directory";
+use crate::store::{Manifest, Site, record};
 
 /// What rank 0 does with the stages' outputs once they are done, while it can still read them.
 pub type Look<'a> = &'a (dyn Fn(&Plan, &[&[Dataset]]) -> Result<()> + Sync);
@@ -46,7 +44,7 @@ pub fn run(comm: &Comm, plan: &Plan, options: &Options, look: Option<Look>) -> S
         options,
         look,
         summary: Summary::blank(plan, comm.size()),
-        locks: BTreeMap::new(),
+        locks: Locks::default(),
         records: false,
         searches: None,
         settled_needs: BTreeMap::new(),
@@ -55,7 +53,6 @@ pub fn run(comm: &Comm, plan: &Plan, options: &Options, look: Option<Look>) -> S
         users_files: HashMap::new(),
         catalogue: 0,
         unsynced: Vec::new(),
-        tidy_folders: BTreeSet::new(),
     };
     let result = Monitor::watch(comm, |monitor| {
         let result = catch_unwind(AssertUnwindSafe(|| walk.walk(monitor)));
@@ -67,6 +64,7 @@ pub fn run(comm: &Comm, plan: &Plan, options: &Options, look: Option<Look>) -> S
     walk.summary.seconds = start.elapsed().as_secs_f64();
     if let Err(error) = &result {
         walk.summary.fail(error);
+        disk::finish_commit_after_failure();
     }
     if walk.records {
         // After a failure the disk may refuse this too. The first error is the one to tell.
@@ -83,8 +81,7 @@ struct Walk<'a> {
     options: &'a Options,
     look: Option<Look<'a>>,
     summary: Summary,
-    /// By folder.
-    locks: BTreeMap<PathBuf, Lock>,
+    locks: Locks,
     /// Whether this rank has written a record of the run.
     records: bool,
     /// On rank 0.
@@ -99,8 +96,6 @@ struct Walk<'a> {
     catalogue: u64,
     /// The stages of this run whose files are still on their way to the device.
     unsynced: Vec<usize>,
-    /// The output folders in which no files waited when the schedule was made.
-    tidy_folders: BTreeSet<PathBuf>,
 }
 
 impl Walk<'_> {
@@ -116,10 +111,9 @@ impl Walk<'_> {
         let work = &options.work;
         let folder = work.path();
         let durability = options.durability;
-        let lock = Lock::acquire(comm, site, site.disks(folder), folder, WORK_DIR, durability)?;
-        self.locks.insert(folder.to_owned(), lock);
         let runner =
             Runner { comm, site, work, memory, durability, monitor, start: Instant::now() };
+        self.locks.take_work_dir(&runner)?;
         let busy_by_stage = site.serving_peers(comm, || self.run_pending(&runner))?;
         self.gather_spent(Spent::since(spent_before), busy_by_stage)?;
         if site.disks(folder).are_several() {
@@ -158,7 +152,7 @@ impl Walk<'_> {
             if !stage.after.is_empty() && reads_files && ran_since_check && looked_again.insert(at)
             {
                 sync_late(runner, &mut schedule, std::mem::take(&mut self.unsynced))?;
-                self.finish_removals()?;
+                self.finish_changes()?;
                 schedule = self.schedule(runner, &fresh)?;
                 let disks = runner.site.disks(runner.work.path());
                 disks.on_each(comm, || prepare::save_manifests(runner, plan, &schedule))?;
@@ -170,13 +164,13 @@ impl Walk<'_> {
                 let spent_before = Spent::so_far();
                 check_signals()?;
                 if comm.any(stop::is_requested())? {
-                    disk::finish_removals()?;
+                    disk::finish_changes()?;
                     return Err(stop::stopped());
                 }
                 if matches!(stage.built.target, Some(Target::Published { .. })) {
                     sync_late(runner, &mut schedule, std::mem::take(&mut self.unsynced))?;
                 }
-                self.withdraw_stale_neighbours(runner.site, &schedule, at)?;
+                self.locks.withdraw_stale_neighbours(runner, plan, &schedule, at)?;
                 self.run_stage(runner, &mut schedule, at)?;
                 fresh[at] = true;
                 ran_since_check = true;
@@ -186,7 +180,7 @@ impl Walk<'_> {
             at += 1;
         }
         sync_late(runner, &mut schedule, std::mem::take(&mut self.unsynced))?;
-        self.finish_removals()?;
+        self.finish_changes()?;
         free::free_leftovers(runner, plan, &schedule, &self.references, &fresh)?;
         if self.options.until.is_none() {
             free::abandon_all_files(runner, plan, &schedule)?;
@@ -201,8 +195,8 @@ impl Walk<'_> {
     }
 
     /// Waits until the work directory is at rest.
-    fn finish_removals(&self) -> Result<()> {
-        disk::finish_removals()?;
+    fn finish_changes(&self) -> Result<()> {
+        disk::finish_changes()?;
         self.comm.barrier()
     }
 
@@ -245,6 +239,8 @@ impl Walk<'_> {
         let syncs = self.options.durability == Durability::Synced;
         let assumed =
             Assumptions { fresh, unsynced_are_whole: !syncs, other_hosts_are_whole: false };
+        // The headers of remote files are requested ahead, and little else takes memory yet.
+        disk::allow_transfers(disk::transfer_share(memory / 2), 0);
         let mut schedule = Schedule::make(self.comm, site, self.plan, self.options, assumed)?;
         if schedule.steps.iter().any(|step| step.state == State::Pending) {
             let recipes = schedule.steps.iter().filter_map(|step| step.recipe());
@@ -265,7 +261,7 @@ impl Walk<'_> {
             foreign::check(self.plan, &schedule.steps)?;
             self.summary.check_memory(memory)
         })?;
-        self.lock_outputs(site, &schedule)?;
+        self.locks.take_outputs(runner, self.plan, &schedule)?;
         if syncs {
             sync_earlier(runner, self.plan, &mut schedule)?;
         }
@@ -273,48 +269,6 @@ impl Walk<'_> {
         self.users_files.clear();
         self.catalogue = schedule.catalogue_bytes();
         Ok(schedule)
-    }
-
-    /// Locks the folders that will be written, or tidied.
-    fn lock_outputs(&mut self, site: &Site, schedule: &Schedule) -> Result<()> {
-        let pending = schedule.output_folders(self.plan, State::Pending);
-        let is_untidy = |comm: &Comm, folder: &Path| {
-            comm.any(site.disks(folder).is_keeper() && !staged::stagings(folder)?.is_empty())
-        };
-        self.tidy_folders.clear();
-        for folder in &schedule.output_folders(self.plan, State::Done) | &pending {
-            if pending.contains(&folder) || is_untidy(self.comm, &folder)? {
-                self.lock_output(site, &folder)?;
-            }
-            if pending.contains(&folder) && !is_untidy(self.comm, &folder)? {
-                self.tidy_folders.insert(folder);
-            }
-        }
-        Ok(())
-    }
-
-    fn lock_output(&mut self, site: &Site, folder: &Path) -> Result<()> {
-        if let Entry::Vacant(free) = self.locks.entry(staged::private(folder)) {
-            free.insert(publish::lock(self.comm, site, folder, self.options.durability)?);
-        }
-        Ok(())
-    }
-
-    /// Takes the marker from each output that stage `at` would leave out of date in its folder.
-    fn withdraw_stale_neighbours(
-        &mut self,
-        site: &Site,
-        schedule: &Schedule,
-        at: usize,
-    ) -> Result<()> {
-        for (folder, marker) in together::stale_markers(self.comm, site, self.plan, schedule, at)? {
-            self.lock_output(site, folder)?;
-            site.disks(folder).on_each(self.comm, || {
-                disk::remove_file(&folder.join(marker))?;
-                disk::sync(folder, self.options.durability)
-            })?;
-        }
-        Ok(())
     }
 
     fn prepare(&mut self, runner: &Runner, schedule: &Schedule) -> Result<()> {
@@ -411,7 +365,7 @@ impl Walk<'_> {
             Ok(Needs::of(&estimate, self.comm.size()))
         };
         let folder = stage.built.target.as_ref().and_then(Target::folder);
-        let may_find_files = folder.is_none_or(|folder| !self.tidy_folders.contains(folder));
+        let may_find_files = folder.is_none_or(|folder| !self.locks.found_tidy(folder));
         if may_find_files {
             free::abandon_stale_files(runner, plan, schedule, at, false)?;
         }

@@ -84,8 +84,9 @@ type Counts = IndexMap<String, Option<u64>>;
 
 impl ChunkedGraph {
     pub fn load(path: &Path) -> Result<Self> {
+        // A bucket that has been asked for the file need not be asked whether it is a folder.
         ensure!(
-            !disk::is_folder(path)?,
+            disk::open(path).is_ok() || !disk::is_folder(path)?,
             Input,
             "{} is a folder; name the graph's metadata.json",
             path.display()

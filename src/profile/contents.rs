@@ -14,7 +14,7 @@ use crate::error::{InFile, Result};
 use crate::features::frame::{Frame, TIME};
 use crate::formats::document::read_text;
 use crate::readback::{Published, Stored, Tensors, WholeGraph};
-use crate::store::read;
+use crate::store::{prefetch, read};
 use crate::table::graph::{Kind, is_mask};
 use crate::table::tensor::{TensorType, elements};
 use crate::table::{Column, share, steps};
@@ -79,7 +79,10 @@ impl Feature {
 impl Contents {
     /// `path` is an output's folder or its index. It gives `None` if that is no graph.
     pub fn open(path: &Path, wanted: Features) -> Result<Option<Self>> {
-        let is_folder = disk::is_folder(path)?;
+        // An index is opened first, so that a bucket is not asked what it is.
+        let is_index =
+            path.extension().is_some_and(|end| end == "json") && disk::open(path).is_ok();
+        let is_folder = !is_index && disk::is_folder(path)?;
         let index = if is_folder { path.join(WholeGraph::INDEX) } else { path.to_owned() };
         if index.ends_with(WholeGraph::INDEX) && disk::exists(&index)? {
             let text = read_text(&index, WholeGraph::LARGEST_INDEX_MIB)?;
@@ -231,10 +234,10 @@ impl Contents {
 fn count_marked(comm: &Comm, mask: &Column) -> Result<u64> {
     const BATCH_BYTES: usize = 1 << 18;
     let row_bytes = mask.tensor().map_or(1, |tensor| tensor.row_bytes().max(1));
+    let own = share(mask.rows(), comm.rank(), comm.size());
+    prefetch(mask, own.start);
     let mut count = 0;
-    for rows in
-        steps(share(mask.rows(), comm.rank(), comm.size()), (BATCH_BYTES / row_bytes).max(1) as u64)
-    {
+    for rows in steps(own, (BATCH_BYTES / row_bytes).max(1) as u64) {
         comm.check()?;
         let values = read(mask, rows)?;
         let values = elements(&values);

@@ -100,7 +100,7 @@ impl Published {
             if disk::is_folder(path)? { disk::entries(path)? } else { vec![path.to_owned()] };
         files.retain(|file| file.extension().is_some_and(|ending| ending == "json"));
         for file in files.iter().take(MOST_TRIED) {
-            if disk::exists(file)? && !disk::is_folder(file)? && is_index(file)? {
+            if disk::is_file(file)? && is_index(file)? {
                 return Ok(true);
             }
         }

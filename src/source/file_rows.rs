@@ -11,6 +11,7 @@ use super::matching::NameIndex;
 use super::pieces::CHUNK_BYTES;
 use crate::dataflow::Worker;
 use crate::dataset::{FileColumn, FileScan, Origin};
+use crate::disk;
 use crate::error::{Result, bail, ensure, error};
 use crate::formats::reader::{As, Piece, TableFile};
 use crate::hooks::HOOKS;
@@ -234,8 +235,8 @@ impl FileRowsScan {
     fn expect(&self, place: usize, at: usize, file: &TableFile) {
         match self.chunks.get(place) {
             Some(next) if next.is_skipped => {}
-            Some(next) if next.file == at => file.expect(&next.piece),
-            Some(next) => crate::disk::expect_header(&self.origin.files[next.file].path),
+            Some(next) if next.file == at => file.prefetch(&next.piece, &mut disk::prefetch_room()),
+            Some(next) => disk::expect_header(&self.origin.files[next.file].path),
             None => {}
         }
     }

@@ -7,6 +7,7 @@ use super::pass::{self, Noted, Notes, OwnRows};
 use crate::budget::{KIB, MIB};
 use crate::dataflow::Worker;
 use crate::dataset::Chunk;
+use crate::disk;
 use crate::error::Result;
 use crate::formats::reader::{Piece, TableFile};
 use crate::hooks::HOOKS;
@@ -157,6 +158,24 @@ impl<'a> Pieces<'a> {
         own
     }
 
+    /// Hints that a pass will soon begin. It requests the start of this rank's share of remote files, as
+    /// far as `room` goes, which shrinks by that.
+    pub fn prefetch(&self, worker: &Worker, room: &mut u64) {
+        if *room > 0 && self.files.iter().any(|file| disk::properties(&file.path).is_remote) {
+            let all = 0..self.pieces.len() as u64;
+            self.prefetch_chunks(&self.share(worker, &[all]), room);
+        }
+    }
+
+    fn prefetch_chunks(&self, chunks: &[(Range<u64>, usize, Piece)], room: &mut u64) {
+        const MOST_CHUNKS: usize = 8;
+        for (_, file, piece) in chunks.iter().take(MOST_CHUNKS) {
+            if *room > 0 {
+                self.files[*file].prefetch(piece, room);
+            }
+        }
+    }
+
     /// Has some rank `read` each piece that no earlier run has committed. `phase` names the pass
     /// in reports and in the journal. All ranks call it.
     pub fn read<N: Notes>(
@@ -171,9 +190,7 @@ impl<'a> Pieces<'a> {
         let own = self.share(worker, pass.missing());
         worker.begin(phase, own.iter().map(|(.., piece)| piece.bytes).sum(), "bytes");
         for (at, (places, file, piece)) in own.iter().enumerate() {
-            if let Some((_, file, piece)) = own.get(at + 1) {
-                self.files[*file].expect(piece);
-            }
+            self.prefetch_chunks(&own[at + 1..], &mut disk::prefetch_room());
             if at == 0 || own[at - 1].0.end != places.start {
                 pass.end_unit()?;
                 let mut rest = own[at..].chunk_by(|last, next| last.0.end == next.0.start);

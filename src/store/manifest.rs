@@ -10,7 +10,7 @@ use super::record;
 use super::stored::Stored;
 use super::workdir::ResultFolder;
 use crate::dataset::Dataset;
-use crate::disk::Durability;
+use crate::disk::{self, Durability};
 use crate::error::Result;
 use crate::meter::Spent;
 
@@ -89,12 +89,20 @@ impl Manifest {
         self
     }
 
-    /// Paths are stored from the folder of all results, so that a work directory can be moved.
-    pub fn save(&self, folder: &ResultFolder, durability: Durability) -> Result<()> {
+    /// Starts to save it, as a `disk::commit`.
+    pub fn commit(&self, folder: &ResultFolder, durability: Durability) -> Result<()> {
+        // Paths are stored from the folder of all results, so that a work directory can be moved.
         let mut stored = self.clone();
-        let stages = crate::disk::parent(folder.path());
+        let stages = disk::parent(folder.path());
         stored.relocate(|path| path.strip_prefix(stages).unwrap_or(path).to_owned());
-        record::save(&folder.manifest(), &stored, durability)
+        let path = folder.manifest();
+        disk::commit(&path, &record::encode(&path, &stored)?, durability)
+    }
+
+    /// Returns once it is in place.
+    pub fn save(&self, folder: &ResultFolder, durability: Durability) -> Result<()> {
+        self.commit(folder, durability)?;
+        disk::finish_commit()
     }
 
     fn relocate(&mut self, new_path: impl Fn(&Path) -> PathBuf) {

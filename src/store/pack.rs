@@ -98,9 +98,14 @@ impl Folder {
         Ok(())
     }
 
-    /// Gives up all that this rank still has here, if it is a scratch folder.
+    /// Gives up all that this rank still has here, if it is a scratch folder. One rank removes the folder
+    /// itself afterwards.
     pub fn release_all(&self) -> Result<()> {
         let Packs::ByTable { needed, .. } = &self.0.packs else { return Ok(()) };
+        if disk::properties(&self.0.path).removes_in_bulk {
+            disk::uncache(&self.0.path);
+            return Ok(());
+        }
         let packs = BTreeSet::from_iter(needed.take().into_keys());
         packs.iter().try_for_each(|pack| disk::remove_later(pack))
     }

@@ -45,7 +45,11 @@ pub fn read_ids(column: &Column, rows: Range<u64>) -> Result<Vec<u64>> {
 pub fn prefetch(column: &Column, row: u64) {
     const MOST_SHARDS: usize = 16;
     let mut room = disk::prefetch_room();
-    for shard in column.shards_from(row).iter().take(MOST_SHARDS) {
+    let shards = column.shards_from(row).iter().take(MOST_SHARDS);
+    for in_users_file in shards.clone().filter(|shard| shard.checksum.is_none()) {
+        disk::expect_stamp(&in_users_file.path);
+    }
+    for shard in shards {
         let start = match &shard.encoding {
             Encoding::Raw(array) if array.column_major => return,
             Encoding::Raw(array) => array.offset,

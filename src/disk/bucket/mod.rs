@@ -18,8 +18,9 @@ pub use client::{SERVICES, normalise, service};
 pub use http::choose_tls;
 pub use lease::LeaseObject;
 pub use objects::{
-    entries, entry, matching, put, put_marker, read, read_range, remove, remove_all, size, stamp,
+    entries, entry, matching, put, put_marker, read, read_range, read_start, remove, remove_all,
+    size, stamp,
 };
 pub use parts::{Parts, PartsState};
-pub use sparse::{SparseIndex, SparseWriter};
+pub use sparse::{Closed, SparseIndex, SparseWriter};
 pub use upload::{StreamedUpload, Upload, UploadState, part_bytes};

@@ -60,13 +60,18 @@ impl Object {
         self.get(options).await
     }
 
-    /// The answer to HEAD would have no body to say why it failed.
-    pub(super) async fn head(&self) -> Result<GetResult> {
-        match self.get_range(0..1).await {
+    /// Gets at most this many of the first bytes.
+    async fn get_start(&self, bytes: u64) -> Result<GetResult> {
+        match self.get_range(0..bytes).await {
             // It is empty.
             Err(error) if is_out_of_range(&error) => self.store().get(&self.key).await,
             result => result,
         }
+    }
+
+    /// The answer to HEAD would have no body to say why it failed.
+    pub(super) async fn head(&self) -> Result<GetResult> {
+        self.get_start(1).await
     }
 
     pub(super) async fn head_if_there(&self) -> Result<Option<GetResult>> {
@@ -98,6 +103,14 @@ impl Object {
 
 pub fn stamp(path: &Path) -> Pending<Stamp> {
     start(path, |object| async move { Ok(stamp_of(&object.head().await?.meta)) })
+}
+
+/// Returns the stamp, and at most this many of the first bytes.
+pub fn read_start(path: &Path, bytes: u64) -> Pending<(Stamp, Bytes)> {
+    start(path, |object| async move {
+        let found = object.get_start(bytes).await?;
+        Ok((stamp_of(&found.meta), found.bytes().await?))
+    })
 }
 
 /// Finding a file takes no right to list, and finding a folder none to get.
@@ -139,11 +152,13 @@ pub fn read_range(path: &Path, bytes: Range<u64>, stamp: Stamp) -> Pending<Bytes
     })
 }
 
-pub fn put(path: &Path, bytes: Vec<u8>) -> io::Result<()> {
+pub fn put(path: &Path, bytes: Vec<u8>) -> Pending<()> {
     meter::count_file();
     meter::count_written(bytes.len() as u64);
-    let put = |object: Object| async move { object.store().put(&object.key, bytes.into()).await };
-    start(path, put).wait().map(drop)
+    start(
+        path,
+        |object| async move { object.store().put(&object.key, bytes.into()).await.map(drop) },
+    )
 }
 
 /// Puts an object where this run has removed one. Each put is conditional, so that one which is

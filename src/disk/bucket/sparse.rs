@@ -1,7 +1,6 @@
 //! A file that is written at any offsets, kept in a bucket as a folder: its writes in the order of
 //! their offsets, some MiB to an object, and an `index` of where each lies.
 
-use std::collections::VecDeque;
 use std::io;
 use std::ops::Range;
 use std::path::Path;
@@ -57,6 +56,14 @@ impl SparseIndex {
                 object.is_some() || at.saturating_add(bytes) <= index.inline.len() as u64
             });
         if is_sound { Ok(index) } else { Err(io::Error::other("its index is damaged")) }
+    }
+
+    /// Starts to put it into the bucket, as the index of the file at `path`.
+    pub fn save(&self, path: &Path) -> Pending<()> {
+        match rmp_serde::to_vec_named(self) {
+            Ok(bytes) => put(&path.join(INDEX), bytes.into()),
+            Err(cause) => Pending::ready(Err(io::Error::other(cause))),
+        }
     }
 
     pub fn bytes(&self) -> u64 {
@@ -159,11 +166,22 @@ pub struct SparseWriter {
     waiting: Vec<(u64, Bytes)>,
     waiting_bytes: usize,
     objects: u32,
-    in_flight: VecDeque<Pending<()>>,
+    in_flight: Vec<Pending<()>>,
     /// The objects that have been made since the last `take_objects`, with their numbers.
     made: Vec<(u32, Bytes)>,
     has_news: bool,
-    was_closed: bool,
+}
+
+/// What the bucket still lacks of a file that has been closed.
+pub struct Closed {
+    pub index: SparseIndex,
+    /// The puts of its last objects.
+    pub puts: Vec<Pending<()>>,
+}
+
+fn put(path: &Path, payload: PutPayload) -> Pending<()> {
+    meter::count_file();
+    start(path, |object| async move { object.store().put(&object.key, payload).await.map(drop) })
 }
 
 impl SparseWriter {
@@ -179,7 +197,9 @@ impl SparseWriter {
         let object_bytes = self.allowance.for_writing() / (3 * (IN_FLIGHT as u64 + 1));
         if self.waiting_bytes as u64 >= object_bytes {
             self.send_object(path);
-            self.wait_until(IN_FLIGHT)?;
+            if self.in_flight.len() > IN_FLIGHT {
+                self.in_flight.remove(0).wait()?;
+            }
         }
         Ok(())
     }
@@ -206,7 +226,7 @@ impl SparseWriter {
         let number = self.objects;
         self.objects += 1;
         let object = Bytes::from(self.place_waiting(Some(number), 0).concat());
-        self.send(&path.join(number.to_string()), object.clone().into());
+        self.in_flight.push(put(&path.join(number.to_string()), object.clone().into()));
         self.made.push((number, object));
     }
 
@@ -214,26 +234,10 @@ impl SparseWriter {
         std::mem::take(&mut self.made)
     }
 
-    fn send(&mut self, path: &Path, payload: PutPayload) {
-        meter::count_file();
-        let put = |object: Object| async move {
-            object.store().put(&object.key, payload).await.map(drop)
-        };
-        self.in_flight.push_back(start(path, put));
-    }
-
-    fn wait_until(&mut self, most_in_flight: usize) -> io::Result<()> {
-        let excess = self.in_flight.len().saturating_sub(most_in_flight);
-        for put in self.in_flight.drain(..excess) {
-            put.wait()?;
-        }
-        Ok(())
-    }
-
-    /// Gets all writes into the bucket, and then more may follow. Returns the new index, if there were any.
-    pub fn close(&mut self, path: &Path) -> io::Result<Option<SparseIndex>> {
+    /// Starts to put all writes into the bucket, unless there were none. More may follow.
+    pub fn close(&mut self, path: &Path) -> Option<Closed> {
         if !std::mem::take(&mut self.has_news) {
-            return Ok(None);
+            return None;
         }
         if self.index.inline.len() + self.waiting_bytes <= MOST_INLINE {
             let mut inline = vec![self.index.inline.clone()];
@@ -242,15 +246,8 @@ impl SparseWriter {
         } else {
             self.send_object(path);
         }
-        if std::mem::replace(&mut self.was_closed, true) {
-            // A record may rely on the old index, so the new one must name no object that is missing.
-            self.wait_until(0)?;
-        }
         self.index.entries.retain(|entry| entry.1 > 0);
         self.index.entries.sort_by_key(|entry| entry.0);
-        let index = rmp_serde::to_vec_named(&self.index).map_err(io::Error::other)?;
-        self.send(&path.join(INDEX), index.into());
-        self.wait_until(0)?;
-        Ok(Some(self.index.clone()))
+        Some(Closed { index: self.index.clone(), puts: std::mem::take(&mut self.in_flight) })
     }
 }

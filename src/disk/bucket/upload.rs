@@ -6,6 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Once;
 
+use futures_util::future;
 use object_store::multipart::PartId;
 use object_store::{Attribute, Attributes, Error, PutPayload, Result};
 use serde::{Deserialize, Serialize};
@@ -113,17 +114,17 @@ impl Upload {
         let complete = |object: Object| async move {
             let parts = upload.parts.iter().map(|tag| PartId { content_id: tag.clone() }).collect();
             let result = object.store().complete_multipart(&object.key, &upload.id, parts).await;
-            if result.is_ok() || upload.outcome(&object).await?.is_some() {
-                match object.abort_uploads().await {
-                    Err(error) if !is_denial(&error) => return Err(error),
-                    _ => {}
-                }
+            if let Err(error) = result
+                && upload.outcome(&object).await?.is_none()
+            {
+                // It also fails when it is repeated, though all is well then.
+                return Err(error);
             }
-            // It fails when it is repeated, though all is well.
-            match (upload.outcome(&object).await?, result) {
-                (Some(stamp), _) => Ok(stamp),
-                (None, Ok(_)) => Err(failure("another writer has replaced it")),
-                (None, Err(error)) => Err(error),
+            let (aborted, outcome) =
+                future::join(object.abort_uploads(), upload.outcome(&object)).await;
+            match aborted {
+                Err(error) if !is_denial(&error) => Err(error),
+                _ => outcome?.ok_or_else(|| failure("another writer has replaced it")),
             }
         };
         start(path, complete).wait()

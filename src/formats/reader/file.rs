@@ -185,17 +185,16 @@ impl TableFile {
         Ok(all)
     }
 
-    /// A hint that the piece will be read next.
-    pub fn expect(&self, piece: &Piece) {
+    /// A hint that the piece will be read soon. It requests about as many bytes as `room` has, which
+    /// shrinks by those.
+    pub fn prefetch(&self, piece: &Piece, room: &mut u64) {
         match &self.body {
             _ if !disk::properties(&self.path).is_remote => {}
-            Body::Text(_) => disk::open(&self.path).iter().for_each(|(file, _)| {
-                file.prefetch(
-                    piece.span.start.saturating_sub(1)..piece.span.end,
-                    &mut disk::prefetch_room(),
-                );
-            }),
-            _ => disk::expect_header(&self.path),
+            Body::Text(table) => table.prefetch(piece, room),
+            _ => {
+                disk::expect_header(&self.path);
+                *room = room.saturating_sub(piece.bytes);
+            }
         }
     }
 

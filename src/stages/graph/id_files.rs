@@ -1,11 +1,13 @@
 //! Reading a group of files of ids into a table, for edges and assignments alike.
 
 use std::borrow::Cow;
+use std::collections::VecDeque;
 
 use arrow_array::ArrayRef;
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 
+use crate::disk;
 use crate::formats::file_group::FileGroup;
 use crate::formats::reader::{As, Heading, Role, TableFile, names_row_ids};
 use crate::formats::tensors::RowFault;
@@ -111,13 +113,40 @@ impl<const N: usize> IdFiles<N> {
         self.files.iter().map(of_file).max().unwrap_or(0)
     }
 
-    pub fn describe(&self) -> Result<Table> {
+    fn describe(&self) -> Table {
         let found = self.files.iter().map(|file| file.rows).sum();
         let bounds = self.names.into_iter().zip(self.columns.iter().map(|column| column.bound));
-        Ok(Table::planned_ids(self.group.rows.unwrap_or(found), &Vec::from_iter(bounds)))
+        Table::planned_ids(self.group.rows.unwrap_or(found), &Vec::from_iter(bounds))
     }
 
-    pub fn read(&self, context: &Context) -> Result<Table> {
+    /// Reads each type's files into a table of its name.
+    pub fn read_each(context: &Context, types: &[(String, Self)]) -> Result<Dataset> {
+        /// The files of so many types are requested while one is read.
+        const TYPES_AHEAD: usize = 3;
+        let worker = &context.worker;
+        let mut uncut = types.iter();
+        let mut coming = VecDeque::new();
+        let mut tables = Vec::new();
+        for (name, files) in types {
+            for (name, later) in uncut.by_ref().take(1 + TYPES_AHEAD - coming.len()) {
+                coming.push_back(Pieces::cut(worker, name, &later.files)?);
+            }
+            let pieces = coming.pop_front().expect("it has been cut");
+            pieces.prefetch(worker, &mut disk::prefetch_room());
+            let mut room = disk::prefetch_room();
+            for later in &coming {
+                later.prefetch(worker, &mut room);
+            }
+            tables.push((name.clone(), files.read(context, &pieces)?));
+        }
+        Ok(Dataset::of(tables))
+    }
+
+    pub fn describe_each(types: &[(String, Self)]) -> Dataset {
+        Dataset::of(types.iter().map(|(name, files)| (name.clone(), files.describe())))
+    }
+
+    fn read(&self, context: &Context, pieces: &Pieces) -> Result<Table> {
         let worker = &context.worker;
         let files = &self.files;
         if let Some(file) = files.iter().find(|file| file.rows > 0 && file.columns.len() > N) {
@@ -126,7 +155,6 @@ impl<const N: usize> IdFiles<N> {
             context.warn(format!("{path} has {found} columns; only the first {N} are read"));
         }
         let wanted: Vec<_> = (0..N).map(|at| (at, As::Index)).collect();
-        let pieces = Pieces::cut(worker, "ids", files)?;
         let read = pieces.read::<()>(worker, &self.group.what, &context.outputs[0], |turn| {
             let (file, piece) = (&files[turn.file], turn.piece);
             file.read(piece, &wanted, &worker.budget, |first, batch| {

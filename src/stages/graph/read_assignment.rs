@@ -35,10 +35,8 @@ struct Opened {
 }
 
 impl Opened {
-    fn each_type(&self, table: impl Fn(&IdFiles<1>) -> Result<Table>) -> Result<Dataset> {
-        let tables = self.types.iter().map(|(name, files)| Ok((name.clone(), table(files)?)));
-        let tables = tables.collect::<Result<Vec<_>>>()?;
-        Ok(Dataset { assignment: Some(self.assignment.clone()), ..Dataset::of(tables) })
+    fn as_assignment(&self, tables: Dataset) -> Dataset {
+        Dataset { assignment: Some(self.assignment.clone()), ..tables }
     }
 }
 
@@ -76,10 +74,12 @@ impl Operator for ReadAssignment {
     }
 
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
-        Ok(Estimate::of([inputs.headers::<Opened>().each_type(IdFiles::describe)?]))
+        let opened = inputs.headers::<Opened>();
+        Ok(Estimate::of([opened.as_assignment(IdFiles::describe_each(&opened.types))]))
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
-        Ok(vec![inputs.headers::<Opened>().each_type(|files| files.read(context))?])
+        let opened = inputs.headers::<Opened>();
+        Ok(vec![opened.as_assignment(IdFiles::read_each(context, &opened.types)?)])
     }
 }

@@ -28,11 +28,9 @@ struct Opened {
 }
 
 impl Opened {
-    fn each_type(&self, table: impl Fn(&IdFiles<2>) -> Result<Table>) -> Result<Dataset> {
-        let tables = self.types.iter().map(|(name, files)| Ok((name.clone(), table(files)?)));
-        let tables = tables.collect::<Result<Vec<_>>>()?;
+    fn as_graph(&self, tables: Dataset) -> Dataset {
         let estimated = self.types.iter().any(|(_, files)| files.group.rows.is_none());
-        Ok(Dataset { graph: Some(self.graph.clone()), estimated, ..Dataset::of(tables) })
+        Dataset { graph: Some(self.graph.clone()), estimated, ..tables }
     }
 }
 
@@ -76,10 +74,11 @@ impl Operator for ReadEdges {
     fn describe(&self, inputs: &Inputs) -> Result<Estimate> {
         let opened = inputs.headers::<Opened>();
         let memory = opened.types.iter().map(|(_, files)| files.memory()).max().unwrap_or(0);
-        Ok(Estimate::of([opened.each_type(IdFiles::describe)?]).holding(memory))
+        Ok(Estimate::of([opened.as_graph(IdFiles::describe_each(&opened.types))]).holding(memory))
     }
 
     fn run(&self, context: &Context, inputs: &Inputs) -> Result<Vec<Dataset>> {
-        Ok(vec![inputs.headers::<Opened>().each_type(|files| files.read(context))?])
+        let opened = inputs.headers::<Opened>();
+        Ok(vec![opened.as_graph(IdFiles::read_each(context, &opened.types)?)])
     }
 }

@@ -1,4 +1,4 @@
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::common::open_staging;
 use super::write_graph::REFUSES_UNSERVED;
@@ -46,6 +46,9 @@ pub static INTERFACE: Interface = Interface::new(
 /// A commit waits for the storage. One that is due by time comes only after this many times as long
 /// as the last one took.
 const WORK_A_COMMIT: u32 = 32;
+
+/// It takes several round trips, and uploads all parts that are not full.
+const LEAST_COMMIT_TO_BUCKET: Duration = Duration::from_millis(100);
 
 impl WriteFeatures {
     fn features<'a>(inputs: &Inputs<'a>) -> Result<Vec<Feature<'a>>> {
@@ -153,11 +156,14 @@ impl Operator for WriteFeatures {
         context.record("pieces", pieces.len());
         context.record("pieces_reused", pieces.len() - pending.len());
 
+        let mut next_affordable = Instant::now();
+        if staging.has_uploads() {
+            next_affordable += LEAST_COMMIT_TO_BUCKET * WORK_A_COMMIT;
+        }
         let mut mover = Mover::start(staging, &features, &layouts, pending, entry)?;
         let rows: u64 = pending.iter().map(|piece| length(&piece.rows)).sum();
         worker.begin("moving rows", rows / worker.comm.size() as u64, "rows");
         let mut uncommitted = 0;
-        let mut next_affordable = Instant::now();
         for (number, piece) in pending.iter().enumerate() {
             mover.write(piece, decode_feature)?;
             uncommitted += length(&piece.rows) * features[piece.feature].tensor.row_bytes() as u64;

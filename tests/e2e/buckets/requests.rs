@@ -1,11 +1,14 @@
-//! How the number of requests to a bucket grows with the ranks.
+//! Which requests a run makes to a work directory in a bucket, and which it waits for.
+
+use std::collections::HashSet;
 
 use serde_json::json;
 
+use super::{dispatch, shop_in_bucket};
 use crate::support::files::npy;
 use crate::support::proxy::{Fate, Proxy};
 use crate::support::s3::S3;
-use crate::support::{Sandbox, assert_same};
+use crate::support::{Sandbox, assert_same, signal, wait_for};
 
 /// With so many edges, each of 16 ranks has packs that outgrow their indexes.
 const EDGES: usize = 200_000;
@@ -83,4 +86,44 @@ fn packs_that_fit_the_cache_are_never_downloaded_and_none_is_left_behind() {
     assert!(proxy.count(&["PUT", ".pack/1"]) > 0);
     assert_eq!(proxy.count(&["GET /data/work", ".pack/"]), 0);
     assert!(!s3.all_below("work").keys().any(|key| key.to_string_lossy().contains(".pack")));
+}
+
+#[test]
+fn a_short_stage_stores_the_index_of_each_pack_once_however_many_tables_it_has() {
+    let (sandbox, s3, expected) = shop_in_bucket();
+    let proxy = Proxy::start(s3.port, |_| Fate::Served);
+    dispatch(&sandbox, proxy.port).hooks(json!({"commit_interval": 1000})).mpi(3).succeeds();
+    assert_same(&s3.snapshot("out"), &expected);
+    let mut indexes = HashSet::new();
+    for (line, _) in proxy.log() {
+        if let Some((pack, _)) =
+            line.strip_prefix("PUT ").and_then(|rest| rest.split_once("/index"))
+        {
+            assert!(indexes.insert(pack.to_owned()), "{line}");
+        }
+    }
+    assert!(indexes.iter().any(|pack| pack.contains("/edges.")));
+}
+
+#[test]
+fn the_next_stage_begins_before_a_manifest_is_in_place_but_no_input_goes() {
+    let (sandbox, s3, expected) = shop_in_bucket();
+    let run = |port| dispatch(&sandbox, port).hooks(json!({"lease": 3, "commit_interval": 1000}));
+    let proxy = Proxy::start(s3.port, |line| {
+        let is_lost = ["PUT", "/routed_edges.", "manifest"].iter().all(|word| line.contains(word));
+        if is_lost { Fate::Refused(503, "SlowDown") } else { Fate::Served }
+    });
+    let running = run(proxy.port).threads(2).start();
+    wait_for("the next stage", || proxy.count(&["PUT", "orig_eids.dgl?partNumber"]) > 0);
+    let refused = proxy.count(&["PUT", "/routed_edges.", "manifest"]);
+    wait_for("more attempts", || proxy.count(&["PUT", "/routed_edges.", "manifest"]) > refused + 1);
+    signal(running.id(), libc::SIGKILL);
+    running.finish();
+
+    let ran = run(s3.port).mpi(3).succeeds().stages("ran");
+    assert_eq!(
+        ran,
+        ["halo", "publish", "quality", "routed_edges", "write_edge_ids", "write_graph"]
+    );
+    assert_same(&s3.snapshot("out"), &expected);
 }

@@ -17,6 +17,9 @@ use crate::formats::reader::recognise;
 pub const NOT_UTF8: &str =
     "this is not UTF-8 text; set `encoding`, such as to \"windows-1252\" or \"utf-16le\"";
 
+/// So many bytes after a span are read with it, for the end of its last line.
+pub const OVERHANG: u64 = 4 << 10;
+
 #[derive(Clone, Copy, Serialize, Deserialize)]
 enum Compression {
     Gzip,
@@ -93,7 +96,7 @@ impl Text {
         let offset = span.start;
         // A span that runs to the end is often left after a few lines.
         if self.is_seekable() && span.end <= self.bytes {
-            input.expect(span);
+            input.expect(span.start..span.end + OVERHANG);
         }
         if self.is_seekable() {
             return Ok(Box::new(input.reader(offset)));
@@ -114,6 +117,17 @@ impl Text {
         }
         std::io::copy(&mut text.by_ref().take(offset), &mut std::io::sink()).reading(&self.path)?;
         Ok(text)
+    }
+
+    /// Hints that the lines of `span` will be read soon. It requests as many bytes as `room` has, which
+    /// shrinks by those.
+    pub fn prefetch(&self, span: &Range<u64>, room: &mut u64) {
+        if let Ok((input, _)) = disk::open(&self.path) {
+            input.prefetch(
+                span.start.saturating_sub(1)..span.end.saturating_add(OVERHANG).min(self.bytes),
+                room,
+            );
+        }
     }
 
     /// An error about the line that holds `offset`. Lines are counted only now, so that pieces can

@@ -4,7 +4,7 @@
 use std::io::Read;
 use std::ops::Range;
 
-use super::file::Text;
+use super::file::{OVERHANG, Text};
 use crate::disk;
 use crate::error::{InFile, Result};
 use crate::formats::LARGEST_ROW;
@@ -89,8 +89,10 @@ impl<'a> Lines<'a> {
     fn fill(&mut self) -> Result<usize> {
         loop {
             let before = self.buffer.len();
-            self.buffer.reserve(self.step);
-            let mut step = self.reader.by_ref().take(self.step as u64);
+            let left = self.span.end.saturating_sub(self.offset + before as u64);
+            let wanted = left.saturating_add(OVERHANG).max(before as u64).min(self.step as u64);
+            self.buffer.reserve(wanted as usize);
+            let mut step = self.reader.by_ref().take(wanted);
             let read = step.read_to_end(&mut self.buffer).reading(&self.text.path)?;
             disk::count_read(read as u64);
             if read == 0 {

@@ -54,6 +54,10 @@ pub struct TextTable {
 }
 
 impl TextTable {
+    pub fn prefetch(&self, piece: &Piece, room: &mut u64) {
+        self.text.prefetch(&piece.span, room);
+    }
+
     /// Lets it refer to an earlier file's lists of names, where they are the same.
     pub fn share_with(&mut self, earlier: &Self) {
         if self.header == earlier.header {
