@@ -31,6 +31,11 @@ class Figures:
         means = (statistics.mean(stage["busy_seconds"]) for stage in self.stages)
         return float(sum(means) / self.critical_path())
 
+    def evenness_without_root(self) -> float:
+        """The most that taking work off rank 0 could give."""
+        others = [stage["busy_seconds"][1:] for stage in self.stages]
+        return float(sum(map(statistics.mean, others)) / sum(map(max, others)))
+
     def total(self, field: str) -> int:
         return int(sum(stage[field] for stage in self.stages))
 
@@ -51,7 +56,8 @@ def report(name: str, ranks: int, runs: list[Figures], alone: list[Figures]) -> 
     print(
         f"  {name} on {ranks}: path {path:.3f} s of {whole:.2f} s, "
         f"efficiency {whole / ranks / path:.2f}; "
-        f"evenness {statistics.median(run.evenness() for run in runs):.2f}; "
+        f"evenness {statistics.median(run.evenness() for run in runs):.2f}, without rank 0 "
+        f"{statistics.median(run.evenness_without_root() for run in runs):.2f}; "
         f"most written {last.most_written_over_mean():.2f} of the mean; "
         f"sent {sent / 1e6:.0f} MB ({sent / last.output_bytes:.1%} of the output) "
         f"in {last.total('messages_sent')} messages; {last.total('files_created')} files"
