@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from measure import graph, parser, run_plan
 
 OVERHEAD_MIB = 64
@@ -42,7 +43,10 @@ def excess_by_operator(args: argparse.Namespace, data: Path, budget: int) -> dic
     shutil.rmtree(kept, ignore_errors=True)
     out.rename(kept)
     run("verify.toml", **given | {"out": kept})
-    run("restore-order.toml", partitions=kept, rows=data / "graph/*-feat-*.npy", out=f"{out}.npy")
+    # The features stand in for a model's results, which come in one file or in one a partition.
+    rows = kept / "results.npy"
+    np.save(rows, np.concatenate([np.load(path) for path in data.glob("graph/*-feat-*.npy")]))
+    run("restore-order.toml", partitions=kept, rows=rows, out=f"{out}.npy")
     shutil.rmtree(kept)
     return peaks
 

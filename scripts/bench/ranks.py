@@ -46,7 +46,9 @@ class Figures:
 
 def last_run(args: argparse.Namespace) -> Figures:
     summary = json.loads((args.data / "last.log").read_text())
-    return Figures(summary["stages"], size(args.data / "run/out"))
+    # A macro has an entry beside those of its members, without any work of its own.
+    ran = [stage for stage in summary["stages"] if stage["busy_seconds"]]
+    return Figures(ran, size(args.data / "run/out"))
 
 
 def report(name: str, ranks: int, runs: list[Figures], alone: list[Figures]) -> None:
