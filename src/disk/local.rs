@@ -95,3 +95,12 @@ pub fn matching(folder: &Path, pattern: &str) -> io::Result<Vec<PathBuf>> {
     };
     paths.map(checked).collect()
 }
+
+/// Opens a file or a folder, unless it may lie beyond a network.
+pub(super) fn open_if_on_own_device(path: &Path) -> Option<fs::File> {
+    /// These are ext4, XFS and Btrfs.
+    const LOCAL_FILE_SYSTEMS: [u32; 3] = [0xef53, 0x5846_5342, 0x9123_683e];
+    let file = fs::File::open(path).ok()?;
+    let kind = rustix::fs::fstatfs(&file).ok()?.f_type;
+    LOCAL_FILE_SYSTEMS.contains(&(kind as u32)).then_some(file)
+}

@@ -7,14 +7,13 @@ use std::io;
 use std::path::Path;
 use std::thread::{self, JoinHandle};
 
+use super::local::open_if_on_own_device;
+
 /// A smaller file is freed too quickly to be worth a thread.
 const LEAST_BYTES: u64 = 32 << 20;
 
 /// A further file waits, so that the space does come free.
 const MOST_AT_ONCE: usize = 4;
-
-/// These are ext4, XFS and Btrfs. NFS would keep an open file in its folder, under another name.
-const LOCAL_FILE_SYSTEMS: [u32; 3] = [0xef53, 0x5846_5342, 0x9123_683e];
 
 thread_local! {
     /// The threads that free this rank's last files, from the oldest.
@@ -24,7 +23,8 @@ thread_local! {
 /// Removes the file's name at once. The system frees the blocks when the file is closed, which is
 /// left to another thread.
 pub fn remove_file(path: &Path, bytes: u64) -> io::Result<()> {
-    let held = if bytes >= LEAST_BYTES { open_if_local(path) } else { None };
+    // NFS would keep an open file in its folder, under another name.
+    let held = if bytes >= LEAST_BYTES { open_if_on_own_device(path) } else { None };
     fs::remove_file(path)?;
     if let Some(file) = held {
         FREEING.with_borrow_mut(|threads| {
@@ -36,10 +36,4 @@ pub fn remove_file(path: &Path, bytes: u64) -> io::Result<()> {
         });
     }
     Ok(())
-}
-
-fn open_if_local(path: &Path) -> Option<fs::File> {
-    let file = fs::File::open(path).ok()?;
-    let kind = rustix::fs::fstatfs(&file).ok()?.f_type;
-    LOCAL_FILE_SYSTEMS.contains(&(kind as u32)).then_some(file)
 }

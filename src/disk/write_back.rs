@@ -2,6 +2,9 @@
 //!
 //! Bytes that have reached the device leave the page cache. So they push out no checkpoint, and the
 //! same few pages serve again. A rank waits only when the device is a whole backlog behind.
+//!
+//! A device may have a large cache of its own, as a virtual one has in its host, and leave that full
+//! until a sync. So a second thread keeps flushing it, and the last sync finds little to do.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -9,8 +12,9 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
 
+use super::address::parent;
 use super::file::File;
-use super::local::is_there_afresh;
+use super::local::{is_there_afresh, open_if_on_own_device};
 use crate::error::{Result, error};
 use crate::meter;
 
@@ -18,7 +22,10 @@ use crate::meter;
 const IN_FLIGHT: u64 = 256 << 20;
 pub const LEAST_BACKLOG: u64 = 32 << 20;
 
-/// Bytes of a file that are in the page cache, and not yet on the device.
+/// The least that a rank writes back between two flushes.
+const BETWEEN_FLUSHES: u64 = 64 << 20;
+
+/// Bytes of a file that are not yet safe on the device.
 struct DirtyRange {
     path: PathBuf,
     bytes: Range<u64>,
@@ -53,7 +60,7 @@ struct Writer {
 
 /// One rank's bytes that are on their way to the device.
 pub struct WriteBack {
-    /// The thread starts with the first bytes.
+    /// The threads start with the first bytes.
     writer: Option<Writer>,
     /// How many bytes the rank may be ahead of the device.
     pub backlog: u64,
@@ -91,7 +98,9 @@ impl Writer {
     fn start() -> Result<Self> {
         let (ranges, to_write) = channel();
         let (written, reports) = channel();
-        std::thread::Builder::new().spawn(move || write_back(&to_write, &written))?;
+        let (cached, to_flush) = channel();
+        std::thread::Builder::new().spawn(move || write_back(&to_write, &written, &cached))?;
+        std::thread::Builder::new().spawn(move || flush(&to_flush))?;
         Ok(Self { ranges, reports, pending: 0 })
     }
 
@@ -109,7 +118,12 @@ impl Writer {
     }
 }
 
-fn write_back(ranges: &Receiver<DirtyRange>, reports: &Sender<Report>) -> Option<()> {
+/// Each range that the device has taken is reported, and passed on as `cached`.
+fn write_back(
+    ranges: &Receiver<DirtyRange>,
+    reports: &Sender<Report>,
+    cached: &Sender<DirtyRange>,
+) -> Option<()> {
     let mut begun = VecDeque::<DirtyRange>::new();
     let mut in_flight = 0;
     let mut reported_time = Duration::ZERO;
@@ -132,5 +146,21 @@ fn write_back(ranges: &Receiver<DirtyRange>, reports: &Sender<Report>) -> Option
         let now = meter::cpu_time();
         let cpu_time = now - std::mem::replace(&mut reported_time, now);
         reports.send(Report { bytes: oldest.size(), outcome, cpu_time }).ok()?;
+        cached.send(oldest).ok()?;
+    }
+}
+
+fn flush(cached: &Receiver<DirtyRange>) {
+    let mut unflushed = 0;
+    for range in cached {
+        unflushed += range.size() + cached.try_iter().map(|more| more.size()).sum::<u64>();
+        if unflushed >= BETWEEN_FLUSHES {
+            unflushed = 0;
+            // A sync of the file would first wait for its newer bytes. That of its folder does not.
+            if let Some(folder) = open_if_on_own_device(parent(&range.path)) {
+                // It is only a hint: the last sync vouches for the bytes.
+                let _ = folder.sync_all();
+            }
+        }
     }
 }
