@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{BinaryType, ByteArrayType, Utf8Type};
-use arrow_array::{ArrayRef, GenericByteArray, RecordBatch};
+use arrow_array::{ArrayRef, GenericByteArray, RecordBatch, new_null_array};
 use arrow_buffer::{Buffer, NullBuffer};
 use arrow_ipc::reader::{FileDecoder, StreamDecoder};
 use arrow_ipc::writer::{
@@ -15,7 +15,7 @@ use arrow_schema::{DataType, Field, Schema, SchemaRef};
 
 use crate::disk::Input;
 use crate::error::{Result, ensure, error};
-use crate::table::IpcBlock;
+use crate::table::{IpcBlock, is_absent_binary};
 
 fn schema(data_type: &DataType) -> SchemaRef {
     Arc::new(Schema::new(vec![Field::new("values", data_type.clone(), true)]))
@@ -44,6 +44,12 @@ pub fn decode(mut message: Buffer) -> Result<ArrayRef> {
 
 /// An array as one message without a schema, which `read_block` reads wherever it lies.
 pub fn encode_block(array: &ArrayRef) -> Result<Vec<u8>> {
+    // Arrow would store an offset for each null. No message of its own is as short as their count.
+    if is_absent_binary(array)
+        && let Ok(count) = u32::try_from(array.len())
+    {
+        return Ok(count.to_le_bytes().to_vec());
+    }
     // Arrow's usual padding to 64 bytes would outweigh the short blocks of a wide table.
     let options = IpcWriteOptions::try_new(8, false, MetadataVersion::V5)?;
     let (dictionaries, block) = IpcDataGenerator::default().encode(
@@ -60,6 +66,9 @@ pub fn encode_block(array: &ArrayRef) -> Result<Vec<u8>> {
 
 pub fn read_block(file: &Input, block: &IpcBlock, data_type: &DataType) -> Result<ArrayRef> {
     let bytes = Buffer::from_vec(file.read_at(block.offset, block.bytes as usize)?);
+    if let Ok(count) = bytes.as_slice().try_into() {
+        return Ok(new_null_array(data_type, u32::from_le_bytes(count) as usize));
+    }
     // A message is a marker, the length of its metadata, the metadata and the body.
     let metadata = 8 + i32::from_le_bytes([bytes[4], bytes[5], bytes[6], bytes[7]]);
     let whole = Block::new(0, metadata, block.bytes as i64 - i64::from(metadata));
