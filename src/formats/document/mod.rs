@@ -122,7 +122,8 @@ impl Document {
         let mut tally = Tally::new(most_values);
         let value = parse(text, &mut tally).map_err(|(offset, cause)| {
             let line = 1 + line_ends(&text.as_bytes()[..offset.min(text.len())]);
-            error!(Input, "{}:{line}: {cause}", path.display())
+            let remark = text.lines().nth(line - 1).map_or("", remark_on_pasted);
+            error!(Input, "{}:{line}: {cause}{remark}", path.display())
         })?;
         // The offsets become lines in one pass over the text.
         let mut lines = tally.places;
@@ -155,6 +156,17 @@ impl Document {
 
     pub fn refuse(&self, fault: Fault) -> Error {
         Error::new(Kind::Input, self.describe(&fault))
+    }
+}
+
+/// Names what a web page or a word processor may have left in a line that cannot be parsed.
+fn remark_on_pasted(line: &str) -> &'static str {
+    if line.trim_start().starts_with("```") {
+        "; this line is a Markdown fence, which must go"
+    } else if line.contains(['\u{a0}', '\u{202f}']) {
+        "; this line has a no-break space, where a plain one may be meant"
+    } else {
+        ""
     }
 }
 
