@@ -9,7 +9,8 @@ use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, future, stream};
 use object_store::list::PaginatedListOptions;
 use object_store::{
-    Error, GetOptions, GetResult, ObjectMeta, ObjectStoreExt, PutMode, Result, UpdateVersion,
+    Error, GetOptions, GetResult, ObjectMeta, ObjectStoreExt, PutMode, PutPayload, Result,
+    UpdateVersion,
 };
 
 use super::client::{Object, start};
@@ -153,12 +154,14 @@ pub fn read_range(path: &Path, bytes: Range<u64>, stamp: Stamp) -> Pending<Bytes
 }
 
 pub fn put(path: &Path, bytes: Vec<u8>) -> Pending<()> {
-    meter::count_file();
     meter::count_written(bytes.len() as u64);
-    start(
-        path,
-        |object| async move { object.store().put(&object.key, bytes.into()).await.map(drop) },
-    )
+    put_payload(path, bytes.into())
+}
+
+/// The caller has counted the bytes as written.
+pub(super) fn put_payload(path: &Path, payload: PutPayload) -> Pending<()> {
+    meter::count_file();
+    start(path, |object| async move { object.store().put(&object.key, payload).await.map(drop) })
 }
 
 /// Puts an object where this run has removed one. Each put is conditional, so that one which is

@@ -8,11 +8,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use object_store::{ObjectStoreExt, PutPayload};
 use serde::{Deserialize, Serialize};
 
 use super::client::{Object, start};
-use super::objects;
+use super::objects::{self, put_payload};
 use super::refusal::failure;
 use crate::disk::allowance::Allowance;
 use crate::disk::pending::Pending;
@@ -61,7 +60,7 @@ impl SparseIndex {
     /// Starts to put it into the bucket, as the index of the file at `path`.
     pub fn save(&self, path: &Path) -> Pending<()> {
         match rmp_serde::to_vec_named(self) {
-            Ok(bytes) => put(&path.join(INDEX), bytes.into()),
+            Ok(bytes) => put_payload(&path.join(INDEX), bytes.into()),
             Err(cause) => Pending::ready(Err(io::Error::other(cause))),
         }
     }
@@ -179,11 +178,6 @@ pub struct Closed {
     pub puts: Vec<Pending<()>>,
 }
 
-fn put(path: &Path, payload: PutPayload) -> Pending<()> {
-    meter::count_file();
-    start(path, |object| async move { object.store().put(&object.key, payload).await.map(drop) })
-}
-
 impl SparseWriter {
     pub fn new(allowance: Allowance) -> Self {
         Self { allowance, ..Self::default() }
@@ -226,7 +220,7 @@ impl SparseWriter {
         let number = self.objects;
         self.objects += 1;
         let object = Bytes::from(self.place_waiting(Some(number), 0).concat());
-        self.in_flight.push(put(&path.join(number.to_string()), object.clone().into()));
+        self.in_flight.push(put_payload(&path.join(number.to_string()), object.clone().into()));
         self.made.push((number, object));
     }
 
