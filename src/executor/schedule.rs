@@ -45,7 +45,7 @@ impl Schedule {
         for name in &options.force {
             forced.extend(plan.find(name)?);
         }
-        let until = options.until.as_deref().map(|name| plan.find(name)).transpose()?;
+        let until = options.until.as_deref().map(|name| plan.ends_until(name)).transpose()?;
         let until = until.as_ref();
         let work = &options.work;
         disk::forget_all();

@@ -109,6 +109,13 @@ impl<Op> Plan<Op> {
         Ok(stages().filter(|(_, stage)| is_in_it(stage)).map(|(at, _)| at).collect())
     }
 
+    /// The stages at which a run ends that goes until the named ones.
+    pub fn ends_until(&self, name: &str) -> Result<BTreeSet<usize>> {
+        let mut ends = self.find(name)?;
+        ends.extend(Vec::from_iter(ends.iter().flat_map(|&at| &self.stages[at].wants)));
+        Ok(ends)
+    }
+
     /// The same on two ranks if they would do the same.
     pub fn fingerprint(&self) -> u64 {
         let stages = self.stages.iter().map(|stage| {
@@ -124,6 +131,7 @@ impl<Op> Plan<Op> {
                 &stage.built.params,
                 links,
                 &stage.after,
+                &stage.wants,
                 stage.keep,
             )
         });

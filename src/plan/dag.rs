@@ -19,6 +19,7 @@ struct Wires {
     inputs: Vec<Option<Vec<Link>>>,
     after: Vec<usize>,
     awaits: Vec<usize>,
+    wants: Vec<usize>,
     /// For a stage that is left out: what stands for its outputs.
     left_out: Option<Vec<Link>>,
 }
@@ -61,6 +62,10 @@ pub fn arrange<Op>(
         leave_out_absent(&drafts[at], &mut wires, at, faults);
     }
     order.retain(|&at| wires[at].left_out.is_none());
+    let is_present = Vec::from_iter(wires.iter().map(|wires| wires.left_out.is_none()));
+    for wires in &mut wires {
+        wires.wants.retain(|&stage| is_present[stage]);
+    }
     check_kinds(&drafts, &wires, &order, faults);
     check_targets(&drafts, &wires, faults);
     check_cycles(&drafts, &graph, faults);
@@ -82,6 +87,7 @@ pub fn arrange<Op>(
             inputs: wires.inputs.into_iter().map(relink).collect(),
             after: wires.after.iter().map(|&stage| new_position[stage]).collect(),
             awaits: wires.awaits.iter().map(|&stage| new_position[stage]).collect(),
+            wants: wires.wants.iter().map(|&stage| new_position[stage]).collect(),
             keep: draft.keep,
         })
     };
@@ -115,6 +121,8 @@ fn wire<Op>(draft: &Draft<Op>, resolver: &Resolver<Op>, faults: &mut Faults) -> 
     let after = draft.after.iter().flat_map(|list| list.iter());
     let after = after.take_while(|_| resolver.is_within_limit());
     wires.after = after.flat_map(|named| resolver.stages(named, faults)).collect();
+    let wants = draft.wants.iter().take_while(|_| resolver.is_within_limit());
+    wires.wants = wants.flat_map(|named| resolver.stages(named, faults)).collect();
     wires
 }
 

@@ -14,7 +14,7 @@ use crate::error::suggest;
 use crate::formats::document::{Fault, Keys, typed};
 
 /// The keys that every stage has. The rest are its operator's.
-pub const COMMON_KEYS: [&str; 4] = ["op", "inputs", "after", "keep"];
+pub const COMMON_KEYS: [&str; 5] = ["op", "inputs", "after", "wants", "keep"];
 
 const LONGEST_NAME: usize = 100;
 
@@ -32,6 +32,7 @@ pub struct Draft<Op> {
     pub inputs: Vec<(String, Wire)>,
     /// Its own list, and those of the inclusions around it, which many stages share.
     pub after: Vec<Rc<[Reference]>>,
+    pub wants: Rc<[Reference]>,
     pub keep: bool,
 }
 
@@ -66,6 +67,7 @@ struct Wiring {
     op: Option<String>,
     inputs: IndexMap<String, References>,
     after: References,
+    wants: References,
     keep: bool,
 }
 
@@ -120,6 +122,7 @@ impl<Op> Draft<Op> {
             built: None,
             inputs: Vec::new(),
             after: Vec::new(),
+            wants: Rc::default(),
             keep: false,
         }
     }
@@ -141,6 +144,7 @@ impl<Op> Draft<Op> {
             self.inputs.extend(references.map(|named| (port.clone(), Wire::Named(named))));
         }
         self.after.push(wiring.after.at(self.scope, &["stages", name, "after"]).collect());
+        self.wants = wiring.wants.at(self.scope, &["stages", name, "wants"]).collect();
         self.keep = wiring.keep;
 
         let op =

@@ -226,6 +226,7 @@ impl<'a, Op> Expansion<'a, Op> {
                 built: Some(member.built),
                 inputs: member.inputs.into_iter().map(wire).collect(),
                 after: draft.after.clone(),
+                wants: draft.wants.clone(),
                 keep: draft.keep,
                 ..Draft::new(*scope, spelt_name, "", Some(self.groups.len() - 1))
             });

@@ -33,6 +33,7 @@ pub fn json_schema<Op>(operators: &[Signature<Op>]) -> Value {
                 "additionalProperties": false,
             },
             "after": {"$ref": "#/$defs/stages"},
+            "wants": {"$ref": "#/$defs/stages"},
             "keep": or_reference(&json!({"type": "boolean"})),
             "when": {"$ref": "#/$defs/settings"},
             "unless": {"$ref": "#/$defs/settings"},

@@ -48,7 +48,7 @@ impl<'a, Op> Resolver<'a, Op> {
         self.follow(reference, wanted, 0, faults)
     }
 
-    /// The stages that an `after` waits for.
+    /// The stages that a name in `after` or `wants` means.
     pub fn stages(&self, reference: &Reference, faults: &mut Faults) -> Vec<usize> {
         let stages = match self.scopes[reference.scope].names.get(&reference.text) {
             Some(Named::Stage(stage)) => *stage..stage + 1,

@@ -35,6 +35,8 @@ pub struct Stage<Op> {
     /// The stages that make the outputs of each macro that it reads. So all of a macro's checks
     /// have passed before any of its outputs is used.
     pub awaits: Vec<usize>,
+    /// The stages that a run until this one makes too, before or after it.
+    pub wants: Vec<usize>,
     pub keep: bool,
 }
 

@@ -67,6 +67,13 @@ op = "generate"
 #[test]
 fn faults_of_the_whole_file() {
     invalid("p.toml", "version = 1\n[stages\n", &["p.toml:2"]);
+    invalid("p.toml", "```toml\nversion = 1\n```", &["p.toml:1", "Markdown fence"]);
+    invalid("p.toml", "version = 1\n[stages.a]\nop\u{a0}= 'read'", &["p.toml:3", "no-break space"]);
+    invalid(
+        "p.toml",
+        "version = 1\n[stages.a]\nop = 'generate'\nwants = 'b'",
+        &["p.toml:4", "`b`"],
+    );
     invalid("p.toml", "version = 2\nnews = 1", &["p.toml:1", "version 1, not 2"]);
     invalid("p.toml", "version = 1\n[stage.a]", &["p.toml:2", "did you mean `stages`"]);
     invalid(
