@@ -25,6 +25,8 @@ pub struct Hooks {
     pub hot_sweeps: Option<u64>,
     /// The fewest bytes of a stage's files that are synced only before they are published.
     pub late_sync: Option<u64>,
+    /// Save a manifest, and remove a folder, only when the rank waits for that.
+    pub late_clerk: bool,
     /// Store every id in 64 bits.
     pub wide_ids: bool,
     /// Shard every lookup table, and join the ranks' runs of every partition.

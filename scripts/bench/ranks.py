@@ -51,6 +51,15 @@ def last_run(args: argparse.Namespace) -> Figures:
     return Figures(ran, size(args.data / "run/out"))
 
 
+def steady(runs: list[Figures]) -> Figures:
+    """Each rank's median in each stage, which leaves out the times when the host took its core."""
+    stages = []
+    for repeats in zip(*(run.stages for run in runs), strict=True):
+        busy = np.median([stage["busy_seconds"] for stage in repeats], axis=0)
+        stages.append({"busy_seconds": busy.tolist()})
+    return Figures(stages, runs[0].output_bytes)
+
+
 def report(name: str, ranks: int, runs: list[Figures], alone: list[Figures]) -> None:
     path, whole = (statistics.median(run.critical_path() for run in of) for of in (runs, alone))
     last = runs[-1]
@@ -59,7 +68,8 @@ def report(name: str, ranks: int, runs: list[Figures], alone: list[Figures]) -> 
         f"  {name} on {ranks}: path {path:.3f} s of {whole:.2f} s, "
         f"efficiency {whole / ranks / path:.2f}; "
         f"evenness {statistics.median(run.evenness() for run in runs):.2f}, without rank 0 "
-        f"{statistics.median(run.evenness_without_root() for run in runs):.2f}; "
+        f"{statistics.median(run.evenness_without_root() for run in runs):.2f}, "
+        f"of each rank's medians {steady(runs).evenness():.2f}; "
         f"most written {last.most_written_over_mean():.2f} of the mean; "
         f"sent {sent / 1e6:.0f} MB ({sent / last.output_bytes:.1%} of the output) "
         f"in {last.total('messages_sent')} messages; {last.total('files_created')} files"

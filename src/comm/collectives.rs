@@ -1,5 +1,6 @@
 //! Collectives over values of any serialisable type.
 
+use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -187,9 +188,13 @@ impl Comm {
         Ok(())
     }
 
+    /// The values travel as bytes, so that the ranks near the root need not decode and encode them.
     pub(crate) fn all_gather<T: Serialize + DeserializeOwned>(&self, value: T) -> Result<Vec<T>> {
-        let all = self.gather(0, value)?;
-        self.broadcast(0, all)
+        if self.size == 1 {
+            return Ok(vec![value]);
+        }
+        let all = self.gather(0, Bytes::from(encode(&value)?))?;
+        self.broadcast(0, all)?.iter().map(|bytes| decode(bytes)).collect()
     }
 
     /// All ranks' lists, end to end.

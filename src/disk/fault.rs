@@ -28,6 +28,10 @@ pub enum Operation<'a> {
 /// Operations so far. It is held during each, so that the trace has their true order.
 static COUNT: Mutex<u64> = Mutex::new(0);
 
+pub fn is_counting() -> bool {
+    HOOKS.fault.is_some() || HOOKS.trace.is_some()
+}
+
 pub fn guard<T>(operation: Operation, run: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
     intercept(operation, || Ok(()), run).map_err(with_advice)
 }
@@ -49,7 +53,7 @@ fn intercept<T>(
     run: impl FnOnce() -> io::Result<T>,
 ) -> io::Result<T> {
     let run = || wait_for_permit().and_then(|()| run());
-    if HOOKS.fault.is_none() && HOOKS.trace.is_none() {
+    if !is_counting() {
         return run();
     }
     let mut count = COUNT.lock().unwrap_or_else(|poisoned| poisoned.into_inner());

@@ -14,11 +14,11 @@ use super::fault::{self, Operation};
 use super::file::File;
 use super::input::Input;
 use super::lock::{self, FolderLock};
-use super::pending::Pending;
+use super::pending::{Change, Pending};
 use super::remote::RemoteFile;
 use super::sink::{Buffering, Sink};
 use super::stamp::{Entry, Stamp, is_absence, refresh};
-use super::storage::{Properties, Storage, WriteAt, WriteContents, WrittenOutput};
+use super::storage::{Contents, Properties, Storage, WriteAt, WriteContents, WrittenOutput};
 use super::{local, rank, reclaim};
 use crate::error::{InFile, Result};
 
@@ -122,6 +122,20 @@ impl Storage for FileSystem {
         promote_draft(path, durability)
     }
 
+    fn start_replacing(
+        &self,
+        path: &Path,
+        contents: Contents,
+        durability: Durability,
+    ) -> Result<Option<Change>> {
+        // A sync must first wait for this rank's own writes.
+        if durability == Durability::Synced {
+            return self.replace(path, &contents()?, durability).map(|()| None);
+        }
+        let path = path.to_owned();
+        hand_to_clerk(move || Self.replace(&path, &contents()?, durability))
+    }
+
     fn sync(&self, path: &Path, durability: Durability) -> Result<()> {
         if durability == Durability::Unsynced {
             return Ok(());
@@ -182,6 +196,15 @@ impl Storage for FileSystem {
                 }
             }
         }
+    }
+
+    fn start_removal(&self, path: &Path) -> Result<Option<Change>> {
+        // A file goes at once, since the next may need its space.
+        if path.is_file() {
+            return self.remove(path).map(|()| None);
+        }
+        let path = path.to_owned();
+        hand_to_clerk(move || Self.remove(&path))
     }
 
     fn remove_file(&self, path: &Path) -> Result<()> {
@@ -268,6 +291,10 @@ impl Storage for FileSystem {
     fn lock_holder(&self, folder: &Path) -> Result<Option<String>> {
         FolderLock::holder_of_files(folder)
     }
+}
+
+fn hand_to_clerk(work: impl FnOnce() -> Result<()> + Send + 'static) -> Result<Option<Change>> {
+    rank::with(|rank| rank.clerk.borrow_mut().hand(work)).map(Some)
 }
 
 /// Returns what a folder holds, in name order.

@@ -12,6 +12,7 @@ mod allowance;
 mod bucket;
 mod changes;
 mod checksum;
+mod clerk;
 mod draft;
 mod durability;
 mod fault;

@@ -14,13 +14,13 @@ use super::durability::Durability;
 use super::input::Input;
 use super::lease::Lease;
 use super::lock::{self, FolderLock};
-use super::pending::Pending;
+use super::pending::{Change, Pending};
 use super::rank;
 use super::read_ahead::LEAST_REQUEST;
 use super::remote::{Origin, RemoteFile};
 use super::sparse_objects::{self, CachingWriter};
 use super::stamp::{Entry, Stamp};
-use super::storage::{Properties, Storage, WriteAt, WriteContents, WrittenOutput};
+use super::storage::{Contents, Properties, Storage, WriteAt, WriteContents, WrittenOutput};
 use crate::error::{InFile, Result};
 
 /// The storage of every path whose scheme is that of a `Service`.
@@ -116,18 +116,18 @@ impl Storage for ObjectStorage {
     fn start_replacing(
         &self,
         path: &Path,
-        bytes: &[u8],
+        contents: Contents,
         _: Durability,
-    ) -> Result<Option<Pending<()>>> {
-        Ok(Some(bucket::put(path, bytes.to_vec())))
+    ) -> Result<Option<Change>> {
+        Ok(Some(Change::by_request(bucket::put(path, contents()?), path)))
     }
 
     fn remove(&self, path: &Path) -> Result<()> {
         start_removal(path).wait().writing(path)
     }
 
-    fn start_removal(&self, path: &Path) -> Result<Option<Pending<()>>> {
-        Ok(Some(start_removal(path)))
+    fn start_removal(&self, path: &Path) -> Result<Option<Change>> {
+        Ok(Some(Change::by_request(start_removal(path), path)))
     }
 
     fn remove_file(&self, path: &Path) -> Result<()> {

@@ -1,7 +1,10 @@
-//! The result of a request that is on its way.
+//! The results of requests and changes that are on their way.
 
 use std::io;
+use std::path::Path;
 use std::sync::mpsc::{SyncSender, sync_channel};
+
+use crate::error::{InFile, Result};
 
 /// The result of a request, which can be waited for.
 #[must_use = "only `wait` tells whether the request succeeded"]
@@ -35,5 +38,25 @@ impl<T> Promise<T> {
     pub fn keep(self, result: io::Result<T>) {
         // Nobody may want it any more.
         let _ = self.0.send(result);
+    }
+}
+
+/// A change to storage that has begun.
+#[must_use = "only `wait` tells whether the change succeeded"]
+pub struct Change(Box<dyn FnOnce() -> Result<()>>);
+
+impl Change {
+    pub fn new(wait: impl FnOnce() -> Result<()> + 'static) -> Self {
+        Self(Box::new(wait))
+    }
+
+    /// The change that a request makes to `path`.
+    pub fn by_request(request: Pending<()>, path: &Path) -> Self {
+        let path = path.to_owned();
+        Self::new(move || request.wait().writing(&path))
+    }
+
+    pub fn wait(self) -> Result<()> {
+        (self.0)()
     }
 }

@@ -10,8 +10,9 @@ use std::sync::Arc;
 
 use super::allowance::Allowance;
 use super::bucket::SparseIndex;
+use super::clerk::Clerk;
 use super::peers::{self, Peers};
-use super::pending::Pending;
+use super::pending::{Change, Pending};
 use super::read_ahead::ReadAhead;
 use super::remote::{RemoteFile, RemoteFiles};
 use super::sparse_cache::SparseCache;
@@ -25,6 +26,7 @@ pub struct RankState {
     /// Whether what has been read ahead is for the stage after the running one.
     reads_for_next_stage: Cell<bool>,
     pub changes: RefCell<Changes>,
+    pub clerk: RefCell<Clerk>,
     pub unstored: RefCell<BTreeMap<Arc<Path>, Unstored>>,
     pub write_back: RefCell<WriteBack>,
     pub remote_files: RefCell<RemoteFiles>,
@@ -33,13 +35,11 @@ pub struct RankState {
     peers: RefCell<Option<Arc<Peers>>>,
 }
 
-/// The changes to a bucket that a rank has not waited for.
+/// The changes that a rank has not waited for.
 #[derive(Default)]
 pub struct Changes {
-    pub commit: Option<(PathBuf, Pending<()>)>,
-    /// These are removed once the commit is in place.
-    pub held_back: Vec<PathBuf>,
-    pub removals: Vec<(PathBuf, Pending<()>)>,
+    pub commit: Option<Change>,
+    pub removals: Vec<Change>,
 }
 
 /// What a bucket lacks of a sparse file that has been closed.

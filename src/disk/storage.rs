@@ -9,7 +9,7 @@ use super::checksum::Checksum;
 use super::durability::Durability;
 use super::input::Input;
 use super::lock::FolderLock;
-use super::pending::Pending;
+use super::pending::{Change, Pending};
 use super::stamp::{Entry, Stamp};
 use crate::error::Result;
 
@@ -47,6 +47,9 @@ pub trait WriteAt {
 
 /// Writes the contents of an output from front to back.
 pub type WriteContents<'a> = Box<dyn FnOnce(&mut (dyn Write + Send)) -> Result<()> + 'a>;
+
+/// Makes the bytes of a small file, on any thread.
+pub type Contents = Box<dyn FnOnce() -> Result<Vec<u8>> + Send>;
 
 /// An output that has been written, and waits to be put in place.
 pub struct WrittenOutput {
@@ -116,15 +119,8 @@ pub trait Storage {
     /// Replaces a small file atomically.
     fn replace(&self, path: &Path, bytes: &[u8], durability: Durability) -> Result<()>;
 
-    /// Like `replace`. Where that takes a request, it returns that while it is on its way.
-    fn start_replacing(
-        &self,
-        path: &Path,
-        bytes: &[u8],
-        durability: Durability,
-    ) -> Result<Option<Pending<()>>> {
-        self.replace(path, bytes, durability).map(|()| None)
-    }
+    /// Like `replace`. It returns the change, unless that is complete already.
+    fn start_replacing(&self, path: &Path, _: Contents, _: Durability) -> Result<Option<Change>>;
 
     /// Makes a file's contents, or a folder's entries, durable.
     fn sync(&self, _path: &Path, _: Durability) -> Result<()> {
@@ -149,10 +145,8 @@ pub trait Storage {
     /// Removes a file, or a folder with all that it holds, if it is there.
     fn remove(&self, path: &Path) -> Result<()>;
 
-    /// Like `remove`. Where that takes requests, it returns them while they are on their way.
-    fn start_removal(&self, path: &Path) -> Result<Option<Pending<()>>> {
-        self.remove(path).map(|()| None)
-    }
+    /// Like `remove`. It returns the change, unless that is complete already.
+    fn start_removal(&self, path: &Path) -> Result<Option<Change>>;
 
     /// Removes a file if it is there, and leaves a folder of that name alone.
     fn remove_file(&self, path: &Path) -> Result<()>;

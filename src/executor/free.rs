@@ -1,14 +1,16 @@
 //! Deleting what a run no longer needs. All ranks call each of these.
 
 use std::collections::{BTreeSet, HashSet};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
+use super::leftovers::{LARGE, Leftovers};
 use super::options::Plan;
 use super::references::{Holder, References, packs_of};
 use super::runner::Runner;
 use super::schedule::Schedule;
 use super::step::State;
 use super::wiring::touched_by;
+use crate::dataset::Dataset;
 use crate::disk;
 use crate::error::Result;
 use crate::plan::{Holds, Link, Target};
@@ -35,21 +37,27 @@ pub fn references(schedule: &Schedule) -> References {
     references
 }
 
-/// Deletes the packs that nothing refers to once stage `at` is done.
+/// Adds the packs to the `leftovers` that nothing refers to once stage `at` is done.
 pub fn free_after(
     runner: &Runner,
     plan: &Plan,
     schedule: &Schedule,
     references: &mut References,
+    leftovers: &mut Leftovers,
     at: usize,
-) -> Result<()> {
+) {
     let mut dead = Vec::new();
+    let mut dead_bytes = 0;
     let mut folders = BTreeSet::new();
     for link in touched_by(plan, at).filter(|&link| schedule.is_spent(link)) {
         let Some(packs) = references.release(Holder::Output(link.stage, link.output)) else {
             continue;
         };
         folders.extend(packs.iter().map(|pack| disk::parent(pack).to_owned()));
+        if !packs.is_empty() {
+            let shards = schedule.output(link).into_iter().flat_map(Dataset::shards);
+            dead_bytes += shards.map(|shard| shard.bytes).sum::<u64>();
+        }
         dead.extend(packs);
         let port = &plan.stages[link.stage].interface.outputs[link.output];
         if let Some(job) = &schedule.steps[link.stage].job
@@ -58,18 +66,12 @@ pub fn free_after(
             folders.insert(job.folder.output(port.name));
         }
     }
-    if folders.is_empty() {
-        return Ok(());
-    }
     let Runner { comm, site, work, .. } = runner;
     let disks = site.disks(work.path());
-    let folders = Vec::from_iter(folders);
+    leftovers.are_large |= dead_bytes > LARGE * comm.size() as u64;
     // The ranks share the packs, except where one request deletes a thousand.
     if !disk::properties(work.path()).removes_in_bulk {
-        for pack in disks.dealt(&dead) {
-            disk::remove(pack)?;
-        }
-        comm.barrier()?;
+        leftovers.packs.extend(disks.dealt(&dead).cloned());
     }
     for pack in &dead {
         disk::uncache(pack);
@@ -77,12 +79,14 @@ pub fn free_after(
     for folder in &folders {
         disk::forget_below(folder);
     }
-    if disks.is_keeper() { references.sweep_later(work.path(), &folders) } else { Ok(()) }
+    if disks.is_keeper() {
+        leftovers.folders.extend(folders);
+    }
 }
 
 /// Deletes what runs that were cut short have left of the stages that are done, and the results that
 /// those have superseded.
-pub fn free_leftovers(
+pub fn free_after_earlier_runs(
     runner: &Runner,
     plan: &Plan,
     schedule: &Schedule,
@@ -90,7 +94,8 @@ pub fn free_leftovers(
     fresh: &[bool],
 ) -> Result<()> {
     let mut results: Vec<&ResultFolder> = Vec::new();
-    let mut outputs = Vec::new();
+    let mut reused = Vec::new();
+    let mut outputs = HashSet::new();
     if schedule.steps.iter().all(|step| step.state == State::Done) {
         results.extend(&schedule.orphans);
     }
@@ -104,22 +109,31 @@ pub fn free_leftovers(
             results.extend(&step.superseded);
         }
         if !fresh[at] {
-            outputs.push(job.folder.scratch());
+            reused.push(&job.folder);
         }
         for (output, port) in stage.interface.outputs.iter().enumerate() {
             if port.holds != Holds::Files
                 && !fresh[at]
                 && schedule.is_spent(Link { stage: at, output })
             {
-                outputs.push(job.folder.output(port.name));
+                outputs.insert(job.folder.output(port.name));
             }
         }
     }
     let Runner { comm, site, work, .. } = runner;
-    site.disks(work.path()).on_each(comm, || {
+    let disks = site.disks(work.path());
+    let sweep_reused = |folder: &&ResultFolder| {
+        for entry in disk::entries(folder.path())? {
+            let is_journal = ResultFolder::is_unit_journal(&entry) && !disks.are_several();
+            if is_journal || entry == folder.scratch() || outputs.contains(&entry) {
+                references.sweep(&entry)?;
+            }
+        }
+        Ok(())
+    };
+    disks.on_each(comm, || {
         disk::each_in(work.path(), &results, |folder| references.drop_result(folder))?;
-        let sweep = |at: &PathBuf| if disk::exists(at)? { references.sweep(at) } else { Ok(()) };
-        disk::each_in(work.path(), &outputs, sweep).map(drop)
+        disk::each_in(work.path(), &reused, sweep_reused).map(drop)
     })
 }
 

@@ -9,6 +9,7 @@ mod files;
 mod forecast;
 mod foreign;
 mod free;
+mod leftovers;
 mod locks;
 mod lookup;
 mod memory;

@@ -84,7 +84,7 @@ impl References {
         self.spent_within(path)?.iter().try_for_each(|spent| disk::remove(spent))
     }
 
-    /// Likewise for paths in `work` that this run will not write again. It does not wait for a bucket.
+    /// Likewise for paths in `work` that this run will not write again. It does not wait for the end.
     pub fn sweep_later(&self, work: &Path, paths: &[PathBuf]) -> Result<()> {
         let spent = disk::each_in(work, paths, |path| self.spent_within(path))?;
         spent.iter().flatten().try_for_each(|spent| disk::remove_later(spent))

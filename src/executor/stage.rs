@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::files::check_listing;
+use super::leftovers::{LARGE, Leftovers};
 use super::needs::{Needs, Shares, Traffic};
 use super::references::{Holder, References, packs_of};
 use super::replicate::replicate;
@@ -56,12 +57,13 @@ pub fn manifest_durability(stage: &Stage<Op>, durability: Durability) -> Durabil
 }
 
 impl Task<'_> {
-    /// The barriers of a stage are the broadcast that starts it and the gather that ends it. Nothing
-    /// is deleted before the manifest is in place. Rank 0 works out what it `needs`.
+    /// The barriers of a stage are the broadcast that starts it and the gather that ends it. It deletes
+    /// the `leftovers` of the last stage, and puts its own there. Rank 0 works out what it `needs`.
     pub fn run(
         &self,
         runner: &Runner,
         references: &mut References,
+        leftovers: &mut Leftovers,
         needs: impl FnOnce() -> Result<Needs>,
     ) -> Result<Manifest> {
         let Self { stage, job, watch, .. } = *self;
@@ -99,7 +101,9 @@ impl Task<'_> {
         }
         let timings = comm.take_timings();
         let seconds = start.elapsed().as_secs_f64();
-        comm.barrier()?;
+        disk::finish_commit()?;
+        let has_written_much = comm.any(Spent::since(spent_before).bytes_written > LARGE)?;
+        leftovers.remove_packs()?;
         watch.check_share()?;
         check_listing(comm, &stage.built.op, &job.recipe)?;
         let usage = Usage {
@@ -110,12 +114,11 @@ impl Task<'_> {
         };
         log_usage(&stage.name, &usage);
         let manifest = self.commit(runner, references, (outputs, notes, usage))?;
-        // Until the manifest is in place, a run that resumes needs the scratch tables.
-        scratch.release_all()?;
-        comm.barrier()?;
-        if runner.site.disks(runner.work.path()).is_keeper() {
-            self.tidy(runner, references, &units)?;
-        }
+        // The keepers have heard from all ranks since those removed their packs.
+        leftovers.sweep_folders(runner, references)?;
+        leftovers.packs.extend(scratch.release_all());
+        leftovers.are_large = has_written_much || job.is_begun;
+        leftovers.folders = self.tidy(runner, references, &units)?;
         replicate(runner, &manifest, job.folder.path(), self.is_kept)?;
         Ok(manifest)
     }
@@ -163,6 +166,10 @@ impl Task<'_> {
     fn clear(&self, runner: &Runner, references: &References, units: &Path) -> Result<()> {
         let Self { stage, step, job, .. } = *self;
         runner.site.disks(runner.work.path()).on_each(runner.comm, || {
+            // Users' code, which may end the job, finds every earlier stage done.
+            if matches!(stage.interface.behaviour, Behaviour::Commands | Behaviour::Remembering) {
+                disk::finish_commit()?;
+            }
             for folder in &step.superseded {
                 // The manifest of the previous result tells where the rows that are reused lie.
                 if step
@@ -310,30 +317,38 @@ impl Task<'_> {
         }
         references.release(Holder::Previous(self.at));
         let durability = manifest_durability(stage, runner.durability);
-        disks.on_each(comm, || manifest.commit(&job.folder, durability))?;
+        if disks.is_keeper() {
+            manifest.commit(&job.folder, durability)?;
+        }
         Ok(manifest)
     }
 
-    /// Removes from one disk what the committed stage no longer needs.
-    fn tidy(&self, runner: &Runner, references: &References, units: &Path) -> Result<()> {
+    /// Removes the results that this one replaces. On a keeper, it returns what else the stage no longer
+    /// needs.
+    fn tidy(&self, runner: &Runner, references: &References, units: &Path) -> Result<Vec<PathBuf>> {
         let Self { step, job, .. } = *self;
+        let disks = runner.site.disks(runner.work.path());
+        if job.is_begun || step.previous.is_some() {
+            disks.on_each(runner.comm, disk::finish_commit)?;
+        }
+        if !disks.is_keeper() {
+            return Ok(Vec::new());
+        }
+        if step.previous.is_some() {
+            for folder in &step.superseded {
+                references.drop_result(folder)?;
+            }
+        }
         let mut spent = vec![job.folder.scratch(), units.to_owned()];
         if job.is_begun {
             spent = disk::entries(job.folder.path())?;
             spent.retain(|path| *path != job.folder.manifest());
         }
         // With several disks the units stay, so that only a lost host's are ever made again.
-        if runner.site.disks(runner.work.path()).are_several() {
+        if disks.are_several() {
             spent.retain(|path| path != units);
         }
-        references.sweep_later(runner.work.path(), &spent)?;
-        if step.previous.is_some() {
-            disk::finish_commit()?;
-            for folder in &step.superseded {
-                references.drop_result(folder)?;
-            }
-        }
-        Ok(())
+        Ok(spent)
     }
 }
 

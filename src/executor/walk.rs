@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use super::announce::announce;
 use super::conflicts::Searches;
+use super::leftovers::Leftovers;
 use super::locks::{Locks, WORK_DIR};
 use super::monitor::{Monitor, check_signals};
 use super::needs::Needs;
@@ -50,6 +51,7 @@ pub fn run(comm: &Comm, plan: &Plan, options: &Options, look: Option<Look>) -> S
         settled_needs: BTreeMap::new(),
         sources: Sources::default(),
         references: References::default(),
+        leftovers: Leftovers::default(),
         users_files: HashMap::new(),
         catalogue: 0,
         unsynced: Vec::new(),
@@ -90,6 +92,7 @@ struct Walk<'a> {
     settled_needs: BTreeMap<usize, Needs>,
     sources: Sources,
     references: References,
+    leftovers: Leftovers,
     /// By output: the users' files in which it lies. Many stages may read one wide output.
     users_files: HashMap<Link, Vec<PathBuf>>,
     /// The memory that the descriptions of all finished outputs take.
@@ -152,7 +155,7 @@ impl Walk<'_> {
             if !stage.after.is_empty() && reads_files && ran_since_check && looked_again.insert(at)
             {
                 sync_late(runner, &mut schedule, std::mem::take(&mut self.unsynced))?;
-                self.finish_changes()?;
+                self.finish_changes(runner)?;
                 schedule = self.schedule(runner, &fresh)?;
                 let disks = runner.site.disks(runner.work.path());
                 disks.on_each(comm, || prepare::save_manifests(runner, plan, &schedule))?;
@@ -164,7 +167,7 @@ impl Walk<'_> {
                 let spent_before = Spent::so_far();
                 check_signals()?;
                 if comm.any(stop::is_requested())? {
-                    disk::finish_changes()?;
+                    self.finish_changes(runner)?;
                     return Err(stop::stopped());
                 }
                 if matches!(stage.built.target, Some(Target::Published { .. })) {
@@ -174,14 +177,16 @@ impl Walk<'_> {
                 self.run_stage(runner, &mut schedule, at)?;
                 fresh[at] = true;
                 ran_since_check = true;
-                free::free_after(runner, plan, &schedule, &mut self.references, at)?;
+                let Self { references, leftovers, .. } = self;
+                free::free_after(runner, plan, &schedule, references, leftovers, at);
+                leftovers.delete_if_large(runner, references)?;
                 busy_by_stage[at] += Spent::since(spent_before).busy_seconds;
             }
             at += 1;
         }
         sync_late(runner, &mut schedule, std::mem::take(&mut self.unsynced))?;
-        self.finish_changes()?;
-        free::free_leftovers(runner, plan, &schedule, &self.references, &fresh)?;
+        self.finish_changes(runner)?;
+        free::free_after_earlier_runs(runner, plan, &schedule, &self.references, &fresh)?;
         if self.options.until.is_none() {
             free::abandon_all_files(runner, plan, &schedule)?;
         }
@@ -195,8 +200,8 @@ impl Walk<'_> {
     }
 
     /// Waits until the work directory is at rest.
-    fn finish_changes(&self) -> Result<()> {
-        disk::finish_changes()?;
+    fn finish_changes(&mut self, runner: &Runner) -> Result<()> {
+        self.leftovers.delete(runner, &self.references)?;
         self.comm.barrier()
     }
 
@@ -384,6 +389,6 @@ impl Walk<'_> {
             may_find_files,
             next_inputs: &schedule.inputs_after(plan, at),
         };
-        task.run(runner, &mut self.references, needs)
+        task.run(runner, &mut self.references, &mut self.leftovers, needs)
     }
 }

@@ -91,12 +91,14 @@ impl Manifest {
 
     /// Starts to save it, as a `disk::commit`.
     pub fn commit(&self, folder: &ResultFolder, durability: Durability) -> Result<()> {
-        // Paths are stored from the folder of all results, so that a work directory can be moved.
-        let mut stored = self.clone();
-        let stages = disk::parent(folder.path());
-        stored.relocate(|path| path.strip_prefix(stages).unwrap_or(path).to_owned());
-        let path = folder.manifest();
-        disk::commit(&path, &record::encode(&path, &stored)?, durability)
+        let (mut stored, path) = (self.clone(), folder.manifest());
+        let stages = disk::parent(folder.path()).to_owned();
+        let encode = move || {
+            // Paths are stored from the folder of all results, so that a work directory can be moved.
+            stored.relocate(|path| path.strip_prefix(&stages).unwrap_or(path).to_owned());
+            record::encode(&path, &stored)
+        };
+        disk::commit(&folder.manifest(), Box::new(encode), durability)
     }
 
     /// Returns once it is in place.

@@ -3,7 +3,7 @@
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -98,16 +98,15 @@ impl Folder {
         Ok(())
     }
 
-    /// Gives up all that this rank still has here, if it is a scratch folder. One rank removes the folder
-    /// itself afterwards.
-    pub fn release_all(&self) -> Result<()> {
-        let Packs::ByTable { needed, .. } = &self.0.packs else { return Ok(()) };
+    /// Gives up all that this rank still has here, if it is a scratch folder. Returns the packs that it
+    /// must remove before one rank removes the folder.
+    pub fn release_all(&self) -> BTreeSet<PathBuf> {
+        let Packs::ByTable { needed, .. } = &self.0.packs else { return BTreeSet::new() };
         if disk::properties(&self.0.path).removes_in_bulk {
             disk::uncache(&self.0.path);
-            return Ok(());
+            return BTreeSet::new();
         }
-        let packs = BTreeSet::from_iter(needed.take().into_keys());
-        packs.iter().try_for_each(|pack| disk::remove_later(pack))
+        needed.take().into_keys().map(|pack| pack.to_path_buf()).collect()
     }
 }
 

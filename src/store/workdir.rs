@@ -113,6 +113,11 @@ impl ResultFolder {
         self.0.join(format!("units-{sources:016x}"))
     }
 
+    /// Whether an entry of such a folder is a journal of units.
+    pub fn is_unit_journal(path: &Path) -> bool {
+        path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"units-"))
+    }
+
     /// The journal of the outcomes of commands.
     pub fn task_journal(&self) -> PathBuf {
         self.0.join("journal-tasks")

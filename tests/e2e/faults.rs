@@ -22,6 +22,8 @@ struct Sweep {
     expected: [Snapshot; 2],
     /// The fewest bytes of a stage's files that are synced only before they are published.
     late_sync: Option<u64>,
+    /// Whether manifests are saved as late as they may be.
+    late_clerk: bool,
 }
 
 impl Sweep {
@@ -30,7 +32,8 @@ impl Sweep {
         std::fs::rename(sandbox.path("assignment"), sandbox.path("thirds")).unwrap();
         Graph::shop(2).save(&sandbox, 0);
         sandbox.write("out/notes.txt", "not ours");
-        let mut sweep = Self { sandbox, expected: Default::default(), late_sync: None };
+        let mut sweep =
+            Self { sandbox, expected: Default::default(), late_sync: None, late_clerk: false };
         for target in [0, 1] {
             sweep.run(target).succeeds();
             sweep.expected[target] = sweep.sandbox.snapshot("out");
@@ -51,6 +54,7 @@ impl Sweep {
         let hooks = json!({
             "piece": PIECE,
             "late_sync": self.late_sync,
+            "late_clerk": self.late_clerk,
             "fault": [at, fault],
             "trace": self.sandbox.path("trace"),
         });
@@ -141,6 +145,11 @@ fn a_power_cut_at_any_operation() {
 #[test]
 fn a_power_cut_at_any_operation_while_syncs_are_put_off() {
     cut_power_at_any_operation(&Sweep { late_sync: Some(0), ..Sweep::new() }, 3);
+}
+
+#[test]
+fn a_power_cut_at_any_operation_while_manifests_are_put_off() {
+    cut_power_at_any_operation(&Sweep { late_sync: Some(0), late_clerk: true, ..Sweep::new() }, 6);
 }
 
 #[test]

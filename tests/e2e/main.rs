@@ -27,6 +27,7 @@ mod large_inputs;
 mod large_levels;
 mod launcher;
 mod leaks;
+mod leftovers;
 mod local_disks;
 mod map;
 mod overlap;
