@@ -89,6 +89,7 @@ pub fn strings_of_views(strings: &StringViewArray) -> Result<StringArray> {
             joined.push(&buffers[(view >> 64) as u32 as usize][(view >> 96) as usize..], length);
         }
     }
+    // The Parquet reader checks the text of only some kinds of column.
     Ok(StringArray::try_new(offsets, joined.finish(), strings.nulls().cloned())?)
 }
 

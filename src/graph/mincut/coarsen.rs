@@ -16,6 +16,8 @@ use crate::table::Table;
 pub struct Hierarchy<'a> {
     finest: &'a Level,
     coarser: Vec<Coarser>,
+    /// Whether coarsening has ended with a level of which the search takes all edges.
+    pub ends_whole: bool,
 }
 
 /// A level above the finest.
@@ -34,14 +36,15 @@ impl<'a> Hierarchy<'a> {
         draws: Draws,
         most_depth: usize,
     ) -> Result<Self> {
-        let mut hierarchy = Self { finest, coarser: Vec::new() };
+        let mut hierarchy = Self { finest, coarser: Vec::new(), ends_whole: false };
         let mut slack = 1u64;
         for depth in 0..most_depth {
             let fine = hierarchy.coarsest();
             if search::takes_whole(worker, fine, settings)? {
+                hierarchy.ends_whole = true;
                 break;
             }
-            let Some(mut limits) = limits_for(fine, finest.nodes, settings) else { break };
+            let Some(mut limits) = limits_for(fine, finest, settings) else { break };
             limits.most_size = limits.most_size.saturating_mul(slack).min(finest.nodes);
             let coarser = worker.within(&format!("level {}", depth + 1), || {
                 coarsen(worker, fine, limits, None, draws.branch(depth as u64))
@@ -77,9 +80,11 @@ impl<'a> Hierarchy<'a> {
 }
 
 /// The limits on the clusters of a level; `None` if it has too few nodes to lose any.
-fn limits_for(level: &Level, all_nodes: u64, settings: &Settings) -> Option<Limits> {
+fn limits_for(level: &Level, finest: &Level, settings: &Settings) -> Option<Limits> {
     const CLUSTERS_A_PART: u64 = 32;
     const CLUSTERS_A_SPARSE_PART: u64 = 200;
+    /// For an input with up to so many edges, further levels cost little.
+    const AFFORDABLE_EDGES: u64 = 4_000_000;
     let parts = settings.parts as u64;
     let few = CLUSTERS_A_PART * parts;
     // With few nodes left, too many edges are thinned out instead.
@@ -90,10 +95,14 @@ fn limits_for(level: &Level, all_nodes: u64, settings: &Settings) -> Option<Limi
         return None;
     }
     // Small steps give better cuts, but a dense graph sheds edges only in large ones.
-    let growth =
-        if too_dense { (2 * level.edges() / level.nodes).saturating_pow(3).max(8) } else { 4 };
-    let mean_size = all_nodes.div_ceil(level.nodes);
-    let most_size = mean_size.saturating_mul(growth).min((2 * all_nodes).div_ceil(wanted));
+    let degree = 2 * level.edges() / level.nodes;
+    let growth = match too_dense {
+        false => 4,
+        true if finest.edges() <= AFFORDABLE_EDGES => degree.max(8),
+        true => degree.saturating_pow(3).max(8),
+    };
+    let mean_size = finest.nodes.div_ceil(level.nodes);
+    let most_size = mean_size.saturating_mul(growth).min((2 * finest.nodes).div_ceil(wanted));
     Some(Limits { most_size, least_count: wanted / 2 })
 }
 

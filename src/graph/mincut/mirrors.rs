@@ -1,49 +1,35 @@
-//! Edge types that repeat others in reverse. A GNN needs them, but to the cut they add nothing.
+//! Edges that repeat others in reverse. A GNN needs them, but to the cut they add nothing.
 
+use std::collections::BTreeMap;
+
+use super::ratings::tie_break;
 use crate::dataflow::Worker;
 use crate::error::Result;
-use crate::graph::{EdgeType, Edges};
+use crate::graph::Edges;
 
-/// One type of each pair, if every type has a mirror image. Otherwise it returns all types, since those
-/// with an image count twice in the cut. All ranks call it.
-pub fn without_mirrors<'a>(worker: &Worker, edges: &Edges<'a>) -> Result<Edges<'a>> {
-    let mut unpaired = Vec::from_iter(edges.types.iter().filter(|of| of.rows > 0).rev());
-    let mut types = Vec::new();
-    while let Some(edge_type) = unpaired.pop() {
-        let Some(image) = find_image(worker, edge_type, &unpaired)? else {
-            return Ok(edges.clone());
-        };
-        unpaired.remove(image);
-        types.push(edge_type.clone());
+/// Whether every edge has a mirror image, of any type and in any place. All ranks call it.
+pub fn is_symmetric(worker: &Worker, edges: &Edges) -> Result<bool> {
+    let mut counts = BTreeMap::<[usize; 2], u64>::new();
+    for edge_type in &edges.types {
+        let node_types = edge_type.ends.each_ref().map(|end| end.node_type);
+        *counts.entry(node_types).or_default() += edge_type.rows;
     }
-    Ok(Edges { graph: edges.graph, types })
-}
-
-fn find_image(
-    worker: &Worker,
-    edge_type: &EdgeType,
-    others: &[&EdgeType],
-) -> Result<Option<usize>> {
-    let [source, destination] = &edge_type.ends;
-    for (at, other) in others.iter().enumerate().rev() {
-        let ends = [&other.ends[1], &other.ends[0]].map(|end| end.node_type);
-        let may_be =
-            other.rows == edge_type.rows && ends == [source.node_type, destination.node_type];
-        if may_be && !worker.comm.any(differs_in_share(worker, edge_type, other)?)? {
-            return Ok(Some(at));
-        }
+    if counts.iter().any(|(&[from, to], count)| counts.get(&[to, from]).unwrap_or(&0) != count) {
+        return Ok(false);
     }
-    Ok(None)
-}
-
-fn differs_in_share(worker: &Worker, edge_type: &EdgeType, image: &EdgeType) -> Result<bool> {
-    for rows in worker.id_blocks(worker.share(edge_type.rows)) {
+    // In this sum an edge and its image cancel out. An accident would only make the cut higher.
+    let mut sum = 0u64;
+    for rows in worker.id_blocks(worker.share(edges.edge_count())) {
         worker.comm.check()?;
-        for end in [0, 1] {
-            if edge_type.ends[end].read(rows.clone())? != image.ends[1 - end].read(rows.clone())? {
-                return Ok(true);
-            }
+        let [sources, destinations] = [0, 1].map(|end| edges.read_ends(end, rows.clone()));
+        for (source, destination) in sources?.into_iter().zip(destinations?) {
+            let [there, back] = [[source, destination], [destination, source]].map(hash);
+            sum = sum.wrapping_add(there.wrapping_sub(back));
         }
     }
-    Ok(false)
+    Ok(worker.comm.all_reduce(sum, u64::wrapping_add)? == 0)
+}
+
+fn hash([from, to]: [u64; 2]) -> u64 {
+    tie_break(from, to.rotate_left(32))
 }

@@ -94,7 +94,7 @@ impl Uncoarsening {
             first_cut,
             loads,
             prices: Prices::new(settings.parts, level.width(), first_cut),
-            schedule: match search::takes_whole(worker, level, settings)? {
+            schedule: match hierarchy.ends_whole {
                 true => Schedule::none(),
                 false => Schedule::new(level, finest.entries.rows, first_cut),
             },

@@ -91,8 +91,7 @@ impl Refiner<'_> {
         let worker = self.worker;
         let width = WEIGHTS + self.lists.level.width();
         self.prices.adjust(self.loads, sweep.heat == 0.0);
-        let Proposals { by_committee, nodes, parts } =
-            self.propose(&rounds[number], sweep, tally)?;
+        let Proposals { by_committee, moves } = self.propose(&rounds[number], sweep, tally)?;
         let mut outcome = Outcome { moves: Vec::new(), shifts: self.loads.no_shifts() };
         for (committee, inbox) in committees::exchange(worker, by_committee)? {
             tally.gained += outcome.accept(committee, &inbox, width, self.loads);
@@ -100,9 +99,10 @@ impl Refiner<'_> {
         self.assignment.set(worker, &outcome.moves)?;
         self.loads.apply(worker, outcome.shifts)?;
         if let Some(margins) = self.sound_margins() {
+            let nodes = Vec::from_iter(moves.iter().map(|wish| wish.node));
             let now = self.assignment.get(worker, &nodes)?;
-            let moved = (0..nodes.len()).filter(|&at| now[at] != parts[at]);
-            let moved = Vec::from_iter(moved.map(|at| nodes[at]));
+            let moved = moves.iter().zip(now).filter(|(wish, part)| wish.from != *part);
+            let moved = Vec::from_iter(moved.map(|(wish, _)| wish.node));
             margins.note_moves(worker, self.lists, &moved, 1.0 / rounds.len() as f64)?;
         }
         Ok(())
@@ -122,31 +122,41 @@ impl Refiner<'_> {
         let blocks = blocks.iter().copied();
         sweep::rate(self.worker, self.lists, self.assignment, blocks, pick, |node, ratings| {
             let salt = sweep.draws.bits(node.id);
-            let Some((part, gain)) = self.best_move(node, ratings, salt, sweep) else { return };
-            if self.is_crowded(node, &own.nodes) {
+            let Some(Choice { part, gain, net }) = self.best_move(node, ratings, salt, sweep)
+            else {
+                return;
+            };
+            let change = self.change_by_movers(node, part, &own.moves);
+            if net + (change as f64) < 0.0 {
                 return;
             }
             tally.work += node.degree + ENTRIES_A_NODE;
             let proposals = &mut own.by_committee[scale(tie_break(salt, 0), among as u64) as usize];
-            proposals.extend([gain as u64, node.id, node.label, part]);
+            proposals.extend([(gain + change) as u64, node.id, node.label, part]);
             proposals.extend(node.weights);
-            own.nodes.push(node.id);
-            own.parts.push(node.label);
+            own.moves.push(Move { node: node.id, from: node.label, to: part });
         })?;
         Ok(own)
     }
 
-    /// Whether more of its neighbours are among its block's `movers`, which ascend, than a round has
-    /// by chance. Where ids have locality, those would keep moving against each other.
-    fn is_crowded(&self, node: Node, movers: &[u64]) -> bool {
+    /// How the gain of a node's move to `part` changes once the earlier nodes of its block have made their
+    /// `moves`. Where ids have locality, neighbours share a block, and would keep moving against each other.
+    fn change_by_movers(&self, node: Node, part: u64, moves: &[Move]) -> i64 {
         let block_bits = self.lists.level.block_bits;
         let before = node.id >> block_bits << block_bits..node.id;
-        if !movers.last().is_some_and(|last| before.contains(last)) {
-            return false;
+        if !moves.last().is_some_and(|last| before.contains(&last.node)) {
+            return 0;
         }
-        let moves = |other: &&u64| before.contains(other) && movers.binary_search(other).is_ok();
-        let moving = node.neighbours.into_iter().flatten().filter(moves).count();
-        moving as u64 * LEAST_ROUNDS > node.degree
+        let pull = |other: u64| i64::from(other == part) - i64::from(other == node.label);
+        let mut change = 0;
+        for (neighbour, weight) in node.ties() {
+            if before.contains(&neighbour)
+                && let Ok(at) = moves.binary_search_by_key(&neighbour, |earlier| earlier.node)
+            {
+                change += weight as i64 * (pull(moves[at].to) - pull(moves[at].from));
+            }
+        }
+        change
     }
 
     /// Leaves out nodes for which `best_move` would find none.
@@ -174,15 +184,9 @@ impl Refiner<'_> {
         picked.truncate(kept);
     }
 
-    /// Where a node wants to go, and what the cut would gain.
+    /// Where a node wants to go, if anywhere.
     #[inline]
-    fn best_move(
-        &self,
-        node: Node,
-        ratings: &Ratings,
-        salt: u64,
-        sweep: Sweep,
-    ) -> Option<(u64, i64)> {
+    fn best_move(&self, node: Node, ratings: &Ratings, salt: u64, sweep: Sweep) -> Option<Choice> {
         let stay = ratings.of(node.label) as i64;
         let others = || ratings.items().filter(|(part, _)| *part != node.label);
         let loss = stay - others().map(|(_, tie)| tie as i64).max().unwrap_or(0);
@@ -215,20 +219,34 @@ impl Refiner<'_> {
             let rated = (net, tie_break(part, salt));
             if rated >= highest && self.loads.has_room(part, node.weights) {
                 highest = rated;
-                best = Some((part, gain));
+                best = Some(Choice { part, gain, net });
             }
         }
         best
     }
 }
 
+/// The partition that a node likes best.
+struct Choice {
+    part: u64,
+    /// What the cut would gain.
+    gain: i64,
+    /// The gain with prices, tolls and the tolerated loss. A node takes no move that makes it negative.
+    net: f64,
+}
+
+struct Move {
+    node: u64,
+    from: u64,
+    to: u64,
+}
+
 /// The moves that one rank proposes in a round.
 #[derive(Default)]
 struct Proposals {
     by_committee: Vec<Vec<u64>>,
-    /// The nodes that want to move, and the partitions that they are in.
-    nodes: Vec<u64>,
-    parts: Vec<u64>,
+    /// Their nodes ascend.
+    moves: Vec<Move>,
 }
 
 /// What one rank's committees have decided in a round.

@@ -10,15 +10,19 @@ use super::ratings::halvings;
 use crate::hooks::HOOKS;
 use crate::random::Draws;
 
-/// The loss that the first sweep takes half the time, in edges of the level's mean weight. The last
-/// hot sweep takes half of that.
-const FIRST_UNIT: f64 = 0.3;
+/// The loss that the first and the last hot sweep take half the time, in edges of the level's mean weight.
+const FIRST_UNIT: f64 = 0.45;
+const LAST_UNIT: f64 = 0.16;
 
 /// Each further unit of loss is taken half as often, up to this many.
 pub const MOST_UNITS: f64 = 8.0;
 
-/// A small level gets this much work, whatever its size.
+/// A small level gets this much work, whatever its size, and the finest gets more.
 const LEAST_ALLOWANCE: u64 = 500_000;
+const LEAST_ALLOWANCE_OF_FINEST: u64 = 8_000_000;
+
+/// Each sweep looks at every node, however few move. The finest level's hot sweeps may look at so many.
+const VISITS_IN_HOT_SWEEPS: u64 = 32_000_000;
 
 /// More cold sweeps follow only while a partition is over its limit.
 const USUAL_COLD_SWEEPS: u64 = 6;
@@ -83,10 +87,14 @@ impl Sweep {
 impl Schedule {
     /// Only the finest level, which has `all_entries`, has the true edges. So it gets the most work.
     pub fn new(level: &Level, all_entries: u64, first_cut: u64) -> Self {
-        let (allowance, least_hot_sweeps, most_hot_sweeps) =
-            if level.is_finest { (all_entries, 6, 64) } else { (all_entries / 32, 4, 24) };
+        let (allowance, least_hot_sweeps, most_hot_sweeps) = if level.is_finest {
+            let affordable = VISITS_IN_HOT_SWEEPS / level.nodes.max(1);
+            (all_entries.max(LEAST_ALLOWANCE_OF_FINEST), 6, affordable.clamp(64, 160))
+        } else {
+            ((all_entries / 32).max(LEAST_ALLOWANCE), 4, 24)
+        };
         Self {
-            allowance: allowance.max(LEAST_ALLOWANCE),
+            allowance,
             least_hot_sweeps,
             most_hot_sweeps: HOOKS.hot_sweeps.unwrap_or(most_hot_sweeps),
             first_cut,
@@ -127,7 +135,7 @@ impl Schedule {
         match self.phase {
             Phase::Hot { spent } => {
                 let heat = 1.0 - spent as f64 / self.allowance as f64;
-                let unit = (1.0 + heat) / 2.0 * FIRST_UNIT * self.mean_edge_weight;
+                let unit = (LAST_UNIT + heat * (FIRST_UNIT - LAST_UNIT)) * self.mean_edge_weight;
                 Sweep { draws: draws.branch(spent), heat, unit }
             }
             Phase::Cold { number } => Sweep { draws: draws.branch(!number), heat: 0.0, unit: 0.0 },

@@ -34,8 +34,18 @@ pub struct Node<'a> {
     /// Each entry that is rated stands for this many.
     pub step: u64,
     pub weights: &'a [u64],
-    /// The neighbours come in two parts. A node with more than `LONGEST_GIVEN` is given none.
-    pub neighbours: [&'a [u64]; 2],
+    /// Its entries come in two parts, each with the neighbours and any weights of the edges to them.
+    entries: [[&'a [u64]; 2]; 2],
+}
+
+impl Node<'_> {
+    /// Its neighbours, each with the weight of the edge. A node with more than `LONGEST_GIVEN` gives none.
+    pub fn ties(&self) -> impl Iterator<Item = (u64, u64)> {
+        self.entries.into_iter().flat_map(|[neighbours, weights]| {
+            let weights = weights.iter().copied().chain(std::iter::repeat(1));
+            neighbours.iter().copied().zip(weights)
+        })
+    }
 }
 
 /// Some of a node's entries. Only a list that runs past the end of a chunk comes in several.
@@ -171,7 +181,7 @@ pub fn rate(
 ) -> Result<()> {
     let width = lists.level.width();
     let mut ratings = Ratings::new(labels.bound());
-    let mut of_earlier_pieces = Vec::new();
+    let mut earlier = Entries::default();
     walk_labelled(worker, lists, labels, blocks, pick, |chunk, of_entries, of_nodes| {
         let nodes = chunk.pieces.iter().zip(of_nodes).zip(chunk.node_weights.chunks_exact(width));
         for ((piece, &label), weights) in nodes {
@@ -181,7 +191,8 @@ pub fn rate(
                 } else {
                     piece.degree
                 });
-                of_earlier_pieces.clear();
+                earlier.neighbours.clear();
+                earlier.weights.clear();
             }
             let labels = of_entries[piece.entries.clone()].iter().copied();
             match chunk.entries.weights.get(piece.entries.clone()) {
@@ -189,13 +200,16 @@ pub fn rate(
                 None => ratings.add(labels.map(|label| (label, 1))),
             }
             let given = if piece.degree <= LONGEST_GIVEN { piece.entries.clone() } else { 0..0 };
-            let of_piece = &chunk.entries.neighbours[given];
+            let neighbours = &chunk.entries.neighbours[given.clone()];
+            let edge_weights = chunk.entries.weights.get(given).unwrap_or_default();
             if piece.is_last {
-                let neighbours = [&of_earlier_pieces[..], of_piece];
+                let entries =
+                    [[&earlier.neighbours[..], &earlier.weights], [neighbours, edge_weights]];
                 let &Piece { node: id, degree, step, .. } = piece;
-                decide(Node { id, label, degree, step, weights, neighbours }, &ratings);
+                decide(Node { id, label, degree, step, weights, entries }, &ratings);
             } else {
-                of_earlier_pieces.extend_from_slice(of_piece);
+                earlier.neighbours.extend_from_slice(neighbours);
+                earlier.weights.extend_from_slice(edge_weights);
             }
         }
         Ok(())
