@@ -81,10 +81,12 @@ impl References {
 
     /// Removes from this rank's disk all at or below a path that is not referred to.
     pub fn sweep(&self, path: &Path) -> Result<()> {
+        // The last commit may be what frees it, and an earlier removal may be at work in it.
+        disk::finish_changes()?;
         self.spent_within(path)?.iter().try_for_each(|spent| disk::remove(spent))
     }
 
-    /// Likewise for paths in `work` that this run will not write again. It does not wait for the end.
+    /// Likewise for paths in `work` that this run will not write again. It only starts to remove them.
     pub fn sweep_later(&self, work: &Path, paths: &[PathBuf]) -> Result<()> {
         let spent = disk::each_in(work, paths, |path| self.spent_within(path))?;
         spent.iter().flatten().try_for_each(|spent| disk::remove_later(spent))

@@ -2,19 +2,20 @@
 
 use serde_json::json;
 
+use crate::support::files::npy;
 use crate::support::graph::Graph;
 use crate::support::{Invocation, Sandbox, files_below};
 
 /// `first` writes about 8 bytes a row, which only `second` reads.
 fn chain(sandbox: &Sandbox, rows: u64) -> Invocation {
     let values = Vec::from_iter(0..rows as i64);
-    sandbox.write("x.npy", crate::support::files::npy("<i8", &[values.len()], &values));
+    sandbox.write("x.npy", npy("<i8", &[values.len()], &values));
     sandbox.stages(
         "[stages]
         rows = { op = 'read', path = 'x.npy' }
-        first = { op = 'sort', inputs.rows = 'rows', by = 'x' }
-        second = { op = 'sort', inputs.rows = 'first', by = 'x' }
-        third = { op = 'sort', inputs.rows = 'second', by = 'x' }",
+        first = { op = 'sort', inputs.rows = 'rows', key = 'values' }
+        second = { op = 'sort', inputs.rows = 'first', key = 'values' }
+        third = { op = 'sort', inputs.rows = 'second', key = 'values' }",
     )
 }
 

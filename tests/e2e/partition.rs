@@ -242,6 +242,51 @@ fn of_one_type(nodes: usize, relations: Vec<(&str, Vec<[usize; 2]>)>) -> Graph {
 }
 
 #[test]
+fn a_sparse_mesh_is_cut_nearly_as_well_when_neighbours_have_nearby_ids() {
+    const SIDE: usize = 32;
+    // The cells of a cube, with four neighbours each. They are numbered in small cubes.
+    let id = |place: [usize; 3]| {
+        (0..15).map(|bit| (place[bit % 3] >> (bit / 3) & 1) << bit).sum::<usize>()
+    };
+    let mut pairs = Vec::new();
+    for cell in 0..SIDE.pow(3) {
+        let place = [cell % SIDE, cell / SIDE % SIDE, cell / SIDE / SIDE];
+        for axis in [0, 1 + place.iter().sum::<usize>() % 2] {
+            let mut next = place;
+            next[axis] += 1;
+            if next[axis] < SIDE {
+                pairs.push([id(place), id(next)]);
+            }
+        }
+    }
+    let cut_with = |ids: &[usize]| {
+        let renamed = pairs.iter().map(|pair| pair.map(|cell| ids[cell])).collect();
+        let mesh = of_one_type(ids.len(), vec![("touches", renamed)]);
+        let sandbox = mesh.saved();
+        let settings = "--set parts=64 --set balance=nodes --set coarsest_nodes=5000";
+        partition(&sandbox, settings).args("--until assignment").threads(2).succeeds();
+        cut(&assigned(&sandbox, &mesh))
+    };
+    let mut ids = Vec::from_iter(0..SIDE.pow(3));
+    let nearby = cut_with(&ids);
+    Rng::with_seed(1).shuffle(&mut ids);
+    let scattered = cut_with(&ids);
+    assert!(nearby < 1.06 * scattered, "{nearby} for {scattered}");
+}
+
+#[test]
+fn quality_is_measured_before_an_old_output_loses_its_marker_and_brings_the_assignment() {
+    let sandbox = planted().saved();
+    let ran = |arguments| partition(&sandbox, arguments).succeeds().stages("ran");
+    assert!(ran("--set parts=2 --until quality").contains(&"assignment".to_owned()));
+    assert!(sandbox.exists("out/assignment/doc.txt") && !sandbox.exists("out/metadata.json"));
+    assert!(!ran("--set parts=3 --until assignment").contains(&"quality".to_owned()));
+    let whole = partition(&sandbox, "--set parts=4").succeeds().stderr;
+    let start_of = |stage: &str| whole.find(&format!("{stage}: running")).unwrap();
+    assert!(start_of("quality") < start_of("assignment"), "{whole}");
+}
+
+#[test]
 fn hubs_that_know_each_other_stay_together_and_leave_their_followers() {
     const NODES: usize = 2000;
     const HUBS: usize = NODES / 4;
@@ -268,11 +313,17 @@ fn mirror_images_change_no_assignment_unless_a_relation_lacks_one() {
         let sandbox = graph.saved();
         let settings =
             "--set parts=2 --set balance=nodes --set coarsest_nodes=100 --until assignment";
-        partition(&sandbox, settings).threads(2).succeeds();
-        assigned(&sandbox, &graph).nodes.remove(0).owners
+        let log = partition(&sandbox, settings).args("--log-level debug").threads(2).succeeds();
+        // The search would count a cut twice as high if the images were listed.
+        let costs = log.stderr.lines().find_map(|line| line.split_once("the search costs"));
+        (assigned(&sandbox, &graph).nodes.remove(0).owners, costs.unwrap().1.to_owned())
     };
     let alone = assignment(vec![("to", links.clone())]);
-    assert_eq!(assignment(vec![("to", links.clone()), ("from", mirrored)]), alone);
+    let mut both_ways = [links.clone(), mirrored.clone()].concat();
+    Rng::with_seed(1).shuffle(&mut both_ways);
+    for relations in [vec![("to", links), ("from", mirrored)], vec![("with", both_ways)]] {
+        assert_eq!(assignment(relations), alone);
+    }
 
     // Each cell of a grid has a mirrored edge along its row, and a plain one along its column. It is
     // cheaper to cut all 32 columns once than all 24 rows twice.
