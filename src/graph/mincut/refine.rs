@@ -198,7 +198,8 @@ impl Refiner<'_> {
         let is_away = home != node.label;
         if let Some(margins) = self.margins {
             // A node that is away is rated each time, since the toll may rise.
-            margins.set(node.id, node.label, if is_away { i64::MIN } else { loss + toll as i64 });
+            let margin = if is_away { i64::MIN } else { loss.saturating_add(toll as i64) };
+            margins.set(node.id, node.label, margin);
         }
         let rent = self.prices.rent(node.label, node.weights);
         let allowance = rent + sweep.tolerated_loss(salt) - if is_away { 0.0 } else { toll };
