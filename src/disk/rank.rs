@@ -11,6 +11,7 @@ use std::sync::Arc;
 use super::allowance::Allowance;
 use super::bucket::SparseIndex;
 use super::clerk::Clerk;
+use super::durability::Durability;
 use super::peers::{self, Peers};
 use super::pending::{Change, Pending};
 use super::read_ahead::ReadAhead;
@@ -99,9 +100,13 @@ pub fn transfer_allowance() -> Allowance {
     with(|rank| rank.allowance.get())
 }
 
-/// Sets how many bytes this rank may be ahead of the device from now on.
-pub fn allow_backlog(bytes: u64) {
-    with(|rank| rank.write_back.borrow_mut().backlog = bytes);
+/// Sets how many bytes this rank may be ahead of the device from now on, and whether the run syncs them.
+pub fn allow_backlog(bytes: u64, durability: Durability) {
+    with(|rank| {
+        let mut write_back = rank.write_back.borrow_mut();
+        write_back.backlog = bytes;
+        write_back.durability = durability;
+    });
 }
 
 /// Returns how much to prefetch for one of several readers.

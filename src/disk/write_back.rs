@@ -4,7 +4,7 @@
 //! same few pages serve again. A rank waits only when the device is a whole backlog behind.
 //!
 //! A device may have a large cache of its own, as a virtual one has in its host, and leave that full
-//! until a sync. So a second thread keeps flushing it, and the last sync finds little to do.
+//! until a sync. So in a run that syncs, a second thread keeps flushing it, and that sync finds little to do.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -13,6 +13,7 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
 
 use super::address::parent;
+use super::durability::Durability;
 use super::file::File;
 use super::local::{is_there_afresh, open_if_on_own_device};
 use crate::error::{Result, error};
@@ -29,6 +30,7 @@ const BETWEEN_FLUSHES: u64 = 64 << 20;
 struct DirtyRange {
     path: PathBuf,
     bytes: Range<u64>,
+    durability: Durability,
 }
 
 impl DirtyRange {
@@ -64,11 +66,13 @@ pub struct WriteBack {
     writer: Option<Writer>,
     /// How many bytes the rank may be ahead of the device.
     pub backlog: u64,
+    /// Whether the run will sync the bytes.
+    pub durability: Durability,
 }
 
 impl Default for WriteBack {
     fn default() -> Self {
-        Self { writer: None, backlog: LEAST_BACKLOG }
+        Self { writer: None, backlog: LEAST_BACKLOG, durability: Durability::Unsynced }
     }
 }
 
@@ -79,7 +83,7 @@ impl WriteBack {
             Some(writer) => writer,
             none => none.insert(Writer::start()?),
         };
-        let range = DirtyRange { path: path.to_owned(), bytes };
+        let range = DirtyRange { path: path.to_owned(), bytes, durability: self.durability };
         writer.pending += range.size();
         writer.ranges.send(range).map_err(|_| error!(Bug, "writing back has ended"))?;
         writer.wait_until(self.backlog)
@@ -118,7 +122,7 @@ impl Writer {
     }
 }
 
-/// Each range that the device has taken is reported, and passed on as `cached`.
+/// Each range that the device has taken is reported. One that will be synced is passed on as `cached`.
 fn write_back(
     ranges: &Receiver<DirtyRange>,
     reports: &Sender<Report>,
@@ -146,7 +150,9 @@ fn write_back(
         let now = meter::cpu_time();
         let cpu_time = now - std::mem::replace(&mut reported_time, now);
         reports.send(Report { bytes: oldest.size(), outcome, cpu_time }).ok()?;
-        cached.send(oldest).ok()?;
+        if oldest.durability == Durability::Synced {
+            cached.send(oldest).ok()?;
+        }
     }
 }
 

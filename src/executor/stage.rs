@@ -74,9 +74,9 @@ impl Task<'_> {
         }
         let (shares, attempt) =
             comm.on_root(|| Ok((self.shares(runner, needs()?)?, fastrand::u32(..))))?;
+        disk::allow_backlog(shares.backlog, runner.durability);
         let durability = if shares.syncs_later { Durability::Unsynced } else { runner.durability };
         let runner = &Runner { durability, ..*runner };
-        disk::allow_backlog(shares.backlog);
         disk::allow_transfers(shares.transfers, shares.cache);
         let sources_digest = self.digest_of_sources(runner)?;
         let units = job.folder.units(sources_digest);
