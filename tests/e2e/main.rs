@@ -11,6 +11,7 @@ mod changing_inputs;
 mod columns;
 mod commands;
 mod construct;
+mod cuts;
 mod database;
 mod dealt;
 mod dispatch;
