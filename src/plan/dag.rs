@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap, HashSet};
+use std::rc::Rc;
 
 use indexmap::IndexSet;
 use petgraph::Direction::{Incoming, Outgoing};
@@ -118,11 +119,13 @@ fn wire<Op>(draft: &Draft<Op>, resolver: &Resolver<Op>, faults: &mut Faults) -> 
         }
         wires.inputs.push(links);
     }
-    let after = draft.after.iter().flat_map(|list| list.iter());
-    let after = after.take_while(|_| resolver.is_within_limit());
-    wires.after = after.flat_map(|named| resolver.stages(named, faults)).collect();
-    let wants = draft.wants.iter().take_while(|_| resolver.is_within_limit());
-    wires.wants = wants.flat_map(|named| resolver.stages(named, faults)).collect();
+    let mut stages = |lists: &[Rc<[Reference]>]| {
+        let named = lists.iter().flat_map(|list| list.iter());
+        let named = named.take_while(|_| resolver.is_within_limit());
+        named.flat_map(|named| resolver.stages(named, faults)).collect()
+    };
+    wires.after = stages(&draft.after);
+    wires.wants = stages(std::slice::from_ref(&draft.wants));
     wires
 }
 

@@ -115,7 +115,7 @@ impl ResultFolder {
 
     /// Whether an entry of such a folder is a journal of units.
     pub fn is_unit_journal(path: &Path) -> bool {
-        path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"units-"))
+        is_named_from(path, "units-")
     }
 
     /// The journal of the outcomes of commands.
@@ -125,8 +125,12 @@ impl ResultFolder {
 
     /// Whether an entry of such a folder holds the outcomes of commands.
     pub fn is_task_journal(path: &Path) -> bool {
-        path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"journal-"))
+        is_named_from(path, "journal-")
     }
+}
+
+fn is_named_from(path: &Path, start: &str) -> bool {
+    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(start.as_bytes()))
 }
 
 fn is_our_gitignore(path: &Path) -> bool {

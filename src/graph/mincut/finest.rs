@@ -70,22 +70,31 @@ pub fn add_weights(
 fn build(worker: &Worker, edges: &Edges, listing: Listing, weights: Table) -> Result<Level> {
     let mut edges = edges.clone();
     let count = edges.edge_count();
-    let (kind, total_weight) = match listing {
-        Listing::Weighted(given) => (RowKind::WeightedNeighbours, 2 * given.total),
-        _ => (RowKind::Neighbours, 2 * count),
+    let nodes = edges.node_count();
+    let mut builder = LevelBuilder {
+        kind: RowKind::Neighbours,
+        rows: 2 * count,
+        total_weight: 2 * count,
+        weights,
     };
-    let mut rows = 2 * count;
-    if let Listing::Ascending = listing {
-        edges.types.retain(|of| of.ends[0].node_type <= of.ends[1].node_type);
-        rows = count;
+    match listing {
+        Listing::All => {}
+        Listing::Ascending => {
+            edges.types.retain(|of| of.ends[0].node_type <= of.ends[1].node_type);
+            builder.rows = count;
+        }
+        Listing::Weighted(given) => {
+            builder.kind = RowKind::WeightedNeighbours;
+            builder.total_weight = 2 * given.total;
+        }
     }
-    LevelBuilder { kind, rows, total_weight, weights }.build(worker, |buckets, takers| {
-        let nodes = edges.node_count();
+    let listed = (listing, builder.rows);
+    builder.build(worker, |buckets, takers| {
         if let Listing::Weighted(given) = listing {
             let runs = IdRuns::new(worker, buckets, [nodes, nodes, given.total + 1]);
-            return route(worker, &edges, (listing, rows), runs, takers);
+            return route(worker, &edges, listed, runs, takers);
         }
-        route(worker, &edges, (listing, rows), IdRuns::new(worker, buckets, [nodes; 2]), takers)
+        route(worker, &edges, listed, IdRuns::new(worker, buckets, [nodes; 2]), takers)
     })
 }
 

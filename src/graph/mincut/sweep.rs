@@ -34,14 +34,21 @@ pub struct Node<'a> {
     /// Each entry that is rated stands for this many.
     pub step: u64,
     pub weights: &'a [u64],
-    /// Its entries come in two parts, each with the neighbours and any weights of the edges to them.
-    entries: [[&'a [u64]; 2]; 2],
+    /// Its entries from earlier chunks, and those from the current one.
+    entries: [Ties<'a>; 2],
+}
+
+/// Some neighbours, with the weights of the edges to them unless all weigh 1.
+#[derive(Clone, Copy)]
+struct Ties<'a> {
+    neighbours: &'a [u64],
+    weights: &'a [u64],
 }
 
 impl Node<'_> {
     /// Its neighbours, each with the weight of the edge. A node with more than `LONGEST_GIVEN` gives none.
     pub fn ties(&self) -> impl Iterator<Item = (u64, u64)> {
-        self.entries.into_iter().flat_map(|[neighbours, weights]| {
+        self.entries.into_iter().flat_map(|Ties { neighbours, weights }| {
             let weights = weights.iter().copied().chain(std::iter::repeat(1));
             neighbours.iter().copied().zip(weights)
         })
@@ -203,8 +210,10 @@ pub fn rate(
             let neighbours = &chunk.entries.neighbours[given.clone()];
             let edge_weights = chunk.entries.weights.get(given).unwrap_or_default();
             if piece.is_last {
-                let entries =
-                    [[&earlier.neighbours[..], &earlier.weights], [neighbours, edge_weights]];
+                let entries = [
+                    Ties { neighbours: &earlier.neighbours, weights: &earlier.weights },
+                    Ties { neighbours, weights: edge_weights },
+                ];
                 let &Piece { node: id, degree, step, .. } = piece;
                 decide(Node { id, label, degree, step, weights, entries }, &ratings);
             } else {
