@@ -267,9 +267,10 @@ impl Storage for FileSystem {
         draft: &Path,
         bytes: &[u8],
         durability: Durability,
-    ) -> Result<()> {
+    ) -> Result<Stamp> {
         File::create(draft)?.finish_with(bytes)?;
-        promote(draft, marker, durability)
+        promote(draft, marker, durability)?;
+        self.stamp(marker).writing(marker)
     }
 
     fn lock(&self, folder: &Path, holder: &str) -> Result<Result<FolderLock, String>> {

@@ -175,7 +175,7 @@ impl Storage for ObjectStorage {
         self.remove_file(marker)
     }
 
-    fn put_marker(&self, marker: &Path, _: &Path, bytes: &[u8], _: Durability) -> Result<()> {
+    fn put_marker(&self, marker: &Path, _: &Path, bytes: &[u8], _: Durability) -> Result<Stamp> {
         bucket::put_marker(marker, bytes).writing(marker)
     }
 

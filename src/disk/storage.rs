@@ -187,8 +187,9 @@ pub trait Storage {
     /// Removes the file that says that an output is complete. `draft` is free for the storage's use.
     fn withdraw_marker(&self, marker: &Path, draft: &Path, _: Durability) -> Result<()>;
 
-    /// Writes a marker that was withdrawn with the same `draft`.
-    fn put_marker(&self, marker: &Path, draft: &Path, bytes: &[u8], _: Durability) -> Result<()>;
+    /// Writes a marker that was withdrawn with the same `draft`, and returns its stamp.
+    fn put_marker(&self, marker: &Path, draft: &Path, bytes: &[u8], _: Durability)
+    -> Result<Stamp>;
 
     // The lock that keeps other runs out of a folder.
 

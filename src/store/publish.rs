@@ -150,8 +150,8 @@ impl<'a> Publisher<'a> {
             if !change.earlier.is_subset(&change.current) {
                 record::save(&self.ledger_path(), &change.current, durability)?;
             }
-            let stagings = Vec::from_iter(sets.iter().filter_map(|files| files.staging.as_deref()));
-            disk::each_in(self.folder, &stagings, |staging| disk::remove(staging)).map(drop)
+            let mut stagings = sets.iter().filter_map(|files| files.staging.as_deref());
+            stagings.try_for_each(disk::remove_later)
         })?;
         published.stamps.extend(comm.on_root(|| Ok(new_stamps))?);
         Ok(published)
@@ -239,8 +239,7 @@ impl<'a> Publisher<'a> {
 
     fn put_marker(&self, contents: &[u8], durability: Durability) -> Result<Stamp> {
         let path = self.folder.join(self.marker);
-        disk::storage(&path).put_marker(&path, &self.marker_draft(), contents, durability)?;
-        disk::stamp(&path).writing(&path)
+        disk::storage(&path).put_marker(&path, &self.marker_draft(), contents, durability)
     }
 }
 

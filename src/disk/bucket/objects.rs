@@ -9,8 +9,8 @@ use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, future, stream};
 use object_store::list::PaginatedListOptions;
 use object_store::{
-    Error, GetOptions, GetResult, ObjectMeta, ObjectStoreExt, PutMode, PutPayload, Result,
-    UpdateVersion,
+    Error, GetOptions, GetResult, ObjectMeta, ObjectStoreExt, PutMode, PutPayload, PutResult,
+    Result, UpdateVersion,
 };
 
 use super::client::{Object, start};
@@ -165,8 +165,8 @@ pub(super) fn put_payload(path: &Path, payload: PutPayload) -> Pending<()> {
 }
 
 /// Puts an object where this run has removed one. Each put is conditional, so that one which is
-/// stalled halfway replaces nothing that another run has written since.
-pub fn put_marker(path: &Path, bytes: &[u8]) -> io::Result<()> {
+/// stalled halfway replaces nothing that another run has written since. Returns its stamp.
+pub fn put_marker(path: &Path, bytes: &[u8]) -> io::Result<Stamp> {
     const ATTEMPTS: usize = 10;
     meter::count_file();
     meter::count_written(bytes.len() as u64);
@@ -176,7 +176,11 @@ pub fn put_marker(path: &Path, bytes: &[u8]) -> io::Result<()> {
         for _ in 0..ATTEMPTS {
             match object.store().put_opts(&object.key, bytes.clone().into(), mode.into()).await {
                 Err(Error::AlreadyExists { .. } | Error::Precondition { .. }) => {}
-                result => return result.map(drop),
+                Err(error) => return Err(error),
+                Ok(PutResult { e_tag: Some(e_tag), .. }) => {
+                    return Ok(Stamp::of_digest(bytes.len() as u64, digest_of(&e_tag)));
+                }
+                Ok(_) => return Ok(stamp_of(&object.head().await?.meta)),
             }
             // It is this run's own, whose answer was lost, or a late one of an earlier run.
             mode = match object.head_if_there().await? {

@@ -91,13 +91,15 @@ impl Upload {
     pub fn state(&self, path: &Path) -> io::Result<UploadState> {
         let upload = self.clone();
         let look = |object: Object| async move {
-            if upload.outcome(&object).await?.is_some() {
-                return Ok(UploadState::Completed);
-            }
             // To list uploads or their parts takes rights of its own. A completion with a part that
             // cannot be there takes none, changes nothing, and tells whether the upload is known.
             let part = PartId { content_id: format!("\"{}\"", "0".repeat(32)) };
-            match object.store().complete_multipart(&object.key, &upload.id, vec![part]).await {
+            let trial = object.store().complete_multipart(&object.key, &upload.id, vec![part]);
+            let (outcome, trial) = future::join(upload.outcome(&object), trial).await;
+            if outcome?.is_some() {
+                return Ok(UploadState::Completed);
+            }
+            match trial {
                 Err(Error::NotFound { .. }) => Ok(UploadState::Lost),
                 Err(error) if refusal_in(&error).is_some() => Ok(UploadState::Waiting),
                 Err(error) => Err(error),
