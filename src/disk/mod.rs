@@ -64,8 +64,8 @@ pub use operations::{
 pub use peers::{OnReply, Peers};
 pub use rank::{
     allow_backlog, allow_transfers, forget_all, forget_below, forget_growing_files,
-    free_read_ahead, keeping_inputs_open, peer_server, prefetch_room, read_for_next_stage,
-    transfer_allowance, uncache, with_peers,
+    free_read_ahead, keeping_inputs_open, lone_prefetch_room, peer_server, prefetch_room,
+    read_for_next_stage, transfer_allowance, uncache, with_peers,
 };
 pub use sink::{Buffering, Sink};
 pub use sparse::SparseFile;

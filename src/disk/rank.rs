@@ -114,6 +114,11 @@ pub fn prefetch_room() -> u64 {
     with(|rank| rank.read_ahead.borrow().prefetch_room())
 }
 
+/// Likewise for a rank that reads one file at a time.
+pub fn lone_prefetch_room() -> u64 {
+    with(|rank| rank.read_ahead.borrow().lone_prefetch_room())
+}
+
 /// Frees all that this rank has read ahead, unless the next stage will want it.
 pub fn free_read_ahead() {
     with(|rank| {

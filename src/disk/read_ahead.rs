@@ -102,7 +102,7 @@ impl ReadAhead {
 
     /// Requests bytes that will be read soon. It may request more, up to `limit`.
     pub fn prefetch(&mut self, file: &RemoteFile, bytes: Range<u64>, limit: u64) {
-        let size = request_size(self.prefetch_room());
+        let size = request_size(self.prefetch_room().max(bytes.end - bytes.start));
         let end = bytes.end.next_multiple_of(size).min(limit).min(file.bytes);
         self.request(file, bytes.start..end, size);
     }
@@ -110,6 +110,11 @@ impl ReadAhead {
     /// Returns how much to prefetch for one of several readers.
     pub fn prefetch_room(&self) -> u64 {
         self.allowance.for_reading() / 8
+    }
+
+    /// Likewise for a reader that is alone. Its stream's window leaves room for two such prefetches.
+    pub fn lone_prefetch_room(&self) -> u64 {
+        (self.allowance.for_reading() - self.window_of(1)) * 2 / 5
     }
 
     /// Passes the wanted bytes to `take`, in order. Nothing beyond `limit` is read ahead.
@@ -183,7 +188,11 @@ impl ReadAhead {
     /// The streams that have gone on for a while, or will, share most of the allowance.
     fn fair_window(&self) -> u64 {
         let counts = |stream: &&Stream| stream.end.is_some() || stream.read > 2 * LEAST_REQUEST;
-        let streams = self.streams.iter().filter(counts).count().max(1) as u64;
+        self.window_of(self.streams.iter().filter(counts).count().max(1) as u64)
+    }
+
+    /// How far each of so many streams may read ahead.
+    fn window_of(&self, streams: u64) -> u64 {
         let fair = self.allowance.for_reading() * 2 / 3 / streams;
         fair.clamp(LEAST_REQUEST, REQUESTS_A_STREAM * LARGEST_REQUEST)
     }

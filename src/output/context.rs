@@ -1,8 +1,8 @@
 use crate::dataflow::Worker;
 use crate::dataset::{Dataset, Files};
 use crate::disk::{self, Durability};
-use crate::store::prefetch;
 use crate::store::watch::Watch;
+use crate::store::{is_remote, prefetch};
 
 /// What writing files needs to know of one rank's run of a stage.
 #[derive(Clone, Copy)]
@@ -29,12 +29,10 @@ impl OutputContext<'_> {
     pub fn begin_next_reads(&self) {
         const MOST_COLUMNS: usize = 4;
         let tables = self.next_inputs.iter().flat_map(|input| input.tables.values());
-        let columns = tables.flat_map(|table| &table.columns).filter(|column| {
-            column.shards.first().is_some_and(|shard| disk::properties(&shard.path).is_remote)
-        });
+        let columns = tables.flat_map(|table| &table.columns).filter(|column| is_remote(column));
         disk::read_for_next_stage(|| {
             for column in columns.take(MOST_COLUMNS) {
-                prefetch(column, self.worker.share(column.rows()).start);
+                prefetch(column, self.worker.share(column.rows()), &mut disk::prefetch_room());
             }
         });
     }

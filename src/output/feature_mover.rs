@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::arrays::{fixed_runs, put_fixed};
 use super::context::OutputContext;
 use super::feature_journal::{Entry, Filled, Journal};
-use super::feature_rows::{Decode, Piece};
+use super::feature_rows::{Decode, Piece, read_ahead};
 use super::staged_files::{Progress, StagedFiles};
 use super::staging::{Declared, Staging, State};
 use crate::dataflow::{Cursor, Run};
@@ -56,6 +56,8 @@ impl<'a> Mover<'a> {
         pending: &[Piece],
         entry: Option<Entry>,
     ) -> Result<Self> {
+        // The first rows come while the uploads are begun.
+        read_ahead(features, pending, 0);
         let context = staging.context;
         let own_parts = context.worker.placement.buckets(layouts.len());
         let is_intact =
@@ -108,7 +110,9 @@ impl<'a> Mover<'a> {
         }
     }
 
-    pub fn write(&mut self, piece: &Piece, decode: Decode) -> Result<()> {
+    /// Writes the first of the pieces that are `left`.
+    pub fn write_next(&mut self, left: &[Piece], decode: Decode) -> Result<()> {
+        let piece = &left[0];
         let worker = self.context.worker;
         let feature = &self.features[piece.feature];
         let _reader = worker.budget.reserve(feature.reader_bytes(), "reading Parquet")?;
@@ -121,7 +125,8 @@ impl<'a> Mover<'a> {
             if is_there { cursor.dropping() } else { cursor }
         }));
         let mut outlet = self.files.outlet();
-        piece.put(worker, feature, decode, &mut outlet, &mut cursors)?;
+        let before_reading = |row| read_ahead(self.features, left, row);
+        piece.put(worker, feature, decode, &mut outlet, &mut cursors, before_reading)?;
         for (part, cursor) in cursors.into_iter().enumerate() {
             let (bytes, checksum) = &mut self.filled[part][piece.feature];
             *bytes = piece.filled[part] * feature.tensor.row_bytes() as u64;

@@ -9,10 +9,11 @@ use arrow_array::ArrayRef;
 
 use crate::budget::{Budget, MIB};
 use crate::dataflow::{Cursor, Keyed, Outlet, Worker};
+use crate::disk;
 use crate::error::{Result, error};
 use crate::graph::{Feature, count_parts};
 use crate::hooks::HOOKS;
-use crate::store::{read, read_below};
+use crate::store::{Reader, is_remote, prefetch, read_below};
 use crate::table::tensor::raw_bytes;
 use crate::table::{Batch, Column, length, steps};
 
@@ -29,6 +30,8 @@ pub struct Piece {
     /// The feature's position.
     pub feature: usize,
     pub rows: Range<u64>,
+    /// This rank's share of those.
+    share: Range<u64>,
     /// By partition: the rows of its array that this rank's share fills.
     pub runs: Vec<Range<u64>>,
     /// By partition: the rows of its array that are filled after the piece.
@@ -94,7 +97,8 @@ pub fn count(
         };
         let runs = (0..parts).map(run).collect();
         let filled = (0..parts).map(|part| first(part) + totals[at * parts + part]).collect();
-        pieces.push(Piece { feature, rows, runs, filled });
+        let share = share_of(worker, &features[feature], &rows);
+        pieces.push(Piece { feature, rows, share, runs, filled });
     }
     Ok(pieces)
 }
@@ -123,13 +127,29 @@ fn aligned(feature: &Feature, some: Range<u64>, all: &Range<u64>) -> Range<u64> 
     start..end
 }
 
+/// Requests this rank's shares of the pieces, as far as they are in a bucket and there is room. It has
+/// read the first of them up to `row`.
+pub fn read_ahead(features: &[Feature], pieces: &[Piece], row: u64) {
+    const MOST_PIECES: usize = 8;
+    let mut room = disk::lone_prefetch_room();
+    let mut read_to = row;
+    for piece in pieces.iter().take(MOST_PIECES) {
+        let column = features[piece.feature].column;
+        if room > 0 && is_remote(column) {
+            prefetch(column, read_to.max(piece.share.start)..piece.share.end, &mut room);
+        }
+        read_to = 0;
+    }
+}
+
 impl Piece {
     /// Its feature's position, and the row after its last.
     pub fn end(&self) -> (usize, u64) {
         (self.feature, self.rows.end)
     }
 
-    /// Puts this rank's share through the cursors, which are by partition.
+    /// Puts this rank's share through the cursors, which are by partition. `before_reading` is told
+    /// the first row of each block.
     pub fn put(
         &self,
         worker: &Worker,
@@ -137,6 +157,7 @@ impl Piece {
         decode: Decode,
         outlet: &mut Outlet,
         cursors: &mut [Cursor],
+        before_reading: impl Fn(u64),
     ) -> Result<()> {
         // Rows of this size are put one by one, which saves the copy that groups them.
         const LARGE_ROW: usize = 128;
@@ -163,13 +184,14 @@ impl Piece {
             outlet.serve()?;
             worker.advance(length(&rows))
         };
-        let own = share_of(worker, feature, &self.rows);
+        let own = self.share.clone();
         if feature.column.row_groups().next().is_some() {
             return decode(feature.column, own, &worker.budget, &mut put);
         }
         let slices = if row_bytes >= LARGE_ROW { 1 } else { parts };
         for rows in worker.blocks_to_route(own, row_bytes, slices) {
-            put(rows.clone(), read(feature.column, rows)?)?;
+            before_reading(rows.start);
+            put(rows.clone(), Reader::up_to(self.share.end).read(feature.column, rows)?)?;
         }
         Ok(())
     }

@@ -14,7 +14,7 @@ use crate::error::{InFile, Result};
 use crate::features::frame::{Frame, TIME};
 use crate::formats::document::read_text;
 use crate::readback::{Published, Stored, Tensors, WholeGraph};
-use crate::store::{prefetch, read};
+use crate::store::{Reader, is_remote, prefetch};
 use crate::table::graph::{Kind, is_mask};
 use crate::table::tensor::{TensorType, elements};
 use crate::table::{Column, share, steps};
@@ -112,9 +112,10 @@ impl Contents {
                 );
             }
             let own_masks = &published.index["shuffle"][format!("{}_masks", kind.singular())];
-            let tensors = published.tensors(0, Tensors::Features(kind))?;
+            let contents = Tensors::Features(kind);
+            let first = published.first_tensors(contents)?;
             let (mut keys, mut places) = (Vec::new(), Vec::new());
-            for (key, stored) in &tensors {
+            for (key, stored) in &first[0] {
                 // A relation's name may hold a slash too.
                 let mut splits = key.match_indices('/').map(|(at, _)| (&key[..at], &key[at + 1..]));
                 let Some((type_name, name)) = splits.find(|(of, _)| types.contains_key(of)) else {
@@ -128,7 +129,7 @@ impl Contents {
                 types[type_name].features.push(feature);
             }
             if !keys.is_empty() {
-                let columns = published.columns(Tensors::Features(kind), &keys)?;
+                let columns = published.columns_after(&first, contents, &keys)?;
                 for (((_, type_name), at), column) in keys.iter().zip(places).zip(columns) {
                     types[*type_name].features[at].column = Some(column);
                 }
@@ -218,6 +219,10 @@ impl Contents {
     pub fn count_masks(&mut self, comm: &Comm) -> Result<()> {
         let features = self.nodes.iter_mut().chain(&mut self.edges).flat_map(|of| &mut of.features);
         let masks = Vec::from_iter(features.filter(|of| of.is_mask && of.marked.is_none()));
+        let mut room = disk::lone_prefetch_room();
+        for column in masks.iter().flat_map(|mask| &mask.column).filter(|of| is_remote(of)) {
+            prefetch(column, share(column.rows(), comm.rank(), comm.size()), &mut room);
+        }
         let count = |mask: &&mut Feature| count_marked(comm, mask.column.as_ref()?).ok();
         let add = |some: Vec<Option<u64>>, more: Vec<Option<u64>>| {
             some.into_iter().zip(more).map(|(a, b)| Some(a? + b?)).collect()
@@ -235,11 +240,10 @@ fn count_marked(comm: &Comm, mask: &Column) -> Result<u64> {
     const BATCH_BYTES: usize = 1 << 18;
     let row_bytes = mask.tensor().map_or(1, |tensor| tensor.row_bytes().max(1));
     let own = share(mask.rows(), comm.rank(), comm.size());
-    prefetch(mask, own.start);
     let mut count = 0;
-    for rows in steps(own, (BATCH_BYTES / row_bytes).max(1) as u64) {
+    for rows in steps(own.clone(), (BATCH_BYTES / row_bytes).max(1) as u64) {
         comm.check()?;
-        let values = read(mask, rows)?;
+        let values = Reader::up_to(own.end).read(mask, rows)?;
         let values = elements(&values);
         count += if let Some(flags) = values.as_boolean_opt() {
             flags.true_count()

@@ -194,6 +194,14 @@ impl Published {
         Ok(found)
     }
 
+    /// The tensors of the first partition. In a bucket, those of some more come in the same time.
+    pub fn first_tensors(&self, contents: Tensors) -> Result<Vec<IndexMap<String, Stored>>> {
+        const AT_ONCE: usize = 16;
+        let most = if disk::properties(self.folder()).is_remote { AT_ONCE } else { 1 };
+        let parts = Vec::from_iter(0..self.parts.min(most));
+        disk::each_in(self.folder(), &parts, |&part| self.tensors(part, contents))
+    }
+
     /// By type. Empty if the output has none.
     pub fn input_ids(&self, part: usize, kind: Kind) -> Result<IndexMap<String, Stored>> {
         let mapping = match self.id_files(kind)? {
@@ -261,11 +269,24 @@ impl Published {
 
     /// Each of the `keys`, given with its type, as one column over all partitions.
     pub fn columns(&self, contents: Tensors, keys: &[(String, &str)]) -> Result<Vec<Column>> {
+        self.columns_after(&[], contents, keys)
+    }
+
+    /// Likewise, where the tensors of the `first` partitions are known.
+    pub fn columns_after(
+        &self,
+        first: &[IndexMap<String, Stored>],
+        contents: Tensors,
+        keys: &[(String, &str)],
+    ) -> Result<Vec<Column>> {
         let (Tensors::Features(kind) | Tensors::OriginalIds(kind)) = contents;
         let mut columns: Vec<Column> = Vec::new();
-        let of_part = |&part: &usize| {
-            let found = self.tensors(part, contents)?;
-            Ok(Vec::from_iter(keys.iter().map(|(key, _)| found.get(key).cloned())))
+        let wanted = |found: &IndexMap<String, Stored>| {
+            Vec::from_iter(keys.iter().map(|(key, _)| found.get(key).cloned()))
+        };
+        let of_part = |&part: &usize| match first.get(part) {
+            Some(found) => Ok(wanted(found)),
+            None => Ok(wanted(&self.tensors(part, contents)?)),
         };
         let by_part = disk::each_in(self.folder(), &Vec::from_iter(0..self.parts), of_part)?;
         for (part, found) in by_part.iter().enumerate() {

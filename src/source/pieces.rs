@@ -190,7 +190,7 @@ impl<'a> Pieces<'a> {
         let own = self.share(worker, pass.missing());
         worker.begin(phase, own.iter().map(|(.., piece)| piece.bytes).sum(), "bytes");
         for (at, (places, file, piece)) in own.iter().enumerate() {
-            self.prefetch_chunks(&own[at + 1..], &mut disk::prefetch_room());
+            self.prefetch_chunks(&own[at + 1..], &mut disk::lone_prefetch_room());
             if at == 0 || own[at - 1].0.end != places.start {
                 pass.end_unit()?;
                 let mut rest = own[at..].chunk_by(|last, next| last.0.end == next.0.start);

@@ -41,28 +41,30 @@ pub fn read_ids(column: &Column, rows: Range<u64>) -> Result<Vec<u64>> {
     Ok(ids)
 }
 
-/// Asks for a column from `row` on, across its shards, so that a scan does not wait at each.
-pub fn prefetch(column: &Column, row: u64) {
+/// Whether a column starts in a bucket, so that it pays to `prefetch` it.
+pub fn is_remote(column: &Column) -> bool {
+    column.shards.first().is_some_and(|shard| disk::properties(&shard.path).is_remote)
+}
+
+/// Asks for some rows of a column, across its shards, so that a scan does not wait at each. It requests
+/// as many bytes as `room` has, which shrinks by those.
+pub fn prefetch(column: &Column, rows: Range<u64>, room: &mut u64) {
     const MOST_SHARDS: usize = 16;
-    let mut room = disk::prefetch_room();
-    let shards = column.shards_from(row).iter().take(MOST_SHARDS);
-    for in_users_file in shards.clone().filter(|shard| shard.checksum.is_none()) {
+    let shards = || column.shards_in(&rows).take(MOST_SHARDS);
+    for in_users_file in shards().filter(|shard| shard.checksum.is_none()) {
         disk::expect_stamp(&in_users_file.path);
     }
-    for shard in shards {
-        let start = match &shard.encoding {
-            Encoding::Raw(array) if array.column_major => return,
-            Encoding::Raw(array) => array.offset,
-            _ => shard.offset,
-        };
-        let rest = start + shard.bytes_before(row)..shard.offset + shard.bytes;
+    for shard in shards() {
+        let span = shard.span(&rows, width_of(column));
+        let Some(span) = span.filter(|_| *room > 0) else { return };
         if let Ok(file) = open_shard(shard) {
-            file.prefetch(rest, &mut room);
-        }
-        if room == 0 {
-            return;
+            file.prefetch(span, room);
         }
     }
+}
+
+fn width_of(column: &Column) -> usize {
+    column.tensor().map_or(1, |tensor| tensor.width())
 }
 
 pub(super) fn open_shard(shard: &Shard) -> io::Result<Input> {
@@ -79,9 +81,16 @@ pub(super) fn open_shard(shard: &Shard) -> io::Result<Input> {
 #[derive(Default)]
 pub struct Reader {
     open: Vec<(Arc<Path>, Input)>,
+    /// The row at which the scan ends, if that is known.
+    end: Option<u64>,
 }
 
 impl Reader {
+    /// For a part of a scan that ends at this row. Nothing beyond that is read ahead.
+    pub fn up_to(end: u64) -> Self {
+        Self { open: Vec::new(), end: Some(end) }
+    }
+
     pub fn read(&mut self, column: &Column, rows: Range<u64>) -> Result<ArrayRef> {
         let mut arrays = Vec::new();
         self.visit(column, rows, |array| {
@@ -129,8 +138,7 @@ impl Reader {
             self.open.truncate(MOST_OPEN - 1);
             self.open.push((path.clone(), open_shard(shard).reading(path)?));
         }
-        let file = self.open[known.unwrap_or(self.open.len() - 1)].1.clone();
-        Ok(if shard.checksum.is_some() { file.up_to(shard.offset + shard.bytes) } else { file })
+        Ok(self.open[known.unwrap_or(self.open.len() - 1)].1.clone())
     }
 
     /// Passes the rows on as they are stored, in one array or several.
@@ -144,14 +152,20 @@ impl Reader {
             let path = &shard.path;
             let first = shard.rows.start;
             let within = rows.start.saturating_sub(first)..rows.end.min(shard.rows.end) - first;
-            let file = &self.file_of(shard)?;
-            if file.is_remote() && length(&rows) >= LEAST_ROWS_OF_A_SCAN {
-                prefetch(column, first + within.start);
+            let mut file = self.file_of(shard)?;
+            if file.is_remote() {
+                let rest = first + within.start..self.end.unwrap_or(column.rows());
+                if let Some(span) = shard.span(&rest, width_of(column)) {
+                    file = file.up_to(span.end);
+                }
+                if length(&rows) >= LEAST_ROWS_OF_A_SCAN {
+                    prefetch(column, rest, &mut disk::prefetch_room());
+                }
             }
             match (&shard.encoding, column.tensor()) {
                 (Encoding::Raw(array), Some(tensor)) => {
                     let total = length(&shard.rows);
-                    take(raw::read(file, array, &tensor.shape, total, within).reading(path)?)?;
+                    take(raw::read(&file, array, &tensor.shape, total, within).reading(path)?)?;
                 }
                 (Encoding::Ipc(blocks), _) => {
                     let skipped = blocks.partition_point(|block| block.end_row <= within.start);
@@ -163,7 +177,7 @@ impl Reader {
                             break;
                         }
                         let whole =
-                            ipc::read_block(file, block, &column.data_type).reading(path)?;
+                            ipc::read_block(&file, block, &column.data_type).reading(path)?;
                         let first = block.skipped + from - start;
                         let slice = whole.slice(first as usize, (to - from) as usize);
                         // A few rows must not keep their whole block alive.

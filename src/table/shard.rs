@@ -118,6 +118,25 @@ impl Shard {
         self.checksum.is_none() && !self.path.as_os_str().is_empty()
     }
 
+    /// The bytes of its file that are read for some rows of its column. A raw row has `width` elements.
+    /// It is `None` unless they lie together.
+    pub fn span(&self, rows: &Range<u64>, width: usize) -> Option<Range<u64>> {
+        let [start, end] = [rows.start, rows.end]
+            .map(|row| row.clamp(self.rows.start, self.rows.end) - self.rows.start);
+        match &self.encoding {
+            Encoding::Raw(array) if !array.column_major => {
+                let row_bytes = (width * array.element.bytes()) as u64;
+                Some(array.offset + start * row_bytes..array.offset + end * row_bytes)
+            }
+            Encoding::Ipc(blocks) => {
+                let first = blocks.get(blocks.partition_point(|block| block.end_row <= start))?;
+                let last = blocks.get(blocks.partition_point(|block| block.end_row < end))?;
+                Some(first.offset..last.offset + last.bytes)
+            }
+            _ => None,
+        }
+    }
+
     /// About how many of its bytes come before a row of the column.
     pub fn bytes_before(&self, row: u64) -> u64 {
         let row = row.clamp(self.rows.start, self.rows.end) - self.rows.start;

@@ -132,8 +132,8 @@ impl<const N: usize> IdFiles<N> {
                 coming.push_back(Pieces::cut(worker, name, &later.files)?);
             }
             let pieces = coming.pop_front().expect("it has been cut");
-            pieces.prefetch(worker, &mut disk::prefetch_room());
-            let mut room = disk::prefetch_room();
+            pieces.prefetch(worker, &mut disk::lone_prefetch_room());
+            let mut room = disk::lone_prefetch_room();
             for later in &coming {
                 later.prefetch(worker, &mut room);
             }

@@ -165,7 +165,7 @@ impl Operator for WriteFeatures {
         worker.begin("moving rows", rows / worker.comm.size() as u64, "rows");
         let mut uncommitted = 0;
         for (number, piece) in pending.iter().enumerate() {
-            mover.write(piece, decode_feature)?;
+            mover.write_next(&pending[number..], decode_feature)?;
             uncommitted += length(&piece.rows) * features[piece.feature].tensor.row_bytes() as u64;
             // The manifest is the last commit.
             if Some(piece.end()) <= committed || number + 1 == pending.len() {

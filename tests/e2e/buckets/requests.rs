@@ -1,10 +1,12 @@
-//! Which requests a run makes to a work directory in a bucket, and which it waits for.
+//! Which requests a run makes to a bucket, and which it waits for.
 
 use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::json;
 
-use super::{dispatch, shop_in_bucket};
+use super::{dispatch, large_graph_in_bucket, shop_in_bucket};
 use crate::support::files::npy;
 use crate::support::proxy::{Fate, Proxy};
 use crate::support::s3::S3;
@@ -125,5 +127,34 @@ fn the_next_stage_begins_before_a_manifest_is_in_place_but_no_input_goes() {
         ran,
         ["halo", "publish", "quality", "routed_edges", "write_edge_ids", "write_graph"]
     );
+    assert_same(&s3.snapshot("out"), &expected);
+}
+
+#[test]
+fn no_rank_downloads_features_beyond_its_share() {
+    let (sandbox, s3, expected) = large_graph_in_bucket();
+    let stored = 2 * sandbox.path("graph/feat-0.npy").metadata().unwrap().len() as usize;
+    let proxy = Proxy::start(s3.port, |_| Fate::Served);
+    dispatch(&sandbox, proxy.port).args("--memory 1GiB").threads(6).succeeds();
+    assert_same(&s3.snapshot("out"), &expected);
+    // Each rank also reads the start of each file, for its header.
+    let downloaded = proxy.downloaded("/feat-");
+    assert!((stored..stored + (1 << 20)).contains(&downloaded), "{downloaded} for {stored}");
+}
+
+#[test]
+fn features_are_downloaded_while_their_uploads_are_begun() {
+    let (sandbox, s3, expected) = large_graph_in_bucket();
+    let is_released = Arc::new(AtomicBool::new(false));
+    let release = is_released.clone();
+    let proxy = Proxy::start(s3.port, move |line| {
+        let is_beginning = line.starts_with("POST") && line.contains("node_feat.dgl");
+        if is_beginning && !is_released.load(Ordering::Relaxed) { Fate::Held } else { Fate::Served }
+    });
+    let running = dispatch(&sandbox, proxy.port).args("--memory 1GiB").threads(2).start();
+    wait_for("the first rows", || proxy.downloaded("/feat-") > 8 << 20);
+    assert_eq!(proxy.count(&["PUT", "node_feat.dgl"]), 0);
+    release.store(true, Ordering::Relaxed);
+    assert_eq!(running.finish().code, 0);
     assert_same(&s3.snapshot("out"), &expected);
 }

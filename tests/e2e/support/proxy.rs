@@ -39,7 +39,15 @@ pub struct Proxy {
     log: Arc<Mutex<Vec<(String, Fate)>>>,
     is_closed: Arc<AtomicBool>,
     server: u16,
-    late: Arc<Mutex<Vec<Vec<u8>>>>,
+    records: Arc<Mutex<Records>>,
+}
+
+#[derive(Default)]
+struct Records {
+    /// The requests that wait for `deliver_late`.
+    late: Vec<Vec<u8>>,
+    /// The first line of each request that has an answer, with that answer's bytes.
+    answers: Vec<(String, usize)>,
 }
 
 impl Proxy {
@@ -52,9 +60,9 @@ impl Proxy {
             log: Arc::default(),
             is_closed: Arc::default(),
             server,
-            late: Arc::default(),
+            records: Arc::default(),
         };
-        let late = proxy.late.clone();
+        let records = proxy.records.clone();
         let log = proxy.log.clone();
         let is_closed = proxy.is_closed.clone();
         let decide = Mutex::new(decide);
@@ -66,8 +74,8 @@ impl Proxy {
         std::thread::spawn(move || {
             let clients = listener.incoming().take_while(|_| !is_closed.load(Ordering::Relaxed));
             for client in clients.flatten() {
-                let (decide, late) = (decide.clone(), late.clone());
-                std::thread::spawn(move || serve(client, server, &*decide, &late));
+                let (decide, records) = (decide.clone(), records.clone());
+                std::thread::spawn(move || serve(client, server, &*decide, &records));
             }
         });
         proxy
@@ -75,7 +83,7 @@ impl Proxy {
 
     /// Returns once the server has answered them all.
     pub fn deliver_late(&self) {
-        let late = std::mem::take(&mut *self.late.lock().unwrap());
+        let late = std::mem::take(&mut self.records.lock().unwrap().late);
         for request in late {
             exchange(self.server, &request).unwrap();
         }
@@ -88,6 +96,12 @@ impl Proxy {
     /// The requests whose first line has all the words.
     pub fn count(&self, words: &[&str]) -> usize {
         self.log().iter().filter(|(line, _)| words.iter().all(|word| line.contains(word))).count()
+    }
+
+    /// The bytes of the answers to the requests whose first line has the word.
+    pub fn downloaded(&self, word: &str) -> usize {
+        let answers = &self.records.lock().unwrap().answers;
+        answers.iter().filter(|(line, _)| line.contains(word)).map(|(_, bytes)| bytes).sum()
     }
 }
 
@@ -103,7 +117,7 @@ fn serve(
     mut client: TcpStream,
     server: u16,
     decide: &dyn Fn(&str) -> Fate,
-    late: &Mutex<Vec<Vec<u8>>>,
+    records: &Mutex<Records>,
 ) -> io::Result<()> {
     let mut reader = BufReader::new(client.try_clone()?);
     let lines = reader.by_ref().lines().map_while(Result::ok);
@@ -121,13 +135,14 @@ fn serve(
     let answer = match fate {
         Fate::Dropped => return Ok(()),
         Fate::Late => {
-            late.lock().unwrap().push(request);
+            records.lock().unwrap().late.push(request);
             return Ok(());
         }
         Fate::Refused(status, code) => refusal(&head, status, code),
         Fate::SentTo(other) => exchange(other, &request)?,
         _ => exchange(server, &request)?,
     };
+    records.lock().unwrap().answers.push((head[0].clone(), answer.len()));
     match fate {
         Fate::Unanswered => Ok(()),
         Fate::HalfAnswered => client.write_all(&answer[..answer.len() / 2]),
