@@ -73,7 +73,7 @@ def ours(args: argparse.Namespace, stage: dict[str, Any]) -> Cost:
     stages |= {"job": stage, "write": {"op": "write", "inputs": {"rows": "job"}, "out": "run/out"}}
     plan: Path = args.data / "query.json"
     plan.write_text(json.dumps({"version": 1, "stages": stages}))
-    return run_plan(args, plan, "--memory", "512MiB", "--no-sync", "--json")
+    return run_plan(args, plan, "--memory", "512MiB", "--no-sync", "--json", "--log-level=error")
 
 
 def compare(args: argparse.Namespace, stage: dict[str, Any], script: str, query: str = "") -> None:
@@ -129,7 +129,7 @@ def hot_key(args: argparse.Namespace) -> None:
             cost = ours(
                 args, {"op": "reduce", "inputs": {"rows": "hot"}, "by": "user", "compute": compute}
             )
-        stages = json.loads((args.data / "last.log").read_text().splitlines()[-1])["stages"]
+        stages = json.loads((args.data / "last.log").read_text())["stages"]
         busy = next(stage["busy_seconds"] for stage in stages if stage["name"] == "job")
         print(
             f"  {share:.0%} hot: {cost}; busiest rank {max(busy) / np.mean(busy):.2f} of the mean; "
